@@ -1,14 +1,15 @@
+subdir('files')
+subdir('images')
+subdir('sampling')
+subdir('tables')
+
 data = declare_dependency(
   link_with: static_library(
     'data',
     files(
       'array_source.cpp',
-      'hold_out.cpp',
       'labels.cpp',
-      'loader.cpp',
       'open.cpp',
-      'permutation.cpp',
-      'sampler.cpp',
       'synthetic.cpp',
       'text/tokenizer.cpp',
       'text/tokens.cpp',
@@ -16,7 +17,19 @@ data = declare_dependency(
       'text/windows.cpp',
       'text/word_splitter.cpp',
     ),
-    dependencies: [core, io, json, dependency('libpcre2-8', include_type: 'system')],
+    files_sources,
+    images_sources,
+    sampling_sources,
+    tables_sources,
+    dependencies: [
+      core,
+      io,
+      json,
+      dependency('libpcre2-8', include_type: 'system'),
+      files_needs,
+      images_needs,
+      tables_needs,
+    ],
   ),
   dependencies: [core, io],
 )

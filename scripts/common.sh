@@ -10,7 +10,8 @@ build_packages=(
   g++ meson ninja-build ccache pkg-config
   libopenmpi-dev openmpi-bin libeigen3-dev libdnnl-dev libcli11-dev libfmt-dev
   nlohmann-json3-dev libtomlplusplus-dev libpcre2-dev libxxhash-dev zlib1g-dev
-  dataset-fashion-mnist
+  libarchive-dev libjpeg62-turbo-dev libpng-dev libexif-dev libprotobuf-dev protobuf-compiler
+  libisal-dev dataset-fashion-mnist
 )
 
 is_installed() {

@@ -104,6 +104,7 @@ inline constexpr auto decays =
 inline constexpr auto collectives =
     std::to_array<Named<Collective>>({{"auto", Collective::automatic},
                                       {"ring", Collective::ring},
+                                      {"shared", Collective::shared},
                                       {"mpi", Collective::mpi},
                                       {"nccl", Collective::nccl}});
 

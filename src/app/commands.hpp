@@ -10,6 +10,9 @@ void train(Communicator& communicator, const CommandLine& line);
 void eval(Communicator& communicator, const CommandLine& line);
 void predict(Communicator& communicator, const CommandLine& line);
 void generate(Communicator& communicator, const CommandLine& line);
+void show_data(Communicator& communicator, const CommandLine& line);
+void doctor(Communicator& communicator, const CommandLine& line);
+void stop(Communicator& communicator, const CommandLine& line);
 
 /// The first is the default.
 inline constexpr std::array commands{
@@ -19,6 +22,11 @@ inline constexpr std::array commands{
     Command{"predict", in_predict, "RUN --data FILE --to FILE",
             "Write a row for each example, in the order of the input", predict},
     Command{"generate", in_generate, "RUN --prompt TEXT", "Continue a text with a language model",
-            generate}};
+            generate},
+    Command{"data", in_data, "--data FILE", "Show a data set, and which rank reads what",
+            show_data},
+    Command{"doctor", in_doctor, "", "Check a launch: hosts, cores, GPUs, latency and bandwidth",
+            doctor},
+    Command{"stop", in_stop, "RUN", "Ask a running job to save and exit", stop}};
 
 }  // namespace lockstep::app

@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "app/commands.hpp"
-#include "app/inputs.hpp"
+#include "app/data/inputs.hpp"
 #include "app/trained_model.hpp"
 
 namespace lockstep::app {

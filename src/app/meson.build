@@ -1,3 +1,8 @@
+subdir('cluster')
+subdir('data')
+subdir('runs')
+subdir('show_data')
+
 app_needs = [train, models, fmt]
 app = declare_dependency(
   link_with: static_library(
@@ -10,7 +15,6 @@ app = declare_dependency(
       'eval.cpp',
       'generate.cpp',
       'help.cpp',
-      'inputs.cpp',
       'language.cpp',
       'options.cpp',
       'predict.cpp',
@@ -22,6 +26,10 @@ app = declare_dependency(
       'value.cpp',
       'wiring.cpp',
     ),
+    app_cluster_sources,
+    app_data_sources,
+    app_runs_sources,
+    app_show_data_sources,
     dependencies: [app_needs, dependency('CLI11', include_type: 'system'), json, toml],
     # This code runs once, and its header-only libraries take long to optimize.
     override_options: ['optimization=1'],

@@ -22,6 +22,9 @@ enum Commands : std::uint8_t {
   in_eval = 2,
   in_predict = 4,
   in_generate = 8,
+  in_data = 16,
+  in_doctor = 32,
+  in_stop = 64,
   /// Those that read a data set.
   in_readers = in_train | in_eval | in_predict,
   in_all = in_readers | in_generate,

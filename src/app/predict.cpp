@@ -10,7 +10,7 @@
 
 #include "app/catalog.hpp"
 #include "app/commands.hpp"
-#include "app/inputs.hpp"
+#include "app/data/inputs.hpp"
 #include "app/trained_model.hpp"
 
 namespace lockstep::app {

@@ -1,15 +1,17 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <string>
 #include <vector>
 
+#include "app/data/settings.hpp"
+#include "app/runs/settings.hpp"
+
 namespace lockstep::app {
 
 /// The resolved options. options.cpp says what each means; one without a value is zero or empty.
-struct Settings {
+struct Settings : DataSettings, RunSettings {
   /// Not an option: it follows from `model`.
   bool language_model = false;
 
@@ -21,15 +23,6 @@ struct Settings {
   std::vector<std::string> freeze;
   std::filesystem::path tokenizer;
   std::int64_t context = 0;
-
-  std::filesystem::path data;
-  std::filesystem::path data_dir;
-  std::filesystem::path labels;
-  std::filesystem::path val_data;
-  std::filesystem::path val_labels;
-  double val_split = 0;
-  std::string format;
-  bool shuffle = false;
 
   std::int64_t epochs = 0;
   std::int64_t steps = 0;
@@ -66,11 +59,8 @@ struct Settings {
   std::string precision;
   std::int64_t threads = 0;
   std::string collective;
-
-  std::filesystem::path out;
-  std::filesystem::path config;
-  std::int64_t log_every = 0;
-  std::chrono::milliseconds timeout{};
+  std::string compress;
+  std::string update;
 };
 
 }  // namespace lockstep::app

@@ -6,7 +6,7 @@
 
 #include "app/catalog.hpp"
 #include "app/commands.hpp"
-#include "app/inputs.hpp"
+#include "app/data/inputs.hpp"
 #include "app/rates.hpp"
 #include "app/saved_run.hpp"
 #include "app/wiring.hpp"

@@ -1,3 +1,4 @@
+subdir('checkpoints')
 subdir('fit')
 
 train_needs = [collectives, cpu, cuda, data, graph, io, json, optim]
@@ -27,6 +28,7 @@ train = declare_dependency(
       'variables.cpp',
       'weights.cpp',
     ),
+    checkpoint_sources,
     fit_sources,
     dependencies: train_needs,
   ),

@@ -77,14 +77,14 @@ std::string Trainer::plan(std::int64_t batch_size) {
   return fmt::format("{}\nplanned memory {}", summarize(impl_->evaluation), to_string(memory));
 }
 
-StepResult Trainer::step(const data::Batch& batch, std::optional<double> lr) {
+StepResult Trainer::step(const data::Batch& batch, const StepOptions& options) {
   impl_->stepper.require_idle();
-  start_step(batch, lr);
+  start_step(batch, options);
   return finish_step();
 }
 
-void Trainer::start_step(const data::Batch& batch, std::optional<double> lr) {
-  impl_->stepper.start(batch, lr.value_or(optim::learning_rate(optimizer())));
+void Trainer::start_step(const data::Batch& batch, const StepOptions& options) {
+  impl_->stepper.start(batch, options.lr.value_or(optim::learning_rate(optimizer())));
 }
 
 StepResult Trainer::finish_step() {

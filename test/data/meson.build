@@ -9,3 +9,7 @@ test(
   ),
   suite: 'unit',
 )
+
+subdir('files')
+subdir('images')
+subdir('tables')

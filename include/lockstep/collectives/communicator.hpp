@@ -25,10 +25,19 @@ enum class Collective : std::uint8_t {
   automatic,
   /// Lockstep's ring, over NCCL where `automatic` would take NCCL, and else over MPI.
   ring,
+  /// In the memory that the ranks of a host share, with a ring between hosts.
+  shared,
   /// Over MPI, between GPUs too.
   mpi,
   /// NCCL's all-reduce, which needs GPUs.
   nccl,
+};
+
+/// How f32 elements travel in a sum.
+enum class Compression : std::uint8_t {
+  none,
+  /// Rounded to bf16 between ranks, and added in f32.
+  bf16,
 };
 
 /// Settings that must be the same on all ranks.

@@ -17,6 +17,12 @@ class InputError : public Error {
 };
 
 /// What a job's processes exit with.
-enum class ExitCode { finished = 0, failed = 1, bad_input = 2 };
+enum class ExitCode {
+  finished = 0,
+  failed = 1,
+  bad_input = 2,
+  /// Stopped early with a checkpoint. It is EX_TEMPFAIL, which asks for another try.
+  stopped = 75,
+};
 
 }  // namespace lockstep

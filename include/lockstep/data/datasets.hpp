@@ -2,10 +2,15 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include <lockstep/core/tensor.hpp>
+#include <lockstep/data/peers.hpp>
 #include <lockstep/data/source.hpp>
+#include <lockstep/data/tables.hpp>
+#include <lockstep/data/transforms.hpp>
 
 namespace lockstep::data {
 
@@ -15,8 +20,22 @@ struct Split {
   Dataset validation;
 };
 
-/// How an array file is encoded.
-enum class Format : std::uint8_t { by_extension, idx, npy };
+/// Files, folders, and patterns such as "part-00*".
+using Paths = std::vector<std::filesystem::path>;
+
+/// How a data set's files are encoded.
+enum class Format : std::uint8_t {
+  by_extension,
+  idx,
+  npy,
+  npz,
+  csv,
+  tsv,
+  tfrecord,
+  webdataset,
+  images,
+  cifar10
+};
 
 /// What the labels are.
 enum class Targets : std::uint8_t {
@@ -35,6 +54,19 @@ struct OpenOptions {
   Targets targets = Targets::classes;
   /// With Targets::values, refuses those outside 0 to 1, as binary cross-entropy must.
   bool unit_targets = false;
+  /// If not, the examples have only the field "input", and the files need no labels.
+  bool labelled = true;
+  /// The feature, member or array that holds each part. Without one, the usual names are tried.
+  std::string input_key;
+  std::string label_key;
+  TableOptions table;
+  Transforms transforms;
+  /// The training set's, when opening data to validate or predict on.
+  std::optional<Encoding> like;
+  /// With ShardBy::host, ranks may have different files.
+  ShardBy shard_by = ShardBy::example;
+  /// The ranks that make this call together. They compare their files and share the indexing.
+  Peers peers;
 };
 
 /// How to read labels that are in memory. The members mean what those of OpenOptions do.

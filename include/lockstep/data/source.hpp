@@ -8,7 +8,9 @@
 #include <vector>
 
 #include <lockstep/core/dtype.hpp>
+#include <lockstep/core/error.hpp>
 #include <lockstep/core/shape.hpp>
+#include <lockstep/data/encoding.hpp>
 
 namespace lockstep::data {
 
@@ -33,6 +35,32 @@ struct ExampleKey {
   std::uint64_t seed = 0;
 };
 
+/// Consecutive examples that lie together, as in one file.
+struct Part {
+  std::int64_t size = 0;
+  /// The ranks that can read it. Empty if all can.
+  std::vector<int> readers;
+
+  bool operator==(const Part&) const = default;
+};
+
+/// Which examples a rank trains on.
+enum class ShardBy : std::uint8_t {
+  /// Its slice of each global batch, so that the rank count does not change the training.
+  example,
+  /// Every Nth file, shuffled within windows, for storage that is slow to seek.
+  file,
+  /// The files that its host has.
+  host,
+};
+
+/// What `Source::read` throws for an example that cannot be used. It names the file and the line or
+/// record.
+class BadExample : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 /// A data set: a length and a look-up. Sharding, shuffling and prefetching are built on these two.
 class Source {
  public:
@@ -47,6 +75,16 @@ class Source {
   virtual const std::vector<Field>& fields() const = 0;
   /// Writes one example, field `i` to `to[i]`. Several threads call it at once.
   virtual void read(const ExampleKey& key, std::span<void* const> to) const = 0;
+
+  /// How the examples lie, in the order of their ids. It is the same on all ranks.
+  virtual std::vector<Part> parts() const { return {{.size = size()}}; }
+  /// Changes with the examples and not with their place, so that a run refuses to resume on other
+  /// data. It is the same on all ranks. With 0, only the size and the fields are compared.
+  virtual std::uint64_t fingerprint() const { return 0; }
+  /// How its files became numbers.
+  virtual Encoding encoding() const { return {.input = fields().front().shape}; }
+  /// Lines for the user about what was found, such as a count of missing cells.
+  virtual std::vector<std::string> notes() const { return {}; }
 };
 
 using Dataset = std::shared_ptr<const Source>;

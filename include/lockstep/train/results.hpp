@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <vector>
 
 namespace lockstep {
 
@@ -15,8 +16,13 @@ struct StepResult {
   std::int64_t examples = 0;
   /// What the loss is a mean over, such as tokens.
   std::int64_t targets = 0;
-  /// The gradient was not finite or no target counted, so the step changed nothing.
+  /// The gradient was not finite, no target counted or a rank vetoed, so the step changed nothing.
   bool skipped = false;
+  bool vetoed = false;
+  /// The union of all ranks' `StepOptions::flags`.
+  std::uint16_t flags = 0;
+  /// If the gradient was not finite: the ranks where that began. None if only the sum overflowed.
+  std::vector<int> non_finite_ranks;
 };
 
 struct Evaluation {

@@ -34,6 +34,17 @@ struct TrainerOptions {
   std::vector<std::string> freeze;
 };
 
+/// What one rank brings to a step, besides its batch.
+struct StepOptions {
+  /// The same on all ranks. Without one, the optimizer's.
+  std::optional<double> lr;
+  /// Bits that all ranks find in the step's result if any rank sets them, as to ask for a stop.
+  /// They travel with the loss, and cost nothing.
+  std::uint16_t flags = 0;
+  /// Makes all ranks skip the step.
+  bool veto = false;
+};
+
 /// One rank's replica of a model, and what keeps it identical to the others. Unless noted, all
 /// ranks make each call together.
 class Trainer {
@@ -52,12 +63,12 @@ class Trainer {
   /// Throws InputError if the step cannot run, as when it does not fit into memory. `fit` does
   /// this.
   std::string plan(std::int64_t batch_size);
-  /// One step on the union of all ranks' batches, at the given rate or else the optimizer's.
-  StepResult step(const data::Batch& batch, std::optional<double> lr = std::nullopt);
+  /// One step on the union of all ranks' batches.
+  StepResult step(const data::Batch& batch, const StepOptions& options = {});
   /// `step` in two halves, so that a GPU need not wait for the host: start the next step, then
   /// finish the one before. The batch is free again on return. At most two steps may be unfinished,
   /// and none during any other call.
-  void start_step(const data::Batch& batch, std::optional<double> lr = std::nullopt);
+  void start_step(const data::Batch& batch, const StepOptions& options = {});
   /// Waits for the oldest unfinished step.
   StepResult finish_step();
   /// The model's metrics over every example once. `batch_size` is over all ranks.
@@ -67,6 +78,13 @@ class Trainer {
   std::vector<std::uint64_t> check_replicas();
   /// Rank 0 writes the variables as a safetensors file.
   void save(const std::filesystem::path& path);
+
+  /// On rank 0, all that training has changed: the variables under their names, and the optimizer's
+  /// state under "optimizer/". It depends on no rank count, device or way to update. Other ranks
+  /// get nothing.
+  TensorMap state();
+  /// Goes on from rank 0's `state`. Throws InputError on all ranks unless it fits in every way.
+  void restore(const TensorMap& state);
 
   /// This rank alone: throws InputError unless the data set's fields fit the model's inputs.
   void check_fits(const data::Source& source) const;

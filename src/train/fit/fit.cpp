@@ -78,7 +78,7 @@ FitResult Trainer::fit(const data::Dataset& dataset, const FitOptions& options) 
   FitStep started;
   const auto start_next = [&] {
     started = after(started);
-    start_step(*loader.next(), started.lr);
+    start_step(*loader.next(), {.lr = started.lr});
   };
 
   notify(&FitObserver::on_start);

@@ -1,4 +1,4 @@
-#include "app/inputs.hpp"
+#include "app/data/inputs.hpp"
 
 #include <algorithm>
 #include <cctype>

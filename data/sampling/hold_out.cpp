@@ -6,7 +6,7 @@
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
-#include "data/permutation.hpp"
+#include "data/sampling/permutation.hpp"
 
 namespace lockstep::data {
 namespace {

@@ -3,7 +3,7 @@
 // the size ("cycle walking") makes a bijection on any range.
 //
 // Saved positions depend on these orders. Changing them changes what a resumed run trains on.
-#include "data/permutation.hpp"
+#include "data/sampling/permutation.hpp"
 
 #include <algorithm>
 #include <array>

@@ -4,7 +4,7 @@
 #include <lockstep/data/source.hpp>
 
 #include "core/fail.hpp"
-#include "data/permutation.hpp"
+#include "data/sampling/permutation.hpp"
 
 namespace lockstep::data {
 

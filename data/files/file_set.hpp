@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include <lockstep/data/datasets.hpp>
+
+namespace lockstep::data {
+
+/// One file of a data set.
+struct DataFile {
+  /// As the user knows it, for messages.
+  std::string name;
+  /// Where this rank reads it: the file itself, or its unpacked copy. Empty if this rank has none.
+  std::filesystem::path path;
+  /// Of what `path` holds.
+  std::int64_t bytes = 0;
+  /// Of the contents as far as they were compared, and not of the name or the time.
+  std::uint64_t fingerprint = 0;
+  /// The ranks that have it. Empty if all do.
+  std::vector<int> readers;
+};
+
+/// A data set's files, in the order that all ranks agree on.
+struct FileSet {
+  /// What messages call the whole.
+  std::string name;
+  Format format = Format::by_extension;
+  std::vector<DataFile> files;
+};
+
+/// Expands folders and patterns, unpacks what is gzipped, and compares the ranks' copies. All ranks
+/// call it together, and all throw the same InputError.
+FileSet find_files(const Paths& paths, const OpenOptions& options);
+
+}  // namespace lockstep::data

@@ -1,0 +1,27 @@
+// Images as files hold them. Each call throws BadExample with the cause alone, to which the caller
+// adds the file and the record.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include <lockstep/data/transforms.hpp>
+
+namespace lockstep::data::images {
+
+/// Whether the bytes begin as a JPEG or a PNG does.
+bool is_image(std::span<const std::byte> bytes);
+
+/// [channels, height, width] of the upright image, from its header. Grey has 1 channel, all else 3.
+Shape probe(std::span<const std::byte> encoded);
+
+/// What the transforms make of an image of this shape. Throws InputError if they cannot take it.
+Shape transformed_shape(const Shape& image, const Transforms& transforms);
+
+/// Decodes and transforms an image into `to`, which has `shape` and its number of channels. Pixels
+/// run from 0 to 1 before any normalization. Several threads may call it at once.
+void load(std::span<const std::byte> encoded, const Transforms& transforms, const ExampleKey& key,
+          const Shape& shape, float* to);
+
+}  // namespace lockstep::data::images

@@ -1,0 +1,2 @@
+images_sources = files()
+images_needs = []

@@ -1,0 +1,6 @@
+sampling_sources = files(
+  'hold_out.cpp',
+  'loader.cpp',
+  'permutation.cpp',
+  'sampler.cpp',
+)

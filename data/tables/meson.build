@@ -1,0 +1,2 @@
+tables_sources = files()
+tables_needs = []

@@ -1,0 +1,3 @@
+app_cluster_sources = files(
+  'doctor.cpp',
+)

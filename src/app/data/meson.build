@@ -1,0 +1,4 @@
+app_data_sources = files(
+  'inputs.cpp',
+  'options.cpp',
+)

@@ -1,0 +1,4 @@
+app_runs_sources = files(
+  'options.cpp',
+  'stop.cpp',
+)

@@ -1,0 +1,3 @@
+app_show_data_sources = files(
+  'show_data.cpp',
+)
