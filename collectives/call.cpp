@@ -10,7 +10,7 @@
 namespace lockstep::collectives {
 
 std::string describe(const Call& call) {
-  constexpr std::array<std::string_view, 3> reductions{"sum", "min", "max"};
+  constexpr std::array<std::string_view, 4> reductions{"sum", "mean", "min", "max"};
   const std::string_view reduction = reductions.at(static_cast<std::size_t>(call.reduction));
   const std::string data = fmt::format("{} {}", format_count(call.count), to_string(call.dtype));
   switch (call.kind) {

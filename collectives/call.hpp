@@ -29,6 +29,7 @@ struct Call {
   Kind kind = Kind::barrier;
   DType dtype = DType::u8;
   Reduction reduction = Reduction::sum;
+  Compression compression = Compression::none;
   Collective algorithm = Collective::automatic;
 
   bool operator==(const Call&) const = default;

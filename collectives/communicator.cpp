@@ -32,6 +32,10 @@ void Communicator::set_step(std::int64_t step) {
   impl_->set_step(step);
 }
 
+void Communicator::keep_alive() {
+  impl_->progress();
+}
+
 int Communicator::rank() const {
   return impl_->job().rank();
 }
@@ -48,21 +52,36 @@ std::string Communicator::description() const {
   return "ring over " + std::string(impl_->job().transport().name());
 }
 
+std::vector<std::string> Communicator::take_notices() {
+  return impl_->take_notices();
+}
+
 Buffer Communicator::allocate(std::size_t bytes) {
   return impl_->allocate(bytes);
 }
 
-void Communicator::all_reduce(Elements elements, Reduction reduction) {
-  impl_->run({.kind = Kind::all_reduce, .reduction = reduction}, elements);
+void Communicator::all_reduce(Elements elements, Reduction reduction, Compression compression) {
+  impl_->run({.kind = Kind::all_reduce, .reduction = reduction, .compression = compression},
+             elements);
 }
 
-Range Communicator::reduce_scatter(Elements elements, Reduction reduction) {
-  impl_->run({.kind = Kind::reduce_scatter, .reduction = reduction}, elements);
+Range Communicator::reduce_scatter(Elements elements, Reduction reduction,
+                                   Compression compression) {
+  impl_->run({.kind = Kind::reduce_scatter, .reduction = reduction, .compression = compression},
+             elements);
   return share_of(elements.count, rank(), size());
 }
 
 void Communicator::all_gather(Elements elements) {
   impl_->run({.kind = Kind::all_gather}, elements);
+}
+
+void Communicator::all_gather(Elements elements, std::span<const std::int64_t> counts) {
+  auto* share = static_cast<std::byte*>(elements.data);
+  for (int root = 0; const std::int64_t count : counts) {
+    broadcast({share, count, elements.dtype}, root++);
+    share += static_cast<std::size_t>(count) * size_of(elements.dtype);
+  }
 }
 
 std::vector<std::string> Communicator::all_gather_text(std::string_view text) {
@@ -98,12 +117,28 @@ void Communicator::barrier() {
   impl_->run({.kind = Kind::barrier}, {nullptr, 0, DType::u8});
 }
 
-Request Communicator::start_all_reduce(Elements elements, Reduction reduction) {
-  return impl_->start({.kind = Kind::all_reduce, .reduction = reduction}, elements);
+Request Communicator::start_all_reduce(Elements elements, Reduction reduction,
+                                       Compression compression) {
+  return impl_->start(
+      {.kind = Kind::all_reduce, .reduction = reduction, .compression = compression}, elements);
+}
+
+Request Communicator::start_reduce_scatter(Elements elements, Reduction reduction,
+                                           Compression compression) {
+  return impl_->start(
+      {.kind = Kind::reduce_scatter, .reduction = reduction, .compression = compression}, elements);
+}
+
+Request Communicator::start_all_gather(Elements elements) {
+  return impl_->start({.kind = Kind::all_gather}, elements);
 }
 
 void Communicator::progress() {
   impl_->progress();
+}
+
+bool Communicator::test(Request request) {
+  return impl_->test(request);
 }
 
 void Communicator::wait(Request request) {

@@ -95,6 +95,13 @@ bool Engine::progress() {
   return moved;
 }
 
+bool Engine::test(Request request) {
+  progress();
+  return std::ranges::all_of(slots_, [&](const Slot& slot) {
+    return slot.operation->finished() || slot.operation->call().sequence != request.sequence;
+  });
+}
+
 void Engine::wait(Request request) {
   if (request.sequence > numbered_) {
     fail("wait was given a request that this communicator did not start.");
@@ -130,12 +137,12 @@ std::uint64_t Engine::reserve(std::int64_t count) {
 }
 
 void Engine::begin_sum(Operation& operation, std::uint64_t sequence, Elements elements,
-                       std::int64_t segment_bytes, std::int32_t grain) {
+                       std::int64_t segment_bytes, std::int32_t grain, Kind kind) {
   const Call call{.sequence = sequence,
                   .count = elements.count,
                   .segment_bytes = segment_bytes,
                   .grain = grain,
-                  .kind = Kind::all_reduce,
+                  .kind = kind,
                   .dtype = elements.dtype,
                   .algorithm = options_.collective};
   check(call, elements.data);
@@ -169,6 +176,7 @@ void Engine::check(const Call& call, const void* data) const {
   if (call.count < 0 || (call.count > 0 && data == nullptr)) {
     fail("{} needs a count of at least 0, and memory for that many elements.", describe(call));
   }
+  if (call.reduction == Reduction::mean) fail("{} is not available.", describe(call));
   if (call.root < 0 || call.root >= ranks) {
     fail("{}: the root must be a rank from 0 to {}.", describe(call), ranks - 1);
   }

@@ -2,6 +2,8 @@
 
 #include <memory>
 #include <span>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include <lockstep/collectives/communicator.hpp>
@@ -30,8 +32,15 @@ class Engine {
   Request start(const Call& call, Elements elements);
   /// Advances all started collectives, and says whether anything moved.
   bool progress();
+  bool test(Request request);
   void wait(Request request);
   void finalize();
+
+  /// Whether all ranks are on one host.
+  bool one_host() const { return one_host_; }
+  /// Whether `data` lies in memory from `allocate` that the ranks of this host share.
+  bool in_window(const void* /*data*/) const { return false; }
+  std::vector<std::string> take_notices() { return std::exchange(notices_, {}); }
 
   // For sums of device memory, which begin when a device is ready and not when they are called.
 
@@ -40,7 +49,7 @@ class Engine {
   std::uint64_t reserve(std::int64_t count);
   /// Begins a sum with a reserved number, on an operation that the caller advances.
   void begin_sum(Operation& operation, std::uint64_t sequence, Elements elements,
-                 std::int64_t segment_bytes, std::int32_t grain = 1);
+                 std::int64_t segment_bytes, std::int32_t grain = 1, Kind kind = Kind::all_reduce);
   /// The most bytes in one message between hosts' memories.
   std::int64_t segment_bytes() const;
   /// The same, for a transport whose own default is `fallback`.
@@ -82,6 +91,7 @@ class Engine {
   std::vector<Slot> slots_;
   std::vector<std::shared_ptr<void>> remains_;
   std::vector<std::weak_ptr<Buffer>> blocks_;
+  std::vector<std::string> notices_;
   bool finalized_ = false;
 };
 

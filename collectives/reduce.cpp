@@ -41,6 +41,7 @@ void reduce_as(void* into, const void* from, std::int64_t count, Reduction reduc
   };
   switch (reduction) {
     case Reduction::sum:
+    case Reduction::mean:
       return each([](Value a, Value b) { return add(a, b); });
     case Reduction::min:
       return each([](Value a, Value b) { return unless_nan(b, b < a ? b : a); });

@@ -16,37 +16,48 @@
 
 namespace lockstep {
 
-/// How the ranks' elements combine.
-enum class Reduction : std::uint8_t { sum, min, max };
+/// How the ranks' elements combine. A mean of integers is rounded towards zero.
+enum class Reduction : std::uint8_t { sum, mean, min, max };
 
 /// Which algorithm reduces.
 enum class Collective : std::uint8_t {
-  /// NCCL's between GPUs where each rank has its own, and else the ring.
+  /// NCCL's between GPUs where each rank has its own, and else what suits the size and the hosts.
   automatic,
   /// Lockstep's ring, over NCCL where `automatic` would take NCCL, and else over MPI.
   ring,
   /// In the memory that the ranks of a host share, with a ring between hosts.
   shared,
-  /// Over MPI, between GPUs too.
+  /// MPI's own all-reduce in the host's memory, and the ring over MPI between GPUs.
   mpi,
   /// NCCL's all-reduce, which needs GPUs.
   nccl,
 };
 
-/// How f32 elements travel in a sum.
+/// How f32 elements travel in a sum or a mean.
 enum class Compression : std::uint8_t {
   none,
-  /// Rounded to bf16 between ranks, and added in f32.
+  /// Rounded to bf16 in messages, and added in f32. In shared memory nothing travels or is rounded.
   bf16,
 };
 
-/// Settings that must be the same on all ranks.
+/// What advances the collectives that a rank has started. It changes no result.
+enum class Progress : std::uint8_t {
+  /// A `Strategy` takes a thread if the rank has a core to spare. Without one, it means polling.
+  automatic,
+  /// Calls on the communicator, such as `progress`.
+  polling,
+  /// A thread, which sleeps while no collective is under way.
+  thread,
+};
+
+/// Settings that must be the same on all ranks, but for `progress`.
 struct CommunicatorOptions {
   Collective collective = Collective::automatic;
   /// The longest that a rank waits for the others before the job ends.
   std::chrono::milliseconds timeout = std::chrono::minutes(10);
   /// The most bytes in one message, or 0 for a size that suits the hosts. It changes no result.
   std::int64_t segment_bytes = 0;
+  Progress progress = Progress::automatic;
 };
 
 /// Borrows host memory that a collective reads and writes in place.
@@ -92,6 +103,9 @@ class Communicator {
   void configure(const CommunicatorOptions& options);
   /// Tells the watchdog which training step this rank is in, for its messages.
   void set_step(std::int64_t step);
+  /// Says that this rank's long work of its own, such as indexing or saving, has advanced. The
+  /// ranks that wait for it count their timeout anew. It is cheap enough to call for every item.
+  void keep_alive();
 
   int rank() const;
   int size() const;
@@ -99,17 +113,25 @@ class Communicator {
   const std::vector<std::string>& hosts() const;
   /// The algorithm and the transport, such as "ring over MPI".
   std::string description() const;
+  /// What the user should be told and has not been, such as that shared memory is too small. All
+  /// ranks have the same.
+  std::vector<std::string> take_notices();
 
-  /// Zeroed memory that collectives reach fastest. All ranks call it with the same size.
+  /// Zeroed memory that collectives reach fastest, since the ranks of a host share it. It is a
+  /// collective: all ranks call it with the same size. They may free it at any time.
   Buffer allocate(std::size_t bytes);
 
   /// Leaves the reduction over all ranks on every rank.
-  void all_reduce(Elements elements, Reduction reduction = Reduction::sum);
+  void all_reduce(Elements elements, Reduction reduction = Reduction::sum,
+                  Compression compression = Compression::none);
   /// Leaves the reduction in this rank's `share_of` the elements, which it returns; the rest is
   /// left undefined.
-  Range reduce_scatter(Elements elements, Reduction reduction = Reduction::sum);
+  Range reduce_scatter(Elements elements, Reduction reduction = Reduction::sum,
+                       Compression compression = Compression::none);
   /// Copies each rank's `share_of` the elements to all ranks.
   void all_gather(Elements elements);
+  /// The same with uneven shares: rank r has `counts[r]` elements, after those of the lower ranks.
+  void all_gather(Elements elements, std::span<const std::int64_t> counts);
   /// Every rank's text, by rank.
   std::vector<std::string> all_gather_text(std::string_view text);
   void broadcast(Elements elements, int root = 0);
@@ -119,9 +141,17 @@ class Communicator {
 
   /// Starts an all-reduce. The elements are off limits until `wait` returns. Other collectives may
   /// start and finish meanwhile. Elements that are not from `allocate` cost a copy each way.
-  Request start_all_reduce(Elements elements, Reduction reduction = Reduction::sum);
+  Request start_all_reduce(Elements elements, Reduction reduction = Reduction::sum,
+                           Compression compression = Compression::none);
+  /// Starts a reduce-scatter, on the same terms.
+  Request start_reduce_scatter(Elements elements, Reduction reduction = Reduction::sum,
+                               Compression compression = Compression::none);
+  /// Starts an all-gather, on the same terms.
+  Request start_all_gather(Elements elements);
   /// Advances the started collectives without waiting. It costs next to nothing if there are none.
   void progress();
+  /// Advances them, and says whether `wait` would return at once.
+  bool test(Request request);
   /// Returns once the collective has ended. Every request needs a wait; a second does nothing.
   void wait(Request request);
 
