@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Format format_of(const fs::path& path) {
+Format array_format(const fs::path& path) {
   const auto named_like = [&](const char* pattern) {
     return fnmatch(pattern, path.filename().c_str(), FNM_CASEFOLD) == 0;
   };
@@ -31,7 +31,7 @@ Format format_of(const fs::path& path) {
 }
 
 NamedArray read_array(const fs::path& path, Format format) {
-  if (format == Format::by_extension) format = format_of(path);
+  if (format == Format::by_extension) format = array_format(path);
   // Booleans must not pass for pixels, which are divided by 255.
   return {path.string(),
           format == Format::npy ? io::read_npy(path, /*booleans=*/DType::i8) : io::read_idx(path)};
@@ -53,6 +53,7 @@ fs::path find_fashion_file(const fs::path& folder, const std::string& name) {
 
 Dataset open(const fs::path& path, const OpenOptions& options) {
   NamedArray inputs = read_array(path, options.format);
+  if (!options.labelled) return array_source(std::move(inputs));
   if (options.labels.empty()) {
     reject(
         "{} comes without labels. Give their file with --labels, or with --val-labels for "
@@ -61,10 +62,6 @@ Dataset open(const fs::path& path, const OpenOptions& options) {
   }
   return array_source(std::move(inputs), read_array(options.labels, options.format),
                       {options.classes, options.targets, options.unit_targets});
-}
-
-Dataset open_inputs(const fs::path& path, Format format) {
-  return array_source(read_array(path, format));
 }
 
 Split fashion_mnist(const fs::path& folder) {

@@ -29,6 +29,11 @@ struct FileSet {
   std::string name;
   Format format = Format::by_extension;
   std::vector<DataFile> files;
+  /// For `Source::notes`, such as which files of a folder were left out.
+  std::vector<std::string> notes;
+
+  /// Of all the files, in their order.
+  std::uint64_t fingerprint() const;
 };
 
 /// Expands folders and patterns, unpacks what is gzipped, and compares the ranks' copies. All ranks

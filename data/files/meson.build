@@ -1,2 +1,2 @@
-files_sources = files()
+files_sources = files('classes.cpp', 'together.cpp')
 files_needs = []

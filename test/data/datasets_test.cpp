@@ -262,13 +262,14 @@ TEST_CASE("targets must be finite, and from 0 to 1 where that is asked for") {
 
 TEST_CASE("inputs open without labels") {
   const TempDir dir;
-  const Dataset inputs = open_inputs(dir.write("x", idx_images()), Format::idx);
+  const Dataset inputs =
+      open(dir.write("x", idx_images()), {.format = Format::idx, .labelled = false});
   REQUIRE(inputs->fields() == std::vector<Field>{{"input", DType::f32, {1, 1, 2}}});
   REQUIRE(inputs->size() == 2);
   std::array<float, 2> pixels{};
   inputs->read({1}, std::array<void*, 1>{pixels.data()});
   CHECK(pixels == std::array{1.0F, 0.0F});
-  CHECK_THAT(refusal([&] { open_inputs(dir.write("y.idx", idx_labels())); }),
+  CHECK_THAT(refusal([&] { open(dir.write("y.idx", idx_labels()), {.labelled = false}); }),
              mentions("like labels"));
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,7 +21,7 @@ struct Split {
   Dataset validation;
 };
 
-/// Files, folders, and patterns such as "part-00*".
+/// Files, folders, and patterns such as "part-00*" or "shard-{000..127}.tar".
 using Paths = std::vector<std::filesystem::path>;
 
 /// How a data set's files are encoded.
@@ -46,7 +47,7 @@ enum class Targets : std::uint8_t {
 };
 
 struct OpenOptions {
-  /// The file with a label per example.
+  /// For IDX and .npy: the file with a label per example, or a pattern for one per file of inputs.
   std::filesystem::path labels;
   Format format = Format::by_extension;
   /// Labels from this number on are refused. With 0, the labels give the class count.
@@ -67,6 +68,8 @@ struct OpenOptions {
   ShardBy shard_by = ShardBy::example;
   /// The ranks that make this call together. They compare their files and share the indexing.
   Peers peers;
+  /// Where gzipped files are unpacked. By default $LOCKSTEP_CACHE, or else ~/.cache/lockstep.
+  std::filesystem::path cache;
 };
 
 /// How to read labels that are in memory. The members mean what those of OpenOptions do.
@@ -76,12 +79,23 @@ struct LabelOptions {
   bool unit_targets = false;
 };
 
-/// Opens IDX or .npy files, gzipped or not, as the fields "input" and "label". Pixels of type u8
-/// are divided by 255. Throws InputError for whatever is wrong with the files.
+/// Opens files of one format, gzipped or not, as the fields "input" and "label". Pixels of type u8
+/// are divided by 255. Of files that hold a training and a test set it takes the first or, with
+/// `like`, the second. What is wrong with the files is the same InputError on all ranks, or else a
+/// BadExample when that example is read.
+Dataset open(const Paths& paths, const OpenOptions& options = {});
 Dataset open(const std::filesystem::path& path, const OpenOptions& options = {});
+Dataset open(std::initializer_list<std::filesystem::path> paths, const OpenOptions& options = {});
 
-/// Opens a file of inputs that have no labels, as the one field "input".
-Dataset open_inputs(const std::filesystem::path& path, Format format = Format::by_extension);
+/// Like `open`, with the test set as the validation set where the files bring one: Keras's x_test
+/// and y_test, or CIFAR-10's test_batch.bin. That gets `validation_transforms`, or else the others
+/// without chance.
+Split open_split(const Paths& paths, const OpenOptions& options = {},
+                 const std::optional<Transforms>& validation_transforms = {});
+
+/// What the names of these files, or of those in these folders, say. Format::by_extension if they
+/// say nothing, as with text and tokens. It involves no other rank and throws no InputError.
+Format format_of(const Paths& paths);
 
 /// Like `open`, from arrays in memory, whose first dimension counts the examples.
 Dataset from_tensors(Tensor inputs, Tensor labels, std::int64_t classes = 0);

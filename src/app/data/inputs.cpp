@@ -177,7 +177,8 @@ data::Dataset open_for_prediction(const Resolved& resolved) {
     return split.validation ? split.validation : finite(split.train);
   }
   if (settings.language_model) return open_text(resolved, settings.data, 0).train;
-  return data::open_inputs(settings.data, array_format(settings, settings.data));
+  return data::open(settings.data,
+                    {.format = array_format(settings, settings.data), .labelled = false});
 }
 
 }  // namespace lockstep::app

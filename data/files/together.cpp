@@ -1,0 +1,145 @@
+// Ranks meet in rounds, each an all-gather of a state and a piece of the rank's result. The clock
+// decides only when they meet.
+#include "data/files/together.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <exception>
+#include <utility>
+
+#include <lockstep/core/error.hpp>
+
+#include "data/files/packing.hpp"
+
+namespace lockstep::data {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::milliseconds between_rounds{250};
+/// Over all ranks. An all-gather pads every piece to the longest.
+constexpr std::size_t bytes_per_round = 32U << 20U;
+
+enum class State : char { busy, done, refused, failed };
+
+/// Unwinds the work of a rank that has learnt of another's failure.
+struct Abandoned : std::exception {};
+
+class Rounds {
+ public:
+  explicit Rounds(const Peers& peers) : peers_(peers), results_(peers.hosts.size()) {}
+
+  void pulse() {
+    if (Clock::now() < next_) return;
+    try {
+      meet(State::busy, {});
+    } catch (const Error&) {
+      error_ =
+          std::current_exception();  // The ranks have lost each other: no round can tell of it.
+    }
+    if (error_) throw Abandoned();
+  }
+
+  /// Tells the others of an error. Of several in one round, that of the lowest `order` is thrown.
+  void report(State state, std::int64_t order, std::string_view message) {
+    meet(state, Packer().put(order).put(message).take());
+  }
+
+  std::vector<std::string> finish(std::string_view result) {
+    const std::size_t most = bytes_per_round / results_.size();
+    for (bool all_done = false; !all_done && !error_;) {
+      const std::string_view piece = result.substr(0, most);
+      result.remove_prefix(piece.size());
+      all_done = meet(result.empty() ? State::done : State::busy, piece);
+    }
+    if (error_) std::rethrow_exception(error_);
+    return std::move(results_);
+  }
+
+ private:
+  /// Whether all ranks are done.
+  bool meet(State state, std::string_view piece) {
+    const std::vector<std::string> messages =
+        peers_.all_gather(std::string(1, static_cast<char>(state)).append(piece));
+    next_ = Clock::now() + between_rounds;
+    bool all_done = true;
+    for (std::size_t rank = 0; rank < messages.size(); ++rank) {
+      const auto theirs = static_cast<State>(messages[rank].at(0));
+      const std::string_view body = std::string_view(messages[rank]).substr(1);
+      if (theirs == State::refused || theirs == State::failed) {
+        keep_error(theirs, Unpacker(body));
+      } else {
+        results_[rank] += body;
+      }
+      all_done = all_done && theirs == State::done;
+    }
+    return all_done;
+  }
+
+  void keep_error(State state, Unpacker body) {
+    const auto order = body.get<std::int64_t>();
+    if (error_ && order >= error_order_) return;
+    const std::string message(body.text());
+    error_ = state == State::refused ? std::make_exception_ptr(InputError(message))
+                                     : std::make_exception_ptr(Error(message));
+    error_order_ = order;
+  }
+
+  const Peers& peers_;
+  Clock::time_point next_ = Clock::now() + between_rounds;
+  std::vector<std::string> results_;
+  std::exception_ptr error_;
+  std::int64_t error_order_ = 0;
+};
+
+/// `order` is read when the work has failed.
+std::vector<std::string> run(const Peers& peers, const std::int64_t& order,
+                             const std::function<std::string(const Pulse&)>& work) {
+  Rounds rounds(peers);
+  std::string result;
+  try {
+    result = work([&rounds] { rounds.pulse(); });
+  } catch (const Abandoned&) {
+    // `finish` throws the other rank's error.
+  } catch (const InputError& error) {
+    rounds.report(State::refused, order, error.what());
+  } catch (const Error& error) {
+    rounds.report(State::failed, order, error.what());
+  }
+  return rounds.finish(result);
+}
+
+}  // namespace
+
+std::vector<std::string> on_each_rank(const Peers& peers,
+                                      const std::function<std::string(const Pulse&)>& work) {
+  return run(peers, peers.rank, work);
+}
+
+std::vector<std::string> share_tasks(
+    const Peers& peers, std::span<const int> owners,
+    const std::function<std::string(std::size_t task, const Pulse&)>& work) {
+  std::int64_t task = 0;
+  const std::vector<std::string> by_rank = run(peers, task, [&](const Pulse& pulse) {
+    Packer mine;
+    for (; task < std::ssize(owners); ++task) {
+      if (owners[task] != peers.rank) continue;
+      mine.put(work(task, pulse));
+      pulse();
+    }
+    return mine.take();
+  });
+  std::vector<Unpacker> unpackers(by_rank.begin(), by_rank.end());
+  std::vector<std::string> by_task;
+  by_task.reserve(owners.size());
+  for (const int owner : owners) by_task.emplace_back(unpackers[owner].text());
+  return by_task;
+}
+
+int owner_of(std::size_t task, std::span<const int> readers, const Peers& peers) {
+  return readers.empty() ? static_cast<int>(task % peers.hosts.size())
+                         : readers[task % readers.size()];
+}
+
+}  // namespace lockstep::data
