@@ -1,2 +1,2 @@
-tables_sources = files()
+tables_sources = files('table_source.cpp')
 tables_needs = []

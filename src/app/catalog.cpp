@@ -118,7 +118,7 @@ std::span<const OptimizerEntry> built_in_optimizers() {
 
 const DatasetEntry* find_dataset(const Settings& settings) {
   for (const DatasetEntry& entry : built_in_datasets()) {
-    if (settings.data == entry.name) return &entry;
+    if (settings.data.size() == 1 && settings.data.front() == entry.name) return &entry;
   }
   return nullptr;
 }

@@ -85,8 +85,30 @@ inline constexpr auto formats = std::to_array<Named<FileFormat>>(
     {{"auto", {data::Format::by_extension, data::TextFormat::by_extension}},
      {"idx", {.arrays = data::Format::idx}},
      {"npy", {.arrays = data::Format::npy}},
+     {"npz", {.arrays = data::Format::npz}},
+     {"csv", {.arrays = data::Format::csv}},
+     {"tsv", {.arrays = data::Format::tsv}},
+     {"tfrecord", {.arrays = data::Format::tfrecord}},
+     {"webdataset", {.arrays = data::Format::webdataset}},
+     {"images", {.arrays = data::Format::images}},
+     {"cifar10", {.arrays = data::Format::cifar10}},
      {"text", {.text = data::TextFormat::text}},
      {"tokens", {.text = data::TextFormat::tokens}}});
+
+inline constexpr auto shardings =
+    std::to_array<Named<data::ShardBy>>({{"example", data::ShardBy::example},
+                                         {"file", data::ShardBy::file},
+                                         {"host", data::ShardBy::host}});
+
+inline constexpr auto scalings =
+    std::to_array<Named<data::Scaling>>({{"standard", data::Scaling::standard},
+                                         {"none", data::Scaling::none},
+                                         {"pixels", data::Scaling::pixels}});
+
+inline constexpr auto separators = std::to_array<Named<char>>(
+    {{"comma", ','}, {"semicolon", ';'}, {"tab", '\t'}, {"bar", '|'}, {"space", ' '}});
+
+inline constexpr auto decimal_marks = std::to_array<Named<char>>({{"point", '.'}, {"comma", ','}});
 
 inline constexpr auto batch_norms =
     std::to_array<Named<BatchNorm>>({{"sync", BatchNorm::sync}, {"local", BatchNorm::local}});

@@ -1,6 +1,7 @@
 #include "app/command_line.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
@@ -25,6 +26,27 @@ const Command& take_command(std::span<const Command> commands, std::vector<std::
   }
   throw InputError(fmt::format("unknown command \"{}\".\nGive {}, or see --help.", words.front(),
                                fmt::join(names_of(commands), " or ")));
+}
+
+/// A shell expands a pattern into many words. They become one, with zeros between them.
+std::vector<std::string> join_paths(const std::vector<std::string>& words) {
+  std::vector<std::string> joined;
+  bool takes_paths = false;
+  bool has_path = false;
+  for (const std::string& word : words) {
+    if (word.starts_with('-')) {
+      const std::size_t equals = word.find('=');
+      const Option* const option =
+          word.starts_with("--") ? find_option(word.substr(0, equals).substr(2)) : nullptr;
+      takes_paths = option != nullptr && option->kind() == Kind::paths;
+      has_path = equals != std::string::npos;
+    } else if (takes_paths && std::exchange(has_path, true)) {
+      joined.back() += '\0' + word;
+      continue;
+    }
+    joined.push_back(word);
+  }
+  return joined;
 }
 
 /// CLI11 only finds each option's words. `parse` reads them, as it reads the recipes' too.
@@ -80,6 +102,7 @@ CommandLine parse_command_line(std::span<const Command> commands, std::vector<st
     declared.emplace_back(option, declare(parser, *option));
 
   try {
+    words = join_paths(words);
     std::reverse(words.begin(), words.end());
     parser.parse(words);
   } catch (const CLI::CallForHelp&) {
@@ -98,7 +121,7 @@ CommandLine parse_command_line(std::span<const Command> commands, std::vector<st
     line.options[option] = read_value(*option, *given);
   }
   for (const std::string& word : parser.remaining()) {
-    if (command.id == in_train || !line.run.empty() || word.starts_with('-')) {
+    if (!command.usage.starts_with("RUN") || !line.run.empty() || word.starts_with('-')) {
       reject_unknown(command, word);
     }
     line.run = word;

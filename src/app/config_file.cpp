@@ -19,7 +19,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t most_bytes = 64 * 1024;
+/// A shell may have expanded a pattern into thousands of paths.
+constexpr std::size_t most_bytes = 4096 * 1024;
 
 std::string replaced(std::string_view name, char from, char to) {
   std::string result(name);
@@ -85,16 +86,21 @@ std::optional<Value> list_of(const toml::array& array) {
 std::optional<Value> value_of(const Option& option, const toml::node& node) {
   if (const auto* flag = node.as_boolean()) return flag->get();
   if (const auto* text = node.as_string()) {
+    if (option.kind() == Kind::paths) return std::vector{text->get()};
     return option.kind() == Kind::texts ? parse(option, text->get()) : text->get();
   }
   if (const auto* real = node.as_floating_point()) return real->get();
   if (const auto* integer = node.as_integer()) {
     if (option.kind() == Kind::real) return static_cast<double>(integer->get());
+    // Such as a column's index.
+    if (option.kind() == Kind::texts || option.kind() == Kind::text) {
+      return parse(option, std::to_string(integer->get()));
+    }
     return integer->get();
   }
   if (!node.is_array()) return std::nullopt;
-  return option.kind() == Kind::texts ? list_of<std::string>(*node.as_array())
-                                      : list_of<std::int64_t>(*node.as_array());
+  return option.kind() == Kind::integers ? list_of<std::int64_t>(*node.as_array())
+                                         : list_of<std::string>(*node.as_array());
 }
 
 std::string describe_unknown(std::string_view key, const toml::node& node) {
@@ -109,7 +115,8 @@ std::string describe_unknown(std::string_view key, const toml::node& node) {
 
 std::string describe_mismatch(std::string_view key, const Option& option, const toml::node& node) {
   const Kind kind = option.kind();
-  const bool takes_text = kind == Kind::text || kind == Kind::path || kind == Kind::duration;
+  const bool takes_text =
+      kind == Kind::text || kind == Kind::path || kind == Kind::paths || kind == Kind::duration;
   std::string_view advice;
   if (node.is_string() && !takes_text) advice = ".\nLeave the quotes out.";
   if (!node.is_string() && takes_text) advice = ".\nPut text in quotes.";
@@ -135,9 +142,7 @@ void read_entry(const fs::path& path, const toml::key& key, const toml::node& no
   std::optional<Value> value = value_of(*option, node);
   if (!value || !takes(*option, *value)) return refuse(describe_mismatch(key, *option, node));
   if (negated) value = !std::get<bool>(*value);
-  if (is_path(*option, *value))
-    value = (path.parent_path() / std::get<std::string>(*value)).string();
-  layer[option] = *std::move(value);
+  layer[option] = with_paths_from(*option, *std::move(value), path.parent_path());
 }
 
 struct Spelling {
@@ -177,8 +182,12 @@ std::string format_config(const Layer& values, const Layer& beside) {
     std::string heading = fmt::format("\n# {}\n", group.title);
     for (const Option& option : group.options) {
       if (option.scope == Scope::launch || !values.contains(&option)) continue;
-      Value value = values.at(&option);
-      if (is_path(option, value)) value = fs::absolute(std::get<std::string>(value)).string();
+      Value value = with_paths(option, values.at(&option),
+                               [](const fs::path& path) { return fs::absolute(path); });
+      if (option.kind() == Kind::paths) {
+        const auto paths = std::get<std::vector<std::string>>(value);
+        if (paths.size() == 1) value = paths.front();
+      }
       if (beside.contains(&option)) value = beside.at(&option);
       text += std::exchange(heading, "");
       text += fmt::format("{} = {}\n", key_of(option.name), format_value(value));

@@ -23,7 +23,8 @@ std::string usage_of(const Option& option) {
 }
 
 std::string describe(const Option& option, const Command& command) {
-  if (command.id != in_train && !option.help_in_use.empty()) return std::string(option.help_in_use);
+  if ((command.id & in_users) != 0 && !option.help_in_use.empty())
+    return std::string(option.help_in_use);
   if (option.fallback.empty()) return std::string(option.help);
   return fmt::format("{} [{}]", option.help, option.fallback);
 }
@@ -88,9 +89,12 @@ std::string training_help(std::span<const Command> commands, const Command& trai
 
 std::string use_help(const Command& command) {
   return fmt::format(
-      "Usage: [mpirun -np N] train_app {} {} [OPTIONS]\n\n{}.\n"
-      "RUN is the folder of a finished run. --model with --init can take its place.\n{}",
-      command.name, command.usage, command.help, describe_options(command));
+      "Usage: [mpirun -np N] train_app {}{}{} [OPTIONS]\n\n{}.\n{}{}", command.name,
+      command.usage.empty() ? "" : " ", command.usage, command.help,
+      (command.id & in_users) != 0
+          ? "RUN is the folder of a finished run. --model with --init can take its place.\n"
+          : "",
+      describe_options(command));
 }
 
 }  // namespace
@@ -98,7 +102,8 @@ std::string use_help(const Command& command) {
 std::string help_text(std::span<const Command> commands, const Command& command) {
   return (command.id == in_train ? training_help(commands, command) : use_help(command)) +
          "\nA duration reads 90s, 15m, 2h or HH:MM:SS.\n"
-         "Exit codes: 0 finished, 1 failed while running, 2 bad options or input.\n";
+         "Exit codes: 0 finished, 1 failed while running, 2 bad options or input,\n"
+         "75 stopped early with a checkpoint.\n";
 }
 
 }  // namespace lockstep::app

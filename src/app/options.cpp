@@ -84,7 +84,7 @@ std::vector<Option> length_options() {
      .help = "Keys the weights, the order and dropout", .fallback = "0",
      .help_in_use = "Keys the random numbers [0]",
      .bounds = {0, std::numeric_limits<double>::infinity()},
-     .commands = in_train | in_eval | in_generate},
+     .commands = in_train | in_eval | in_generate | in_data},
   };
 }
 

@@ -14,7 +14,17 @@
 namespace lockstep::app {
 
 /// What an option takes, in the order of `Option::Field`.
-enum class Kind : std::uint8_t { flag, integer, real, text, path, duration, integers, texts };
+enum class Kind : std::uint8_t {
+  flag,
+  integer,
+  real,
+  text,
+  path,
+  duration,
+  integers,
+  texts,
+  paths
+};
 
 /// A set of commands.
 enum Commands : std::uint8_t {
@@ -26,8 +36,11 @@ enum Commands : std::uint8_t {
   in_doctor = 32,
   in_stop = 64,
   /// Those that read a data set.
-  in_readers = in_train | in_eval | in_predict,
+  in_readers = in_train | in_eval | in_predict | in_data,
+  /// Those that have a model.
   in_all = in_readers | in_generate,
+  /// Those that use a trained model.
+  in_users = in_eval | in_predict | in_generate,
 };
 
 /// The numbers that an option takes; of a duration, the seconds.
@@ -54,12 +67,21 @@ enum class Scope : std::uint8_t {
   launch,
 };
 
+/// Whether an option may change when a run resumes.
+enum class OnResume : std::uint8_t {
+  same,
+  free,
+  /// A larger value makes the run longer.
+  extends,
+};
+
 struct Option {
   using Field =
       std::variant<bool Settings::*, std::int64_t Settings::*, double Settings::*,
                    std::string Settings::*, std::filesystem::path Settings::*,
                    std::chrono::milliseconds Settings::*, std::vector<std::int64_t> Settings::*,
-                   std::vector<std::string> Settings::*>;
+                   std::vector<std::string> Settings::*,
+                   std::vector<std::filesystem::path> Settings::*>;
 
   /// Without the leading dashes. A flag also answers to "no-NAME".
   std::string_view name;
@@ -81,6 +103,7 @@ struct Option {
   Scope scope = Scope::job;
   /// Which commands take it.
   unsigned commands = in_train;
+  OnResume on_resume = OnResume::same;
 
   bool applies_to(Commands command) const { return (commands & command) != 0; }
   Kind kind() const { return static_cast<Kind>(field.index()); }

@@ -81,7 +81,9 @@ void check_destination(const Settings& settings) {
                     to.empty() ? "predict has no file to write"
                                : "predict cannot write the format of " + to.string()));
   }
-  for (const fs::path& input : {settings.data, settings.labels, settings.init, settings.model}) {
+  data::Paths inputs = settings.data;
+  inputs.insert(inputs.end(), {settings.labels, settings.init, settings.model});
+  for (const fs::path& input : inputs) {
     if (std::error_code ignored; fs::equivalent(to, input, ignored)) {
       throw InputError(fmt::format("--to {} would overwrite the input {}.\nGive --to another file.",
                                    to.string(), input.string()));

@@ -89,10 +89,9 @@ std::string describe_job(const Layer& values) {
       lines += fmt::format("no --{}\n", option->name);
       continue;
     }
-    Value value = values.at(option);
-    if (is_path(*option, value)) {
-      value = std::filesystem::path(std::get<std::string>(value)).filename().string();
-    }
+    const Value value =
+        with_paths(*option, values.at(option),
+                   [](const std::filesystem::path& path) { return path.filename(); });
     lines += fmt::format("--{} {}\n", option->name, format_value(value));
   }
   return lines;

@@ -108,8 +108,8 @@ SavedRun read_model(const fs::path& folder) {
 
 }  // namespace
 
-std::map<std::string, std::string> files_to_keep(const Resolved& resolved,
-                                                 const models::Task& task) {
+std::map<std::string, std::string> files_to_keep(const Resolved& resolved, const models::Task& task,
+                                                 const data::Source& /*training*/) {
   std::map<std::string, std::string> files{{"model.json", describe_model(resolved, task)}};
   // config.toml names the copies, so that it repeats the run whatever becomes of the originals.
   Layer copies;

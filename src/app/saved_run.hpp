@@ -10,8 +10,8 @@
 namespace lockstep::app {
 
 /// config.toml, model.json, and copies of the model file and the tokenizer: their bytes by name.
-std::map<std::string, std::string> files_to_keep(const Resolved& resolved,
-                                                 const models::Task& task);
+std::map<std::string, std::string> files_to_keep(const Resolved& resolved, const models::Task& task,
+                                                 const data::Source& training);
 
 struct SavedRun {
   /// The options that give the trained model, with paths into the run's folder.

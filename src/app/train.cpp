@@ -59,13 +59,13 @@ void train(Communicator& communicator, const CommandLine& line) {
   Resolved resolved = resolve(line);
   require_same_options(communicator, resolved.values);
   Strategy strategy(communicator, strategy_options(resolved.settings));
-  const data::Split data = open_data(resolved);
+  const data::Split data = open_data(resolved, communicator);
   settle_warmup(resolved, *data.train);
 
   const Settings settings = with_scaled_rates(resolved.settings);
   const models::Task task = task_for(resolved, *data.train);
   FitOptions options = fit_options(settings, data);
-  if (strategy.rank() == 0) options.files = files_to_keep(resolved, task);
+  if (strategy.rank() == 0) options.files = files_to_keep(resolved, task, *data.train);
 
   strategy.print(strategy.description());
   for (const std::string& notice : resolved.notices) strategy.print(notice);

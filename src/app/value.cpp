@@ -50,6 +50,18 @@ Texts parse_texts(std::string_view text) {
   return texts;
 }
 
+Texts parse_paths(std::string_view text) {
+  Texts paths(1);
+  for (const char letter : text) {
+    if (letter == '\0') {
+      paths.emplace_back();
+    } else {
+      paths.back() += letter;
+    }
+  }
+  return paths;
+}
+
 /// A bare number is refused: SLURM reads it as minutes, and most other programs as seconds.
 std::optional<double> parse_seconds(std::string_view text) {
   for (const auto& [unit, seconds] : {std::pair{'s', 1}, {'m', 60}, {'h', 3600}}) {
@@ -77,6 +89,8 @@ std::optional<Value> parse_kind(Kind kind, std::string_view text) {
       return parse_integers(text, ',');
     case Kind::texts:
       return parse_texts(text);
+    case Kind::paths:
+      return parse_paths(text);
     default:
       return std::string(text);
   }
@@ -92,9 +106,24 @@ bool is_choice(const Option& option, const std::string& text) {
   return std::find(option.choices.begin(), option.choices.end(), text) != option.choices.end();
 }
 
+bool can_be_path(const std::string& text) {
+  return !text.empty() && text.find('\0') == std::string::npos;
+}
+
+template <class Change>
+Value change_paths(const Option& option, Value value, Change change) {
+  const auto change_one = [&](std::string& text) {
+    // A URL stays as it is, to be refused by name.
+    if (!is_choice(option, text) && text.find("://") == std::string::npos) text = change(text);
+  };
+  if (option.kind() == Kind::path) change_one(std::get<std::string>(value));
+  if (option.kind() == Kind::paths) std::ranges::for_each(std::get<Texts>(value), change_one);
+  return value;
+}
+
 bool takes_text(const Option& option, const std::string& text) {
   if (option.kind() == Kind::text) return option.choices.empty() || is_choice(option, text);
-  if (option.kind() == Kind::path) return !text.empty() && text.find('\0') == std::string::npos;
+  if (option.kind() == Kind::path) return can_be_path(text);
   return option.kind() == Kind::duration && within(option.bounds, parse_seconds(text).value_or(-1));
 }
 
@@ -127,6 +156,7 @@ bool takes(const Option& option, const Value& value) {
            std::all_of(many->begin(), many->end(), fits);
   }
   if (const auto* texts = std::get_if<Texts>(&value)) {
+    if (kind == Kind::paths) return !texts->empty() && std::ranges::all_of(*texts, can_be_path);
     return kind == Kind::texts && std::find(texts->begin(), texts->end(), "") == texts->end();
   }
   return kind == Kind::flag;
@@ -146,7 +176,7 @@ std::string describe_values(const Option& option) {
       return fmt::format("a duration such as 90s, 15m, 2h or 01:30:00, from {}s to {}h",
                          option.bounds.least, option.bounds.most / 3600);
     case Kind::texts:
-      return "a list of patterns";
+      return "a list of names";
     case Kind::text:
       if (option.choices.empty()) return "a text";
       return fmt::to_string(fmt::join(option.choices, " or "));
@@ -156,8 +186,14 @@ std::string describe_values(const Option& option) {
   }
 }
 
-bool is_path(const Option& option, const Value& value) {
-  return option.kind() == Kind::path && !is_choice(option, std::get<std::string>(value));
+Value with_paths(const Option& option, Value value,
+                 std::filesystem::path (*change)(const std::filesystem::path&)) {
+  return change_paths(option, std::move(value), change);
+}
+
+Value with_paths_from(const Option& option, Value value, const std::filesystem::path& folder) {
+  return change_paths(option, std::move(value),
+                      [&](const std::string& path) { return folder / path; });
 }
 
 void store(const Option& option, const Value& value, Settings& settings) {
@@ -168,6 +204,8 @@ void store(const Option& option, const Value& value, Settings& settings) {
           settings.*field = T(std::llround(1000 * seconds));
         } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
           settings.*field = std::get<std::string>(value);
+        } else if constexpr (std::is_same_v<T, std::vector<std::filesystem::path>>) {
+          (settings.*field).assign(std::get<Texts>(value).begin(), std::get<Texts>(value).end());
         } else {
           settings.*field = std::get<T>(value);
         }

@@ -19,7 +19,7 @@ using Value = std::variant<bool, std::int64_t, double, std::string, std::vector<
 /// The values that one source gives, such as the command line or a recipe.
 using Layer = std::map<const Option*, Value>;
 
-/// Reads a value as it is typed. Empty unless the option takes it.
+/// Reads a value as it is typed. Empty unless the option takes it. Zeros separate paths.
 std::optional<Value> parse(const Option& option, std::string_view text);
 
 /// Whether a value has the option's type, and is within its bounds or among its choices.
@@ -28,8 +28,11 @@ bool takes(const Option& option, const Value& value);
 /// What the option takes, such as "a whole number from 1 to 1024".
 std::string describe_values(const Option& option);
 
-/// Whether a value names a file or folder.
-bool is_path(const Option& option, const Value& value);
+/// The value with `change` applied to each path in it. A name among the choices is no path.
+Value with_paths(const Option& option, Value value,
+                 std::filesystem::path (*change)(const std::filesystem::path&));
+/// The same with `folder` in front of each relative path.
+Value with_paths_from(const Option& option, Value value, const std::filesystem::path& folder);
 
 /// Puts a value that the option takes into its field.
 void store(const Option& option, const Value& value, Settings& settings);

@@ -70,7 +70,7 @@ TEST_CASE("the table of options is consistent, and --help shows all of it") {
 
 TEST_CASE("each model has its recipe, whose tuning goes with its optimizer") {
   const Settings cnn = settings("");
-  CHECK((cnn.model == "cnn" && cnn.data == "fashion-mnist" && cnn.schedule == "cosine"));
+  CHECK((cnn.model == "cnn" && cnn.data.at(0) == "fashion-mnist" && cnn.schedule == "cosine"));
   CHECK((cnn.epochs == 4 && cnn.dropout == 0.4 && cnn.batch_size == 128 && cnn.shuffle));
   CHECK((cnn.optimizer == "adamw" && cnn.lr == 3e-3 && cnn.weight_decay == 0.01));
   const Settings mlp = settings("train --model mlp --optimizer sgd");
@@ -229,7 +229,7 @@ TEST_CASE("a bad config file is refused with its name and line") {
            {"model = cnn", "is TOML"},
            {"timeout = 00:10:00", "Put text in quotes"},
            {"lr_milestones = [1, 2.5]", "expected a list"},
-           {"freeze = [1]", "expected a list of patterns"},
+           {"freeze = [1]", "expected a list of names"},
            {"top_k = 1", "does not apply"},
            {"steps = 3", "exclude each other"},
            {"eval_every = 1", "given twice"},
@@ -238,7 +238,7 @@ TEST_CASE("a bad config file is refused with its name and line") {
     CHECK_THAT(refusal(with_config(folder, "epochs = 1\neval-every = 1\n" + line)),
                mentions("a.toml, line 3") && mentions(cause));
   }
-  CHECK_THAT(refusal(with_config(folder, std::string(100'000, '\n'))), mentions("larger than"));
+  CHECK_THAT(refusal(with_config(folder, std::string(5'000'000, '\n'))), mentions("larger than"));
   CHECK_THAT(refusal("--config " + folder.path().string()), mentions("cannot read"));
 }
 
@@ -252,7 +252,7 @@ TEST_CASE("a written config gives the same values back, and no folder") {
           .values;
   const std::string text = format_config(values);
   Resolved again = resolved(with_config(folder, text));
-  CHECK(again.settings.data == odd);
+  CHECK(again.settings.data.at(0) == odd);
   CHECK(again.notices.empty());
   values.erase(find_option("out"));
   again.values.erase(find_option("config"));
@@ -261,8 +261,8 @@ TEST_CASE("a written config gives the same values back, and no folder") {
 
 TEST_CASE("paths in a config file start at its folder, and names stay names") {
   const TempDir folder;
-  CHECK(settings(with_config(folder, "data = 'x.npy'")).data == folder / "x.npy");
-  CHECK(settings(with_config(folder, "data = 'synthetic'")).data == "synthetic");
+  CHECK(settings(with_config(folder, "data = 'x.npy'")).data.at(0) == folder / "x.npy");
+  CHECK(settings(with_config(folder, "data = 'synthetic'")).data.at(0) == "synthetic");
   CHECK(settings(with_config(folder, "\xEF\xBB\xBFlr = 2\r\n")).lr == 2);
 }
 

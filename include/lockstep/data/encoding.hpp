@@ -11,6 +11,13 @@ namespace lockstep::data {
 
 struct TableEncoding;
 
+/// A label that is a number. In its original units, it is `offset` plus `scale` times the field's.
+struct Target {
+  std::string name;
+  double offset = 0;
+  double scale = 1;
+};
+
 /// What was learnt from the training data in turning it into numbers. Validation and prediction
 /// read their files by it, and a run keeps it.
 struct Encoding {
@@ -20,6 +27,8 @@ struct Encoding {
   Shape input;
   /// Of a table: its columns, their categories and their statistics.
   std::shared_ptr<const TableEncoding> table;
+  /// Where the labels are a table's numbers, one for each.
+  std::vector<Target> targets;
 };
 
 std::string to_json(const Encoding& encoding);

@@ -100,7 +100,7 @@ std::vector<data::Field> standard_fields(const Resolved& resolved) {
     throw InputError(fmt::format(
         "{} data takes its shape and classes from the model, but {} leaves them open.\nState the "
         "input and the classes in that file.",
-        settings.data.string(), settings.model.string()));
+        settings.data.front().string(), settings.model.string()));
   }
   if (settings.loss == "cross-entropy") {
     return {{"input", DType::f32, *input}, {"label", DType::i32, {}, classes}};
@@ -111,7 +111,7 @@ std::vector<data::Field> standard_fields(const Resolved& resolved) {
 data::Split open_built_in(const Resolved& resolved, const DatasetEntry& dataset) {
   const Settings& settings = resolved.settings;
   if (dataset.fits_any_model) return dataset.open(settings, standard_fields(resolved));
-  if (settings.language_model) reject_kind(settings, settings.data);
+  if (settings.language_model) reject_kind(settings, settings.data.front());
   return dataset.open(settings, {});
 }
 
@@ -128,9 +128,9 @@ data::Split open_split(const Resolved& resolved) {
                       settings.loss, dataset->name));
     }
   } else if (settings.language_model) {
-    return open_text(resolved, settings.data, settings.val_split);
+    return open_text(resolved, settings.data.front(), settings.val_split);
   } else {
-    split.train = open_arrays(settings, settings.data, settings.labels, settings.classes);
+    split.train = open_arrays(settings, settings.data.front(), settings.labels, settings.classes);
   }
   if (settings.val_split == 0) return split;
   return data::hold_out(split.train, settings.val_split, static_cast<std::uint64_t>(settings.seed));
@@ -138,11 +138,11 @@ data::Split open_split(const Resolved& resolved) {
 
 data::Dataset open_val_data(const Resolved& resolved, std::int64_t classes) {
   const Settings& settings = resolved.settings;
-  if (settings.language_model) return open_text(resolved, settings.val_data, 0).train;
-  if (settings.val_labels.empty() && format_of(settings, settings.val_data).arrays) {
+  if (settings.language_model) return open_text(resolved, settings.val_data.front(), 0).train;
+  if (settings.val_labels.empty() && format_of(settings, settings.val_data.front()).arrays) {
     throw InputError("--val-data has no labels.\nGive their file with --val-labels.");
   }
-  return open_arrays(settings, settings.val_data, settings.val_labels, classes);
+  return open_arrays(settings, settings.val_data.front(), settings.val_labels, classes);
 }
 
 data::Dataset finite(data::Dataset dataset) {
@@ -153,7 +153,7 @@ data::Dataset finite(data::Dataset dataset) {
 
 }  // namespace
 
-data::Split open_data(const Resolved& resolved) {
+data::Split open_data(const Resolved& resolved, Communicator& /*communicator*/) {
   const Settings& settings = resolved.settings;
   data::Split split = open_split(resolved);
   if (!settings.val_data.empty()) {
@@ -176,9 +176,9 @@ data::Dataset open_for_prediction(const Resolved& resolved) {
     const data::Split split = open_built_in(resolved, *dataset);
     return split.validation ? split.validation : finite(split.train);
   }
-  if (settings.language_model) return open_text(resolved, settings.data, 0).train;
-  return data::open(settings.data,
-                    {.format = array_format(settings, settings.data), .labelled = false});
+  if (settings.language_model) return open_text(resolved, settings.data.front(), 0).train;
+  return data::open(settings.data.front(),
+                    {.format = array_format(settings, settings.data.front()), .labelled = false});
 }
 
 }  // namespace lockstep::app

@@ -7,8 +7,8 @@
 
 namespace lockstep::app {
 
-/// The training and validation sets.
-data::Split open_data(const Resolved& resolved);
+/// The training and validation sets. All ranks call it together.
+data::Split open_data(const Resolved& resolved, Communicator& communicator);
 
 /// The validation set that the options give, or else all of --data. With `only_held_out`, null
 /// then.
