@@ -41,8 +41,9 @@ subdir('src/train')
 subdir('src/app')
 subdir('bench')
 
-# Declared here, so that it lies at the top of the build folder.
+# Declared here, so that they lie at the top of the build folder.
 train_app = executable('train_app', 'src/app/main.cpp', dependencies: app, install: true)
+bench_allreduce = executable('bench_allreduce', dependencies: allreduce_benchmark, install: true)
 
 catch2 = dependency('catch2', required: get_option('tests'), include_type: 'system')
 if catch2.found()

@@ -6,3 +6,8 @@ executable(
   # The script `compare` would stand in for the standard header.
   implicit_include_directories: false,
 )
+
+allreduce_benchmark = declare_dependency(
+  sources: files('allreduce/contestants.cpp', 'allreduce/main.cpp', 'allreduce/options.cpp'),
+  dependencies: [collectives, cuda, mpi],
+)
