@@ -12,6 +12,7 @@
 #include <condition_variable>
 #include <exception>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -30,25 +31,41 @@ struct Slot {
   /// One per field.
   std::vector<Buffer> buffers;
   std::vector<std::int64_t> ids;
-  /// This rank's, in the epoch's order.
-  Range places;
+  /// By row, what is wrong with its example.
+  std::vector<std::optional<std::string>> faults;
+  std::vector<Skipped> skipped;
   Batch batch;
   int pieces_done = 0;
   /// One per piece, so that the first bad example is reported whichever thread is quicker.
   std::vector<std::exception_ptr> errors;
 };
 
+/// What one thread keeps between pieces.
+struct Reader {
+  /// By field, where the example goes.
+  std::vector<void*> to;
+  /// The ids that the source was last told to expect.
+  Range window;
+};
+
+LoaderOptions as_asked(LoaderOptions options, const Reading& asked) {
+  options.threads = asked.threads.value_or(options.threads);
+  options.prefetch = asked.prefetch.value_or(options.prefetch);
+  options.skip_bad = asked.skip_bad.value_or(options.skip_bad);
+  return options;
+}
+
 void check(const Dataset& dataset, const Sampler& sampler, const LoaderOptions& options) {
-  if (!dataset) fail("a loader needs a data set");
   if (sampler.examples() > dataset->size()) {
     fail("the sampler counts {} examples, but {} has {}", sampler.examples(), dataset->name(),
          dataset->size());
   }
-  if (options.rank < 0 || options.rank >= options.ranks) {
-    fail("a loader cannot be rank {} of {}", options.rank, options.ranks);
+  if (options.rank < 0 || options.rank >= sampler.options().ranks) {
+    fail("a loader cannot be rank {} of {}. Give its sampler the rank count.", options.rank,
+         sampler.options().ranks);
   }
-  if (options.threads < 0 || options.prefetch < 0 || options.steps < 0 || options.position < 0) {
-    reject("a loader's threads, prefetch, steps and position cannot be negative");
+  if (options.threads < 0 || options.prefetch < 0 || options.steps < 0) {
+    reject("a loader's threads, prefetch and steps cannot be negative");
   }
 }
 
@@ -61,8 +78,10 @@ class Loader::Impl {
         sampler_(sampler),
         options_(options),
         pieces_(std::max(options.threads, 1)),
-        position_(options.position),
-        destinations_(dataset_->fields().size()) {
+        position_(sampler.start()),
+        reader_{std::vector<void*>(dataset_->fields().size())} {
+    if (options.position != Position())
+      position_ = sampler.position_from(options.position.numbers());
     for (const Field& field : dataset_->fields()) strides_.push_back(field.bytes());
     const int ahead = options.threads == 0 ? 0 : options.prefetch;
     for (int i = 0; i <= ahead; ++i) slots_.push_back(make_slot());
@@ -82,7 +101,7 @@ class Loader::Impl {
   /// Not in the constructor, so that the destructor runs if a thread fails to start.
   void start() {
     for (int i = 0; i < options_.threads; ++i) {
-      threads_.emplace_back([this, to = destinations_]() mutable { work(to); });
+      threads_.emplace_back([this, reader = reader_]() mutable { work(reader); });
     }
   }
 
@@ -99,28 +118,28 @@ class Loader::Impl {
       slot_freed_.notify_all();
       lock.lock();
     }
-    while (claimed_ == step) read_piece(lock, destinations_);
+    while (claimed_ == step) read_piece(lock, reader_);
     batch_done_.wait(lock, [&] { return slot.pieces_done == pieces_; });
     lock.unlock();
 
     for (const std::exception_ptr& error : slot.errors) {
       if (error) std::rethrow_exception(error);
     }
+    if (options_.skip_bad) close_gaps(slot);
     return &slot.batch;
   }
 
  private:
   Slot make_slot() const {
-    const std::int64_t largest = std::min(sampler_.options().batch_size, sampler_.examples());
-    // Rank 0 has the largest share. Sizing by it leaves no rank with empty buffers.
-    const std::int64_t capacity = share_of(largest, 0, options_.ranks).size();
+    const std::int64_t capacity = sampler_.largest_share();
     Slot slot;
     for (const Field& field : dataset_->fields()) {
       TensorView view{field.dtype, field.shape.prepend(capacity)};
       view.data = slot.buffers.emplace_back(options_.allocate(view.bytes())).data();
       slot.batch.fields.push_back(view);
     }
-    slot.ids.resize(capacity);
+    slot.ids.reserve(capacity);
+    if (options_.skip_bad) slot.faults.resize(capacity);
     slot.errors.resize(pieces_);
     return slot;
   }
@@ -129,17 +148,17 @@ class Loader::Impl {
     return claimed_ < options_.steps && claimed_ < released_ + std::ssize(slots_);
   }
 
-  void work(std::span<void*> to) {
+  void work(Reader& reader) {
     Lock lock(mutex_);
     while (true) {
       slot_freed_.wait(lock, [this] { return stopping_ || can_claim(); });
       if (stopping_) return;
-      read_piece(lock, to);
+      read_piece(lock, reader);
     }
   }
 
   /// Claims the next piece, and reads it with the lock released.
-  void read_piece(Lock& lock, std::span<void*> to) {
+  void read_piece(Lock& lock, Reader& reader) {
     Slot& slot = slots_[claimed_ % slots_.size()];
     const int piece = next_piece_;
     if (piece == 0) begin_batch(slot);
@@ -149,7 +168,7 @@ class Loader::Impl {
     lock.unlock();
     slot.errors[piece] = nullptr;
     try {
-      read_rows(slot, share_of(slot.places.size(), piece, pieces_), to);
+      read_rows(slot, share_of(std::ssize(slot.ids), piece, pieces_), reader);
     } catch (...) {
       slot.errors[piece] = std::current_exception();
     }
@@ -158,24 +177,56 @@ class Loader::Impl {
   }
 
   void begin_batch(Slot& slot) {
-    const GlobalBatch global = sampler_.batch_at(position_);
-    position_ = global.next;
-    const Range share = share_of(global.places.size(), options_.rank, options_.ranks);
-    slot.places = {global.places.begin + share.begin, global.places.begin + share.end};
+    slot.batch.epoch = sampler_.advance(position_, options_.rank, slot.ids).epoch;
     slot.pieces_done = 0;
-    slot.batch.epoch = global.epoch;
-    slot.batch.ids = std::span(slot.ids).first(share.size());
-    for (TensorView& field : slot.batch.fields) field.shape = field.shape.with(0, share.size());
+    show_rows(slot);
   }
 
-  void read_rows(Slot& slot, Range rows, std::span<void*> to) const {
-    const std::int64_t epoch = slot.batch.epoch;
+  static void show_rows(Slot& slot) {
+    slot.batch.ids = slot.ids;
+    for (TensorView& field : slot.batch.fields)
+      field.shape = field.shape.with(0, std::ssize(slot.ids));
+  }
+
+  std::byte* address(Slot& slot, std::size_t field, std::int64_t row) const {
+    return slot.buffers[field].data() + row * strides_[field];
+  }
+
+  void read_rows(Slot& slot, Range rows, Reader& reader) const {
     for (std::int64_t row = rows.begin; row < rows.end && !stopping_; ++row) {
-      slot.ids[row] = sampler_.example_at(epoch, slot.places.begin + row);
-      for (std::size_t i = 0; i < to.size(); ++i)
-        to[i] = slot.buffers[i].data() + row * strides_[i];
-      dataset_->read({slot.ids[row], epoch, sampler_.options().seed}, to);
+      const std::int64_t id = slot.ids[row];
+      if (const Range window = sampler_.window_of(id); window != reader.window) {
+        dataset_->will_read(window);
+        reader.window = window;
+      }
+      for (std::size_t i = 0; i < reader.to.size(); ++i) reader.to[i] = address(slot, i, row);
+      if (options_.skip_bad) slot.faults[row].reset();
+      try {
+        dataset_->read({id, slot.batch.epoch, sampler_.options().seed}, reader.to);
+      } catch (const BadExample& bad) {
+        if (!options_.skip_bad) throw;
+        slot.faults[row] = bad.what();
+      }
     }
+  }
+
+  /// Moves the good rows together, in their order, and lists the others.
+  void close_gaps(Slot& slot) const {
+    slot.skipped.clear();
+    std::int64_t kept = 0;
+    for (std::int64_t row = 0; row < std::ssize(slot.ids); ++row) {
+      if (slot.faults[row]) {
+        slot.skipped.push_back({slot.ids[row], std::move(*slot.faults[row])});
+        continue;
+      }
+      for (std::size_t i = 0; kept != row && i < strides_.size(); ++i) {
+        std::copy_n(address(slot, i, row), strides_[i], address(slot, i, kept));
+      }
+      slot.ids[kept++] = slot.ids[row];
+    }
+    slot.ids.resize(kept);
+    slot.batch.skipped = slot.skipped;
+    show_rows(slot);
   }
 
   const Dataset dataset_;
@@ -195,18 +246,20 @@ class Loader::Impl {
   std::int64_t claimed_ = 0;
   int next_piece_ = 0;
   /// The sampler's, for the first batch not yet begun.
-  std::int64_t position_;
+  Position position_;
   std::atomic<bool> stopping_ = false;
 
   // Only the caller's thread uses these.
   std::int64_t taken_ = 0;
-  std::vector<void*> destinations_;
+  Reader reader_;
   std::vector<std::thread> threads_;
 };
 
 Loader::Loader(Dataset dataset, const Sampler& sampler, const LoaderOptions& options) {
-  check(dataset, sampler, options);
-  impl_ = std::make_unique<Impl>(std::move(dataset), sampler, options);
+  if (!dataset) fail("a loader needs a data set");
+  const LoaderOptions chosen = as_asked(options, dataset->reading());
+  check(dataset, sampler, chosen);
+  impl_ = std::make_unique<Impl>(std::move(dataset), sampler, chosen);
   impl_->start();
 }
 

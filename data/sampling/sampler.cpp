@@ -1,42 +1,149 @@
 #include <algorithm>
+#include <functional>
 
 #include <lockstep/data/sampler.hpp>
-#include <lockstep/data/source.hpp>
 
 #include "core/fail.hpp"
-#include "data/sampling/permutation.hpp"
+#include "core/text.hpp"
+#include "data/sampling/sharding.hpp"
 
 namespace lockstep::data {
+namespace {
+
+void check(std::int64_t examples, const std::vector<Part>& parts, const SamplerOptions& options) {
+  if (examples < 1) reject("the data set has no examples");
+  if (options.batch_size < 1) {
+    reject("the batch size must be at least 1, not {}", options.batch_size);
+  }
+  if (options.ranks < 1) reject("a sampler needs at least 1 rank, not {}", options.ranks);
+  std::int64_t left = examples;
+  for (const Part& part : parts) left = part.size < 0 || left < 0 ? -1 : left - part.size;
+  if (left != 0)
+    reject("the data set's parts do not add up to its {}", plural(examples, "example"));
+}
+
+ShardBy in_effect(ShardBy asked, std::int64_t examples, const std::vector<Part>& parts) {
+  const bool all_read_all =
+      std::ranges::all_of(parts, [](const Part& part) { return part.readers.empty(); });
+  if (examples == Source::endless) {
+    if (!all_read_all) reject("an endless data set must be one that all ranks can read");
+    return ShardBy::example;
+  }
+  return asked == ShardBy::example && !all_read_all ? ShardBy::host : asked;
+}
+
+}  // namespace
+
+std::vector<std::int64_t> Position::numbers() const {
+  std::vector<std::int64_t> all(1 + used_.size(), epoch_);
+  std::ranges::copy(used_, all.begin() + 1);
+  return all;
+}
+
+Sampler::Sampler(const Source& source, const SamplerOptions& options)
+    : Sampler(source.size(), source.parts(), options) {}
 
 Sampler::Sampler(std::int64_t examples, const SamplerOptions& options)
+    : Sampler(examples, {Part{.size = examples}}, options) {}
+
+Sampler::Sampler(std::int64_t examples, const std::vector<Part>& parts,
+                 const SamplerOptions& options)
     : examples_(examples), options_(options) {
-  if (examples < 1) reject("the data set has no examples");
-  if (options.batch_size < 1)
-    reject("the batch size must be at least 1, not {}", options.batch_size);
+  check(examples, parts, options);
+  options_.shard_by = in_effect(options.shard_by, examples, parts);
+  sharding_ = options_.shard_by == ShardBy::example ? shard_by_example(examples, options_)
+                                                    : shard_by_part(parts, options_);
 }
 
 std::int64_t Sampler::steps_per_epoch() const {
+  return examples_ == Source::endless ? Source::endless : sharding_->steps_left(start().used_);
+}
+
+std::int64_t Sampler::steps_until(const Position& position, std::int64_t epochs) const {
+  if (epochs <= position.epoch_) return 0;
   if (examples_ == Source::endless) return Source::endless;
-  return ceil_div(examples_, std::min(options_.batch_size, examples_));
+  Position from = position;
+  prepare(from);
+  const std::int64_t in_this = sharding_->steps_left(from.used_);
+  const std::int64_t per_epoch = steps_per_epoch();
+  const std::int64_t more = epochs - from.epoch_ - 1;
+  return more > (Source::endless - in_this) / per_epoch ? Source::endless
+                                                        : in_this + more * per_epoch;
 }
 
-GlobalBatch Sampler::batch_at(std::int64_t position) const {
-  if (position < 0) fail("the sampler's position cannot be {}", position);
-  const std::int64_t first = position % examples_;
-  const std::int64_t size = std::min(options_.batch_size, examples_ - first);
-  return {.epoch = position / examples_,
-          .places = {first, first + size},
-          .next = position + size,
-          .ends_epoch = first + size == examples_};
+std::int64_t Sampler::largest_share() const {
+  return sharding_->largest_share();
 }
 
-std::int64_t Sampler::example_at(std::int64_t epoch, std::int64_t place) const {
-  if (place < 0 || place >= examples_) {
-    fail("an epoch of {} examples has no place {}", examples_, place);
+std::vector<std::string> Sampler::notes() const {
+  return sharding_->notes();
+}
+
+Range Sampler::window_of(std::int64_t id) const {
+  return sharding_->window_of(id);
+}
+
+Position Sampler::start() const {
+  Position position;
+  prepare(position);
+  return position;
+}
+
+Position Sampler::position_from(std::span<const std::int64_t> numbers) const {
+  const std::span<const std::int64_t> sizes = sharding_->streams();
+  const auto within = [](std::int64_t used, std::int64_t size) {
+    return 0 <= used && used <= size;
+  };
+  if (numbers.empty() || numbers[0] < 0 || !std::ranges::equal(numbers.subspan(1), sizes, within) ||
+      std::ranges::equal(numbers.subspan(1), sizes)) {
+    reject(
+        "the saved position is not one in this data set.\nGive the files and the --shard-by that "
+        "it was saved with.");
   }
-  if (!options_.shuffle || examples_ == Source::endless) return place;
-  constexpr Purpose shuffling = Purpose::named("shuffle");
-  return Permutation(examples_, Random(options_.seed, shuffling, epoch))[place];
+  Position position = start();
+  position.epoch_ = numbers[0];
+  std::ranges::copy(numbers.subspan(1), position.used_.begin());
+  return position;
+}
+
+GlobalBatch Sampler::advance(Position& position) const {
+  return step(position, 0, nullptr);
+}
+
+GlobalBatch Sampler::advance(Position& position, int rank, std::vector<std::int64_t>& ids) const {
+  if (rank < 0 || rank >= options_.ranks) {
+    fail("a sampler for {} has no rank {}", plural(options_.ranks, "rank"), rank);
+  }
+  ids.clear();
+  return step(position, rank, &ids);
+}
+
+std::vector<std::int64_t> Sampler::ids(Position position, int rank) const {
+  std::vector<std::int64_t> listed;
+  advance(position, rank, listed);
+  return listed;
+}
+
+GlobalBatch Sampler::step(Position& position, int rank, std::vector<std::int64_t>* ids) const {
+  prepare(position);
+  GlobalBatch batch{.epoch = position.epoch_};
+  batch.examples = sharding_->draw({batch.epoch, position.used_, position.scratch_, ids, rank});
+  batch.ends_epoch = std::ranges::equal(position.used_, sharding_->streams());
+  if (batch.ends_epoch) {
+    ++position.epoch_;
+    std::ranges::fill(position.used_, 0);
+  }
+  return batch;
+}
+
+/// Makes a default position the start, and one from a sampler of another rank count this one's.
+void Sampler::prepare(Position& position) const {
+  const std::span<const std::int64_t> sizes = sharding_->streams();
+  if (position.used_.empty()) position.used_.resize(sizes.size());
+  if (!std::ranges::equal(position.used_, sizes, std::less_equal<>())) {
+    fail("the position is from a sampler of other data");
+  }
+  position.scratch_.resize(options_.ranks);
 }
 
 }  // namespace lockstep::data

@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "device/device.hpp"
 
 namespace lockstep {
 namespace {
@@ -38,7 +39,26 @@ void check_range(const Input& input, const TensorView& field, const data::Batch&
          input.name, input.allowed.end - 1);
 }
 
+/// A thread is worth waking for this much of a batch.
+constexpr std::int64_t bytes_per_thread = 256 << 10;
+
 }  // namespace
+
+data::LoaderOptions loader_options(const Strategy& strategy, const data::Source& source,
+                                   const data::Sampler& sampler) {
+  Device& device = strategy.device();
+  std::int64_t bytes = 0;
+  for (const data::Field& field : source.fields())
+    bytes += static_cast<std::int64_t>(field.bytes());
+  // A GPU leaves all cores but the one that drives it. A CPU's compute threads want them all.
+  const std::int64_t cores =
+      device.asynchronous() ? strategy.threads() - 1 : strategy.threads() / 4;
+  const std::int64_t share = sampler.largest_share();
+  const std::int64_t threads = std::min({cores, share, share * bytes / bytes_per_thread});
+  return {.rank = strategy.rank(),
+          .threads = std::max(static_cast<int>(threads), 1),
+          .allocate = [&device](std::size_t size) { return device.allocate_staging(size); }};
+}
 
 void check_source(const Program& program, const data::Source& source) {
   check_count(program, source.name(), std::ssize(source.fields()));

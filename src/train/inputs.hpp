@@ -1,12 +1,19 @@
-// Checks that data fits a model's inputs. Kernels trust what passes.
+// How data reaches a model's inputs, and checks that it fits them. Kernels trust what passes.
 #pragma once
 
 #include <lockstep/data/batch.hpp>
+#include <lockstep/data/loader.hpp>
 #include <lockstep/data/source.hpp>
+#include <lockstep/train/strategy.hpp>
 
 #include "graph/program.hpp"
 
 namespace lockstep {
+
+/// This rank's loader: memory that its device copies fastest, and threads for its cores and
+/// batches.
+data::LoaderOptions loader_options(const Strategy& strategy, const data::Source& source,
+                                   const data::Sampler& sampler);
 
 /// Throws InputError unless the source's fields fit the program's inputs, in order.
 void check_source(const Program& program, const data::Source& source);

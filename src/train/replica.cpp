@@ -62,15 +62,13 @@ data::Loader Replica::read_once(const Program& program, const data::Dataset& dat
   require_agreement(strategy_.communicator(),
                     {{"the size of the data set", std::to_string(dataset->size())},
                      {"the batch size", std::to_string(batch_size)}});
-  const data::Sampler sampler(
-      dataset->size(), {.batch_size = batch_size, .shuffle = false, .seed = settings_.host().seed});
-  Device& device = strategy_.device();
-  return {dataset,
-          sampler,
-          {.rank = strategy_.rank(),
-           .ranks = strategy_.ranks(),
-           .steps = sampler.steps_per_epoch(),
-           .allocate = [&device](std::size_t bytes) { return device.allocate_staging(bytes); }}};
+  const data::Sampler sampler(*dataset, {.batch_size = batch_size,
+                                         .shuffle = false,
+                                         .seed = settings_.host().seed,
+                                         .ranks = strategy_.ranks()});
+  data::LoaderOptions options = loader_options(strategy_, *dataset, sampler);
+  options.steps = sampler.steps_per_epoch();
+  return {dataset, sampler, options};
 }
 
 Evaluation Replica::evaluate(const data::Dataset& dataset, std::int64_t batch_size) {

@@ -43,9 +43,10 @@ class Echo final : public Source {
 };
 
 Ids order_of(const Sampler& sampler, std::int64_t epoch) {
-  Ids ids(sampler.examples());
-  for (std::int64_t i = 0; i < sampler.examples(); ++i) ids[i] = sampler.example_at(epoch, i);
-  return ids;
+  SamplerOptions whole = sampler.options();
+  whole.batch_size = sampler.examples();
+  whole.ranks = 1;
+  return Sampler(sampler.examples(), whole).ids(sampler.position_from(Ids{epoch, 0}), 0);
 }
 
 bool has_each_once(Ids ids, std::int64_t size) {
@@ -81,8 +82,9 @@ TEST_CASE("an epoch's order has each example once") {
     CAPTURE(size);
     CHECK(has_each_once(order_of(Sampler(size, {}), size), size));
   }
-  const Sampler huge(Source::endless - 1, {});
-  CHECK(huge.example_at(0, 0) != huge.example_at(0, 1));
+  const Sampler huge(Source::endless - 1, {.batch_size = 2});
+  const Ids first = huge.ids(huge.start(), 0);
+  CHECK(first.at(0) != first.at(1));
 }
 
 TEST_CASE("the order depends on seed and epoch, and on nothing else") {
@@ -122,18 +124,16 @@ TEST_CASE("neighbours in an order are unrelated") {
 TEST_CASE("a batch starts at any position and stops at the epoch's end") {
   const Sampler sampler(10, {.batch_size = 4});
   CHECK(sampler.steps_per_epoch() == 3);
-  CHECK(sampler.batch_at(13).places == Range{3, 7});
-  CHECK_FALSE(sampler.batch_at(13).ends_epoch);
-  const GlobalBatch last = sampler.batch_at(27);
-  CHECK(last.epoch == 2);
-  CHECK(last.places == Range{7, 10});
-  CHECK(last.next == 30);
-  CHECK(last.ends_epoch);
+  Position position = sampler.position_from(Ids{1, 3});
+  CHECK(sampler.steps_until(position, 1) == 0);
+  CHECK(sampler.steps_until(position, 4) == 2 + 2 * 3);
+  CHECK(sampler.advance(position) == GlobalBatch{.epoch = 1, .examples = 4, .ends_epoch = false});
+  CHECK(sampler.advance(position) == GlobalBatch{.epoch = 1, .examples = 3, .ends_epoch = true});
+  CHECK(position.numbers() == Ids{2, 0});
 
   const Sampler endless(Source::endless, {.batch_size = 4});
   CHECK(endless.steps_per_epoch() == Source::endless);
-  CHECK(endless.batch_at(1001).places == Range{1001, 1005});
-  CHECK(endless.example_at(0, 1001) == 1001);
+  CHECK(endless.ids(endless.position_from(Ids{0, 1001}), 0) == Ids{1001, 1002, 1003, 1004});
   CHECK(Sampler(10, {.batch_size = Source::endless}).steps_per_epoch() == 1);
   CHECK_THROWS_AS(Sampler(0, {}), InputError);
   CHECK_THROWS_AS(Sampler(1, {.batch_size = 0}), InputError);
@@ -148,13 +148,14 @@ TEST_CASE("ranks together read each example once an epoch, in one order") {
     const int ranks = 1 + trial % 7;
     const int size = between(1, 60);
     const Sampler sampler(size, {.batch_size = between(1, trial % 2 == 0 ? 8 : 70),
-                                 .seed = static_cast<std::uint64_t>(trial)});
+                                 .seed = static_cast<std::uint64_t>(trial),
+                                 .ranks = ranks});
     const std::int64_t steps = 2 * sampler.steps_per_epoch();
     CAPTURE(trial, ranks, size, sampler.options().batch_size);
 
     std::vector<std::unique_ptr<Loader>> loaders(ranks);
     for (int rank = 0; rank < ranks; ++rank) {
-      const LoaderOptions options{rank, ranks, 0, steps, between(0, 4), between(0, 5)};
+      const LoaderOptions options{rank, {}, steps, between(0, 4), between(0, 5)};
       loaders[rank] = std::make_unique<Loader>(std::make_shared<Echo>(size), sampler, options);
     }
     std::array<Ids, 2> seen;
@@ -176,7 +177,8 @@ TEST_CASE("ranks together read each example once an epoch, in one order") {
 
 TEST_CASE("a loader goes on from a position in mid-epoch") {
   const Sampler sampler(10, {.batch_size = 4});
-  Loader loader(std::make_shared<Echo>(10), sampler, {.position = 17});
+  Loader loader(std::make_shared<Echo>(10), sampler,
+                {.position = sampler.position_from(Ids{1, 7})});
   const Ids order = order_of(sampler, 1);
   const Batch* batch = loader.next();
   CHECK(Ids(batch->ids.begin(), batch->ids.end()) == Ids(order.begin() + 7, order.end()));

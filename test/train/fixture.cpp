@@ -35,8 +35,9 @@ data::Dataset tiny_data(std::int64_t examples) {
 StepResult train_steps(Trainer& trainer, const data::Dataset& dataset, std::int64_t batch_size,
                        std::int64_t steps) {
   const Strategy& strategy = trainer.strategy();
-  data::Loader loader(dataset, data::Sampler(dataset->size(), {.batch_size = batch_size}),
-                      {.rank = strategy.rank(), .ranks = strategy.ranks(), .steps = steps});
+  data::Loader loader(
+      dataset, data::Sampler(*dataset, {.batch_size = batch_size, .ranks = strategy.ranks()}),
+      {.rank = strategy.rank(), .steps = steps});
   StepResult last;
   while (const data::Batch* batch = loader.next()) last = trainer.step(*batch);
   return last;

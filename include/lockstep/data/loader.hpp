@@ -11,16 +11,18 @@
 namespace lockstep::data {
 
 struct LoaderOptions {
+  /// One of the sampler's ranks.
   int rank = 0;
-  int ranks = 1;
-  /// The sampler's position to start from.
-  std::int64_t position = 0;
+  /// Where to start.
+  Position position;
   /// How many batches to read.
   std::int64_t steps = Source::endless;
   /// With 0, `next` reads each batch itself, which is cheapest for arrays on a single core.
   int threads = 1;
   /// How many batches may wait, read ahead.
   int prefetch = 2;
+  /// Leaves an example whose source throws BadExample out of its batch, and lists it there.
+  bool skip_bad = false;
   /// Gives the batches' memory, all of it at the start.
   Allocator allocate = Buffer::host;
 };

@@ -1,47 +1,103 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
 
 #include <lockstep/core/range.hpp>
+#include <lockstep/data/source.hpp>
 
 namespace lockstep::data {
+
+class Sharding;
 
 struct SamplerOptions {
   /// Over all ranks.
   std::int64_t batch_size = 1;
   bool shuffle = true;
   std::uint64_t seed = 0;
+  int ranks = 1;
+  /// Where parts have `readers`, ShardBy::example means ShardBy::host.
+  ShardBy shard_by = ShardBy::example;
 };
 
-/// The examples of one step, over all ranks.
+/// How far a run has read. It is the same on all ranks, and holds for any rank count and batch
+/// size. Once it comes from a sampler, neither advancing it nor assigning to it allocates.
+class Position {
+ public:
+  /// How many epochs are complete.
+  std::int64_t epoch() const { return epoch_; }
+  /// For a checkpoint: the epoch, then the examples used of it, in all or by part.
+  std::vector<std::int64_t> numbers() const;
+
+  bool operator==(const Position& other) const {
+    return epoch_ == other.epoch_ && used_ == other.used_;
+  }
+
+ private:
+  friend class Sampler;
+
+  std::int64_t epoch_ = 0;
+  std::vector<std::int64_t> used_;
+  /// Room for the sampler's sums, which is no part of the value.
+  std::vector<std::int64_t> scratch_;
+};
+
+/// One step, over all ranks.
 struct GlobalBatch {
+  /// Counts from 0.
   std::int64_t epoch = 0;
-  /// Places in the epoch's order. A rank takes its `share_of` them.
-  Range places;
-  /// The position of the next step.
-  std::int64_t next = 0;
+  /// At least one. Fewer than the batch size at an epoch's end, or once a rank has run out.
+  std::int64_t examples = 0;
   bool ends_epoch = false;
+
+  bool operator==(const GlobalBatch&) const = default;
 };
 
-/// Says which examples each step trains on. It has no state and knows nothing of ranks: a position
-/// is the number of examples used so far. An epoch's last batch may be short.
+/// Says which rank reads which example in each step. It is a function of its arguments alone, so
+/// ranks agree without a word. Copies are cheap, and threads may share one.
 class Sampler {
  public:
-  /// `examples` may be Source::endless, which is never shuffled.
+  /// An endless source is never shuffled, and always sharded by example.
+  Sampler(const Source& source, const SamplerOptions& options);
+  /// For examples that all ranks can read, such as the rows of a program's own tensors.
   Sampler(std::int64_t examples, const SamplerOptions& options);
 
+  /// With the `shard_by` that is in effect.
   const SamplerOptions& options() const { return options_; }
   std::int64_t examples() const { return examples_; }
   /// Source::endless where the examples are.
   std::int64_t steps_per_epoch() const;
-  /// The step that starts at a position, which a run with another batch size may have left.
-  GlobalBatch batch_at(std::int64_t position) const;
-  /// The id of the example at one place in an epoch's order.
-  std::int64_t example_at(std::int64_t epoch, std::int64_t place) const;
+  /// How many steps lead from a position to where `epochs` epochs are complete; 0 if they are.
+  std::int64_t steps_until(const Position& position, std::int64_t epochs) const;
+  /// The most examples that any rank gets in one step.
+  std::int64_t largest_share() const;
+  /// Lines for the user, such as that the training depends on the rank count. By example, none.
+  std::vector<std::string> notes() const;
+
+  Position start() const;
+  /// From `Position::numbers`. Throws InputError unless they fit these examples and this sharding.
+  Position position_from(std::span<const std::int64_t> numbers) const;
+
+  /// Moves a position on by one step, and describes that step.
+  GlobalBatch advance(Position& position) const;
+  /// The same, and sets `ids` to one rank's examples of that step.
+  GlobalBatch advance(Position& position, int rank, std::vector<std::int64_t>& ids) const;
+  /// One rank's examples of the step that starts at a position.
+  std::vector<std::int64_t> ids(Position position, int rank) const;
+  /// With ShardBy::file, the examples among which this one is shuffled. Otherwise empty.
+  Range window_of(std::int64_t id) const;
 
  private:
+  Sampler(std::int64_t examples, const std::vector<Part>& parts, const SamplerOptions& options);
+  GlobalBatch step(Position& position, int rank, std::vector<std::int64_t>* ids) const;
+  void prepare(Position& position) const;
+
   std::int64_t examples_;
   SamplerOptions options_;
+  std::shared_ptr<const Sharding> sharding_;
 };
 
 }  // namespace lockstep::data

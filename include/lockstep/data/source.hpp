@@ -3,12 +3,14 @@
 #include <cstdint>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include <lockstep/core/dtype.hpp>
 #include <lockstep/core/error.hpp>
+#include <lockstep/core/range.hpp>
 #include <lockstep/core/shape.hpp>
 #include <lockstep/data/encoding.hpp>
 
@@ -61,6 +63,13 @@ class BadExample : public InputError {
   using InputError::InputError;
 };
 
+/// What a source asks of its loader, in place of the loader's options of the same names.
+struct Reading {
+  std::optional<int> threads;
+  std::optional<int> prefetch;
+  std::optional<bool> skip_bad;
+};
+
 /// A data set: a length and a look-up. Sharding, shuffling and prefetching are built on these two.
 class Source {
  public:
@@ -85,8 +94,40 @@ class Source {
   virtual Encoding encoding() const { return {.input = fields().front().shape}; }
   /// Lines for the user about what was found, such as a count of missing cells.
   virtual std::vector<std::string> notes() const { return {}; }
+  /// Writes the last field alone. Override it where that saves work, such as decoding an image.
+  virtual void read_label(const ExampleKey& key, void* to) const;
+  /// Says that these examples of one part will soon be read in any order, so that storage which is
+  /// slow to seek can fetch them in one sweep. Several threads call it at once.
+  virtual void will_read(Range /*ids*/) const {}
+  virtual Reading reading() const { return {}; }
 };
 
 using Dataset = std::shared_ptr<const Source>;
+
+/// Passes every call on to another source. Derive from it, and override what differs.
+class SourceWrapper : public Source {
+ public:
+  explicit SourceWrapper(Dataset inner);
+
+  std::string name() const override { return inner_->name(); }
+  std::int64_t size() const override { return inner_->size(); }
+  const std::vector<Field>& fields() const override { return inner_->fields(); }
+  void read(const ExampleKey& key, std::span<void* const> to) const override {
+    inner_->read(key, to);
+  }
+  std::vector<Part> parts() const override { return inner_->parts(); }
+  std::uint64_t fingerprint() const override { return inner_->fingerprint(); }
+  Encoding encoding() const override { return inner_->encoding(); }
+  std::vector<std::string> notes() const override { return inner_->notes(); }
+  void read_label(const ExampleKey& key, void* to) const override { inner_->read_label(key, to); }
+  void will_read(Range ids) const override { inner_->will_read(ids); }
+  Reading reading() const override { return inner_->reading(); }
+
+ protected:
+  const Source& inner() const { return *inner_; }
+
+ private:
+  Dataset inner_;
+};
 
 }  // namespace lockstep::data

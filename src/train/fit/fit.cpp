@@ -10,6 +10,7 @@
 #include "device/device.hpp"
 #include "train/fit/observers.hpp"
 #include "train/fit/preflight.hpp"
+#include "train/inputs.hpp"
 
 namespace lockstep {
 namespace {
@@ -39,13 +40,6 @@ FitState initial_state(const data::Source& source, const data::Sampler& sampler,
   return {.total_steps = steps, .total_epochs = ceil_div(steps, per_epoch)};
 }
 
-data::LoaderOptions loader_options(const Strategy& strategy, std::int64_t steps) {
-  return {.rank = strategy.rank(),
-          .ranks = strategy.ranks(),
-          .steps = steps,
-          .allocate = [&](std::size_t bytes) { return strategy.device().allocate_staging(bytes); }};
-}
-
 /// Whether to start the step after `step` before its result is in, so that a GPU never idles.
 bool may_run_ahead(const Strategy& strategy, const Observers& observers, const FitStep& step) {
   return strategy.device().asynchronous() && !step.is_last &&
@@ -57,23 +51,26 @@ bool may_run_ahead(const Strategy& strategy, const Observers& observers, const F
 
 FitResult Trainer::fit(const data::Dataset& dataset, const FitOptions& options) {
   preflight(*this, dataset, options);
-  const data::Sampler sampler(
-      dataset->size(),
-      {.batch_size = options.batch_size, .shuffle = options.shuffle, .seed = this->options().seed});
+  const data::Sampler sampler(*dataset, {.batch_size = options.batch_size,
+                                         .shuffle = options.shuffle,
+                                         .seed = this->options().seed,
+                                         .ranks = strategy().ranks()});
   FitState state = initial_state(*dataset, sampler, options);
-  data::Loader loader(dataset, sampler, loader_options(strategy(), state.total_steps));
+  data::LoaderOptions reading = loader_options(strategy(), *dataset, sampler);
+  reading.steps = state.total_steps;
+  data::Loader loader(dataset, sampler, reading);
+  data::Position position = sampler.start();
   const Observers observers = observers_of(*this, options);
   const auto notify = [&](void (FitObserver::*event)(FitState&)) {
     for (const auto& observer : observers) (*observer.*event)(state);
   };
   const auto after = [&, peak = optim::learning_rate(optimizer())](const FitStep& step) -> FitStep {
-    const data::GlobalBatch batch = sampler.batch_at(step.position);
+    const data::GlobalBatch batch = sampler.advance(position);
     return {.number = step.number + 1,
             .epoch = batch.epoch + 1,
             .ends_epoch = batch.ends_epoch,
             .is_last = step.number + 1 == state.total_steps,
-            .lr = options.schedule.rate(peak, step.number, state.total_steps),
-            .position = batch.next};
+            .lr = options.schedule.rate(peak, step.number, state.total_steps)};
   };
   FitStep started;
   const auto start_next = [&] {

@@ -1,4 +1,5 @@
 fit_sources = files(
+  'bad_examples.cpp',
   'console.cpp',
   'fit.cpp',
   'observers.cpp',

@@ -16,8 +16,6 @@ struct FitStep {
   bool ends_epoch = false;
   bool is_last = false;
   double lr = 0;
-  /// The sampler's position after it.
-  std::int64_t position = 0;
 
   bool is_multiple_of(std::int64_t steps) const { return number % steps == 0; }
 };

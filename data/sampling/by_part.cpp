@@ -1,0 +1,194 @@
+// Each part is a stream, and belongs to one team of ranks. In a step, a team draws as many examples
+// as its ranks' quotas add up to, and the ranks take consecutive slices of them.
+//
+// By file, a team is one rank. It reads one part after another, each window by window.
+// By host, a team draws from all its parts at once, each shuffled as a whole.
+//
+// Saved positions depend on the order within a part, but on nothing else here.
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "core/text.hpp"
+#include "data/sampling/permutation.hpp"
+#include "data/sampling/sharding.hpp"
+#include "data/sampling/teams.hpp"
+
+namespace lockstep::data {
+namespace {
+
+/// Examples in a window: about 100 MB of photographs, which the page cache holds with ease.
+constexpr std::int64_t window = 1024;
+
+__extension__ using Wide = __int128;
+
+class ByPart final : public Sharding {
+ public:
+  ByPart(const std::vector<Part>& parts, const SamplerOptions& options)
+      : options_(options),
+        teams_(form_teams(parts, options.ranks, options.shard_by)),
+        quotas_(options.batch_size, options.ranks) {
+    for (const Part& part : parts) {
+      sizes_.push_back(part.size);
+      firsts_.push_back(examples_);
+      examples_ += part.size;
+    }
+  }
+
+  std::span<const std::int64_t> streams() const override { return sizes_; }
+
+  std::int64_t draw(const Draw& draw) const override {
+    const std::span<std::int64_t> quotas = draw.scratch;
+    count_left(draw.used, quotas);
+    quotas_.take(quotas);
+    std::int64_t all = 0;
+    for (const Team& team : teams_) {
+      Hand hand;
+      for (const int rank : team.ranks) {
+        if (rank == draw.rank && draw.ids != nullptr)
+          hand.listed = {hand.size, hand.size + quotas[rank]};
+        hand.size += quotas[rank];
+      }
+      if (hand.size == 0) continue;
+      if (options_.shuffle && !by_file()) {
+        draw_from_all(team, hand, draw);
+      } else {
+        draw_in_turn(team, hand, draw);
+      }
+      all += hand.size;
+    }
+    return all;
+  }
+
+  std::int64_t steps_left(std::span<const std::int64_t> used) const override {
+    std::vector<std::int64_t> left(options_.ranks);
+    count_left(used, left);
+    return quotas_.steps(left);
+  }
+
+  std::int64_t largest_share() const override { return std::min(quotas_.largest(), examples_); }
+
+  Range window_of(std::int64_t id) const override {
+    if (!by_file()) return {};
+    const auto part = std::ranges::upper_bound(firsts_, id) - firsts_.begin() - 1;
+    const std::int64_t first = id - (id - firsts_[part]) % window;
+    return {first, std::min(first + window, firsts_[part] + sizes_[part])};
+  }
+
+  std::vector<std::string> notes() const override {
+    std::vector<std::string> lines{
+        fmt::format("{}, so the training depends on the rank count",
+                    by_file() ? "each rank reads whole files"
+                              : "each rank reads the examples that it can reach")};
+    std::vector<std::int64_t> held(options_.ranks);
+    count_left(std::vector<std::int64_t>(sizes_.size()), held);
+    const auto [least, most] = std::ranges::minmax_element(held);
+    if (*most - *least > std::max(largest_share(), *most / 10)) {
+      lines.push_back(fmt::format(
+          "rank {} has {} and rank {} has {}: ranks that run out wait for the epoch's end, and "
+          "batches are smaller until then",
+          most - held.begin(), plural(*most, "example"), least - held.begin(),
+          format_count(*least)));
+    }
+    return lines;
+  }
+
+ private:
+  /// What one team draws in a step.
+  struct Hand {
+    std::int64_t size = 0;
+    std::int64_t drawn = 0;
+    /// Those of them whose ids are wanted.
+    Range listed;
+  };
+
+  bool by_file() const { return options_.shard_by == ShardBy::file; }
+
+  std::int64_t left_to(const Team& team, std::span<const std::int64_t> used) const {
+    std::int64_t left = 0;
+    for (const std::size_t part : team.parts) left += sizes_[part] - used[part];
+    return left;
+  }
+
+  /// Gives each rank an even share of what its team has left.
+  void count_left(std::span<const std::int64_t> used, std::span<std::int64_t> by_rank) const {
+    for (const Team& team : teams_) {
+      const std::int64_t left = left_to(team, used);
+      for (std::int64_t i = 0; i < std::ssize(team.ranks); ++i) {
+        by_rank[team.ranks[i]] = share_of(left, i, std::ssize(team.ranks)).size();
+      }
+    }
+  }
+
+  void draw_in_turn(const Team& team, Hand& hand, const Draw& draw) const {
+    constexpr Purpose ordering = Purpose::named("order of parts");
+    const Permutation order(std::ssize(team.parts),
+                            Random(options_.seed, ordering, draw.epoch, team.ranks[0]));
+    for (std::int64_t i = 0; hand.drawn < hand.size; ++i) {
+      const std::size_t part = team.parts[options_.shuffle ? order[i] : i];
+      take(part, std::min(hand.size - hand.drawn, sizes_[part] - draw.used[part]), hand, draw);
+    }
+  }
+
+  /// Systematic sampling: evenly spaced picks, from a random start, along all that is left. So each
+  /// example has the same chance, in one pass over the parts.
+  void draw_from_all(const Team& team, Hand& hand, const Draw& draw) const {
+    constexpr Purpose starting = Purpose::named("draw from parts");
+    const std::int64_t left = left_to(team, draw.used);
+    Wide reach =
+        Wide{left} * Random(options_.seed, starting, draw.epoch, left).bits(team.ranks[0]) >> 32U;
+    for (const std::size_t part : team.parts) {
+      reach += Wide{sizes_[part] - draw.used[part]} * hand.size;
+      if (reach < left) continue;
+      take(part, static_cast<std::int64_t>(reach / left), hand, draw);
+      reach %= left;
+    }
+  }
+
+  /// Adds the next examples of a part to a hand.
+  void take(std::size_t part, std::int64_t count, Hand& hand, const Draw& draw) const {
+    const std::int64_t end = std::min(count, hand.listed.end - hand.drawn);
+    for (std::int64_t i = std::max<std::int64_t>(hand.listed.begin - hand.drawn, 0); i < end; ++i) {
+      draw.ids->push_back(firsts_[part] + example_at(part, draw.epoch, draw.used[part] + i));
+    }
+    draw.used[part] += count;
+    hand.drawn += count;
+  }
+
+  /// Which of a part's examples is at a place in its order.
+  std::int64_t example_at(std::size_t part, std::int64_t epoch, std::int64_t place) const {
+    if (!options_.shuffle) return place;
+    constexpr Purpose of_examples = Purpose::named("shuffle a part");
+    constexpr Purpose of_windows = Purpose::named("order of windows");
+    const auto shuffled = [&](Purpose purpose, std::int64_t first, std::int64_t size,
+                              std::int64_t at) {
+      return Permutation(size, Random(options_.seed, purpose, epoch, firsts_[part] + first))[at];
+    };
+    const std::int64_t size = sizes_[part];
+    if (!by_file()) return shuffled(of_examples, 0, size, place);
+
+    // Whole windows come in any order, at one seek each, and a short one comes last.
+    const std::int64_t whole = size / window;
+    const std::int64_t turn = place / window;
+    const std::int64_t first =
+        window * (turn < whole ? shuffled(of_windows, 0, whole, turn) : turn);
+    return first + shuffled(of_examples, first, std::min(window, size - first), place % window);
+  }
+
+  SamplerOptions options_;
+  std::vector<Team> teams_;
+  Quotas quotas_;
+  /// By part, its size and its first id.
+  std::vector<std::int64_t> sizes_;
+  std::vector<std::int64_t> firsts_;
+  std::int64_t examples_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<const Sharding> shard_by_part(const std::vector<Part>& parts,
+                                              const SamplerOptions& options) {
+  return std::make_shared<ByPart>(parts, options);
+}
+
+}  // namespace lockstep::data
