@@ -16,11 +16,13 @@ bool is_image(std::span<const std::byte> bytes);
 /// [channels, height, width] of the upright image, from its header. Grey has 1 channel, all else 3.
 Shape probe(std::span<const std::byte> encoded);
 
-/// What the transforms make of an image of this shape. Throws InputError if they cannot take it.
+/// What the transforms make of an image of this shape. Throws InputError if they cannot take it. A
+/// normalization of three channels gives a grey image three.
 Shape transformed_shape(const Shape& image, const Transforms& transforms);
 
 /// Decodes and transforms an image into `to`, which has `shape` and its number of channels. Pixels
-/// run from 0 to 1 before any normalization. Several threads may call it at once.
+/// run from 0 to 1 before any normalization. Grey fills three channels, and color gives its luma to
+/// one. Several threads may call it at once.
 void load(std::span<const std::byte> encoded, const Transforms& transforms, const ExampleKey& key,
           const Shape& shape, float* to);
 

@@ -1,2 +1,24 @@
-images_sources = files()
-images_needs = []
+images_sources = files(
+  'decoder.cpp',
+  'geometry.cpp',
+  'images.cpp',
+  'jpeg.cpp',
+  'png.cpp',
+  'sheet.cpp',
+  'transformed.cpp',
+  'transforms.cpp',
+)
+image_codecs = [
+  dependency('libexif', include_type: 'system'),
+  dependency('libjpeg', include_type: 'system'),
+  dependency('libpng', include_type: 'system'),
+]
+images_needs = image_codecs + declare_dependency(
+  link_with: static_library(
+    'resample',
+    files('resample.cpp'),
+    # Without fused multiply-adds, an image has the same bits on every CPU and from every format.
+    cpp_args: cpu_flags + '-ffp-contract=off',
+    dependencies: core,
+  ),
+)

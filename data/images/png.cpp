@@ -1,0 +1,129 @@
+#include <algorithm>
+#include <bit>
+#include <csetjmp>
+#include <new>
+#include <string>
+#include <vector>
+
+#include <png.h>
+
+#include "data/images/decoder.hpp"
+
+namespace lockstep::data::images {
+namespace {
+
+class PngDecoder final : public Decoder {
+ public:
+  ~PngDecoder() override { png_destroy_read_struct(&png_, &info_, nullptr); }
+
+  void read_header(std::span<const std::byte> encoded) {
+    unread_ = encoded;
+    png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, give_up,
+                                  [](png_structp /*png*/, png_const_charp /*warning*/) {});
+    info_ = png_create_info_struct(png_);
+    if (info_ == nullptr) throw std::bad_alloc();
+    guarded([&] {
+      png_set_read_fn(png_, this, read_bytes);
+      // Profiles and texts change no pixel, and are not worth unpacking.
+      png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+      png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_AS_DEFAULT,
+                                  reinterpret_cast<png_const_bytep>("eXIf"), 1);
+      png_read_info(png_, info_);
+    });
+    check_size(size());
+  }
+
+  Header header() const override {
+    Header header{size(), color()};
+    png_uint_32 count = 0;
+    png_bytep bytes = nullptr;
+    if (png_get_eXIf_1(png_, info_, &count, &bytes) != 0) {
+      std::vector<unsigned char> exif(exif_signature.size() + count);
+      std::copy_n(bytes, count,
+                  std::copy(exif_signature.begin(), exif_signature.end(), exif.data()));
+      header.orientation = orientation_of(exif);
+    }
+    return header;
+  }
+
+  int greatest_reduction() const override { return 1; }
+
+  /// Reads the whole file, whose checksums cover the rows outside the crop too.
+  Pixels decode(int /*reduction*/, Range rows, Range columns, PixelMemory& memory) override {
+    const int lanes = color() ? color_lanes : 1;
+    const DType sample = png_get_bit_depth(png_, info_) == 16 ? DType::u16 : DType::u8;
+    int passes = 0;
+    guarded([&] {
+      png_set_expand(png_);
+      // Alpha is left out, or lies unread in the fourth lane.
+      if (color()) {
+        png_set_filler(png_, 0, PNG_FILLER_AFTER);
+      } else {
+        png_set_strip_alpha(png_);
+      }
+      if (std::endian::native == std::endian::little) png_set_swap(png_);
+      passes = png_set_interlace_handling(png_);
+      png_read_update_info(png_, info_);
+    });
+
+    const auto row_bytes = static_cast<std::int64_t>(png_get_rowbytes(png_, info_));
+    std::byte* const pixels = memory.reserve(rows.size() * row_bytes);
+    guarded([&] {
+      const std::int64_t height = size().height;
+      for (int pass = 0; pass < passes; ++pass) {
+        for (std::int64_t row = 0; row < height; ++row) {
+          const bool wanted = row >= rows.begin && row < rows.end;
+          std::byte* const to = wanted ? pixels + (row - rows.begin) * row_bytes : nullptr;
+          png_read_row(png_, reinterpret_cast<png_bytep>(to), nullptr);
+        }
+      }
+      png_read_end(png_, nullptr);
+    });
+    return {pixels + columns.begin * lanes * size_of(sample), row_bytes, sample, lanes};
+  }
+
+ private:
+  Size size() const {
+    return {png_get_image_height(png_, info_), png_get_image_width(png_, info_)};
+  }
+  bool color() const { return (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) != 0; }
+
+  static void read_bytes(png_structp png, png_bytep to, std::size_t count) {
+    PngDecoder& self = *static_cast<PngDecoder*>(png_get_io_ptr(png));
+    self.cut_short_ = count > self.unread_.size();
+    if (self.cut_short_) png_longjmp(png, 1);
+    std::copy_n(reinterpret_cast<png_const_bytep>(self.unread_.data()), count, to);
+    self.unread_ = self.unread_.subspan(count);
+  }
+
+  [[noreturn]] static void give_up(png_structp png, png_const_charp message) {
+    static_cast<PngDecoder*>(png_get_error_ptr(png))->failure_ = message;
+    png_longjmp(png, 1);
+  }
+
+  /// Runs calls of libpng, which leaves by longjmp. So they must own nothing with a destructor.
+  template <class Calls>
+  void guarded(const Calls& calls) {
+    if (setjmp(png_jmpbuf(png_)) != 0) {
+      if (cut_short_) refuse_cut_short("PNG");
+      refuse_damaged("PNG", failure_);
+    }
+    calls();
+  }
+
+  png_structp png_ = nullptr;
+  png_infop info_ = nullptr;
+  std::span<const std::byte> unread_;
+  bool cut_short_ = false;
+  std::string failure_;
+};
+
+}  // namespace
+
+std::unique_ptr<Decoder> open_png(std::span<const std::byte> encoded) {
+  auto decoder = std::make_unique<PngDecoder>();
+  decoder->read_header(encoded);
+  return decoder;
+}
+
+}  // namespace lockstep::data::images

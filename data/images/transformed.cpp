@@ -1,0 +1,94 @@
+#include <utility>
+#include <vector>
+
+#include <lockstep/data/transforms.hpp>
+
+#include "core/fail.hpp"
+#include "data/images/geometry.hpp"
+#include "data/images/images.hpp"
+#include "data/images/resample.hpp"
+
+namespace lockstep::data {
+namespace {
+
+/// Memory that a read needs. A read borrows it from its thread, so that transforms can be nested.
+struct Scratch {
+  std::vector<float> image;
+  std::vector<void*> destinations;
+  images::Resampler resampler;
+};
+
+/// Transforms images that another source gives as floats.
+class TransformedSource final : public Source {
+ public:
+  TransformedSource(Dataset inner, Transforms transforms)
+      : inner_(std::move(inner)), transforms_(std::move(transforms)), fields_(inner_->fields()) {
+    Field& image = fields_.at(0);
+    if (image.dtype != DType::f32) {
+      reject("transforms need images, but the inputs of {} are of the type {}.", name(),
+             to_string(image.dtype));
+    }
+    try {
+      stored_ = std::exchange(image.shape, images::transformed_shape(image.shape, transforms_));
+    } catch (const InputError& error) {
+      reject("{}: {}", name(), error.what());
+    }
+  }
+
+  std::string name() const override { return inner_->name(); }
+  std::int64_t size() const override { return inner_->size(); }
+  const std::vector<Field>& fields() const override { return fields_; }
+  std::vector<Part> parts() const override { return inner_->parts(); }
+  std::uint64_t fingerprint() const override { return inner_->fingerprint(); }
+  std::vector<std::string> notes() const override { return inner_->notes(); }
+
+  Encoding encoding() const override {
+    Encoding encoding = inner_->encoding();
+    encoding.input = fields_[0].shape;
+    return encoding;
+  }
+
+  void read(const ExampleKey& key, std::span<void* const> to) const override {
+    thread_local Scratch idle;
+    Scratch scratch = std::move(idle);
+    scratch.image.resize(stored_.elements());
+    scratch.destinations.assign(to.begin(), to.end());
+    scratch.destinations[0] = scratch.image.data();
+    inner_->read(key, scratch.destinations);
+    resample(key, scratch, static_cast<float*>(to[0]));
+    idle = std::move(scratch);
+  }
+
+ private:
+  void resample(const ExampleKey& key, Scratch& scratch, float* to) const {
+    const Transforms::Steps& steps = *transforms_.steps();
+    const std::int64_t height = stored_[1];
+    const std::int64_t width = stored_[2];
+    images::View view{images::Axis(height), images::Axis(width)};
+    images::apply(steps.moves, key, view);
+    images::Resampler& resampler = scratch.resampler;
+    resampler.aim(view, false);
+    for (std::int64_t channel = 0; channel < fields_[0].shape[0]; ++channel) {
+      const std::int64_t row = channel % stored_[0] * height + resampler.rows().begin;
+      float* const corner = &scratch.image[row * width + resampler.columns().begin];
+      const images::Pixels plane{reinterpret_cast<std::byte*>(corner),
+                                 width * std::int64_t{sizeof(float)}, DType::f32};
+      resampler.write(plane, steps.normalization, channel, to);
+    }
+  }
+
+  Dataset inner_;
+  Transforms transforms_;
+  std::vector<Field> fields_;
+  /// Of the inner source's images.
+  Shape stored_;
+};
+
+}  // namespace
+
+Dataset transform(Dataset dataset, const Transforms& transforms) {
+  if (transforms.empty()) return dataset;
+  return std::make_shared<TransformedSource>(std::move(dataset), transforms);
+}
+
+}  // namespace lockstep::data
