@@ -19,19 +19,21 @@ enum class Scaling : std::uint8_t {
 };
 
 /// How to read CSV and TSV files. A column is given by its name, or by its index from 0; -1 is the
-/// last. With `OpenOptions::like`, that decides all but the last four members.
+/// last. With `OpenOptions::like`, the first five members are not read.
 struct TableOptions {
   /// Without any, `OpenOptions::label_key`, or the one column with a usual name such as "label".
   std::vector<std::string> label_columns;
   std::vector<std::string> drop_columns;
   /// Columns that hold categories, though they look like numbers or have very many values.
   std::vector<std::string> category_columns;
-  /// Words that mean "no value", besides an empty cell, NA, NaN, NULL and #N/A.
-  std::vector<std::string> missing;
   Scaling scaling = Scaling::standard;
   /// Arranges a row's numbers, as an image for example. By default they are a vector.
   Shape input_shape;
 
+  /// Words that mean "no value", besides an empty cell, NA, NaN, NULL and #N/A.
+  std::vector<std::string> missing;
+  /// More bad rows than this are refused at once. Otherwise each is a BadExample when it is read.
+  std::int64_t most_bad_rows = 0;
   /// Columns whose text `Annotated` gives for each row.
   std::vector<std::string> keep_columns;
   /// Between cells. With 0, each file's start must leave no doubt, and so for the next two.
