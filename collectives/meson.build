@@ -28,6 +28,7 @@ collectives = declare_dependency(
       'devices/route.cpp',
       'devices/staged_lane.cpp',
       'engine.cpp',
+      'launcher.cpp',
       'mpi/mpi_job.cpp',
       'mpi/mpi_transport.cpp',
       'operation.cpp',

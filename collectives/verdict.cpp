@@ -30,6 +30,13 @@ std::vector<std::string> name_ranks(std::span<const Report> reports,
   return names;
 }
 
+/// Where a rank is that is in no collective.
+std::string last_seen(const Status& status) {
+  const Call& call = status.started;
+  if (call.sequence == 0) return "before the first collective";
+  return fmt::format("after starting collective {}, {}", call.sequence, describe(call));
+}
+
 /// Explains a timeout. The rank that noticed it is rarely at fault, and its neighbour need not be.
 std::string blame(std::span<const Report> reports, std::span<const std::string> hosts,
                   const std::string& symptom) {
@@ -51,13 +58,9 @@ std::string blame(std::span<const Report> reports, std::span<const std::string> 
         "all ranks are waiting, and furthest behind: {};\n{}.\nCheck the links between the hosts.",
         behind, symptom);
   }
-  const Call& call = last.status.started;
-  const std::string where = call.sequence == 0 ? "before the first collective"
-                                               : fmt::format("after starting collective {}, {}",
-                                                             call.sequence, describe(call));
   return fmt::format(
       "{} stalled {}, while\n{}.\nIf the work there is only slow, raise the timeout.", behind,
-      where, symptom);
+      last_seen(last.status), symptom);
 }
 
 }  // namespace
@@ -87,6 +90,11 @@ Complaint timed_out(std::string_view where, std::chrono::milliseconds timeout) {
           fmt::format("waited {:g} s {}", std::chrono::duration<double>(timeout).count(), where)};
 }
 
+Complaint asleep(std::chrono::milliseconds timeout) {
+  return {Cause::asleep, ExitCode::failed,
+          fmt::format("did nothing for {:g} s", std::chrono::duration<double>(timeout).count())};
+}
+
 Complaint verdict(std::span<const Report> reports, std::span<const std::string> hosts) {
   const auto chief =
       std::ranges::max_element(reports, {}, [](const Report& r) { return r.complaint.cause; });
@@ -98,7 +106,13 @@ Complaint verdict(std::span<const Report> reports, std::span<const std::string> 
 
   if (result.cause == Cause::none) {
     result.text = "a rank failed, and fell silent before it could say why.";
-  } else if (result.cause == Cause::timeout) {
+  } else if (result.cause == Cause::asleep && std::ranges::all_of(reports, &Report::answered)) {
+    const auto sleeps = [](const Report& r) { return r.complaint.cause == Cause::asleep; };
+    result.text = fmt::format(
+        "{} stalled {},\nand {}.\nLook for a file system that hangs. If the pause is meant, raise "
+        "the timeout.",
+        format_list(name_ranks(reports, hosts, sleeps)), last_seen(chief->status), result.text);
+  } else if (result.cause <= Cause::timeout) {
     result.text = blame(reports, hosts, fmt::format("{} {}", who, result.text));
   } else if (result.cause != Cause::mismatch && agreeing < std::ssize(reports)) {
     const std::string others = agreeing > 1 ? ", and " + plural(agreeing - 1, "other rank") : "";

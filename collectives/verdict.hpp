@@ -18,6 +18,9 @@ Complaint timed_out(const Call& call, std::chrono::milliseconds timeout);
 /// The same for what is no numbered collective, such as "for its device".
 Complaint timed_out(std::string_view where, std::chrono::milliseconds timeout);
 
+/// Says that a rank has done nothing at all for this long, outside any collective.
+Complaint asleep(std::chrono::milliseconds timeout);
+
 /// The job's one message and exit code, from every rank's report.
 Complaint verdict(std::span<const Report> reports, std::span<const std::string> hosts);
 

@@ -9,14 +9,22 @@
 // Whoever is questioned by a higher rank opens an inquiry, and whoever hears from a lower rank
 // leaves the verdict to that one. A rank that complains asks only rank 0 at first, which keeps the
 // notes few. If rank 0 is silent it questions all, and so wakes the lowest rank that is not.
+//
+// A cut link leaves two parts, each with a judge of its own. The launcher cannot end such a job, so
+// each judge *dismisses* the ranks that it still reaches.
+//
+// A healthy job sends only *pulses*, by way of rank 0, while a rank does long work of its own.
 #include "collectives/watchdog.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdlib>
 #include <exception>
+#include <set>
 #include <utility>
 
+#include "collectives/launcher.hpp"
 #include "collectives/verdict.hpp"
 
 namespace lockstep::collectives {
@@ -27,18 +35,32 @@ using namespace std::chrono_literals;
 /// How often the thread looks for notes, in a healthy job and in a failed one.
 constexpr auto idle_interval = 100ms;
 constexpr auto alarmed_interval = 2ms;
+/// How long a rank that complains waits for rank 0 before it questions all.
+constexpr auto time_for_first = 1s;
 /// How long a rank has to answer, or to run into the same error as the others.
 constexpr auto time_to_answer = 2s;
 /// The same for a rank inside a collective, which either is stuck or is about to leave it.
 constexpr auto time_to_leave = 500ms;
 /// After this long without an end, the judge itself has died, and each rank speaks for itself.
 constexpr auto time_to_judge = 8s;
+/// How long the launcher has to end a job that has lost a host, and a dismissed rank waits for it.
+constexpr auto time_for_launcher = 4s;
+constexpr auto time_for_dismissed = 1s;
+/// The most pulses that a rank passes on within one timeout.
+constexpr int pulses_a_timeout = 16;
+
+[[noreturn]] void exit_in_silence() {
+  std::this_thread::sleep_for(time_for_dismissed);
+  std::_Exit(static_cast<int>(ExitCode::failed));
+}
 
 }  // namespace
 
+enum class Watchdog::Purpose : std::uint8_t { answer, question, dismissal, pulse };
+
 struct Watchdog::Note {
   int sender = 0;
-  bool question = false;
+  Purpose purpose = Purpose::answer;
   Cause cause = Cause::none;
   ExitCode code = ExitCode::failed;
   Status status;
@@ -47,7 +69,7 @@ struct Watchdog::Note {
   std::array<char, 16384> text{};
 };
 
-Watchdog::Watchdog(Transport& transport, const StatusBoard& board, int rank,
+Watchdog::Watchdog(Transport& transport, StatusBoard& board, int rank,
                    std::span<const std::string> hosts, EndJob end_job)
     : transport_(transport),
       board_(board),
@@ -96,19 +118,35 @@ void Watchdog::run() {
     own_report().status = board_.read();
     if (news) take_complaint(*news);
     read_notes();
-    if (alarmed_ && (rank_ == 0 || Clock::now() - *alarmed_ > time_to_answer)) open_inquiry();
-    std::erase_if(outbox_, [](const Letter& letter) { return letter.transfer->done(); });
+    pass_pulses_on();
+    if (sleep_.overslept(own_report().status, board_.timeout())) complain(asleep(board_.timeout()));
+    if (alarmed_ && (rank_ == 0 || Clock::now() - *alarmed_ > time_for_first)) open_inquiry();
+    empty_outbox();
   }
+  dismiss_survivors();
   end_job_(verdict(reports_, hosts_));
+}
+
+void Watchdog::pass_pulses_on() {
+  if (board_.take_pulse()) {
+    pulse_due_ = true;
+    sleep_.wake();
+  }
+  const auto since = std::chrono::floor<std::chrono::milliseconds>(Clock::now() - pulsed_);
+  if (!pulse_due_ || since < board_.timeout() / pulses_a_timeout) return;
+  pulse_due_ = false;
+  pulsed_ = Clock::now();
+  if (rank_ != 0) return send(0, Purpose::pulse);
+  for (int other = 1; other < std::ssize(hosts_); ++other) send(other, Purpose::pulse);
 }
 
 void Watchdog::take_complaint(const Complaint& complaint) {
   own_report().complaint = complaint;
   own_report().complaint.text.resize(std::min(complaint.text.size(), note_->text.size()));
   if (judge_ != rank_) {
-    send(judge_, false);
+    send(judge_, Purpose::answer);
   } else if (rank_ != 0) {
-    send(0, true);
+    send(0, Purpose::question);
   }
   if (!alarmed_) alarmed_ = Clock::now();
 }
@@ -116,12 +154,18 @@ void Watchdog::take_complaint(const Complaint& complaint) {
 void Watchdog::read_notes() {
   while (inbox_->done()) {
     const Note& note = *note_;
-    if (!alarmed_) alarmed_ = Clock::now();
-    reports_.at(static_cast<std::size_t>(note.sender)) = {
-        true, note.status, {note.cause, note.code, std::string(note.text.data(), note.length)}};
-    judge_ = std::min(judge_, note.sender);
-    if (note.question) {
-      send(note.sender, false);
+    if (note.purpose == Purpose::dismissal) leave();
+    if (note.purpose == Purpose::pulse) {
+      board_.hear_pulse();
+      pulse_due_ = pulse_due_ || rank_ == 0;
+    } else {
+      if (!alarmed_) alarmed_ = Clock::now();
+      reports_.at(static_cast<std::size_t>(note.sender)) = {
+          true, note.status, {note.cause, note.code, std::string(note.text.data(), note.length)}};
+      judge_ = std::min(judge_, note.sender);
+    }
+    if (note.purpose == Purpose::question) {
+      send(note.sender, Purpose::answer);
       open_inquiry();
     }
     inbox_->receive(Transfer::anyone, 0, std::as_writable_bytes(std::span(note_.get(), 1)));
@@ -133,7 +177,7 @@ void Watchdog::open_inquiry() {
   if (opened_ || judge_ != rank_) return;
   opened_ = Clock::now();
   for (int other = 0; other < std::ssize(hosts_); ++other) {
-    if (other != rank_) send(other, true);
+    if (other != rank_) send(other, Purpose::question);
   }
 }
 
@@ -147,14 +191,58 @@ bool Watchdog::verdict_is_due() const {
          });
 }
 
-void Watchdog::send(int to, bool question) {
+/// Does nothing unless all ranks of some host are silent.
+void Watchdog::dismiss_survivors() {
+  if (judge_ != rank_) return;
+  std::set<std::string_view> lost(hosts_.begin(), hosts_.end());
+  for (std::size_t rank = 0; rank < hosts_.size(); ++rank) {
+    if (reports_[rank].answered) lost.erase(hosts_[rank]);
+  }
+  if (lost.empty()) return;
+  end_launcher_after(time_for_launcher);
+  for (int other = 0; other < std::ssize(hosts_); ++other) {
+    if (other != rank_ && reports_[static_cast<std::size_t>(other)].answered) {
+      send(other, Purpose::dismissal);
+    }
+  }
+  // The launcher may end those ranks before they have looked.
+  for (const auto sent = Clock::now(); Clock::now() - sent < idle_interval;) {
+    empty_outbox();
+    std::this_thread::sleep_for(alarmed_interval);
+  }
+  // An abort waits for the launcher's word, which may have to cross the cut.
+  std::thread(exit_in_silence).detach();
+}
+
+/// Ends a dismissed rank, in silence and after its judge has spoken.
+void Watchdog::leave() {
+  const auto own = hosts_.begin() + rank_;
+  if (std::find(hosts_.begin(), own, *own) == own) end_launcher_after(time_for_launcher);
+  exit_in_silence();
+}
+
+void Watchdog::send(int to, Purpose purpose) {
   const auto& [cause, code, text] = own_report().complaint;
-  Note note{rank_, question, cause, code, own_report().status, text.size()};
+  Note note{rank_, purpose, cause, code, own_report().status, text.size()};
   std::ranges::copy(text, note.text.begin());
   const auto bytes = std::as_bytes(std::span(&note, 1)).first(offsetof(Note, text) + text.size());
   const Letter& letter =
       outbox_.emplace_back(Letter{{bytes.begin(), bytes.end()}, transport_.make_transfer()});
-  letter.transfer->send(to, 0, letter.bytes);
+  try {
+    letter.transfer->send(to, 0, letter.bytes);
+  } catch (const Error&) {
+    outbox_.pop_back();  // A rank that cannot be reached shows as silent.
+  }
+}
+
+void Watchdog::empty_outbox() {
+  std::erase_if(outbox_, [](const Letter& letter) {
+    try {
+      return letter.transfer->done();
+    } catch (const Error&) {
+      return true;
+    }
+  });
 }
 
 }  // namespace lockstep::collectives

@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "collectives/sleep_monitor.hpp"
 #include "collectives/status.hpp"
 #include "collectives/transport.hpp"
 
@@ -24,8 +25,8 @@ class Watchdog {
   using EndJob = std::function<void(const Complaint&)>;
 
   /// Nothing else may use `transport`. It, `board` and `hosts` must outlive the watchdog.
-  Watchdog(Transport& transport, const StatusBoard& board, int rank,
-           std::span<const std::string> hosts, EndJob end_job);
+  Watchdog(Transport& transport, StatusBoard& board, int rank, std::span<const std::string> hosts,
+           EndJob end_job);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
   /// Stops the thread, but lets it see an inquiry through.
@@ -36,6 +37,7 @@ class Watchdog {
 
  private:
   using Clock = std::chrono::steady_clock;
+  enum class Purpose : std::uint8_t;
   struct Note;
   struct Letter {
     std::vector<std::byte> bytes;
@@ -43,15 +45,19 @@ class Watchdog {
   };
 
   void run();
+  void pass_pulses_on();
   void take_complaint(const Complaint& complaint);
   void read_notes();
   void open_inquiry();
   bool verdict_is_due() const;
-  void send(int to, bool question);
+  void dismiss_survivors();
+  [[noreturn]] void leave();
+  void send(int to, Purpose purpose);
+  void empty_outbox();
   Report& own_report() { return reports_[static_cast<std::size_t>(rank_)]; }
 
   Transport& transport_;
-  const StatusBoard& board_;
+  StatusBoard& board_;
   int rank_;
   std::span<const std::string> hosts_;
   EndJob end_job_;
@@ -61,6 +67,10 @@ class Watchdog {
   std::unique_ptr<Note> note_;
   std::unique_ptr<Transfer> inbox_;
   std::vector<Letter> outbox_;
+  SleepMonitor sleep_;
+  /// Whether a pulse waits to be passed on, and when the last one was.
+  bool pulse_due_ = false;
+  Clock::time_point pulsed_;
   /// The lowest rank that is known to be alive.
   int judge_;
   /// When this rank learnt that the job must end.

@@ -1,7 +1,10 @@
 #include "train/cores.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cstdlib>
 #include <fstream>
+#include <future>
 #include <iterator>
 #include <limits>
 #include <map>
@@ -16,23 +19,36 @@
 namespace lockstep {
 namespace {
 
-/// The cores that this thread may run on, each named by its first hardware thread.
-std::set<int> own_cores() {
-  // One cpu_set_t ends at 1,024 processors, and the call refuses a mask that is too small.
-  std::vector<cpu_set_t> mask(16);
-  const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
-  if (sched_getaffinity(0, bytes, mask.data()) != 0) {
+/// One cpu_set_t ends at 1,024 processors, and the system refuses a mask that is too small.
+using Mask = std::array<cpu_set_t, 16>;
+
+/// The cores that this thread may run on, each named by its first hardware thread, with how many of
+/// its hardware threads are allowed.
+std::map<int, int> own_cores() {
+  Mask mask{};
+  if (sched_getaffinity(0, sizeof(Mask), mask.data()) != 0) {
     fail("cannot read the affinity mask: {}", describe_errno());
   }
-  std::set<int> cores;
-  for (int cpu = 0; cpu < static_cast<int>(8 * bytes); ++cpu) {
-    if (!CPU_ISSET_S(cpu, bytes, mask.data())) continue;
+  std::map<int, int> cores;
+  for (int cpu = 0; cpu < static_cast<int>(8 * sizeof(Mask)); ++cpu) {
+    if (!CPU_ISSET_S(cpu, sizeof(Mask), mask.data())) continue;
     std::ifstream siblings(
         fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
     int first = 0;
-    cores.insert(siblings >> first ? first : cpu);
+    ++cores[siblings >> first ? first : cpu];
   }
   return cores;
+}
+
+/// The same without the launcher's binding. A thread that asks for all cores gets its cpuset's.
+std::map<int, int> unbound_cores() {
+  return std::async(std::launch::async, [] {
+           Mask all{};
+           std::ranges::fill(std::as_writable_bytes(std::span(all)), std::byte{0xFF});
+           // Where that is forbidden, the binding is all that there is.
+           static_cast<void>(sched_setaffinity(0, sizeof(Mask), all.data()));
+           return own_cores();
+         }).get();
 }
 
 /// How many cores' worth of time a container allows. Its affinity mask still shows the whole host.
@@ -44,7 +60,33 @@ double quota_in_cores() {
   return limited ? quota / period : std::numeric_limits<int>::max();
 }
 
+/// This rank's placement, as numbers in a text.
+std::string own_placement() {
+  const std::map<int, int> unbound = unbound_cores();
+  const int cpus_a_core = unbound.begin()->second;
+  double granted = std::min(static_cast<double>(unbound.size()), quota_in_cores());
+  // SLURM need not confine a job to its share of the host.
+  if (const char* cpus = std::getenv("SLURM_CPUS_ON_NODE")) {  // NOLINT(concurrency-mt-unsafe)
+    granted = std::min(granted, std::strtod(cpus, nullptr) / cpus_a_core);
+  }
+  std::string text = fmt::format("{} {}", granted >= 1 ? static_cast<int>(granted) : 1, cpus_a_core);
+  for (const auto& [core, cpus] : own_cores()) text += fmt::format(" {}", core);
+  return text;
+}
+
 }  // namespace
+
+std::vector<Placement> gather_placements(Communicator& communicator) {
+  std::vector<Placement> placements;
+  for (const std::string& text : communicator.all_gather_text(own_placement())) {
+    Placement placement{communicator.hosts()[placements.size()]};
+    std::istringstream numbers(text);
+    numbers >> placement.granted >> placement.cpus_a_core;
+    placement.cores.assign(std::istream_iterator<int>(numbers), {});
+    placements.push_back(std::move(placement));
+  }
+  return placements;
+}
 
 int fair_threads(std::span<const Placement> placements, std::size_t rank) {
   std::map<int, int> users;
@@ -57,20 +99,41 @@ int fair_threads(std::span<const Placement> placements, std::size_t rank) {
   return std::max(1, static_cast<int>(share));
 }
 
-int choose_threads(Communicator& communicator) {
-  std::string own;
-  for (const int core : own_cores()) own += fmt::format("{} ", core);
+int choose_threads(std::span<const Placement> placements, std::size_t rank) {
+  const auto neighbours = std::ranges::count(placements, placements[rank].host, &Placement::host);
+  const double allowed = quota_in_cores() / static_cast<double>(neighbours);
+  return std::clamp(static_cast<int>(allowed), 1, fair_threads(placements, rank));
+}
 
-  const std::vector<std::string>& hosts = communicator.hosts();
-  std::vector<Placement> placements;
-  for (const std::string& text : communicator.all_gather_text(own)) {
-    std::istringstream cores(text);
-    placements.push_back({hosts[placements.size()], {std::istream_iterator<int>(cores), {}}});
+std::optional<std::string> binding_warning(std::span<const Placement> placements) {
+  struct Host {
+    std::set<int> used;
+    int granted = 0;
+    int ranks = 0;
+  };
+  std::map<std::string_view, Host> hosts;
+  for (const Placement& placement : placements) {
+    Host& host = hosts[placement.host];
+    host.used.insert(placement.cores.begin(), placement.cores.end());
+    host.granted = std::max(host.granted, placement.granted);
+    ++host.ranks;
   }
-  const auto neighbours =
-      static_cast<double>(std::ranges::count(hosts, hosts[communicator.rank()]));
-  const int allowed = std::max(1, static_cast<int>(quota_in_cores() / neighbours));
-  return std::min(allowed, fair_threads(placements, communicator.rank()));
+  // One flag serves all hosts.
+  int each = std::numeric_limits<int>::max();
+  for (const auto& [name, host] : hosts) each = std::min(each, host.granted / host.ranks);
+
+  for (const Placement& placement : placements) {
+    const Host& host = hosts[placement.host];
+    if (2 * std::ssize(host.used) > host.granted) continue;
+    const std::string flags =
+        each > 1 ? fmt::format("mpirun --map-by slot:PE={} (or --bind-to none), or srun "
+                               "--cpus-per-task={}",
+                               each, each * placement.cpus_a_core)
+                 : "mpirun --bind-to none, or srun --cpu-bind=none";
+    return fmt::format("warning: the ranks on {} are bound to {} of its {} cores. For all, use {}",
+                       placement.host, host.used.size(), host.granted, flags);
+  }
+  return std::nullopt;
 }
 
 }  // namespace lockstep

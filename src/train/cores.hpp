@@ -1,7 +1,8 @@
-// How many compute threads a rank may run without taking a core from another rank.
+// Which cores the ranks may use: how many threads that gives each, and whether many lie idle.
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,12 +16,22 @@ struct Placement {
   std::string host;
   /// The cores of its affinity mask. The hardware threads of a core count as one.
   std::vector<int> cores;
+  /// How many cores of the host the job has been given, bound to a rank or not.
+  int granted = 0;
+  /// The hardware threads of one core, each of which SLURM calls a CPU.
+  int cpus_a_core = 1;
 };
+
+/// Every rank's placement. All ranks call it together.
+std::vector<Placement> gather_placements(Communicator& communicator);
 
 /// A rank's fair share of its cores: a core that `n` ranks may use counts 1 / n. At least 1.
 int fair_threads(std::span<const Placement> placements, std::size_t rank);
 
-/// The same for this job's ranks, and within the container's CPU quota. All ranks call it together.
-int choose_threads(Communicator& communicator);
+/// The same for this process, and within the container's CPU quota.
+int choose_threads(std::span<const Placement> placements, std::size_t rank);
+
+/// Names the flag that mends it, if binding leaves half or more of some host's cores idle.
+std::optional<std::string> binding_warning(std::span<const Placement> placements);
 
 }  // namespace lockstep
