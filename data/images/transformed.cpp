@@ -19,10 +19,12 @@ struct Scratch {
 };
 
 /// Transforms images that another source gives as floats.
-class TransformedSource final : public Source {
+class TransformedSource final : public SourceWrapper {
  public:
-  TransformedSource(Dataset inner, Transforms transforms)
-      : inner_(std::move(inner)), transforms_(std::move(transforms)), fields_(inner_->fields()) {
+  TransformedSource(Dataset dataset, Transforms transforms)
+      : SourceWrapper(std::move(dataset)),
+        transforms_(std::move(transforms)),
+        fields_(inner().fields()) {
     Field& image = fields_.at(0);
     if (image.dtype != DType::f32) {
       reject("transforms need images, but the inputs of {} are of the type {}.", name(),
@@ -35,15 +37,10 @@ class TransformedSource final : public Source {
     }
   }
 
-  std::string name() const override { return inner_->name(); }
-  std::int64_t size() const override { return inner_->size(); }
   const std::vector<Field>& fields() const override { return fields_; }
-  std::vector<Part> parts() const override { return inner_->parts(); }
-  std::uint64_t fingerprint() const override { return inner_->fingerprint(); }
-  std::vector<std::string> notes() const override { return inner_->notes(); }
 
   Encoding encoding() const override {
-    Encoding encoding = inner_->encoding();
+    Encoding encoding = inner().encoding();
     encoding.input = fields_[0].shape;
     return encoding;
   }
@@ -54,9 +51,15 @@ class TransformedSource final : public Source {
     scratch.image.resize(stored_.elements());
     scratch.destinations.assign(to.begin(), to.end());
     scratch.destinations[0] = scratch.image.data();
-    inner_->read(key, scratch.destinations);
+    inner().read(key, scratch.destinations);
     resample(key, scratch, static_cast<float*>(to[0]));
     idle = std::move(scratch);
+  }
+
+  void read_label(const ExampleKey& key, void* to) const override {
+    // Without labels, the last field is the image.
+    if (fields_.size() == 1) return read(key, {&to, 1});
+    inner().read_label(key, to);
   }
 
  private:
@@ -77,7 +80,6 @@ class TransformedSource final : public Source {
     }
   }
 
-  Dataset inner_;
   Transforms transforms_;
   std::vector<Field> fields_;
   /// Of the inner source's images.
