@@ -42,13 +42,15 @@ std::map<int, int> own_cores() {
 
 /// The same without the launcher's binding. A thread that asks for all cores gets its cpuset's.
 std::map<int, int> unbound_cores() {
-  return std::async(std::launch::async, [] {
-           Mask all{};
-           std::ranges::fill(std::as_writable_bytes(std::span(all)), std::byte{0xFF});
-           // Where that is forbidden, the binding is all that there is.
-           static_cast<void>(sched_setaffinity(0, sizeof(Mask), all.data()));
-           return own_cores();
-         }).get();
+  return std::async(std::launch::async,
+                    [] {
+                      Mask all{};
+                      std::ranges::fill(std::as_writable_bytes(std::span(all)), std::byte{0xFF});
+                      // Where that is forbidden, the binding is all that there is.
+                      static_cast<void>(sched_setaffinity(0, sizeof(Mask), all.data()));
+                      return own_cores();
+                    })
+      .get();
 }
 
 /// How many cores' worth of time a container allows. Its affinity mask still shows the whole host.
@@ -69,7 +71,8 @@ std::string own_placement() {
   if (const char* cpus = std::getenv("SLURM_CPUS_ON_NODE")) {  // NOLINT(concurrency-mt-unsafe)
     granted = std::min(granted, std::strtod(cpus, nullptr) / cpus_a_core);
   }
-  std::string text = fmt::format("{} {}", granted >= 1 ? static_cast<int>(granted) : 1, cpus_a_core);
+  std::string text =
+      fmt::format("{} {}", granted >= 1 ? static_cast<int>(granted) : 1, cpus_a_core);
   for (const auto& [core, cpus] : own_cores()) text += fmt::format(" {}", core);
   return text;
 }
@@ -125,11 +128,12 @@ std::optional<std::string> binding_warning(std::span<const Placement> placements
   for (const Placement& placement : placements) {
     const Host& host = hosts[placement.host];
     if (2 * std::ssize(host.used) > host.granted) continue;
-    const std::string flags =
-        each > 1 ? fmt::format("mpirun --map-by slot:PE={} (or --bind-to none), or srun "
-                               "--cpus-per-task={}",
-                               each, each * placement.cpus_a_core)
-                 : "mpirun --bind-to none, or srun --cpu-bind=none";
+    const std::string flags = each > 1
+                                  ? fmt::format(
+                                        "mpirun --map-by slot:PE={} (or --bind-to none), or srun "
+                                        "--cpus-per-task={}",
+                                        each, each * placement.cpus_a_core)
+                                  : "mpirun --bind-to none, or srun --cpu-bind=none";
     return fmt::format("warning: the ranks on {} are bound to {} of its {} cores. For all, use {}",
                        placement.host, host.used.size(), host.granted, flags);
   }

@@ -14,63 +14,99 @@
 namespace lockstep {
 namespace {
 
-/// Sets the communicator up, and returns this rank's thread count.
-int join(Communicator& communicator, const StrategyOptions& options) {
+void join(Communicator& communicator, const StrategyOptions& options) {
   if (options.threads < 0) reject("expected 1 or more threads, found {}", options.threads);
   const CommunicatorOptions& shared = options.communicator;
   require_agreement(communicator, {{"the collective",
                                     fmt::format("number {}", static_cast<int>(shared.collective))},
                                    {"the timeout", fmt::format("{} ms", shared.timeout.count())}});
   communicator.configure(shared);
-  // Every rank takes part, since only some may have been given a count.
-  const int fair = choose_threads(communicator);
-  return options.threads > 0 ? options.threads : fair;
 }
 
-std::string describe_job(Communicator& communicator, int threads, const Backend& backend) {
+/// A thread advances collectives best, but only on a core that computes nothing. A rank with a GPU
+/// computes on one core, whatever its thread count.
+Progress choose_progress(int cores, int threads, const Device& device) {
+  const int busy = device.kind() == DeviceKind::cpu ? threads : 1;
+  return cores > busy ? Progress::thread : Progress::polling;
+}
+
+std::vector<RankInfo> gather_roster(Communicator& communicator,
+                                    std::span<const Placement> placements, int threads,
+                                    const Device& device) {
   std::vector<int> counts(communicator.size());
   counts[communicator.rank()] = threads;
   communicator.all_gather(counts);
-  const auto [fewest, most] = std::ranges::minmax(counts);
+  const bool is_gpu = device.kind() != DeviceKind::cpu;
+  const auto devices = communicator.all_gather_text(device.description());
+  const auto gpus = communicator.all_gather_text(is_gpu ? device.identity() : "");
+  std::vector<RankInfo> roster;
+  for (std::size_t rank = 0; rank < placements.size(); ++rank) {
+    roster.push_back(
+        {placements[rank].host, placements[rank].cores, counts[rank], devices[rank], gpus[rank]});
+  }
+  return roster;
+}
 
-  const std::vector<std::string> by_rank =
-      communicator.all_gather_text(backend.device->description());
-  const std::set<std::string> distinct(by_rank.begin(), by_rank.end());
-  const std::set<std::string> hosts(communicator.hosts().begin(), communicator.hosts().end());
+std::string describe_job(std::span<const RankInfo> roster, const Backend& backend) {
+  std::set<int> threads;
+  std::set<std::string> devices;
+  std::set<std::string> hosts;
+  for (const RankInfo& rank : roster) {
+    threads.insert(rank.threads);
+    devices.insert(rank.device);
+    hosts.insert(rank.host);
+  }
   return fmt::format("{} on {}, {}{} a rank, device {}, collective {}",
-                     plural(communicator.size(), "rank"), plural(std::ssize(hosts), "host"),
-                     fewest == most ? "" : fmt::format("{} to ", fewest), plural(most, "thread"),
-                     format_list(std::vector(distinct.begin(), distinct.end())),
+                     plural(std::ssize(roster), "rank"), plural(std::ssize(hosts), "host"),
+                     threads.size() == 1 ? "" : fmt::format("{} to ", *threads.begin()),
+                     plural(*threads.rbegin(), "thread"),
+                     format_list(std::vector(devices.begin(), devices.end())),
                      backend.sums->description());
 }
 
 }  // namespace
 
 struct Strategy::Impl {
-  Impl(Communicator& ranks, Backend opened, int count, std::FILE* output)
+  Impl(Communicator& ranks, std::span<const Placement> placements, Backend opened, int count,
+       std::FILE* output)
       : communicator(ranks),
         backend(std::move(opened)),
         threads(count),
         console(ranks.rank() == 0, output),
-        description(describe_job(ranks, threads, backend)) {
+        roster(gather_roster(ranks, placements, threads, *backend.device)),
+        description(describe_job(roster, backend)) {
     for (const std::string& notice : backend.notices) console.print(notice);
+    for (const std::string& notice : ranks.take_notices()) console.print(notice);
+    if (const auto warning = binding_warning(placements)) console.print(*warning);
   }
 
   Communicator& communicator;
   Backend backend;
   int threads;
   Console console;
+  std::vector<RankInfo> roster;
   std::string description;
 };
 
 Strategy::Strategy(Communicator& communicator, const StrategyOptions& options) {
-  const int threads = join(communicator, options);
-  impl_ = std::make_unique<Impl>(communicator, open_backend(communicator, options, threads),
-                                 threads, options.print_to_stderr ? stderr : stdout);
+  join(communicator, options);
+  const std::vector<Placement> placements = gather_placements(communicator);
+  const int cores = choose_threads(placements, static_cast<std::size_t>(communicator.rank()));
+  const int threads = options.threads > 0 ? options.threads : cores;
+  Backend backend = open_backend(communicator, options, threads);
+
+  CommunicatorOptions settled = options.communicator;
+  if (settled.progress == Progress::automatic && communicator.size() > 1) {
+    settled.progress = choose_progress(cores, threads, *backend.device);
+  }
+  communicator.configure(settled);
+  impl_ = std::make_unique<Impl>(communicator, placements, std::move(backend), threads,
+                                 options.print_to_stderr ? stderr : stdout);
 }
 
 Strategy::Strategy(Communicator& communicator, Backend backend, int threads)
-    : impl_(std::make_unique<Impl>(communicator, std::move(backend), threads, stdout)) {}
+    : impl_(std::make_unique<Impl>(communicator, gather_placements(communicator),
+                                   std::move(backend), threads, stdout)) {}
 
 Strategy::~Strategy() = default;
 
@@ -88,6 +124,10 @@ const Backend& Strategy::backend() const {
 
 const std::string& Strategy::description() const {
   return impl_->description;
+}
+
+const std::vector<RankInfo>& Strategy::roster() const {
+  return impl_->roster;
 }
 
 void Strategy::print(std::string_view line) const {

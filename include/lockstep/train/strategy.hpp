@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <lockstep/collectives/communicator.hpp>
 #include <lockstep/device/kernel.hpp>
@@ -27,6 +28,18 @@ struct StrategyOptions {
   bool print_to_stderr = false;
 };
 
+/// What every rank knows of each.
+struct RankInfo {
+  std::string host;
+  /// The cores that it may run on, each named by its first hardware thread.
+  std::vector<int> cores;
+  int threads = 0;
+  /// Such as "cpu (avx2)".
+  std::string device;
+  /// The UUID of its GPU, if it uses one.
+  std::string gpu;
+};
+
 /// Where one rank of a job runs: its peers, its device and its threads.
 class Strategy {
  public:
@@ -44,6 +57,8 @@ class Strategy {
   int threads() const;
   /// One line that gives ranks, hosts, threads, device and collective.
   const std::string& description() const;
+  /// All ranks, in order.
+  const std::vector<RankInfo>& roster() const;
 
   /// Prints a line once for the job: rank 0 does, and the other ranks do nothing.
   void print(std::string_view line) const;
