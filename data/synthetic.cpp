@@ -7,6 +7,7 @@
 #include <lockstep/data/datasets.hpp>
 
 #include "core/fail.hpp"
+#include "data/sampling/fingerprint.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -52,7 +53,7 @@ Tensor draw(const Field& field, std::int64_t examples, const Random& random) {
 class Synthetic final : public Source {
  public:
   Synthetic(std::vector<Field> fields, std::uint64_t seed)
-      : fields_(std::move(fields)), pool_size_(pool_size(fields_)) {
+      : fields_(std::move(fields)), seed_(seed), pool_size_(pool_size(fields_)) {
     for (const Field& field : fields_) {
       const Purpose purpose = Purpose::named(fmt::format("synthetic {}", pools_.size()));
       pools_.push_back(draw(field, pool_size_, Random(seed, purpose)));
@@ -62,6 +63,7 @@ class Synthetic final : public Source {
   std::string name() const override { return "synthetic"; }
   std::int64_t size() const override { return endless; }
   const std::vector<Field>& fields() const override { return fields_; }
+  std::uint64_t fingerprint() const override { return fingerprint_of("synthetic", seed_); }
 
   void read(const ExampleKey& key, std::span<void* const> to) const override {
     const std::size_t example = static_cast<std::size_t>(key.id) % pool_size_;
@@ -73,6 +75,7 @@ class Synthetic final : public Source {
 
  private:
   std::vector<Field> fields_;
+  std::uint64_t seed_;
   std::int64_t pool_size_;
   /// A tensor per field.
   std::vector<Tensor> pools_;

@@ -12,6 +12,7 @@
 #include "core/text.hpp"
 #include "data/sampling/permutation.hpp"
 #include "data/sampling/sharding.hpp"
+#include "data/sampling/sources.hpp"
 #include "data/sampling/teams.hpp"
 
 namespace lockstep::data {
@@ -30,8 +31,7 @@ class ByPart final : public Sharding {
         quotas_(options.batch_size, options.ranks) {
     for (const Part& part : parts) {
       sizes_.push_back(part.size);
-      firsts_.push_back(examples_);
-      examples_ += part.size;
+      ids_.add(part.size);
     }
   }
 
@@ -66,13 +66,13 @@ class ByPart final : public Sharding {
     return quotas_.steps(left);
   }
 
-  std::int64_t largest_share() const override { return std::min(quotas_.largest(), examples_); }
+  std::int64_t largest_share() const override { return std::min(quotas_.largest(), ids_.total()); }
 
   Range window_of(std::int64_t id) const override {
     if (!by_file()) return {};
-    const auto part = std::ranges::upper_bound(firsts_, id) - firsts_.begin() - 1;
-    const std::int64_t first = id - (id - firsts_[part]) % window;
-    return {first, std::min(first + window, firsts_[part] + sizes_[part])};
+    const Range part = ids_[ids_.holding(id)];
+    const std::int64_t first = id - (id - part.begin) % window;
+    return {first, std::min(first + window, part.end)};
   }
 
   std::vector<std::string> notes() const override {
@@ -149,7 +149,7 @@ class ByPart final : public Sharding {
   void take(std::size_t part, std::int64_t count, Hand& hand, const Draw& draw) const {
     const std::int64_t end = std::min(count, hand.listed.end - hand.drawn);
     for (std::int64_t i = std::max<std::int64_t>(hand.listed.begin - hand.drawn, 0); i < end; ++i) {
-      draw.ids->push_back(firsts_[part] + example_at(part, draw.epoch, draw.used[part] + i));
+      draw.ids->push_back(ids_[part].begin + example_at(part, draw.epoch, draw.used[part] + i));
     }
     draw.used[part] += count;
     hand.drawn += count;
@@ -162,7 +162,7 @@ class ByPart final : public Sharding {
     constexpr Purpose of_windows = Purpose::named("order of windows");
     const auto shuffled = [&](Purpose purpose, std::int64_t first, std::int64_t size,
                               std::int64_t at) {
-      return Permutation(size, Random(options_.seed, purpose, epoch, firsts_[part] + first))[at];
+      return Permutation(size, Random(options_.seed, purpose, epoch, ids_[part].begin + first))[at];
     };
     const std::int64_t size = sizes_[part];
     if (!by_file()) return shuffled(of_examples, 0, size, place);
@@ -178,10 +178,9 @@ class ByPart final : public Sharding {
   SamplerOptions options_;
   std::vector<Team> teams_;
   Quotas quotas_;
-  /// By part, its size and its first id.
+  /// By part, its size and its ids.
   std::vector<std::int64_t> sizes_;
-  std::vector<std::int64_t> firsts_;
-  std::int64_t examples_ = 0;
+  Stretches ids_;
 };
 
 }  // namespace

@@ -3,6 +3,8 @@
 #include <lockstep/data/source.hpp>
 
 #include "core/fail.hpp"
+#include "core/text.hpp"
+#include "data/sampling/sources.hpp"
 
 namespace lockstep::data {
 
@@ -18,7 +20,34 @@ void Source::read_label(const ExampleKey& key, void* to) const {
 }
 
 SourceWrapper::SourceWrapper(Dataset inner) : inner_(std::move(inner)) {
-  if (!inner_) reject("expected a data set, found a null one");
+  required(inner_);
+}
+
+std::string describe(const std::vector<Field>& fields) {
+  std::vector<std::string> types;
+  for (const Field& field : fields)
+    types.push_back(fmt::format("{} {}", to_string(field.dtype), to_string(field.shape)));
+  return format_list(types, types.size());
+}
+
+const Source& required(const Dataset& dataset) {
+  if (!dataset) reject("expected a data set, found a null one");
+  return *dataset;
+}
+
+std::vector<Part> join_by_readers(const std::vector<Part>& parts) {
+  std::vector<Part> joined;
+  for (const Part& part : parts) {
+    if (part.size == 0) continue;
+    if (joined.empty() || joined.back().readers != part.readers)
+      joined.push_back({0, part.readers});
+    joined.back().size += part.size;
+  }
+  return joined;
+}
+
+void require_example(const Source& source, std::int64_t id) {
+  if (id < 0 || id >= source.size()) fail("{} has no example {}", source.name(), id);
 }
 
 }  // namespace lockstep::data

@@ -6,23 +6,10 @@
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "data/sampling/least_that.hpp"
 
 namespace lockstep::data {
 namespace {
-
-/// The least number from `low` to `high` that passes a test which `high` and all above it pass.
-template <class Test>
-std::int64_t least_that(std::int64_t low, std::int64_t high, const Test& passes) {
-  while (low < high) {
-    const std::int64_t middle = std::midpoint(low, high);
-    if (passes(middle)) {
-      high = middle;
-    } else {
-      low = middle + 1;
-    }
-  }
-  return low;
-}
 
 /// By rank, the parts that name it as a reader.
 std::vector<std::vector<std::size_t>> parts_by_reader(const std::vector<Part>& parts, int ranks) {

@@ -6,6 +6,10 @@
 #include <array>
 #include <utility>
 
+#include <lockstep/core/range.hpp>
+#include <lockstep/data/source.hpp>
+
+#include "core/hash.hpp"
 #include "core/text.hpp"
 #include "io/byte_order.hpp"
 #include "io/input_file.hpp"
@@ -18,6 +22,9 @@ namespace fs = std::filesystem;
 /// Every rank encodes the whole text, and holds its tokens.
 constexpr std::size_t most_encoded_bytes = 1U << 30U;
 constexpr std::int64_t header_bytes = 1024;
+/// A fingerprint reads the start of this many equal stretches of a file.
+constexpr std::int64_t samples = 64;
+constexpr std::int64_t sample_bytes = 256 << 10;
 
 struct HeaderKind {
   std::uint64_t magic;
@@ -40,6 +47,9 @@ class TokensInMemory final : public Tokens {
   explicit TokensInMemory(std::vector<std::int32_t> tokens) : tokens_(std::move(tokens)) {}
 
   std::int64_t size() const override { return std::ssize(tokens_); }
+  std::uint64_t fingerprint() const override {
+    return hash_bytes(std::as_bytes(std::span(tokens_)));
+  }
   void read(std::int64_t first, std::span<std::int32_t> to) const override {
     std::copy_n(&tokens_[first], to.size(), to.begin());
   }
@@ -56,6 +66,18 @@ class TokensOnDisk final : public Tokens {
 
   std::int64_t size() const override { return layout_.count; }
 
+  std::uint64_t fingerprint() const override {
+    std::uint64_t hash = 0;
+    std::vector<std::byte> sample;
+    for (std::int64_t i = 0; i < samples; ++i) {
+      const Range stretch = share_of(layout_.count * layout_.width, i, samples);
+      sample.resize(std::min(stretch.size(), sample_bytes));
+      io::naming(path_, [&] { file_.read_at(layout_.offset + stretch.begin, sample); });
+      hash = hash_bytes(sample, hash);
+    }
+    return hash;
+  }
+
   void read(std::int64_t first, std::span<std::int32_t> to) const override {
     // The stored tokens go to the front of `to`, and are widened in place from the back.
     const std::span<std::byte> stored = std::as_writable_bytes(to).first(to.size() * layout_.width);
@@ -68,12 +90,11 @@ class TokensOnDisk final : public Tokens {
     const auto bad = std::find_if(to.begin(), to.end(),
                                   [&](std::uint32_t token) { return token >= vocabulary_; });
     if (bad != to.end()) {
-      reject(
-          "{}, position {}: the token {} is outside the vocabulary, 0 to {}. Give the tokenizer "
-          "that "
-          "made the file with --tokenizer, or its size with --classes.",
-          path_.string(), first + (bad - to.begin()), static_cast<std::uint32_t>(*bad),
-          vocabulary_ - 1);
+      throw BadExample(
+          fmt::format("{}, position {}: the token {} is outside the vocabulary, 0 to {}. Give the "
+                      "tokenizer that made the file with --tokenizer, or its size with --classes.",
+                      path_.string(), first + (bad - to.begin()), static_cast<std::uint32_t>(*bad),
+                      vocabulary_ - 1));
     }
   }
 

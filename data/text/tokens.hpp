@@ -14,6 +14,8 @@ class Tokens {
  public:
   virtual ~Tokens() = default;
   virtual std::int64_t size() const = 0;
+  /// Of all tokens in memory or in a small file, and of samples from a large one.
+  virtual std::uint64_t fingerprint() const = 0;
   /// Fills `to` from position `first` on, without allocating. Several threads call it at once.
   virtual void read(std::int64_t first, std::span<std::int32_t> to) const = 0;
 };

@@ -8,6 +8,7 @@
 #include <lockstep/data/text.hpp>
 
 #include "core/text.hpp"
+#include "data/sampling/fingerprint.hpp"
 #include "data/text/tokens.hpp"
 #include "io/input_file.hpp"
 
@@ -31,6 +32,10 @@ class Windows final : public Source {
   std::string name() const override { return name_; }
   std::int64_t size() const override { return (positions_.size() - 1) / context_; }
   const std::vector<Field>& fields() const override { return fields_; }
+  std::uint64_t fingerprint() const override {
+    return fingerprint_of("windows", tokens_->fingerprint(), positions_.begin, positions_.end,
+                          context_);
+  }
 
   void read(const ExampleKey& key, std::span<void* const> to) const override {
     if (key.id < 0 || key.id >= size()) fail("{} has no example {}", name_, key.id);

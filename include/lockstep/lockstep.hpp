@@ -7,6 +7,7 @@
 #include <lockstep/core/version.hpp>
 #include <lockstep/data/datasets.hpp>
 #include <lockstep/data/loader.hpp>
+#include <lockstep/data/pipeline.hpp>
 #include <lockstep/data/sampler.hpp>
 #include <lockstep/data/text.hpp>
 #include <lockstep/graph/graph.hpp>

@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "device/device.hpp"
+#include "train/agreement.hpp"
 
 namespace lockstep {
 namespace {
@@ -77,6 +78,20 @@ void check_source(const Program& program, const data::Source& source) {
           source.name(), field.name, field.classes - 1, input.allowed.end - 1, field.classes);
     }
   }
+}
+
+void check_one_pass(Communicator& communicator, const Program& program,
+                    const data::Dataset& dataset, std::int64_t batch_size) {
+  if (!dataset) reject("expected a data set, found a null one");
+  if (dataset->size() == data::Source::endless) {
+    reject("{} is endless, so it can only be trained on", dataset->name());
+  }
+  if (dataset->size() == 0) reject("{} has no examples", dataset->name());
+  check_source(program, *dataset);
+  require_agreement(communicator,
+                    {{"the size of the data set", std::to_string(dataset->size())},
+                     {"the data set's fingerprint", fmt::format("{:016x}", dataset->fingerprint())},
+                     {"the batch size", std::to_string(batch_size)}});
 }
 
 void check_batch(const Program& program, const data::Batch& batch) {

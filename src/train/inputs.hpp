@@ -18,7 +18,11 @@ data::LoaderOptions loader_options(const Strategy& strategy, const data::Source&
 /// Throws InputError unless the source's fields fit the program's inputs, in order.
 void check_source(const Program& program, const data::Source& source);
 
-/// The same for one batch, whose labels it also reads. It allocates nothing.
+/// The same, and that the data set has an end and is the same on all ranks, which call it together.
+void check_one_pass(Communicator& communicator, const Program& program,
+                    const data::Dataset& dataset, std::int64_t batch_size);
+
+/// Like `check_source` for one batch, whose labels it also reads. It allocates nothing.
 void check_batch(const Program& program, const data::Batch& batch);
 
 }  // namespace lockstep

@@ -1,7 +1,11 @@
 #include <algorithm>
+#include <array>
+#include <numeric>
 
 #include <lockstep/train/predictor.hpp>
 
+#include "data/sampling/sources.hpp"
+#include "train/fit/bad_examples.hpp"
 #include "train/inputs.hpp"
 #include "train/replica.hpp"
 #include "train/weights.hpp"
@@ -20,16 +24,46 @@ std::byte* row_of(Tensor& tensor, std::int64_t row) {
          row * shape.slice(1, shape.rank()).elements() * size_of(tensor.dtype());
 }
 
-/// All ranks' rows, in the ranks' order.
-Tensor gather_rows(Communicator& communicator, const Tensor& own, std::int64_t rows) {
+/// All the readers' rows, in the readers' order.
+Tensor gather_rows(Communicator& communicator, std::span<const int> readers, const Tensor& own,
+                   std::int64_t rows) {
   Tensor all(own.dtype(), own.shape().with(0, rows));
-  for (int rank = 0; rank < communicator.size(); ++rank) {
-    const Range share = share_of(rows, rank, communicator.size());
+  for (std::int64_t i = 0; i < std::ssize(readers); ++i) {
+    const Range share = share_of(rows, i, std::ssize(readers));
     std::byte* begin = row_of(all, share.begin);
-    if (rank == communicator.rank()) std::ranges::copy(own.bytes(), begin);
-    communicator.broadcast({begin, row_of(all, share.end) - begin, DType::u8}, rank);
+    if (readers[i] == communicator.rank()) std::ranges::copy(own.bytes(), begin);
+    communicator.broadcast({begin, row_of(all, share.end) - begin, DType::u8}, readers[i]);
   }
   return all;
+}
+
+/// Predicts for consecutive examples, which the ranks that can read them share.
+void predict_stretch(Predictor& predictor, const Strategy& strategy, const data::Dataset& dataset,
+                     Range ids, std::span<const int> readers, std::int64_t batch_size,
+                     const Predictor::Sink& sink) {
+  const auto count = static_cast<int>(readers.size());
+  const data::Sampler sampler(ids.end,
+                              {.batch_size = batch_size, .shuffle = false, .ranks = count});
+  std::optional<data::Loader> loader;
+  data::Position position = sampler.position_from(std::array{std::int64_t{0}, ids.begin});
+  if (const auto own = std::ranges::find(readers, strategy.rank()); own != readers.end()) {
+    data::LoaderOptions options = loader_options(strategy, *dataset, sampler);
+    options.rank = static_cast<int>(own - readers.begin());
+    options.position = position;
+    options.steps = sampler.steps_until(position, 1);
+    loader.emplace(dataset, sampler, options);
+  }
+  const data::Batch none;
+  while (position.epoch() == 0) {
+    const std::int64_t rows = sampler.advance(position).examples;
+    const data::Batch& batch = loader ? *loader->next() : none;
+    // A source may ask for its bad examples to be skipped, which would shift the later rows.
+    if (!batch.skipped.empty()) throw data::BadExample(batch.skipped.front().message);
+    TensorMap outputs = predictor.predict(batch);
+    for (auto& [name, own] : outputs)
+      own = gather_rows(strategy.communicator(), readers, own, rows);
+    if (strategy.rank() == 0) sink(outputs);
+  }
 }
 
 }  // namespace
@@ -39,12 +73,14 @@ struct Predictor::Impl {
       : evaluation(build_program(model, Mode::evaluation, record_options(strategy))),
         prediction(build_program(model, Mode::prediction, record_options(strategy))),
         replica(strategy, evaluation, evaluation, 0, options.micro_batch),
-        executor(prediction, replica.pins_of(prediction), replica.workspace()) {}
+        executor(prediction, replica.pins_of(prediction), replica.workspace()),
+        skip_bad(options.skip_bad) {}
 
   const Program evaluation;
   const Program prediction;
   Replica replica;
   Executor executor;
+  const std::int64_t skip_bad;
 };
 
 Predictor::Predictor(Strategy& strategy, const Model& model, const PredictorOptions& options)
@@ -56,17 +92,25 @@ Predictor::Predictor(Strategy& strategy, const Model& model, const PredictorOpti
 Predictor::~Predictor() = default;
 
 Evaluation Predictor::evaluate(const data::Dataset& dataset, std::int64_t batch_size) {
-  return impl_->replica.evaluate(dataset, batch_size);
+  BadExamples bad(impl_->replica.strategy(), impl_->skip_bad);
+  Evaluation result = impl_->replica.evaluate(bad.watch(dataset), batch_size);
+  if (const std::optional<InputError> error = bad.after_evaluation()) throw InputError(*error);
+  return result;
 }
 
 void Predictor::predict(const data::Dataset& dataset, std::int64_t batch_size, const Sink& sink) {
-  Communicator& communicator = impl_->replica.strategy().communicator();
-  data::Loader loader = impl_->replica.read_once(impl_->prediction, dataset, batch_size);
-  for (std::int64_t left = dataset->size(); left > 0; left -= batch_size) {
-    TensorMap outputs = predict(*loader.next());
-    for (auto& [name, rows] : outputs)
-      rows = gather_rows(communicator, rows, std::min(left, batch_size));
-    if (communicator.rank() == 0) sink(outputs);
+  const Strategy& strategy = impl_->replica.strategy();
+  check_one_pass(strategy.communicator(), impl_->prediction, dataset, batch_size);
+  // It refuses what cannot be read, and says how much a rank would compute at once in training.
+  const data::Sampler whole(*dataset, {.batch_size = batch_size, .ranks = strategy.ranks()});
+  std::vector<int> everyone(strategy.ranks());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  Range ids;
+  for (const data::Part& part : data::join_by_readers(dataset->parts())) {
+    ids = {ids.end, ids.end + part.size};
+    const std::vector<int>& readers = part.readers.empty() ? everyone : part.readers;
+    predict_stretch(*this, strategy, dataset, ids, readers,
+                    std::min(batch_size, whole.largest_share() * std::ssize(readers)), sink);
   }
 }
 

@@ -54,14 +54,7 @@ Pins Replica::pins_of(const Program& program) const {
 
 data::Loader Replica::read_once(const Program& program, const data::Dataset& dataset,
                                 std::int64_t batch_size) const {
-  if (!dataset) reject("expected a data set, found a null one");
-  if (dataset->size() == data::Source::endless) {
-    reject("{} is endless, so it can only be trained on", dataset->name());
-  }
-  check_source(program, *dataset);
-  require_agreement(strategy_.communicator(),
-                    {{"the size of the data set", std::to_string(dataset->size())},
-                     {"the batch size", std::to_string(batch_size)}});
+  check_one_pass(strategy_.communicator(), program, dataset, batch_size);
   const data::Sampler sampler(*dataset, {.batch_size = batch_size,
                                          .shuffle = false,
                                          .seed = settings_.host().seed,

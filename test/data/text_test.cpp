@@ -289,6 +289,21 @@ TEST_CASE("tokens are read and checked only when they are needed") {
   CHECK_THAT(refusal([&] { window(wide, 1); }), mentions("position 2: the token 4294967295"));
 }
 
+TEST_CASE("a text's fingerprint changes with any byte, and not with its name") {
+  const TempDir dir;
+  for (const Tokenizer& tokenizer : {Tokenizer(), tiny()}) {
+    const auto fingerprint = [&](const std::string& name, const std::string& text) {
+      return open_text(dir.write(name, text), {2, tokenizer}).train->fingerprint();
+    };
+    const std::string text(1000, 'x');
+    CHECK(fingerprint("a.txt", text) == fingerprint("b.txt", text));
+    for (const std::size_t place : {0, 500, 999}) {
+      CHECK(fingerprint("a.txt", text) !=
+            fingerprint("a.txt", std::string(text).replace(place, 1, "y")));
+    }
+  }
+}
+
 TEST_CASE("a text or token file that cannot be used is refused with the cause") {
   const std::string sound = llmc_file(Ids(9), 2);
   CHECK_THAT(refusal("a.bin", sound.substr(0, 100)), mentions("cut off"));

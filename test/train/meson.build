@@ -14,7 +14,13 @@ test(
   'train',
   executable(
     'test_train',
-    files('asynchronous_test.cpp', 'batch_norm_test.cpp', 'fine_tuning_test.cpp', 'trainer_test.cpp'),
+    files(
+      'asynchronous_test.cpp',
+      'batch_norm_test.cpp',
+      'fine_tuning_test.cpp',
+      'input_test.cpp',
+      'trainer_test.cpp',
+    ),
     dependencies: [delayed_device, train_fixture, test_support],
     override_options: unoptimized,
   ),

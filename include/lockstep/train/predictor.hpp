@@ -20,6 +20,8 @@ struct PredictorOptions {
   std::filesystem::path weights;
   /// The most examples that this rank computes at once. With 0, its whole share of a batch.
   std::int64_t micro_batch = 0;
+  /// How many bad examples `evaluate` may report and leave out. `predict` never leaves one out.
+  std::int64_t skip_bad = 0;
 };
 
 /// A trained model, with no memory for training. Unless noted, all ranks make each call together.

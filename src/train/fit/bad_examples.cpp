@@ -137,18 +137,19 @@ void BadExamples::admit(const Faults& faults, bool were_left_out) {
 
   std::int64_t count = std::ssize(known_);
   for (const std::int64_t key : keys) {
+    if (were_left_out) known_.insert(key);
+    if (error_) continue;
     const std::string& message = faults.at(key);
     if (++count <= limit_) {
       strategy_.print(
           fmt::format("skipping bad example {} of at most {}: {}", count, limit_, message));
-    } else if (!error_ && limit_ == 0) {
+    } else if (limit_ == 0) {
       error_.emplace(message + "\nTo go on without up to N bad examples, give --skip-bad N.");
-    } else if (!error_) {
+    } else {
       error_.emplace(fmt::format(
           "{}\nThat is one more bad example than --skip-bad {} allows. Mend them, or raise it.",
           message, limit_));
     }
-    if (were_left_out) known_.insert(key);
   }
 }
 

@@ -1,0 +1,41 @@
+// What the sources that are made of others have in common.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <lockstep/data/source.hpp>
+
+namespace lockstep::data {
+
+/// Finds which of some consecutive stretches holds an id.
+class Stretches {
+ public:
+  void add(std::int64_t size) { bounds_.push_back(total() + size); }
+
+  std::int64_t total() const { return bounds_.back(); }
+  Range operator[](std::size_t index) const { return {bounds_[index], bounds_[index + 1]}; }
+  /// The id must be below the total.
+  std::size_t holding(std::int64_t id) const {
+    return std::ranges::upper_bound(bounds_, id) - bounds_.begin() - 1;
+  }
+
+ private:
+  std::vector<std::int64_t> bounds_{0};
+};
+
+/// Joins neighbours that have the same readers, and leaves empty parts out.
+std::vector<Part> join_by_readers(const std::vector<Part>& parts);
+
+/// Their types and shapes, such as "f32 [3, 32, 32] and i32 []".
+std::string describe(const std::vector<Field>& fields);
+
+/// Throws InputError if it is null.
+const Source& required(const Dataset& dataset);
+
+/// Throws unless the source has this example.
+void require_example(const Source& source, std::int64_t id);
+
+}  // namespace lockstep::data

@@ -1,0 +1,84 @@
+// Sources of your own, and sources made of others. Each is sharded, shuffled and resumed like any.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <lockstep/core/tensor.hpp>
+#include <lockstep/data/datasets.hpp>
+#include <lockstep/data/peers.hpp>
+#include <lockstep/data/source.hpp>
+
+namespace lockstep::data {
+
+/// Borrows the memory of one example.
+class Example {
+ public:
+  Example(std::span<const Field> fields, std::span<void* const> memory)
+      : fields_(fields), memory_(memory) {}
+
+  /// The elements of one field. Throws unless they are of type T.
+  template <class T>
+  std::span<T> field(std::size_t index) const {
+    T* const first = static_cast<T*>(address(index, dtype_of<T>()));
+    return {first, static_cast<std::size_t>(fields_[index].shape.elements())};
+  }
+
+ private:
+  void* address(std::size_t index, DType dtype) const;
+
+  std::span<const Field> fields_;
+  std::span<void* const> memory_;
+};
+
+// Several threads call these at once. They may throw BadExample, and should take any random numbers
+// from the key, as `Random(key.seed, Purpose::named("noise"), key.epoch, key.id)` does.
+
+/// Writes or changes one example.
+using ExampleFunction = std::function<void(const ExampleKey& key, Example example)>;
+/// Makes one example of another.
+using Conversion = std::function<void(const ExampleKey& key, Example from, Example to)>;
+
+/// What a source of your own may say of itself. The members mean what Source's do.
+struct SourceOptions {
+  std::string name = "the data set";
+  std::uint64_t fingerprint = 0;
+};
+
+/// A source from a length, which may be Source::endless, and a look-up that fills every field.
+Dataset from_function(std::int64_t size, std::vector<Field> fields, ExampleFunction look_up,
+                      SourceOptions options = {});
+
+/// Like `from_tensors`, where each rank holds arrays of its own, of any length or none. Each trains
+/// on its own. All ranks call it together, and throw the same InputError.
+Dataset from_rank_tensors(const Peers& peers, Tensor inputs, Tensor labels,
+                          const LabelOptions& options = {});
+
+/// Changes each example in place, whenever it is read.
+Dataset map(Dataset dataset, ExampleFunction change);
+/// Makes examples with other fields.
+Dataset map(Dataset dataset, std::vector<Field> fields, Conversion convert);
+
+/// The examples in one fixed random order, as for `take`; training shuffles each epoch without it.
+/// They leave their files, but not the ranks that can read them.
+Dataset shuffle(Dataset dataset, std::uint64_t seed = 0);
+
+/// The first `count` examples, or all if there are fewer.
+Dataset take(Dataset dataset, std::int64_t count);
+
+/// One after another. Their fields must have the same types and shapes, and their classes the same
+/// names.
+Dataset concatenate(std::vector<Dataset> datasets);
+
+/// Keeps what this rank reads in memory, until `most_bytes` are full. Kept or not, an example is
+/// that of epoch 0 and seed 0, so random transforms belong after it.
+Dataset cache(Dataset dataset, std::size_t most_bytes = std::size_t{4} << 30U);
+
+/// Has its loaders read up to `batches` ahead on `threads` threads. It changes no result.
+Dataset prefetch(Dataset dataset, int batches, int threads = 1);
+
+}  // namespace lockstep::data
