@@ -21,8 +21,16 @@ class HostSums final : public DeviceSums {
   bool recordable() const override { return false; }
   Buffer allocate(std::size_t bytes) override { return communicator_.allocate(bytes); }
 
-  void start(Elements elements, Stream& /*stream*/) override {
-    started_.push_back(communicator_.start_all_reduce(elements));
+  void start(Elements elements, const SumOptions& options, Stream& /*stream*/) override {
+    const auto begin =
+        options.scatter ? &Communicator::start_reduce_scatter : &Communicator::start_all_reduce;
+    started_.push_back((communicator_.*begin)(elements, Reduction::sum, options.compression));
+  }
+  void start_gather(Elements elements, Stream& /*stream*/) override {
+    started_.push_back(communicator_.start_all_gather(elements));
+  }
+  Range share(std::int64_t count) const override {
+    return share_of(count, communicator_.rank(), communicator_.size());
   }
   void sum(Elements elements, Stream& /*stream*/) override { communicator_.all_reduce(elements); }
   void join(Stream& /*stream*/) override {
@@ -47,7 +55,9 @@ class LoneSums final : public DeviceSums {
   bool recordable() const override { return true; }
   Buffer allocate(std::size_t bytes) override { return device_.allocate(bytes); }
 
-  void start(Elements /*elements*/, Stream& /*stream*/) override {}
+  void start(Elements /*elements*/, const SumOptions& /*options*/, Stream& /*stream*/) override {}
+  void start_gather(Elements /*elements*/, Stream& /*stream*/) override {}
+  Range share(std::int64_t count) const override { return {0, count}; }
   void sum(Elements /*elements*/, Stream& /*stream*/) override {}
   void join(Stream& /*stream*/) override {}
   void poll() override {}

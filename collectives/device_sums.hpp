@@ -11,6 +11,12 @@
 
 namespace lockstep {
 
+struct SumOptions {
+  /// Whether a rank needs only its `share` of the sum. The rest is then left undefined.
+  bool scatter = false;
+  Compression compression = Compression::none;
+};
+
 /// Sums f32 or f64 elements in device memory over all ranks, in place and in the order of a stream.
 /// The first is aligned as a kernel's operand is. All ranks make the same calls in the same order,
 /// and get the same bits.
@@ -26,7 +32,11 @@ class DeviceSums {
 
   /// Begins once the stream's work so far is done, and runs beside its later work. The elements are
   /// off limits until `join`.
-  virtual void start(Elements elements, Stream& stream) = 0;
+  virtual void start(Elements elements, const SumOptions& options, Stream& stream) = 0;
+  /// Begins to copy each rank's `share` of f32 elements to all ranks, on the same terms.
+  virtual void start_gather(Elements elements, Stream& stream) = 0;
+  /// This rank's, of `count` f32 elements.
+  virtual Range share(std::int64_t count) const = 0;
   /// Later work on the stream sees the sum. It is for a few elements that are needed at once.
   virtual void sum(Elements elements, Stream& stream) = 0;
   /// Later work on the stream sees all sums that were started.

@@ -6,7 +6,7 @@ mpi = declare_dependency(
 
 if has_cuda
   nccl_sums = declare_dependency(
-    sources: files('nccl/nccl_link.cpp', 'nccl/nccl_sums.cpp'),
+    sources: files('nccl/nccl_link.cpp', 'nccl/nccl_sums.cpp', 'nccl/stream_ring.cpp'),
     dependencies: [cuda_runtime, nccl],
   )
 else

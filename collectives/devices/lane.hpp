@@ -32,7 +32,8 @@ class Lane {
 
 /// For a transport that reads only the host's memory. It pins `depth` chunks.
 std::unique_ptr<Lane> make_staged_lane(Engine& engine, Device& device, std::int64_t chunk_bytes,
-                                       std::size_t depth);
+                                       std::size_t depth,
+                                       Compression compression = Compression::none);
 /// For a transport that reads the device's memory.
 std::unique_ptr<Lane> make_direct_lane(Engine& engine, Device& device, std::int64_t segment_bytes);
 

@@ -9,6 +9,8 @@
 namespace lockstep::collectives {
 namespace {
 
+constexpr std::size_t staged_depth = 8;
+
 /// Started sums go in one lane. A sum that is needed at once has another, and so overtakes them.
 class PolledSums final : public DeviceSums {
  public:
@@ -24,15 +26,35 @@ class PolledSums final : public DeviceSums {
   bool recordable() const override { return false; }
   Buffer allocate(std::size_t bytes) override { return engine_.share(device_.allocate(bytes)); }
 
-  void start(Elements elements, Stream& stream) override {
-    started_->push(elements, stream);
+  /// A lane knows no shares, so a scatter is a whole sum.
+  void start(Elements elements, const SumOptions& options, Stream& stream) override {
+    const bool compresses = options.compression != Compression::none;
+    if (compresses && !compressed_) {
+      compressed_ = make_staged_lane(engine_, device_, default_chunk_bytes, staged_depth,
+                                     options.compression);
+    }
+    (compresses ? compressed_ : started_)->push(elements, stream);
     poll();
+  }
+  /// And a gather is a sum to which the others give zeros.
+  void start_gather(Elements elements, Stream& stream) override {
+    const Range own = share(elements.count);
+    auto* const all = static_cast<float*>(elements.data);
+    stream.zero(all, own.begin * sizeof(float));
+    stream.zero(all + own.end, (elements.count - own.end) * sizeof(float));
+    start(elements, {}, stream);
+  }
+  Range share(std::int64_t count) const override {
+    return share_of(count, engine_.job().rank(), std::ssize(engine_.job().hosts()));
   }
   void sum(Elements elements, Stream& stream) override {
     urgent_->push(elements, stream);
     finish(*urgent_, stream);
   }
-  void join(Stream& stream) override { finish(*started_, stream); }
+  void join(Stream& stream) override {
+    if (compressed_) finish(*compressed_, stream);
+    finish(*started_, stream);
+  }
   void poll() override { advance(); }
 
   /// No stream ever waits for another rank, since `sum` and `join` do that on the host.
@@ -46,12 +68,14 @@ class PolledSums final : public DeviceSums {
   void abandon() noexcept override {
     started_->drain();
     urgent_->drain();
+    if (compressed_) compressed_->drain();
   }
 
  private:
   bool advance() {
     bool moved = urgent_->advance();
     moved |= started_->advance();
+    if (compressed_) moved |= compressed_->advance();
     moved |= engine_.progress();
     return moved;
   }
@@ -75,6 +99,8 @@ class PolledSums final : public DeviceSums {
   std::string description_;
   std::unique_ptr<Lane> started_;
   std::unique_ptr<Lane> urgent_;
+  /// The host rounds, so these are staged on either route.
+  std::unique_ptr<Lane> compressed_;
 };
 
 /// The most of an urgent sum that moves at once.
@@ -89,7 +115,7 @@ std::unique_ptr<DeviceSums> make_staged_sums(Communicator& communicator, Device&
   Engine& engine = Communicator::Impl::of(communicator);
   return std::make_unique<PolledSums>(
       engine, device, communicator.description() + ", staged through the host",
-      make_staged_lane(engine, device, chunk_bytes, 8),
+      make_staged_lane(engine, device, chunk_bytes, staged_depth),
       make_staged_lane(engine, device, std::min(chunk_bytes, urgent_bytes), 2));
 }
 

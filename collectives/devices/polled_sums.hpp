@@ -9,10 +9,12 @@
 
 namespace lockstep::collectives {
 
-/// Through pinned memory, in chunks of `chunk_bytes`, a multiple of 8. The default takes far longer
-/// to copy than to enqueue, and still cuts a bucket into several.
+/// It takes far longer to copy than to enqueue, and still cuts a bucket into several.
+constexpr std::int64_t default_chunk_bytes = 1 << 20;
+
+/// Through pinned memory, in chunks of `chunk_bytes`, a multiple of 8.
 std::unique_ptr<DeviceSums> make_staged_sums(Communicator& communicator, Device& device,
-                                             std::int64_t chunk_bytes = 1 << 20);
+                                             std::int64_t chunk_bytes = default_chunk_bytes);
 
 /// In place, for a transport that reads and writes the device's memory.
 std::unique_ptr<DeviceSums> make_direct_sums(Communicator& communicator, Device& device);

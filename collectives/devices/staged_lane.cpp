@@ -15,8 +15,10 @@ namespace {
 
 class StagedLane final : public Lane {
  public:
-  StagedLane(Engine& engine, Device& device, std::int64_t chunk_bytes, std::size_t depth)
+  StagedLane(Engine& engine, Device& device, std::int64_t chunk_bytes, std::size_t depth,
+             Compression compression)
       : engine_(engine),
+        compression_(compression),
         chunk_bytes_(chunk_bytes),
         queue_(device),
         down_(device.make_stream()),
@@ -123,6 +125,7 @@ class StagedLane final : public Lane {
   }
 
   Engine& engine_;
+  Compression compression_;
   std::int64_t chunk_bytes_;
   SumQueue queue_;
   std::vector<Slot> slots_;
@@ -137,8 +140,8 @@ class StagedLane final : public Lane {
 }  // namespace
 
 std::unique_ptr<Lane> make_staged_lane(Engine& engine, Device& device, std::int64_t chunk_bytes,
-                                       std::size_t depth) {
-  return std::make_unique<StagedLane>(engine, device, chunk_bytes, depth);
+                                       std::size_t depth, Compression compression) {
+  return std::make_unique<StagedLane>(engine, device, chunk_bytes, depth, compression);
 }
 
 }  // namespace lockstep::collectives

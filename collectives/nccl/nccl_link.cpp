@@ -28,6 +28,7 @@ constexpr std::chrono::milliseconds time_to_release = 20s;
 ncclDataType_t type_of(Elements elements) {
   if (elements.dtype == DType::f32) return ncclFloat32;
   if (elements.dtype == DType::f64) return ncclFloat64;
+  if (elements.dtype == DType::bf16) return ncclBfloat16;
   fail("cannot sum {} on a GPU. Use f32 or f64.", to_string(elements.dtype));
 }
 

@@ -4,6 +4,7 @@
 
 #include "app/catalog.hpp"
 #include "app/option_tables.hpp"
+#include "app/wiring.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -37,7 +38,8 @@ std::vector<Option> model_options() {
     {.name = "init", .field = &Settings::init, .argument = "FILE",
      .help = "Start from these weights, in safetensors",
      .help_in_use = "The weights of --model, in safetensors",
-     .scope = Scope::rank, .commands = in_all},
+     .scope = Scope::rank, .commands = in_all,
+     .on_resume = OnResume::free},
     {.name = "classes", .field = &Settings::classes, .argument = "N",
      .help = "The classes, or the vocabulary [as in the data]",
      .help_in_use = "The classes of --model [as in the weights]",
@@ -54,7 +56,8 @@ std::vector<Option> model_options() {
     {.name = "tokenizer", .field = &Settings::tokenizer, .argument = "DIR",
      .help = "Has vocab.json and merges.txt [beside --init, or bytes]",
      .help_in_use = "Has vocab.json and merges.txt [beside the weights, or bytes]",
-     .condition = with_language_model, .scope = Scope::rank, .commands = in_all},
+     .condition = with_language_model, .scope = Scope::rank, .commands = in_all,
+     .on_resume = OnResume::free},
     {.name = "context", .field = &Settings::context, .argument = "N",
      .help = "Tokens an example [the model's most]",
      .help_in_use = "Tokens that the model sees at once [the run's]",
@@ -66,10 +69,12 @@ std::vector<Option> length_options() {
   return {
     {.name = "epochs", .field = &Settings::epochs, .argument = "N",
      .help = "Passes over the data",
-     .bounds = positive, .rival = "steps"},
+     .bounds = positive, .rival = "steps",
+     .on_resume = OnResume::extends},
     {.name = "steps", .field = &Settings::steps, .argument = "N",
      .help = "Steps, in place of --epochs",
-     .bounds = positive, .rival = "epochs"},
+     .bounds = positive, .rival = "epochs",
+     .on_resume = OnResume::extends},
     {.name = "batch-size", .field = &Settings::batch_size, .argument = "N",
      .help = "Examples a step, over all ranks", .fallback = "128",
      .help_in_use = "Examples at once, over all ranks [as in training]",
@@ -77,9 +82,11 @@ std::vector<Option> length_options() {
     {.name = "micro-batch", .field = &Settings::micro_batch, .argument = "N",
      .help = "The most a rank computes at once; 0: its share", .fallback = "0",
      .help_in_use = "The most a rank computes at once [as in training]",
-     .bounds = {0, largest_batch}, .scope = Scope::rank, .commands = in_readers},
+     .bounds = {0, largest_batch}, .scope = Scope::rank, .commands = in_readers,
+     .on_resume = OnResume::free},
     {.name = "eval-every", .field = &Settings::eval_every, .argument = "STEPS",
-     .help = "Steps between evaluations; 0: each epoch", .fallback = "0"},
+     .help = "Steps between evaluations; 0: each epoch", .fallback = "0",
+     .on_resume = OnResume::free},
     {.name = "seed", .field = &Settings::seed, .argument = "N",
      .help = "Keys the weights, the order and dropout", .fallback = "0",
      .help_in_use = "Keys the random numbers [0]",
@@ -167,16 +174,26 @@ std::vector<Option> output_options() {
 std::vector<Option> rank_options() {
   return {
     {.name = "device", .field = &Settings::device, .help = "What computes", .fallback = "auto",
-     .choices = names_of(devices), .scope = Scope::rank, .commands = in_all},
+     .choices = names_of(devices), .scope = Scope::rank, .commands = in_all,
+     .on_resume = OnResume::free},
     {.name = "precision", .field = &Settings::precision,
      .help = "The arithmetic; a CPU has only fp32", .fallback = "fp32",
      .choices = names_of(precisions), .commands = in_all},
     {.name = "threads", .field = &Settings::threads, .argument = "N",
      .help = "Compute threads a rank; 0: its share of cores", .fallback = "0",
-     .bounds = {0, 1024}, .scope = Scope::rank, .commands = in_all},
+     .bounds = {0, 1024}, .scope = Scope::rank, .commands = in_all,
+     .on_resume = OnResume::free},
     {.name = "collective", .field = &Settings::collective,
      .help = "How gradients are reduced", .fallback = "auto",
-     .choices = names_of(collectives), .commands = in_all},
+     .choices = names_of(collectives), .commands = in_all,
+     .on_resume = OnResume::free},
+    {.name = "compress", .field = &Settings::compress,
+     .help = "What gradients are rounded to in messages", .fallback = "none",
+     .choices = names_of(compressions)},
+    {.name = "update", .field = &Settings::update,
+     .help = "Whether all ranks update a weight, or one", .fallback = "auto",
+     .choices = names_of(update_modes),
+     .on_resume = OnResume::free},
   };
 }
 

@@ -22,18 +22,6 @@ models::Task task_for(const Resolved& resolved, const data::Source& source) {
   return task;
 }
 
-TrainerOptions trainer_options(const Settings& settings) {
-  TrainerOptions options{.seed = static_cast<std::uint64_t>(settings.seed),
-                         .micro_batch = settings.micro_batch,
-                         .clip_norm = settings.clip_norm,
-                         .init = settings.init,
-                         .freeze = settings.freeze};
-  if (!settings.batch_norm.empty()) {
-    options.batch_norm = named(batch_norms, settings.batch_norm).value;
-  }
-  return options;
-}
-
 /// Such as "runs/cnn-20260131-093000".
 std::filesystem::path new_folder(const Settings& settings) {
   return fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", settings.model.stem().string(),

@@ -12,6 +12,20 @@ StrategyOptions strategy_options(const Settings& settings) {
                            .timeout = settings.timeout}};
 }
 
+TrainerOptions trainer_options(const Settings& settings) {
+  TrainerOptions options{.seed = static_cast<std::uint64_t>(settings.seed),
+                         .micro_batch = settings.micro_batch,
+                         .clip_norm = settings.clip_norm,
+                         .init = settings.init,
+                         .freeze = settings.freeze,
+                         .update = named(update_modes, settings.update).value,
+                         .compression = named(compressions, settings.compress).value};
+  if (!settings.batch_norm.empty()) {
+    options.batch_norm = named(batch_norms, settings.batch_norm).value;
+  }
+  return options;
+}
+
 models::Task task_of(const Resolved& resolved) {
   const Settings& settings = resolved.settings;
   models::Task task;

@@ -91,8 +91,8 @@ bool covers(const std::string& pattern, const std::string& name) {
          fnmatch((pattern + ".*").c_str(), name.c_str(), 0) == 0;
 }
 
-bool has_collectives(const Program& program) {
-  return std::ranges::any_of(program.nodes, [](const Node& node) {
+std::int64_t count_collectives(const Program& program) {
+  return std::ranges::count_if(program.nodes, [](const Node& node) {
     return dynamic_cast<const SumAcrossRanks*>(node.operation.get()) != nullptr;
   });
 }

@@ -101,8 +101,8 @@ Program build_program(const Model& model, Mode mode, const RecordOptions& option
 /// Whether a pattern of RecordOptions::freeze covers a variable.
 bool covers(const std::string& pattern, const std::string& name);
 
-/// Whether the program sums something over the ranks as it runs.
-bool has_collectives(const Program& program);
+/// How often the program sums something over the ranks as it runs.
+std::int64_t count_collectives(const Program& program);
 
 /// Joins each operation with its only reader, where it offers to.
 void fuse(Program& program);

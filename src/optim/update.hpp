@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -14,7 +15,7 @@ namespace lockstep::optim {
 /// What an update works on. All addresses are in device memory.
 struct UpdateOperands {
   float* weights = nullptr;
-  /// Summed over all ranks, and laid out like the weights.
+  /// Summed over all ranks, at least within `shares`, and laid out like the weights.
   float* gradient = nullptr;
   /// How far the segments reach.
   std::int64_t elements = 0;
@@ -24,13 +25,17 @@ struct UpdateOperands {
   /// The lengths of the arenas that `gradient` and `weights` begin.
   std::int64_t gradient_arena = 0;
   std::int64_t variable_arena = 0;
+  /// The parts of those arenas that this rank updates, in order. No variable has a part in two.
+  std::vector<Range> shares;
+  /// Where other ranks update the rest: sums elements over all ranks, in the stream's order.
+  std::function<void(double*, std::int64_t, Stream&)> sum;
   /// Both summed over all ranks.
   Tally* loss = nullptr;
   Tally* examples = nullptr;
   StepSettings* settings = nullptr;
 };
 
-/// One array of an optimizer's state, laid out like the weights.
+/// One array of an optimizer's state, for this rank's shares of the weights.
 struct State {
   std::string name;
   Buffer values;
@@ -46,16 +51,26 @@ class Update {
 
   void run(Stream& stream) const;
   /// In device memory.
-  const Verdict* verdict() const { return verdict_.as<Verdict>(); }
+  Verdict* verdict() const { return verdict_.as<Verdict>(); }
   const std::vector<State>& state() const { return state_; }
+
+  /// The part of a variable that this rank updates, and where that begins in each array of state.
+  struct Holding {
+    Range elements;
+    std::int64_t offset = 0;
+  };
+  Holding holding(Range variable) const;
 
  private:
   class Builder;
 
+  /// The shares, each widened to begin where an operand may.
+  std::vector<Holding> windows_;
+  std::vector<Range> shares_;
   Buffer verdict_;
   std::vector<State> state_;
   std::vector<Buffer> temporaries_;
-  std::vector<BoundKernel> kernels_;
+  std::vector<std::function<void(Stream&)>> actions_;
 };
 
 /// The optimizer's name and every setting.

@@ -1,65 +1,53 @@
-// Sums the gradient over a step's micro-batches and over the ranks. A bucket is a slice of the
-// gradient arena, and starts its all-reduce as soon as the last micro-batch has finished it.
+// Sums the gradient over a step's micro-batches and over the ranks. A bucket starts on its way as
+// soon as the last micro-batch has finished it.
 #pragma once
 
 #include <cstddef>
-#include <span>
+#include <memory>
+#include <optional>
 #include <vector>
 
 #include "collectives/device_sums.hpp"
-#include "device/bound_kernel.hpp"
 #include "device/rank_link.hpp"
-#include "train/variables.hpp"
+#include "train/accumulator.hpp"
+#include "train/origin_log.hpp"
+#include "train/policy.hpp"
+#include "train/replica.hpp"
 
 namespace lockstep {
 
-struct Bucket {
-  Range elements;
-  /// It is ready once this many gradients are.
-  std::size_t gradients = 0;
-
-  bool operator==(const Bucket&) const = default;
-};
-
-/// Cuts the arena between variables, wherever a bucket has reached `elements`.
-std::vector<Bucket> cut_buckets(std::span<const Slot> slots, std::int64_t elements);
-
 class Reducer final : public RankLink {
  public:
-  /// All ranks construct it together.
-  Reducer(DeviceSums& sums, Device& device, const Variables& variables);
+  /// All ranks construct it together. The replica and the policy must outlive it.
+  Reducer(Replica& replica, const Program& training, const StepPolicy& policy);
 
   /// In device memory, laid out like the variables.
-  float* gradient() const { return arena_.as<float>(); }
-
-  std::size_t bytes() const { return arena_.bytes(); }
+  float* gradient() const { return accumulator_->gradient(); }
+  /// The parts of it in which this rank gets the sum.
+  std::vector<Range> shares() const;
+  /// In device memory: what `find_origins` takes.
+  std::span<const std::byte> notes() const;
 
   /// Comes before each run of a plan.
   void begin_micro_batch(bool first, bool last);
   /// Comes after the last. Reduces `record` too. Later work on the stream sees all the sums.
   void finish(Elements record, Stream& stream);
+  /// Comes after the update, and gives every rank the variables that others have updated.
+  void gather(float* variables, Stream& stream);
 
   void gradients_ready(std::size_t count, Stream& stream) override;
   void sum(double* values, std::int64_t count, Stream& stream) override;
   void poll() override { sums_.poll(); }
 
  private:
-  /// The kernels that add a bucket of the earlier micro-batches' sum to the present one.
-  struct Carry {
-    BoundKernel keep;
-    BoundKernel release;
-  };
-
-  void prepare_carries();
   void take(std::size_t bucket, Stream& stream);
 
   DeviceSums& sums_;
-  Device& device_;
-  Buffer arena_;
+  const StepPolicy& policy_;
   std::vector<Bucket> buckets_;
-  /// The sum of the earlier micro-batches, if a step has ever had several.
-  Buffer carried_;
-  std::vector<Carry> carries_;
+  std::unique_ptr<Accumulator> accumulator_;
+  /// A lone rank needs none.
+  std::optional<OriginLog> origins_;
   std::size_t next_bucket_ = 0;
   bool first_ = true;
   bool last_ = true;

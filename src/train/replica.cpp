@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "train/agreement.hpp"
+#include "train/backends.hpp"
 #include "train/inputs.hpp"
 
 namespace lockstep {
@@ -17,14 +18,18 @@ void drain(Stream& stream) noexcept {
 }
 
 Replica::Replica(Strategy& strategy, const Program& layout, const Program& evaluation,
-                 std::uint64_t seed, std::int64_t micro_batch)
+                 std::uint64_t seed, std::int64_t micro_batch, bool gathered)
     : strategy_(strategy),
       evaluation_(evaluation),
       micro_batch_(micro_batch),
       stream_(strategy.device().make_stream()),
       settings_(strategy.device()),
       loss_seed_(strategy.device()),
-      variables_(layout, strategy.device(), *stream_),
+      variables_(layout, strategy.device(), *stream_,
+                 [&](std::size_t bytes) {
+                   return gathered ? strategy.backend().sums->allocate(bytes)
+                                   : strategy.device().allocate(bytes);
+                 }),
       record_(strategy.device(), evaluation.tallies.size()),
       workspace_(strategy.device()),
       evaluator_(evaluation, pins_of(evaluation), workspace_) {

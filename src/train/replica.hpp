@@ -22,8 +22,9 @@ void drain(Stream& stream) noexcept;
 class Replica {
  public:
   /// The variables are laid out for `layout`, and start as zeros. The programs must outlive it.
+  /// With `gathered`, they lie where collectives reach them fastest.
   Replica(Strategy& strategy, const Program& layout, const Program& evaluation, std::uint64_t seed,
-          std::int64_t micro_batch);
+          std::int64_t micro_batch, bool gathered = false);
 
   ~Replica() { drain(*stream_); }
   Replica(const Replica&) = delete;

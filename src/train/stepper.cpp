@@ -1,5 +1,7 @@
 #include "train/stepper.hpp"
 
+#include <algorithm>
+#include <cmath>
 #include <exception>
 
 #include "core/fail.hpp"
@@ -9,21 +11,24 @@
 
 namespace lockstep {
 
-Stepper::Stepper(Replica& replica, const Program& training, const optim::Optimizer& optimizer,
-                 double clip_norm)
+Stepper::Stepper(Replica& replica, const Program& training, const StepPolicy& policy,
+                 const optim::Optimizer& optimizer, double clip_norm)
     : replica_(replica),
       communicator_(replica.strategy().communicator()),
       sums_(*replica.strategy().backend().sums),
       program_(training),
-      has_collectives_(has_collectives(training)),
-      reducer_(sums_, replica.strategy().device(), replica.variables()),
+      policy_(policy),
+      has_collectives_(count_collectives(training) > 0),
+      reducer_(replica, training, policy),
       update_(replica.strategy().device(), optimizer, clip_norm, update_operands()),
       executor_(training, pins(), replica.workspace(), &reducer_),
       feeder_(replica.strategy().device(), sums_),
       replayer_(communicator_) {
   Device& device = replica.strategy().device();
-  for (Flight& flight : flights_)
-    flight = {device.allocate_staging(sizeof(Exchange)), device.make_event()};
+  for (Flight& flight : flights_) {
+    flight = {device.allocate_staging(sizeof(Exchange)),
+              device.allocate_staging(reducer_.notes().size()), device.make_event()};
+  }
 }
 
 Stepper::~Stepper() {
@@ -56,9 +61,15 @@ optim::UpdateOperands Stepper::update_operands() const {
                                  .elements = padded_end(variables.trained()),
                                  .gradient_arena = padded_end(variables.reduced()),
                                  .variable_arena = padded_end(variables.slots()),
+                                 .shares = reducer_.shares(),
                                  .loss = replica_.record().total(0),
                                  .examples = replica_.record().total_examples(),
                                  .settings = replica_.settings().device()};
+  if (policy_.sharded) {
+    operands.sum = [&sums = sums_](double* values, std::int64_t count, Stream& stream) {
+      sums.sum(std::span(values, count), stream);
+    };
+  }
   for (const Slot& slot : variables.trained()) {
     operands.segments.push_back({slot.elements, slot.variable->options.decays});
   }
@@ -86,7 +97,7 @@ MemoryPlan Stepper::plan(std::int64_t examples, std::size_t room) {
   MemoryPlan memory{.examples = examples,
                     .micro_batch = replica_.micro_batch_of(examples),
                     .variables = padded_end(replica_.variables().slots()) * sizeof(float),
-                    .gradient = reducer_.bytes()};
+                    .gradient = padded_end(replica_.variables().reduced()) * sizeof(float)};
   for (const optim::State& state : update_.state()) memory.optimizer += state.values.bytes();
   for (const Input& input : program_.inputs) {
     memory.input += (1 + data::LoaderOptions{}.prefetch) *
@@ -95,7 +106,7 @@ MemoryPlan Stepper::plan(std::int64_t examples, std::size_t room) {
   return fit_into(memory, room, executor_);
 }
 
-void Stepper::start(const data::Batch& batch, double lr) {
+void Stepper::start(const data::Batch& batch, double lr, const StepOptions& options) {
   if (started_ - finished_ == std::ssize(flights_)) {
     fail("a third step was started. Call finish_step first.");
   }
@@ -110,9 +121,9 @@ void Stepper::start(const data::Batch& batch, double lr) {
   const Flight& flight = flights_.at(started_++ % 2);
   Exchange& exchange = *flight.exchange.as<Exchange>();
   exchange.settings = {replica_.settings().host().seed, batch.epoch, lr};
-  exchange.own_examples.count = static_cast<double>(examples);
+  exchange.own = StepRecord::Front::of_rank(examples, options.flags, options.veto);
   record.reset(stream);
-  stream.copy(record.total_examples(), &exchange.own_examples, sizeof(Tally));
+  stream.copy(record.front(), &exchange.own, sizeof(exchange.own));
   stream.copy(replica_.settings().device(), &exchange.settings, sizeof(StepSettings));
   const data::Batch& fed = feeder_.feed(batch, stream);
 
@@ -123,8 +134,9 @@ void Stepper::start(const data::Batch& batch, double lr) {
     enqueue(fed);
   }
 
-  stream.copy(&exchange.examples, record.total_examples(), sizeof(Tally));
-  stream.copy(&exchange.loss, record.total(0), sizeof(Tally));
+  stream.copy(&exchange.all, record.front(), sizeof(exchange.all));
+  if (const auto notes = reducer_.notes(); !notes.empty())
+    stream.copy(flight.notes.data(), notes.data(), notes.size());
   stream.copy(&exchange.verdict, update_.verdict(), sizeof(Verdict));
   stream.record(*flight.done);
   feeder_.release_batch();
@@ -139,6 +151,7 @@ void Stepper::enqueue(const data::Batch& batch) {
   });
   reducer_.finish(replica_.record().elements(), stream);
   update_.run(stream);
+  reducer_.gather(replica_.variables().arena(), stream);
 }
 
 StepResult Stepper::finish() {
@@ -146,11 +159,18 @@ StepResult Stepper::finish() {
   const Flight& flight = flights_.at(finished_++ % 2);
   sums_.wait(*flight.done);
   const Exchange& exchange = *flight.exchange.as<Exchange>();
-  return {.loss = mean_of(exchange.loss),
-          .gradient_norm = exchange.verdict.gradient_norm,
-          .examples = static_cast<std::int64_t>(exchange.examples.count),
-          .targets = static_cast<std::int64_t>(exchange.loss.count),
-          .skipped = !exchange.verdict.commit};
+  StepResult result{.loss = mean_of(exchange.all.loss),
+                    .gradient_norm = exchange.verdict.gradient_norm,
+                    .examples = static_cast<std::int64_t>(exchange.all.head.examples.count),
+                    .targets = static_cast<std::int64_t>(std::max(exchange.all.loss.count, 0.0)),
+                    .skipped = !exchange.verdict.commit,
+                    .vetoed = exchange.all.vetoed(),
+                    .flags = exchange.all.flags()};
+  if (!std::isfinite(result.gradient_norm)) {
+    result.non_finite_ranks = find_origins(
+        communicator_, {flight.notes.as<double>(), reducer_.notes().size() / sizeof(double)});
+  }
+  return result;
 }
 
 void Stepper::require_idle() const {
@@ -166,6 +186,7 @@ std::vector<std::uint64_t> Stepper::check_mirrored() {
   };
   for (const Slot& slot : variables.slots()) add(slot.variable->name, variables.arena(), slot);
   for (const optim::State& state : update_.state()) {
+    if (policy_.sharded) break;  // Then each part has one owner.
     for (const Slot& slot : variables.trained()) {
       add(fmt::format("the optimizer's {} of {}", state.name, slot.variable->name),
           state.values.as<float>(), slot);

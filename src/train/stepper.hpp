@@ -18,9 +18,9 @@ namespace lockstep {
 /// A replica's training step: compute, reduce, decide, commit. All ranks make each call together.
 class Stepper {
  public:
-  /// The replica and the program must outlive it.
-  Stepper(Replica& replica, const Program& training, const optim::Optimizer& optimizer,
-          double clip_norm);
+  /// The replica, the program and the policy must outlive it.
+  Stepper(Replica& replica, const Program& training, const StepPolicy& policy,
+          const optim::Optimizer& optimizer, double clip_norm);
   ~Stepper();
   Stepper(const Stepper&) = delete;
   Stepper& operator=(const Stepper&) = delete;
@@ -29,7 +29,7 @@ class Stepper {
   /// when it needs more than `room` bytes.
   MemoryPlan plan(std::int64_t examples, std::size_t room);
   /// Enqueues a step. Nothing in it waits for the host.
-  void start(const data::Batch& batch, double lr);
+  void start(const data::Batch& batch, double lr, const StepOptions& options);
   /// Waits for the oldest step that has been started.
   StepResult finish();
   /// Throws unless every step has been finished.
@@ -37,19 +37,21 @@ class Stepper {
   /// Compares the variables and the optimizer's state with the other ranks'.
   std::vector<std::uint64_t> check_mirrored();
 
+  const optim::Update& update() const { return update_; }
+
  private:
   /// What the host and the device tell each other about one step. Staging memory holds it.
   struct Exchange {
     StepSettings settings;
-    Tally own_examples;
-    Tally examples;
-    Tally loss;
+    StepRecord::Front own;
+    StepRecord::Front all;
     Verdict verdict;
   };
 
   /// A step under way.
   struct Flight {
     Buffer exchange;
+    Buffer notes;
     std::unique_ptr<Event> done;
   };
 
@@ -62,6 +64,7 @@ class Stepper {
   Communicator& communicator_;
   DeviceSums& sums_;
   const Program& program_;
+  const StepPolicy& policy_;
   bool has_collectives_;
   Reducer reducer_;
   optim::Update update_;

@@ -4,6 +4,7 @@
 #include "core/fail.hpp"
 #include "train/agreement.hpp"
 #include "train/inputs.hpp"
+#include "train/state.hpp"
 #include "train/stepper.hpp"
 #include "train/summary.hpp"
 #include "train/weights.hpp"
@@ -34,14 +35,16 @@ struct Trainer::Impl {
         options(chosen_options),
         training(agreed_program(strategy, model, Mode::training, options)),
         evaluation(agreed_program(strategy, model, Mode::evaluation, options)),
+        policy(choose_policy(strategy, training, options)),
         room(free_memory(strategy)),
-        replica(strategy, training, evaluation, options.seed, options.micro_batch),
-        stepper(replica, training, optimizer, options.clip_norm) {}
+        replica(strategy, training, evaluation, options.seed, options.micro_batch, policy.sharded),
+        stepper(replica, training, policy, optimizer, options.clip_norm) {}
 
   const optim::Optimizer optimizer;
   const TrainerOptions options;
   const Program training;
   const Program evaluation;
+  const StepPolicy policy;
   /// What was free before the trainer took any.
   const std::size_t room;
   Replica replica;
@@ -61,6 +64,8 @@ Trainer::Trainer(Strategy& strategy, const Model& model, const optim::Optimizer&
   } else {
     load_weights(strategy, impl_->replica.variables(), options.init, options.seed);
   }
+  for (const std::string& notice : strategy.communicator().take_notices()) strategy.print(notice);
+  for (const std::string& notice : impl_->policy.notices) strategy.print(notice);
   if (!impl_->training.statistics.empty() && batch_norm_of(options) == BatchNorm::local) {
     strategy.print(
         fmt::format("batch norm is local{}: the training depends on the ranks and the micro-batch",
@@ -74,7 +79,8 @@ std::string Trainer::plan(std::int64_t batch_size) {
   if (batch_size < 1) reject("the batch size cannot be {}", batch_size);
   const MemoryPlan memory =
       impl_->stepper.plan(ceil_div(batch_size, strategy().ranks()), impl_->room);
-  return fmt::format("{}\nplanned memory {}", summarize(impl_->evaluation), to_string(memory));
+  return fmt::format("{}\nplanned memory {}{}", summarize(impl_->evaluation), to_string(memory),
+                     impl_->policy.sharded ? "; the update is sharded" : "");
 }
 
 StepResult Trainer::step(const data::Batch& batch, const StepOptions& options) {
@@ -84,7 +90,7 @@ StepResult Trainer::step(const data::Batch& batch, const StepOptions& options) {
 }
 
 void Trainer::start_step(const data::Batch& batch, const StepOptions& options) {
-  impl_->stepper.start(batch, options.lr.value_or(optim::learning_rate(optimizer())));
+  impl_->stepper.start(batch, options.lr.value_or(optim::learning_rate(optimizer())), options);
 }
 
 StepResult Trainer::finish_step() {
@@ -108,6 +114,16 @@ void Trainer::save(const std::filesystem::path& path) {
     io::write_safetensors(path, variables());
     return std::string();
   });
+}
+
+TensorMap Trainer::state() {
+  impl_->stepper.require_idle();
+  return collect_state(impl_->replica, impl_->stepper.update(), impl_->policy.sharded);
+}
+
+void Trainer::restore(const TensorMap& state) {
+  impl_->stepper.require_idle();
+  distribute_state(impl_->replica, impl_->stepper.update(), state);
 }
 
 void Trainer::check_fits(const data::Source& source) const {

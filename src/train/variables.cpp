@@ -7,7 +7,8 @@
 
 namespace lockstep {
 
-Variables::Variables(const Program& program, Device& device, Stream& stream)
+Variables::Variables(const Program& program, Device& device, Stream& stream,
+                     const Allocator& allocate)
     : stream_(stream),
       trained_(program.gradients.size()),
       reduced_(trained_ + program.statistics.size()) {
@@ -24,7 +25,7 @@ Variables::Variables(const Program& program, Device& device, Stream& stream)
     reject("the model's variables alone take {}, and {} are free.\nUse a smaller model.",
            format_bytes(bytes), format_bytes(device.available_bytes()));
   }
-  arena_ = device.allocate(bytes);
+  arena_ = allocate(bytes);
 }
 
 void Variables::add(const Program& program, const Variable& variable) {

@@ -28,7 +28,7 @@ struct Slot {
 class Variables {
  public:
   /// All zeros. The program and the stream must outlive it.
-  Variables(const Program& program, Device& device, Stream& stream);
+  Variables(const Program& program, Device& device, Stream& stream, const Allocator& allocate);
 
   const std::vector<Slot>& slots() const { return slots_; }
   /// The slots that have a gradient.

@@ -65,7 +65,7 @@ TEST_CASE("starting and polling never block, and an urgent sum overtakes") {
     SumsRank rank(world, kind);
     const auto held = rank.device->make_stream();
     held->run(gate, {});
-    rank.sums->start({rank.arena.data() + 64, 1000, DType::f32}, *held);
+    rank.sums->start({rank.arena.data() + 64, 1000, DType::f32}, {}, *held);
     rank.sums->poll();
 
     float& own = urgent.at(world.rank());
@@ -112,7 +112,7 @@ TEST_CASE("ranks that sum unlike lengths of device memory are told so") {
   const SumsKind kind = GENERATE(staged(64), direct(64));
   const auto body = [&](Communicator& world) {
     SumsRank rank(world, kind);
-    rank.sums->start({rank.arena.data(), 100 + world.rank(), DType::f32}, *rank.stream);
+    rank.sums->start({rank.arena.data(), 100 + world.rank(), DType::f32}, {}, *rank.stream);
     rank.sums->join(*rank.stream);
   };
   CHECK_THROWS_WITH(run_on_threads(2, body), mentions("the ranks disagree"));

@@ -25,7 +25,9 @@ struct Call {
   ncclDataType_t type;
   int peer;
 
-  std::size_t bytes() const { return count * (type == ncclFloat64 ? 8 : 4); }
+  std::size_t bytes() const {
+    return count * (type == ncclFloat64 ? 8 : type == ncclFloat32 ? 4 : 2);
+  }
 };
 
 struct Parcel {
@@ -132,7 +134,8 @@ ncclResult_t add_to_group(const Call& call, ncclComm_t comm, cudaStream_t native
     return comm->state == ncclInProgress ? ncclInvalidArgument : comm->state;
   if (!grouping || comm->finalized || comm->freed) return ncclInvalidUsage;
   if (stream == nullptr || call.peer < 0 || call.peer >= comm->ranks) return ncclInvalidArgument;
-  if (call.type != ncclFloat32 && call.type != ncclFloat64) return ncclInvalidArgument;
+  if (call.type != ncclFloat32 && call.type != ncclFloat64 && call.type != ncclBfloat16)
+    return ncclInvalidArgument;
   group.comm = comm;
   group.stream = stream;
   group.calls.push_back(call);

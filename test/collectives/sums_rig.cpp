@@ -61,7 +61,7 @@ void enqueue_step(SumsRank& rank, const Buffer& input, const Buffer& output) {
       rank.sums->sum(elements, *rank.stream);
       copy(piece, output, rank.arena);
     } else {
-      rank.sums->start(elements, *rank.stream);
+      rank.sums->start(elements, {}, *rank.stream);
     }
     // Ranks need not poll alike, and may use the communicator meanwhile.
     if (rank.world.rank() % 2 == 0) rank.sums->poll();
@@ -146,7 +146,7 @@ void stall_sums(int culprit, const SumsKind& kind) {
     impatient.timeout = std::chrono::milliseconds(300);
     world.configure(impatient);
     try {
-      rank.sums->start({rank.arena.data(), 10, DType::f32}, *rank.stream);
+      rank.sums->start({rank.arena.data(), 10, DType::f32}, {}, *rank.stream);
       rank.sums->join(*rank.stream);
       rank.finish();
     } catch (const Error&) {

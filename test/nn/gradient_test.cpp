@@ -123,7 +123,7 @@ TEST_CASE("gradient of batch_norm with frozen statistics") {
   });
   Harness harness(model, Mode::training, harness_batch, {.freeze = {"*.running_*"}});
   for (float& variance : harness.variable("norm.running_var")) variance += 2;
-  CHECK_FALSE(has_collectives(harness.program()));
+  CHECK(count_collectives(harness.program()) == 0);
   check_gradients(harness);
 }
 

@@ -28,7 +28,15 @@ class KernelSums final : public DeviceSums {
   std::string description() const override { return "kernels"; }
   bool recordable() const override { return true; }
   Buffer allocate(std::size_t bytes) override { return device_.allocate(bytes); }
-  void start(Elements elements, Stream& stream) override { sum(elements, stream); }
+  void start(Elements elements, const SumOptions& /*options*/, Stream& stream) override {
+    sum(elements, stream);
+  }
+  void start_gather(Elements elements, Stream& stream) override {
+    const Range other = share_of(elements.count, 1 - rank_, 2);
+    stream.zero(static_cast<float*>(elements.data) + other.begin, other.size() * sizeof(float));
+    sum(elements, stream);
+  }
+  Range share(std::int64_t count) const override { return share_of(count, rank_, 2); }
   void sum(Elements elements, Stream& stream) override {
     stream.run(kernels_.emplace_back(*this, elements), {.outputs = {&elements.data, 1}});
   }

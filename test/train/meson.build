@@ -20,6 +20,7 @@ test(
       'fine_tuning_test.cpp',
       'input_test.cpp',
       'trainer_test.cpp',
+      'update_test.cpp',
     ),
     dependencies: [delayed_device, train_fixture, test_support],
     override_options: unoptimized,

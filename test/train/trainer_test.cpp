@@ -4,9 +4,9 @@
 
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
+#include "train/buckets.hpp"
 #include "train/cores.hpp"
 #include "train/fixture.hpp"
-#include "train/reducer.hpp"
 
 namespace lockstep::test {
 namespace {

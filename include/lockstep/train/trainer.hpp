@@ -19,6 +19,16 @@
 
 namespace lockstep {
 
+/// Which ranks apply the optimizer to a weight.
+enum class UpdateMode : std::uint8_t {
+  /// `sharded` where that is faster, or where the ranks might round differently.
+  automatic,
+  /// All of them.
+  replicated,
+  /// One, which sends it to the others. The optimizer's work and state shrink with the rank count.
+  sharded,
+};
+
 struct TrainerOptions {
   /// Keys the initial weights, the shuffle and dropout.
   std::uint64_t seed = 0;
@@ -32,6 +42,9 @@ struct TrainerOptions {
   std::optional<BatchNorm> batch_norm;
   /// Shell patterns, such as "layer[12].*", for the variables that training leaves as they are.
   std::vector<std::string> freeze;
+  UpdateMode update = UpdateMode::automatic;
+  /// How the gradient travels between hosts.
+  Compression compression = Compression::none;
 };
 
 /// What one rank brings to a step, besides its batch.

@@ -65,14 +65,14 @@ struct Mark {
   std::int64_t examples = 0;
 };
 
-class Progress final : public FitObserver {
+class ProgressBar final : public FitObserver {
  public:
-  explicit Progress(Console& console) : console_(console) {
+  explicit ProgressBar(Console& console) : console_(console) {
     line_.reserve(512);
     figures_.reserve(512);
   }
   // An error's message starts on a clean line.
-  ~Progress() override { console_.set_status({}); }
+  ~ProgressBar() override { console_.set_status({}); }
 
   void on_start(FitState& /*state*/) override { start_ = Clock::now(); }
 
@@ -184,7 +184,7 @@ class Progress final : public FitObserver {
 }  // namespace
 
 std::unique_ptr<FitObserver> show_progress(Console& console) {
-  return std::make_unique<Progress>(console);
+  return std::make_unique<ProgressBar>(console);
 }
 
 }  // namespace lockstep
