@@ -24,8 +24,6 @@ struct Status {
 /// Where a rank and its watchdog leave word for each other.
 class StatusBoard {
  public:
-  using Clock = std::chrono::steady_clock;
-
   void post(const Status& status) {
     const std::lock_guard lock(mutex_);
     status_ = status;
@@ -38,25 +36,16 @@ class StatusBoard {
   void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
   std::chrono::milliseconds timeout() const { return timeout_; }
 
-  /// Says that this rank's own long work has advanced. The watchdog tells the other ranks.
-  void pulse() { pulsed_.store(true, std::memory_order_relaxed); }
+  /// Says that this rank's own long work has advanced.
+  void give_sign_of_life() { alive_.store(true, std::memory_order_relaxed); }
   /// Whether it has since the last call.
-  bool take_pulse() { return pulsed_.exchange(false, std::memory_order_relaxed); }
-  /// Says that another rank's has.
-  void hear_pulse() { heard_ = Clock::now(); }
-  /// Whether another rank's has within the timeout, so that a wait for it must go on.
-  bool others_are_working() const {
-    const Clock::time_point heard = heard_;
-    return heard != Clock::time_point() &&
-           std::chrono::floor<std::chrono::milliseconds>(Clock::now() - heard) < timeout();
-  }
+  bool take_sign_of_life() { return alive_.exchange(false, std::memory_order_relaxed); }
 
  private:
   mutable std::mutex mutex_;
   Status status_;
   std::atomic<std::chrono::milliseconds> timeout_ = CommunicatorOptions{}.timeout;
-  std::atomic<bool> pulsed_ = false;
-  std::atomic<Clock::time_point> heard_ = Clock::time_point();
+  std::atomic<bool> alive_ = false;
 };
 
 /// Why a rank wants the job to end. A later enumerator explains more than an earlier one: a

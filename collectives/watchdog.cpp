@@ -10,10 +10,9 @@
 // leaves the verdict to that one. A rank that complains asks only rank 0 at first, which keeps the
 // notes few. If rank 0 is silent it questions all, and so wakes the lowest rank that is not.
 //
+// The judge *hushes* the silent ranks, since the launcher wakes a stopped one before it kills it.
 // A cut link leaves two parts, each with a judge of its own. The launcher cannot end such a job, so
-// each judge *dismisses* the ranks that it still reaches.
-//
-// A healthy job sends only *pulses*, by way of rank 0, while a rank does long work of its own.
+// each judge also *dismisses* the ranks that it still reaches.
 #include "collectives/watchdog.hpp"
 
 #include <algorithm>
@@ -44,10 +43,8 @@ constexpr auto time_to_leave = 500ms;
 /// After this long without an end, the judge itself has died, and each rank speaks for itself.
 constexpr auto time_to_judge = 8s;
 /// How long the launcher has to end a job that has lost a host, and a dismissed rank waits for it.
-constexpr auto time_for_launcher = 4s;
+constexpr auto time_for_launcher = 3s;
 constexpr auto time_for_dismissed = 1s;
-/// The most pulses that a rank passes on within one timeout.
-constexpr int pulses_a_timeout = 16;
 
 [[noreturn]] void exit_in_silence() {
   std::this_thread::sleep_for(time_for_dismissed);
@@ -56,7 +53,7 @@ constexpr int pulses_a_timeout = 16;
 
 }  // namespace
 
-enum class Watchdog::Purpose : std::uint8_t { answer, question, dismissal, pulse };
+enum class Watchdog::Purpose : std::uint8_t { answer, question, hush, dismissal };
 
 struct Watchdog::Note {
   int sender = 0;
@@ -118,26 +115,13 @@ void Watchdog::run() {
     own_report().status = board_.read();
     if (news) take_complaint(*news);
     read_notes();
-    pass_pulses_on();
+    if (board_.take_sign_of_life()) sleep_.wake();
     if (sleep_.overslept(own_report().status, board_.timeout())) complain(asleep(board_.timeout()));
     if (alarmed_ && (rank_ == 0 || Clock::now() - *alarmed_ > time_for_first)) open_inquiry();
     empty_outbox();
   }
-  dismiss_survivors();
+  if (judge_ == rank_ && !std::ranges::all_of(reports_, &Report::answered)) close_inquiry();
   end_job_(verdict(reports_, hosts_));
-}
-
-void Watchdog::pass_pulses_on() {
-  if (board_.take_pulse()) {
-    pulse_due_ = true;
-    sleep_.wake();
-  }
-  const auto since = std::chrono::floor<std::chrono::milliseconds>(Clock::now() - pulsed_);
-  if (!pulse_due_ || since < board_.timeout() / pulses_a_timeout) return;
-  pulse_due_ = false;
-  pulsed_ = Clock::now();
-  if (rank_ != 0) return send(0, Purpose::pulse);
-  for (int other = 1; other < std::ssize(hosts_); ++other) send(other, Purpose::pulse);
 }
 
 void Watchdog::take_complaint(const Complaint& complaint) {
@@ -154,16 +138,12 @@ void Watchdog::take_complaint(const Complaint& complaint) {
 void Watchdog::read_notes() {
   while (inbox_->done()) {
     const Note& note = *note_;
+    if (note.purpose == Purpose::hush) exit_in_silence();
     if (note.purpose == Purpose::dismissal) leave();
-    if (note.purpose == Purpose::pulse) {
-      board_.hear_pulse();
-      pulse_due_ = pulse_due_ || rank_ == 0;
-    } else {
-      if (!alarmed_) alarmed_ = Clock::now();
-      reports_.at(static_cast<std::size_t>(note.sender)) = {
-          true, note.status, {note.cause, note.code, std::string(note.text.data(), note.length)}};
-      judge_ = std::min(judge_, note.sender);
-    }
+    if (!alarmed_) alarmed_ = Clock::now();
+    reports_.at(static_cast<std::size_t>(note.sender)) = {
+        true, note.status, {note.cause, note.code, std::string(note.text.data(), note.length)}};
+    judge_ = std::min(judge_, note.sender);
     if (note.purpose == Purpose::question) {
       send(note.sender, Purpose::answer);
       open_inquiry();
@@ -191,17 +171,15 @@ bool Watchdog::verdict_is_due() const {
          });
 }
 
-/// Does nothing unless all ranks of some host are silent.
-void Watchdog::dismiss_survivors() {
-  if (judge_ != rank_) return;
+void Watchdog::close_inquiry() {
   std::set<std::string_view> lost(hosts_.begin(), hosts_.end());
   for (std::size_t rank = 0; rank < hosts_.size(); ++rank) {
     if (reports_[rank].answered) lost.erase(hosts_[rank]);
   }
-  if (lost.empty()) return;
-  end_launcher_after(time_for_launcher);
   for (int other = 0; other < std::ssize(hosts_); ++other) {
-    if (other != rank_ && reports_[static_cast<std::size_t>(other)].answered) {
+    if (!reports_[static_cast<std::size_t>(other)].answered) {
+      send(other, Purpose::hush);
+    } else if (other != rank_ && !lost.empty()) {
       send(other, Purpose::dismissal);
     }
   }
@@ -210,6 +188,8 @@ void Watchdog::dismiss_survivors() {
     empty_outbox();
     std::this_thread::sleep_for(alarmed_interval);
   }
+  if (lost.empty()) return;
+  end_launcher_after(time_for_launcher);
   // An abort waits for the launcher's word, which may have to cross the cut.
   std::thread(exit_in_silence).detach();
 }

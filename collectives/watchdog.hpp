@@ -45,12 +45,11 @@ class Watchdog {
   };
 
   void run();
-  void pass_pulses_on();
   void take_complaint(const Complaint& complaint);
   void read_notes();
   void open_inquiry();
   bool verdict_is_due() const;
-  void dismiss_survivors();
+  void close_inquiry();
   [[noreturn]] void leave();
   void send(int to, Purpose purpose);
   void empty_outbox();
@@ -68,9 +67,6 @@ class Watchdog {
   std::unique_ptr<Transfer> inbox_;
   std::vector<Letter> outbox_;
   SleepMonitor sleep_;
-  /// Whether a pulse waits to be passed on, and when the last one was.
-  bool pulse_due_ = false;
-  Clock::time_point pulsed_;
   /// The lowest rank that is known to be alive.
   int judge_;
   /// When this rank learnt that the job must end.
