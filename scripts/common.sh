@@ -51,6 +51,16 @@ install_packages() {
   "${apt[@]}" install --yes --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}" || exit
 }
 
+# install_idle_daemons PACKAGE...: the same for root, but Debian does not start what it installs.
+install_idle_daemons() (
+  policy=/usr/sbin/policy-rc.d
+  if [[ ! -e $policy ]]; then
+    trap 'rm -f "$policy"' EXIT
+    install /dev/stdin "$policy" <<<$'#!/bin/sh\nexit 101'
+  fi
+  install_packages "$@"
+)
+
 install_build_packages() {
   install_packages "${build_packages[@]}" "$@"
 }

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Trains on GPU nodes, saves before the time limit, and requeues itself until the run is finished.
+#
+#   sbatch --nodes 2 scripts/slurm/gpu.sbatch --model resnet50 --precision bf16 --out runs/a ...
+#
+# The arguments are train_app's. sbatch's own options win over those below. Ask for as many ranks as
+# GPUs, and for GPUs by node: --gpus-per-task hides them from one another, and NCCL then fails.
+# Submit it from Lockstep's folder, or export LOCKSTEP.
+#SBATCH --job-name=lockstep
+#SBATCH --ntasks-per-node=4
+#SBATCH --gpus-per-node=4
+#SBATCH --cpus-per-task=8
+#SBATCH --time=4:00:00
+#SBATCH --signal=USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+job=${LOCKSTEP:-$SLURM_SUBMIT_DIR}/scripts/slurm/job
+[[ -x $job ]] || { echo "There is no $job. Export LOCKSTEP, as Lockstep's folder." >&2 && exit 2; }
+exec "$job" cuda "$@"
