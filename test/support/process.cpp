@@ -11,7 +11,6 @@
 #include <unistd.h>
 
 #include "core/fail.hpp"
-#include "core/text.hpp"
 #include "support/temp_dir.hpp"
 
 namespace lockstep::test {
@@ -38,32 +37,55 @@ pid_t spawn(Command command, const TempDir& logs) {
   return pid;
 }
 
-std::optional<int> wait_for(pid_t pid, std::chrono::seconds timeout) {
-  const auto deadline = std::chrono::steady_clock::now() + timeout;
-  while (std::chrono::steady_clock::now() < deadline) {
-    int status = 0;
-    const pid_t ended = waitpid(pid, &status, WNOHANG);
-    if (ended < 0) fail("cannot wait for process {}: {}", pid, describe_errno());
-    if (ended == pid) return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
-ProcessResult run_process(const Command& command, std::chrono::seconds timeout) {
-  const TempDir logs;
-  const pid_t pid = spawn(command, logs);
-  if (const std::optional<int> exit_code = wait_for(pid, timeout)) {
-    return {*exit_code, read_file(logs / "out"), read_file(logs / "err")};
-  }
+Process::Process(Command command) : command_(std::move(command)), pid_(spawn(command_, logs_)) {}
+
+Process::~Process() {
   // SIGTERM first, so that mpirun takes its ranks with it.
-  for (const int signal : {SIGTERM, SIGKILL}) {
-    if (kill(pid, signal) != 0 || wait_for(pid, std::chrono::seconds(10))) break;
+  for (const int number : {SIGTERM, SIGKILL}) {
+    if (exit_code_ || kill(pid_, number) != 0 || ends_within(std::chrono::seconds(10))) break;
   }
-  fail("`{}` did not end within {} s:\n{}{}", fmt::join(command, " "), timeout.count(),
-       read_file(logs / "out"), read_file(logs / "err"));
+}
+
+void Process::signal(int number) const {
+  if (exit_code_ || kill(pid_, number) != 0) give_up("took no signal");
+}
+
+void Process::await(const std::filesystem::path& file, std::chrono::seconds timeout) {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  for (bool ended = false; !std::filesystem::exists(file) || std::filesystem::is_empty(file);) {
+    if (ended || std::chrono::steady_clock::now() > deadline) {
+      give_up("did not write " + file.string());
+    }
+    ended = ends_within(std::chrono::milliseconds(5));
+  }
+}
+
+ProcessResult Process::wait(std::chrono::seconds timeout) {
+  if (!ends_within(timeout)) give_up(fmt::format("did not end within {} s", timeout.count()));
+  return {*exit_code_, read_file(logs_ / "out"), read_file(logs_ / "err")};
+}
+
+bool Process::ends_within(std::chrono::milliseconds time) {
+  const auto deadline = std::chrono::steady_clock::now() + time;
+  while (!exit_code_ && std::chrono::steady_clock::now() < deadline) {
+    if (int status = 0; waitpid(pid_, &status, WNOHANG) == pid_) {
+      exit_code_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    } else {
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
+  }
+  return exit_code_.has_value();
+}
+
+void Process::give_up(const std::string& why) const {
+  fail("`{}` {}:\n{}{}", fmt::join(command_, " "), why, read_file(logs_ / "out"),
+       read_file(logs_ / "err"));
+}
+
+ProcessResult run_process(const Command& command, std::chrono::seconds timeout) {
+  return Process(command).wait(timeout);
 }
 
 Command mpirun(int ranks, const Command& command) {
