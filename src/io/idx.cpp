@@ -4,7 +4,7 @@
 #include <lockstep/io/arrays.hpp>
 
 #include "io/byte_order.hpp"
-#include "io/input_file.hpp"
+#include "io/parsers.hpp"
 
 namespace lockstep::io {
 namespace {
@@ -21,6 +21,8 @@ DType read_type(InputFile& file) {
   }  // clang-format on
 }
 
+}  // namespace
+
 Tensor parse_idx(InputFile& file) {
   const DType dtype = read_type(file);
   std::vector<std::int64_t> dims(big_endian(file.read(1)));
@@ -29,8 +31,6 @@ Tensor parse_idx(InputFile& file) {
   swap_bytes(tensor);
   return tensor;
 }
-
-}  // namespace
 
 Tensor read_idx(const std::filesystem::path& path) {
   return parse_file(path, parse_idx);

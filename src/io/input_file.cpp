@@ -2,22 +2,19 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <new>
 #include <vector>
 
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <zlib.h>
 
 #include "core/text.hpp"
+#include "io/random_file.hpp"
 
 namespace lockstep::io {
 namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::string_view gzip_magic = "\x1F\x8B\x08";
 constexpr std::string_view lfs_magic = "version https://git-lfs";
 constexpr std::size_t start_bytes = 32;
 constexpr unsigned gzip_buffer_bytes = 128U << 10U;
@@ -54,6 +51,10 @@ constexpr std::array<Signature, 13> signatures{{
   reject("cannot read it: {}.", describe_errno());
 }
 
+[[noreturn]] void reject_empty() {
+  reject("the file is empty. Copy or download it again.");
+}
+
 /// Whether text has two or four bytes a character, going by its mark or by its zeros.
 bool is_wide(std::string_view start) {
   for (const std::string_view mark : {"\xFF\xFE"sv, "\xFE\xFF"sv, "\0\0\xFE\xFF"sv}) {
@@ -70,22 +71,11 @@ void InputFile::CloseGzip::operator()(gzFile_s* file) const {
   gzclose(file);
 }
 
-// Without O_NONBLOCK, opening a pipe would wait for a writer.
-InputFile::InputFile(const std::filesystem::path& path)
-    : plain_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  struct stat status {};
-  if (!plain_ || ::fstat(plain_.get(), &status) != 0) reject_unreadable();
-  if (S_ISDIR(status.st_mode)) reject("this is a folder. Name a file in it.");
-  if (!S_ISREG(status.st_mode)) reject("this is a pipe or a device. Save the data to a file.");
-  size_on_disk_ = static_cast<std::uint64_t>(status.st_size);
-
-  const auto read_start = [this] {
-    start_.resize(start_bytes);
-    start_.resize(read_some(std::as_writable_bytes(std::span(start_))));
-    seek(0);
-  };
+InputFile::InputFile(const std::filesystem::path& path, Empty empty) {
+  RandomFile file(path);
+  size_on_disk_ = static_cast<std::uint64_t>(file.size());
+  plain_ = std::move(file).descriptor();
   read_start();
-  // zlib's own test, of two bytes, would mistake some safetensors header lengths for gzip.
   if (start_.starts_with(gzip_magic)) {
     gzip_.reset(gzdopen(plain_.get(), "rb"));
     if (!gzip_) throw std::bad_alloc();
@@ -93,7 +83,19 @@ InputFile::InputFile(const std::filesystem::path& path)
     if (gzbuffer(gzip_.get(), gzip_buffer_bytes) != 0) throw std::bad_alloc();
     read_start();
   }
-  if (start_.empty()) reject("the file is empty. Copy or download it again.");
+  if (start_.empty() && empty == Empty::refused) reject_empty();
+}
+
+InputFile::InputFile(std::span<const std::byte> bytes)
+    : memory_(bytes), size_on_disk_(bytes.size()) {
+  read_start();
+  if (start_.empty()) reject_empty();
+}
+
+void InputFile::read_start() {
+  start_.resize(start_bytes);
+  start_.resize(read_some(std::as_writable_bytes(std::span(start_))));
+  seek(0);
 }
 
 void InputFile::reject_kind(std::string_view wanted) const {
@@ -154,14 +156,7 @@ std::optional<std::string> InputFile::read_rest(std::size_t most) {
 }
 
 void InputFile::read_at(std::uint64_t offset, std::span<std::byte> to) const {
-  while (!to.empty()) {
-    const ssize_t got = ::pread(plain_.get(), to.data(), to.size(), static_cast<off_t>(offset));
-    if (got < 0 && errno == EINTR) continue;
-    if (got < 0) reject_unreadable();
-    if (got == 0) reject("the file has shrunk since it was opened. Do not change it during a run.");
-    offset += static_cast<std::uint64_t>(got);
-    to = to.subspan(static_cast<std::size_t>(got));
-  }
+  io::read_at(plain_, static_cast<std::int64_t>(offset), to);
 }
 
 void InputFile::expect_end() {
@@ -178,6 +173,12 @@ void InputFile::expect_end() {
 }
 
 std::size_t InputFile::read_some(std::span<std::byte> to) {
+  if (!plain_ && !gzip_) {
+    const std::size_t count = std::min(to.size(), memory_.size() - offset_);
+    std::ranges::copy(memory_.subspan(offset_, count), to.begin());
+    offset_ += count;
+    return count;
+  }
   std::size_t done = 0;
   while (done < to.size()) {
     const auto count = static_cast<unsigned>(std::min(to.size() - done, most_per_call));
@@ -204,9 +205,8 @@ void InputFile::read_all(std::span<std::byte> to) {
 
 void InputFile::seek(std::uint64_t offset) {
   const auto place = static_cast<off_t>(offset);
-  if ((gzip_ ? gzseek(gzip_.get(), place, SEEK_SET) : ::lseek(plain_.get(), place, SEEK_SET)) < 0) {
-    reject_unreadable();
-  }
+  if (gzip_ && gzseek(gzip_.get(), place, SEEK_SET) < 0) reject_unreadable();
+  if (plain_ && ::lseek(plain_.get(), place, SEEK_SET) < 0) reject_unreadable();
   offset_ = offset;
 }
 

@@ -19,12 +19,19 @@ struct gzFile_s;
 
 namespace lockstep::io {
 
+/// zlib's own test, of two bytes, would mistake some safetensors header lengths for gzip.
+constexpr std::string_view gzip_magic = "\x1F\x8B\x08";
+
 /// Reads a file, gzipped or not, from start to end. It believes no size that a header gives until
 /// the file proves to be that long. It throws InputErrors, to which `naming` adds the name.
 class InputFile {
  public:
-  /// Refuses anything but a regular file with contents.
-  explicit InputFile(const std::filesystem::path& path);
+  enum class Empty : std::uint8_t { refused, allowed };
+
+  /// Refuses anything but a regular file.
+  explicit InputFile(const std::filesystem::path& path, Empty empty = Empty::refused);
+  /// Reads borrowed bytes as it would a file that is not gzipped.
+  explicit InputFile(std::span<const std::byte> bytes);
 
   /// The first few bytes, unpacked, by which to tell formats apart.
   std::string_view start() const { return start_; }
@@ -35,10 +42,14 @@ class InputFile {
   /// Refuses what would pass for text by mistake: UTF-16, UTF-32 and Git LFS pointers.
   void expect_text() const;
   bool is_gzipped() const { return gzip_ != nullptr; }
+  /// How many unpacked bytes have been read.
+  std::uint64_t offset() const { return offset_; }
   std::int64_t size_on_disk() const { return static_cast<std::int64_t>(size_on_disk_); }
 
   /// The next `count` bytes.
   std::string read(std::size_t count);
+  /// Fills `to`, unless the file ends first, and returns how many bytes it got.
+  std::size_t read_some(std::span<std::byte> to);
   /// The next bytes, as they are.
   Tensor read_tensor(DType dtype, const Shape& shape);
   /// All that is left, unless that is more than `most` bytes.
@@ -53,13 +64,14 @@ class InputFile {
     void operator()(gzFile_s* file) const;
   };
 
-  std::size_t read_some(std::span<std::byte> to);
+  void read_start();
   void read_all(std::span<std::byte> to);
   void seek(std::uint64_t offset);
   void expect_more(std::uint64_t bytes);
   [[noreturn]] void reject_cut_off(std::uint64_t needed, std::uint64_t found) const;
 
-  /// One of these two is open.
+  /// One of these three holds the bytes.
+  std::span<const std::byte> memory_;
   Descriptor plain_;
   std::unique_ptr<gzFile_s, CloseGzip> gzip_;
   std::uint64_t size_on_disk_ = 0;
@@ -87,6 +99,15 @@ auto parse_file(const std::filesystem::path& path, Parse parse) {
     file.expect_end();
     return result;
   });
+}
+
+/// Returns `parse(file)` of a file with these bytes, which it must use up.
+template <class Parse>
+auto parse_bytes(std::span<const std::byte> bytes, Parse parse) {
+  InputFile file(bytes);
+  auto result = parse(file);
+  file.expect_end();
+  return result;
 }
 
 }  // namespace lockstep::io

@@ -7,9 +7,11 @@ io = declare_dependency(
       'idx.cpp',
       'input_file.cpp',
       'npy.cpp',
+      'random_file.cpp',
       'safetensors.cpp',
+      'tfrecord.cpp',
     ),
-    dependencies: [core, json, dependency('zlib')],
+    dependencies: [core, json, dependency('libisal'), dependency('zlib')],
   ),
   dependencies: core,
 )

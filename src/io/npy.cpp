@@ -11,13 +11,12 @@
 
 #include "core/text.hpp"
 #include "io/byte_order.hpp"
-#include "io/input_file.hpp"
+#include "io/parsers.hpp"
 
 namespace lockstep::io {
 namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
-constexpr std::size_t most_header_bytes = 1U << 20U;
 
 constexpr std::array<std::pair<std::string_view, DType>, 12> types{{
     {"u1", DType::u8},
@@ -102,14 +101,6 @@ class Literals {
   std::string_view rest_;
 };
 
-struct Header {
-  DType dtype;
-  bool boolean;
-  bool big_endian;
-  bool fortran_order;
-  Shape shape;
-};
-
 DType parse_type(std::string_view descr) {
   const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
   for (const auto& [name, dtype] : types) {
@@ -125,7 +116,7 @@ DType parse_type(std::string_view descr) {
   reject("NumPy's type '{:.20}' is not supported. Save array.astype('float32') instead.", descr);
 }
 
-Header parse_header(std::string_view text) {
+NpyHeader parse_header(std::string_view text) {
   std::optional<std::string_view> descr;
   std::optional<bool> fortran_order;
   std::optional<Shape> shape;
@@ -154,22 +145,6 @@ Header parse_header(std::string_view text) {
           *shape};
 }
 
-Header read_header(InputFile& file) {
-  if (!magic.starts_with(file.start().substr(0, magic.size()))) file.reject_kind("a .npy file");
-  file.read(magic.size());
-  const std::uint64_t major = little_endian(file.read(1));
-  const std::uint64_t minor = little_endian(file.read(1));
-  if (major < 1 || major > 3 || minor != 0) {
-    reject("it has version {}.{} of the .npy format, and 1.0 to 3.0 are supported.", major, minor);
-  }
-  const std::size_t bytes = little_endian(file.read(major == 1 ? 2 : 4));
-  if (bytes > most_header_bytes) {
-    reject("the header is damaged: it claims {}, and the limit is {}.", format_bytes(bytes),
-           format_bytes(most_header_bytes));
-  }
-  return parse_header(file.read(bytes));
-}
-
 /// Reorders elements that were stored with the first index running fastest.
 Tensor to_row_major(const Tensor& stored) {
   const Shape& shape = stored.shape();
@@ -193,15 +168,6 @@ Tensor to_row_major(const Tensor& stored) {
   return result;
 }
 
-Tensor parse_npy(InputFile& file, DType booleans) {
-  const Header header = read_header(file);
-  Tensor tensor = file.read_tensor(header.dtype, header.shape);
-  if (header.boolean) tensor = tensor.to(booleans);
-  if (header.big_endian) swap_bytes(tensor);
-  if (header.fortran_order) return to_row_major(tensor);
-  return tensor;
-}
-
 /// All that comes before the data, in version 1.0.
 std::string make_header(DType dtype, const Shape& shape) {
   const auto type = std::find_if(types.begin(), types.end(),
@@ -221,6 +187,34 @@ std::string make_header(DType dtype, const Shape& shape) {
 }
 
 }  // namespace
+
+NpyHeader parse_npy_header(InputFile& file) {
+  if (!magic.starts_with(file.start().substr(0, magic.size()))) file.reject_kind("a .npy file");
+  file.read(magic.size());
+  const std::uint64_t major = little_endian(file.read(1));
+  const std::uint64_t minor = little_endian(file.read(1));
+  if (major < 1 || major > 3 || minor != 0) {
+    reject("it has version {}.{} of the .npy format, and 1.0 to 3.0 are supported.", major, minor);
+  }
+  const std::size_t bytes = little_endian(file.read(major == 1 ? 2 : 4));
+  if (bytes > most_npy_header_bytes) {
+    reject("the header is damaged: it claims {}, and the limit is {}.", format_bytes(bytes),
+           format_bytes(most_npy_header_bytes));
+  }
+  return parse_header(file.read(bytes));
+}
+
+Tensor arrange_npy(Tensor stored, const NpyHeader& header, DType booleans) {
+  if (header.boolean) stored = stored.to(booleans);
+  if (header.big_endian) swap_bytes(stored);
+  if (header.fortran_order) return to_row_major(stored);
+  return stored;
+}
+
+Tensor parse_npy(InputFile& file, DType booleans) {
+  const NpyHeader header = parse_npy_header(file);
+  return arrange_npy(file.read_tensor(header.dtype, header.shape), header, booleans);
+}
 
 Tensor read_npy(const std::filesystem::path& path, DType booleans) {
   return parse_file(path, [&](InputFile& file) { return parse_npy(file, booleans); });

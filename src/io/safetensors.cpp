@@ -14,7 +14,7 @@
 
 #include "core/text.hpp"
 #include "io/byte_order.hpp"
-#include "io/input_file.hpp"
+#include "io/parsers.hpp"
 
 namespace lockstep::io {
 namespace {
@@ -111,6 +111,8 @@ std::vector<Entry> parse_header(const std::string& text) {
   return entries;
 }
 
+}  // namespace
+
 TensorMap parse_safetensors(InputFile& file) {
   const std::uint64_t header_bytes = little_endian(file.read(length_bytes));
   if (file.start().size() > length_bytes && file.start()[length_bytes] != '{') {
@@ -137,8 +139,6 @@ TensorMap parse_safetensors(InputFile& file) {
   }
   return tensors;
 }
-
-}  // namespace
 
 TensorMap read_safetensors(const std::filesystem::path& path) {
   return parse_file(path, parse_safetensors);

@@ -1,0 +1,80 @@
+#include "data/files/names.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include <fnmatch.h>
+
+namespace lockstep::data {
+namespace {
+
+/// The first match counts. TensorFlow Datasets numbers its shards after the extension, and MNIST's
+/// own names are train-images-idx3-ubyte and train-images.idx3-ubyte.
+constexpr std::array<std::pair<const char*, Format>, 18> patterns{{
+    {"*.jpg", Format::images},
+    {"*.jpeg", Format::images},
+    {"*.png", Format::images},
+    {"*.npy", Format::npy},
+    {"*.npz", Format::npz},
+    {"*.csv", Format::csv},
+    {"*.tsv", Format::tsv},
+    {"*.tar", Format::webdataset},
+    {"*.tgz", Format::webdataset},
+    {"*.tfrec", Format::tfrecord},
+    {"*.tfrecord", Format::tfrecord},
+    {"*.tfrecords", Format::tfrecord},
+    {"*.tfrecord[-_.][0-9]*", Format::tfrecord},
+    {"*.tfrecords[-_.][0-9]*", Format::tfrecord},
+    {"data_batch_*.bin", Format::cifar10},
+    {"test_batch.bin", Format::cifar10},
+    {"*.idx", Format::idx},
+    {"*[-._]idx[0-9]*", Format::idx},
+}};
+
+}  // namespace
+
+std::string_view base_name(std::string_view path) {
+  return path.substr(path.rfind('/') + 1);
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return lower;
+}
+
+Format format_by_name(std::string_view name) {
+  std::string lower = lower_case(base_name(name));
+  if (lower.ends_with(".gz")) lower.resize(lower.size() - 3);
+  for (const auto& [pattern, format] : patterns) {
+    if (fnmatch(pattern, lower.c_str(), 0) == 0) return format;
+  }
+  return Format::by_extension;
+}
+
+std::string_view to_string(Format format) {
+  constexpr std::array<std::string_view, 10> names{
+      "auto", "idx", "npy", "npz", "csv", "tsv", "tfrecord", "webdataset", "images", "cifar10"};
+  return names.at(static_cast<std::size_t>(format));
+}
+
+bool is_clutter(std::string_view name) {
+  // Not every name with an underscore first: cameras write _DSC0001.JPG.
+  constexpr std::array<std::string_view, 9> starts{".",          "__MACOSX",  "_SUCCESS",
+                                                   "_temporary", "_started_", "_committed_",
+                                                   "Thumbs.db",  "@eaDir",    "desktop.ini"};
+  return name.ends_with('~') || name.ends_with(":Zone.Identifier") ||
+         std::ranges::any_of(starts, [&](auto start) { return name.starts_with(start); });
+}
+
+bool mentions(std::string_view text, Role role) {
+  std::string words = ' ' + lower_case(text) + ' ';
+  std::ranges::replace_if(
+      words, [](char c) { return c < 'a' || c > 'z'; }, ' ');
+  const auto has = [&](const char* word) { return words.find(word) != std::string::npos; };
+  if (role == Role::training) return has(" train ") || has(" training ");
+  return has(" val ") || has(" valid ") || has(" validation ") || has(" test ") || has(" testing ");
+}
+
+}  // namespace lockstep::data
