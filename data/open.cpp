@@ -1,40 +1,65 @@
+#include <algorithm>
 #include <system_error>
 #include <utility>
 
-#include <fnmatch.h>
-
 #include <lockstep/data/datasets.hpp>
-#include <lockstep/io/arrays.hpp>
 
 #include "core/fail.hpp"
-#include "data/array_source.hpp"
-#include "io/input_file.hpp"
+#include "data/files/array_files.hpp"
+#include "data/files/records.hpp"
+#include "data/tables/table_source.hpp"
 
 namespace lockstep::data {
 namespace {
 
 namespace fs = std::filesystem;
 
-Format array_format(const fs::path& path) {
-  const auto named_like = [&](const char* pattern) {
-    return fnmatch(pattern, path.filename().c_str(), FNM_CASEFOLD) == 0;
-  };
-  if (named_like("*.npy") || named_like("*.npy.gz")) return Format::npy;
-  // MNIST's own names are train-images-idx3-ubyte.gz and, unpacked, train-images.idx3-ubyte.
-  for (const char* pattern : {"*.idx", "*.idx.gz", "*[-._]idx[0-9]*"}) {
-    if (named_like(pattern)) return Format::idx;
+/// An option that the format has no use for would otherwise be ignored in silence.
+void check_options(const Agreement& files, const OpenOptions& options) {
+  const Format format = files.listing.format;
+  if (options.labelled && !options.labels.empty() && format != Format::idx &&
+      format != Format::npy) {
+    reject("{} has the format {}, which holds its own labels. Leave out the file of labels, {}.",
+           files.name, to_string(format), options.labels.string());
   }
-  // That a file is missing, or a folder, matters more than its name.
-  return io::parse_file(path, [](io::InputFile&) -> Format {
-    reject("its name does not tell its format. Give --format idx or --format npy.");
-  });
 }
 
-NamedArray read_array(const fs::path& path, Format format) {
-  if (format == Format::by_extension) format = array_format(path);
-  // Booleans must not pass for pixels, which are divided by 255.
-  return {path.string(),
-          format == Format::npy ? io::read_npy(path, /*booleans=*/DType::i8) : io::read_idx(path)};
+/// One set of CIFAR-10's files. Given alone, test_batch.bin is like any other file.
+Dataset open_cifar10(FileSet set, Role role, const OpenOptions& options) {
+  const auto is_test = [](const DataFile& file) {
+    return lower_case(base_name(file.name)).starts_with("test_batch.");
+  };
+  const auto tests = std::ranges::count_if(set.files, is_test);
+  if (tests > 0 && tests < std::ssize(set.files)) {
+    std::erase_if(set.files, [&](auto& file) { return is_test(file) != (role == Role::test); });
+    if (role == Role::test) {
+      set.notes = {fmt::format("The test set of {} is test_batch.bin.", set.name)};
+    }
+  } else if (role == Role::test) {
+    return nullptr;
+  }
+  return record_source(index_cifar10(std::move(set)), options);
+}
+
+/// Null if the test set is asked for, and the files bring none.
+Dataset open_set(const Agreement& files, Role role, const OpenOptions& options) {
+  const Format format = files.listing.format;
+  if (format == Format::npz) return open_npz(to_file_set(files), role, options);
+  if (format == Format::cifar10) return open_cifar10(to_file_set(files), role, options);
+  if (role == Role::test) return nullptr;
+  switch (format) {
+    case Format::images:
+      return record_source(index_images(files, options), options);
+    case Format::tfrecord:
+      return record_source(index_tfrecords(to_file_set(files), options), options);
+    case Format::webdataset:
+      return record_source(index_webdataset(to_file_set(files), options), options);
+    case Format::csv:
+    case Format::tsv:
+      return transform(open_table(to_file_set(files), options), options.transforms);
+    default:
+      return open_arrays(to_file_set(files), options);
+  }
 }
 
 /// One of Fashion-MNIST's files, as published or unpacked.
@@ -51,17 +76,31 @@ fs::path find_fashion_file(const fs::path& folder, const std::string& name) {
 
 }  // namespace
 
+Dataset open(const Paths& paths, const OpenOptions& options) {
+  const Agreement files = agree_on_files(paths, options);
+  check_options(files, options);
+  const Dataset test = options.like ? open_set(files, Role::test, options) : nullptr;
+  return test ? test : open_set(files, Role::training, options);
+}
+
 Dataset open(const fs::path& path, const OpenOptions& options) {
-  NamedArray inputs = read_array(path, options.format);
-  if (!options.labelled) return array_source(std::move(inputs));
-  if (options.labels.empty()) {
-    reject(
-        "{} comes without labels. Give their file with --labels, or with --val-labels for "
-        "validation data.",
-        inputs.name);
-  }
-  return array_source(std::move(inputs), read_array(options.labels, options.format),
-                      {options.classes, options.targets, options.unit_targets});
+  return open(Paths{path}, options);
+}
+
+Dataset open(std::initializer_list<fs::path> paths, const OpenOptions& options) {
+  return open(Paths(paths), options);
+}
+
+Split open_split(const Paths& paths, const OpenOptions& options,
+                 const std::optional<Transforms>& validation_transforms) {
+  const Agreement files = agree_on_files(paths, options);
+  check_options(files, options);
+  const Dataset train = open_set(files, Role::training, options);
+  OpenOptions like_training = options;
+  like_training.like = train->encoding();
+  like_training.classes = train->fields().back().classes;
+  like_training.transforms = validation_transforms.value_or(options.transforms.for_evaluation());
+  return {train, open_set(files, Role::test, like_training)};
 }
 
 Split fashion_mnist(const fs::path& folder) {

@@ -1,12 +1,29 @@
 files_sources = files(
   'agreement.cpp',
+  'archive.cpp',
+  'array_files.cpp',
+  'cifar10.cpp',
   'classes.cpp',
   'contents.cpp',
   'file_set.cpp',
+  'image_folder.cpp',
+  'keys.cpp',
   'listing.cpp',
   'names.cpp',
+  'npz.cpp',
   'patterns.cpp',
+  'record.cpp',
+  'record_source.cpp',
+  'samples.cpp',
+  'shards.cpp',
+  'survey.cpp',
+  'tf_example.cpp',
+  'tfrecords.cpp',
   'together.cpp',
   'unpack.cpp',
+  'webdataset.cpp',
 )
-files_needs = []
+files_needs = [
+  dependency('libarchive', include_type: 'system'),
+  dependency('protobuf-lite', include_type: 'system'),
+]

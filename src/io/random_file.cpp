@@ -33,4 +33,9 @@ RandomFile::RandomFile(const std::filesystem::path& path)
              static_cast<std::uint64_t>(status.st_mtim.tv_nsec);
 }
 
+void RandomFile::will_read(std::int64_t offset, std::int64_t count) const {
+  // It is only advice, so a failure loses nothing but time.
+  static_cast<void>(::posix_fadvise(file_.get(), offset, count, POSIX_FADV_WILLNEED));
+}
+
 }  // namespace lockstep::io

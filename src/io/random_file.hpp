@@ -24,6 +24,8 @@ class RandomFile {
   /// When it was last written, in nanoseconds since 1970.
   std::uint64_t changed() const { return changed_; }
   void read(std::int64_t offset, std::span<std::byte> to) const { read_at(file_, offset, to); }
+  /// Asks the system to fetch these bytes ahead.
+  void will_read(std::int64_t offset, std::int64_t count) const;
   Descriptor descriptor() && { return std::move(file_); }
 
  private:

@@ -1,0 +1,237 @@
+#include "data/files/array_files.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <utility>
+
+#include <lockstep/io/arrays.hpp>
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+#include "data/array_source.hpp"
+#include "data/files/contents.hpp"
+#include "data/files/listing.hpp"
+#include "data/files/npz.hpp"
+#include "data/files/packing.hpp"
+#include "io/input_file.hpp"
+
+namespace lockstep::data {
+namespace {
+
+/// What a rank tells the others of a file that it has loaded.
+struct Summary {
+  std::int64_t size = 0;
+  std::uint64_t fingerprint = 0;
+  Shape input;
+  Shape label;
+  std::int64_t classes = 0;
+};
+
+/// The arrays of several files as one source, a part for each. A rank has only its host's.
+class ArrayFiles final : public Source {
+ public:
+  /// `load` gives null for a file without examples.
+  ArrayFiles(const FileSet& set, const OpenOptions& options,
+             const std::function<Dataset(const DataFile&, const Pulse&)>& load)
+      : name_(set.name), notes_(set.notes), loaded_(set.files.size()) {
+    if (options.like) class_names_ = options.like->classes;
+    const auto reports = on_each_rank(options.peers, [&](const Pulse& pulse) {
+      Packer report;
+      for (std::size_t i = 0; i < set.files.size(); ++i) {
+        if (!set.files[i].path.empty()) loaded_[i] = load(set.files[i], pulse);
+        if (loaded_[i]) report.put(i).put(summarize(*loaded_[i]));
+        pulse();
+      }
+      return report.take();
+    });
+    const std::vector<Summary> summaries = compare(reports, set, options.peers);
+    for (std::size_t i = 0; i < summaries.size(); ++i) add(set.files[i], summaries[i], options);
+  }
+
+  void note(std::string line) { notes_.push_back(std::move(line)); }
+
+  std::string name() const override { return name_; }
+  std::int64_t size() const override { return starts_.back(); }
+  const std::vector<Field>& fields() const override { return fields_; }
+  std::vector<Part> parts() const override { return parts_; }
+  std::uint64_t fingerprint() const override { return fingerprint_; }
+  std::vector<std::string> notes() const override { return notes_; }
+  Encoding encoding() const override {
+    return {.classes = class_names_, .input = fields_[0].shape};
+  }
+
+  void read(const ExampleKey& key, std::span<void* const> to) const override {
+    const auto [file, within] = locate(key);
+    file->read(within, to);
+  }
+
+  void read_label(const ExampleKey& key, void* to) const override {
+    const auto [file, within] = locate(key);
+    file->read_label(within, to);
+  }
+
+ private:
+  static Summary summarize(const Source& file) {
+    const Field& label = file.fields().back();
+    return {file.size(), file.fingerprint(), file.fields()[0].shape, label.shape, label.classes};
+  }
+
+  /// The arrays are in memory, so here every byte of every copy is compared.
+  static std::vector<Summary> compare(const std::vector<std::string>& reports, const FileSet& set,
+                                      const Peers& peers) {
+    std::vector<Summary> summaries(set.files.size());
+    std::vector<int> firsts(set.files.size(), -1);
+    for (int rank = 0; rank < peers.ranks(); ++rank) {
+      for (Unpacker in(reports[rank]); !in.empty();) {
+        const auto file = in.get<std::size_t>();
+        const auto summary = in.get<Summary>();
+        if (firsts[file] < 0) {
+          firsts[file] = rank;
+          summaries[file] = summary;
+        } else if (summary.fingerprint != summaries[file].fingerprint) {
+          reject("{} or its labels differ between {} (rank {}) and {} (rank {}). Copy them again.",
+                 set.files[file].name, peers.hosts[firsts[file]], firsts[file], peers.hosts[rank],
+                 rank);
+        }
+      }
+    }
+    return summaries;
+  }
+
+  void add(const DataFile& file, const Summary& summary, const OpenOptions& options) {
+    parts_.push_back({summary.size, file.readers});
+    starts_.push_back(starts_.back() + summary.size);
+    if (summary.size == 0) return;
+    fingerprint_ = hash_value(summary.fingerprint, fingerprint_);
+    if (fields_.empty()) {
+      first_name_ = file.name;
+      fields_.push_back({"input", DType::f32, summary.input});
+      const DType label = options.targets == Targets::classes ? DType::i32 : DType::f32;
+      if (options.labelled) fields_.push_back({"label", label, summary.label});
+    }
+    for (const auto& [field, shape] :
+         {std::pair{&fields_.front(), summary.input}, {&fields_.back(), summary.label}}) {
+      if (field->shape == shape) continue;
+      reject("one {} has the shape {} in {}, but {} in {}. Check that the files belong together.",
+             field->name, to_string(field->shape), first_name_, to_string(shape), file.name);
+    }
+    fields_.back().classes = std::max(fields_.back().classes, summary.classes);
+  }
+
+  std::pair<const Source*, ExampleKey> locate(ExampleKey key) const {
+    if (key.id < 0 || key.id >= size()) fail("{} has no example {}", name_, key.id);
+    const auto start = std::ranges::upper_bound(starts_, key.id) - 1;
+    const Dataset& file = loaded_[start - starts_.begin()];
+    if (!file) fail("example {} of {} is on another host", key.id, name_);
+    key.id -= *start;
+    return {file.get(), key};
+  }
+
+  std::string name_;
+  std::string first_name_;
+  std::vector<std::string> notes_;
+  std::vector<std::string> class_names_;
+  std::vector<Dataset> loaded_;
+  std::vector<Field> fields_;
+  std::vector<Part> parts_;
+  std::vector<std::int64_t> starts_{0};
+  std::uint64_t fingerprint_ = 0;
+};
+
+NamedArray read_array(const std::string& name, Format format) {
+  // Booleans must not pass for pixels, which are divided by 255.
+  return {name,
+          format == Format::npy ? io::read_npy(name, /*booleans=*/DType::i8) : io::read_idx(name)};
+}
+
+/// Null for a file without examples, which is fine among others.
+Dataset to_source(NamedArray inputs, const std::optional<NamedArray>& labels,
+                  const OpenOptions& options) {
+  const auto is_empty = [](const NamedArray& array) {
+    return array.values.shape().rank() > 0 && array.values.shape()[0] == 0;
+  };
+  if (is_empty(inputs) && (!labels || is_empty(*labels))) return nullptr;
+  return array_source(std::move(inputs), labels, options);
+}
+
+/// This rank's files of labels, one for each of its files of inputs.
+Listing list_labels(const FileSet& inputs, const OpenOptions& options, const Pulse& pulse) {
+  if (options.labels.empty()) {
+    reject(
+        "{} comes without labels. Give their file with --labels, or with --val-labels for "
+        "validation data.",
+        inputs.name);
+  }
+  Listing labels = list_files({options.labels}, options, pulse);
+  if (labels.entries.empty()) {
+    reject("{}{}",
+           options.peers.ranks() > 1 ? "on " + options.peers.hosts[options.peers.rank] + ": " : "",
+           labels.arguments.front().missing);
+  }
+  if (labels.format != Format::npy && labels.format != Format::idx) {
+    reject("{} has the format {}. Give the labels as IDX or .npy.", options.labels.string(),
+           to_string(labels.format));
+  }
+  const auto is_here = [](const DataFile& file) { return !file.path.empty(); };
+  if (const auto count = std::ranges::count_if(inputs.files, is_here);
+      count != std::ssize(labels.entries)) {
+    reject("{} is {}, but {} is {}. Give one file of labels for each of inputs, with a pattern.",
+           inputs.name, plural(count, "file"), options.labels.string(),
+           plural(std::ssize(labels.entries), "file"));
+  }
+  return labels;
+}
+
+}  // namespace
+
+Dataset open_arrays(const FileSet& files, const OpenOptions& options) {
+  std::optional<Listing> listed;
+  std::size_t next = 0;
+  auto source =
+      std::make_shared<ArrayFiles>(files, options, [&](const DataFile& file, const Pulse& pulse) {
+        NamedArray inputs = read_array(file.name, files.format);
+        if (!options.labelled) return to_source(std::move(inputs), std::nullopt, options);
+        if (!listed) listed = list_labels(files, options, pulse);
+        const std::string labels = listed->name(listed->entries[next++]);
+        return to_source(std::move(inputs), read_array(labels, listed->format), options);
+      });
+  if (source->size() == 0) reject("{} holds no examples.", files.name);
+  return transform(std::move(source), options.transforms);
+}
+
+Dataset open_npz(const FileSet& files, Role role, const OpenOptions& options) {
+  std::optional<Npz::Pair> chosen;
+  auto source =
+      std::make_shared<ArrayFiles>(files, options, [&](const DataFile& file, const Pulse& pulse) {
+        NamedArray inputs;
+        std::optional<NamedArray> labels;
+        const bool has_set = io::naming(file.name, [&] {
+          const io::RandomFile bytes(file.path);
+          const Npz npz(bytes.size(), [&](std::int64_t offset, std::span<std::byte> to) {
+            bytes.read(offset, to);
+            pulse();
+          });
+          const auto pair = npz.choose(role, options);
+          if (!pair) return false;
+          const auto named = [&](const std::string& name) {
+            return NamedArray{fmt::format("{} ({})", file.name, name), npz.read(name)};
+          };
+          inputs = named(pair->inputs);
+          if (options.labelled) labels = named(pair->labels);
+          chosen = pair;
+          return true;
+        });
+        return has_set ? to_source(std::move(inputs), labels, options) : nullptr;
+      });
+  if (source->size() == 0) {
+    if (role == Role::test) return nullptr;
+    reject("{} holds no examples.", files.name);
+  }
+  if (role == Role::test && chosen) {
+    source->note(fmt::format("The test set of {} is its array {}.", files.name, chosen->inputs));
+  }
+  return transform(std::move(source), options.transforms);
+}
+
+}  // namespace lockstep::data

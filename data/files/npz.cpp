@@ -1,0 +1,130 @@
+#include "data/files/npz.hpp"
+
+#include <algorithm>
+#include <array>
+#include <new>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+#include "io/parsers.hpp"
+
+namespace lockstep::data {
+namespace {
+
+constexpr auto input_names = std::to_array<std::string_view>(
+    {"x", "image", "images", "imgs", "input", "inputs", "data", "features", "arr_0"});
+constexpr auto label_names =
+    std::to_array<std::string_view>({"y", "label", "labels", "target", "targets", "arr_1"});
+/// The words that mark a set, best first.
+constexpr auto training_words = std::to_array<std::string_view>({"train", ""});
+constexpr auto test_words = std::to_array<std::string_view>({"val", "valid", "validation", "test"});
+constexpr std::size_t most_arrays = 100'000;
+/// Deflate packs no tighter than this.
+constexpr std::int64_t best_ratio = 1032;
+
+/// "x" of "x_train" or "train_x", or nothing.
+std::string without(std::string_view word, std::string_view name) {
+  std::string lower = lower_case(name);
+  if (word.empty()) return lower;
+  if (lower.starts_with(std::string(word) + '_')) return lower.substr(word.size() + 1);
+  if (lower.ends_with('_' + std::string(word)))
+    return lower.substr(0, name.size() - word.size() - 1);
+  return {};
+}
+
+Tensor read_member(Archive& archive, std::int64_t bytes, std::int64_t packed_bytes) {
+  std::vector<std::byte> start(std::min<std::int64_t>(bytes, io::most_npy_header_bytes + 16));
+  start.resize(archive.read(start));
+  io::InputFile file(start);
+  const io::NpyHeader header = io::parse_npy_header(file);
+  const std::size_t data_bytes = TensorView{header.dtype, header.shape}.bytes();
+  if (std::cmp_not_equal(file.offset() + data_bytes, bytes) || bytes / best_ratio > packed_bytes) {
+    reject("it is damaged: its header promises {}, which it does not hold. Save it again.",
+           format_bytes(data_bytes));
+  }
+  try {
+    Tensor stored(header.dtype, header.shape);
+    const std::span<std::byte> rest = stored.bytes().subspan(file.read_some(stored.bytes()));
+    std::array<std::byte, 1> beyond{};
+    if (archive.read(rest) != rest.size() || archive.read(beyond) != 0) {
+      reject("it is damaged: it has not the size that the archive states. Save it again.");
+    }
+    return io::arrange_npy(std::move(stored), header, /*booleans=*/DType::i8);
+  } catch (const std::bad_alloc&) {
+    reject("its {} do not fit in memory.", format_bytes(data_bytes));
+  }
+}
+
+}  // namespace
+
+Npz::Npz(std::int64_t size, Archive::Read read) : size_(size), read_(std::move(read)) {
+  Archive archive(Archive::Kind::zip, {0, size_}, read_);
+  while (const std::optional<Archive::Member> member = archive.next()) {
+    const std::string& name = member->name;
+    if (name.ends_with(".npy") && !is_clutter(name))
+      names_.push_back(name.substr(0, name.size() - 4));
+    if (names_.size() > most_arrays) {
+      reject("it has more than {} arrays, which is the limit.", format_count(most_arrays));
+    }
+  }
+}
+
+std::optional<std::string> Npz::find(Key part, std::string_view word) const {
+  const auto is_usual = [&](const std::string& name) {
+    const std::string rest = without(word, name);
+    return part == Key::input ? std::ranges::count(input_names, rest) > 0
+                              : std::ranges::count(label_names, rest) > 0;
+  };
+  if (std::ranges::count_if(names_, is_usual) != 1) return std::nullopt;
+  return *std::ranges::find_if(names_, is_usual);
+}
+
+std::optional<Npz::Pair> Npz::choose(Role role, const OpenOptions& options) const {
+  const std::string& input_key = options.input_key;
+  const std::string& label_key = options.labelled ? options.label_key : std::string();
+  if (role == Role::test) {
+    if (!input_key.empty() || !label_key.empty()) return std::nullopt;
+    for (const std::string_view word : test_words) {
+      const auto inputs = find(Key::input, word);
+      const auto labels = options.labelled ? find(Key::label, word) : "";
+      if (inputs && labels) return Pair{*inputs, *labels};
+    }
+    return std::nullopt;
+  }
+
+  const auto settle = [&](Key part, const std::string& given, std::optional<std::string> usual) {
+    if (given.empty() ? !usual : std::ranges::count(names_, given) == 0) {
+      reject_keys(part, given, "array", names_);
+    }
+    return given.empty() ? *usual : given;
+  };
+  std::optional<std::string> inputs;
+  for (const std::string_view word : training_words) {
+    if (!inputs) inputs = find(Key::input, word);
+  }
+  if (!inputs && names_.size() == 1) inputs = names_[0];
+  Pair pair{settle(Key::input, input_key, inputs)};
+  if (!options.labelled) return pair;
+  // The labels are those of the inputs' own set.
+  std::string_view set = without("train", pair.inputs).empty() ? "" : "train";
+  for (const std::string_view word : test_words) {
+    if (!without(word, pair.inputs).empty()) set = word;
+  }
+  pair.labels = settle(Key::label, label_key, find(Key::label, set));
+  return pair;
+}
+
+Tensor Npz::read(const std::string& name) const {
+  Archive archive(Archive::Kind::zip, {0, size_}, read_);
+  try {
+    while (const std::optional<Archive::Member> member = archive.next()) {
+      if (member->name == name + ".npy") return read_member(archive, member->bytes.size(), size_);
+    }
+    reject("it is gone. Do not change the file during a run.");
+  } catch (const InputError& error) {
+    reject("array {:.80}: {}", name, error.what());
+  }
+}
+
+}  // namespace lockstep::data
