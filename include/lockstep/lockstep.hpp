@@ -24,5 +24,6 @@
 #include <lockstep/optim/schedule.hpp>
 #include <lockstep/train/predictor.hpp>
 #include <lockstep/train/sampling.hpp>
+#include <lockstep/train/stopping.hpp>
 #include <lockstep/train/strategy.hpp>
 #include <lockstep/train/trainer.hpp>

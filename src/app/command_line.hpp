@@ -31,6 +31,8 @@ struct CommandLine {
   Layer options;
   /// The answer to --help or --version, which is printed in place of running the command.
   std::string reply;
+  /// As the program was started, with its own name.
+  std::vector<std::string> words;
 };
 
 /// Parses the words after the program's name. The first command is the default. Throws InputError.

@@ -1,13 +1,16 @@
+#include <chrono>
 #include <ctime>
 
 #include <fmt/chrono.h>
 
+#include <lockstep/train/stopping.hpp>
 #include <lockstep/train/trainer.hpp>
 
 #include "app/catalog.hpp"
 #include "app/commands.hpp"
 #include "app/data/inputs.hpp"
 #include "app/rates.hpp"
+#include "app/runs/resuming.hpp"
 #include "app/saved_run.hpp"
 #include "app/wiring.hpp"
 
@@ -33,26 +36,30 @@ FitOptions fit_options(const Settings& settings, const data::Split& data) {
           .steps = settings.steps,
           .batch_size = settings.batch_size,
           .shuffle = settings.shuffle,
+          .shard_by = named(shardings, settings.shard_by).value,
+          .skip_bad = settings.skip_bad,
           .schedule = schedule_of(settings, *data.train),
           .validation = data.validation,
           .eval_every = settings.eval_every,
+          .monitor = {settings.monitor, settings.monitor == "accuracy", settings.patience},
           .log_every = settings.log_every,
           .out = settings.out.empty() ? new_folder(settings) : settings.out,
-          .number_out = settings.out.empty()};
+          .number_out = settings.out.empty(),
+          .checkpoints = checkpoint_options(settings),
+          .stop_at_step = settings.stop_at_step};
 }
 
-}  // namespace
-
-void train(Communicator& communicator, const CommandLine& line) {
-  Resolved resolved = resolve(line);
-  require_same_options(communicator, resolved.values);
+FitResult fit(Communicator& communicator, Resolved resolved) {
+  const auto start = std::chrono::steady_clock::now();
   Strategy strategy(communicator, strategy_options(resolved.settings));
   const data::Split data = open_data(resolved, communicator);
   settle_warmup(resolved, *data.train);
 
-  const Settings settings = with_scaled_rates(resolved.settings);
+  Settings settings = with_scaled_rates(resolved.settings);
+  if (can_do_without_init(communicator, settings)) settings.init.clear();
   const models::Task task = task_for(resolved, *data.train);
   FitOptions options = fit_options(settings, data);
+  options.settings = fixed_settings(resolved);
   if (strategy.rank() == 0) options.files = files_to_keep(resolved, task, *data.train);
 
   strategy.print(strategy.description());
@@ -66,7 +73,24 @@ void train(Communicator& communicator, const CommandLine& line) {
   Trainer trainer(strategy, resolved.architecture.model(task),
                   named(built_in_optimizers(), settings.optimizer).make(settings),
                   trainer_options(settings));
-  trainer.fit(data.train, options);
+  if (settings.max_time.count() > 0) {
+    options.max_time = std::chrono::floor<std::chrono::milliseconds>(
+        start + settings.max_time - std::chrono::steady_clock::now());
+  }
+  return trainer.fit(data.train, options);
+}
+
+}  // namespace
+
+void train(Communicator& communicator, const CommandLine& line) {
+  const Resolved resolved = resolve(line);
+  // A mistake in it should not wait until the data is read.
+  checkpoint_options(resolved.settings);
+  require_same_options(communicator, resolved.values);
+  const FitResult result = fit(communicator, resolved);
+  if (!result.stopped()) return;
+  throw Stopped(fmt::format("to resume the run, launch this on any number of ranks:\n{}",
+                            resume_command(line, resolved.settings, result.out)));
 }
 
 }  // namespace lockstep::app

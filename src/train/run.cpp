@@ -1,21 +1,58 @@
+#include <cstdlib>
 #include <exception>
 #include <iostream>
 #include <optional>
+#include <string>
 
+#include <lockstep/train/stopping.hpp>
 #include <lockstep/train/strategy.hpp>
 
+#include "train/fit/process.hpp"
+
 namespace lockstep {
+namespace {
+
+/// Returns the message of a job that has stopped with work left.
+std::optional<std::string> run_body(Communicator& world,
+                                    const std::function<void(Communicator&)>& body) {
+  try {
+    body(world);
+  } catch (const Stopped& stopped) {
+    return stopped.what();
+  }
+  if (!process::work_is_left()) return std::nullopt;
+  return "the run is not finished. Launch the same command again to go on.";
+}
+
+void end_stopped(Communicator& world, const std::string& message) {
+  // The first rank to exit takes the others with it, so all must have finished writing.
+  const HeldSignals held;
+  world.barrier();
+  const std::string shared = world.broadcast_text(message);
+  // mpirun follows any exit code but 0 with two banners about a failure, unless the job aborts.
+  // NOLINTNEXTLINE(concurrency-mt-unsafe)
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) world.abort(ExitCode::stopped, shared);
+  std::cout.flush();
+  if (world.rank() == 0) std::cerr << shared + '\n';
+  world.finalize();
+}
+
+}  // namespace
 
 int run(int /*argc*/, char** argv, const std::function<void(Communicator&)>& body) {
   std::optional<Communicator> world;
   try {
+    process::take_over();
     world = Communicator::world();
   } catch (const std::exception& error) {
     std::cerr << argv[0] << ": " << error.what() << '\n';
     return static_cast<int>(ExitCode::failed);
   }
   try {
-    body(*world);
+    if (const std::optional<std::string> message = run_body(*world, body)) {
+      end_stopped(*world, *message);
+      return static_cast<int>(ExitCode::stopped);
+    }
     world->finalize();
   } catch (const InputError& error) {
     world->abort(ExitCode::bad_input, error.what());

@@ -1,5 +1,6 @@
 #include <atomic>
 #include <cmath>
+#include <latch>
 #include <numeric>
 #include <sstream>
 #include <thread>
@@ -148,14 +149,18 @@ TEST_CASE("of many jobs that want one folder, one gets it and the others leave i
   const bool numbered = GENERATE(false, true);
   std::atomic<int> winners = 0;
   {
+    std::latch all_have_tried(8);
     std::vector<std::jthread> jobs;
     for (int job = 0; job < 8; ++job) {
       jobs.emplace_back([&, text = std::to_string(job)] {
+        std::optional<RunFolder> run;
         try {
-          RunFolder(folder / "run", numbered, {{"config.toml", text}}).log(text);
+          run.emplace(folder / "run", numbered).begin(Json::object(), {{"config.toml", text}}, 0);
+          run->log(text);
           ++winners;
-        } catch (const InputError&) {
+        } catch (const FolderInUse&) {
         }
+        all_have_tried.arrive_and_wait();
       });
     }
   }
@@ -170,23 +175,26 @@ TEST_CASE("a run that never took a step leaves the folder as it found it") {
   const TempDir folder;
   folder.write("job.log", "the scheduler's");
   for (const fs::path& path : {folder.path(), folder / "a/b/"}) {
-    const RunFolder run(path, false, {{"config.toml", "config"}});
+    RunFolder run(path, false);
+    run.begin(Json::object(), {{"config.toml", "config"}}, 0);
     CHECK(fs::exists(path / "config.toml"));
   }
   CHECK(std::distance(fs::directory_iterator(folder.path()), {}) == 1);
   folder.write("model.safetensors", "precious");
-  CHECK_THROWS_WITH(RunFolder(folder.path(), false, {}), mentions("already holds a run"));
+  CHECK_THROWS_WITH(fit(1, tiny_data(8), {.steps = 1, .out = folder.path()}),
+                    mentions("already holds a run"));
+  CHECK(read_file(folder / "model.safetensors") == "precious");
 }
 
 TEST_CASE("a run keeps its files, but never in place of a user's") {
   const TempDir folder;
   folder.write("model.toml", "the user's");
   const auto keep = [&](const std::string& name, const std::string& bytes) {
-    RunFolder(folder.path(), false, {{"a.txt", "new"}, {name, bytes}});
+    RunFolder(folder.path(), false).begin(Json::object(), {{"a.txt", "new"}, {name, bytes}}, 0);
   };
   keep("model.toml", "the user's");
   CHECK_THROWS_WITH(keep("model.toml", "the run's!"), mentions("is in the way"));
-  for (const char* name : {"summary.json", "sub/a.txt"}) {
+  for (const char* name : {"summary.json", "sub/a.txt", "checkpoints", ".lock"}) {
     CHECK_THROWS_WITH(keep(name, "text"), mentions("cannot keep"));
   }
   CHECK(read_file(folder / "model.toml") == "the user's");

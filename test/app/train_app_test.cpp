@@ -32,15 +32,15 @@ TEST_CASE("a run learns, says so in plain lines, and fills a new folder") {
 
   std::set<std::string> names;
   for (const fs::path& file : fs::directory_iterator(run)) names.insert(file.filename());
-  CHECK(names == std::set<std::string>{"config.toml", "metrics.jsonl", "model.json",
-                                       "model.safetensors", "summary.json"});
+  CHECK(names == std::set<std::string>{"checkpoints", "config.toml", "metrics.jsonl", "model.json",
+                                       "model.safetensors", "run.json", "summary.json"});
 
   const Json summary = Json::parse(read_file(run / "summary.json"));
   std::string keys;
   for (const auto& item : summary.items()) keys += item.key() + ' ';
   CHECK(keys ==
         "format_version ranks steps examples_seen train_loss val_loss val_accuracy val_examples "
-        "median_step_ms examples_per_second replica_hashes peak_rss_mib ");
+        "median_step_ms examples_per_second replica_hashes peak_rss_mib ending best ");
   CHECK((summary["ranks"] == 2 && summary["steps"] == 24 && summary["examples_seen"] == 8 * 47));
   CHECK(summary["val_accuracy"] > 0.9);
   CHECK((summary["median_step_ms"] > 0 && summary["examples_per_second"] > 0));
@@ -125,7 +125,9 @@ TEST_CASE("bad input gives one message and exit code 2, and leaves the folder fr
            {"--device cuda", "--device cpu"},
            {"--precision bf16", "bf16 needs a GPU"},
            {"--out x.npy/run", "x.npy is a file"},
-           {"--out taken", "already holds a run"}}) {
+           {"--checkpoint-every soon", "a number of steps or a duration"},
+           {"--patience 2", "needs a validation set"},
+           {"--out taken", "in which --classes is 5, and now it is not given"}}) {
     check_refused(space.train(3, mlp + "--out run " + options), cause);
     CHECK_FALSE(fs::exists(space / "run"));
   }

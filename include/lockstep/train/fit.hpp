@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -13,45 +14,124 @@
 
 namespace lockstep {
 
+/// When a run with a folder saves. Whatever this says, it does so when it stops early.
+struct CheckpointOptions {
+  /// Without it, none at intervals, for the best evaluation or at the end.
+  bool enabled = true;
+  std::chrono::milliseconds interval = std::chrono::minutes(5);
+  /// If not 0, the steps between them, in place of `interval`.
+  std::int64_t steps = 0;
+  /// How many of the newest stay, besides the best.
+  std::int64_t keep = 3;
+};
+
+/// Which evaluation is the best, and how long to wait for a better one.
+struct Monitor {
+  /// One of `Evaluation::metrics`.
+  std::string metric = "loss";
+  bool higher_is_better = false;
+  /// The run ends after this many evaluations in a row that are no better. With 0, never.
+  std::int64_t patience = 0;
+};
+
+/// Something that shapes the training, so that a run refuses to resume with another value.
+struct Setting {
+  /// As the user knows it, such as "--dropout".
+  std::string name;
+  std::string value;
+  /// It may change when the run is made longer.
+  bool follows_length = false;
+};
+
 struct FitOptions {
-  /// The length of the run: give one of the two.
+  /// The length of the run: give one of the two. More than before extends a run.
   std::int64_t epochs = 0;
   std::int64_t steps = 0;
   /// Over all ranks.
   std::int64_t batch_size = 128;
   bool shuffle = true;
+  data::ShardBy shard_by = data::ShardBy::example;
+  /// How many distinct bad examples are left out before the run fails.
+  std::int64_t skip_bad = 0;
   optim::Schedule schedule;
   data::Dataset validation;
   /// Steps between evaluations. With 0, each epoch. The last step is always followed by one.
   std::int64_t eval_every = 0;
+  Monitor monitor;
   /// Steps between the lines of metrics.jsonl. The first step and evaluations always get one.
   std::int64_t log_every = 10;
   /// Steps between comparisons of the replicas. The last step is always followed by one.
   std::int64_t check_every = 500;
-  /// The run's folder, which only rank 0 touches. Without one, nothing is written.
+  /// The run's folder, which only rank 0 touches. If it holds this run, the run resumes. Without
+  /// one, nothing is written.
   std::filesystem::path out;
-  /// Where `out` already holds a run, takes "OUT-2", "OUT-3" and so on in place of refusing.
+  /// Where `out` already holds a run, starts anew in "OUT-2", "OUT-3" and so on.
   bool number_out = false;
-  /// Files to keep in the run's folder, such as config.toml: their bytes by name. They are written
-  /// before step 1, and never over a file with other bytes.
+  /// Files to keep in the run's folder: their bytes by name. They are written before step 1, and
+  /// never over a file with other bytes, except that a run that resumes renews its config.toml.
   std::map<std::string, std::string> files;
+  /// What a resumed run must share with its start, beyond what `fit` sees for itself: the data, the
+  /// variables' names and shapes, the trainer's options, the batch size and the schedule.
+  std::vector<Setting> settings;
+  CheckpointOptions checkpoints;
+  /// Stops on reaching this step from below. With 0, never.
+  std::int64_t stop_at_step = 0;
+  /// Stops this long after the call, with at least one step taken.
+  std::optional<std::chrono::milliseconds> max_time;
 };
 
-/// What a run came to. It is the same on all ranks.
+/// Why `fit` returned.
+enum class Ending : std::uint8_t {
+  /// After the last step.
+  finished,
+  /// By `Monitor::patience`. The run is finished too.
+  patience,
+  /// By `stop_at_step`.
+  step,
+  /// By `request_stop`.
+  request,
+  /// By Ctrl-C.
+  interrupt,
+  /// By SIGUSR1 or SIGTERM.
+  signal,
+  /// By `max_time`, or shortly before SLURM's limit.
+  time,
+};
+
+/// The best evaluation of a run, by `Monitor::metric`.
+struct Best {
+  std::int64_t step = 0;
+  double value = 0;
+};
+
+/// What a run came to, across resumes. It is the same on all ranks.
 struct FitResult {
+  Ending ending = Ending::finished;
   std::int64_t steps = 0;
   std::int64_t examples_seen = 0;
   /// The mean over the last epoch's targets, leaving out skipped steps; NaN if there were none.
   double train_loss = 0;
   /// The last evaluation.
   std::optional<Evaluation> validation;
-  /// Of the slowest rank's steps, with the wait for input and without evaluations.
+  std::optional<Best> best;
+  /// Of the slowest rank's steps since the last resume, with the wait for input and without
+  /// evaluations.
   double median_step_ms = 0;
   double examples_per_second = 0;
-  /// By rank.
+  /// By rank, once the run is finished.
   std::vector<std::uint64_t> replica_hashes;
   /// The run's folder, if it has one.
   std::filesystem::path out;
+
+  /// Whether there is work left, which the same call goes on with.
+  bool stopped() const { return ending != Ending::finished && ending != Ending::patience; }
 };
+
+/// Whether a folder holds trained weights for `fit` to go on from, so that it needs no first ones.
+bool has_progress(const std::filesystem::path& out);
+
+/// Asks the job that trains in a folder to save and stop, from any host that sees the folder.
+/// Returns a description of that job, or nothing if there is none.
+std::optional<std::string> request_stop(const std::filesystem::path& out);
 
 }  // namespace lockstep

@@ -1,4 +1,5 @@
 app_runs_sources = files(
   'options.cpp',
+  'resuming.cpp',
   'stop.cpp',
 )

@@ -1,1 +1,6 @@
-checkpoint_sources = files()
+checkpoint_sources = files(
+  'files.cpp',
+  'folder_lock.cpp',
+  'patience.cpp',
+  'store.cpp',
+)

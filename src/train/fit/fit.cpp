@@ -1,95 +1,99 @@
 // `fit` uses only what a custom loop can: a sampler, a loader and the trainer's public calls.
 #include <algorithm>
 #include <memory>
+#include <utility>
 #include <vector>
 
-#include <lockstep/data/loader.hpp>
-#include <lockstep/data/sampler.hpp>
+#include <lockstep/train/stopping.hpp>
 #include <lockstep/train/trainer.hpp>
 
 #include "device/device.hpp"
 #include "train/fit/observers.hpp"
 #include "train/fit/preflight.hpp"
-#include "train/inputs.hpp"
+#include "train/fit/process.hpp"
+#include "train/fit/resume.hpp"
+#include "train/fit/steps.hpp"
 
 namespace lockstep {
 namespace {
 
-using Observers = std::vector<std::unique_ptr<FitObserver>>;
+class Observers {
+ public:
+  /// The timer is first, so that a step's time leaves the others out. Those that measure come
+  /// before those that decide, and those before the ones that write.
+  Observers(Trainer& trainer, const FitOptions& options, BadExamples& bad_examples,
+            RunFolder* folder, FitState& state)
+      : state_(state) {
+    const Strategy& strategy = trainer.strategy();
+    all_.push_back(time_steps(strategy.communicator()));
+    all_.push_back(average_loss());
+    all_.push_back(watch_divergence(strategy));
+    all_.push_back(compare_replicas(trainer, options.check_every));
+    if (options.validation) all_.push_back(validate(trainer, options, bad_examples));
+    all_.push_back(watch_metric(options.monitor));
+    all_.push_back(watch_stops(strategy, options, folder));
+    if (folder != nullptr) all_.push_back(log_steps(options, *folder));
+    if (!options.out.empty()) all_.push_back(save_checkpoints(trainer, options, folder));
+    if (!options.out.empty()) all_.push_back(record_outcome(trainer, options, folder));
+    all_.push_back(show_progress(strategy.console()));
+  }
 
-/// The timer is first, so that a step's time leaves the others out. Those that measure come before
-/// those that report.
-Observers observers_of(Trainer& trainer, const FitOptions& options) {
-  const Strategy& strategy = trainer.strategy();
-  Observers observers;
-  observers.push_back(time_steps(strategy.communicator()));
-  observers.push_back(average_loss());
-  observers.push_back(compare_replicas(trainer, options.check_every));
-  if (options.validation) observers.push_back(validate(trainer, options));
-  if (!options.out.empty()) observers.push_back(record_run(trainer, options));
-  observers.push_back(watch_divergence(strategy.console()));
-  observers.push_back(show_progress(strategy.console()));
-  return observers;
-}
+  void notify(void (FitObserver::*event)(FitState&)) const {
+    for (const auto& one : all_) (*one.*event)(state_);
+  }
 
-FitState initial_state(const data::Source& source, const data::Sampler& sampler,
-                       const FitOptions& options) {
-  if (source.size() == data::Source::endless) return {.total_steps = options.steps};
-  const std::int64_t per_epoch = sampler.steps_per_epoch();
-  const std::int64_t steps = options.steps > 0 ? options.steps : options.epochs * per_epoch;
-  return {.total_steps = steps, .total_epochs = ceil_div(steps, per_epoch)};
-}
+  std::uint16_t before_step() const {
+    std::uint16_t flags = 0;
+    for (const auto& one : all_) flags |= one->before_step();
+    return flags;
+  }
 
-/// Whether to start the step after `step` before its result is in, so that a GPU never idles.
-bool may_run_ahead(const Strategy& strategy, const Observers& observers, const FitStep& step) {
-  return strategy.device().asynchronous() && !step.is_last &&
-         std::ranges::none_of(observers,
-                              [&](const auto& one) { return one->needs_trainer_after(step); });
+  void review() const {
+    for (const auto& one : all_) {
+      if (!state_.postponed) one->review(state_);
+    }
+  }
+
+  bool need_rest_after(const FitStep& step) const {
+    return step.is_last || state_.asked != 0 || state_.fault ||
+           std::ranges::any_of(all_, [&](const auto& one) { return one->needs_rest_after(step); });
+  }
+
+ private:
+  FitState& state_;
+  std::vector<std::unique_ptr<FitObserver>> all_;
+};
+
+void train(Steps& steps, const Observers& observers, FitState& state, bool runs_ahead) {
+  observers.notify(&FitObserver::on_start);
+  if (std::exchange(state.postponed, false)) observers.review();
+  while (!state.is_ending()) {
+    const std::uint16_t flags = observers.before_step();
+    if (state.at_rest) steps.start(flags);
+    // A GPU gets the next step before this one's result is in, so that it never idles.
+    if (runs_ahead && !observers.need_rest_after(steps.oldest())) steps.start(flags);
+    if (!steps.finish()) continue;
+    observers.notify(&FitObserver::after_step);
+    observers.review();
+  }
+  observers.notify(&FitObserver::on_finish);
 }
 
 }  // namespace
 
 FitResult Trainer::fit(const data::Dataset& dataset, const FitOptions& options) {
-  preflight(*this, dataset, options);
-  const data::Sampler sampler(*dataset, {.batch_size = options.batch_size,
-                                         .shuffle = options.shuffle,
-                                         .seed = this->options().seed,
-                                         .ranks = strategy().ranks()});
-  FitState state = initial_state(*dataset, sampler, options);
-  data::LoaderOptions reading = loader_options(strategy(), *dataset, sampler);
-  reading.steps = state.total_steps;
-  data::Loader loader(dataset, sampler, reading);
-  data::Position position = sampler.start();
-  const Observers observers = observers_of(*this, options);
-  const auto notify = [&](void (FitObserver::*event)(FitState&)) {
-    for (const auto& observer : observers) (*observer.*event)(state);
-  };
-  const auto after = [&, peak = optim::learning_rate(optimizer())](const FitStep& step) -> FitStep {
-    const data::GlobalBatch batch = sampler.advance(position);
-    return {.number = step.number + 1,
-            .epoch = batch.epoch + 1,
-            .ends_epoch = batch.ends_epoch,
-            .is_last = step.number + 1 == state.total_steps,
-            .lr = options.schedule.rate(peak, step.number, state.total_steps)};
-  };
-  FitStep started;
-  const auto start_next = [&] {
-    started = after(started);
-    start_step(*loader.next(), {.lr = started.lr});
-  };
-
-  notify(&FitObserver::on_start);
-  while (!state.step.is_last) {
-    notify(&FitObserver::before_step);
-    if (started.number == state.step.number) start_next();
-    state.step = started;
-    if (may_run_ahead(strategy(), observers, state.step)) start_next();
-    state.last = finish_step();
-    state.result.steps = state.step.number;
-    state.result.examples_seen += state.last.examples;
-    notify(&FitObserver::after_step);
+  const HeldSignals held;
+  const data::Sampler sampler = preflight(*this, dataset, options);
+  BadExamples bad_examples(strategy(), options.skip_bad, flag::bad_example);
+  OpenRun run = open_run(*this, *dataset, sampler, options, bad_examples);
+  FitState& state = run.state;
+  if (!run.was_finished) {
+    const Observers observers(*this, options, bad_examples, run.folder.get(), state);
+    Steps steps(*this, dataset, sampler, options.schedule, bad_examples, state);
+    train(steps, observers, state, strategy().device().asynchronous());
   }
-  notify(&FitObserver::on_finish);
+  if (state.fault) throw *state.fault;
+  process::set_work_left(state.result.stopped());
   return state.result;
 }
 

@@ -3,40 +3,9 @@
 
 #include <cstdint>
 
-#include <lockstep/train/fit.hpp>
-#include <lockstep/train/results.hpp>
+#include "train/fit/state.hpp"
 
 namespace lockstep {
-
-/// What is known of a step before it is taken.
-struct FitStep {
-  /// Both count from 1.
-  std::int64_t number = 0;
-  std::int64_t epoch = 0;
-  bool ends_epoch = false;
-  bool is_last = false;
-  double lr = 0;
-
-  bool is_multiple_of(std::int64_t steps) const { return number % steps == 0; }
-};
-
-/// Where a run stands. It is the same on all ranks, so collectives may depend on it.
-struct FitState {
-  std::int64_t total_steps = 0;
-  /// 0 for an endless source.
-  std::int64_t total_epochs = 0;
-
-  /// The step just finished, and what came of it.
-  FitStep step;
-  StepResult last;
-
-  /// The run so far, which observers add to. `result.steps` numbers the step just taken.
-  FitResult result;
-  /// The step that `result.validation` followed.
-  std::int64_t evaluated_at = -1;
-
-  bool just_evaluated() const { return evaluated_at == result.steps; }
-};
 
 /// Follows a run. Observers are called in one order on all ranks, so they may use collectives, and
 /// each sees what the earlier ones added. In a step like any other, none may allocate.
@@ -47,13 +16,18 @@ class FitObserver {
   FitObserver(const FitObserver&) = delete;
   FitObserver& operator=(const FitObserver&) = delete;
 
+  /// With the state of the checkpoint, if the run resumes.
   virtual void on_start(FitState& /*state*/) {}
-  /// Before the wait for the step's input.
-  virtual void before_step(FitState& /*state*/) {}
-  /// Whether `after_step` will use the trainer. If none does, the next step may be under way by
-  /// then.
-  virtual bool needs_trainer_after(const FitStep& /*step*/) const { return false; }
+  /// Before the wait for a step's input. Returns the flags that this rank sends with the step.
+  virtual std::uint16_t before_step() { return 0; }
+  /// Whether it will use the trainer after a step. If none does, and no flag has come, the next
+  /// step may be under way by then.
+  virtual bool needs_rest_after(const FitStep& /*step*/) const { return false; }
+  /// Counts the step. This is quick, and happens before any checkpoint of it.
   virtual void after_step(FitState& /*state*/) {}
+  /// Evaluates and reports it. A job that must end at once leaves this to the next.
+  virtual void review(FitState& /*state*/) {}
+  /// When the job ends, whether the run is finished or not.
   virtual void on_finish(FitState& /*state*/) {}
 };
 

@@ -1,4 +1,4 @@
-// The observers that every run has. What they are given must outlive them.
+// The observers that a run has. What they are given must outlive them.
 #pragma once
 
 #include <memory>
@@ -9,6 +9,9 @@
 
 namespace lockstep {
 
+class BadExamples;
+class RunFolder;
+
 /// Measures the steps, in bounded memory.
 std::unique_ptr<FitObserver> time_steps(Communicator& communicator);
 
@@ -16,16 +19,34 @@ std::unique_ptr<FitObserver> time_steps(Communicator& communicator);
 std::unique_ptr<FitObserver> average_loss();
 
 /// Reports steps whose gradient was not finite, and ends the job after too many in a row.
-std::unique_ptr<FitObserver> watch_divergence(Console& console);
+std::unique_ptr<FitObserver> watch_divergence(const Strategy& strategy);
 
-/// Compares the replicas every so many steps, and after the last.
+/// Compares the replicas every so many steps, and when the run is finished.
 std::unique_ptr<FitObserver> compare_replicas(Trainer& trainer, std::int64_t every);
 
 /// Evaluates on the validation set when the options say.
-std::unique_ptr<FitObserver> validate(Trainer& trainer, const FitOptions& options);
+std::unique_ptr<FitObserver> validate(Trainer& trainer, const FitOptions& options,
+                                      BadExamples& bad_examples);
 
-/// Claims the run's folder and fills it.
-std::unique_ptr<FitObserver> record_run(Trainer& trainer, const FitOptions& options);
+/// Keeps the best evaluation, and ends a run that has stopped improving.
+std::unique_ptr<FitObserver> watch_metric(const Monitor& monitor);
+
+// Only rank 0 has a `folder`.
+
+/// Ends the job at one step on all ranks, when any is asked to or time is up.
+std::unique_ptr<FitObserver> watch_stops(const Strategy& strategy, const FitOptions& options,
+                                         const RunFolder* folder);
+
+/// Writes metrics.jsonl.
+std::unique_ptr<FitObserver> log_steps(const FitOptions& options, RunFolder& folder);
+
+/// Saves checkpoints in the background, and the last one before the job ends.
+std::unique_ptr<FitObserver> save_checkpoints(Trainer& trainer, const FitOptions& options,
+                                              RunFolder* folder);
+
+/// Writes a finished run's model and summary, or why the job stopped.
+std::unique_ptr<FitObserver> record_outcome(Trainer& trainer, const FitOptions& options,
+                                            RunFolder* folder);
 
 /// Shows a bar on a terminal and plain lines in a log, and the results in the end.
 std::unique_ptr<FitObserver> show_progress(Console& console);

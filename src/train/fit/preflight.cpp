@@ -49,6 +49,13 @@ void check_intervals(const FitOptions& options) {
   require_at_least<std::int64_t>("eval_every", options.eval_every, 0);
   require_at_least<std::int64_t>("log_every", options.log_every, 1);
   require_at_least<std::int64_t>("check_every", options.check_every, 1);
+  require_at_least<std::int64_t>("stop_at_step", options.stop_at_step, 0);
+  require_at_least<std::int64_t>("the steps between checkpoints", options.checkpoints.steps, 0);
+  require_at_least<std::int64_t>("the checkpoints to keep", options.checkpoints.keep, 1);
+  require_at_least<std::int64_t>("patience", options.monitor.patience, 0);
+  if (options.monitor.patience > 0 && !options.validation) {
+    reject("--patience needs a validation set.\nGive --val-data or --val-split.");
+  }
 }
 
 void check_schedule(const optim::Schedule& schedule, double peak) {
@@ -76,6 +83,8 @@ std::string describe_size(const data::Dataset& dataset) {
 /// Whatever decides which collectives a rank calls, or what it feeds them.
 std::vector<Fact> facts_of(const data::Dataset& dataset, const FitOptions& options) {
   const optim::Schedule& schedule = options.schedule;
+  const Monitor& monitor = options.monitor;
+  const CheckpointOptions& checkpoints = options.checkpoints;
   return {
       {"the size of the training set", describe_size(dataset)},
       {"the size of the validation set", describe_size(options.validation)},
@@ -90,13 +99,35 @@ std::vector<Fact> facts_of(const data::Dataset& dataset, const FitOptions& optio
       {"the schedule's factor", fmt::to_string(schedule.factor)},
       {"eval_every", fmt::to_string(options.eval_every)},
       {"check_every", fmt::to_string(options.check_every)},
+      {"shard_by", fmt::to_string(static_cast<int>(options.shard_by))},
+      {"skip_bad", fmt::to_string(options.skip_bad)},
+      {"the monitor",
+       fmt::format("{} {}, with patience {}", monitor.higher_is_better ? "highest" : "lowest",
+                   monitor.metric, monitor.patience)},
+      {"the checkpoints",
+       checkpoints.enabled ? fmt::format("steps = {}", checkpoints.steps) : "none"},
+      {"stop_at_step", fmt::to_string(options.stop_at_step)},
       {"the run's folder", options.out.empty() ? "none" : "given"},
   };
 }
 
+/// Each once: a set that was split has the same notes in both parts.
+std::vector<std::string> notes_on(const data::Source& training, const data::Dataset& validation,
+                                  const data::Sampler& sampler) {
+  std::vector<std::string> all;
+  for (const std::vector<std::string>& notes :
+       {training.notes(), validation ? validation->notes() : std::vector<std::string>(),
+        sampler.notes()}) {
+    for (const std::string& note : notes) {
+      if (std::ranges::count(all, note) == 0) all.push_back(note);
+    }
+  }
+  return all;
+}
+
 }  // namespace
 
-void preflight(Trainer& trainer, const data::Dataset& dataset, const FitOptions& options) {
+data::Sampler preflight(Trainer& trainer, const data::Dataset& dataset, const FitOptions& options) {
   if (!dataset) reject("fit needs a training set, but was given a null one");
   check_data(trainer, *dataset);
   if (options.validation) {
@@ -109,7 +140,17 @@ void preflight(Trainer& trainer, const data::Dataset& dataset, const FitOptions&
   check_intervals(options);
   check_schedule(options.schedule, optim::learning_rate(trainer.optimizer()));
   require_agreement(trainer.strategy().communicator(), facts_of(dataset, options));
-  trainer.strategy().print(trainer.plan(std::min(options.batch_size, dataset->size())));
+
+  const Strategy& strategy = trainer.strategy();
+  data::Sampler sampler(*dataset, {.batch_size = options.batch_size,
+                                   .shuffle = options.shuffle,
+                                   .seed = trainer.options().seed,
+                                   .ranks = strategy.ranks(),
+                                   .shard_by = options.shard_by});
+  for (const std::string& note : notes_on(*dataset, options.validation, sampler))
+    strategy.print(note);
+  strategy.print(trainer.plan(sampler.largest_share() * strategy.ranks()));
+  return sampler;
 }
 
 }  // namespace lockstep

@@ -74,9 +74,12 @@ class ProgressBar final : public FitObserver {
   // An error's message starts on a clean line.
   ~ProgressBar() override { console_.set_status({}); }
 
-  void on_start(FitState& /*state*/) override { start_ = Clock::now(); }
+  void on_start(FitState& state) override {
+    start_ = Clock::now();
+    resumed_at_ = state.result.steps;
+  }
 
-  void after_step(FitState& state) override {
+  void review(FitState& state) override {
     const Clock::time_point now = Clock::now();
     if (!state.last.skipped) smooth(state.last.loss);
     if (state.just_evaluated() || state.step.ends_epoch) report(state, now);
@@ -84,7 +87,7 @@ class ProgressBar final : public FitObserver {
     describe_figures(state, now);
     if (console_.is_terminal()) {
       draw_bar(state);
-      next_update_ = state.result.steps == 1 ? now : now + 100ms;
+      next_update_ = state.result.steps == first_->steps ? now : now + 100ms;
     } else {
       print_line(state);
       // Often while the user checks that the job is alive, and then once a minute.
@@ -93,18 +96,31 @@ class ProgressBar final : public FitObserver {
   }
 
   void on_finish(FitState& state) override {
+    console_.set_status({});
+    if (!state.is_finished()) return report_stop(state);
     const FitResult& result = state.result;
-    line_ = fmt::format("finished {} in ", plural(result.steps, "step"));
+    if (result.ending == Ending::patience) console_.print("stopping early: " + state.cause);
+    line_ = fmt::format(
+        "finished {}{} in ", plural(result.steps, "step"),
+        resumed_at_ > 0 ? fmt::format(", the last {}", result.steps - resumed_at_) : "");
     append_duration(line_, seconds_in(Clock::now() - start_));
     append(line_, "  train_loss {:#.4g}", result.train_loss);
     if (result.validation) append_metrics(line_, *result.validation);
     append_rate(line_, result.examples_per_second);
     if (!result.out.empty()) append(line_, "  saved in {}", result.out.string());
-    console_.set_status({});
     console_.print(line_);
   }
 
  private:
+  void report_stop(const FitState& state) {
+    if (state.result.steps == 0) return;
+    line_ = fmt::format("stopped after step {} of {}: {}; ", state.result.steps, state.total_steps,
+                        state.fault ? "an example is bad" : state.cause);
+    line_ += state.result.out.empty() ? "the run has no folder, so nothing is saved"
+                                      : "saved in " + state.result.out.string();
+    console_.print(line_);
+  }
+
   /// Roughly the mean of the last 20 steps: one batch's loss flickers too much to read.
   void smooth(double loss) {
     losses_ = std::min(losses_ + 1, 20);
@@ -171,6 +187,7 @@ class ProgressBar final : public FitObserver {
 
   Console& console_;
   Clock::time_point start_;
+  std::int64_t resumed_at_ = 0;
   std::optional<Mark> first_;
   Clock::time_point next_update_;
   Clock::time_point next_report_;

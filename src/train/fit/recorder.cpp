@@ -1,8 +1,11 @@
 // What a run's folder holds. Programs read these files, so their keys stay as they are.
+#include <array>
 #include <cmath>
+#include <functional>
 #include <iterator>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <fmt/format.h>
@@ -10,17 +13,23 @@
 #include <unistd.h>
 
 #include <lockstep/io/atomic_file.hpp>
+#include <lockstep/io/safetensors.hpp>
 
-#include "train/agreement.hpp"
+#include "core/fail.hpp"
+#include "train/checkpoints/patience.hpp"
 #include "train/fit/observers.hpp"
 #include "train/fit/process_status.hpp"
 #include "train/fit/run_folder.hpp"
+#include "train/fit/saved_state.hpp"
 
 namespace lockstep {
 namespace {
 
-// It writes numbers that are not finite as null.
-using Json = nlohmann::ordered_json;
+const char* name_of(Ending ending) {
+  constexpr std::array names{"finished",  "patience", "step", "request",
+                             "interrupt", "signal",   "time"};
+  return names.at(static_cast<std::size_t>(ending));
+}
 
 /// Each rank's peak resident memory. getrusage would count that of the process that started it too.
 std::vector<double> gather_peak_rss_mib(Communicator& communicator) {
@@ -32,7 +41,7 @@ std::vector<double> gather_peak_rss_mib(Communicator& communicator) {
   return peaks;
 }
 
-std::string summarize(const FitResult& result, const std::vector<double>& peak_rss_mib) {
+Json summarize(const FitResult& result, const std::vector<double>& peak_rss_mib) {
   Json summary{{"format_version", 1},
                {"ranks", peak_rss_mib.size()},
                {"steps", result.steps},
@@ -51,34 +60,20 @@ std::string summarize(const FitResult& result, const std::vector<double>& peak_r
     summary["replica_hashes"].push_back(fmt::format("{:016x}", hash));
   }
   summary["peak_rss_mib"] = peak_rss_mib;
-  return summary.dump(2) + '\n';
+  summary["ending"] = name_of(result.ending);
+  return summary;
 }
 
-class Recorder final : public FitObserver {
+class StepLog final : public FitObserver {
  public:
-  Recorder(Trainer& trainer, const FitOptions& options) : trainer_(trainer), options_(options) {
+  StepLog(std::int64_t every, RunFolder& folder) : every_(every), folder_(folder) {
     line_.reserve(512);
   }
 
-  void on_start(FitState& state) override {
-    state.result.out = on_rank_0(trainer_.strategy().communicator(), [&] {
-      return folder_.emplace(options_.out, options_.number_out, options_.files).path().string();
-    });
-  }
-
-  void after_step(FitState& state) override {
-    const bool due = state.result.steps == 1 || state.step.is_multiple_of(options_.log_every) ||
+  void review(FitState& state) override {
+    const bool due = state.result.steps == 1 || state.step.is_multiple_of(every_) ||
                      state.step.ends_epoch || state.just_evaluated() || state.step.is_last;
-    if (folder_ && due) folder_->log(describe_step(state));
-  }
-
-  void on_finish(FitState& state) override {
-    trainer_.save(state.result.out / RunFolder::model_file);
-    const std::vector<double> peaks = gather_peak_rss_mib(trainer_.strategy().communicator());
-    if (!folder_) return;
-    // The summary comes last, so a folder that has one is complete.
-    const std::string summary = summarize(state.result, peaks);
-    io::write_atomically(folder_->path() / RunFolder::summary_file, summary);
+    if (due) folder_.log(describe_step(state));
   }
 
  private:
@@ -108,17 +103,87 @@ class Recorder final : public FitObserver {
     }
   }
 
+  std::int64_t every_;
+  RunFolder& folder_;
+  std::string line_;
+};
+
+class Outcome final : public FitObserver {
+ public:
+  Outcome(Trainer& trainer, const FitOptions& options, RunFolder* folder)
+      : trainer_(trainer), options_(options), folder_(folder) {}
+
+  void on_finish(FitState& state) override {
+    if (state.fault) return;
+    if (state.result.stopped()) return write([&] { write_stopped(state); });
+    TensorMap model = folder_ != nullptr ? trainer_.variables() : TensorMap();
+    write([&] {
+      Json record = folder_->prepare_to_save();
+      io::write_safetensors(*folder_ / RunFolder::model_file, std::exchange(model, {}));
+      record["state"] = save_state(state);
+      write_record(*folder_ / RunFolder::record_file, record);
+    });
+    const std::vector<double> peaks = gather_peak_rss_mib(trainer_.strategy().communicator());
+    write([&] { write_summary(state, peaks); });
+  }
+
+ private:
+  void write(const std::function<void()>& files) const {
+    patiently_on_rank_0(trainer_.strategy().communicator(), [&] {
+      try {
+        files();
+      } catch (const std::runtime_error& error) {
+        // By now this is no fault of the options, whatever was thrown.
+        fail("{}\nMend that, and launch the same command to go on.", error.what());
+      }
+    });
+  }
+
+  void write_json(std::string_view name, const Json& object) const {
+    io::write_atomically(*folder_ / name,
+                         object.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
+  }
+
+  void write_stopped(const FitState& state) const {
+    write_json(RunFolder::stopped_file, {{"format_version", 1},
+                                         {"reason", name_of(state.result.ending)},
+                                         {"detail", state.cause},
+                                         {"step", state.result.steps}});
+  }
+
+  void write_summary(const FitState& state, const std::vector<double>& peaks) const {
+    Json summary = summarize(state.result, peaks);
+    Json& entry = summary["best"];
+    if (const std::optional<Best>& best = state.result.best) {
+      const auto model = folder_->checkpoints().path_of(best->step) / CheckpointStore::model_file;
+      entry = {{"step", best->step},
+               {"metric", "val_" + options_.monitor.metric},
+               {"value", best->value},
+               {"model", is_there(model) ? Json(model.lexically_relative(folder_->path()).string())
+                                         : Json()}};
+      if (is_there(model) && best->step != state.result.steps) {
+        trainer_.strategy().print(fmt::format("the best val_{} was {:#.4g}, after step {}: {}",
+                                              options_.monitor.metric, best->value, best->step,
+                                              model.string()));
+      }
+    }
+    write_json(RunFolder::summary_file, summary);
+  }
+
   Trainer& trainer_;
   const FitOptions& options_;
-  /// Only rank 0 has it.
-  std::optional<RunFolder> folder_;
-  std::string line_;
+  RunFolder* folder_;
 };
 
 }  // namespace
 
-std::unique_ptr<FitObserver> record_run(Trainer& trainer, const FitOptions& options) {
-  return std::make_unique<Recorder>(trainer, options);
+std::unique_ptr<FitObserver> log_steps(const FitOptions& options, RunFolder& folder) {
+  return std::make_unique<StepLog>(options.log_every, folder);
+}
+
+std::unique_ptr<FitObserver> record_outcome(Trainer& trainer, const FitOptions& options,
+                                            RunFolder* folder) {
+  return std::make_unique<Outcome>(trainer, options, folder);
 }
 
 }  // namespace lockstep

@@ -1,13 +1,16 @@
 #include "train/fit/run_folder.hpp"
 
 #include <algorithm>
-#include <cerrno>
+#include <array>
+#include <cstdlib>
 #include <fstream>
 #include <iterator>
-#include <string>
 #include <system_error>
 
+#include <nlohmann/json.hpp>
+
 #include <lockstep/io/atomic_file.hpp>
+#include <lockstep/train/fit.hpp>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -16,6 +19,9 @@ namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::array own_files{RunFolder::record_file, RunFolder::log_file, RunFolder::model_file,
+                               RunFolder::summary_file, RunFolder::stopped_file};
 
 [[noreturn]] void reject_unwritable(const fs::path& folder, const std::string& cause) {
   reject("cannot write the run's folder {}: {}.\nGive --out a folder that you can write to.",
@@ -28,86 +34,145 @@ bool holds(const fs::path& path, std::string_view bytes) {
   return std::equal(bytes.begin(), bytes.end(), std::istreambuf_iterator<char>(file), {});
 }
 
-}  // namespace
-
-RunFolder::RunFolder(const fs::path& path, bool numbered,
-                     const std::map<std::string, std::string>& files)
-    : path_(path) {
-  for (int number = 2; !claim(); ++number) {
-    if (!numbered) {
-      reject("{} already holds a run.\nGive --out another folder, or remove this one.",
-             path.string());
-    }
-    path_ = fmt::format("{}-{}", (path / "").parent_path().string(), number);
-  }
-  for (const auto& [name, bytes] : files) keep(name, bytes);
+bool has_checkpoints(const fs::path& run) {
+  return !CheckpointStore(run / RunFolder::checkpoints_folder).steps().empty();
 }
 
-void RunFolder::keep(const std::string& name, std::string_view bytes) {
-  if (name != fs::path(name).filename() || name == log_file || name == model_file ||
-      name == summary_file) {
-    reject("a run cannot keep a file named \"{}\".\nGive it a name of its own, without a folder.",
-           name);
+/// How many bytes of a log are whole lines, for the steps up to `last`.
+std::uintmax_t length_up_to(const fs::path& log, std::int64_t last) {
+  constexpr std::string_view start = R"({"step":)";
+  std::ifstream file(log, std::ios::binary);
+  std::uintmax_t length = 0;
+  for (std::string line; std::getline(file, line) && !file.eof(); length += line.size() + 1) {
+    if (!line.starts_with(start) || std::strtoll(&line[start.size()], nullptr, 10) > last) break;
   }
-  const fs::path path = path_ / name;
-  if (std::error_code ignored; fs::exists(fs::symlink_status(path, ignored))) {
-    // It may be the very file that the run was started with.
-    if (holds(path, bytes)) return;
-    reject("{} is in the way of the run's own {}.\nGive --out another folder, or move that file.",
-           path.string(), name);
+  if (!file.is_open() || file.bad()) fail("cannot read {}", log.string());
+  return length;
+}
+
+}  // namespace
+
+RunFolder::RunFolder(const fs::path& path, bool numbered) : path_(path) {
+  if (numbered) {
+    for (int number = 2; !lock_if_unused(); ++number) {
+      path_ = fmt::format("{}-{}", (path / "").parent_path().string(), number);
+    }
+  } else {
+    make_folders();
+    lock_.emplace(path_);
   }
-  undo_.paths.push_back(path);
+  checkpoints_.emplace(path_ / checkpoints_folder);
+}
+
+void RunFolder::make_folders() {
+  fs::path partial;
+  for (const fs::path& part : path_) {
+    partial /= part;
+    std::error_code error;
+    if (fs::create_directory(partial, error)) folders_.paths.push_back(partial);
+    if (error == std::errc::file_exists) reject_unwritable(path_, partial.string() + " is a file");
+    if (error) reject_unwritable(path_, error.message());
+  }
+}
+
+bool RunFolder::lock_if_unused() {
+  make_folders();
+  if (holds_run()) return false;
   try {
-    io::write_atomically(path, bytes);
-  } catch (const Error& error) {
-    throw InputError(error.what());
+    lock_.emplace(path_);
+  } catch (const FolderInUse&) {
+    return false;
   }
+  if (holds_run()) lock_.reset();
+  return lock_.has_value();
+}
+
+bool RunFolder::holds_run() const {
+  return has(config_file) || has_checkpoints(path_) ||
+         std::ranges::any_of(own_files, [&](std::string_view name) { return has(name); });
+}
+
+void RunFolder::check_room_for(const Files& files) const {
+  for (const auto& [name, bytes] : files) {
+    if (name != fs::path(name).filename() || name.starts_with('.') || name == checkpoints_folder ||
+        std::ranges::count(own_files, name) > 0) {
+      reject("a run cannot keep a file named \"{}\".\nGive it a name of its own, without a folder.",
+             name);
+    }
+    // It may be the very file that the run was started with.
+    if (has(name) && !holds(path_ / name, bytes)) {
+      reject("{} is in the way of the run's own {}.\nGive --out another folder, or move that file.",
+             (path_ / name).string(), name);
+    }
+  }
+}
+
+// A job may be killed between any two of these steps. Each leaves a folder that the next job takes.
+void RunFolder::begin(const Json& identity, const Files& files, std::int64_t logged) {
+  const bool is_new = !holds_run();
+  if (is_new) check_room_for(files);
+  const auto make = [&](std::string_view name) {
+    if (is_new) files_.paths.push_back(path_ / name);
+    return path_ / name;
+  };
+  identity_ = identity.dump(-1, ' ', false, Json::error_handler_t::replace);
+  try {
+    fs::remove(path_ / summary_file);
+    fs::remove(path_ / stopped_file);
+    remove_leftovers(path_);
+    checkpoints_->tidy();
+    write_record(make(record_file), identity);
+    for (const auto& [name, bytes] : files) {
+      const bool is_stale = name == config_file && !holds(path_ / name, bytes);
+      if (is_stale || !has(name)) io::write_atomically(make(name), bytes);
+    }
+    make(log_file);
+    open_log(logged);
+  } catch (const std::runtime_error& error) {
+    reject_unwritable(path_, error.what());
+  }
+}
+
+void RunFolder::open_log(std::int64_t logged) {
+  const fs::path path = path_ / log_file;
+  log_.reset(std::fopen(path.c_str(), "ae"));
+  if (!log_) throw Error(describe_errno());
+  fs::resize_file(path, length_up_to(path, logged));
 }
 
 void RunFolder::log(std::string_view line) {
-  undo_.paths.clear();
+  files_.cancelled = true;
   if (std::fwrite(line.data(), 1, line.size(), log_.get()) != line.size() ||
       std::fflush(log_.get()) != 0) {
     const std::string cause = describe_errno();
-    fail("cannot write {}: {}", (path_ / log_file).string(), cause);
+    fail("cannot write {}: {}.\nMend that, and launch the same command to go on.",
+         (path_ / log_file).string(), cause);
   }
 }
 
-void RunFolder::make_folders(const fs::path& folder) {
-  fs::path partial;
-  for (const fs::path& part : folder) {
-    partial /= part;
-    std::error_code error;
-    if (fs::create_directory(partial, error)) undo_.paths.push_back(partial);
-    if (error == std::errc::file_exists) reject_unwritable(folder, partial.string() + " is a file");
-    if (error) reject_unwritable(folder, error.message());
-  }
-}
-
-bool RunFolder::claim() {
-  make_folders(path_);
-  for (const std::string_view name : {config_file, model_file, summary_file}) {
-    // Whatever hinders this look also hinders the claim below, which reports it.
-    std::error_code ignored;
-    if (fs::exists(fs::symlink_status(path_ / name, ignored))) return false;
-  }
-  const fs::path log_path = path_ / log_file;
-  log_.reset(std::fopen(log_path.c_str(), "wxe"));
-  if (!log_ && errno == EEXIST) return false;
-  if (!log_) reject_unwritable(path_, describe_errno());
-  undo_.paths.push_back(log_path);
-  return true;
+Json RunFolder::prepare_to_save() {
+  files_.cancelled = true;
+  lock_->confirm();
+  if (has(log_file)) sync_to_disk(path_ / log_file);
+  return Json::parse(identity_);
 }
 
 RunFolder::Undo::~Undo() {
-  // A folder stays if another job has put something in it meanwhile.
   std::error_code ignored;
-  for (; !paths.empty(); paths.pop_back()) fs::remove(paths.back(), ignored);
+  for (; !cancelled && !paths.empty(); paths.pop_back()) fs::remove(paths.back(), ignored);
 }
 
 void RunFolder::Close::operator()(std::FILE* file) const {
   // Every line was flushed and checked when it was written.
   static_cast<void>(std::fclose(file));
+}
+
+bool has_progress(const fs::path& out) {
+  return has_checkpoints(out) || is_there(out / RunFolder::summary_file);
+}
+
+std::optional<std::string> request_stop(const fs::path& out) {
+  return FolderLock::request_stop(out);
 }
 
 }  // namespace lockstep

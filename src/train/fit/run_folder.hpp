@@ -1,37 +1,64 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "train/checkpoints/files.hpp"
+#include "train/checkpoints/folder_lock.hpp"
+#include "train/checkpoints/store.hpp"
+
 namespace lockstep {
 
-/// A folder that belongs to one run. Creating its log is the claim, which only one job can win.
-/// Until something is logged, the destructor takes back all that was made.
+/// A run's folder, locked for this job. Until something is logged or saved, the destructor takes
+/// back all that was made.
 class RunFolder {
  public:
+  static constexpr std::string_view checkpoints_folder = "checkpoints";
   static constexpr std::string_view config_file = "config.toml";
   static constexpr std::string_view log_file = "metrics.jsonl";
   static constexpr std::string_view model_file = "model.safetensors";
+  /// Says which run the folder belongs to. It is written first, and again when the run is finished.
+  static constexpr std::string_view record_file = "run.json";
+  static constexpr std::string_view stopped_file = "stopped.json";
+  /// It is written last and removed first, so a folder that has one is complete.
   static constexpr std::string_view summary_file = "summary.json";
 
-  /// Claims `path`, or with `numbered` the first free one of "PATH", "PATH-2", "PATH-3" and so on,
-  /// and saves `files` there. Throws InputError if it holds a run or cannot be written.
-  RunFolder(const std::filesystem::path& path, bool numbered,
-            const std::map<std::string, std::string>& files);
+  using Files = std::map<std::string, std::string>;
+
+  /// Locks `path`, or with `numbered` the first of "PATH", "PATH-2", "PATH-3" and so on that holds
+  /// no run. Throws InputError if it is in use or cannot be written.
+  RunFolder(const std::filesystem::path& path, bool numbered);
 
   const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path operator/(std::string_view name) const { return path_ / name; }
+  bool has(std::string_view name) const { return is_there(path_ / name); }
+  /// Whether it has any of a run's own files.
+  bool holds_run() const;
+  const FolderLock& lock() const { return *lock_; }
+  CheckpointStore& checkpoints() { return *checkpoints_; }
+
+  /// Makes it ready for the steps after `logged`, and leaves `files` there. The record and each
+  /// later manifest start with the members of `identity`. Throws InputError.
+  void begin(const Json& identity, const Files& files, std::int64_t logged);
   /// Appends to the log, for others to see at once. It allocates nothing.
   void log(std::string_view line);
+  /// Before a checkpoint or a result is written: makes sure that the folder is still ours, puts the
+  /// log on the disk, and returns `identity`.
+  Json prepare_to_save();
 
  private:
   /// Files and folders that are removed in the end, newest first.
   struct Undo {
     std::vector<std::filesystem::path> paths;
+    std::atomic<bool> cancelled = false;
     Undo() = default;
     Undo(const Undo&) = delete;
     Undo& operator=(const Undo&) = delete;
@@ -41,13 +68,19 @@ class RunFolder {
     void operator()(std::FILE* file) const;
   };
 
-  void make_folders(const std::filesystem::path& folder);
-  /// False if the folder holds a run.
-  bool claim();
-  void keep(const std::string& name, std::string_view bytes);
+  void make_folders();
+  /// False if it holds a run, or another job.
+  bool lock_if_unused();
+  void check_room_for(const Files& files) const;
+  void open_log(std::int64_t logged);
 
   std::filesystem::path path_;
-  Undo undo_;
+  /// They are not empty once files stay in them.
+  Undo folders_;
+  std::optional<FolderLock> lock_;
+  Undo files_;
+  std::optional<CheckpointStore> checkpoints_;
+  std::string identity_;
   std::unique_ptr<std::FILE, Close> log_;
 };
 

@@ -1,0 +1,115 @@
+#include "train/checkpoints/files.hpp"
+
+#include <cerrno>
+#include <functional>
+#include <memory>
+#include <new>
+#include <string_view>
+#include <vector>
+
+#include <fcntl.h>
+#include <nlohmann/json.hpp>
+#include <xxhash.h>
+
+#include <lockstep/io/atomic_file.hpp>
+
+#include "core/fail.hpp"
+#include "core/hash.hpp"
+#include "core/text.hpp"
+#include "io/descriptor.hpp"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int format_version = 1;
+constexpr std::size_t most_record_bytes = std::size_t{64} << 20;
+constexpr std::string_view before_checksum = ",\n  \"checksum\": \"";
+
+[[noreturn]] void damaged(const fs::path& path, std::string_view how) {
+  throw Damaged(fmt::format("{} {}", path.filename().string(), how));
+}
+
+void read_in_pieces(const fs::path& path, const std::function<void(std::string_view)>& take) {
+  const io::Descriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  std::vector<char> buffer(std::size_t{256} << 10);
+  while (file) {
+    const ssize_t count = ::read(file.get(), buffer.data(), buffer.size());
+    if (count == 0) return;
+    if (count < 0 && errno != EINTR) break;
+    if (count > 0) take({buffer.data(), static_cast<std::size_t>(count)});
+  }
+  damaged(path, "cannot be read: " + describe_errno());
+}
+
+/// A record's text, from that of its other members less the closing brace.
+std::string sealed(std::string_view members) {
+  return fmt::format("{}{}{:016x}\"\n}}\n", members, before_checksum,
+                     hash_bytes(std::as_bytes(std::span(members))));
+}
+
+}  // namespace
+
+void write_record(const fs::path& path, const Json& members) {
+  Json record{{"format_version", format_version}};
+  record.update(members);
+  const std::string text = record.dump(2, ' ', false, Json::error_handler_t::replace);
+  io::write_atomically(path, sealed(std::string_view(text).substr(0, text.rfind("\n}"))));
+}
+
+Json read_record(const fs::path& path) {
+  std::string text;
+  read_in_pieces(path, [&](std::string_view piece) {
+    if (text.append(piece).size() > most_record_bytes) damaged(path, "is far too large");
+  });
+  Json record = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!record.is_object()) damaged(path, "is not valid JSON");
+  // Before the checksum, which another format may take in another way.
+  if (const Json& version = record["format_version"];
+      version.is_number() && version > format_version) {
+    reject(
+        "{} has format {}, and this release reads format {}.\nGo on with the release that wrote "
+        "it.",
+        path.string(), version.dump(), format_version);
+  }
+  if (text != sealed(std::string_view(text).substr(0, text.rfind(before_checksum)))) {
+    damaged(path, "does not match its checksum");
+  }
+  return record;
+}
+
+std::string checksum_of_file(const fs::path& path) {
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(),
+                                                                      XXH3_freeState);
+  if (XXH3_64bits_reset(hash.get()) != XXH_OK) throw std::bad_alloc();
+  read_in_pieces(path, [&](std::string_view piece) {
+    // It fails only for null.
+    static_cast<void>(XXH3_64bits_update(hash.get(), piece.data(), piece.size()));
+  });
+  return fmt::format("{:016x}", XXH3_64bits_digest(hash.get()));
+}
+
+bool is_there(const fs::path& path) {
+  // Whatever hinders this look also hinders what follows it, which reports the cause.
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+void sync_to_disk(const fs::path& path) {
+  const io::Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  // EINVAL: this file system has no such step for folders.
+  if (file && (::fsync(file.get()) == 0 || errno == EINVAL)) return;
+  const std::string cause = describe_errno();
+  fail("cannot write {}: {}", path.string(), cause);
+}
+
+void remove_leftovers(const fs::path& folder) {
+  // What cannot be removed harms nothing.
+  std::error_code ignored;
+  for (const fs::path& path : std::vector<fs::path>(fs::directory_iterator(folder, ignored), {})) {
+    if (path.filename().string().starts_with(".partial-")) fs::remove_all(path, ignored);
+  }
+}
+
+}  // namespace lockstep

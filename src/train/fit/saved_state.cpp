@@ -1,0 +1,74 @@
+// Every later release must read these keys. One may be added, if its absence has a meaning.
+#include "train/fit/saved_state.hpp"
+
+#include <cmath>
+
+#include <nlohmann/json.hpp>
+
+namespace lockstep {
+namespace {
+
+/// The one list of the plain members, for both directions.
+template <class State, class Visit>
+void for_each_member(State& state, Visit visit) {
+  visit("step", state.step.number);
+  visit("epoch", state.step.epoch);
+  visit("ends_epoch", state.step.ends_epoch);
+  visit("lr", state.step.lr);
+  visit("loss", state.last.loss);
+  visit("gradient_norm", state.last.gradient_norm);
+  visit("skipped", state.last.skipped);
+  visit("postponed", state.postponed);
+  visit("examples_seen", state.result.examples_seen);
+  visit("train_loss", state.result.train_loss);
+  visit("epoch_loss", state.epoch_loss);
+  visit("epoch_targets", state.epoch_targets);
+  visit("non_finite_in_a_row", state.non_finite_in_a_row);
+  visit("bad_examples", state.bad_examples);
+  visit("evaluated_at", state.evaluated_at);
+  visit("evaluations_since_best", state.evaluations_since_best);
+  visit("median_step_ms", state.result.median_step_ms);
+  visit("examples_per_second", state.result.examples_per_second);
+}
+
+void read(const Json& from, double& to) {
+  to = from.is_null() ? std::nan("") : from.get<double>();
+}
+
+template <class T>
+void read(const Json& from, T& to) {
+  to = from.get<T>();
+}
+
+}  // namespace
+
+Json save_state(const FitState& state) {
+  Json saved;
+  for_each_member(state, [&](const char* key, const auto& value) { saved[key] = value; });
+  saved["position"] = state.position.numbers();
+  if (const std::optional<Evaluation>& validation = state.result.validation) {
+    saved["validation"] = {{"examples", validation->examples}, {"metrics", validation->metrics}};
+  }
+  if (const std::optional<Best>& best = state.result.best) {
+    saved["best"] = {{"step", best->step}, {"value", best->value}};
+  }
+  return saved;
+}
+
+void restore_state(const Json& saved, const data::Sampler& sampler, FitState& state) {
+  for_each_member(state, [&](const char* key, auto& value) { read(saved.at(key), value); });
+  state.result.steps = state.step.number;
+  state.position = sampler.position_from(saved.at("position").get<std::vector<std::int64_t>>());
+  if (const auto found = saved.find("validation"); found != saved.end()) {
+    Evaluation validation{.examples = found->at("examples")};
+    for (const auto& metric : found->at("metrics").items()) {
+      read(metric.value(), validation.metrics[metric.key()]);
+    }
+    state.result.validation = std::move(validation);
+  }
+  if (const auto found = saved.find("best"); found != saved.end()) {
+    state.result.best = Best{found->at("step"), found->at("value")};
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/core/error.hpp>
+#include <lockstep/data/sampler.hpp>
+#include <lockstep/train/fit.hpp>
+#include <lockstep/train/results.hpp>
+
+namespace lockstep {
+
+/// The bits of StepOptions::flags, by which one rank asks something of all.
+namespace flag {
+constexpr std::uint16_t save = 1 << 0;
+constexpr std::uint16_t bad_example = 1 << 1;
+constexpr std::uint16_t request = 1 << 2;
+constexpr std::uint16_t interrupt = 1 << 3;
+constexpr std::uint16_t terminate = 1 << 4;
+constexpr std::uint16_t user_signal = 1 << 5;
+constexpr std::uint16_t max_time = 1 << 6;
+constexpr std::uint16_t time_limit = 1 << 7;
+}  // namespace flag
+
+/// What is known of a step before it is taken.
+struct FitStep {
+  /// Both count from 1.
+  std::int64_t number = 0;
+  std::int64_t epoch = 0;
+  bool ends_epoch = false;
+  bool is_last = false;
+  double lr = 0;
+
+  bool is_multiple_of(std::int64_t steps) const { return number % steps == 0; }
+};
+
+/// Where a run stands. It is the same on all ranks, so collectives may depend on it.
+struct FitState {
+  std::int64_t total_steps = 0;
+  /// 0 for an endless source.
+  std::int64_t total_epochs = 0;
+
+  // What a checkpoint keeps (saved_state.cpp). An observer has no state of its own that matters.
+
+  /// The step just finished, what came of it, and the input's position after it.
+  FitStep step;
+  StepResult last;
+  data::Position position;
+  /// The run so far, which observers add to. `result.steps` numbers the step just taken.
+  FitResult result;
+  /// The step that `result.validation` followed.
+  std::int64_t evaluated_at = -1;
+  std::int64_t evaluations_since_best = 0;
+  /// The sums behind this epoch's `result.train_loss`.
+  double epoch_loss = 0;
+  double epoch_targets = 0;
+  std::int64_t non_finite_in_a_row = 0;
+  std::vector<std::int64_t> bad_examples;
+  /// The step's review is left to the job that resumes.
+  bool postponed = false;
+
+  // What concerns this job alone.
+
+  /// No later step is under way, so the trainer holds the outcome of `step`.
+  bool at_rest = true;
+  /// The flags that have come with steps, and wait for the next rest.
+  std::uint16_t asked = 0;
+  /// Says more than `result.ending`, such as "SIGUSR1".
+  std::string cause;
+  /// What all ranks throw, once the run is saved.
+  std::optional<InputError> fault;
+
+  bool just_evaluated() const { return evaluated_at == result.steps; }
+  /// Whether this job takes no further step.
+  bool is_ending() const {
+    return at_rest && (step.is_last || fault || result.ending != Ending::finished);
+  }
+  /// In the end: whether the run is complete.
+  bool is_finished() const { return !fault && !result.stopped(); }
+};
+
+/// Whether the run is evaluated after a step.
+inline bool evaluates_after(const FitStep& step, const FitOptions& options) {
+  const std::int64_t every = options.eval_every;
+  return options.validation &&
+         (step.is_last || (every > 0 ? step.is_multiple_of(every) : step.ends_epoch));
+}
+
+inline bool is_out_of_patience(const FitState& state, const Monitor& monitor) {
+  return monitor.patience > 0 && state.evaluations_since_best >= monitor.patience;
+}
+
+}  // namespace lockstep
