@@ -41,7 +41,7 @@ FitOptions fit_options(const Settings& settings, const data::Split& data) {
           .schedule = schedule_of(settings, *data.train),
           .validation = data.validation,
           .eval_every = settings.eval_every,
-          .monitor = {settings.monitor, settings.monitor == "accuracy", settings.patience},
+          .monitor = monitor_of(settings),
           .log_every = settings.log_every,
           .out = settings.out.empty() ? new_folder(settings) : settings.out,
           .number_out = settings.out.empty(),
@@ -84,8 +84,9 @@ FitResult fit(Communicator& communicator, Resolved resolved) {
 
 void train(Communicator& communicator, const CommandLine& line) {
   const Resolved resolved = resolve(line);
-  // A mistake in it should not wait until the data is read.
+  // Mistakes in these should not wait until the data is read, or for the first evaluation.
   checkpoint_options(resolved.settings);
+  monitor_of(resolved.settings);
   require_same_options(communicator, resolved.values);
   const FitResult result = fit(communicator, resolved);
   if (!result.stopped()) return;

@@ -1,0 +1,26 @@
+test(
+  'runs',
+  executable(
+    'test_runs',
+    files('folder_test.cpp', 'resume_test.cpp'),
+    dependencies: [delayed_device, json, test_support, train_fixture],
+    cpp_args: '-DFIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures'),
+    override_options: unoptimized,
+  ),
+  suite: 'unit',
+)
+
+test(
+  'stopped_jobs',
+  executable(
+    'test_stopped_jobs',
+    files('../app/workspace.cpp', 'job_test.cpp'),
+    dependencies: [json, test_support],
+    cpp_args: '-DTRAIN_APP="@0@"'.format(train_app.full_path()),
+    override_options: unoptimized,
+  ),
+  depends: train_app,
+  env: {'CUDA_VISIBLE_DEVICES': '', 'OMPI_MCA_pml': 'ob1'},
+  suite: 'process',
+  timeout: 300,
+)

@@ -70,6 +70,14 @@ CheckpointOptions checkpoint_options(const Settings& settings) {
   return options;
 }
 
+Monitor monitor_of(const Settings& settings) {
+  const bool by_accuracy = settings.monitor == "accuracy";
+  if (by_accuracy && settings.loss == "mse") {
+    throw InputError("a model with --loss mse has no accuracy.\nGive --monitor loss.");
+  }
+  return {settings.monitor, by_accuracy, settings.patience};
+}
+
 std::vector<Setting> fixed_settings(const Resolved& resolved) {
   std::vector<Setting> settings;
   // A recipe changes many options with one. Those that were typed are more likely the cause.

@@ -14,6 +14,9 @@ namespace lockstep::app {
 /// Throws InputError for a --checkpoint-every that is neither steps nor a duration.
 CheckpointOptions checkpoint_options(const Settings& settings);
 
+/// Throws InputError for a --monitor that the model does not report.
+Monitor monitor_of(const Settings& settings);
+
 /// The options that must not change, under their own names.
 std::vector<Setting> fixed_settings(const Resolved& resolved);
 

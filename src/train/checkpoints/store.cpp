@@ -4,13 +4,14 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <utility>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <lockstep/io/safetensors.hpp>
 
 #include "core/fail.hpp"
-#include "core/text.hpp"
 
 namespace lockstep {
 namespace {
@@ -99,6 +100,14 @@ Json CheckpointStore::find_newest() {
     }
   }
   return newest;
+}
+
+void CheckpointStore::require_no_damage() const {
+  if (damage_.empty()) return;
+  reject(
+      "no checkpoint is whole:\n{}.\nRestore one from a copy, or remove {} to train from the "
+      "start.",
+      fmt::join(damage_, ";\n"), folder_.string());
 }
 
 TensorMap CheckpointStore::read() const {

@@ -29,6 +29,8 @@ class CheckpointStore {
   Json find_newest();
   /// A line for each that it had to pass over.
   const std::vector<std::string>& damage() const { return damage_; }
+  /// Throws InputError with those lines, where it has found none. Training must not start over.
+  void require_no_damage() const;
   /// The step of the one that was found, or saved last; 0 if none.
   std::int64_t newest() const { return newest_; }
   /// What `Trainer::restore` takes, from that one.

@@ -108,12 +108,7 @@ class Survey {
   }
 
   void require_nothing_to_lose() const {
-    if (const std::vector<std::string>& damage = folder_.checkpoints().damage(); !damage.empty()) {
-      reject(
-          "no checkpoint of the run is whole:\n{}.\n"
-          "Restore one from a copy, or remove {} to train from the start.",
-          fmt::join(damage, ";\n"), (folder_ / RunFolder::checkpoints_folder).string());
-    }
+    folder_.checkpoints().require_no_damage();
     if (!folder_.has(RunFolder::summary_file)) return;
     reject(
         "{} holds a finished run, and no checkpoint to go on from.\n"

@@ -1,0 +1,175 @@
+// train_app as a cluster treats it: signalled, asked to stop, started twice, and short of disk.
+#include <csignal>
+#include <future>
+#include <thread>
+
+#include "app/checks.hpp"
+
+namespace lockstep::test {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+const std::string mlp = " --model mlp --batch-size 16 " + files;
+/// It ends only when it is stopped.
+const std::string endless = mlp + "--steps 100000000 --log-every 100000 --out run ";
+
+/// A job in the background, which has taken its first step. Each rank leaves its pid in a file.
+class Running {
+ public:
+  Running(const Workspace& space, int ranks, const std::string& options = "") : space_(space) {
+    fs::remove(space / "run/metrics.jsonl");
+    space.write("rank.sh", "echo $$ > pid$OMPI_COMM_WORLD_RANK; echo $PPID > pid-launcher\nexec " +
+                               train_app() + endless + "--log-every 1 " + options);
+    job_ = std::async(std::launch::async, [&, ranks] {
+      return space.shell((ranks > 0 ? launcher(ranks) : "") + "sh rank.sh");
+    });
+    for (std::error_code error; fs::file_size(space / "run/metrics.jsonl", error) == 0 || error;) {
+      if (job_.wait_for(5ms) == std::future_status::ready) FAIL(job_.get().err);
+    }
+  }
+
+  std::string pid(const std::string& rank) const {
+    return split(read_file(space_ / ("pid" + rank)), '\n').at(0);
+  }
+  void signal(const std::string& rank, int number) const {
+    REQUIRE(kill(std::stoi(pid(rank)), number) == 0);
+  }
+  ProcessResult wait() { return job_.get(); }
+
+ private:
+  const Workspace& space_;
+  std::future<ProcessResult> job_;
+};
+
+/// Returns the step.
+std::int64_t check_stopped(const ProcessResult& result, const fs::path& run, const char* reason,
+                           const std::string& detail) {
+  INFO(result.out << result.err);
+  REQUIRE(result.exit_code == 75);
+  CHECK(occurrences(result.out, detail) == 1);
+  CHECK(occurrences(result.err, "to resume the run") == 1);
+  // No banner follows the command.
+  CHECK(split(result.err, '\n').size() == 2);
+  const Json stopped = Json::parse(read_file(run / "stopped.json"));
+  CHECK(stopped["reason"] == reason);
+  return stopped["step"];
+}
+
+TEST_CASE("a signal to any one rank stops all, and the next job goes on from that step") {
+  const Workspace space;
+  std::int64_t step = 0;
+  for (const auto& [ranks, rank, signal, reason, name] :
+       {std::tuple{2, "1", SIGUSR1, "signal", "SIGUSR1"},
+        {3, "0", SIGTERM, "signal", "SIGTERM"},
+        {2, "-launcher", SIGUSR1, "signal", "SIGUSR1"},
+        {0, "", SIGINT, "interrupt", "SIGINT"}}) {
+    Running job(space, ranks);
+    job.signal(rank, signal);
+    const ProcessResult result = job.wait();
+    if (step > 0)
+      CHECK_THAT(result.out, mentions("resuming from step " + std::to_string(step) + ":"));
+    step = check_stopped(result, space / "run", reason, name);
+  }
+}
+
+TEST_CASE("a signal while the job starts is neither deadly nor lost") {
+  const Workspace space;
+  // Opening the pipe succeeds only while train_app reads it, and the options end after the signal.
+  space.write("job.sh", "mkfifo options.toml\n" + train_app() + endless +
+                            "--config options.toml &\n"
+                            "{ kill -TERM $!; echo 'seed = 1'; } > options.toml\nwait $!");
+  CHECK(check_stopped(space.shell("sh job.sh"), space / "run", "signal", "SIGTERM") == 1);
+}
+
+TEST_CASE("a second job is told who holds the folder, and `stop` ends the first") {
+  const Workspace space;
+  Running first(space, 2);
+  const std::string holder = "the job with pid " + first.pid("0") + " on ";
+  check_refused(space.shell(train_app() + endless), "run is in use by " + holder);
+  const ProcessResult asked = space.shell(train_app() + " stop run");
+  CHECK((asked.exit_code == 0 && asked.out.starts_with("asked " + holder)));
+  check_stopped(first.wait(), space / "run", "request", "a stop was requested");
+  check_refused(space.shell(train_app() + " stop run"), "no job is running in run");
+
+  Running killed(space, 0);
+  killed.signal("", SIGKILL);
+  CHECK(killed.wait().exit_code == 128 + SIGKILL);
+  check_refused(space.shell(train_app() + " stop run"), "no job is running in run");
+  check_stopped(space.shell(train_app() + endless + "--max-time 0.1s"), space / "run", "time",
+                "--max-time");
+}
+
+TEST_CASE("a job stops before SLURM's limit, from its variable or from squeue") {
+  const Workspace space;
+  space.write("squeue", "#!/bin/sh\necho '78 UNLIMITED'; echo '77 0:03'");
+  fs::permissions(space / "squeue", fs::perms::owner_all);
+  for (const std::string variable :
+       {"SLURM_JOB_END_TIME=$(($(date +%s) + 14))", "SLURM_JOB_ID=77"}) {
+    // Set inside mpirun, which would otherwise look for the allocation.
+    check_stopped(space.shell(launcher(1) + "env \"PATH=$PWD:$PATH\" " + variable + " " +
+                              train_app() + endless),
+                  space / "run", "time", "SLURM's time limit");
+  }
+}
+
+TEST_CASE("the printed command resumes a run, whose files may have moved but not changed") {
+  const Workspace space;
+  space.write("it's my.toml", "family = \"mlp\"\n");
+  const std::string options = " --batch-size 16 --dropout 0.2 --epochs 3" + validation;
+  const std::string model = " --model \"it's my.toml\"";
+  train(space, 1, model + options + files + "--seed 1", "first");
+  const std::string tuning = options + "--init first/model.safetensors";
+  train(space, 1, model + tuning + files, "unbroken");
+
+  const ProcessResult stopped = space.train(1, model + tuning + files + "--stop-at-step 4");
+  const fs::path run = *fs::directory_iterator(space / "runs");
+  CHECK(check_stopped(stopped, run, "step", "--stop-at-step") == 4);
+  const std::string command = split(stopped.err, '\n').back();
+  check_refused(space.shell(command + " --lr 0.5"), "in which --lr is 0.002, and now it is 0.5");
+  check_refused(space.shell(command + " --init unbroken/model.safetensors"), "--init");
+  std::string labels = read_file(space / "y.npy");
+  labels.back() ^= 1;
+  space.write("other.npy", labels);
+  check_refused(space.shell(command + " --labels other.npy"), "the training data");
+  check_stopped(space.shell(command + " --stop-at-step 5"), run, "step", "resuming from step 4");
+
+  fs::remove_all(space / "first");
+  fs::rename(space / "x.npy", space / "val/moved.npy");
+  space.write("moved.toml", "# A comment changes nothing.\nfamily = \"mlp\"\n");
+  const std::string moved = train_app() + tuning + " --model moved.toml --data val/moved.npy " +
+                            "--labels y.npy --timeout 1h --threads 1 --out runs/*";
+  require_success(space.shell(moved));
+  CHECK(same_model(run, space / "unbroken"));
+  CHECK(read_file(run / "metrics.jsonl") == read_file(space / "unbroken/metrics.jsonl"));
+
+  const ProcessResult again = space.shell(moved);
+  CHECK((again.exit_code == 0 && occurrences(again.out, "already finished") == 1));
+  const ProcessResult longer = space.shell(moved + " --epochs 30");
+  require_success(longer);
+  CHECK_THAT(longer.out, mentions("extended from 9 to 90 steps, so its schedule has changed"));
+  CHECK_THAT(read_file(run / "config.toml"), mentions("epochs = 30") && mentions("moved.npy"));
+}
+
+TEST_CASE("a disk without room ends the job with code 1, and the last checkpoint stays whole") {
+  const Workspace space;
+  const std::string options = endless + "--checkpoint-every 2 ";
+  check_stopped(space.train(2, options + "--stop-at-step 3"), space / "run", "step", "stopped");
+  // MPI's own files are made by then, and are larger.
+  Running job(space, 2, "--checkpoint-every 1s");
+  require_success(space.shell("prlimit --fsize=200000 --pid " + job.pid("0")));
+  const ProcessResult full = job.wait();
+  INFO(full.out << full.err);
+  CHECK(full.exit_code == 1);
+  CHECK(occurrences(full.err, "train_app: ") == 1);
+  CHECK_THAT(full.err, mentions("File too large") && mentions("the same command"));
+  CHECK_FALSE(fs::exists(space / "run/stopped.json"));
+
+  const ProcessResult next = space.train(2, options + "--max-time 0.1s");
+  check_stopped(next, space / "run", "time", "resuming from step");
+  CHECK_THAT(next.out, !mentions("damaged"));
+}
+
+}  // namespace
+}  // namespace lockstep::test
