@@ -122,8 +122,7 @@ class ByPart final : public Sharding {
 
   void draw_in_turn(const Team& team, Hand& hand, const Draw& draw) const {
     constexpr Purpose ordering = Purpose::named("order of parts");
-    const Permutation order(std::ssize(team.parts),
-                            Random(options_.seed, ordering, draw.epoch, team.ranks[0]));
+    const Permutation order = order_of(std::ssize(team.parts), ordering, draw, team.ranks[0]);
     for (std::int64_t i = 0; hand.drawn < hand.size; ++i) {
       const std::size_t part = team.parts[options_.shuffle ? order[i] : i];
       take(part, std::min(hand.size - hand.drawn, sizes_[part] - draw.used[part]), hand, draw);
@@ -147,32 +146,40 @@ class ByPart final : public Sharding {
 
   /// Adds the next examples of a part to a hand.
   void take(std::size_t part, std::int64_t count, Hand& hand, const Draw& draw) const {
-    const std::int64_t end = std::min(count, hand.listed.end - hand.drawn);
-    for (std::int64_t i = std::max<std::int64_t>(hand.listed.begin - hand.drawn, 0); i < end; ++i) {
-      draw.ids->push_back(ids_[part].begin + example_at(part, draw.epoch, draw.used[part] + i));
-    }
+    const std::int64_t used = draw.used[part];
+    list(part,
+         {used + std::max<std::int64_t>(hand.listed.begin - hand.drawn, 0),
+          used + std::min(count, hand.listed.end - hand.drawn)},
+         draw);
     draw.used[part] += count;
     hand.drawn += count;
   }
 
-  /// Which of a part's examples is at a place in its order.
-  std::int64_t example_at(std::size_t part, std::int64_t epoch, std::int64_t place) const {
-    if (!options_.shuffle) return place;
+  /// Lists the examples at some places of a part's order. By host, the part is one window.
+  void list(std::size_t part, Range places, const Draw& draw) const {
     constexpr Purpose of_examples = Purpose::named("shuffle a part");
     constexpr Purpose of_windows = Purpose::named("order of windows");
-    const auto shuffled = [&](Purpose purpose, std::int64_t first, std::int64_t size,
-                              std::int64_t at) {
-      return Permutation(size, Random(options_.seed, purpose, epoch, ids_[part].begin + first))[at];
-    };
-    const std::int64_t size = sizes_[part];
-    if (!by_file()) return shuffled(of_examples, 0, size, place);
+    const Range ids = ids_[part];
+    const std::int64_t width = by_file() ? window : ids.size();
+    for (std::int64_t place = places.begin; place < places.end;) {
+      const std::int64_t turn = place / width;
+      // Whole windows come in any order, at one seek each, and a short one comes last.
+      const std::int64_t whole = ids.size() / width;
+      const bool moves = options_.shuffle && whole > 1 && turn < whole;
+      const std::int64_t first =
+          ids.begin + width * (moves ? order_of(whole, of_windows, draw, ids.begin)[turn] : turn);
+      const Permutation order =
+          order_of(std::min(width, ids.end - first), of_examples, draw, first);
+      for (; place < places.end && place / width == turn; ++place) {
+        draw.ids->push_back(first + (options_.shuffle ? order[place % width] : place % width));
+      }
+    }
+  }
 
-    // Whole windows come in any order, at one seek each, and a short one comes last.
-    const std::int64_t whole = size / window;
-    const std::int64_t turn = place / window;
-    const std::int64_t first =
-        window * (turn < whole ? shuffled(of_windows, 0, whole, turn) : turn);
-    return first + shuffled(of_examples, first, std::min(window, size - first), place % window);
+  /// This epoch's order of something that `key` tells from its like.
+  Permutation order_of(std::int64_t size, Purpose purpose, const Draw& draw,
+                       std::int64_t key) const {
+    return {size, Random(options_.seed, purpose, draw.epoch, key)};
   }
 
   SamplerOptions options_;
