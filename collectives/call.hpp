@@ -14,6 +14,7 @@ enum class Kind : std::uint8_t {
   all_gather,
   broadcast,
   barrier,
+  allocate,
   finalize
 };
 
@@ -26,12 +27,16 @@ struct Call {
   /// Segments begin at multiples of this many elements.
   std::int32_t grain = 1;
   std::int32_t root = 0;
+  /// A checksum of the sizes of uneven shares, and 0 for even ones.
+  std::uint32_t unevenness = 0;
   Kind kind = Kind::barrier;
   DType dtype = DType::u8;
   Reduction reduction = Reduction::sum;
   Compression compression = Compression::none;
   Collective algorithm = Collective::automatic;
 
+  /// Whether the ranks' elements are combined.
+  bool reduces() const { return kind == Kind::all_reduce || kind == Kind::reduce_scatter; }
   bool operator==(const Call&) const = default;
 };
 

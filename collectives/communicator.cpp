@@ -1,10 +1,12 @@
-#include <algorithm>
 #include <exception>
 #include <utility>
 
 #include <lockstep/collectives/communicator.hpp>
 
 #include "collectives/engine.hpp"
+#include "core/fail.hpp"
+#include "core/hash.hpp"
+#include "core/text.hpp"
 
 namespace lockstep {
 
@@ -33,7 +35,7 @@ void Communicator::set_step(std::int64_t step) {
 }
 
 void Communicator::keep_alive() {
-  impl_->progress();
+  impl_->keep_alive();
 }
 
 int Communicator::rank() const {
@@ -49,7 +51,7 @@ const std::vector<std::string>& Communicator::hosts() const {
 }
 
 std::string Communicator::description() const {
-  return "ring over " + std::string(impl_->job().transport().name());
+  return impl_->description();
 }
 
 std::vector<std::string> Communicator::take_notices() {
@@ -77,27 +79,40 @@ void Communicator::all_gather(Elements elements) {
 }
 
 void Communicator::all_gather(Elements elements, std::span<const std::int64_t> counts) {
-  auto* share = static_cast<std::byte*>(elements.data);
-  for (int root = 0; const std::int64_t count : counts) {
-    broadcast({share, count, elements.dtype}, root++);
-    share += static_cast<std::size_t>(count) * size_of(elements.dtype);
+  if (std::ssize(counts) != size()) {
+    fail("all_gather needs a count for each of {}, and was given {}.", plural(size(), "rank"),
+         counts.size());
   }
+  std::vector<std::int64_t> bounds{0};
+  for (const std::int64_t count : counts) {
+    if (count < 0 || count > elements.count - bounds.back()) break;
+    bounds.push_back(bounds.back() + count);
+  }
+  if (bounds.size() <= counts.size() || bounds.back() != elements.count) {
+    fail("all_gather needs counts of at least 0 that add up to its {}.",
+         plural(elements.count, "element"));
+  }
+  const auto checksum = static_cast<std::uint32_t>(hash_bytes(std::as_bytes(counts)));
+  impl_->run({.unevenness = checksum | 1U, .kind = Kind::all_gather}, elements, bounds);
 }
 
 std::vector<std::string> Communicator::all_gather_text(std::string_view text) {
-  const auto ranks = static_cast<std::size_t>(size());
   const auto self = static_cast<std::size_t>(rank());
-  std::vector<std::size_t> lengths(ranks);
-  lengths[self] = text.size();
+  std::vector<std::int64_t> lengths(hosts().size());
+  lengths[self] = std::ssize(text);
   all_gather(lengths);
 
-  const std::size_t longest = std::ranges::max(lengths);
-  std::string padded(ranks * longest, '\0');
-  padded.replace(self * longest, text.size(), text);
-  all_gather(padded);
+  std::string joined;
+  for (std::size_t i = 0; i < lengths.size(); ++i) {
+    i == self ? joined.append(text) : joined.append(static_cast<std::size_t>(lengths[i]), '\0');
+  }
+  all_gather(joined, lengths);
 
-  std::vector<std::string> texts(ranks);
-  for (std::size_t i = 0; i < ranks; ++i) texts[i] = padded.substr(i * longest, lengths[i]);
+  std::vector<std::string> texts;
+  for (std::size_t begin = 0; const std::int64_t length : lengths) {
+    texts.push_back(joined.substr(begin, static_cast<std::size_t>(length)));
+    begin += texts.back().size();
+  }
   return texts;
 }
 

@@ -13,33 +13,66 @@ else
   nccl_sums = declare_dependency(sources: files('nccl/absent.cpp'))
 endif
 
+# The arithmetic is built for the same processor as the CPU's kernels.
+reductions = static_library(
+  'reductions',
+  files('reduce.cpp'),
+  cpp_args: [cpu_flags, '-fopenmp-simd'],
+  dependencies: core,
+)
+
+# All that ranks need as threads: no MPI and no device.
+host_collectives = declare_dependency(
+  link_with: static_library(
+    'host_collectives',
+    files(
+      'barrier.cpp',
+      'blocks.cpp',
+      'broadcast.cpp',
+      'call.cpp',
+      'communicator.cpp',
+      'doubling.cpp',
+      'engine.cpp',
+      'engine_memory.cpp',
+      'flight.cpp',
+      'method.cpp',
+      'operation.cpp',
+      'progress_thread.cpp',
+      'pulse.cpp',
+      'ring.cpp',
+      'threads/thread_job.cpp',
+      'threads/thread_transport.cpp',
+      'topology.cpp',
+      'verdict.cpp',
+      'window/sharing.cpp',
+      'window/sweep.cpp',
+      'window/window.cpp',
+    ),
+    link_with: reductions,
+    dependencies: core,
+  ),
+  dependencies: core,
+)
+
 collectives = declare_dependency(
   link_with: static_library(
     'collectives',
     files(
-      'barrier.cpp',
-      'broadcast.cpp',
-      'call.cpp',
-      'communicator.cpp',
       'device_sums.cpp',
       'devices/additions.cpp',
       'devices/direct_lane.cpp',
       'devices/polled_sums.cpp',
       'devices/route.cpp',
       'devices/staged_lane.cpp',
-      'engine.cpp',
       'launcher.cpp',
+      'mpi/ending.cpp',
+      'mpi/launch.cpp',
       'mpi/mpi_job.cpp',
+      'mpi/mpi_memory.cpp',
       'mpi/mpi_transport.cpp',
-      'operation.cpp',
-      'reduce.cpp',
-      'ring.cpp',
-      'threads/thread_job.cpp',
-      'threads/thread_transport.cpp',
-      'verdict.cpp',
       'watchdog.cpp',
     ),
-    dependencies: [device, mpi, nccl_sums, dependency('dl')],
+    dependencies: [device, host_collectives, mpi, nccl_sums, dependency('dl')],
   ),
-  dependencies: device,
+  dependencies: [device, host_collectives],
 )

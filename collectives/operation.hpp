@@ -31,7 +31,8 @@ class Adder {
 ///
 /// A header goes ahead of the data to each peer, and no data is accepted before the peers' headers
 /// have been found to match. Neighbours in the ring always exchange headers, so whichever ranks
-/// disagree, and whatever their schedules, some rank notices.
+/// disagree, and whatever their schedules, some rank notices. A short first segment travels with
+/// its header, so that a small collective costs no extra message.
 class Operation {
  public:
   /// The most segments in flight, each way.
@@ -60,33 +61,49 @@ class Operation {
     bool oldest_done() const { return ended < started && transfers[ended % window]->done(); }
   };
 
-  /// A header on its way to or from a peer.
+  /// The first message to a peer. Only as much of the segment travels as is used.
+  struct Parcel {
+    Header header;
+    bool has_segment = false;
+    alignas(64) std::array<std::byte, 32 << 10> segment;
+  };
+
+  /// A parcel on its way to or from a peer.
   struct Greeting {
     int peer = 0;
     bool incoming = false;
     bool pending = false;
-    Header received;
+    Parcel parcel;
     std::unique_ptr<Transfer> transfer;
   };
 
-  void greet(int peer, bool incoming);
+  Greeting* new_greeting(int peer, bool incoming);
+  void greet(int peer, const Send* first = nullptr);
+  void expect_greeting(int peer);
+  const std::byte* take_greeting_segment(int peer);
   void check_greetings();
   void start_sends();
   void start_receives();
   bool apply_receive();
-  bool add(Range range, const std::byte* from);
+  bool apply(const Receive& receive, const std::byte* from);
   std::span<std::byte> bytes_of(Range range) const;
-  std::span<std::byte> scratch_for(std::size_t receive) const;
+  std::size_t message_bytes(Range range, bool packed) const;
+  std::byte* room_for(std::size_t message, std::byte* rooms) const;
 
   Job& job_;
   Adder* adder_;
   bool adding_ = false;
   Header header_;
   std::byte* data_ = nullptr;
+  DType dtype_ = DType::u8;
   std::size_t element_bytes_ = 0;
   Schedule schedule_;
   /// Where segments land before they are added. It outlives the transfers that write to it.
   Buffer scratch_;
+  /// From where packed segments leave.
+  Buffer packing_;
+  /// Where each segment in flight lands, or null if in its place among the elements.
+  std::array<const std::byte*, window> landings_{};
   Lane out_;
   Lane in_;
   /// Held by pointer, since a transport writes into them while the vector grows.

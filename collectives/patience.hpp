@@ -18,6 +18,9 @@ class Patience {
     waited_ = {};
   }
 
+  /// For how long nothing has moved.
+  Clock::duration waited() const { return waited_; }
+
   /// Nothing has moved. Pauses, and returns for how long nothing has.
   Clock::duration pause() {
     using namespace std::chrono_literals;

@@ -1,8 +1,10 @@
 #include "collectives/reduce.hpp"
 
 #include <cmath>
+#include <span>
 #include <type_traits>
 
+#include "core/fail.hpp"
 #include "core/half.hpp"
 
 namespace lockstep::collectives {
@@ -31,12 +33,15 @@ T unless_nan(T b, T result) {
 /// `Stored` is the type in memory and `Value` the one of the arithmetic. The loops have no branch,
 /// and the compiler vectorises them.
 template <class Stored, class Value = Stored>
-void reduce_as(void* into, const void* from, std::int64_t count, Reduction reduction) {
-  const auto each = [&](auto combine) {
-    auto* __restrict ours = static_cast<Stored*>(into);
-    const auto* __restrict theirs = static_cast<const Stored*>(from);
+void combine_as(const Operands& operands, Reduction reduction) {
+  const auto each = [&](auto operation) {
+    auto* into = static_cast<Stored*>(operands.into);
+    const auto* left = static_cast<const Stored*>(operands.left);
+    const auto* right = static_cast<const Stored*>(operands.right);
+    const std::int64_t count = operands.count;
+#pragma omp simd
     for (std::int64_t i = 0; i < count; ++i) {
-      ours[i] = Stored(combine(Value(ours[i]), Value(theirs[i])));
+      into[i] = Stored(operation(Value(left[i]), Value(right[i])));
     }
   };
   switch (reduction) {
@@ -50,35 +55,88 @@ void reduce_as(void* into, const void* from, std::int64_t count, Reduction reduc
   }
 }
 
+template <class T>
+void divide_as(Elements elements, int divisor) {
+  for (T& value :
+       std::span(static_cast<T*>(elements.data), static_cast<std::size_t>(elements.count))) {
+    value /= static_cast<T>(divisor);
+  }
+}
+
 }  // namespace
 
-void reduce(void* into, const void* from, std::int64_t count, DType dtype, Reduction reduction) {
+void combine(const Operands& operands, DType dtype, Reduction reduction) {
   switch (dtype) {
     case DType::u8:
-      return reduce_as<std::uint8_t>(into, from, count, reduction);
+      return combine_as<std::uint8_t>(operands, reduction);
     case DType::i8:
-      return reduce_as<std::int8_t>(into, from, count, reduction);
+      return combine_as<std::int8_t>(operands, reduction);
     case DType::u16:
-      return reduce_as<std::uint16_t>(into, from, count, reduction);
+      return combine_as<std::uint16_t>(operands, reduction);
     case DType::i16:
-      return reduce_as<std::int16_t>(into, from, count, reduction);
+      return combine_as<std::int16_t>(operands, reduction);
     case DType::u32:
-      return reduce_as<std::uint32_t>(into, from, count, reduction);
+      return combine_as<std::uint32_t>(operands, reduction);
     case DType::i32:
-      return reduce_as<std::int32_t>(into, from, count, reduction);
+      return combine_as<std::int32_t>(operands, reduction);
     case DType::u64:
-      return reduce_as<std::uint64_t>(into, from, count, reduction);
+      return combine_as<std::uint64_t>(operands, reduction);
     case DType::i64:
-      return reduce_as<std::int64_t>(into, from, count, reduction);
+      return combine_as<std::int64_t>(operands, reduction);
     case DType::f16:
-      return reduce_as<Float16, float>(into, from, count, reduction);
+      return combine_as<Float16, float>(operands, reduction);
     case DType::bf16:
-      return reduce_as<BFloat16, float>(into, from, count, reduction);
+      return combine_as<BFloat16, float>(operands, reduction);
     case DType::f32:
-      return reduce_as<float>(into, from, count, reduction);
+      return combine_as<float>(operands, reduction);
     case DType::f64:
-      return reduce_as<double>(into, from, count, reduction);
+      return combine_as<double>(operands, reduction);
   }
+}
+
+DType working_type(DType dtype, Reduction reduction) {
+  if (reduction != Reduction::mean || size_of(dtype) == 8) return dtype;
+  if (is_floating(dtype)) return DType::f32;
+  return size_of(dtype) == 1 ? DType::i32 : DType::i64;
+}
+
+void divide(Elements elements, int divisor) {
+  switch (elements.dtype) {
+    case DType::i32:
+      return divide_as<std::int32_t>(elements, divisor);
+    case DType::u64:
+      return divide_as<std::uint64_t>(elements, divisor);
+    case DType::i64:
+      return divide_as<std::int64_t>(elements, divisor);
+    case DType::f32:
+      return divide_as<float>(elements, divisor);
+    case DType::f64:
+      return divide_as<double>(elements, divisor);
+    default:
+      fail("no mean is taken in {}.", to_string(elements.dtype));
+  }
+}
+
+void pack(void* floats, void* packed, std::int64_t count) {
+  auto* wide = static_cast<float*>(floats);
+  auto* narrow = static_cast<std::uint16_t*>(packed);
+  for (std::int64_t i = 0; i < count; ++i) {
+    const BFloat16 rounded(wide[i]);
+    narrow[i] = rounded.bits;
+    wide[i] = static_cast<float>(rounded);
+  }
+}
+
+void unpack(void* floats, const void* packed, std::int64_t count) {
+  auto* wide = static_cast<float*>(floats);
+  const auto* narrow = static_cast<const BFloat16*>(packed);
+  for (std::int64_t i = 0; i < count; ++i) wide[i] = static_cast<float>(narrow[i]);
+}
+
+void add_packed(void* floats, const void* packed, std::int64_t count) {
+  auto* wide = static_cast<float*>(floats);
+  const auto* narrow = static_cast<const BFloat16*>(packed);
+  for (std::int64_t i = 0; i < count; ++i) wide[i] += static_cast<float>(narrow[i]);
 }
 
 }  // namespace lockstep::collectives

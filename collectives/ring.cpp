@@ -17,6 +17,19 @@
 // Shares are cut into segments, so that adding one overlaps moving the next. A *wave* is a few
 // segments of every share. It goes through all rounds before the next wave starts, so that a sum
 // is still in the cache when it is passed on.
+//
+// In *two levels*, one rank of each host is the *holder* of a share. A ring within each host sums
+// the shares into their holders, a ring between the hosts takes each share through its holders, and
+// a ring within each host hands the sums round. Every element then crosses a host's link 2(H - 1)/H
+// times on H hosts, however many ranks they have and however those are numbered.
+//
+//   Owner of the share    0  1  2  3  4
+//   Holder on host A      0  1  2  0  1      A has ranks 0, 1 and 2
+//   Holder on host B      3  4  3  3  4      B has ranks 3 and 4
+//
+// The three are one algorithm. A ring is a circle of *stations*, which are ranks or hosts, and each
+// share has a *home* station at which its sum ends. All ranks list their messages by wave, round,
+// segment and owner, so the earliest message of the whole job can always move.
 #include <algorithm>
 
 #include "collectives/schedule.hpp"
@@ -24,24 +37,29 @@
 namespace lockstep::collectives {
 namespace {
 
-/// Writes the rounds from `first` up to, but without, `last`.
-void write_rounds(const Problem& problem, int first, int last, Schedule& schedule) {
-  const int next = around(problem.rank, 1, problem.ranks);
-  const int previous = around(problem.rank, -1, problem.ranks);
-  const std::int64_t grains = ceil_div(problem.count, problem.grain);
-  const std::int64_t segments =
-      ceil_div(ceil_div(grains, problem.ranks), problem.segment / problem.grain);
-  const auto element = [&](std::int64_t grain) {
-    return std::min(grain * problem.grain, problem.count);
-  };
-  const auto leaving = [&](int round, std::int64_t segment) {
-    const int owner = around(problem.rank, -1 - round, problem.ranks);
-    const Range share = share_of(grains, owner, problem.ranks);
-    const Range part = share_of(share.size(), segment, segments);
-    return Range{element(share.begin + part.begin), element(share.begin + part.end)};
+/// The ranks from and to which a share passes through this one.
+struct Passage {
+  int owner = 0;
+  int from = 0;
+  int to = 0;
+};
+
+/// `each_passage(home, visit)` visits the shares of a home that pass through this rank, by owner.
+template <class EachPassage>
+void append_rounds(const Problem& problem, Halves halves, int station, int stations,
+                   EachPassage each_passage, Schedule& schedule) {
+  const int first = halves.sums ? 0 : stations - 1;
+  const int last = (halves.spreads ? 2 : 1) * (stations - 1);
+  const std::int64_t segments = ceil_div(problem.longest_share(), problem.segment);
+  const auto each_leaving = [&](int round, std::int64_t segment, auto visit) {
+    each_passage(around(station, -1 - round, stations), [&](const Passage& passage) {
+      const Range range = problem.part(problem.share(passage.owner), segment, segments);
+      if (!range.empty()) visit(passage, range);
+    });
   };
 
-  schedule.clear();
+  const std::size_t earlier_sends = schedule.sends.size();
+  const std::size_t earlier_receives = schedule.receives.size();
   std::int64_t rounds = 0;
   for (std::int64_t wave = 0; wave < segments; wave += wave_size) {
     // Later rounds send what the wave received, in the same order. Likewise the sums come back in
@@ -49,16 +67,19 @@ void write_rounds(const Problem& problem, int first, int last, Schedule& schedul
     std::size_t forwarded = schedule.receives.size();
     std::size_t replaced = schedule.sends.size();
     for (int round = first; round < last; ++round, ++rounds) {
-      const Apply apply = round < problem.ranks - 1 ? Apply::add : Apply::store;
+      const Apply apply = round < stations - 1 ? Apply::add : Apply::store;
       const bool forwards = round > first;
-      const bool replaces = apply == Apply::store && first == 0;
+      const bool replaces = apply == Apply::store && halves.sums;
       for (std::int64_t segment = wave; segment < std::min(wave + wave_size, segments); ++segment) {
-        if (const Range out = leaving(round, segment); !out.empty()) {
-          schedule.sends.push_back({next, out, forwards ? ++forwarded : 0, rounds});
-        }
-        if (const Range in = leaving(round + 1, segment); !in.empty()) {
-          schedule.receives.push_back({previous, in, apply, replaces ? ++replaced : 0, rounds});
-        }
+        each_leaving(round, segment, [&](const Passage& passage, Range range) {
+          schedule.sends.push_back({passage.to, range, forwards ? ++forwarded : earlier_receives,
+                                    rounds, problem.packed});
+        });
+        each_leaving(round + 1, segment, [&](const Passage& passage, Range range) {
+          schedule.receives.push_back({passage.from, range, apply,
+                                       replaces ? ++replaced : earlier_sends, rounds,
+                                       problem.packed});
+        });
       }
     }
   }
@@ -66,16 +87,58 @@ void write_rounds(const Problem& problem, int first, int last, Schedule& schedul
 
 }  // namespace
 
+void append_ring(const Problem& problem, Halves halves, Schedule& schedule) {
+  const int from = around(problem.rank, -1, problem.ranks);
+  const int to = around(problem.rank, 1, problem.ranks);
+  const auto each_passage = [&](int home, auto visit) { visit({home, from, to}); };
+  append_rounds(problem, halves, problem.rank, problem.ranks, each_passage, schedule);
+}
+
+void append_ring_within_host(const Problem& problem, const Topology& topology, Halves halves,
+                             Schedule& schedule) {
+  const int host = topology.host_of(problem.rank);
+  const int place = topology.place_of(problem.rank);
+  const int places = topology.ranks_on(host);
+  const int from = topology.rank_at(host, around(place, -1, places));
+  const int to = topology.rank_at(host, around(place, 1, places));
+  const auto each_passage = [&](int home, auto visit) {
+    for (int owner = 0; owner < problem.owners; ++owner) {
+      if (topology.holder(host, owner) == home) visit({owner, from, to});
+    }
+  };
+  append_rounds(problem, halves, place, places, each_passage, schedule);
+}
+
+void append_ring_between_hosts(const Problem& problem, const Topology& topology, Halves halves,
+                               Schedule& schedule) {
+  const int host = topology.host_of(problem.rank);
+  const int place = topology.place_of(problem.rank);
+  const auto holder_at = [&](int distance, int owner) {
+    const int other = around(host, distance, topology.hosts());
+    return topology.rank_at(other, topology.holder(other, owner));
+  };
+  const auto each_passage = [&](int home, auto visit) {
+    for (const int owner : topology.members(home)) {
+      if (topology.holder(host, owner) != place) continue;
+      visit({owner, holder_at(-1, owner), holder_at(1, owner)});
+    }
+  };
+  append_rounds(problem, halves, host, topology.hosts(), each_passage, schedule);
+}
+
 void ring_all_reduce(const Problem& problem, Schedule& schedule) {
-  write_rounds(problem, 0, 2 * (problem.ranks - 1), schedule);
+  schedule.clear();
+  append_ring(problem, {}, schedule);
 }
 
 void ring_reduce_scatter(const Problem& problem, Schedule& schedule) {
-  write_rounds(problem, 0, problem.ranks - 1, schedule);
+  schedule.clear();
+  append_ring(problem, {.spreads = false}, schedule);
 }
 
 void ring_all_gather(const Problem& problem, Schedule& schedule) {
-  write_rounds(problem, problem.ranks - 1, 2 * (problem.ranks - 1), schedule);
+  schedule.clear();
+  append_ring(problem, {.sums = false}, schedule);
 }
 
 }  // namespace lockstep::collectives

@@ -29,10 +29,8 @@ class Vigil {
   void pause(bool for_ranks, const auto& where) {
     post(for_ranks);
     engine_.job().throw_if_failed();
-    const std::chrono::milliseconds timeout = engine_.options().timeout;
-    if (std::chrono::floor<std::chrono::milliseconds>(patience_.pause()) >= timeout) {
-      engine_.job().abort(timed_out(where, timeout));
-    }
+    if (engine_.overdue(patience_))
+      engine_.job().abort(timed_out(where, engine_.options().timeout));
   }
 
   void post(bool waiting) {

@@ -114,7 +114,7 @@ std::unique_ptr<DeviceSums> make_staged_sums(Communicator& communicator, Device&
                                              std::int64_t chunk_bytes) {
   Engine& engine = Communicator::Impl::of(communicator);
   return std::make_unique<PolledSums>(
-      engine, device, communicator.description() + ", staged through the host",
+      engine, device, engine.ring_description() + ", staged through the host",
       make_staged_lane(engine, device, chunk_bytes, staged_depth),
       make_staged_lane(engine, device, std::min(chunk_bytes, urgent_bytes), 2));
 }
@@ -123,7 +123,7 @@ std::unique_ptr<DeviceSums> make_direct_sums(Communicator& communicator, Device&
   Engine& engine = Communicator::Impl::of(communicator);
   const std::int64_t segment_bytes = engine.segment_bytes_or(direct_segment_bytes);
   return std::make_unique<PolledSums>(
-      engine, device, communicator.description() + ", directly between devices",
+      engine, device, engine.ring_description() + ", directly between devices",
       make_direct_lane(engine, device, segment_bytes),
       make_direct_lane(engine, device, std::min(segment_bytes, urgent_bytes)));
 }

@@ -1,16 +1,17 @@
-// Ranks as the processes that mpirun or srun launched.
-#include <algorithm>
+// Ranks as MPI processes: all that mpirun or srun launched, or those of a program's communicator.
 #include <array>
 #include <cstdio>
-#include <cstdlib>
-#include <future>
 #include <optional>
 #include <thread>
 
-#include <dlfcn.h>
 #include <mpi.h>
 
+#include <lockstep/collectives/mpi_adapter.hpp>
+
 #include "collectives/engine.hpp"
+#include "collectives/mpi/ending.hpp"
+#include "collectives/mpi/launch.hpp"
+#include "collectives/mpi/mpi_memory.hpp"
 #include "collectives/mpi/mpi_transport.hpp"
 #include "collectives/verdict.hpp"
 #include "collectives/watchdog.hpp"
@@ -22,69 +23,60 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Ends this process alone. The launcher, if there is one, then ends the rest.
-[[noreturn]] void end_process(const Complaint& complaint) {
-  announce(complaint);
-  std::_Exit(static_cast<int>(complaint.code));
-}
+/// Who started MPI, and so must end it.
+enum class Owner : std::uint8_t { lockstep, program };
 
-[[noreturn]] void end_all_processes(const Complaint& complaint) {
-  announce(complaint);
-  // Open MPI 4 would bury our message under a banner. Setting this parameter from the start would
-  // also hide its explanations of real faults.
-  if (void* quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet")) *static_cast<bool*>(quiet) = true;
-  static_cast<void>(MPI_Abort(MPI_COMM_WORLD, static_cast<int>(complaint.code)));
-  std::_Exit(static_cast<int>(complaint.code));
-}
-
-/// Bounds MPI's start and end, which cannot be polled: ends the process unless it is destroyed in
-/// time.
-class Fuse {
- public:
-  Fuse(std::chrono::milliseconds timeout, std::string message)
-      : thread_([timeout, text = std::move(message), defused = defuse_.get_future()] {
-          // A longer time would overflow the clock.
-          const auto bounded = std::min<std::chrono::milliseconds>(timeout, std::chrono::years(1));
-          if (defused.wait_for(bounded) == std::future_status::timeout) {
-            end_process({Cause::timeout, ExitCode::failed, text});
-          }
-        }) {}
-  Fuse(const Fuse&) = delete;
-  Fuse& operator=(const Fuse&) = delete;
-  ~Fuse() { defuse_.set_value(); }
-
- private:
-  std::promise<void> defuse_;
-  std::jthread thread_;
-};
-
-void start_mpi() {
+bool mpi_has_started() {
   int started = 0;
   check_mpi(MPI_Initialized(&started), "MPI_Initialized");
-  if (started != 0) fail("MPI has been started before. A process can join the world only once.");
+  return started != 0;
+}
+
+bool mpi_allows_threads() {
+  int level = 0;
+  check_mpi(MPI_Query_thread(&level), "MPI_Query_thread");
+  return level == MPI_THREAD_MULTIPLE;
+}
+
+int rank_in(MPI_Comm communicator) {
+  int rank = 0;
+  check_mpi(MPI_Comm_rank(communicator, &rank), "MPI_Comm_rank");
+  return rank;
+}
+
+int ranks_in(MPI_Comm communicator) {
+  int ranks = 0;
+  check_mpi(MPI_Comm_size(communicator, &ranks), "MPI_Comm_size");
+  return ranks;
+}
+
+void start_mpi() {
+  if (mpi_has_started()) {
+    fail(
+        "MPI has been started before. A process can join the world only once.\n"
+        "A program that starts MPI itself calls adopt, from "
+        "<lockstep/collectives/mpi_adapter.hpp>.");
+  }
+  const std::optional<std::string> complaint = complaint_if_alone();
   int provided = 0;
   check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
   if (provided < MPI_THREAD_MULTIPLE) {
     fail("this MPI lacks MPI_THREAD_MULTIPLE, which the watchdog needs.\nUse a build that has it.");
   }
+  if (complaint && ranks_in(MPI_COMM_WORLD) == 1) {
+    check_mpi(MPI_Finalize(), "MPI_Finalize");
+    throw InputError(*complaint);
+  }
 }
 
-int world_rank() {
-  int rank = 0;
-  check_mpi(MPI_Comm_rank(MPI_COMM_WORLD, &rank), "MPI_Comm_rank");
-  return rank;
-}
-
-std::vector<std::string> gather_hosts() {
+std::vector<std::string> gather_hosts(MPI_Comm communicator) {
   using Name = std::array<char, MPI_MAX_PROCESSOR_NAME>;
-  int ranks = 0;
-  check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &ranks), "MPI_Comm_size");
   Name own{};
   int length = 0;
   check_mpi(MPI_Get_processor_name(own.data(), &length), "MPI_Get_processor_name");
-  std::vector<Name> names(static_cast<std::size_t>(ranks));
+  std::vector<Name> names(static_cast<std::size_t>(ranks_in(communicator)));
   check_mpi(MPI_Allgather(own.data(), sizeof(Name), MPI_CHAR, names.data(), sizeof(Name), MPI_CHAR,
-                          MPI_COMM_WORLD),
+                          communicator),
             "MPI_Allgather");
   std::vector<std::string> hosts;
   hosts.reserve(names.size());
@@ -94,20 +86,23 @@ std::vector<std::string> gather_hosts() {
 
 class MpiJob final : public Job {
  public:
-  MpiJob() {
-    if (hosts_.size() > 1) watchdog_.emplace(notes_, board_, rank_, hosts_, end_all_processes);
+  MpiJob(MPI_Comm parent, Owner owner) : owner_(owner), data_(parent), notes_(parent) {
+    if (hosts_.size() > 1 && allows_threads_) {
+      watchdog_.emplace(notes_, board_, rank_, hosts_, end_all_processes);
+    }
   }
 
   int rank() const override { return rank_; }
   const std::vector<std::string>& hosts() const override { return hosts_; }
   Transport& transport() override { return data_; }
+  SharedMemory& shared_memory() override { return memory_; }
+  std::unique_ptr<LibrarySum> make_library_sum() override { return data_.make_sum(); }
+  bool allows_threads() const override { return allows_threads_; }
   StatusBoard& board() override { return board_; }
 
   [[noreturn]] void abort(const Complaint& complaint) override {
     if (left_) end_process(complaint);
-    if (!watchdog_) {
-      end_all_processes(verdict(std::array{Report{true, board_.read(), complaint}}, hosts_));
-    }
+    if (!watchdog_) end_all_processes(in_own_name(complaint));
     static_cast<void>(std::fflush(nullptr));
     watchdog_->complain(complaint);
     // A watchdog ends the job within seconds, unless it is itself stuck inside MPI.
@@ -116,25 +111,53 @@ class MpiJob final : public Job {
   }
 
   void leave(std::chrono::milliseconds timeout) override {
-    // However short the timeout, MPI needs a moment to shut down.
-    const Fuse fuse(std::max<std::chrono::milliseconds>(timeout, 5s),
-                    fmt::format("rank {} on {} timed out in MPI_Finalize.\n"
-                                "A rank stopped after the last collective; the work is complete.",
-                                rank_, hosts_[static_cast<std::size_t>(rank_)]));
+    const Fuse fuse(
+        timeout, fmt::format("{} timed out in {}.\n"
+                             "A rank stopped after the last collective; the work is complete.",
+                             name(), owner_ == Owner::lockstep ? "MPI_Finalize" : "MPI_Comm_free"));
     watchdog_.reset();
     left_ = true;
-    check_mpi(MPI_Finalize(), "MPI_Finalize");
+    if (owner_ == Owner::lockstep) return check_mpi(MPI_Finalize(), "MPI_Finalize");
+    memory_.close();
+    notes_.close();
+    data_.close();
   }
 
  private:
-  int rank_ = world_rank();
-  std::vector<std::string> hosts_ = gather_hosts();
-  MpiTransport data_{MPI_COMM_WORLD};
-  MpiTransport notes_{MPI_COMM_WORLD};
+  std::string name() const {
+    return fmt::format("rank {} on {}", rank_, hosts_[static_cast<std::size_t>(rank_)]);
+  }
+
+  /// Without a watchdog nobody can be asked, so a rank says what it knows itself.
+  Complaint in_own_name(Complaint complaint) const {
+    if (hosts_.size() == 1)
+      return verdict(std::array{Report{true, board_.read(), complaint}}, hosts_);
+    if (complaint.cause == Cause::timeout) {
+      complaint.text =
+          fmt::format("{} {}.\nWith MPI_THREAD_MULTIPLE, this message names the rank at fault.",
+                      name(), complaint.text);
+    } else if (complaint.cause != Cause::mismatch) {
+      complaint.text = fmt::format("{}: {}", name(), complaint.text);
+    }
+    return complaint;
+  }
+
+  Owner owner_;
+  bool allows_threads_ = mpi_allows_threads();
+  MpiTransport data_;
+  MpiTransport notes_;
+  int rank_ = rank_in(data_.communicator());
+  std::vector<std::string> hosts_ = gather_hosts(data_.communicator());
+  MpiMemory memory_{data_.communicator(), Topology(hosts_), rank_};
   StatusBoard board_;
   std::optional<Watchdog> watchdog_;
   bool left_ = false;
 };
+
+Communicator join(MPI_Comm parent, Owner owner) {
+  return Communicator(
+      std::make_unique<Communicator::Impl>(std::make_unique<MpiJob>(parent, owner)));
+}
 
 }  // namespace
 }  // namespace collectives
@@ -144,7 +167,23 @@ Communicator Communicator::world() {
                                "timed out while MPI was starting.\n"
                                "Check that every rank was launched, and can reach the others.");
   collectives::start_mpi();
-  return Communicator(std::make_unique<Impl>(std::make_unique<collectives::MpiJob>()));
+  return collectives::join(MPI_COMM_WORLD, collectives::Owner::lockstep);
+}
+
+Communicator adopt(MPI_Comm ranks) {
+  int ended = 0;
+  collectives::check_mpi(MPI_Finalized(&ended), "MPI_Finalized");
+  if (!collectives::mpi_has_started() || ended != 0) {
+    fail("adopt needs a running MPI. Call it between MPI_Init and MPI_Finalize.");
+  }
+  if (ranks == MPI_COMM_NULL)
+    fail("adopt was given MPI_COMM_NULL. Call it only on a group's members.");
+  int between_groups = 0;
+  collectives::check_mpi(MPI_Comm_test_inter(ranks, &between_groups), "MPI_Comm_test_inter");
+  if (between_groups != 0) fail("adopt was given an intercommunicator. Merge its groups first.");
+  const collectives::Fuse fuse(CommunicatorOptions{}.timeout,
+                               "timed out in adopt.\nAll ranks of the communicator must call it.");
+  return collectives::join(ranks, collectives::Owner::program);
 }
 
 }  // namespace lockstep

@@ -24,17 +24,17 @@ class MpiTransfer final : public Transfer {
 
   void send(int to, std::uint64_t tag, std::span<const std::byte> bytes) override {
     receiving_ = false;
-    check_mpi(MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to,
-                        static_cast<int>(tag % tags_), communicator_, &request_),
+    check_mpi(MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to, mpi_tag(tag),
+                        communicator_, &request_),
               "MPI_Isend");
   }
 
   void receive(int from, std::uint64_t tag, std::span<std::byte> bytes) override {
     receiving_ = true;
-    check_mpi(MPI_Irecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE,
-                        from == anyone ? MPI_ANY_SOURCE : from, static_cast<int>(tag % tags_),
-                        communicator_, &request_),
-              "MPI_Irecv");
+    check_mpi(
+        MPI_Irecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE,
+                  from == anyone ? MPI_ANY_SOURCE : from, mpi_tag(tag), communicator_, &request_),
+        "MPI_Irecv");
   }
 
   bool done() override {
@@ -44,10 +44,43 @@ class MpiTransfer final : public Transfer {
   }
 
  private:
+  /// Tags wrap round, but only 0 is ever 0.
+  int mpi_tag(std::uint64_t tag) const {
+    return tag == 0 ? 0 : static_cast<int>(1 + (tag - 1) % (tags_ - 1));
+  }
+
   MPI_Comm communicator_;
   std::uint64_t tags_;
   MPI_Request request_ = MPI_REQUEST_NULL;
   bool receiving_ = false;
+};
+
+class MpiSum final : public LibrarySum {
+ public:
+  explicit MpiSum(MPI_Comm communicator) : communicator_(communicator) {}
+
+  void start(Elements elements) override {
+    check_mpi(MPI_Iallreduce(MPI_IN_PLACE, elements.data, static_cast<int>(elements.count),
+                             type_for_sums(elements.dtype), MPI_SUM, communicator_, &request_),
+              "MPI_Iallreduce");
+  }
+
+  bool done() override {
+    int ended = 0;
+    check_mpi(MPI_Test(&request_, &ended, MPI_STATUS_IGNORE), "MPI_Test");
+    return ended != 0;
+  }
+
+ private:
+  /// Unsigned sums wrap, and have the bits of signed ones.
+  static MPI_Datatype type_for_sums(DType dtype) {
+    if (is_floating(dtype)) return dtype == DType::f32 ? MPI_FLOAT : MPI_DOUBLE;
+    return size_of(dtype) == 4 ? MPI_UINT32_T : MPI_UINT64_T;
+  }
+
+  MPI_Comm communicator_;
+  /// MPI cannot withdraw a collective. One that is abandoned ends with the job.
+  MPI_Request request_ = MPI_REQUEST_NULL;
 };
 
 }  // namespace
@@ -75,6 +108,14 @@ MpiTransport::MpiTransport(MPI_Comm parent) {
 
 std::unique_ptr<Transfer> MpiTransport::make_transfer() {
   return std::make_unique<MpiTransfer>(communicator_, tags_);
+}
+
+std::unique_ptr<LibrarySum> MpiTransport::make_sum() const {
+  return std::make_unique<MpiSum>(communicator_);
+}
+
+void MpiTransport::close() {
+  check_mpi(MPI_Comm_free(&communicator_), "MPI_Comm_free");
 }
 
 bool MpiTransport::reaches_gpus() const {

@@ -5,6 +5,7 @@
 
 #include <mpi.h>
 
+#include "collectives/job.hpp"
 #include "collectives/transport.hpp"
 
 namespace lockstep::collectives {
@@ -24,8 +25,13 @@ class MpiTransport final : public Transport {
   bool reaches_gpus() const override;
   void progress() override;
 
+  MPI_Comm communicator() const { return communicator_; }
+  /// MPI's own all-reduce among the same ranks.
+  std::unique_ptr<LibrarySum> make_sum() const;
+  /// Frees the duplicate. That is a collective call, which a destructor must not make.
+  void close();
+
  private:
-  /// Freeing it is a collective call, which a destructor must not make. MPI_Finalize does.
   MPI_Comm communicator_ = MPI_COMM_NULL;
   std::uint64_t tags_ = 0;
 };

@@ -1,8 +1,13 @@
 // Ranks as threads of one process. Where processes would end, these throw.
+#include "collectives/threads/thread_job.hpp"
+
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <climits>
 #include <exception>
+#include <map>
+#include <mutex>
 #include <thread>
 #include <utility>
 
@@ -26,9 +31,20 @@ std::string host_name() {
   return name.data();
 }
 
+/// The memory that the threads of one host are mapping. The first to come allocates it, and the
+/// last takes it off the table.
+struct Offer {
+  std::shared_ptr<Buffer> memory;
+  std::ptrdiff_t takers = 0;
+};
+
 /// What the threads share.
 struct Team {
-  explicit Team(std::size_t ranks) : hosts(ranks, host_name()), mailboxes(ranks), boards(ranks) {}
+  explicit Team(const ThreadCluster& cluster)
+      : hosts(cluster.hosts),
+        room(cluster.shared_bytes),
+        mailboxes(hosts.size()),
+        boards(hosts.size()) {}
 
   /// Keeps the first failure. The later ones are its echoes.
   void record(std::exception_ptr exception) {
@@ -36,6 +52,9 @@ struct Team {
   }
 
   std::vector<std::string> hosts;
+  std::size_t room;
+  std::mutex offers_mutex;
+  std::map<std::string, Offer> offers;
   std::vector<Mailbox> mailboxes;
   std::vector<StatusBoard> boards;
   std::atomic<bool> failed = false;
@@ -43,13 +62,39 @@ struct Team {
   std::exception_ptr first_failure;
 };
 
+class ThreadMemory final : public SharedMemory {
+ public:
+  ThreadMemory(Team& team, int rank)
+      : team_(team), host_(team.hosts[static_cast<std::size_t>(rank)]) {}
+
+  std::size_t room() const override { return team_.room; }
+  bool commit(std::span<std::byte> /*part*/) override { return true; }
+
+  Buffer map(std::size_t bytes, std::chrono::milliseconds /*timeout*/) override {
+    const std::lock_guard lock(team_.offers_mutex);
+    Offer& offer = team_.offers[host_];
+    if (!offer.memory) {
+      offer = {std::make_shared<Buffer>(Buffer::host(bytes)),
+               std::ranges::count(team_.hosts, host_)};
+    }
+    auto memory = --offer.takers == 0 ? std::exchange(offer.memory, nullptr) : offer.memory;
+    return {memory->data(), bytes, [memory](std::byte*) mutable { memory.reset(); }};
+  }
+
+ private:
+  Team& team_;
+  const std::string& host_;
+};
+
 class ThreadJob final : public Job {
  public:
-  ThreadJob(Team& team, int rank) : team_(team), rank_(rank), transport_(team.mailboxes, rank) {}
+  ThreadJob(Team& team, int rank)
+      : team_(team), rank_(rank), transport_(team.mailboxes, rank), memory_(team, rank) {}
 
   int rank() const override { return rank_; }
   const std::vector<std::string>& hosts() const override { return team_.hosts; }
   Transport& transport() override { return transport_; }
+  SharedMemory& shared_memory() override { return memory_; }
   StatusBoard& board() override { return team_.boards[static_cast<std::size_t>(rank_)]; }
 
   void throw_if_failed() override {
@@ -78,6 +123,7 @@ class ThreadJob final : public Job {
   Team& team_;
   int rank_;
   ThreadTransport transport_;
+  ThreadMemory memory_;
 };
 
 void run_rank(Team& team, int rank, const std::function<void(Communicator&)>& body) {
@@ -93,6 +139,21 @@ void run_rank(Team& team, int rank, const std::function<void(Communicator&)>& bo
 }
 
 }  // namespace
+
+void run_on_threads(const ThreadCluster& cluster, const std::function<void(Communicator&)>& body) {
+  Team team(cluster);
+  std::vector<std::jthread> threads;
+  try {
+    for (int rank = 0; rank < std::ssize(cluster.hosts); ++rank) {
+      threads.emplace_back([&, rank] { run_rank(team, rank, body); });
+    }
+  } catch (...) {
+    team.record(std::current_exception());
+  }
+  threads.clear();
+  if (team.first_failure) std::rethrow_exception(team.first_failure);
+}
+
 }  // namespace collectives
 
 void run_on_threads(int ranks, const std::function<void(Communicator&)>& body) {
@@ -100,17 +161,8 @@ void run_on_threads(int ranks, const std::function<void(Communicator&)>& body) {
   if (ranks < 1 || ranks > most_ranks) {
     reject("cannot run {} ranks as threads. Ask for 1 to {}.", ranks, most_ranks);
   }
-  collectives::Team team(static_cast<std::size_t>(ranks));
-  std::vector<std::jthread> threads;
-  try {
-    for (int rank = 0; rank < ranks; ++rank) {
-      threads.emplace_back([&, rank] { collectives::run_rank(team, rank, body); });
-    }
-  } catch (...) {
-    team.record(std::current_exception());
-  }
-  threads.clear();
-  if (team.first_failure) std::rethrow_exception(team.first_failure);
+  collectives::run_on_threads(
+      {std::vector(static_cast<std::size_t>(ranks), collectives::host_name())}, body);
 }
 
 }  // namespace lockstep

@@ -121,14 +121,14 @@ TEST_CASE("no rank leaves a barrier before all have come") {
 TEST_CASE("a small all-reduce overtakes a large one") {
   // The large one needs thousands of turns of both ranks, and the small one a handful.
   const auto unreduced = results_of(2, [](Communicator& world) {
-    world.configure({.segment_bytes = 8});
+    world.configure({.collective = Collective::ring, .segment_bytes = 8});
     const Buffer memory = world.allocate(20'000 * sizeof(double));
     const std::span large(memory.as<double>(), 20'000);
     std::ranges::fill(large, 1);
     std::array<double, 1> small{};
     const Request request = world.start_all_reduce(large);
     world.all_reduce(small);
-    const auto left = std::ranges::count(large, 1);  // Over threads, only this rank touches them.
+    const auto left = std::ranges::count(large, 1);  // In the ring, only this rank touches them.
     world.wait(request);
     if (std::ranges::count(large, 2) != 20'000) throw Error("the large sum is wrong.");
     return left;

@@ -1,3 +1,19 @@
+# Optimized, since it checks many elements.
+collective_trials = declare_dependency(
+  link_with: static_library(
+    'collective_trials',
+    files('trials.cpp'),
+    include_directories: include_directories('..'),
+    dependencies: host_collectives,
+    override_options: 'optimization=1',
+  ),
+  include_directories: include_directories('..'),
+  dependencies: host_collectives,
+)
+
+# For a build folder that is set up with -Db_sanitize=thread.
+test('races', executable('races', files('races.cpp'), dependencies: collective_trials), suite: 'races', timeout: 120)
+
 collective_exercises = declare_dependency(
   link_with: static_library(
     'collective_exercises',
@@ -6,13 +22,20 @@ collective_exercises = declare_dependency(
     dependencies: collectives,
   ),
   include_directories: include_directories('..'),
-  dependencies: [collectives, delayed_device],
+  dependencies: [collectives, collective_trials, delayed_device],
 )
 
 rank_program = executable(
   'rank_program',
   files('rank_program.cpp'),
   dependencies: collective_exercises,
+  override_options: unoptimized,
+)
+
+host_program = executable(
+  'host_program',
+  files('host_program.cpp'),
+  dependencies: [collectives, collective_trials, mpi],
   override_options: unoptimized,
 )
 
@@ -29,7 +52,7 @@ test(
   'collectives',
   executable(
     'test_collectives',
-    files('communicator_test.cpp', 'device_sums_test.cpp', 'schedule_test.cpp'),
+    files('algorithms_test.cpp', 'communicator_test.cpp', 'device_sums_test.cpp', 'schedule_test.cpp'),
     dependencies: [test_support, collective_exercises, nccl_tests],
     override_options: unoptimized,
   ),
@@ -42,11 +65,14 @@ test(
   executable(
     'test_collectives_mpi',
     files('mpi_test.cpp'),
-    cpp_args: '-DRANK_PROGRAM="@0@"'.format(rank_program.full_path()),
+    cpp_args: [
+      '-DHOST_PROGRAM="@0@"'.format(host_program.full_path()),
+      '-DRANK_PROGRAM="@0@"'.format(rank_program.full_path()),
+    ],
     dependencies: test_support,
     override_options: unoptimized,
   ),
-  depends: rank_program,
+  depends: [host_program, rank_program],
   suite: 'process',
   timeout: 300,
 )

@@ -21,11 +21,79 @@ void check_failure(const ProcessResult& result, int exit_code, const std::string
 }
 
 TEST_CASE("every collective is right over MPI") {
-  const int ranks = GENERATE(1, 2, 3, 5);
+  const int ranks = GENERATE(range(1, 10));
   const ProcessResult result = run_job(ranks, "correct");
   CAPTURE(result.err);
   CHECK(result.exit_code == 0);
-  CHECK(result.out == std::to_string(ranks) + " ranks, ring over MPI\n");
+  CHECK(result.out ==
+        std::to_string(ranks) + " ranks, " + (ranks == 1 ? "ring over MPI\n" : "shared memory\n"));
+}
+
+TEST_CASE("a small /dev/shm gives the ring and a notice") {
+  if (run_process({"unshare", "--mount", "mount", "-t", "tmpfs", "tmpfs", "/dev/shm"}).exit_code !=
+      0) {
+    skip("it needs the right to mount");
+  }
+  const auto run_with = [](const std::string& size) {
+    Command command{"unshare",
+                    "--mount",
+                    "sh",
+                    "-c",
+                    R"(mount -t tmpfs -o "size=$0" tmpfs /dev/shm && exec "$@")",
+                    size};
+    for (const std::string& word : mpirun(2, {RANK_PROGRAM, "sum-40-mib"})) command.push_back(word);
+    const ProcessResult result = run_process(command);
+    CAPTURE(result.err);
+    CHECK(result.exit_code == 0);
+    return result.out;
+  };
+  CHECK(run_with("128m") == "shared memory\n");
+  CHECK_THAT(run_with("64m"),
+             Catch::StartsWith("ring over MPI\nshared memory on ") && mentions("too small"));
+}
+
+TEST_CASE("an MPI without shared windows gives the ring and a notice") {
+  const ProcessResult result =
+      run_process(mpirun(2, {"env", "OMPI_MCA_osc=^sm", RANK_PROGRAM, "sum-40-mib"}));
+  CAPTURE(result.err);
+  CHECK(result.exit_code == 0);
+  CHECK_THAT(result.out, Catch::StartsWith("ring over MPI\n") && mentions("cannot share memory"));
+}
+
+TEST_CASE("a program's own communicators are adopted at any thread level, and left as they were") {
+  const ProcessResult result =
+      run_process(mpirun(5, {HOST_PROGRAM, GENERATE("single", "multiple")}));
+  CAPTURE(result.err);
+  CHECK(result.exit_code == 0);
+  CHECK(result.out == "13 3\n");
+}
+
+TEST_CASE("without a watchdog, a wait still ends") {
+  const ProcessResult result = run_process(mpirun(3, {HOST_PROGRAM, "single", "stall"}));
+  CHECK(result.exit_code == 1);
+  CHECK_THAT(result.err, mentions("host_program: rank 0 on ") &&
+                             mentions("waited 0.3 s in collective 1, barrier"));
+}
+
+TEST_CASE("a launch that falls apart into lone ranks is refused") {
+  const auto run_with = [](Command command) {
+    command.insert(command.begin(),
+                   {"env", "OMPI_MCA_pml=ob1", "OMPI_MCA_ess_singleton_isolated=1"});
+    command.insert(command.end(), {RANK_PROGRAM, "slow"});
+    return run_process(command);
+  };
+  const ProcessResult step = run_with({"SLURM_STEP_ID=0", "SLURM_NTASKS=4"});
+  CHECK(step.exit_code == 2);
+  CHECK_THAT(step.err, mentions("4 processes were launched") && mentions("srun --mpi=pmix"));
+  CHECK_THAT(run_with({"PMI_SIZE=2"}).err, mentions("2 processes") && mentions("Use the mpirun"));
+  CHECK(run_with({"SLURM_NTASKS=4"}).exit_code == 0);
+  CHECK(run_with({"SLURM_STEP_ID=0", "SLURM_NTASKS=4", "SLURM_STEP_NUM_TASKS=1"}).exit_code == 0);
+}
+
+TEST_CASE("a rank that keeps alive outlasts the timeout") {
+  const ProcessResult result = run_job(3, "slow", 0);
+  CAPTURE(result.err);
+  CHECK(result.exit_code == 0);
 }
 
 TEST_CASE("staged and direct sums of device memory are right over MPI") {

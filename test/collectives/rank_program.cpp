@@ -15,6 +15,7 @@
 #include "collectives/devices/polled_sums.hpp"
 #include "collectives/exercises.hpp"
 #include "collectives/sums_rig.hpp"
+#include "collectives/trials.hpp"
 
 namespace {
 
@@ -33,7 +34,46 @@ void correct(Communicator& world, bool /*culprit*/) {
   world.configure({.segment_bytes = 16});
   test::exercise_each_collective(world, 211);
   test::exercise_overlap(world, 211);
+  for (const Collective collective :
+       {Collective::mpi, Collective::ring, Collective::shared, Collective::automatic}) {
+    test::run_trial(world, collective, static_cast<std::uint32_t>(world.size()), 25);
+  }
   if (world.rank() == 0) std::cout << world.size() << " ranks, " << world.description() << '\n';
+}
+
+/// Sums `count` bytes from `allocate`, and prints how.
+template <std::int64_t count>
+void sum_bytes(Communicator& world, bool /*culprit*/) {
+  const Buffer memory = world.allocate(count);
+  const std::span bytes(memory.as<std::uint8_t>(), count);
+  const auto pattern = [](std::size_t index, int factor) {
+    return static_cast<std::uint8_t>(static_cast<int>(index % 251) * factor);
+  };
+  // A prime stride, which leaves out no page and ends at the last byte.
+  constexpr std::size_t stride = 1021;
+  constexpr std::size_t first = (count - 1) % stride;
+  for (const Collective collective : {Collective::ring, Collective::mpi, Collective::automatic}) {
+    world.configure({collective});
+    for (std::size_t i = first; i < bytes.size(); i += stride)
+      bytes[i] = pattern(i, world.rank() + 1);
+    world.all_reduce(bytes);
+    for (std::size_t i = first; i < bytes.size(); i += stride) {
+      if (bytes[i] != pattern(i, world.size() * (world.size() + 1) / 2))
+        throw Error("a sum is wrong.");
+    }
+  }
+  if (world.rank() != 0) return;
+  std::cout << world.description() << '\n';
+  for (const std::string& notice : world.take_notices()) std::cout << notice << '\n';
+}
+
+void slow(Communicator& world, bool culprit) {
+  world.barrier();
+  world.configure({.timeout = 1s});
+  for (int item = 0; culprit && item < 200; ++item) {
+    std::this_thread::sleep_for(10ms);
+    world.keep_alive();
+  }
 }
 
 void steady(Communicator& world, bool /*culprit*/) {
@@ -56,7 +96,10 @@ void steady(Communicator& world, bool /*culprit*/) {
 }
 
 void steady_on_threads(Communicator& /*world*/, bool /*culprit*/) {
-  run_on_threads(3, [](Communicator& team) { steady(team, false); });
+  for (const char* layout : {"aaa", "abc", "aab"}) {
+    collectives::run_on_threads(test::cluster_of(layout),
+                                [](Communicator& team) { steady(team, false); });
+  }
 }
 
 void all_reject(Communicator& /*world*/, bool culprit) {
@@ -110,6 +153,15 @@ void stop(Communicator& world, bool culprit) {
   world.all_reduce(values);
 }
 
+Communicator join() {
+  try {
+    return Communicator::world();
+  } catch (const InputError& error) {
+    std::cerr << error.what() << '\n';
+    std::_Exit(static_cast<int>(ExitCode::bad_input));
+  }
+}
+
 }  // namespace
 
 void* operator new(std::size_t bytes) {
@@ -130,6 +182,9 @@ int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv, argv + argc);
   const std::map<std::string, void (*)(Communicator&, bool)> scenarios{
       {"correct", correct},
+      {"sum-40-mib", sum_bytes<40 << 20>},
+      {"sum-past-int", sum_bytes<(std::int64_t{5} << 30) + 3>},  // By hand: it needs 5 GiB a rank.
+      {"slow", slow},
       {"steady", steady},
       {"steady-on-threads", steady_on_threads},
       {"device-sums", device_sums},
@@ -140,7 +195,7 @@ int main(int argc, char** argv) {
       {"stall", stall},
       {"stop", stop}};
 
-  Communicator world = Communicator::world();
+  Communicator world = join();
   try {
     world.set_step(7);
     const bool culprit = arguments.size() > 2 && std::stoi(arguments[2]) == world.rank();

@@ -4,9 +4,12 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include "collectives/method.hpp"
 #include "support/catch.hpp"
 
 namespace lockstep::collectives {
@@ -42,27 +45,42 @@ struct SimulatedRank {
   Values values;
   std::size_t sent = 0;
   std::size_t received = 0;
+  /// A segment that has come, and has not yet been added.
+  std::optional<Values> landed;
 };
 
-/// Moves the rank's next message if both sides are ready for it. Nothing is buffered and one
-/// message is in flight, which is the least that a transport may offer.
+void apply_landed(SimulatedRank& rank) {
+  if (!rank.landed) return;
+  const Receive& receive = rank.schedule.receives[rank.received];
+  if (rank.sent < receive.after_sends) return;
+  for (auto i = static_cast<std::size_t>(receive.range.begin);
+       const std::uint64_t theirs : *rank.landed) {
+    std::uint64_t& value = rank.values.at(i++);
+    value = theirs + (receive.apply == Apply::store ? 0 : value);
+  }
+  rank.landed.reset();
+  ++rank.received;
+}
+
+/// Moves the rank's next message if both sides are ready for it. One message is in flight, and one
+/// may wait to be added, which is the least that a transport may offer.
 bool deliver(std::vector<SimulatedRank>& ranks, int from) {
   SimulatedRank& sender = ranks.at(static_cast<std::size_t>(from));
   if (sender.sent == sender.schedule.sends.size()) return false;
   const Send& send = sender.schedule.sends[sender.sent];
   SimulatedRank& receiver = ranks.at(static_cast<std::size_t>(send.to));
   const Receive& receive = receiver.schedule.receives.at(receiver.received);
-  if (receive.from != from || sender.received < send.after_receives ||
-      receiver.sent < receive.after_sends) {
+  if (receive.from != from || sender.received < send.after_receives || receiver.landed ||
+      (receive.apply == Apply::store && receiver.sent < receive.after_sends)) {
     return false;
   }
-  if (send.range != receive.range) FAIL("a send meets a receive of another range");
-  for (auto i = static_cast<std::size_t>(send.range.begin); std::cmp_less(i, send.range.end); ++i) {
-    std::uint64_t& value = receiver.values.at(i);
-    value = sender.values.at(i) + (receive.apply == Apply::add ? value : 0);
-  }
+  if (send.range != receive.range || send.packed != receive.packed)
+    FAIL("a send meets another receive");
+  receiver.landed.emplace(sender.values.begin() + send.range.begin,
+                          sender.values.begin() + send.range.end);
   ++sender.sent;
-  ++receiver.received;
+  apply_landed(receiver);
+  apply_landed(sender);
   return true;
 }
 
@@ -129,6 +147,101 @@ TEST_CASE("schedules work on hundreds of ranks") {
   check_schedules(64, 1100, 2);
   check_schedules(257, 300, 1);
   check_schedules(500, 3, 1);
+}
+
+/// Hosts whose ranks are scattered, and unequal in number.
+Topology scattered(int ranks, int hosts) {
+  std::vector<std::string> names;
+  for (int rank = 0; rank < ranks; ++rank) {
+    names.push_back(std::to_string(rank < hosts ? rank : rank * rank % 1009 % hosts));
+  }
+  return Topology(names);
+}
+
+Schedule schedule_of(const Call& call, int rank, const Topology& topology) {
+  Schedule schedule;
+  write_schedule(choose_method(call, rank, topology, false), topology, false, schedule);
+  return schedule;
+}
+
+/// Doubling where `automatic` finds the elements few, and two levels with `shared`.
+void check_levels(const Topology& topology, Collective collective, std::int64_t count,
+                  std::int64_t segment) {
+  const int ranks = topology.ranks();
+  CAPTURE(ranks, topology.hosts(), collective, count, segment);
+  const auto run = [&](Kind kind) {
+    const Call call{.count = count,
+                    .segment_bytes = 8 * segment,
+                    .kind = kind,
+                    .dtype = DType::u64,
+                    .algorithm = collective};
+    return simulate([&](const Problem& p, Schedule& s) { s = schedule_of(call, p.rank, topology); },
+                    {.ranks = ranks, .count = count});
+  };
+  const Values total = sums(ranks, count);
+  REQUIRE(std::ranges::count(run(Kind::all_reduce), total) == ranks);
+
+  Values scattered;
+  Values shares;
+  for (int rank = 0; const Values& result : run(Kind::reduce_scatter)) {
+    const Range share = share_of(count, rank, ranks);
+    scattered.insert(scattered.end(), result.begin() + share.begin, result.begin() + share.end);
+    for (std::int64_t i = share.begin; i < share.end; ++i) shares.push_back(input(rank, i));
+    ++rank;
+  }
+  REQUIRE(scattered == total);
+  REQUIRE(std::ranges::count(run(Kind::all_gather), shares) == ranks);
+}
+
+TEST_CASE("two levels and doubling give the right elements and never deadlock") {
+  for (int ranks = 1; ranks <= 9; ++ranks) {
+    for (int hosts = 1; hosts <= ranks; ++hosts) {
+      for (const Collective collective : {Collective::automatic, Collective::shared}) {
+        for (const int count : {0, ranks - 1, 19 * ranks + 1}) {
+          for (const int segment : {2, 1000})
+            check_levels(scattered(ranks, hosts), collective, count, segment);
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("schedules work on 1,024 ranks") {
+  check_schedules(1024, 5, 1);
+  check_levels(scattered(1024, 1024), Collective::automatic, 3, 2);
+  check_levels(scattered(1024, 100), Collective::automatic, 3, 2);
+  check_levels(scattered(1024, 100), Collective::shared, 40, 1);
+}
+
+TEST_CASE("a small sum takes a logarithmic number of messages") {
+  const Call call{
+      .count = 100, .segment_bytes = 60 << 10, .kind = Kind::all_reduce, .dtype = DType::f32};
+  CHECK(schedule_of(call, 7, scattered(1024, 1024)).sends.size() == 10);
+  CHECK(schedule_of(call, 7, scattered(1000, 1000)).sends.size() == 10);
+}
+
+TEST_CASE("two levels cross the links as little as can be, at any length") {
+  const Topology topology = scattered(7, 3);
+  const auto crossings = [&](Kind kind, Compression compression) {
+    const Call call{.count = 40'000'000'000,
+                    .segment_bytes = 64 << 20,
+                    .kind = kind,
+                    .dtype = DType::f32,
+                    .compression = compression};
+    std::int64_t bytes = 0;
+    for (int rank = 0; rank < topology.ranks(); ++rank) {
+      for (const Send& send : schedule_of(call, rank, topology).sends) {
+        const std::int64_t size = send.range.size() * (send.packed ? 2 : 4);
+        if (size > call.segment_bytes) FAIL("a segment is too long");
+        if (topology.host_of(send.to) != topology.host_of(rank)) bytes += size;
+      }
+    }
+    return static_cast<double>(bytes) / static_cast<double>(4 * call.count);
+  };
+  CHECK(crossings(Kind::all_reduce, Compression::none) == 4);
+  CHECK(crossings(Kind::all_reduce, Compression::bf16) == 2);
+  CHECK(crossings(Kind::reduce_scatter, Compression::none) == 2);
+  CHECK(crossings(Kind::all_gather, Compression::none) == 2);
 }
 
 TEST_CASE("the ring changes no range that may still be leaving") {

@@ -1,0 +1,19 @@
+#include "collectives/topology.hpp"
+
+#include <string_view>
+#include <unordered_map>
+
+namespace lockstep::collectives {
+
+Topology::Topology(std::span<const std::string> names) {
+  std::unordered_map<std::string_view, int> numbers;
+  for (const std::string& name : names) {
+    const int rank = ranks();
+    const int host = numbers.try_emplace(name, hosts()).first->second;
+    if (host == hosts()) members_.emplace_back();
+    seats_.push_back({host, ranks_on(host)});
+    members_[static_cast<std::size_t>(host)].push_back(rank);
+  }
+}
+
+}  // namespace lockstep::collectives
