@@ -1,7 +1,6 @@
 #include "data/array_source.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <optional>
 #include <utility>
@@ -12,29 +11,30 @@
 #include "core/fail.hpp"
 #include "core/hash.hpp"
 #include "core/text.hpp"
+#include "data/files/record.hpp"
 #include "data/labels.hpp"
 
 namespace lockstep::data {
 namespace {
 
-void check_not_empty(const NamedArray& inputs) {
-  const Shape& shape = inputs.values.shape();
+void check_not_empty(const ArrayInputs& inputs) {
+  const Shape& shape = inputs.shape;
   if (shape.elements() == 0) {
     reject("{} holds no examples: its shape is {}.", inputs.name, to_string(shape));
   }
 }
 
-void check_has_features(const NamedArray& inputs) {
-  if (inputs.values.shape().rank() < 2) {
+void check_has_features(const ArrayInputs& inputs) {
+  if (inputs.shape.rank() < 2) {
     reject(
         "{} has the shape {}, like labels. Give the inputs with --data; a single feature needs the "
         "shape [N, 1].",
-        inputs.name, to_string(inputs.values.shape()));
+        inputs.name, to_string(inputs.shape));
   }
 }
 
-void check_pair(const NamedArray& inputs, const NamedArray& labels) {
-  const Shape& x = inputs.values.shape();
+void check_pair(const ArrayInputs& inputs, const NamedArray& labels) {
+  const Shape& x = inputs.shape;
   const Shape& y = labels.values.shape();
   if (y.rank() > x.rank() && y.elements() > x.elements()) {
     reject("--data and --labels seem to be swapped: {} has the shape {}, and {} has {}.",
@@ -63,26 +63,22 @@ void move_channels_first(Tensor& images) {
   }
 }
 
-/// Holds inputs no wider than they came, and makes floats of them as they are read.
+/// Makes floats of the inputs as they are read.
 class ArraySource final : public Source {
  public:
-  ArraySource(NamedArray inputs, std::optional<Labels> labels)
-      : name_(std::move(inputs.name)),
-        inputs_(std::move(inputs.values)),
+  ArraySource(ArrayInputs inputs, std::optional<Labels> labels)
+      : inputs_(std::move(inputs)),
         labels_(std::move(labels)),
-        fields_{{"input", DType::f32, example_shape(inputs_.shape())}},
-        elements_(fields_[0].shape.elements()) {
+        fields_{{"input", DType::f32, example_shape(inputs_.shape)}} {
     if (labels_) fields_.push_back(labels_->field);
-    if (size_of(inputs_.dtype()) > sizeof(float)) inputs_ = inputs_.to(DType::f32);
-    if (has_channels_last(inputs_.shape())) move_channels_first(inputs_);
   }
 
-  std::string name() const override { return name_; }
-  std::int64_t size() const override { return inputs_.shape()[0]; }
+  std::string name() const override { return inputs_.name; }
+  std::int64_t size() const override { return inputs_.shape[0]; }
   const std::vector<Field>& fields() const override { return fields_; }
 
   std::uint64_t fingerprint() const override {
-    return hash_bytes(inputs_.bytes(), labels_ ? hash_bytes(labels_->rows.bytes()) : 0);
+    return labels_ ? hash_bytes(labels_->rows.bytes(), inputs_.fingerprint) : inputs_.fingerprint;
   }
 
   void read(const ExampleKey& key, std::span<void* const> to) const override {
@@ -98,40 +94,38 @@ class ArraySource final : public Source {
 
   /// Throws for the first bad example.
   void check_all() const {
-    std::vector<float> input(elements_);
+    std::vector<float> input(fields_[0].shape.elements());
     std::vector<std::byte> label(fields_.back().bytes());
     for (std::int64_t id = 0; id < size(); ++id) {
-      if (is_floating(inputs_.dtype())) read_input(id, input.data());
+      if (is_floating(inputs_.dtype)) read_input(id, input.data());
       if (labels_) labels_->read(id, label.data());
     }
   }
 
  private:
   void check_id(std::int64_t id) const {
-    if (id < 0 || id >= size()) fail("{} has no example {}", name_, id);
+    if (id < 0 || id >= size()) fail("{} has no example {}", name(), id);
   }
 
   void read_input(std::int64_t id, float* to) const {
     check_id(id);
-    const DType stored = inputs_.dtype();
-    const std::span<float> input(to, elements_);
-    to_floats(&inputs_.bytes()[id * elements_ * size_of(stored)], stored, input);
+    using Kind = RecordInput::Kind;
     try {
-      if (is_floating(stored)) check_finite(input);
+      write_array({inputs_.interleaved ? Kind::interleaved : Kind::array, inputs_.row(id),
+                   inputs_.dtype, fields_[0].shape},
+                  to);
     } catch (const InputError& error) {
-      throw BadExample(fmt::format("{}, example {}: {}", name_, id, error.what()));
+      throw BadExample(fmt::format("{}, example {}: {}", name(), id, error.what()));
     }
   }
 
-  std::string name_;
-  Tensor inputs_;
+  ArrayInputs inputs_;
   std::optional<Labels> labels_;
   std::vector<Field> fields_;
-  /// Of one input.
-  std::int64_t elements_;
 };
 
-std::shared_ptr<ArraySource> make_source(NamedArray inputs, const std::optional<NamedArray>& labels,
+std::shared_ptr<ArraySource> make_source(ArrayInputs inputs,
+                                         const std::optional<NamedArray>& labels,
                                          const OpenOptions& options) {
   check_not_empty(inputs);
   if (!labels) {
@@ -145,37 +139,22 @@ std::shared_ptr<ArraySource> make_source(NamedArray inputs, const std::optional<
 
 }  // namespace
 
-bool has_channels_last(const Shape& shape) {
-  const auto is_channel_count = [](std::int64_t size) {
-    return size == 1 || size == 3 || size == 4;
-  };
-  return shape.rank() == 4 && is_channel_count(shape[3]) && !is_channel_count(shape[1]);
+ArrayInputs in_memory(NamedArray array) {
+  const auto values = std::make_shared<Tensor>(std::move(array.values));
+  const Shape shape = values->shape();
+  if (size_of(values->dtype()) > sizeof(float)) *values = values->to(DType::f32);
+  if (has_channels_last(shape) && shape.elements() > 0) move_channels_first(*values);
+  return {.name = std::move(array.name),
+          .dtype = values->dtype(),
+          .shape = shape,
+          .fingerprint = hash_bytes(values->bytes()),
+          .row = [values](std::int64_t id) {
+            const std::size_t bytes = values->bytes().size() / values->shape()[0];
+            return values->bytes().subspan(id * bytes, bytes);
+          }};
 }
 
-Shape example_shape(const Shape& shape) {
-  if (has_channels_last(shape)) return {shape[3], shape[1], shape[2]};
-  return shape.rank() == 3 ? shape.with(0, 1) : shape.slice(1, shape.rank());
-}
-
-void to_floats(const std::byte* from, DType dtype, std::span<float> to) {
-  if (dtype != DType::u8) return convert(from, dtype, to.data(), DType::f32, std::ssize(to));
-  // For every byte this has the bits of value / 255, as value * (1 / 255) has not, and it is
-  // quicker than dividing.
-  for (std::size_t i = 0; i < to.size(); ++i) {
-    to[i] = static_cast<float>(std::to_integer<int>(from[i]) * 3) * (1.0F / 765);
-  }
-}
-
-void check_finite(std::span<const float> input) {
-  const auto is_bad = [](float x) { return !std::isfinite(x); };
-  // Counting has no early exit, so it is vectorized.
-  if (std::ranges::count_if(input, is_bad) == 0) return;
-  const auto bad = std::ranges::find_if(input, is_bad);
-  reject("element {} is {} as an f32. Fill it in, or remove the example.", bad - input.begin(),
-         *bad);
-}
-
-Dataset array_source(NamedArray inputs, const std::optional<NamedArray>& labels,
+Dataset array_source(ArrayInputs inputs, const std::optional<NamedArray>& labels,
                      const OpenOptions& options) {
   return make_source(std::move(inputs), labels, options);
 }
@@ -185,7 +164,7 @@ Dataset from_tensors(Tensor inputs, Tensor labels, std::int64_t classes) {
 }
 
 Dataset from_tensors(Tensor inputs, Tensor labels, const LabelOptions& options) {
-  const auto source = make_source({"the input tensor", std::move(inputs)},
+  const auto source = make_source(in_memory({"the input tensor", std::move(inputs)}),
                                   NamedArray{"the label tensor", std::move(labels)},
                                   {.classes = options.classes,
                                    .targets = options.targets,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,21 +16,25 @@ struct NamedArray {
   Tensor values;
 };
 
+/// An array of inputs, in memory or still in its file.
+struct ArrayInputs {
+  std::string name;
+  DType dtype = DType::f32;
+  /// The first dimension counts examples.
+  Shape shape;
+  /// Whether an example's elements lie as [height, width, channels].
+  bool interleaved = false;
+  std::uint64_t fingerprint = 0;
+  /// One example's elements, which last until the thread's next call.
+  std::function<std::span<const std::byte>(std::int64_t id)> row;
+};
+
+/// Holds inputs no wider than they came.
+ArrayInputs in_memory(NamedArray array);
+
 /// Checks a file's arrays, each alone and against the other, and makes them the field "input" and,
 /// if there are labels, "label". An example with a value that is not finite is a BadExample.
-Dataset array_source(NamedArray inputs, const std::optional<NamedArray>& labels,
+Dataset array_source(ArrayInputs inputs, const std::optional<NamedArray>& labels,
                      const OpenOptions& options);
-
-/// Whether an array of examples is taken for [N, height, width, channels].
-bool has_channels_last(const Shape& shape);
-
-/// What the model gets of each example in an array of this shape.
-Shape example_shape(const Shape& shape);
-
-/// Divides u8 by 255, and leaves other types' values as they are.
-void to_floats(const std::byte* from, DType dtype, std::span<float> to);
-
-/// Throws InputError, with the cause alone, for a value that is not finite.
-void check_finite(std::span<const float> input);
 
 }  // namespace lockstep::data

@@ -13,11 +13,16 @@
 #include "data/files/contents.hpp"
 #include "data/files/listing.hpp"
 #include "data/files/npz.hpp"
+#include "data/files/open_files.hpp"
 #include "data/files/packing.hpp"
-#include "io/input_file.hpp"
+#include "data/files/record.hpp"
+#include "io/parsers.hpp"
 
 namespace lockstep::data {
 namespace {
+
+/// Of more than this in .npy files, an example is read when it is needed.
+constexpr std::int64_t most_bytes_in_memory = 64 << 20;
 
 /// What a rank tells the others of a file that it has loaded.
 struct Summary {
@@ -33,20 +38,24 @@ class ArrayFiles final : public Source {
  public:
   /// `load` gives null for a file without examples.
   ArrayFiles(const FileSet& set, const OpenOptions& options,
-             const std::function<Dataset(const DataFile&, const Pulse&)>& load)
+             const std::function<Dataset(std::size_t file, const Pulse&)>& load)
       : name_(set.name), notes_(set.notes), loaded_(set.files.size()) {
     if (options.like) class_names_ = options.like->classes;
     const auto reports = on_each_rank(options.peers, [&](const Pulse& pulse) {
       Packer report;
       for (std::size_t i = 0; i < set.files.size(); ++i) {
-        if (!set.files[i].path.empty()) loaded_[i] = load(set.files[i], pulse);
+        if (!set.files[i].path.empty()) loaded_[i] = load(i, pulse);
         if (loaded_[i]) report.put(i).put(summarize(*loaded_[i]));
         pulse();
       }
       return report.take();
     });
-    const std::vector<Summary> summaries = compare(reports, set, options.peers);
-    for (std::size_t i = 0; i < summaries.size(); ++i) add(set.files[i], summaries[i], options);
+    // Ranks may know a file by different paths, and are to give one message.
+    on_each_rank(options.peers, [&](const Pulse&) {
+      const std::vector<Summary> summaries = compare(reports, set, options.peers);
+      for (std::size_t i = 0; i < summaries.size(); ++i) add(set.files[i], summaries[i], options);
+      return "";
+    });
   }
 
   void note(std::string line) { notes_.push_back(std::move(line)); }
@@ -77,7 +86,7 @@ class ArrayFiles final : public Source {
     return {file.size(), file.fingerprint(), file.fields()[0].shape, label.shape, label.classes};
   }
 
-  /// The arrays are in memory, so here every byte of every copy is compared.
+  /// This compares the labels too, and all of every array that is in memory.
   static std::vector<Summary> compare(const std::vector<std::string>& reports, const FileSet& set,
                                       const Peers& peers) {
     std::vector<Summary> summaries(set.files.size());
@@ -145,13 +154,40 @@ NamedArray read_array(const std::string& name, Format format) {
           format == Format::npy ? io::read_npy(name, /*booleans=*/DType::i8) : io::read_idx(name)};
 }
 
+/// The inputs of a .npy file, which stay in it. Nothing if its rows cannot be used as they lie.
+std::optional<ArrayInputs> left_on_disk(const std::shared_ptr<const OpenFiles>& files,
+                                        std::size_t index) {
+  const DataFile& file = files->files()[index];
+  return io::naming(file.name, [&]() -> std::optional<ArrayInputs> {
+    io::InputFile input(file.path);
+    const io::NpyHeader header = io::parse_npy_header(input);
+    const auto start = static_cast<std::int64_t>(input.offset());
+    const auto bytes = static_cast<std::int64_t>(TensorView{header.dtype, header.shape}.bytes());
+    // Reading a damaged file in full says what is wrong with it.
+    if (input.is_gzipped() || header.fortran_order || header.big_endian ||
+        header.shape.rank() == 0 || bytes == 0 || start + bytes != file.bytes) {
+      return std::nullopt;
+    }
+    const std::int64_t row_bytes = bytes / header.shape[0];
+    return ArrayInputs{file.name,
+                       header.boolean ? DType::i8 : header.dtype,
+                       header.shape,
+                       has_channels_last(header.shape),
+                       file.fingerprint,
+                       [=](std::int64_t id) {
+                         thread_local std::vector<std::byte> row;
+                         row.resize(row_bytes);
+                         files->read(index, start + id * row_bytes, row);
+                         return std::span(row);
+                       }};
+  });
+}
+
 /// Null for a file without examples, which is fine among others.
-Dataset to_source(NamedArray inputs, const std::optional<NamedArray>& labels,
+Dataset to_source(ArrayInputs inputs, const std::optional<NamedArray>& labels,
                   const OpenOptions& options) {
-  const auto is_empty = [](const NamedArray& array) {
-    return array.values.shape().rank() > 0 && array.values.shape()[0] == 0;
-  };
-  if (is_empty(inputs) && (!labels || is_empty(*labels))) return nullptr;
+  const auto is_empty = [](const Shape& shape) { return shape.rank() > 0 && shape[0] == 0; };
+  if (is_empty(inputs.shape) && (!labels || is_empty(labels->values.shape()))) return nullptr;
   return array_source(std::move(inputs), labels, options);
 }
 
@@ -186,44 +222,50 @@ Listing list_labels(const FileSet& inputs, const OpenOptions& options, const Pul
 }  // namespace
 
 Dataset open_arrays(const FileSet& files, const OpenOptions& options) {
+  std::int64_t total = 0;
+  for (const DataFile& file : files.files) total += file.bytes;
+  const bool stay_on_disk = files.format == Format::npy && total > most_bytes_in_memory;
+  const auto open_files = std::make_shared<const OpenFiles>(files.files);
   std::optional<Listing> listed;
-  std::size_t next = 0;
-  auto source =
-      std::make_shared<ArrayFiles>(files, options, [&](const DataFile& file, const Pulse& pulse) {
-        NamedArray inputs = read_array(file.name, files.format);
-        if (!options.labelled) return to_source(std::move(inputs), std::nullopt, options);
-        if (!listed) listed = list_labels(files, options, pulse);
-        const std::string labels = listed->name(listed->entries[next++]);
-        return to_source(std::move(inputs), read_array(labels, listed->format), options);
-      });
+  std::size_t next_labels = 0;
+  const auto load = [&](std::size_t index, const Pulse& pulse) {
+    std::optional<ArrayInputs> inputs;
+    if (stay_on_disk) inputs = left_on_disk(open_files, index);
+    if (!inputs) inputs = in_memory(read_array(files.files[index].name, files.format));
+    if (!options.labelled) return to_source(std::move(*inputs), std::nullopt, options);
+    if (!listed) listed = list_labels(files, options, pulse);
+    const std::string labels = listed->name(listed->entries[next_labels++]);
+    return to_source(std::move(*inputs), read_array(labels, listed->format), options);
+  };
+  auto source = std::make_shared<ArrayFiles>(files, options, load);
   if (source->size() == 0) reject("{} holds no examples.", files.name);
   return transform(std::move(source), options.transforms);
 }
 
 Dataset open_npz(const FileSet& files, Role role, const OpenOptions& options) {
   std::optional<Npz::Pair> chosen;
-  auto source =
-      std::make_shared<ArrayFiles>(files, options, [&](const DataFile& file, const Pulse& pulse) {
-        NamedArray inputs;
-        std::optional<NamedArray> labels;
-        const bool has_set = io::naming(file.name, [&] {
-          const io::RandomFile bytes(file.path);
-          const Npz npz(bytes.size(), [&](std::int64_t offset, std::span<std::byte> to) {
-            bytes.read(offset, to);
-            pulse();
-          });
-          const auto pair = npz.choose(role, options);
-          if (!pair) return false;
-          const auto named = [&](const std::string& name) {
-            return NamedArray{fmt::format("{} ({})", file.name, name), npz.read(name)};
-          };
-          inputs = named(pair->inputs);
-          if (options.labelled) labels = named(pair->labels);
-          chosen = pair;
-          return true;
-        });
-        return has_set ? to_source(std::move(inputs), labels, options) : nullptr;
+  const auto load = [&](std::size_t index, const Pulse& pulse) {
+    const DataFile& file = files.files[index];
+    std::optional<NamedArray> inputs;
+    std::optional<NamedArray> labels;
+    io::naming(file.name, [&] {
+      const io::RandomFile bytes(file.path);
+      const Npz npz(bytes.size(), [&](std::int64_t offset, std::span<std::byte> to) {
+        bytes.read(offset, to);
+        pulse();
       });
+      const auto named = [&](const std::string& name) {
+        return NamedArray{fmt::format("{} ({})", file.name, name), npz.read(name)};
+      };
+      const auto pair = npz.choose(role, options);
+      if (!pair) return;
+      chosen = pair;
+      inputs = named(pair->inputs);
+      if (options.labelled) labels = named(pair->labels);
+    });
+    return inputs ? to_source(in_memory(std::move(*inputs)), labels, options) : nullptr;
+  };
+  auto source = std::make_shared<ArrayFiles>(files, options, load);
   if (source->size() == 0) {
     if (role == Role::test) return nullptr;
     reject("{} holds no examples.", files.name);

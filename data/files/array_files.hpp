@@ -1,4 +1,4 @@
-// IDX, .npy and .npz files, which a rank holds in memory whole. All ranks make each call together.
+// IDX, .npy and .npz files. All ranks make each call together.
 #pragma once
 
 #include <lockstep/data/datasets.hpp>

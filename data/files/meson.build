@@ -11,6 +11,7 @@ files_sources = files(
   'listing.cpp',
   'names.cpp',
   'npz.cpp',
+  'open_files.cpp',
   'patterns.cpp',
   'record.cpp',
   'record_source.cpp',

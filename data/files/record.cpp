@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
-#include "data/array_source.hpp"
 #include "io/parsers.hpp"
 
 namespace lockstep::data {
@@ -13,7 +13,37 @@ namespace {
 
 constexpr std::size_t most_name_bytes = 64U << 10U;
 
+void to_floats(const std::byte* from, DType dtype, std::span<float> to) {
+  if (dtype != DType::u8) return convert(from, dtype, to.data(), DType::f32, std::ssize(to));
+  // For every byte this has the bits of value / 255, as value * (1 / 255) has not, and it is
+  // quicker than dividing.
+  for (std::size_t i = 0; i < to.size(); ++i) {
+    to[i] = static_cast<float>(std::to_integer<int>(from[i]) * 3) * (1.0F / 765);
+  }
+}
+
+void check_finite(std::span<const float> input) {
+  const auto is_bad = [](float x) { return !std::isfinite(x); };
+  // Counting has no early exit, so it is vectorized.
+  if (std::ranges::count_if(input, is_bad) == 0) return;
+  const auto bad = std::ranges::find_if(input, is_bad);
+  reject("element {} is {} as an f32. Fill it in, or remove the example.", bad - input.begin(),
+         *bad);
+}
+
 }  // namespace
+
+bool has_channels_last(const Shape& shape) {
+  const auto is_channel_count = [](std::int64_t size) {
+    return size == 1 || size == 3 || size == 4;
+  };
+  return shape.rank() == 4 && is_channel_count(shape[3]) && !is_channel_count(shape[1]);
+}
+
+Shape example_shape(const Shape& shape) {
+  if (has_channels_last(shape)) return {shape[3], shape[1], shape[2]};
+  return shape.rank() == 3 ? shape.with(0, 1) : shape.slice(1, shape.rank());
+}
 
 void check_record_size(std::int64_t bytes) {
   if (bytes <= most_record_bytes) return;

@@ -64,6 +64,12 @@ struct Wanted {
   bool label = true;
 };
 
+/// Whether an array of examples is taken for [N, height, width, channels].
+bool has_channels_last(const Shape& shape);
+
+/// What the model gets of each example in an array of this shape.
+Shape example_shape(const Shape& shape);
+
 /// Makes a .npy file's array the record's input, under the rules for whole arrays.
 void set_npy_input(std::string_view npy, Record& record);
 
@@ -73,7 +79,7 @@ void set_name(std::string_view text, RecordLabel& label);
 /// Turns a name such as "1.5 2" or "1.5,2" into numbers. False if it is something else.
 bool name_to_numbers(RecordLabel& label);
 
-/// Writes an input that is not encoded as floats, which must be finite.
+/// Writes an input that is not encoded as floats, which must be finite. It divides u8 by 255.
 void write_array(const RecordInput& input, float* to);
 
 }  // namespace lockstep::data

@@ -9,7 +9,11 @@
 
 namespace lockstep::data {
 
-Shards::Shards(FileSet set) : set_(std::move(set)), fingerprint_(set_.fingerprint()) {}
+Shards::Shards(FileSet set)
+    : name_(set.name),
+      notes_(set.notes),
+      fingerprint_(set.fingerprint()),
+      open_(std::move(set.files)) {}
 
 std::vector<Part> Shards::parts() const {
   std::vector<Part> parts;
@@ -22,13 +26,8 @@ std::vector<Part> Shards::parts() const {
 void Shards::will_read(Range ids) const {
   if (ids.size() <= 0) return;
   const Position first = locate(ids.begin);
-  const std::int64_t begin = extent(first).begin;
-  const std::int64_t last = std::min(ids.end, starts_[first.file + 1]) - 1;
-  try {
-    open_file(first.file)->will_read(begin, extent(locate(last)).end - begin);
-  } catch (const InputError&) {
-    // The read itself will say what is wrong.
-  }
+  const Position last = locate(std::min(ids.end, starts_[first.file + 1]) - 1);
+  open_.will_read(first.file, {extent(first).begin, extent(last).end});
 }
 
 std::span<const int> Shards::readers(std::int64_t id) const {
@@ -60,33 +59,10 @@ Shards::Position Shards::locate(std::int64_t id) const {
   return {static_cast<std::size_t>(start - starts_.begin()), id - *start};
 }
 
-void Shards::read_bytes(std::size_t file, std::int64_t offset, std::span<std::byte> to) const {
-  try {
-    open_file(file)->read(offset, to);
-  } catch (const InputError& error) {
-    fail("{}: {}", files()[file].name, error.what());
-  }
-}
-
 void Shards::read_bytes(std::size_t file, Range bytes, std::string& to) const {
   check_record_size(bytes.size());
   to.resize(bytes.size());
-  read_bytes(file, bytes.begin, std::as_writable_bytes(std::span(to)));
-}
-
-std::shared_ptr<const io::RandomFile> Shards::open_file(std::size_t file) const {
-  Slot& slot = slots_[file % slots_.size()];
-  const std::lock_guard lock(slot.mutex);
-  if (!slot.open || slot.file != file) {
-    if (files()[file].path.empty()) reject("it is on another host.");
-    auto open = std::make_shared<const io::RandomFile>(files()[file].path);
-    if (open->size() != files()[file].bytes) {
-      reject("the file has changed since it was opened. Do not change it during a run.");
-    }
-    slot.open = std::move(open);
-    slot.file = file;
-  }
-  return slot.open;
+  open_.read(file, bytes.begin, std::as_writable_bytes(std::span(to)));
 }
 
 }  // namespace lockstep::data

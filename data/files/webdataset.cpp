@@ -83,7 +83,7 @@ class WebDataset final : public Shards {
   Sample sample_at(Position position) const {
     const std::size_t file = position.file;
     Samples samples({extent(position).begin, files()[file].bytes},
-                    [&](auto offset, auto to) { read_bytes(file, offset, to); });
+                    [&](auto offset, auto to) { open_files().read(file, offset, to); });
     if (std::optional<Sample> sample = samples.next()) return std::move(*sample);
     fail("{}: the file has changed since it was opened.", files()[file].name);
   }

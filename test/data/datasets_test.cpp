@@ -167,7 +167,7 @@ TEST_CASE("mistakes with files name the files") {
   CHECK_THAT(refusal([&] { open(images, {.labels = labels, .classes = 4}); }),
              mentions(labels.string() + ", example 1: the label 4 "));
   CHECK_THAT(refusal([&] { open(dir / "mnist", {labels}); }), mentions("mnist: cannot read"));
-  CHECK_THAT(refusal([&] { open(dir.path(), {labels}); }), mentions("a folder"));
+  CHECK_THAT(refusal([&] { open(dir.path(), {labels}); }), mentions("is 2 files"));
 }
 
 TEST_CASE("Fashion-MNIST is four files in a folder") {

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <lockstep/core/range.hpp>
+
+#include "data/files/file_set.hpp"
+#include "io/random_file.hpp"
+
+namespace lockstep::data {
+
+/// Reads any number of files through a few descriptors, from several threads at once.
+class OpenFiles {
+ public:
+  explicit OpenFiles(std::vector<DataFile> files) : files_(std::move(files)) {}
+
+  const std::vector<DataFile>& files() const { return files_; }
+  /// Throws Error, and not InputError, since a file that cannot be read is no fault of one example.
+  void read(std::size_t file, std::int64_t offset, std::span<std::byte> to) const;
+  /// Asks the system to fetch these bytes ahead.
+  void will_read(std::size_t file, Range bytes) const;
+
+ private:
+  struct Slot {
+    std::mutex mutex;
+    std::size_t file = 0;
+    std::shared_ptr<const io::RandomFile> open;
+  };
+
+  std::shared_ptr<const io::RandomFile> open(std::size_t file) const;
+
+  std::vector<DataFile> files_;
+  /// File `i` stays open until another needs slot `i % 64`.
+  mutable std::array<Slot, 64> slots_;
+};
+
+}  // namespace lockstep::data
