@@ -1,0 +1,173 @@
+#include "data/tables/cells.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <limits>
+#include <optional>
+
+#include <nlohmann/json.hpp>
+
+#include "core/fail.hpp"
+
+namespace lockstep::data::tables {
+namespace {
+
+/// What R, pandas, NumPy, databases and spreadsheets write. A typed "n/a" or "?" is not among them.
+constexpr auto usual_missing =
+    std::to_array<std::string_view>({"NA", "NaN", "nan", "NULL", "null", "#N/A", "<NA>"});
+constexpr std::string_view minus_sign = "\xE2\x88\x92";
+constexpr std::size_t longest_respelt = 64;
+/// Up to here a double holds every whole number.
+constexpr double largest_whole = 1LL << 53;
+
+bool is_digit(char letter) {
+  return letter >= '0' && letter <= '9';
+}
+
+bool is_letter(char letter) {
+  return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z');
+}
+
+/// Takes a sign off the text, and says whether it was a minus.
+bool take_sign(std::string_view& text) {
+  const bool negative = text.starts_with('-') || text.starts_with(minus_sign);
+  if (negative || text.starts_with('+')) {
+    text.remove_prefix(text.starts_with(minus_sign) ? minus_sign.size() : 1);
+  }
+  return negative;
+}
+
+/// Whether it is such as 12,345,678.
+bool has_groups(std::string_view text, char mark) {
+  if (text.size() < 5 || text.size() % 4 == 0 || text.front() == '0') return false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if ((text.size() - i) % 4 == 0 ? text[i] != mark : !is_digit(text[i])) return false;
+  }
+  return true;
+}
+
+std::optional<double> parse_plain(std::string_view text) {
+  if (text.empty() || !(is_digit(text.front()) || text.front() == '.')) return std::nullopt;
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return value <= std::numeric_limits<float>::max() ? std::optional(value) : std::nullopt;
+}
+
+/// Of a number with a decimal comma, or with its thousands grouped.
+std::optional<double> parse_respelt(std::string_view text, char decimal) {
+  const char group = decimal == ',' ? '.' : ',';
+  if (text.size() > longest_respelt) return std::nullopt;
+  if (const std::size_t last = text.rfind(group); last != std::string_view::npos) {
+    const std::string_view whole = text.substr(0, text.find(decimal));
+    if (last >= whole.size() || !has_groups(whole, group)) return std::nullopt;
+  }
+  std::array<char, longest_respelt> plain{};
+  std::size_t size = 0;
+  for (const char letter : text) {
+    if (letter != group) plain[size++] = letter == decimal ? '.' : letter;
+  }
+  return parse_plain({plain.data(), size});
+}
+
+std::optional<double> parse_number(std::string_view text, Notation notation) {
+  const bool negative = take_sign(text);
+  if (!notation.stated && may_be_grouped(text) && text[text.size() - 4] != notation.decimal) {
+    return std::nullopt;
+  }
+  std::optional<double> value = notation.decimal == ',' ? std::nullopt : parse_plain(text);
+  if (!value) value = parse_respelt(text, notation.decimal == ',' ? ',' : '.');
+  // Adding to 0 keeps "-0" from being another number than "0".
+  if (value && negative) value = 0 - *value;
+  return value;
+}
+
+bool is_numeral(std::string_view text) {
+  take_sign(text);
+  for (const std::string_view infinity : {"inf", "Inf", "INF", "Infinity"}) {
+    if (text == infinity) return true;
+  }
+  // A currency before it, as in EUR 12 or R$ 12, or a unit after it.
+  const auto is_capital = [](char letter) { return letter >= 'A' && letter <= 'Z'; };
+  if (text.size() > 4 && text[3] == ' ' && std::all_of(&text[0], &text[3], is_capital)) {
+    text.remove_prefix(4);
+  }
+  if (const std::size_t dollar = text.find('$'); dollar <= 2) text.remove_prefix(dollar);
+  if (const std::size_t space = text.rfind(' ');
+      space != std::string_view::npos && text.size() - space <= 4) {
+    text = text.substr(0, space);
+  }
+  // An exponent's letter, or those of an ISO time, follow a digit.
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (!is_letter(text[i])) continue;
+    if (i == 0 || !is_digit(text[i - 1])) return false;
+    if (std::string_view("eETZ").find(text[i]) == std::string_view::npos) return false;
+  }
+  return std::ranges::any_of(text, is_digit);
+}
+
+}  // namespace
+
+Cell classify(std::string_view text, Notation notation, std::span<const std::string> missing) {
+  if (text.empty() || std::ranges::find(missing, text) != missing.end()) return {};
+  if (const auto value = parse_number(text, notation)) return {Cell::Kind::number, *value};
+  if (std::ranges::find(usual_missing, text) != usual_missing.end()) return {};
+  return {is_numeral(text) ? Cell::Kind::numeral : Cell::Kind::word};
+}
+
+char decimal_shown(std::string_view text) {
+  const bool with_point = parse_number(text, {'.', true}).has_value();
+  if (with_point == parse_number(text, {',', true}).has_value()) return 0;
+  return with_point ? '.' : ',';
+}
+
+bool may_be_grouped(std::string_view text) {
+  take_sign(text);
+  return text.size() < 8 && (has_groups(text, ',') || has_groups(text, '.'));
+}
+
+std::string_view name_of(std::string_view text, const Cell& cell, std::array<char, 24>& scratch) {
+  if (cell.kind != Cell::Kind::number || text.find_first_of(".,") == std::string_view::npos ||
+      cell.value != std::trunc(cell.value) || std::abs(cell.value) > largest_whole) {
+    return text;
+  }
+  char* const first = scratch.data();
+  return {first,
+          std::to_chars(first, first + scratch.size(), static_cast<std::int64_t>(cell.value)).ptr};
+}
+
+std::string folded(std::string_view name) {
+  std::string result(name);
+  for (char& letter : result) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+    if (letter == '_' || letter == '-' || letter == '\n') letter = ' ';
+  }
+  return result;
+}
+
+std::string shown(std::string_view text) {
+  std::size_t end = std::min<std::size_t>(text.size(), 60);
+  while (end > 0 && end < text.size() && (text[end] & 0xC0) == 0x80) --end;
+  const nlohmann::json json = std::string(text.substr(0, end)) + (end < text.size() ? "..." : "");
+  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::string typed(std::string_view text) {
+  const auto is_plain = [](char c) { return is_letter(c) || is_digit(c) || c == '_' || c == '.'; };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
+  std::string word = "'";
+  for (const char letter : text) word += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return word + '\'';
+}
+
+void require_utf8(std::string_view text) {
+  if (std::ranges::all_of(text, [](char letter) { return (letter & 0x80) == 0; })) return;
+  try {
+    static_cast<void>(nlohmann::json(text).dump());
+  } catch (const nlohmann::json::type_error&) {
+    reject("the text is not UTF-8. Save the file as UTF-8, which Excel calls \"CSV UTF-8\".");
+  }
+}
+
+}  // namespace lockstep::data::tables

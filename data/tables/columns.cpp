@@ -1,0 +1,211 @@
+#include "data/tables/columns.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <map>
+
+#include <lockstep/core/spelling.hpp>
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+
+namespace lockstep::data::tables {
+namespace {
+
+constexpr auto usual_labels = std::to_array<std::string_view>({"label", "target", "class", "y"});
+
+/// Finds a name as it is or, failing that, if only one column has it in another letter case.
+class NameIndex {
+ public:
+  explicit NameIndex(std::span<const std::string> names) {
+    for (std::size_t column = 0; column < names.size(); ++column) {
+      exact_.emplace(names[column], column);
+      folded_.emplace(folded(names[column]), column);
+    }
+  }
+
+  std::optional<std::size_t> find(const std::string& name) const {
+    if (const auto found = exact_.find(name); found != exact_.end()) return found->second;
+    const std::string key = folded(name);
+    return folded_.count(key) == 1 ? std::optional(folded_.find(key)->second) : std::nullopt;
+  }
+
+ private:
+  std::map<std::string, std::size_t> exact_;
+  std::multimap<std::string, std::size_t> folded_;
+};
+
+std::string list_columns(std::span<const std::string> names) {
+  std::vector<std::string> items;
+  for (const std::string& name : names) items.push_back(shown(name));
+  return fmt::format("{}: {}", plural(std::ssize(names), "column"), format_list(items, 12));
+}
+
+/// What pandas and R write first, and what pandas calls that when it has read it back.
+bool is_row_index(const std::string& name) {
+  return name.empty() || folded(name).starts_with("unnamed: 0");
+}
+
+std::size_t usual_label(const std::string& file, const Layout& layout) {
+  std::vector<std::size_t> found;
+  for (std::size_t column = 0; column < layout.names.size(); ++column) {
+    if (std::ranges::count(usual_labels, folded(layout.names[column])) > 0) found.push_back(column);
+  }
+  // Next to an x, a y may well be a coordinate.
+  if (found.size() > 1) {
+    std::erase_if(found, [&](std::size_t column) { return folded(layout.names[column]) == "y"; });
+  }
+  if (found.size() == 1) return found.front();
+  reject(
+      "{}: which column is the label? Give --label-key its name or index, or -1 for the last. It "
+      "has {}.",
+      file, list_columns(layout.names));
+}
+
+Cells match_by_place(const std::string& file, const Layout& layout, const TableEncoding& encoding,
+                     bool labelled) {
+  const std::size_t all = encoding.columns.size();
+  const bool lacks_labels = !labelled && layout.names.size() == all - encoding.labels.size();
+  if (layout.names.size() != all && !lacks_labels) {
+    reject(
+        "{} has {}, but the training data has {}, and without a header they go by their place. "
+        "Give the same columns, or give both a header.",
+        file, plural(std::ssize(layout.names), "column"), all);
+  }
+  if (layout.has_title && layout.header_line == 0 && encoding.has_header) {
+    reject("{}: it has none of the training data's column names. Check --separator and --header.",
+           file);
+  }
+  Cells cells(all);
+  std::size_t cell = 0;
+  for (std::size_t column = 0; column < all; ++column) {
+    const Use use = encoding.columns[column].use;
+    if (use == Use::input || (use == Use::label && labelled)) cells[column] = cell;
+    if (use != Use::label || !lacks_labels) ++cell;
+  }
+  return cells;
+}
+
+}  // namespace
+
+std::int64_t Column::width() const {
+  if (use != Use::input) return 0;
+  return content == Content::numbers ? 1 : std::ssize(categories);
+}
+
+std::vector<std::string> label_keys(const OpenOptions& options) {
+  if (!options.table.label_columns.empty() || options.label_key.empty()) {
+    return options.table.label_columns;
+  }
+  return {options.label_key};
+}
+
+std::size_t find_column(const std::string& file, std::span<const std::string> names,
+                        const std::string& wanted, std::string_view option) {
+  if (const auto column = NameIndex(names).find(wanted)) return *column;
+  std::int64_t index = 0;
+  const char* const last = wanted.data() + wanted.size();
+  const auto [end, error] = std::from_chars(wanted.data(), last, index);
+  if (error == std::errc() && end == last && index >= -std::ssize(names) &&
+      index < std::ssize(names)) {
+    return index < 0 ? index + std::ssize(names) : index;
+  }
+  const std::optional<std::string> meant = closest(wanted, names);
+  reject("{} has no column {} for {}. {}It has {}.{}", file, shown(wanted), option,
+         meant ? fmt::format("Did you mean {}? ", shown(*meant)) : "", list_columns(names),
+         names.size() == 1 ? " If it has more, give --separator." : "");
+}
+
+TableEncoding choose_columns(const std::string& file, const Layout& layout,
+                             const OpenOptions& options) {
+  const std::vector<std::string>& names = layout.names;
+  TableEncoding encoding{.has_header = layout.header_line > 0,
+                         .targets = options.targets,
+                         .missing = options.table.missing};
+  std::vector<Column>& columns = encoding.columns;
+  for (const std::string& name : names) columns.push_back({.name = name});
+  for (Column& column : columns) {
+    if (!is_row_index(column.name)) break;
+    column.use = Use::none;
+  }
+  for (const std::string& name : options.table.category_columns) {
+    columns[find_column(file, names, name, "--category-columns")].content = Content::declared_names;
+  }
+  if (options.labelled) {
+    for (const std::string& name : label_keys(options)) {
+      encoding.labels.push_back(find_column(file, names, name, "--label-key"));
+    }
+    if (encoding.labels.empty()) encoding.labels.push_back(usual_label(file, layout));
+  }
+  for (const std::size_t label : encoding.labels) {
+    Column& column = columns[label];
+    if (column.use == Use::label) reject("--label-key names {} twice.", shown(column.name));
+    if (options.targets == Targets::values) column.content = Content::numbers;
+    column.use = Use::label;
+  }
+  if (encoding.labels.size() > 1 && options.targets == Targets::classes) {
+    reject(
+        "--label-key names {} columns, but a class is one. Give --loss mse for several values, or "
+        "--loss bce for several answers from 0 to 1.",
+        encoding.labels.size());
+  }
+  for (const std::string& name : options.table.drop_columns) {
+    Column& column = columns[find_column(file, names, name, "--drop-columns")];
+    if (column.use == Use::label) {
+      reject("--drop-columns names {}, which is the label. That is no input anyway.",
+             shown(column.name));
+    }
+    column.use = Use::none;
+  }
+  return encoding;
+}
+
+Cells match_columns(const std::string& file, const Layout& layout, const TableEncoding& encoding,
+                    const OpenOptions& options) {
+  if (layout.names.empty()) return Cells(encoding.columns.size());
+  if (layout.header_line == 0 || !encoding.has_header) {
+    return match_by_place(file, layout, encoding, options.labelled);
+  }
+  const NameIndex index(layout.names);
+  const std::vector<std::string> keys = label_keys(options);
+  Cells cells(encoding.columns.size());
+  std::vector<bool> taken(layout.names.size());
+  for (std::size_t place = 0; place < cells.size(); ++place) {
+    const Column& column = encoding.columns[place];
+    if (column.use == Use::none || (column.use == Use::label && !options.labelled)) continue;
+    const bool same_place = place < layout.names.size() && layout.names[place] == column.name;
+    cells[place] = same_place ? place : index.find(column.name);
+    // Other data may have its labels under other names.
+    if (!cells[place] && column.use == Use::label && options.like &&
+        keys.size() == encoding.labels.size()) {
+      const auto label = std::ranges::find(encoding.labels, place) - encoding.labels.begin();
+      cells[place] = index.find(keys[label]);
+    }
+    if (!cells[place] || taken[*cells[place]]) {
+      reject(
+          "{} lacks the column {}, which the training data has. Add or rename it. The file has {}.",
+          file, shown(column.name), list_columns(layout.names));
+    }
+    taken[*cells[place]] = true;
+  }
+  return cells;
+}
+
+std::vector<Target> targets_of(const TableEncoding& encoding) {
+  std::vector<Target> targets;
+  if (encoding.targets == Targets::classes) return targets;
+  for (const std::size_t label : encoding.labels) {
+    const Column& column = encoding.columns[label];
+    targets.push_back({column.name, column.offset, column.scale});
+  }
+  return targets;
+}
+
+std::string key_of(const TableEncoding& encoding, std::size_t column) {
+  const std::string& name = encoding.columns[column].name;
+  const bool can_be_typed = !name.empty() && name.find_first_of(",\n") == std::string::npos;
+  return can_be_typed ? typed(name) : std::to_string(column);
+}
+
+}  // namespace lockstep::data::tables

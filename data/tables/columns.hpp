@@ -1,0 +1,92 @@
+// Which columns make an example, and where each file has them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <lockstep/data/datasets.hpp>
+
+#include "data/tables/layout.hpp"
+
+namespace lockstep::data {
+namespace tables {
+
+enum class Use : std::uint8_t { none, input, label };
+
+enum class Content : std::uint8_t {
+  /// Of a class label, whole numbers.
+  numbers,
+  /// Found to be text.
+  names,
+  /// Said to be text. Then NA and its like are names too.
+  declared_names,
+};
+
+struct Column {
+  /// As the first training file has it.
+  std::string name;
+  Use use = Use::input;
+  Content content = Content::numbers;
+  /// Of an input of names, sorted by their bytes. Each has a place in the input.
+  std::vector<std::string> categories;
+  /// What a missing number is taken for.
+  double mean = 0;
+  /// A number becomes (number - offset) / scale.
+  double offset = 0;
+  double scale = 1;
+
+  /// The places that it has in the input.
+  std::int64_t width() const;
+};
+
+}  // namespace tables
+
+struct TableEncoding {
+  /// All those of the first training file.
+  std::vector<tables::Column> columns;
+  /// Indices of columns, in the order of the label's values.
+  std::vector<std::size_t> labels;
+  bool has_header = true;
+  Targets targets = Targets::classes;
+  /// The user's words for no value.
+  std::vector<std::string> missing;
+  /// Of the input before any transform.
+  Shape shape;
+};
+
+namespace tables {
+
+/// The most numbers that a row may become.
+constexpr std::int64_t most_inputs = 1 << 22;
+
+/// Says what each column of a training file is for. What they hold is yet to be learnt.
+TableEncoding choose_columns(const std::string& file, const Layout& layout,
+                             const OpenOptions& options);
+
+/// The column that the user means by a name or an index. `option` is for the message.
+std::size_t find_column(const std::string& file, std::span<const std::string> names,
+                        const std::string& wanted, std::string_view option);
+
+/// For each column of the encoding, its cell in this file's rows, unless it is not read.
+using Cells = std::vector<std::optional<std::size_t>>;
+
+/// By name or, where either side has no header, by place. Throws InputError if one is not there.
+Cells match_columns(const std::string& file, const Layout& layout, const TableEncoding& encoding,
+                    const OpenOptions& options);
+
+/// The names that the user gave to the label's columns.
+std::vector<std::string> label_keys(const OpenOptions& options);
+
+/// Empty where the label is a class.
+std::vector<Target> targets_of(const TableEncoding& encoding);
+
+/// What to give an option such as --drop-columns for this column.
+std::string key_of(const TableEncoding& encoding, std::size_t column);
+
+}  // namespace tables
+}  // namespace lockstep::data

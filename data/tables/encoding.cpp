@@ -1,0 +1,133 @@
+// Every later release must read this JSON. Keys may be added; any other change is a new version.
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include <nlohmann/json.hpp>
+
+#include <lockstep/data/encoding.hpp>
+
+#include "core/fail.hpp"
+#include "data/tables/columns.hpp"
+
+namespace lockstep::data {
+namespace {
+
+using Json = nlohmann::json;
+using tables::Column;
+using tables::Content;
+using tables::Use;
+
+constexpr int format_version = 1;
+constexpr std::array<std::string_view, 3> uses{"none", "input", "label"};
+constexpr std::array<std::string_view, 3> contents{"numbers", "names", "declared names"};
+constexpr std::array<std::string_view, 2> targets{"classes", "values"};
+
+template <class Enum>
+Enum read_choice(const Json& json, std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, json.get<std::string>());
+  if (found == names.end()) reject("the encoding has the unknown word {}", json.dump());
+  return static_cast<Enum>(found - names.begin());
+}
+
+Json write_shape(const Shape& shape) {
+  return std::vector(shape.begin(), shape.end());
+}
+
+Shape read_shape(const Json& json) {
+  return Shape(json.get<std::vector<std::int64_t>>());
+}
+
+Json write_table(const TableEncoding& table) {
+  Json columns = Json::array();
+  for (const Column& column : table.columns) {
+    Json& json = columns.emplace_back(
+        Json{{"name", column.name}, {"use", uses[static_cast<int>(column.use)]}});
+    if (column.use == Use::none) continue;
+    json["content"] = contents[static_cast<int>(column.content)];
+    if (column.content != Content::numbers) {
+      json["categories"] = column.categories;
+    } else {
+      json.update({{"mean", column.mean}, {"offset", column.offset}, {"scale", column.scale}});
+    }
+  }
+  return {{"columns", columns},         {"labels", table.labels},
+          {"header", table.has_header}, {"targets", targets[static_cast<int>(table.targets)]},
+          {"missing", table.missing},   {"shape", write_shape(table.shape)}};
+}
+
+Column read_column(const Json& json) {
+  Column column{.name = json.at("name"), .use = read_choice<Use>(json.at("use"), uses)};
+  if (column.use == Use::none) return column;
+  column.content = read_choice<Content>(json.at("content"), contents);
+  if (column.content != Content::numbers) {
+    json.at("categories").get_to(column.categories);
+  } else {
+    json.at("mean").get_to(column.mean);
+    json.at("offset").get_to(column.offset);
+    json.at("scale").get_to(column.scale);
+  }
+  return column;
+}
+
+/// Rows are written into buffers by it, so nothing in it may disagree.
+bool is_sound(const TableEncoding& table) {
+  std::int64_t inputs = 0;
+  std::vector<std::size_t> labels;
+  for (std::size_t index = 0; index < table.columns.size(); ++index) {
+    const Column& column = table.columns[index];
+    if (column.scale <= 0 || !std::ranges::is_sorted(column.categories)) return false;
+    if (column.use == Use::label && !column.categories.empty()) return false;
+    if (column.use == Use::label) labels.push_back(index);
+    inputs += column.width();
+  }
+  return inputs > 0 && inputs == table.shape.elements() &&
+         std::ranges::is_permutation(labels, table.labels) &&
+         (labels.size() <= 1 || table.targets == Targets::values);
+}
+
+TableEncoding read_table(const Json& json) {
+  TableEncoding table{.has_header = json.at("header"),
+                      .targets = read_choice<Targets>(json.at("targets"), targets),
+                      .shape = read_shape(json.at("shape"))};
+  for (const Json& column : json.at("columns")) table.columns.push_back(read_column(column));
+  json.at("labels").get_to(table.labels);
+  json.at("missing").get_to(table.missing);
+  if (!is_sound(table)) reject("the encoding's columns do not agree with one another");
+  return table;
+}
+
+}  // namespace
+
+std::string to_json(const Encoding& encoding) {
+  Json json{{"format_version", format_version},
+            {"classes", encoding.classes},
+            {"input", write_shape(encoding.input)}};
+  if (encoding.table) json["table"] = write_table(*encoding.table);
+  try {
+    return json.dump(1) + '\n';
+  } catch (const Json::type_error&) {
+    reject("the name of a class, or a word of --missing, is not UTF-8. Rename it.");
+  }
+}
+
+Encoding encoding_from_json(std::string_view text) {
+  try {
+    const Json json = Json::parse(text);
+    if (const int version = json.at("format_version"); version != format_version) {
+      reject("the encoding has format {}, and this release reads format {}", version,
+             format_version);
+    }
+    Encoding encoding{.input = read_shape(json.at("input"))};
+    json.at("classes").get_to(encoding.classes);
+    if (json.contains("table")) {
+      encoding.table = std::make_shared<TableEncoding>(read_table(json.at("table")));
+      encoding.targets = tables::targets_of(*encoding.table);
+    }
+    return encoding;
+  } catch (const Json::exception& error) {
+    reject("the encoding is damaged: {}", error.what());
+  }
+}
+
+}  // namespace lockstep::data

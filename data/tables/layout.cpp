@@ -1,0 +1,282 @@
+#include "data/tables/layout.hpp"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <set>
+#include <tuple>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+#include "io/input_file.hpp"
+
+namespace lockstep::data::tables {
+namespace {
+
+constexpr std::size_t head_rows = 1000;
+constexpr std::size_t least_head_rows = 4;
+constexpr std::int64_t head_bytes = 256 << 10;
+constexpr std::size_t most_title_rows = 50;
+constexpr std::string_view separators = ",;\t|";
+
+struct HeadRow {
+  Position start;
+  Position end;
+  std::vector<std::string> cells;
+  /// The cells up to the last that is not empty.
+  std::size_t extent = 0;
+  bool flawed = false;
+};
+
+/// A file's first rows that are not empty, as one separator splits them.
+struct Head {
+  char separator = ',';
+  std::vector<HeadRow> rows;
+  /// The commonest count of cells, and how many rows have it.
+  std::size_t width = 0;
+  std::size_t regular = 0;
+  /// Why it ends early, if it does.
+  std::string error;
+};
+
+bool is_number(std::string_view text) {
+  return classify(text, {'.', true}).kind == Cell::Kind::number || decimal_shown(text) == ',';
+}
+
+bool is_word(std::string_view text) {
+  return classify(text, {}).kind == Cell::Kind::word;
+}
+
+/// The rows from the line `first_line` on.
+Head read_head(const Bytes& bytes, Position place, char separator, std::int64_t first_line) {
+  Head head{.separator = separator};
+  RowReader reader(bytes, place.offset, separator);
+  std::map<std::size_t, std::size_t> counts;
+  try {
+    while (
+        head.rows.size() < least_head_rows ||
+        (head.rows.size() < head_rows && place.offset - head.rows[0].start.offset < head_bytes)) {
+      const Row* const row = reader.next();
+      if (row == nullptr) break;
+      const Position start = std::exchange(place, {reader.offset(), place.line + row->lines()});
+      if (row->extent() == 0 || start.line < first_line) continue;
+      const bool flawed = row->flaw() != Row::Flaw::none;
+      head.rows.push_back(
+          {start, place, {row->cells().begin(), row->cells().end()}, row->extent(), flawed});
+      // Of equally common counts the later wins, since titles come first.
+      const std::size_t width = row->cells().size();
+      if (!flawed && ++counts[width] >= head.regular) {
+        std::tie(head.width, head.regular) = std::pair(width, counts[width]);
+      }
+    }
+  } catch (const InputError& error) {
+    head.error = fmt::format("line {}: {}", place.line, error.what());
+  }
+  return head;
+}
+
+/// Higher for a likelier separator. Both , and ; split "1,5;2,5" evenly, but only one into numbers.
+std::tuple<bool, double, std::size_t> merit(const Head& head) {
+  if (head.width < 2) return {};
+  double numbers = 0;
+  for (const HeadRow& row : head.rows) {
+    if (row.cells.size() != head.width) continue;
+    numbers += static_cast<double>(std::ranges::count_if(row.cells, is_number));
+  }
+  return {2 * head.regular > head.rows.size(),
+          numbers / static_cast<double>(head.regular * head.width), head.regular};
+}
+
+Head choose_separator(const std::string& name, const Bytes& bytes, Position start, char usual,
+                      std::int64_t first_line) {
+  Head best = read_head(bytes, start, usual, first_line);
+  char rival = 0;
+  for (const char separator : separators) {
+    if (separator == usual) continue;
+    Head other = read_head(bytes, start, separator, first_line);
+    if (other.width < 2) continue;
+    const auto [theirs, ours] = std::pair(merit(other), merit(best));
+    if (theirs == ours) rival = separator;
+    if (theirs <= ours) continue;
+    best = std::move(other);
+    rival = 0;
+  }
+  if (rival != 0) {
+    reject("{}: both {} and {} split its rows evenly. Say which is meant with --separator.", name,
+           shown({&best.separator, 1}), shown({&rival, 1}));
+  }
+  return best;
+}
+
+/// Titles and remarks fill few cells, though a spreadsheet pads them to the table's width.
+bool is_title(const HeadRow& row, std::size_t width) {
+  const std::size_t filled = row.cells.size() - std::ranges::count(row.cells, "");
+  if (filled == 1 && width > 2) return true;
+  return !row.cells.front().empty() && (2 * filled <= width || row.extent > width);
+}
+
+/// Whether a row is the header, going by the rows below it. Empty if the signs disagree.
+std::optional<bool> is_header(std::span<const HeadRow> rows, std::span<const std::string> missing,
+                              bool usually) {
+  const std::vector<std::string>& first = rows.front().cells;
+  bool like_header = false;
+  bool like_data = false;
+  bool recurs = false;
+  // pandas names columns 0, 1, 2 and so on.
+  std::size_t counted = 0;
+  for (std::size_t column = 0; column < first.size(); ++column) {
+    const std::string& cell = first[column];
+    if (classify(cell, {}, missing).kind == Cell::Kind::missing) continue;
+    std::int64_t numbers = 0;
+    for (const HeadRow& row : rows.subspan(1)) {
+      if (column >= row.cells.size()) continue;
+      numbers += is_word(row.cells[column]) ? -1 : is_number(row.cells[column]) ? 1 : 0;
+      recurs = recurs || row.cells[column] == cell;
+    }
+    if (cell == std::to_string(counted)) ++counted;
+    like_data = like_data || is_number(cell);
+    like_header = like_header || (is_word(cell) && numbers > 0);
+  }
+  if (like_data && (like_header || (counted >= 3 && counted + 2 >= first.size()))) {
+    return std::nullopt;
+  }
+  return like_header || (!like_data && !recurs && usually);
+}
+
+/// The index of the header or, with false, of the first row of data.
+std::pair<std::size_t, bool> find_start(const std::string& name, const Head& head,
+                                        const TableOptions& options, const Expectation& expected) {
+  const std::span<const HeadRow> rows = head.rows;
+  const std::size_t candidates = std::min(rows.size(), most_title_rows);
+  std::set<std::string> known;
+  for (const std::string& column : expected.names) {
+    if (!column.empty() && !is_number(column)) known.insert(folded(column));
+  }
+  const auto is_known = [&](const std::string& cell) { return known.contains(folded(cell)); };
+  for (std::size_t index = 0; index < candidates; ++index) {
+    if (is_title(rows[index], head.width)) continue;
+    if (std::ranges::any_of(rows[index].cells, is_known)) return {index, true};
+    if (std::ranges::count_if(rows[index].cells, is_number) > 1) break;
+  }
+
+  std::size_t first = 0;
+  while (first < candidates && is_title(rows[first], head.width)) ++first;
+  if (first == candidates) first = 0;
+  const std::optional<bool> header =
+      is_header(rows.subspan(first), options.missing, expected.has_header);
+  // Above data, only a lone text is surely a title and no row with gaps.
+  const bool all_titles = std::ranges::all_of(rows.first(first), [&](const HeadRow& row) {
+    return row.cells.front().starts_with('#') || (row.extent == 1 && !is_number(row.cells.front()));
+  });
+  if (header && (*header || all_titles)) return {first, *header};
+  const std::int64_t line = rows[header ? 0 : first].start.line;
+  reject(
+      "{}, line {}: this may be the header or a row of data. Give --header {} if it names the "
+      "columns, another line's number if that does, or --header none.",
+      name, line, line);
+}
+
+std::vector<std::string> names_in(const std::string& name, std::span<const HeadRow> rows,
+                                  std::size_t width) {
+  const HeadRow& header = rows.front();
+  const std::string place = fmt::format("{}, line {}", name, header.start.line);
+  // Separators at the end of a line make no column.
+  std::size_t used = header.extent;
+  for (const HeadRow& row : rows) {
+    if (row.cells.size() == width) used = std::max(used, row.extent);
+  }
+  if (header.cells.size() < used || (header.extent > width && rows.size() > 1) || header.flawed) {
+    reject(
+        "{}: the header has {}, but the rows below have {}. Name every column, put cells that hold "
+        "the separator in quotes, or check --separator and --header.",
+        place, plural(std::ssize(header.cells), "cell"), width);
+  }
+  std::vector<std::string> names = header.cells;
+  names.resize(used);
+  // As numpy.savetxt writes a header.
+  if (names.front().starts_with("# ")) names.front().erase(0, 2);
+  std::set<std::string_view> seen;
+  for (const std::string& column : names) {
+    io::naming(place, [&] { require_utf8(column); });
+    if (!column.empty() && !seen.insert(column).second) {
+      reject("{}: two columns are named {}. Rename one, or give --header none if this is data.",
+             place, shown(column));
+    }
+  }
+  return names;
+}
+
+char find_decimal(std::span<const HeadRow> rows, char separator) {
+  std::int64_t points = 0;
+  std::int64_t commas = 0;
+  for (const HeadRow& row : rows) {
+    for (const std::string& cell : row.cells) {
+      const char mark = decimal_shown(cell);
+      points += mark == '.' ? 1 : 0;
+      commas += mark == ',' ? 1 : 0;
+    }
+  }
+  if (commas > points) return ',';
+  return points > 0 || separator == ',' ? '.' : 0;
+}
+
+/// Passes over a byte-order mark, and over the line "sep=;" that Excel obeys.
+Position skip_preamble(const std::string& name, const Bytes& bytes, char& separator) {
+  std::string buffer(std::min<std::int64_t>(bytes.size, 32), '\0');
+  bytes.read(0, buffer);
+  if (buffer.empty()) return {};
+  io::naming(name, [&] {
+    if (buffer.starts_with("PK\3\4")) reject("this is a workbook or an archive. Save it as CSV.");
+    const io::InputFile file(std::as_bytes(std::span(buffer)));
+    file.expect_text();
+    if (file.has_long_signature()) file.reject_kind("a table");
+  });
+  Position start{.offset = buffer.starts_with(byte_order_mark) ? std::ssize(byte_order_mark) : 0};
+  const std::string_view text = std::string_view(buffer).substr(start.offset);
+  if (text.starts_with("sep=") && text.find_first_of("\r\n") == 5 &&
+      separators.find(text[4]) != std::string_view::npos) {
+    if (separator == 0) separator = text[4];
+    start = {start.offset + (text.substr(5).starts_with("\r\n") ? 7 : 6), 2};
+  }
+  return start;
+}
+
+}  // namespace
+
+Layout find_layout(const std::string& name, const Bytes& bytes, const TableOptions& options,
+                   const Expectation& expected) {
+  char separator = options.separator;
+  const Position top = skip_preamble(name, bytes, separator);
+  const std::int64_t stated = options.header.value_or(0);
+  const Head head = separator != 0
+                        ? read_head(bytes, top, separator, stated)
+                        : choose_separator(name, bytes, top, expected.usual_separator, stated);
+  if (!head.error.empty()) reject("{}, {}", name, head.error);
+  if (stated > 0 && bytes.size > 0 && (head.rows.empty() || head.rows[0].start.line != stated)) {
+    reject("{}: --header is {}, but no row starts on that line.", name, stated);
+  }
+  if (head.rows.empty()) return {.start = {bytes.size}};
+
+  const auto [first, has_header] = options.header ? std::pair<std::size_t, bool>(0, stated > 0)
+                                                  : find_start(name, head, options, expected);
+  const std::span<const HeadRow> rows = std::span(head.rows).subspan(first);
+  Layout layout{.separator = head.separator,
+                .notation = {options.decimal, options.decimal != 0},
+                .header_line = has_header ? rows.front().start.line : 0,
+                .has_title = first > 0,
+                .start = has_header ? rows.front().end : rows.front().start};
+  if (options.decimal == 0) {
+    layout.notation.decimal = find_decimal(rows.subspan(has_header ? 1 : 0), head.separator);
+  }
+  if (has_header) {
+    layout.names = names_in(name, rows, head.width);
+  } else {
+    for (std::size_t column = 0; column < std::max<std::size_t>(head.width, 1); ++column) {
+      layout.names.push_back(std::to_string(column));
+    }
+  }
+  return layout;
+}
+
+}  // namespace lockstep::data::tables
