@@ -1,4 +1,3 @@
-#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include "app/commands.hpp"
@@ -10,12 +9,8 @@ namespace lockstep::app {
 void eval(Communicator& communicator, const CommandLine& line) {
   TrainedModel model(communicator, line);
   const data::Dataset dataset =
-      open_for_evaluation(model.resolved(), !model.resolved().was_given("data"));
-  if (!dataset) {
-    throw InputError(
-        fmt::format("the run {} had no validation set.\nGive one with --data.", line.run.string()));
-  }
-  Predictor predictor = model.load(dataset->fields().front().shape);
+      open_for_evaluation(model.resolved(), communicator, model.encoding());
+  Predictor predictor = model.load(*dataset);
   const Evaluation evaluation = predictor.evaluate(dataset, model.settings().batch_size);
 
   nlohmann::ordered_json result{{"examples", evaluation.examples}, {"loss", nullptr}};

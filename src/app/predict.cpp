@@ -1,16 +1,13 @@
-#include <algorithm>
-#include <cmath>
-#include <optional>
+#include <memory>
 #include <system_error>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
+#include <fnmatch.h>
 
-#include <lockstep/io/arrays.hpp>
-#include <lockstep/io/atomic_file.hpp>
-
-#include "app/catalog.hpp"
 #include "app/commands.hpp"
+#include "app/data/answers.hpp"
 #include "app/data/inputs.hpp"
+#include "app/data/reading.hpp"
 #include "app/trained_model.hpp"
 
 namespace lockstep::app {
@@ -18,60 +15,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Writes the answers that logits stand for, as a table that appears whole or not at all.
-class CsvWriter {
- public:
-  CsvWriter(const fs::path& path, models::Loss loss, const Shape& whole)
-      : file_(path), loss_(loss), width_(whole.elements() / whole[0]) {
-    if (loss == models::Loss::cross_entropy && whole.rank() != 2) {
-      throw InputError(
-          "this model gives several answers an example, which a CSV row cannot "
-          "hold.\nGive --to a .npy file.");
-    }
-    file_.write(header());
-  }
-
-  void append(const TensorView& logits) {
-    const std::span all(static_cast<const float*>(logits.data), logits.shape.elements());
-    std::string text;
-    for (std::size_t first = 0; first < all.size(); first += width_) {
-      text += row(all.subspan(first, width_));
-    }
-    file_.write(text);
-  }
-
-  void commit() { file_.commit(); }
-
- private:
-  std::string header() const {
-    if (loss_ == models::Loss::cross_entropy) return "class,probability\n";
-    const std::string name = loss_ == models::Loss::mse ? "value" : "probability";
-    if (width_ == 1) return name + '\n';
-    std::string text;
-    for (std::size_t column = 0; column < width_; ++column) {
-      text += fmt::format("{}_{}{}", name, column, column + 1 < width_ ? ',' : '\n');
-    }
-    return text;
-  }
-
-  std::string row(std::span<const float> logits) const {
-    if (loss_ == models::Loss::cross_entropy) {
-      const auto best = std::ranges::max_element(logits);
-      double sum = 0;
-      for (const float logit : logits) sum += std::exp(logit - *best);
-      return fmt::format("{},{}\n", best - logits.begin(), static_cast<float>(1 / sum));
-    }
-    std::vector<float> values(logits.begin(), logits.end());
-    if (loss_ == models::Loss::bce) {
-      for (float& value : values) value = 1 / (1 + std::exp(-value));
-    }
-    return fmt::format("{}\n", fmt::join(values, ","));
-  }
-
-  io::AtomicFile file_;
-  models::Loss loss_;
-  std::size_t width_;
-};
+/// Whether a file exists, and is the input, matches it as a pattern or would be read from it as a
+/// folder.
+bool is_among(const fs::path& file, const fs::path& input) {
+  std::error_code ignored;
+  if (input.empty() || !fs::exists(file, ignored)) return false;
+  const fs::path whole = fs::weakly_canonical(fs::absolute(file), ignored);
+  const fs::path pattern = fs::weakly_canonical(fs::absolute(input), ignored);
+  return fs::equivalent(file, input, ignored) ||
+         fnmatch(pattern.c_str(), whole.c_str(), FNM_PATHNAME) == 0 ||
+         (fs::equivalent(whole.parent_path(), input, ignored) &&
+          data::format_of({input}) == data::format_of({file}));
+}
 
 void check_destination(const Settings& settings) {
   const fs::path& to = settings.to;
@@ -81,27 +36,16 @@ void check_destination(const Settings& settings) {
                     to.empty() ? "predict has no file to write"
                                : "predict cannot write the format of " + to.string()));
   }
+  if (to.extension() == ".npy" && !settings.keep_columns.empty()) {
+    throw InputError("a .npy file cannot hold --keep-columns.\nGive --to FILE.csv.");
+  }
   data::Paths inputs = settings.data;
   inputs.insert(inputs.end(), {settings.labels, settings.init, settings.model});
   for (const fs::path& input : inputs) {
-    if (std::error_code ignored; fs::equivalent(to, input, ignored)) {
-      throw InputError(fmt::format("--to {} would overwrite the input {}.\nGive --to another file.",
-                                   to.string(), input.string()));
-    }
+    if (!is_among(to, input)) continue;
+    throw InputError(fmt::format("--to {} would overwrite the input {}.\nGive --to another file.",
+                                 to.string(), input.string()));
   }
-}
-
-/// Rank 0 makes the writer once the first rows tell the shape of the whole.
-template <class Writer, class Kind>
-void predict_into(Predictor& predictor, const data::Dataset& dataset, const Settings& settings,
-                  Kind kind) {
-  std::optional<Writer> writer;
-  predictor.predict(dataset, settings.batch_size, [&](const TensorMap& outputs) {
-    const Tensor& logits = outputs.at("logits");
-    if (!writer) writer.emplace(settings.to, kind, logits.shape().with(0, dataset->size()));
-    writer->append(logits.view());
-  });
-  if (writer) writer->commit();
 }
 
 }  // namespace
@@ -110,16 +54,25 @@ void predict(Communicator& communicator, const CommandLine& line) {
   TrainedModel model(communicator, line);
   const Settings& settings = model.settings();
   check_destination(settings);
-  const data::Dataset dataset = open_for_prediction(model.resolved());
-  Predictor predictor = model.load(dataset->fields().front().shape);
-  if (settings.to.extension() == ".npy") {
-    predict_into<io::NpyWriter>(predictor, dataset, settings, DType::f32);
-  } else {
-    predict_into<CsvWriter>(predictor, dataset, settings, named(losses, settings.loss).value);
-  }
+  const Questions questions = open_for_prediction(model.resolved(), communicator, model.encoding());
+  const std::int64_t rows = questions.dataset->size();
+  Predictor predictor = model.load(*questions.dataset);
+
+  // Rank 0 makes the writer once the first rows tell the shape of the whole.
+  std::unique_ptr<AnswerWriter> writer;
+  predictor.predict(questions.dataset, settings.batch_size, [&](const TensorMap& outputs) {
+    const Tensor& logits = outputs.at("logits");
+    if (!writer) {
+      writer = make_writer(settings.to, logits.shape().with(0, rows),
+                           {named(losses, settings.loss).value,
+                            model.encoding().value_or(data::Encoding()), questions.annotated});
+    }
+    writer->append(logits);
+  });
+  if (writer) writer->commit();
   if (communicator.rank() == 0) {
-    print_result(fmt::format("wrote {} row{} to {}\n", dataset->size(),
-                             dataset->size() == 1 ? "" : "s", settings.to.string()));
+    print_result(
+        fmt::format("wrote {} row{} to {}\n", rows, rows == 1 ? "" : "s", settings.to.string()));
   }
 }
 

@@ -11,6 +11,7 @@
 
 #include "app/catalog.hpp"
 #include "app/config_file.hpp"
+#include "app/data/reading.hpp"
 #include "app/language.hpp"
 
 namespace lockstep::app {
@@ -67,6 +68,12 @@ models::Architecture architecture_of(const std::filesystem::path& model) {
                         : fmt::format("Give {} or FILE.toml.", fmt::join(names, ", "))));
 }
 
+/// The default model takes images, which a table's rows are not.
+bool wants_mlp(const Settings& given) {
+  return given.input_shape.empty() && find_dataset(given) == nullptr &&
+         are_tables(given, given.data);
+}
+
 /// What the chosen optimizer, model and data set bring with them.
 Layer recipe_for(const Settings& chosen, const ModelEntry& model) {
   const Recipe& recipe =
@@ -82,9 +89,10 @@ Layer recipe_for(const Settings& chosen, const ModelEntry& model) {
 
 /// A line for each option that ranks must agree on. Hosts may keep a file in different folders.
 std::string describe_job(const Layer& values) {
+  const bool hosts_differ = settings_of(values).shard_by == "host";
   std::string lines;
   for (const Option* option : all_options()) {
-    if (option->scope != Scope::job) continue;
+    if (option->scope != Scope::job || (hosts_differ && option->kind() == Kind::paths)) continue;
     if (!values.contains(option)) {
       lines += fmt::format("no --{}\n", option->name);
       continue;
@@ -123,7 +131,10 @@ void Resolved::settle(std::string_view name, const Value& value) {
 Resolved resolve(const CommandLine& line, const Layer& inherited) {
   const std::filesystem::path config = settings_of(line.options).config;
   const Layer given = merge({config.empty() ? Layer() : read_config(config), line.options});
-  const Layer chosen = merge({inherited, given});
+  Layer chosen = merge({inherited, given});
+  if (!chosen.contains(find_option("model")) && wants_mlp(settings_of(chosen))) {
+    chosen[find_option("model")] = std::string("mlp");
+  }
   const Settings choices = settings_of(merge({fallbacks(), chosen}));
 
   Resolved resolved{.architecture = architecture_of(choices.model), .given = given};

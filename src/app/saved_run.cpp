@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "app/config_file.hpp"
+#include "app/data/reading.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -18,8 +19,10 @@ namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
 constexpr int format_version = 1;
-constexpr std::size_t most_bytes = 64 * 1024;
+/// An encoding may name a million classes.
+constexpr std::size_t most_mib = 256;
 constexpr const char* model_copy = "model.toml";
+constexpr const char* encoding_file = "encoding.json";
 constexpr std::array tokenizer_files{"vocab.json", "merges.txt"};
 
 std::string read_bytes(const fs::path& path) {
@@ -30,7 +33,7 @@ std::string read_bytes(const fs::path& path) {
   return bytes.str();
 }
 
-std::string describe_model(const Resolved& resolved, const models::Task& task) {
+std::string describe_model(const Resolved& resolved, const models::Task& task, bool has_encoding) {
   const Settings& settings = resolved.settings;
   const Shape input = task.input.value_or(Shape());
   Json model{{"format_version", format_version},
@@ -40,6 +43,10 @@ std::string describe_model(const Resolved& resolved, const models::Task& task) {
              {"loss", settings.loss},
              {"label_smoothing", settings.label_smoothing}};
   if (settings.language_model) model["tokenizer"] = settings.tokenizer.empty() ? "bytes" : "gpt2";
+  if (const data::Transforms transforms = evaluation_transforms(settings); !transforms.empty()) {
+    model["transforms"] = transforms.to_string();
+  }
+  if (has_encoding) model["encoding"] = encoding_file;
   return model.dump(2) + '\n';
 }
 
@@ -62,13 +69,32 @@ void require_finished(const fs::path& folder) {
   }
 }
 
-/// Throws InputError or one of the JSON library's errors, without the file's name.
+/// Returns `parse(text)`, and puts the file's name into its errors.
+template <class Parse>
+auto parse_file(const fs::path& path, Parse parse) {
+  const auto refusal = [&](const std::exception& error) {
+    return InputError(
+        fmt::format("cannot use {}: {}.\nRestore the file, or use the release that wrote it.",
+                    path.string(), error.what()));
+  };
+  try {
+    if (std::error_code ignored; fs::file_size(path, ignored) > most_mib << 20U) {
+      throw InputError(fmt::format("it is not a file of at most {} MiB", most_mib));
+    }
+    return parse(read_bytes(path));
+  } catch (const Json::exception& error) {
+    throw refusal(error);
+  } catch (const InputError& error) {
+    throw refusal(error);
+  }
+}
+
 SavedRun parse_model(const Json& model, const fs::path& folder) {
   if (model.at("format_version") != format_version) {
     throw InputError(fmt::format("it has format {}, and this release reads format {}",
                                  model.at("format_version").dump(), format_version));
   }
-  SavedRun run{.input = Shape(model.at("input").get<std::vector<std::int64_t>>())};
+  SavedRun run{.encoding = {.input = Shape(model.at("input").get<std::vector<std::int64_t>>())}};
   const auto set = [&](std::string_view name, const Value& value) {
     const Option* const option = find_option(name);
     if (!takes(*option, value)) throw InputError(fmt::format("it has an invalid {}", name));
@@ -81,36 +107,22 @@ SavedRun parse_model(const Json& model, const fs::path& folder) {
   set("label-smoothing", model.at("label_smoothing").get<double>());
   const bool language_model = model.contains("vocabulary");
   set("classes", model.at(language_model ? "vocabulary" : "classes").get<std::int64_t>());
+  if (model.contains("transforms")) set("val-transform", model.at("transforms").get<std::string>());
   if (!language_model) return run;
-  set("context", run.input.elements());
+  set("context", run.encoding.input.elements());
   if (model.at("tokenizer") != "bytes") set("tokenizer", folder.string());
   return run;
-}
-
-SavedRun read_model(const fs::path& folder) {
-  const fs::path path = folder / "model.json";
-  const auto refusal = [&](const std::exception& error) {
-    return InputError(
-        fmt::format("cannot use {}: {}.\nRestore the file, or use the release that wrote it.",
-                    path.string(), error.what()));
-  };
-  try {
-    if (std::error_code ignored; fs::file_size(path, ignored) > most_bytes) {
-      throw InputError("it is not a file of at most 64 KiB");
-    }
-    return parse_model(Json::parse(read_bytes(path)), folder);
-  } catch (const Json::exception& error) {
-    throw refusal(error);
-  } catch (const InputError& error) {
-    throw refusal(error);
-  }
 }
 
 }  // namespace
 
 std::map<std::string, std::string> files_to_keep(const Resolved& resolved, const models::Task& task,
-                                                 const data::Source& /*training*/) {
-  std::map<std::string, std::string> files{{"model.json", describe_model(resolved, task)}};
+                                                 const data::Source& training) {
+  const data::Encoding encoding = training.encoding();
+  const bool has_encoding = encoding.table || !encoding.classes.empty();
+  std::map<std::string, std::string> files{
+      {"model.json", describe_model(resolved, task, has_encoding)}};
+  if (has_encoding) files[encoding_file] = data::to_json(encoding);
   // config.toml names the copies, so that it repeats the run whatever becomes of the originals.
   Layer copies;
   if (const std::string& text = resolved.architecture.text(); !text.empty()) {
@@ -127,7 +139,16 @@ std::map<std::string, std::string> files_to_keep(const Resolved& resolved, const
 
 SavedRun read_run(const fs::path& folder) {
   require_finished(folder);
-  SavedRun run = read_model(folder);
+  bool has_encoding = false;
+  SavedRun run = parse_file(folder / "model.json", [&](const std::string& text) {
+    const Json model = Json::parse(text);
+    has_encoding = model.contains("encoding");
+    return parse_model(model, folder);
+  });
+  if (has_encoding) run.encoding = parse_file(folder / encoding_file, data::encoding_from_json);
+  run.validated = parse_file(folder / "summary.json", [](const std::string& text) {
+    return !Json::parse(text).value("val_examples", Json()).is_null();
+  });
   run.training = read_config(folder / "config.toml");
   return run;
 }

@@ -9,15 +9,17 @@
 
 namespace lockstep::app {
 
-/// config.toml, model.json, and copies of the model file and the tokenizer: their bytes by name.
+/// config.toml, model.json, encoding.json, and copies of the model file and the tokenizer, by name.
 std::map<std::string, std::string> files_to_keep(const Resolved& resolved, const models::Task& task,
                                                  const data::Source& training);
 
 struct SavedRun {
   /// The options that give the trained model, with paths into the run's folder.
   Layer model;
-  /// Of one example.
-  Shape input;
+  /// How the training data became numbers.
+  data::Encoding encoding;
+  /// Whether it had a validation set.
+  bool validated = false;
   /// What config.toml has.
   Layer training;
 };

@@ -32,10 +32,11 @@ void check_choice_of_model(const CommandLine& line) {
 
 /// The run's model and batch sizes, and for an evaluation without --data its validation set.
 Layer inherit(const SavedRun& run, const CommandLine& line) {
-  std::vector<std::string_view> names{"batch-size", "micro-batch", "data-dir"};
-  if (line.command->id == in_eval) names.emplace_back("seed");
+  std::vector<std::string_view> names{"batch-size", "micro-batch", "data-dir", "input-key"};
+  if (line.command->id == in_eval) names.insert(names.end(), {"seed", "label-key"});
   if (line.command->id == in_eval && !gives(line, "data")) {
-    names.insert(names.end(), {"data", "labels", "val-data", "val-labels", "val-split", "format"});
+    names.insert(names.end(), {"data", "labels", "val-data", "val-labels", "val-split", "format",
+                               "separator", "decimal", "header", "shard-by", "skip-bad"});
   }
   Layer layer = run.model;
   for (const std::string_view name : names) {
@@ -45,7 +46,7 @@ Layer inherit(const SavedRun& run, const CommandLine& line) {
   return layer;
 }
 
-Resolved resolve_use(const CommandLine& line, std::optional<Shape>& input) {
+Resolved resolve_use(const CommandLine& line, std::optional<data::Encoding>& encoding) {
   check_choice_of_model(line);
   const bool has_own_data = line.command->id == in_eval && !line.run.empty();
   if (find_option("data")->applies_to(line.command->id) && !has_own_data && !gives(line, "data")) {
@@ -56,7 +57,11 @@ Resolved resolve_use(const CommandLine& line, std::optional<Shape>& input) {
     throw InputError("--labels has no examples.\nGive their file with --data.");
   }
   const SavedRun run = read_run(line.run);
-  input = run.input;
+  if (has_own_data && !gives(line, "data") && !gives(line, "val-split") && !run.validated) {
+    throw InputError(
+        fmt::format("the run {} had no validation set.\nGive one with --data.", line.run.string()));
+  }
+  encoding = run.encoding;
   return resolve(line, inherit(run, line));
 }
 
@@ -70,14 +75,19 @@ StrategyOptions quiet_strategy(Communicator& communicator, const Resolved& resol
 }  // namespace
 
 TrainedModel::TrainedModel(Communicator& communicator, const CommandLine& line)
-    : resolved_(resolve_use(line, input_)),
+    : resolved_(resolve_use(line, encoding_)),
       strategy_(communicator, quiet_strategy(communicator, resolved_)) {
   for (const std::string& notice : resolved_.notices) strategy_.print(notice);
 }
 
+Predictor TrainedModel::load(const data::Source& source) {
+  for (const std::string& note : source.notes()) strategy_.print(note);
+  return load(source.fields().front().shape);
+}
+
 Predictor TrainedModel::load(const Shape& input) {
   models::Task task = task_of(resolved_);
-  task.input = settings().language_model ? input : input_.value_or(input);
+  task.input = settings().language_model || !encoding_ ? input : encoding_->input;
   if (!task.classes) {
     // Any class count serves to find the head's variables.
     task.classes = resolved_.architecture.standard_classes().value_or(2);
@@ -86,7 +96,9 @@ Predictor TrainedModel::load(const Shape& input) {
   }
   return {strategy_,
           resolved_.architecture.model(task),
-          {.weights = settings().init, .micro_batch = settings().micro_batch}};
+          {.weights = settings().init,
+           .micro_batch = settings().micro_batch,
+           .skip_bad = settings().skip_bad}};
 }
 
 void print_result(std::string_view text) {

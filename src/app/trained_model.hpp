@@ -18,13 +18,16 @@ class TrainedModel {
 
   const Resolved& resolved() const { return resolved_; }
   const Settings& settings() const { return resolved_.settings; }
+  /// How a run's training data became numbers. Empty without a run.
+  const std::optional<data::Encoding>& encoding() const { return encoding_; }
 
   /// The model for inputs of this shape. A run's model keeps its own, unless it takes tokens.
   Predictor load(const Shape& input);
+  /// The same for the inputs of a source, whose notes it prints.
+  Predictor load(const data::Source& source);
 
  private:
-  /// What a run's model was trained on.
-  std::optional<Shape> input_;
+  std::optional<data::Encoding> encoding_;
   Resolved resolved_;
   Strategy strategy_;
 };

@@ -1,5 +1,6 @@
 // Each kind of model from training to use, as tiny members of the families.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include <fmt/core.h>
@@ -13,6 +14,7 @@ namespace lockstep::test {
 namespace {
 
 namespace fs = std::filesystem;
+using Texts = std::vector<std::string>;
 
 const std::string resnet = " --model resnet.toml --batch-size 16" + files;
 const std::string gpt = " --model gpt.toml --data song.txt --val-split 0.1 ";
@@ -145,6 +147,81 @@ TEST_CASE("mse and bce learn numbers, and predict writes them") {
       CHECK(cell == Approx(targets[index]).margin(0.45));
     }
   }
+}
+
+/// Flats whose price follows from their area, and whose kind from their city.
+void write_flats(const Studio& space) {
+  std::array<std::string, 2> parts{"id,area,city,kind,price\n", "price;KIND;city;area;id\r\n"};
+  const std::array kinds{"=let", "-5", "\"a,b\""};
+  for (int row = 0; row < 90; ++row) {
+    const int area = 30 + row * 7 % 90;
+    parts[row % 2] += fmt::format(fmt::runtime(row % 2 == 0 ? "f{0},{1}.5,city{2},{3},{4}\n"
+                                                            : "{4};{3};city{2};{1},5;f{0}\r\n"),
+                                  row, area, row % 3, kinds[row % 3], -1000 * area);
+  }
+  space.write("part,0.csv", parts[0]);
+  space.write("part,1.csv", parts[1]);
+  space.write("new.csv",
+              "City,id,price,area\ncity0,@a,-1,40\ncity1,b,-2,100\ncity2,+c,-3,\ncity9,d,-4,70\n");
+}
+
+TEST_CASE("tables train, and a run answers a raw table with names or in the labels' units") {
+  const Studio space;
+  write_flats(space);
+  const std::string flats = "--data part,*.csv --val-split 0.2 --batch-size 8 --epochs 20 ";
+  const Json classes = train(space, 2, flats + "--label-key kind --drop-columns id,price", "a");
+  CHECK(classes.at("val_accuracy") == 1);
+  check_reproduces(classes, space.output(3, "eval a"));
+  train(space, 2, "--config a/config.toml", "again");
+  CHECK(same_model(space / "a", space / "again"));
+  const Json values =
+      train(space, 1, flats + "--loss mse --label-key price --drop-columns 0,kind", "b");
+  check_reproduces(values, space.output(2, "eval b"));
+  fs::remove(space / "part,0.csv");
+
+  const ProcessResult asked =
+      space.train(3, "predict a --data new.csv --keep-columns id,price --to a.csv");
+  require_success(asked);
+  CHECK_THAT(asked.err, mentions("1 in \"area\"") && mentions("such as \"city9\""));
+  const Texts names = split(read_file(space / "a.csv"), '\n');
+  REQUIRE(names.size() == 5);
+  CHECK(names[0] == "id,price,class,probability");
+  CHECK(names[1].starts_with("'@a,-1,'=let,"));
+  CHECK(names[2].starts_with("b,-2,-5,"));
+  CHECK(names[3].starts_with("'+c,-3,\"a,b\","));
+
+  space.output(1, "predict b --data new.csv --keep-columns price --to b.csv");
+  const Texts prices = split(read_file(space / "b.csv"), '\n');
+  CHECK(prices.at(0) == "price,predicted_price");
+  CHECK(std::stod(split(prices.at(1), ',').at(1)) == Approx(-39'500).margin(3000));
+  CHECK(std::stod(split(prices.at(2), ',').at(1)) == Approx(-99'500).margin(3000));
+  check_refused(space.train(1, "predict b --data 'n*.csv' --to new.csv"), "would overwrite");
+  check_refused(space.train(1, "eval --model mlp --init a/model.safetensors --data new.csv"),
+                "run's folder");
+}
+
+TEST_CASE("pixels in a table train to the weights of other formats, and bad rows can be skipped") {
+  const Studio space;
+  const Tensor pixels = io::read_npy(space / "x.npy");
+  std::string table;
+  for (std::size_t index = 0; index < pixels.bytes().size(); ++index) {
+    table += fmt::format("{},", std::to_integer<int>(pixels.bytes()[index]));
+    if (index % 64 == 63) table += fmt::format("{}\n", index / 64 % 4);
+  }
+  space.write("x.csv", table);
+  const std::string common =
+      " --model resnet.toml --batch-size 16 --epochs 1 --augment flip,normalize:0.5:0.25";
+  const std::string rows =
+      common + " --label-key -1 --scale pixels --input-shape 1,8,8 --data x.csv";
+  const Json summary = train(space, 2, common + files + "--val-split 0.2", "arrays");
+  train(space, 2, rows + " --val-split 0.2", "rows");
+  CHECK(same_model(space / "arrays", space / "rows"));
+  // The held-out share was normalized and not flipped, and the run remembers that.
+  check_reproduces(summary, space.output(1, "eval rows"));
+
+  space.write("x.csv", table + "1,2\n");
+  check_refused(space.train(2, rows), "x.csv, line 48: expected 65 cells");
+  CHECK(train(space, 2, rows + " --skip-bad 1", "skipped").at("examples_seen") == 47);
 }
 
 TEST_CASE("a language model learns a text and continues it, the same on any ranks") {

@@ -4,6 +4,7 @@
 #include "app/catalog.hpp"
 #include "app/commands.hpp"
 #include "app/config_file.hpp"
+#include "app/data/answers.hpp"
 #include "app/rates.hpp"
 #include "app/resolve.hpp"
 #include "app/saved_run.hpp"
@@ -138,7 +139,7 @@ TEST_CASE("format 1 of model.json opens, and a later or damaged one is refused")
   };
   const SavedRun images = open(R"({"format_version": 1, "model": "resnet20", "input": [3, 8, 9],
       "classes": 7, "loss": "bce", "label_smoothing": 0.0, "a later key": 1})");
-  CHECK((images.input == Shape{3, 8, 9} && value(images, "classes") == "7"));
+  CHECK((images.encoding.input == Shape{3, 8, 9} && value(images, "classes") == "7"));
   CHECK((value(images, "model") == R"("resnet20")" && value(images, "loss") == R"("bce")"));
   const SavedRun text = open(R"({"format_version": 1, "model": "model.toml", "input": [16],
       "vocabulary": 300, "loss": "cross-entropy", "label_smoothing": 0.1, "tokenizer": "gpt2"})");
@@ -264,6 +265,32 @@ TEST_CASE("paths in a config file start at its folder, and names stay names") {
   CHECK(settings(with_config(folder, "data = 'x.npy'")).data.at(0) == folder / "x.npy");
   CHECK(settings(with_config(folder, "data = 'synthetic'")).data.at(0) == "synthetic");
   CHECK(settings(with_config(folder, "\xEF\xBB\xBFlr = 2\r\n")).lr == 2);
+}
+
+TEST_CASE("--data takes all the words of an expanded pattern, and a table brings its model") {
+  const data::Paths parts{"/a,1.csv", "/[b].csv"};
+  const Resolved tables =
+      resolved("--data x --data /a,1.csv /[b].csv --val-data=/v.csv /w.csv --label-key -1");
+  CHECK((tables.settings.data == parts && tables.settings.val_data.size() == 2));
+  CHECK((tables.settings.model == "mlp" && tables.settings.label_key.at(0) == "-1"));
+  CHECK(settings("--data a.csv --input-shape 1,8,8").model == "cnn");
+  const TempDir folder;
+  CHECK(settings(with_config(folder, format_config(tables.values))).data == parts);
+  const Settings file =
+      settings(with_config(folder, "data = ['a.csv', 's3://b/c']\nlabel_key = 3"));
+  CHECK((file.data == data::Paths{folder / "a.csv", "s3://b/c"} && file.label_key.at(0) == "3"));
+  CHECK_THAT(resolved("--data x.npy --drop-columns a").notices.at(0), mentions("a CSV or TSV"));
+  CHECK(settings("data --seed 1 --list 2 --ranks 3 --batch-size 4 --augment flip").ranks == 3);
+  CHECK(parse_line("stop a/run").run == "a/run");
+  CHECK_THAT(refusal("doctor a"), mentions("belongs to no option"));
+}
+
+TEST_CASE("text stays text in the CSV of predict, and numbers stay numbers") {
+  for (const std::string same : {"", "cat", "-5", "+1.5e-3", "a=b"}) CHECK(csv_cell(same) == same);
+  for (const std::string text : {"=1", "-", "-1+1", "+A1", "@x", "-inf"})
+    CHECK(csv_cell(text) == "'" + text);
+  CHECK(csv_cell("=f(\"a\",1)") == R"-("'=f(""a"",1)")-");
+  CHECK(csv_cell("a;=b") == "\"a;=b\"");
 }
 
 TEST_CASE("an option without effect gets a notice, and is not saved") {

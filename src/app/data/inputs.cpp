@@ -1,16 +1,15 @@
 #include "app/data/inputs.hpp"
 
-#include <algorithm>
-#include <cctype>
 #include <string>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include <fmt/core.h>
 
 #include <lockstep/core/spelling.hpp>
 
-#include "app/catalog.hpp"
+#include "app/data/reading.hpp"
 #include "app/language.hpp"
 
 namespace lockstep::app {
@@ -38,50 +37,23 @@ void reject_misspelt_name(const fs::path& path) {
   }
   throw InputError(
       fmt::format("{} holds text, but {} is no language model.\nGive --model gpt-nano or gpt2, or "
-                  "data in IDX or .npy files.",
+                  "--format csv or tsv if it is a table.",
                   data.string(), settings.model.string()));
 }
 
-/// By --format, or else by the name as far as that tells the kind of data.
-FileFormat format_of(const Settings& settings, const fs::path& path) {
-  reject_misspelt_name(path);
-  if (settings.format != "auto") return named(formats, settings.format).value;
-  std::string name = path.filename().string();
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  if (name.ends_with(".gz")) name = fs::path(name).stem();
-  if (name.ends_with(".txt")) return {.text = data::TextFormat::text};
-  if (name.ends_with(".bin")) return {.text = data::TextFormat::tokens};
-  FileFormat format = named(formats, "auto").value;
-  if (name.ends_with(".npy") || name.ends_with("ubyte")) format.text.reset();
-  return format;
-}
-
-data::Format array_format(const Settings& settings, const fs::path& path) {
-  const std::optional<data::Format> format = format_of(settings, path).arrays;
-  if (!format) reject_kind(settings, path);
-  return *format;
-}
-
-data::Split open_text(const Resolved& resolved, const fs::path& path, double validation) {
-  const std::optional<data::TextFormat> format = format_of(resolved.settings, path).text;
-  if (!format) reject_kind(resolved.settings, path);
+data::Split open_text(const Resolved& resolved, const data::Paths& paths, double validation) {
+  reject_misspelt_name(paths.front());
+  const std::optional<data::TextFormat> format = format_of(resolved.settings, paths).text;
+  if (!format) reject_kind(resolved.settings, paths.front());
+  if (paths.size() > 1) {
+    throw InputError(fmt::format(
+        "a language model reads one file, and {} were given.\nJoin them with cat.", paths.size()));
+  }
   data::TextOptions options = resolved.language;
   options.format = *format;
   options.validation = validation;
   if (format == data::TextFormat::text) require_tokenizer(resolved);
-  return data::open_text(path, options);
-}
-
-data::Dataset open_arrays(const Settings& settings, const fs::path& inputs, const fs::path& labels,
-                          std::int64_t classes) {
-  const models::Loss loss = named(losses, settings.loss).value;
-  const bool has_classes = loss == models::Loss::cross_entropy;
-  return data::open(inputs,
-                    {.labels = labels,
-                     .format = array_format(settings, inputs),
-                     .classes = has_classes ? classes : 0,
-                     .targets = has_classes ? data::Targets::classes : data::Targets::values,
-                     .unit_targets = loss == models::Loss::bce});
+  return data::open_text(paths.front(), options);
 }
 
 /// What the model takes where no data says otherwise.
@@ -108,77 +80,158 @@ std::vector<data::Field> standard_fields(const Resolved& resolved) {
   return {{"input", DType::f32, *input}, {"label", DType::f32, {classes}}};
 }
 
+data::Split hold_out(const Settings& settings, const data::Dataset& dataset) {
+  return data::hold_out(dataset, settings.val_split, static_cast<std::uint64_t>(settings.seed));
+}
+
 data::Split open_built_in(const Resolved& resolved, const DatasetEntry& dataset) {
   const Settings& settings = resolved.settings;
-  if (dataset.fits_any_model) return dataset.open(settings, standard_fields(resolved));
-  if (settings.language_model) reject_kind(settings, settings.data.front());
-  return dataset.open(settings, {});
+  if (settings.language_model && !dataset.fits_any_model) reject_kind(settings, dataset.name);
+  data::Split split = dataset.open(
+      settings, dataset.fits_any_model ? standard_fields(resolved) : std::vector<data::Field>());
+  if (settings.val_split > 0) split = hold_out(settings, split.train);
+  split.train = data::transform(split.train, training_transforms(settings));
+  if (split.validation)
+    split.validation = data::transform(split.validation, evaluation_transforms(settings));
+  return split;
+}
+
+void require_loss_of_classes(const Settings& settings, const DatasetEntry& dataset) {
+  if (dataset.fits_any_model || settings.loss == "cross-entropy") return;
+  throw InputError(
+      fmt::format("--loss {} needs numbers as labels, but those of {} are classes.\nUse --loss "
+                  "cross-entropy, or give files with --data and --labels.",
+                  settings.loss, dataset.name));
+}
+
+data::OpenOptions options_for(const Settings& settings, Communicator& communicator,
+                              const data::Paths& paths, const data::Transforms& transforms) {
+  reject_misspelt_name(paths.front());
+  const std::optional<data::Format> format = format_of(settings, paths).arrays;
+  if (!format) reject_kind(settings, paths.front());
+  if (settings.label_key.size() > 1 && !are_tables(settings, paths)) {
+    throw InputError(
+        fmt::format("--label-key has {} names, which only a table can have.\nGive one.",
+                    settings.label_key.size()));
+  }
+  data::OpenOptions options = open_options(settings);
+  options.format = *format;
+  options.transforms = transforms;
+  options.peers = data::Peers::of(communicator);
+  return options;
 }
 
 /// --data, with the validation set that it brings or that --val-split takes from it.
-data::Split open_split(const Resolved& resolved) {
-  const Settings& settings = resolved.settings;
-  data::Split split;
-  if (const DatasetEntry* dataset = find_dataset(settings)) {
-    split = open_built_in(resolved, *dataset);
-    if (!dataset->fits_any_model && settings.loss != "cross-entropy") {
-      throw InputError(
-          fmt::format("--loss {} needs numbers as labels, but those of {} are classes.\nUse --loss "
-                      "cross-entropy, or give files with --data and --labels.",
-                      settings.loss, dataset->name));
-    }
-  } else if (settings.language_model) {
-    return open_text(resolved, settings.data.front(), settings.val_split);
-  } else {
-    split.train = open_arrays(settings, settings.data.front(), settings.labels, settings.classes);
-  }
-  if (settings.val_split == 0) return split;
-  return data::hold_out(split.train, settings.val_split, static_cast<std::uint64_t>(settings.seed));
-}
-
-data::Dataset open_val_data(const Resolved& resolved, std::int64_t classes) {
-  const Settings& settings = resolved.settings;
-  if (settings.language_model) return open_text(resolved, settings.val_data.front(), 0).train;
-  if (settings.val_labels.empty() && format_of(settings, settings.val_data.front()).arrays) {
-    throw InputError("--val-data has no labels.\nGive their file with --val-labels.");
-  }
-  return open_arrays(settings, settings.val_data.front(), settings.val_labels, classes);
-}
-
-data::Dataset finite(data::Dataset dataset) {
-  if (dataset->size() != data::Source::endless) return dataset;
-  throw InputError(fmt::format(
-      "{} data is endless, so it only serves training.\nGive --data a file.", dataset->name()));
-}
-
-}  // namespace
-
-data::Split open_data(const Resolved& resolved, Communicator& /*communicator*/) {
-  const Settings& settings = resolved.settings;
-  data::Split split = open_split(resolved);
-  if (!settings.val_data.empty()) {
-    split.validation = open_val_data(
-        resolved, settings.classes > 0 ? settings.classes : split.train->fields().back().classes);
+data::Split open_files(const Settings& settings, Communicator& communicator) {
+  data::OpenOptions options =
+      options_for(settings, communicator, settings.data, training_transforms(settings));
+  const data::Transforms for_evaluation = evaluation_transforms(settings);
+  if (!settings.val_data.empty()) return {.train = data::open(settings.data, options)};
+  if (settings.val_split == 0) return data::open_split(settings.data, options, for_evaluation);
+  data::Split split = hold_out(settings, data::open(settings.data, options));
+  // Images are transformed as they are decoded, so other transforms need another source.
+  if (for_evaluation.to_string() != options.transforms.to_string()) {
+    options.transforms = for_evaluation;
+    split.validation = hold_out(settings, data::open(settings.data, options)).validation;
   }
   return split;
 }
 
-data::Dataset open_for_evaluation(const Resolved& resolved, bool only_held_out) {
+data::Dataset open_val_data(const Resolved& resolved, Communicator& communicator,
+                            const std::optional<data::Encoding>& like, std::int64_t classes) {
   const Settings& settings = resolved.settings;
-  if (!settings.val_data.empty()) return open_val_data(resolved, settings.classes);
-  const data::Split split = open_split(resolved);
-  return split.validation || only_held_out ? split.validation : finite(split.train);
+  if (settings.language_model) return open_text(resolved, settings.val_data, 0).train;
+  data::OpenOptions options =
+      options_for(settings, communicator, settings.val_data, evaluation_transforms(settings));
+  options.labels = settings.val_labels;
+  options.like = like;
+  if (options.targets == data::Targets::classes) options.classes = classes;
+  return data::open(settings.val_data, options);
 }
 
-data::Dataset open_for_prediction(const Resolved& resolved) {
+/// The validation set if there is one, or else all examples.
+data::Dataset held_out_or_all(const data::Split& split) {
+  if (split.validation) return split.validation;
+  if (split.train->size() != data::Source::endless) return split.train;
+  throw InputError(fmt::format(
+      "{} data is endless, so it only serves training.\nGive --data a file.", split.train->name()));
+}
+
+/// Files that a trained model is used on.
+data::Dataset open_like(const Settings& settings, data::OpenOptions options,
+                        const std::optional<data::Encoding>& trained) {
+  if (!trained && are_tables(settings, settings.data)) {
+    throw InputError(
+        "a table is read by the columns and statistics of training, which weights alone do not "
+        "tell.\nGive the run's folder in place of --model and --init.");
+  }
+  if (settings.val_split == 0 && !trained) {
+    return held_out_or_all(data::open_split(settings.data, options, options.transforms));
+  }
+  // With `like`, files that bring a test set would give that, and the share is of the other.
+  if (settings.val_split == 0 || (trained && trained->table)) options.like = trained;
+  const data::Dataset dataset = data::open(settings.data, options);
+  if (trained && !options.like && dataset->encoding().classes != trained->classes) {
+    throw InputError(
+        fmt::format("{} has other classes than the run was trained on.\nLeave --val-split out, or "
+                    "give the training data.",
+                    dataset->name()));
+  }
+  return held_out_or_all(hold_out(settings, dataset));
+}
+
+}  // namespace
+
+data::Split open_data(const Resolved& resolved, Communicator& communicator) {
+  const Settings& settings = resolved.settings;
+  data::Split split;
+  if (const DatasetEntry* dataset = find_dataset(settings)) {
+    split = open_built_in(resolved, *dataset);
+    require_loss_of_classes(settings, *dataset);
+  } else if (settings.language_model) {
+    split = open_text(resolved, settings.data, settings.val_split);
+  } else {
+    split = open_files(settings, communicator);
+  }
+  if (!settings.val_data.empty()) {
+    split.validation = open_val_data(
+        resolved, communicator, split.train->encoding(),
+        settings.classes > 0 ? settings.classes : split.train->fields().back().classes);
+  }
+  return split;
+}
+
+data::Dataset open_for_evaluation(const Resolved& resolved, Communicator& communicator,
+                                  const std::optional<data::Encoding>& trained) {
+  const Settings& settings = resolved.settings;
+  if (!settings.val_data.empty())
+    return open_val_data(resolved, communicator, trained, settings.classes);
+  if (find_dataset(settings) != nullptr || settings.language_model) {
+    return held_out_or_all(open_data(resolved, communicator));
+  }
+  return open_like(
+      settings, options_for(settings, communicator, settings.data, evaluation_transforms(settings)),
+      trained);
+}
+
+Questions open_for_prediction(const Resolved& resolved, Communicator& communicator,
+                              const std::optional<data::Encoding>& trained) {
   const Settings& settings = resolved.settings;
   if (const DatasetEntry* dataset = find_dataset(settings)) {
-    const data::Split split = open_built_in(resolved, *dataset);
-    return split.validation ? split.validation : finite(split.train);
+    return {held_out_or_all(open_built_in(resolved, *dataset))};
   }
-  if (settings.language_model) return open_text(resolved, settings.data.front(), 0).train;
-  return data::open(settings.data.front(),
-                    {.format = array_format(settings, settings.data.front()), .labelled = false});
+  if (settings.language_model) return {open_text(resolved, settings.data, 0).train};
+  data::OpenOptions options =
+      options_for(settings, communicator, settings.data, evaluation_transforms(settings));
+  options.labelled = false;
+  options.labels.clear();
+  // A transformed table would hide its annotations.
+  const data::Transforms later = are_tables(settings, settings.data)
+                                     ? std::exchange(options.transforms, {})
+                                     : data::Transforms();
+  const data::Dataset dataset = open_like(settings, options, trained);
+  return {data::transform(dataset, later),
+          std::dynamic_pointer_cast<const data::Annotated>(dataset)};
 }
 
 }  // namespace lockstep::app

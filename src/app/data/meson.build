@@ -1,4 +1,6 @@
 app_data_sources = files(
+  'answers.cpp',
   'inputs.cpp',
   'options.cpp',
+  'reading.cpp',
 )

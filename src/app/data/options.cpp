@@ -1,4 +1,4 @@
-#include "app/catalog.hpp"
+#include "app/data/reading.hpp"
 #include "app/option_tables.hpp"
 
 namespace lockstep::app {
@@ -15,6 +15,11 @@ constexpr Condition with_any_files{reads_files, "--data FILE or --val-data"};
 constexpr Condition with_records{
     [](const Settings& s) { return reads_files(s) && !s.language_model; },
     "files of examples as --data"};
+constexpr Condition with_tables{[](const Settings& s) {
+                                  return (find_dataset(s) == nullptr && are_tables(s, s.data)) ||
+                                         are_tables(s, s.val_data);
+                                },
+                                "a CSV or TSV file as --data"};
 constexpr Condition with_images{[](const Settings& s) { return !s.language_model; }, "images"};
 constexpr Condition with_fashion_mnist{
     [](const Settings& s) { return find_dataset(s) != nullptr && s.data[0] == "fashion-mnist"; },
@@ -68,7 +73,7 @@ std::vector<Option> source_options() {
              "random-resized-crop:224,flip,normalize:imagenet",
      .condition = with_images, .commands = in_trainers},
     {.name = "val-transform", .field = &Settings::val_transform, .argument = "LIST",
-     .help = "Those of validation images [--augment without chance]",
+     .help = "Those of validation, or none [--augment without chance]",
      .help_in_use = "Transforms of the images [the run's]",
      .condition = with_images, .commands = in_readers},
     {.name = "shuffle", .field = &Settings::shuffle,
@@ -87,32 +92,32 @@ std::vector<Option> table_options() {
   return {
     {.name = "drop-columns", .field = &Settings::drop_columns, .argument = "NAME,...",
      .help = "Columns of a table to leave out, by name or index from 0",
-     .condition = with_records, .commands = in_trainers},
+     .condition = with_tables, .commands = in_trainers},
     {.name = "category-columns", .field = &Settings::category_columns, .argument = "NAME,...",
      .help = "Columns that hold categories, whatever they look like",
-     .condition = with_records, .commands = in_trainers},
+     .condition = with_tables, .commands = in_trainers},
     {.name = "keep-columns", .field = &Settings::keep_columns, .argument = "NAME,...",
      .help = "Columns of a table to copy into the answers",
-     .condition = with_records, .commands = in_predict},
+     .condition = with_tables, .commands = in_predict},
     {.name = "missing", .field = &Settings::missing, .argument = "WORD,...",
      .help = "More words for a missing cell than NA, NaN, NULL and #N/A",
-     .condition = with_records, .commands = in_readers},
+     .condition = with_tables, .commands = in_readers},
     {.name = "scale", .field = &Settings::scale,
      .help = "A table's numbers get mean 0 and deviation 1, stay as they\n"
              "are, or are divided by 255 [standard]",
-     .choices = names_of(scalings), .condition = with_records, .commands = in_trainers},
+     .choices = names_of(scalings), .condition = with_tables, .commands = in_trainers},
     {.name = "input-shape", .field = &Settings::input_shape, .argument = "C,H,W",
      .help = "Arrange each row of a table as an image",
-     .bounds = {1, 1 << 20}, .condition = with_records, .commands = in_trainers},
+     .bounds = {1, 1 << 20}, .condition = with_tables, .commands = in_trainers},
     {.name = "separator", .field = &Settings::separator,
      .help = "What stands between a table's cells [as in each file]",
-     .choices = names_of(separators), .condition = with_records, .commands = in_readers},
+     .choices = names_of(separators), .condition = with_tables, .commands = in_readers},
     {.name = "decimal", .field = &Settings::decimal,
      .help = "A table's decimal mark [as in each file]",
-     .choices = names_of(decimal_marks), .condition = with_records, .commands = in_readers},
+     .choices = names_of(decimal_marks), .condition = with_tables, .commands = in_readers},
     {.name = "header", .field = &Settings::header, .argument = "LINE|none",
      .help = "The line with the columns' names [as in each file]",
-     .condition = with_records, .commands = in_readers},
+     .condition = with_tables, .commands = in_readers},
   };
 }
 
