@@ -1,6 +1,8 @@
 #include "data/tables/layout.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <map>
 #include <optional>
 #include <set>
@@ -36,6 +38,8 @@ struct Head {
   /// The commonest count of cells, and how many rows have it.
   std::size_t width = 0;
   std::size_t regular = 0;
+  /// Those rows' greatest extent. Separators at the end of a line make no column.
+  std::size_t extent = 0;
   /// Why it ends early, if it does.
   std::string error;
 };
@@ -73,19 +77,26 @@ Head read_head(const Bytes& bytes, Position place, char separator, std::int64_t 
   } catch (const InputError& error) {
     head.error = fmt::format("line {}: {}", place.line, error.what());
   }
+  for (const HeadRow& row : head.rows) {
+    if (row.cells.size() == head.width) head.extent = std::max(head.extent, row.extent);
+  }
   return head;
 }
 
-/// Higher for a likelier separator. Both , and ; split "1,5;2,5" evenly, but only one into numbers.
-std::tuple<bool, double, std::size_t> merit(const Head& head) {
-  if (head.width < 2) return {};
-  double numbers = 0;
+/// Higher for a likelier separator. Both , and ; split "1,5;2,5" evenly, but the wrong one leaves
+/// the other in cells that are no numbers.
+std::tuple<bool, std::int64_t, std::size_t> merit(const Head& head) {
+  if (head.width < 2) return {false, std::numeric_limits<std::int64_t>::min(), 0};
+  const auto is_unsplit = [](const std::string& cell) {
+    return cell.find_first_of(separators) != std::string::npos && !is_number(cell);
+  };
+  double unsplit = 0;
   for (const HeadRow& row : head.rows) {
     if (row.cells.size() != head.width) continue;
-    numbers += static_cast<double>(std::ranges::count_if(row.cells, is_number));
+    unsplit += static_cast<double>(std::ranges::count_if(row.cells, is_unsplit));
   }
   return {2 * head.regular > head.rows.size(),
-          numbers / static_cast<double>(head.regular * head.width), head.regular};
+          -std::llround(unsplit / static_cast<double>(head.regular)), head.regular};
 }
 
 Head choose_separator(const std::string& name, const Bytes& bytes, Position start, char usual,
@@ -110,10 +121,10 @@ Head choose_separator(const std::string& name, const Bytes& bytes, Position star
 }
 
 /// Titles and remarks fill few cells, though a spreadsheet pads them to the table's width.
-bool is_title(const HeadRow& row, std::size_t width) {
+bool is_title(const HeadRow& row, const Head& head) {
   const std::size_t filled = row.cells.size() - std::ranges::count(row.cells, "");
-  if (filled == 1 && width > 2) return true;
-  return !row.cells.front().empty() && (2 * filled <= width || row.extent > width);
+  if (row.cells.size() < head.extent || row.extent > head.width) return true;
+  return row.cells.front().empty() ? filled == 1 && head.extent > 2 : 2 * filled <= head.extent;
 }
 
 /// Whether a row is the header, going by the rows below it. Empty if the signs disagree.
@@ -155,13 +166,15 @@ std::pair<std::size_t, bool> find_start(const std::string& name, const Head& hea
   }
   const auto is_known = [&](const std::string& cell) { return known.contains(folded(cell)); };
   for (std::size_t index = 0; index < candidates; ++index) {
-    if (is_title(rows[index], head.width)) continue;
-    if (std::ranges::any_of(rows[index].cells, is_known)) return {index, true};
+    if (is_title(rows[index], head)) continue;
+    const std::size_t matches = std::ranges::count_if(rows[index].cells, is_known);
+    const bool has_numbers = std::ranges::any_of(rows[index].cells, is_number);
+    if (matches > (has_numbers ? known.size() / 2 : 0)) return {index, true};
     if (std::ranges::count_if(rows[index].cells, is_number) > 1) break;
   }
 
   std::size_t first = 0;
-  while (first < candidates && is_title(rows[first], head.width)) ++first;
+  while (first < candidates && is_title(rows[first], head)) ++first;
   if (first == candidates) first = 0;
   const std::optional<bool> header =
       is_header(rows.subspan(first), options.missing, expected.has_header);
@@ -178,19 +191,16 @@ std::pair<std::size_t, bool> find_start(const std::string& name, const Head& hea
 }
 
 std::vector<std::string> names_in(const std::string& name, std::span<const HeadRow> rows,
-                                  std::size_t width) {
+                                  const Head& head) {
   const HeadRow& header = rows.front();
   const std::string place = fmt::format("{}, line {}", name, header.start.line);
-  // Separators at the end of a line make no column.
-  std::size_t used = header.extent;
-  for (const HeadRow& row : rows) {
-    if (row.cells.size() == width) used = std::max(used, row.extent);
-  }
-  if (header.cells.size() < used || (header.extent > width && rows.size() > 1) || header.flawed) {
+  const std::size_t used = std::max(header.extent, head.extent);
+  if (header.cells.size() < used || (header.extent > head.width && rows.size() > 1) ||
+      header.flawed) {
     reject(
         "{}: the header has {}, but the rows below have {}. Name every column, put cells that hold "
         "the separator in quotes, or check --separator and --header.",
-        place, plural(std::ssize(header.cells), "cell"), width);
+        place, plural(std::ssize(header.cells), "cell"), head.width);
   }
   std::vector<std::string> names = header.cells;
   names.resize(used);
@@ -270,7 +280,7 @@ Layout find_layout(const std::string& name, const Bytes& bytes, const TableOptio
     layout.notation.decimal = find_decimal(rows.subspan(has_header ? 1 : 0), head.separator);
   }
   if (has_header) {
-    layout.names = names_in(name, rows, head.width);
+    layout.names = names_in(name, rows, head);
   } else {
     for (std::size_t column = 0; column < std::max<std::size_t>(head.width, 1); ++column) {
       layout.names.push_back(std::to_string(column));

@@ -34,7 +34,7 @@ struct Layout {
 /// What is known before a file is read.
 struct Expectation {
   char usual_separator = ',';
-  /// A row that has one of these is the header.
+  /// A row with these is the header.
   std::vector<std::string> names;
   /// What to take where the rows themselves give no sign.
   bool has_header = true;

@@ -68,7 +68,9 @@ void find_columns(Table& table, Format format, const OpenOptions& options) {
     table.encoding = choose_columns(rest.front().file.name, rest.front().layout, options);
   }
   expected.has_header = table.encoding.has_header;
-  for (const Column& column : table.encoding.columns) expected.names.push_back(column.name);
+  for (const Column& column : table.encoding.columns) {
+    if (column.use != Use::none) expected.names.push_back(column.name);
+  }
   find_layouts(rest, options, expected);
   for (TableFile& file : table.files) {
     file.cells = match_columns(file.file.name, file.layout, table.encoding, options);
