@@ -183,6 +183,10 @@ std::pair<std::size_t, bool> find_start(const std::string& name, const Head& hea
     return row.cells.front().starts_with('#') || (row.extent == 1 && !is_number(row.cells.front()));
   });
   if (header && (*header || all_titles)) return {first, *header};
+  // Several words right above the data are a header of the wrong width, which `names_in` reports.
+  if (header && rows[first - 1].extent > 1 && std::ranges::all_of(rows[first - 1].cells, is_word)) {
+    return {first - 1, true};
+  }
   const std::int64_t line = rows[header ? 0 : first].start.line;
   reject(
       "{}, line {}: this may be the header or a row of data. Give --header {} if it names the "

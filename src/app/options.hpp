@@ -37,8 +37,8 @@ enum Commands : std::uint8_t {
   in_stop = 64,
   /// Those that read a data set.
   in_readers = in_train | in_eval | in_predict | in_data,
-  /// Those that have a model.
-  in_all = in_readers | in_generate,
+  /// Those that launch a job.
+  in_all = in_readers | in_generate | in_doctor,
   /// Those that use a trained model.
   in_users = in_eval | in_predict | in_generate,
 };

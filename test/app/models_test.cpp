@@ -5,6 +5,8 @@
 
 #include <fmt/core.h>
 
+#include <lockstep/data/datasets.hpp>
+#include <lockstep/data/sheet.hpp>
 #include <lockstep/io/arrays.hpp>
 #include <lockstep/io/safetensors.hpp>
 
@@ -222,6 +224,33 @@ TEST_CASE("pixels in a table train to the weights of other formats, and bad rows
   space.write("x.csv", table + "1,2\n");
   check_refused(space.train(2, rows), "x.csv, line 48: expected 65 cells");
   CHECK(train(space, 2, rows + " --skip-bad 1", "skipped").at("examples_seen") == 47);
+}
+
+TEST_CASE("a folder of images trains, and predict names each file and its class") {
+  const Studio space;
+  for (const std::string folder : {"train/dark", "train/light", "new"}) {
+    fs::create_directories(space / folder);
+  }
+  const auto write_image = [&](const std::string& name, float level) {
+    Tensor pixels(DType::f32, {1, 3, 8, 8});
+    std::ranges::fill(pixels.values<float>(), level);
+    const data::Dataset one = data::from_tensors(std::move(pixels), Tensor(DType::i32, {1}));
+    data::write_sheet(space / name, *one, std::array{data::ExampleKey{}}, {});
+  };
+  for (int index = 0; index < 8; ++index) {
+    write_image(fmt::format("train/dark/{}.png", index), 0.02F * static_cast<float>(index));
+    write_image(fmt::format("train/light/{}.png", index), 1 - 0.02F * static_cast<float>(index));
+  }
+  write_image("new/a.png", 0.95F);
+  write_image("new/b.png", 0.05F);
+  const Json summary = train(space, 2,
+                             "--model mlp --data train --val-split 0.25 --epochs 60 --augment "
+                             "random-resized-crop:6,flip,normalize:imagenet",
+                             "run");
+  check_reproduces(summary, space.output(1, "eval run"));
+  space.output(3, "predict run --data new --to out.csv");
+  CHECK_THAT(read_file(space / "out.csv"),
+             mentions("file,class,probability\nnew/a.png,light,") && mentions("\nnew/b.png,dark,"));
 }
 
 TEST_CASE("a language model learns a text and continues it, the same on any ranks") {

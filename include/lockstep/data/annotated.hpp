@@ -1,13 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include <lockstep/data/datasets.hpp>
+
 namespace lockstep::data {
 
-/// What a source may be besides: one with text beside each example that the model does not get,
-/// such as a table's `keep_columns` or an image's file name. Ask with dynamic_cast.
+/// Text beside each example that the model does not get. A table's source is one too, with its
+/// `keep_columns`: ask with dynamic_cast.
 class Annotated {
  public:
   virtual ~Annotated() = default;
@@ -15,5 +18,9 @@ class Annotated {
   /// One for each name.
   virtual std::vector<std::string> annotations(std::int64_t id) const = 0;
 };
+
+/// The annotation "file" for the images that `open` finds with the same arguments. All ranks call
+/// it together.
+std::shared_ptr<const Annotated> image_file_names(const Paths& paths, const OpenOptions& options);
 
 }  // namespace lockstep::data

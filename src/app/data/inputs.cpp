@@ -225,13 +225,18 @@ Questions open_for_prediction(const Resolved& resolved, Communicator& communicat
       options_for(settings, communicator, settings.data, evaluation_transforms(settings));
   options.labelled = false;
   options.labels.clear();
-  // A transformed table would hide its annotations.
-  const data::Transforms later = are_tables(settings, settings.data)
-                                     ? std::exchange(options.transforms, {})
-                                     : data::Transforms();
-  const data::Dataset dataset = open_like(settings, options, trained);
-  return {data::transform(dataset, later),
-          std::dynamic_pointer_cast<const data::Annotated>(dataset)};
+  if (are_tables(settings, settings.data)) {
+    // Transforms would hide the table's annotations.
+    const data::Transforms transforms = std::exchange(options.transforms, {});
+    const data::Dataset table = open_like(settings, options, trained);
+    return {data::transform(table, transforms),
+            std::dynamic_pointer_cast<const data::Annotated>(table)};
+  }
+  Questions questions{open_like(settings, options, trained)};
+  if (file_format(settings, settings.data) == data::Format::images) {
+    questions.annotated = data::image_file_names(settings.data, options);
+  }
+  return questions;
 }
 
 }  // namespace lockstep::app

@@ -59,12 +59,14 @@ FileFormat format_of(const Settings& settings, const data::Paths& paths) {
   return format;
 }
 
+data::Format file_format(const Settings& settings, const data::Paths& paths) {
+  if (settings.format.empty() || settings.format == "auto") return data::format_of(paths);
+  return named(formats, settings.format).value.arrays.value_or(data::Format::by_extension);
+}
+
 bool are_tables(const Settings& settings, const data::Paths& paths) {
-  if (paths.empty()) return false;
-  const bool by_name = settings.format.empty() || settings.format == "auto";
-  const std::optional<data::Format> format =
-      by_name ? data::format_of(paths) : named(formats, settings.format).value.arrays;
-  return format == data::Format::csv || format == data::Format::tsv;
+  const data::Format format = file_format(settings, paths);
+  return !paths.empty() && (format == data::Format::csv || format == data::Format::tsv);
 }
 
 data::Transforms training_transforms(const Settings& settings) {

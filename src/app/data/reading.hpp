@@ -10,6 +10,9 @@ namespace lockstep::app {
 /// By --format, or else by the names as far as they tell the kind of data.
 FileFormat format_of(const Settings& settings, const data::Paths& paths);
 
+/// By --format or by the names. Format::by_extension for text, or if neither tells.
+data::Format file_format(const Settings& settings, const data::Paths& paths);
+
 /// Whether these are CSV or TSV files.
 bool are_tables(const Settings& settings, const data::Paths& paths);
 
