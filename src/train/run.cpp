@@ -20,8 +20,8 @@ std::optional<std::string> run_body(Communicator& world,
   } catch (const Stopped& stopped) {
     return stopped.what();
   }
-  if (!process::work_is_left()) return std::nullopt;
-  return "the run is not finished. Launch the same command again to go on.";
+  if (process::work_left() == process::Work::none) return std::nullopt;
+  return process::unfinished;
 }
 
 void end_stopped(Communicator& world, const std::string& message) {

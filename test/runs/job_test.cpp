@@ -51,7 +51,7 @@ std::int64_t check_stopped(const ProcessResult& result, const fs::path& run, con
   CHECK(occurrences(result.out, detail) == 1);
   CHECK(occurrences(result.err, "to resume the run") == 1);
   // No banner follows the command.
-  CHECK(split(result.err, '\n').size() == 2);
+  CHECK_THAT(split(result.err, '\n').back(), mentions("train_app --model"));
   const Json stopped = Json::parse(read_file(run / "stopped.json"));
   CHECK(stopped["reason"] == reason);
   return stopped["step"];

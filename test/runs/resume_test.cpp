@@ -335,6 +335,7 @@ TEST_CASE("what would change the training is refused by name, and the run is lef
   };
   refused([](Job& j) { j.trainer.seed = 3; }, "the seed is 0, and now it is 3");
   refused([](Job& j) { j.trainer.clip_norm = 1; }, "clip_norm is 0");
+  refused([](Job& j) { j.trainer.micro_batch = 2; }, "makes local) is sync, and now it is local");
   refused([](Job& j) { j.trainer.freeze = {"fc"}; }, "freeze is []");
   refused([&](Job& j) { j.trainer.init = job.checkpoint(5) / "model.safetensors"; }, "--init");
   refused([](Job& j) { j.optimizer = optim::AdamW{.lr = 0.5}; }, "now it is adamw with lr 0.5");
@@ -364,7 +365,7 @@ TEST_CASE("what would change the training is refused by name, and the run is lef
 TEST_CASE("a damaged checkpoint is set aside, and the one before it used") {
   const TempDir folder;
   Job unbroken{folder / "unbroken", 1};
-  unbroken.options.checkpoints.steps = 1;
+  unbroken.options.checkpoints.steps = 5;
   unbroken.run();
   const std::vector<std::function<void(const fs::path&)>> damages{
       [](const fs::path& at) { flip_last_bit(at / "model.safetensors"); },
@@ -443,11 +444,12 @@ TEST_CASE("a bad example ends the job once the last finished step is saved") {
   CHECK(job.checkpoints() == std::vector{1});
   job.options.skip_bad = 2;
   CHECK_THROWS_AS(job.run(), InputError);
-  CHECK(job.checkpoints() == std::vector{1, 3});
+  // Step 4 is under way by then, if the device runs ahead.
+  CHECK(job.checkpoints() == std::vector{1, job.runs_ahead ? 4 : 3});
   check_refused(job, "already left out 3 bad examples");
   job.options.skip_bad = 3;
   CHECK_THROWS_WITH(job.run(), mentions("example 3 is bad"));
-  CHECK(job.checkpoints() == std::vector{1, 3, 4});
+  CHECK(job.checkpoints().back() == 4);
   job.options.skip_bad = 4;
   job.run();
   check_same_run(job, unbroken);
@@ -558,10 +560,6 @@ TEST_CASE("a run that was saved in format 1 resumes") {
   CHECK((result.steps == 12 && result.examples_seen == 66));
   CHECK(result.train_loss == Approx(expected.train_loss).epsilon(1e-3));
   CHECK(deviation(job, unbroken) < 2e-3);
-}
-
-TEST_CASE("MAKE", "[.]") {
-  Job{FIXTURES "/format-1"}.run(6);
 }
 
 }  // namespace

@@ -79,9 +79,16 @@ void train(Steps& steps, const Observers& observers, FitState& state, bool runs_
   observers.notify(&FitObserver::on_finish);
 }
 
+process::Work work_left(const FitState& state) {
+  if (!state.result.stopped()) return process::Work::none;
+  return (state.asked & flag::from_outside) != 0 ? process::Work::halted : process::Work::paused;
+}
+
 }  // namespace
 
 FitResult Trainer::fit(const data::Dataset& dataset, const FitOptions& options) {
+  // A second phase must not start from the weights of a first that was cut short.
+  if (process::work_left() == process::Work::halted) throw Stopped(process::unfinished);
   const HeldSignals held;
   const data::Sampler sampler = preflight(*this, dataset, options);
   BadExamples bad_examples(strategy(), options.skip_bad, flag::bad_example);
@@ -93,7 +100,7 @@ FitResult Trainer::fit(const data::Dataset& dataset, const FitOptions& options) 
     train(steps, observers, state, strategy().device().asynchronous());
   }
   if (state.fault) throw *state.fault;
-  process::set_work_left(state.result.stopped());
+  process::set_work_left(work_left(state));
   return state.result;
 }
 

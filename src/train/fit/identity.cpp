@@ -47,6 +47,7 @@ std::vector<Setting> settings_of(const Trainer& trainer, const data::Source& sou
       {"the optimizer", optim::describe(trainer.optimizer())},
       {"clip_norm", fmt::to_string(own.clip_norm)},
       {"freeze", fmt::format("[{}]", fmt::join(own.freeze, ", "))},
+      {"compression", own.compression == Compression::none ? "none" : "bf16"},
       {"batch_size", fmt::to_string(options.batch_size)},
       {"shuffle", fmt::to_string(options.shuffle)},
       {"shard_by", shardings.at(static_cast<std::size_t>(options.shard_by))},
@@ -58,6 +59,12 @@ std::vector<Setting> settings_of(const Trainer& trainer, const data::Source& sou
       {"warmup_steps", fmt::to_string(schedule.warmup_steps), true},
       {"the list of milestones", fmt::format("[{}]", fmt::join(schedule.milestones, ", ")), true},
   };
+}
+
+Setting batch_norm_of(const TrainerOptions& options) {
+  const bool local =
+      options.batch_norm ? options.batch_norm == BatchNorm::local : options.micro_batch > 0;
+  return {"batch norm (which --micro-batch makes local)", local ? "local" : "sync"};
 }
 
 /// As a record holds it, which has no bytes that are not UTF-8.
@@ -89,7 +96,10 @@ std::string describe_length(std::int64_t epochs, std::int64_t steps) {
 
 Identity::Identity(const Trainer& trainer, const data::Source& source, const data::Sampler& sampler,
                    const FitOptions& options)
-    : sampler_(sampler), options_(options), settings_(options.settings) {
+    : sampler_(sampler),
+      options_(options),
+      settings_(options.settings),
+      batch_norm_(batch_norm_of(trainer.options())) {
   // The first difference is shown, so causes come before effects, and the user's names before ours.
   for (Setting& setting : settings_of(trainer, source, options)) {
     settings_.push_back(std::move(setting));
@@ -100,6 +110,7 @@ Identity::Identity(const Trainer& trainer, const data::Source& source, const dat
 Json Identity::to_json() const {
   Json record{{"length", {{"epochs", options_.epochs}, {"steps", options_.steps}}}};
   for (const Setting& setting : settings_) record["settings"][setting.name] = setting.value;
+  record["settings"][batch_norm_.name] = batch_norm_.value;
   return record;
 }
 
@@ -113,22 +124,29 @@ std::int64_t Identity::length_of(const Json& record) const {
          length.at("epochs").get<std::int64_t>() * sampler_.steps_per_epoch();
 }
 
+void Identity::require(const Json& record, const Setting& setting) const {
+  // The release that started the run may not have had it.
+  const std::string now = as_recorded(setting.value);
+  const std::string then = record.at("settings").value(setting.name, now);
+  if (then == now) return;
+  const auto [old_value, new_value] = difference(then, now);
+  reject(
+      "{} holds a run in which {} is {}, and now it is {}.\n"
+      "Give the same as before to resume that run, or another --out to start a new one.",
+      options_.out.string(), setting.name, old_value, new_value);
+}
+
+void Identity::require_same_batch_norm(const Json& record, const TensorMap& state) const {
+  const auto is_statistic = [](const auto& entry) { return entry.first.ends_with("running_mean"); };
+  if (std::ranges::any_of(state, is_statistic)) require(record, batch_norm_);
+}
+
 void Identity::require_same(const Json& record, bool has_weights) {
-  const Json& saved = record.at("settings");
   for (Setting& setting : settings_) {
-    // The release that started the run may not have had it.
-    if (!saved.contains(setting.name)) continue;
-    if (setting.follows_length && length() != length_of(record)) continue;
-    const std::string then = saved.at(setting.name);
     if (has_weights && setting.name == first_weights && setting.value == random_weights) {
-      setting.value = then;
+      setting.value = record.at("settings").value(setting.name, setting.value);
     }
-    if (then == as_recorded(setting.value)) continue;
-    const auto [old_value, new_value] = difference(then, setting.value);
-    reject(
-        "{} holds a run in which {} is {}, and now it is {}.\n"
-        "Give the same as before to resume that run, or another --out to start a new one.",
-        options_.out.string(), setting.name, old_value, new_value);
+    if (!setting.follows_length || length() == length_of(record)) require(record, setting);
   }
   if (length() >= length_of(record)) return;
   reject(

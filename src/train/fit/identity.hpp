@@ -22,14 +22,19 @@ class Identity {
   /// Throws InputError, with both values of the first difference, unless a record is of this run or
   /// of a shorter one. With `has_weights`, the first weights may be left out.
   void require_same(const Json& record, bool has_weights);
+  /// The same for how batch norm works, which only matters to a state that has its statistics.
+  void require_same_batch_norm(const Json& record, const TensorMap& state) const;
   /// In steps: of this run, and of a record's.
   std::int64_t length() const;
   std::int64_t length_of(const Json& record) const;
 
  private:
+  void require(const Json& record, const Setting& setting) const;
+
   const data::Sampler& sampler_;
   const FitOptions& options_;
   std::vector<Setting> settings_;
+  Setting batch_norm_;
 };
 
 }  // namespace lockstep

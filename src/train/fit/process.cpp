@@ -13,7 +13,7 @@ namespace lockstep {
 namespace {
 
 std::atomic<bool> ours = false;
-std::atomic<bool> work_left = false;
+std::atomic<process::Work> latest_work = process::Work::none;
 std::atomic<int> holders = 0;
 std::atomic<int> caught_signal = 0;
 static_assert(std::atomic<int>::is_always_lock_free, "a signal handler uses them");
@@ -53,12 +53,12 @@ bool process::is_ours() {
   return ours;
 }
 
-bool process::work_is_left() {
-  return work_left;
+process::Work process::work_left() {
+  return latest_work;
 }
 
-void process::set_work_left(bool left) {
-  work_left = left;
+void process::set_work_left(Work work) {
+  if (ours) latest_work = work;
 }
 
 HeldSignals::HeldSignals() {

@@ -2,6 +2,8 @@
 // not to a rank, so this is the library's only global state.
 #pragma once
 
+#include <cstdint>
+
 namespace lockstep::process {
 
 /// Installs the signal handlers. Only `run` calls it.
@@ -9,8 +11,18 @@ void take_over();
 /// Whether it has been called.
 bool is_ours();
 
-/// Whether the latest `fit` stopped before its end.
-bool work_is_left();
-void set_work_left(bool left);
+/// What the latest `fit` has left to do.
+enum class Work : std::uint8_t {
+  none,
+  /// It stopped where the program had told it to.
+  paused,
+  /// It was stopped from outside, so the process should end.
+  halted,
+};
+
+constexpr const char* unfinished = "the run is not finished. Launch the same command to go on.";
+
+Work work_left();
+void set_work_left(Work work);
 
 }  // namespace lockstep::process

@@ -71,6 +71,7 @@ class Survey {
   void read_into(TensorMap& state) const {
     TensorMap saved = manifest_.is_null() ? io::read_safetensors(folder_ / RunFolder::model_file)
                                           : folder_.checkpoints().read();
+    if (!finished_) identity_.require_same_batch_norm(manifest_, saved);
     saved.merge(state);
     state = std::move(saved);
   }

@@ -22,6 +22,7 @@ constexpr std::uint16_t terminate = 1 << 4;
 constexpr std::uint16_t user_signal = 1 << 5;
 constexpr std::uint16_t max_time = 1 << 6;
 constexpr std::uint16_t time_limit = 1 << 7;
+constexpr std::uint16_t from_outside = request | interrupt | terminate | user_signal | time_limit;
 }  // namespace flag
 
 /// What is known of a step before it is taken.
