@@ -76,7 +76,7 @@ class DeviceSum final : public Contestant {
     finish();
   }
   void sum(std::int64_t count) override {
-    sums_->start({memory_.data(), count, dtype_}, *stream_);
+    sums_->start({memory_.data(), count, dtype_}, {}, *stream_);
     sums_->join(*stream_);
     finish();
   }

@@ -16,6 +16,17 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+/// The command line over the defaults. There is no model, and so no recipe to resolve.
+Settings settings_for(const CommandLine& line) {
+  Settings settings;
+  for (const Option* option : all_options()) {
+    if (option->fallback.empty()) continue;
+    store(*option, parse(*option, option->fallback).value(), settings);
+  }
+  for (const auto& [option, value] : line.options) store(*option, value, settings);
+  return settings;
+}
+
 /// Such as "0-3,8".
 std::string format_cores(std::span<const int> cores) {
   std::string text;
@@ -126,7 +137,7 @@ void measure_links(const Strategy& strategy) {
 }  // namespace
 
 void doctor(Communicator& communicator, const CommandLine& line) {
-  const Strategy strategy(communicator, strategy_options(resolve(line).settings));
+  const Strategy strategy(communicator, strategy_options(settings_for(line)));
   strategy.print(strategy.description() + '\n');
   print_roster(strategy);
   strategy.print("");
