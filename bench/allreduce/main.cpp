@@ -218,8 +218,9 @@ int main(int argc, char** argv) {
     world->finalize();
   } catch (const std::exception& error) {
     const bool bad_input = dynamic_cast<const InputError*>(&error) != nullptr;
-    if (world) world->abort(bad_input ? ExitCode::bad_input : ExitCode::failed, error.what());
+    const ExitCode code = bad_input ? ExitCode::bad_input : ExitCode::failed;
+    if (world) world->abort(code, error.what());
     fmt::print(stderr, "bench_allreduce: {}\n", error.what());
-    return static_cast<int>(ExitCode::failed);
+    return static_cast<int>(code);
   }
 }
