@@ -17,6 +17,10 @@ namespace {
 constexpr auto usual_missing =
     std::to_array<std::string_view>({"NA", "NaN", "nan", "NULL", "null", "#N/A", "<NA>"});
 constexpr std::string_view minus_sign = "\xE2\x88\x92";
+/// Marks that can only group thousands: a space, one that does not break, a narrow one, and as in
+/// Switzerland.
+constexpr auto clear_group_marks =
+    std::to_array<std::string_view>({" ", "\xC2\xA0", "\xE2\x80\xAF", "'"});
 constexpr std::size_t longest_respelt = 64;
 /// Up to here a double holds every whole number.
 constexpr double largest_whole = 1LL << 53;
@@ -58,17 +62,24 @@ std::optional<double> parse_plain(std::string_view text) {
 /// Of a number with a decimal comma, or with its thousands grouped.
 std::optional<double> parse_respelt(std::string_view text, char decimal) {
   const char group = decimal == ',' ? '.' : ',';
-  if (text.size() > longest_respelt) return std::nullopt;
+  if (text.empty() || text.size() > longest_respelt || is_letter(text.front())) return std::nullopt;
+  std::array<char, longest_respelt> letters{};
+  char* end = letters.data();
+  while (!text.empty()) {
+    const auto mark =
+        std::ranges::find_if(clear_group_marks, [&](auto one) { return text.starts_with(one); });
+    const bool is_mark = mark != clear_group_marks.end();
+    *end++ = is_mark ? group : text.front();
+    text.remove_prefix(is_mark ? mark->size() : 1);
+  }
+  text = {letters.data(), end};
   if (const std::size_t last = text.rfind(group); last != std::string_view::npos) {
     const std::string_view whole = text.substr(0, text.find(decimal));
     if (last >= whole.size() || !has_groups(whole, group)) return std::nullopt;
   }
-  std::array<char, longest_respelt> plain{};
-  std::size_t size = 0;
-  for (const char letter : text) {
-    if (letter != group) plain[size++] = letter == decimal ? '.' : letter;
-  }
-  return parse_plain({plain.data(), size});
+  end = std::remove(letters.data(), end, group);
+  std::replace(letters.data(), end, decimal, '.');
+  return parse_plain({letters.data(), end});
 }
 
 std::optional<double> parse_number(std::string_view text, Notation notation) {

@@ -73,16 +73,20 @@ void describe_columns(const Table& table, const OpenOptions& options, Lines& not
   add("left out as dropped, empty or a row index", unused);
 }
 
-/// Names that differ only in letter case are most often meant to be one.
-void describe_twins(const Table& table, std::size_t column, Lines& notes) {
+/// The first value that may be a misspelling: it differs from another in letter case alone, or
+/// occurs once where the others are common.
+void describe_strays(const Table& table, std::size_t column, Lines& notes) {
+  const ColumnTally& found = table.tally.columns[column];
   std::map<std::string, std::string_view> seen;
-  for (const auto& [name, place] : table.tally.columns[column].names) {
+  for (const auto& [name, occurrences] : found.names) {
     const auto [other, is_new] = seen.emplace(folded(name), name);
-    if (is_new) continue;
-    notes.push_back(fmt::format("{}, line {}, column {}: {} counts as another value than {}",
-                                table.files[place.file].file.name, place.line,
-                                shown(table.encoding.columns[column].name), shown(name),
-                                shown(other->second)));
+    const bool is_rare = occurrences.count == 1 && found.unseen > 5 * std::ssize(found.names);
+    if (is_new && !is_rare) continue;
+    notes.push_back(
+        fmt::format("{}, line {}, column {}: {} {}", table.files[occurrences.first.file].file.name,
+                    occurrences.first.line, shown(table.encoding.columns[column].name), shown(name),
+                    is_new ? "occurs only here, and counts as a value of its own"
+                           : "counts as another value than " + shown(other->second)));
     return;
   }
 }
@@ -98,7 +102,7 @@ void describe_gaps(const Table& table, const OpenOptions& options, Lines& notes)
   for (std::size_t index = 0; index < table.encoding.columns.size(); ++index) {
     const Column& column = table.encoding.columns[index];
     const ColumnTally& found = table.tally.columns[index];
-    if (!options.like) describe_twins(table, index, notes);
+    if (!options.like) describe_strays(table, index, notes);
     if (column.use != Use::input) continue;
     const auto add = [&](Count& count, std::int64_t cells, const std::string& more) {
       count.cells += cells;

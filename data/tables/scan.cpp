@@ -42,6 +42,9 @@ struct Findings {
     std::int64_t longest_row = 0;
     std::int64_t bad_rows = 0;
     std::int64_t bad_line = 0;
+    std::int64_t sums = 0;
+    /// Of the last row, if that is a sum.
+    std::int64_t sum_line = -1;
     std::uint64_t hash = 0;
   };
 
@@ -59,7 +62,7 @@ std::string pack(const Findings& findings) {
   for (const ColumnTally& column : findings.columns) {
     packer.put(column.numbers).put(column.numerals).put(column.words).put(column.missing);
     packer.put(column.unseen).put(column.moments).put(column.names.size());
-    for (const auto& [name, place] : column.names) packer.put(name).put(place.line);
+    for (const auto& [name, occurrences] : column.names) packer.put(name).put(occurrences);
   }
   return packer.take();
 }
@@ -72,7 +75,7 @@ Findings unpack(Unpacker from) {
     ColumnTally column{count(), count(), count(), count(), count(), from.get<Moments>()};
     for (auto names = from.get<std::size_t>(); names > 0; --names) {
       const std::string name(from.text());
-      column.names[name].line = count();
+      column.names[name] = from.get<Occurrences>();
     }
     findings.columns.push_back(std::move(column));
   }
@@ -88,6 +91,14 @@ void join(Moments& into, const Moments& more) {
   into.squares += more.squares + gap * gap * share * static_cast<double>(into.count);
   into.mean += gap * share;
   into.count += more.count;
+}
+
+/// As the row below a spreadsheet's data does.
+bool names_a_sum(const Row& row) {
+  const std::string_view first = *std::ranges::find(row.cells(), false, &std::string_view::empty);
+  if (first.size() < 3 || first.size() > 12 || first.front() < 'A') return false;
+  const std::string word = folded(first.substr(0, first.find(':')));
+  return word == "total" || word == "totals" || word == "grand total" || word == "sum";
 }
 
 class Scanner {
@@ -173,6 +184,8 @@ class Scanner {
         require_utf8(row.text());
         if (!rules.is_filler(row)) {
           found.offsets.push_back(totals.end);
+          totals.sum_line = names_a_sum(row) ? totals.lines : -1;
+          totals.sums += totals.sum_line >= 0 ? 1 : 0;
           totals.longest_row = std::max(totals.longest_row, std::ssize(row.text()));
           totals.hash = hash_bytes(std::as_bytes(std::span(row.text())), totals.hash);
           if (rules.fits(row) && classify(row, file, rules, cells, found)) {
@@ -223,10 +236,17 @@ class Scanner {
             name_of(row.cells()[*file.cells[column]], cells[column], scratch);
         if (std::ranges::binary_search(rule.categories, name, std::less<>())) continue;
         ++tally.unseen;
-        if (tally.names.size() < most_names(column) && !tally.names.contains(name)) {
-          tally.names.emplace(name, Place{.line = found.totals.lines});
-        }
+        count_name(tally, column, name, {{.line = found.totals.lines}, 1});
       }
+    }
+  }
+
+  void count_name(ColumnTally& tally, std::size_t column, std::string_view name,
+                  const Occurrences& more) const {
+    if (const auto known = tally.names.find(name); known != tally.names.end()) {
+      known->second.count += more.count;
+    } else if (tally.names.size() < most_names(column)) {
+      tally.names.emplace(name, more);
     }
   }
 
@@ -240,6 +260,9 @@ class Scanner {
     FileIndex& index = tally_.files[file];
     index.marks.push_back(start);
     index.offsets.insert(index.offsets.end(), found.offsets.begin(), found.offsets.end());
+    index.sums += totals.sums;
+    if (!found.offsets.empty())
+      index.closing_sum = totals.sum_line < 0 ? 0 : start.line + totals.sum_line;
     tally_.rows += std::ssize(found.offsets);
     tally_.longest_row = std::max(tally_.longest_row, totals.longest_row);
     tally_.hash = hash_bytes(std::as_bytes(std::span(&totals.hash, 1)), tally_.hash);
@@ -258,9 +281,8 @@ class Scanner {
       into.missing += more.missing;
       into.unseen += more.unseen;
       join(into.moments, more.moments);
-      for (const auto& [name, place] : more.names) {
-        if (into.names.size() >= most_names(column)) break;
-        into.names.emplace(name, Place{file, start.line + place.line});
+      for (const auto& [name, seen] : more.names) {
+        count_name(into, column, name, {{file, start.line + seen.first.line}, seen.count});
       }
     }
   }

@@ -25,6 +25,11 @@ struct Place {
   auto operator<=>(const Place&) const = default;
 };
 
+struct Occurrences {
+  Place first;
+  std::int64_t count = 0;
+};
+
 struct Moments {
   std::int64_t count = 0;
   double mean = 0;
@@ -42,8 +47,8 @@ struct ColumnTally {
   /// Cells with a category that training did not have.
   std::int64_t unseen = 0;
   Moments moments;
-  /// Classes and new categories, with where each is first. Past their limit, some are left out.
-  std::map<std::string, Place, std::less<>> names;
+  /// Classes and new categories. Past their limit, some are left out.
+  std::map<std::string, Occurrences, std::less<>> names;
 };
 
 /// Where a file's examples are.
@@ -51,6 +56,9 @@ struct FileIndex {
   std::vector<std::int64_t> offsets;
   /// A few places, in order, from which to count lines for a message.
   std::vector<Position> marks;
+  /// The rows that start with a word such as "Total", and the last row's line if it does.
+  std::int64_t sums = 0;
+  std::int64_t closing_sum = 0;
 };
 
 struct Tally {

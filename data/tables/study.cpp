@@ -117,7 +117,7 @@ void learn_categories(const Table& table, std::size_t index, Column& column) {
         shown(found.names.begin()->first), key,
         declared ? "" : ", or take them as categories with --category-columns " + key);
   }
-  for (const auto& [name, first] : found.names) column.categories.push_back(name);
+  for (const auto& [name, occurrences] : found.names) column.categories.push_back(name);
   // One word among a few numbers is more likely a mark for no value.
   const auto is_word = [](const std::string& name) {
     return classify(name, {}).kind == Cell::Kind::word;
@@ -179,6 +179,17 @@ void learn(Table& table, const OpenOptions& options) {
   encoding.shape = wanted.rank() > 0 ? wanted : Shape{inputs};
 }
 
+void check_for_sums(const Table& table) {
+  for (std::size_t file = 0; file < table.files.size(); ++file) {
+    const FileIndex& index = table.tally.files[file];
+    if (index.closing_sum == 0 || index.sums > 1) continue;
+    reject(
+        "{}, line {}: the last row looks like a total of the others.\nRemove it, or move it up if "
+        "it is an example.",
+        table.files[file].file.name, index.closing_sum);
+  }
+}
+
 void check_rows(const Table& table, std::int64_t most_bad) {
   const Tally& tally = table.tally;
   if (tally.rows == 0) reject("{} has no rows of data. Copy or save it again.", table.name);
@@ -211,6 +222,7 @@ Table study(const FileSet& files, std::vector<Bytes> bytes, const OpenOptions& o
   if (!options.like && revise_contents(table.encoding, table.tally)) {
     table.tally = scanned(Reach::all_rows);
   }
+  if (options.labelled) check_for_sums(table);
   check_rows(table, options.table.most_bad_rows);
   if (!options.like) learn(table, options);
   return table;
@@ -230,10 +242,10 @@ Classes find_classes(const Table& table, const OpenOptions& options) {
         format_count(std::ssize(found.names)), found.names.size());
   }
   std::vector<std::string> names;
-  for (const auto& [name, place] : found.names) names.push_back(name);
+  for (const auto& [name, occurrences] : found.names) names.push_back(name);
   Classes classes(std::move(names), options);
   for (const auto& entry : found.names) {
-    const Place& place = entry.second;
+    const Place& place = entry.second.first;
     try {
       classes.number_of(entry.first);
     } catch (const InputError& error) {

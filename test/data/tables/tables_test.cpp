@@ -88,6 +88,7 @@ TEST_CASE("a table as people save it gives the clean file's rows") {
            "\xEF\xBB\xBFx,kind,label\r\n1.5,a,no\r\n-2,b,yes\r\n1234.25,a,yes",
            "x,kind,label\r1.5,a,no\r-2,b,yes\r1234.25,a,yes\r",
            "x;kind;label\n1,5;a;no\n-2;b;yes\n1.234,25;a;yes\n",
+           "x;kind;label\n1,5;a;no\n-2;b;yes\n1\u00A0234,25;a;yes\n",
            "sep=|\nx|kind|label\n1.5|a|no\n-2|b|yes\n1234.25|a|yes\n",
            "x\tkind\tlabel\n1,5\ta\tno\n\xE2\x88\x92"
            "2\tb\tyes\n1234,25\ta\tyes\n",
@@ -132,7 +133,7 @@ TEST_CASE("what is in doubt is refused with the option that settles it") {
 }
 
 TEST_CASE("nothing that is nearly a number becomes a category") {
-  for (const std::string cell : {"n/a", "?", "12O", "inf", "1e99", "5%", "$5", "1 200", "0x10"}) {
+  for (const std::string cell : {"n/a", "?", "12O", "inf", "1e99", "5%", "$5", "1 20", "0x10"}) {
     CHECK_THAT(refusal("age,label\n30,a\n41,b\n" + cell + ",a\n"),
                mentions("table.csv, line 4, column \"age\": expected a number, found \"" + cell) &&
                    mentions("--drop-columns age"));
@@ -156,6 +157,10 @@ TEST_CASE("nothing that is nearly a number becomes a category") {
   CHECK_THAT(refusal("x,label\n1,0\n2,1\n3,n/a\n"), mentions("line 4, column \"label\""));
   CHECK_THAT(refusal("x,label\n1,0.5\n2,1\n"), mentions("--loss mse"));
   CHECK_THAT(notes_of(open_table_text("x,label\n1,Yes\n2,yes\n", {})), mentions("another value"));
+  CHECK_THAT(notes_of(open_table_text(sparse, {.table = {.missing = {"?"}}})),
+             mentions("line 2, column \"label\": \"a\" occurs only here"));
+  CHECK_THAT(refusal("shop,x,y\na,1,2\nb,3,4\nTotal:,4,6\n\n", {.targets = Targets::values}),
+             mentions("line 4: the last row looks like a total"));
 }
 
 TEST_CASE("a column's kind follows from all its rows, not only the first") {
