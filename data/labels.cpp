@@ -48,8 +48,9 @@ Labels to_classes(const Tensor& array, const std::string& name, const OpenOption
   }
   // Where the training set's classes have names, these numbers are names too.
   std::optional<Classes> named;
-  if (options.like && !options.like->classes.empty())
+  if (options.like && !options.like->classes.empty()) {
     named.emplace(std::vector<std::string>(), options);
+  }
   const std::int64_t width = shape.rank() == 2 ? shape[1] : 1;
   Labels labels{name,
                 {"label",
@@ -81,8 +82,9 @@ Labels to_values(const Tensor& array, const std::string& name, bool unit) {
   Labels labels{name, {"label", DType::f32, {width}}, array.to(DType::f32)};
   for_each_example(labels, [&](std::int64_t example) {
     const auto row = labels.rows.values<float>().subspan(example * width, width);
-    if (std::ranges::all_of(row, [](float x) { return std::isfinite(x); }))
+    if (std::ranges::all_of(row, [](float x) { return std::isfinite(x); })) {
       check_targets(row, unit);
+    }
   });
   return labels;
 }

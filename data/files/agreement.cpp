@@ -51,8 +51,9 @@ Listing list_together(const Paths& paths, const OpenOptions& options) {
   const auto reports = on_each_host(peers, [&](const Pulse& pulse) {
     listing = list_files(paths, options, pulse);
     std::vector<char> found;
-    for (const auto& argument : listing.arguments)
+    for (const auto& argument : listing.arguments) {
       found.push_back(argument.missing.empty() ? 1 : 0);
+    }
     return Packer().put(listing.format).put(found).take();
   });
   std::vector<int> finders;

@@ -21,8 +21,9 @@ std::int64_t count_records(std::int64_t bytes) {
 void parse(std::string_view bytes, Record& to) {
   if (std::ssize(bytes) != record_bytes) reject("it is cut off. Download the file again.");
   const int label = static_cast<std::uint8_t>(bytes[0]);
-  if (label > 9)
+  if (label > 9) {
     reject("its label is {}, and CIFAR-10 has 0 to 9. Download the file again.", label);
+  }
   to.label.numbers.assign(1, label);
   to.input = {RecordInput::Kind::array, bytes_of(bytes.substr(1)), DType::u8, {3, 32, 32}};
 }

@@ -191,7 +191,7 @@ class Lister {
     const auto depth = [](const Candidate& file) { return std::ranges::count(file.key, '/'); };
     const auto loose = std::ranges::find(found, 0, depth);
     if (loose == found.end()) {
-      const auto deep = [&](const Candidate& file) { return !file.in_folder && depth(file) > 1; };
+      const auto deep = [&](const Candidate& file) { return depth(file) > 1; };
       if (const auto file = std::ranges::find_if(found, deep); matched && file != found.end()) {
         reject(
             "{}{}: the pattern has several levels of folders, so the class is unclear. Name the "

@@ -28,8 +28,9 @@ std::string without(std::string_view word, std::string_view name) {
   std::string lower = lower_case(name);
   if (word.empty()) return lower;
   if (lower.starts_with(std::string(word) + '_')) return lower.substr(word.size() + 1);
-  if (lower.ends_with('_' + std::string(word)))
+  if (lower.ends_with('_' + std::string(word))) {
     return lower.substr(0, name.size() - word.size() - 1);
+  }
   return {};
 }
 
@@ -62,8 +63,9 @@ Npz::Npz(std::int64_t size, Archive::Read read) : size_(size), read_(std::move(r
   Archive archive(Archive::Kind::zip, {0, size_}, read_);
   while (const std::optional<Archive::Member> member = archive.next()) {
     const std::string& name = member->name;
-    if (name.ends_with(".npy") && !is_clutter(name))
+    if (name.ends_with(".npy") && !is_clutter(name)) {
       names_.push_back(name.substr(0, name.size() - 4));
+    }
     if (names_.size() > most_arrays) {
       reject("it has more than {} arrays, which is the limit.", format_count(most_arrays));
     }

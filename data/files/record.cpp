@@ -56,8 +56,9 @@ void set_npy_input(std::string_view npy, Record& record) {
     return io::parse_npy(file, /*booleans=*/DType::i8);
   });
   const Shape& stored = record.array.shape();
-  if (stored.elements() == 0)
+  if (stored.elements() == 0) {
     reject("its array has the shape {}, and so no values.", to_string(stored));
+  }
   const Shape whole = stored.rank() == 0 ? Shape{1, 1} : stored.prepend(1);
   record.input = {
       has_channels_last(whole) ? RecordInput::Kind::interleaved : RecordInput::Kind::array,

@@ -122,8 +122,9 @@ class RecordSource final : public Source {
 
   void write_input(const RecordInput& input, const ExampleKey& key, float* to) const {
     if (holds_encoded_images()) {
-      if (input.kind == Kind::encoded)
+      if (input.kind == Kind::encoded) {
         return images::load(input.bytes, transforms_, key, form_.input, to);
+      }
       reject("its input is no JPEG or PNG, as the others are. Replace it, or remove the example.");
     }
     // Among millions of raw images, one begins as a JPEG does.

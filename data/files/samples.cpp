@@ -46,8 +46,9 @@ int fitness(const Sample::Field& field, Key part, std::string_view given) {
     return part == Key::label && type == MemberType::json ? 1 : 0;
   }
   const bool is_label = is_label_name(stem_of(field.name));
-  if (part == Key::input)
+  if (part == Key::input) {
     return !is_label && (type == MemberType::image || type == MemberType::npy);
+  }
   if (is_label) return 2;
   return type == MemberType::json || type == MemberType::text ? 1 : 0;
 }
@@ -78,8 +79,9 @@ void parse_json_label(std::string_view text, std::string_view key, RecordLabel& 
     }
     to.numbers.push_back(item.is_boolean() ? item.get<bool>() : item.get<double>());
   }
-  if (to.numbers.empty())
+  if (to.numbers.empty()) {
     reject("its label is no name, number or list of numbers. Check --label-key.");
+  }
 }
 
 }  // namespace

@@ -41,8 +41,9 @@ std::string Shards::place(std::int64_t id) const {
 
 std::vector<std::string> Shards::scan_files(const Peers& peers, const Scan& scan) const {
   std::vector<int> owners;
-  for (const DataFile& file : files())
+  for (const DataFile& file : files()) {
     owners.push_back(owner_of(owners.size(), file.readers, peers));
+  }
   return share_tasks(peers, owners, [&](std::size_t task, const Pulse& pulse) {
     const DataFile& file = files()[task];
     return io::naming(file.name, [&] { return scan(io::RandomFile(file.path), pulse); });

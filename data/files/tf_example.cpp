@@ -149,8 +149,9 @@ void for_each_number(const Feature& feature, const Take& take) {
       for (Fields packed(field.bytes()); !packed.at_end();) take_bits(packed.read(wire));
     }
   }
-  if (count == 0)
+  if (count == 0) {
     reject("its feature \"{:.80}\" is empty. Fill it in, or remove the example.", feature.name);
+  }
 }
 
 std::string_view only_bytes(const Feature& feature) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <optional>
 #include <system_error>
 
 #include <lockstep/io/atomic_file.hpp>
@@ -47,19 +48,20 @@ bool is_there(const fs::path& path) {
 
 /// Calls `write`, and gives its errors the remedy.
 template <class Write>
-void writing_cache(const Write& write) {
+void writing_cache(const std::string& host, const Write& write) {
   try {
     write();
   } catch (const Error& error) {
-    reject("cannot unpack it: {}. Set LOCKSTEP_CACHE to a folder with room, or gunzip the file.",
-           error.what());
+    reject(
+        "cannot unpack it on {}: {}. Set LOCKSTEP_CACHE to a folder with room, or gunzip the file.",
+        host, error.what());
   }
 }
 
-void unpack(const fs::path& from, const fs::path& to, const Pulse& pulse) {
+void unpack(const fs::path& from, const fs::path& to, const std::string& host, const Pulse& pulse) {
   io::InputFile packed(from, io::InputFile::Empty::allowed);
   std::optional<io::AtomicFile> copy;
-  writing_cache([&] {
+  writing_cache(host, [&] {
     std::error_code error;
     fs::create_directories(to.parent_path(), error);
     if (error) fail("cannot create {}: {}", to.parent_path().string(), error.message());
@@ -67,12 +69,12 @@ void unpack(const fs::path& from, const fs::path& to, const Pulse& pulse) {
   });
   std::vector<std::byte> block(1U << 20U);
   while (const std::size_t count = packed.read_some(block)) {
-    writing_cache([&] { copy->write(std::span(block).first(count)); });
+    writing_cache(host, [&] { copy->write(std::span(block).first(count)); });
     pulse();
   }
   packed.expect_end();
   // On NFS, replacing a copy would break the job that reads it.
-  if (!is_there(to)) writing_cache([&] { copy->commit(); });
+  if (!is_there(to)) writing_cache(host, [&] { copy->commit(); });
 }
 
 }  // namespace
@@ -108,8 +110,9 @@ void unpack_all(std::vector<fs::path>& files, const OpenOptions& options) {
     on_each_rank(peers, [&](const Pulse& pulse) {
       for (std::int64_t i = share.first; i < std::ssize(jobs); i += share.second) {
         const auto& job = jobs[i];
-        if (!is_there(job.second))
-          io::naming(job.first, [&] { unpack(job.first, job.second, pulse); });
+        if (!is_there(job.second)) {
+          io::naming(job.first, [&] { unpack(job.first, job.second, hosts[peers.rank], pulse); });
+        }
       }
       return "";
     });

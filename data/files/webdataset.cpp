@@ -34,8 +34,9 @@ class WebDataset final : public Shards {
   void read(std::int64_t id, Wanted wanted, Record& to) const override {
     const Position position = locate(id);
     const Entry& entry = entries_[position.file][position.record];
-    if (wanted.input && entry.input.begin == 0)
+    if (wanted.input && entry.input.begin == 0) {
       sample_at(position).reject_missing(Key::input, input_key_);
+    }
     if (wanted.label) {
       if (entry.label.begin == 0) sample_at(position).reject_missing(Key::label, label_key_);
       read_bytes(position.file, entry.label, to.bytes);

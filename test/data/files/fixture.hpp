@@ -1,4 +1,4 @@
-// The examples of fixtures/make.py, and ways to write and read more.
+// The examples of fixtures/make_formats.py, and ways to write and read more.
 #pragma once
 
 #include <array>
@@ -51,8 +51,9 @@ inline Example example(const data::Dataset& dataset, std::int64_t id) {
 /// What every fixture's example `n` must read as.
 inline Example expected(int n) {
   Example result{.label = n / 4};
-  for (int i = 0; i < 90; ++i)
+  for (int i = 0; i < 90; ++i) {
     result.input.push_back(static_cast<float>((37 * n + 11 * i) % 256) / 255);
+  }
   return result;
 }
 

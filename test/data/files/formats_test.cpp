@@ -219,9 +219,11 @@ TEST_CASE("a folder of images has a folder for each class") {
   CHECK_THAT(refusal({files / "a"}, {.classes = 1}), mentions("2 classes"));
   files.copy("images/ant/00.png", "a/loose.png");
   CHECK_THAT(refusal({files / "a"}), mentions("a/loose.png lies beside"));
-  for (const char* name : {"b/train/ant/x.png", "b/val/ant/x.png"})
+  for (const char* name : {"b/train/ant/x.png", "b/val/ant/x.png"}) {
     files.copy("images/ant/00.png", name);
+  }
   CHECK_THAT(refusal({files / "b"}), mentions("train/ and val/") && mentions("--val-data"));
+  CHECK_THAT(refusal({files / "b/*"}), mentions("the class is unclear"));
   fs::create_directory_symlink("..", files / "b/val/ant/loop");
   CHECK_THAT(refusal({files / "b/val"}), mentions("link"));
 }

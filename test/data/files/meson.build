@@ -11,3 +11,18 @@ test(
   ),
   suite: 'unit',
 )
+
+test(
+  'same_weights',
+  executable(
+    'test_same_weights',
+    files('same_weights_test.cpp'),
+    cpp_args: [files_fixtures, '-DTRAIN_APP="@0@"'.format(train_app.full_path())],
+    dependencies: [test_support, data],
+    override_options: unoptimized,
+  ),
+  depends: train_app,
+  env: {'CUDA_VISIBLE_DEVICES': ''},
+  suite: 'process',
+  timeout: 120,
+)

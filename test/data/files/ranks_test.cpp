@@ -109,8 +109,9 @@ TEST_CASE("paths, folders, patterns and ranges give files in one order") {
   CHECK_THAT(refusal(data::Paths{}), mentions("no data"));
   files.put("a/x.tar", "");
   CHECK_THAT(refusal({files / "a"}), mentions("format csv, but") && mentions("--format"));
-  for (const char* name : {"d/mnist-train.tfrecord-0", "d/mnist-test.tfrecord-0"})
+  for (const char* name : {"d/mnist-train.tfrecord-0", "d/mnist-test.tfrecord-0"}) {
     files.put(name, "");
+  }
   CHECK_THAT(refusal({files / "d"}), mentions("both a training and a test set"));
   CHECK(found(files, {"d/*"}).size() == 2);
 }
@@ -221,8 +222,9 @@ TEST_CASE("a missing or different copy is named with its host") {
 
   for (const std::string host : {"a/", "b/"}) {
     files.copy("x.npy", host + "x.npy");
-    for (const char* name : {"i/ant/0.png", "i/bee/0.png"})
+    for (const char* name : {"i/ant/0.png", "i/bee/0.png"}) {
       files.copy("images/ant/00.png", host + name);
+    }
   }
   fs::rename(files / "b/i/bee", files / "b/i/wasp");
   CHECK_THAT(open_on(hosts, files, "i").error, mentions("bee/0.png is missing on b"));
@@ -303,8 +305,9 @@ TEST_CASE("the fingerprint follows the contents, and not their place") {
 TEST_CASE("threads read many shards through few descriptors") {
   const Files files;
   constexpr int shards = 300;
-  for (int i = 0; i < shards; ++i)
+  for (int i = 0; i < shards; ++i) {
     files.put(std::to_string(1000 + i) + ".tfrecord", records(2 * i, 2));
+  }
   const std::int64_t before = count_files("/proc/self/fd");
   const Dataset dataset = open(files.path());
   std::atomic<int> right = 0;

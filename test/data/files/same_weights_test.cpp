@@ -1,0 +1,55 @@
+// train_app on the fixtures, under mpirun.
+#include "data/files/fixture.hpp"
+#include "support/process.hpp"
+
+namespace lockstep::test {
+namespace {
+
+/// Trains on two ranks, into the folder `out`.
+ProcessResult train(const Files& files, const std::string& out, const Command& data) {
+  Command command{"env", "LOCKSTEP_CACHE=" + (files / ".cache").string(), TRAIN_APP};
+  command.insert(command.end(), {"--model", "mlp", "--epochs", "2", "--batch-size", "5"});
+  command.insert(command.end(), {"--out", files / out, "--data"});
+  command.insert(command.end(), data.begin(), data.end());
+  return run_process(mpirun(2, command));
+}
+
+TEST_CASE("the same examples in every format train to the same weights") {
+  const Files files;
+  const auto weights = [&](const std::string& out, const Command& data) {
+    const ProcessResult result = train(files, out, data);
+    INFO(result.out << result.err);
+    REQUIRE(result.exit_code == 0);
+    return read_file(files / out / "model.safetensors");
+  };
+  const std::string reference =
+      weights("npy", {fixtures / "x.npy", "--labels", fixtures / "y.npy"});
+  int run = 0;
+  for (const Command& data : std::vector<Command>{
+           {fixtures / "keras.npz"},
+           {fixtures / "png-*.tfrecord"},
+           {fixtures / "floats.tfrecord.gz"},
+           {fixtures / "png-{0..1}.tar.gz"},
+           {fixtures / "images"},
+           {fixtures / "table.csv.gz", "--scale", "none"},
+       }) {
+    CAPTURE(data[0]);
+    CHECK((weights(std::to_string(++run), data) == reference));
+  }
+}
+
+TEST_CASE("a damaged record ends the job by name, unless --skip-bad passes it") {
+  const Files files;
+  std::string bytes = read_file(fixtures / "raw.tfrecord");
+  bytes[bytes.size() - 30] ^= 1;
+  const std::string path = files.put("a.tfrecord", bytes);
+  const ProcessResult stopped = train(files, "stopped", {path});
+  CHECK(stopped.exit_code == 2);
+  CHECK_THAT(stopped.err, mentions("a.tfrecord, record 11: its checksum is wrong"));
+  const ProcessResult passed = train(files, "passed", {path, "--skip-bad", "1"});
+  CHECK(passed.exit_code == 0);
+  CHECK_THAT(passed.out + passed.err, mentions("a.tfrecord, record 11"));
+}
+
+}  // namespace
+}  // namespace lockstep::test
