@@ -80,7 +80,7 @@ class Mover {
     return static_cast<std::int64_t>(between(0, static_cast<double>(most + 1)));
   }
 
-  /// The crop of Szegedy et al., "Going deeper with convolutions", 2015.
+  /// A crop of random area, whose aspect ratio lies between 3/4 and 4/3.
   void crop_some_area(double least_area) {
     constexpr double widest = 4.0 / 3;
     constexpr int attempts = 10;
