@@ -1,0 +1,17 @@
+# scripts/fuzz links its programs as this one is linked, with instrumented parsers in front.
+test(
+  'fuzz_seeds',
+  executable(
+    'test_fuzz_seeds',
+    files('entry.cpp', 'formats.cpp', 'seeds_test.cpp', 'settings.cpp', 'support.cpp'),
+    cpp_args: [
+      '-DLOCKSTEP_FUZZ_SEEDS="@0@"'.format(meson.current_source_dir() / 'seeds'),
+      '-DLOCKSTEP_FUZZ_TARGET=arrays',
+    ],
+    dependencies: [test_support, app],
+    override_options: unoptimized,
+  ),
+  suite: 'unit',
+)
+
+executable('bench_input', files('../../bench/input/main.cpp'), dependencies: [models, train])
