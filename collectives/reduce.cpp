@@ -10,6 +10,10 @@
 namespace lockstep::collectives {
 namespace {
 
+/// How far ahead operands are fetched. The processor itself stops at the end of each page, and
+/// shared memory seldom has huge ones.
+constexpr std::int64_t prefetch_bytes = 2048;
+
 template <class T>
 T add(T a, T b) {
   if constexpr (std::is_integral_v<T>) {
@@ -38,11 +42,24 @@ void combine_as(const Operands& operands, Reduction reduction) {
     auto* into = static_cast<Stored*>(operands.into);
     const auto* left = static_cast<const Stored*>(operands.left);
     const auto* right = static_cast<const Stored*>(operands.right);
-    const std::int64_t count = operands.count;
+    auto* also = static_cast<Stored*>(operands.also);
+    const auto run = [=](std::int64_t begin, std::int64_t count) {
 #pragma omp simd
-    for (std::int64_t i = 0; i < count; ++i) {
-      into[i] = Stored(operation(Value(left[i]), Value(right[i])));
+      for (std::int64_t i = begin; i < begin + count; ++i) {
+        const auto result = Stored(operation(Value(left[i]), Value(right[i])));
+        into[i] = result;
+        also[i] = result;
+      }
+    };
+    constexpr std::int64_t line = 64 / sizeof(Stored);
+    constexpr std::int64_t lead = prefetch_bytes / sizeof(Stored);
+    std::int64_t done = 0;
+    for (const std::int64_t last = operands.count - lead - line; done <= last; done += line) {
+      __builtin_prefetch(left + done + lead);
+      __builtin_prefetch(right + done + lead);
+      run(done, line);
     }
+    run(done, operands.count - done);
   };
   switch (reduction) {
     case Reduction::sum:

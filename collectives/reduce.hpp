@@ -8,12 +8,14 @@
 
 namespace lockstep::collectives {
 
-/// `into` may be `left` or `right`, and must not otherwise overlap them.
+/// `into` and `also` may be `left` or `right`, and must not otherwise overlap them.
 struct Operands {
   void* into = nullptr;
   const void* left = nullptr;
   const void* right = nullptr;
   std::int64_t count = 0;
+  /// A second place for the result, which costs far less than a copy afterwards.
+  void* also = into;
 };
 
 /// Combines element by element. A mean is summed, integer sums wrap, and a NaN on either side

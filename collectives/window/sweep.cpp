@@ -75,18 +75,24 @@ bool Sweep::advance() {
 
 /// `source(place)` gives the bytes of the rank at that place.
 template <class Source>
-void Sweep::sum(std::byte* into, int holder, std::size_t bytes, Source source) {
-  for (std::size_t at = 0; at < bytes; at += block_bytes) {
+void Sweep::sum(std::byte* into, std::byte* also, int holder, std::size_t bytes, Source source) {
+  for (std::size_t at = 0; at < bytes; at += longest_run()) {
     const auto count =
-        static_cast<std::int64_t>(std::min(block_bytes, bytes - at) / element_bytes_);
+        static_cast<std::int64_t>(std::min(longest_run(), bytes - at) / element_bytes_);
     const std::byte* so_far = source(around(holder, 1, places_)) + at;
-    for (int distance = 2; distance <= places_; ++distance) {
-      std::byte* result = distance == places_ ? into + at : partial_.data();
-      combine({result, source(around(holder, distance, places_)) + at, so_far, count}, task_.dtype,
-              task_.reduction);
-      so_far = result;
+    for (int distance = 2; distance < places_; ++distance) {
+      combine({partial_.data(), source(around(holder, distance, places_)) + at, so_far, count},
+              task_.dtype, task_.reduction);
+      so_far = partial_.data();
     }
+    combine({into + at, source(holder) + at, so_far, count, also + at}, task_.dtype,
+            task_.reduction);
   }
+}
+
+/// Two ranks have no partial sum to keep in the cache.
+std::size_t Sweep::longest_run() const {
+  return places_ == 2 ? bytes_per_advance : block_bytes;
 }
 
 void Sweep::read_enclosures() {
@@ -98,7 +104,7 @@ void Sweep::read_enclosures() {
     if (!task_.halves.sums) {
       std::copy_n(source(owner), bytes, task_.data + begin);
     } else if (task_.halves.spreads || owner == place_) {
-      sum(task_.data + begin, owner, bytes, source);
+      sum(task_.data + begin, task_.data + begin, owner, bytes, source);
     }
   }
   finished_ = true;
@@ -118,13 +124,16 @@ void Sweep::work_in_place() {
     if (spent >= budget) return;
 
     const std::size_t bytes =
-        std::min({block_bytes, size - done_, budget / cache_line * cache_line});
+        std::min({longest_run(), size - done_, budget / cache_line * cache_line});
     const auto elements = [&, at = begin + done_](int place) {
       return block + meeting_.post(place).whereabouts.offset + at;
     };
-    if (task_.halves.sums) sum(elements(place_), place_, bytes, elements);
+    // The sum itself serves the next rank.
+    const int served =
+        task_.halves.sums && task_.halves.spreads ? around(place_, 1, places_) : place_;
+    if (task_.halves.sums) sum(elements(place_), elements(served), place_, bytes, elements);
     for (int place = 0; task_.halves.spreads && place < places_; ++place) {
-      if (place != place_) std::copy_n(elements(place_), bytes, elements(place));
+      if (place != place_ && place != served) std::copy_n(elements(place_), bytes, elements(place));
     }
     done_ += bytes;
     spent += bytes;
@@ -163,9 +172,11 @@ void Sweep::stage_share(int owner) {
     if (phase_ == Phase::collect && task_.halves.spreads) std::copy_n(cell(holder), bytes, own);
   } else if (phase_ == Phase::combine) {
     if (task_.halves.sums) {
-      sum(own, holder, bytes, [&](int place) { return place == place_ ? own : cell(place); });
+      sum(own, task_.halves.spreads ? cell(place_) : own, holder, bytes,
+          [&](int place) { return place == place_ ? own : cell(place); });
+    } else {
+      std::copy_n(own, bytes, cell(place_));
     }
-    if (task_.halves.spreads) std::copy_n(own, bytes, cell(place_));
   }
 }
 

@@ -58,7 +58,8 @@ class Sweep {
   bool work_staged();
   void stage_share(int owner);
   template <class Source>
-  void sum(std::byte* into, int holder, std::size_t bytes, Source source);
+  void sum(std::byte* into, std::byte* also, int holder, std::size_t bytes, Source source);
+  std::size_t longest_run() const;
   int holder_of(int owner) const { return topology_.holder(host_, owner); }
   /// In bytes.
   std::pair<std::size_t, std::size_t> extent_of(int owner) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstddef>
 #include <utility>
 
 #include "collectives/verdict.hpp"
@@ -19,6 +20,17 @@ void publish(std::uint64_t& counter, std::uint64_t value) {
 
 std::uint64_t observe(std::uint64_t& counter) {
   return std::atomic_ref(counter).load(std::memory_order_acquire);
+}
+
+/// Visits the cache lines of a post from its header on.
+template <class Visit>
+void each_line(Post& post, std::size_t enclosed_bytes, Visit visit) {
+  constexpr std::size_t line = 64;
+  auto* bytes = reinterpret_cast<std::byte*>(&post);
+  for (std::size_t at = offsetof(Post, header); at < offsetof(Post, enclosure) + enclosed_bytes;
+       at += line) {
+    visit(bytes[at]);
+  }
 }
 
 }  // namespace
@@ -58,10 +70,18 @@ bool Meeting::try_to_post() {
   if (!window_->is_free(number_)) return false;
   Post& own = post(window_->place());
   std::ranges::copy(enclosure_, own.enclosure.data());
-  publish(own.steps, 0);
+  if (observe(own.steps) != 0) publish(own.steps, 0);
   own.header = header_;
   own.whereabouts = whereabouts_;
   publish(own.number, number_);
+
+  // A cache line that others have read is slow to write. While this rank has to wait anyway, it
+  // takes back those of its next post, which is likely to be as long.
+  if (window_->is_free(number_ + 1)) {
+    Post& next = window_->desk(window_->place()).posts[(number_ + 1) % Desk::post_count];
+    if (next.number <= number_)
+      each_line(next, enclosure_.size(), [](std::byte& first) { first = {}; });
+  }
   return true;
 }
 
@@ -71,6 +91,8 @@ bool Meeting::all_came() {
   for (; came_ < window_->places(); ++came_) {
     Post& theirs = post(came_);
     if (observe(theirs.number) != number_) return false;
+    each_line(theirs, enclosure_.size(),
+              [](const std::byte& first) { __builtin_prefetch(&first); });
     if (theirs.header.call != header_.call)
       job_.abort(mismatched(header_, theirs.header, job_.hosts()));
   }

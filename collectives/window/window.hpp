@@ -30,11 +30,11 @@ struct Whereabouts {
 
 /// One rank's word on one collective.
 struct Post {
-  /// Written last. Collectives count from 1.
+  /// Written last. Collectives count from 1. What others poll has cache lines of its own.
   alignas(128) std::uint64_t number;
-  Header header;
-  Whereabouts whereabouts;
   alignas(128) std::uint64_t steps;
+  alignas(128) Header header;
+  Whereabouts whereabouts;
   /// A copy of the elements, if they are few.
   alignas(128) std::array<std::byte, 4096> enclosure;
 };
