@@ -89,10 +89,11 @@ bool revise_contents(TableEncoding& encoding, const Tally& tally) {
         (is_label && encoding.targets == Targets::values)) {
       continue;
     }
-    // Classes such as 0-9, 10-19 or >50 are common, and a label is never a price or a date.
+    // Classes such as 10-19 or >50 are common, and so are a few that are digits.
     const std::int64_t figures = found.numbers + (is_label ? 0 : found.numerals);
     const std::int64_t words = found.words + (is_label ? found.numerals : 0);
-    const Content content = words > 10 * figures ? Content::names : Content::numbers;
+    const Content content =
+        words > (is_label ? 1 : 10) * figures ? Content::names : Content::numbers;
     revised = std::exchange(column.content, content) != content || revised;
   }
   return revised;
