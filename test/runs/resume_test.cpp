@@ -278,6 +278,17 @@ TEST_CASE("the last few checkpoints and the best are kept") {
   check_same_run(by_clock, job);
 }
 
+TEST_CASE("when the best changes faster than the disk writes, the very best is still saved") {
+  const TempDir folder;
+  Job job{folder / "run"};
+  job.options = {.steps = 30, .batch_size = 22, .validation = job.data, .checkpoints = {.keep = 1}};
+  // The rate jumps after step 20, and the loss with it.
+  job.options.schedule = {.decay = optim::Decay::step, .milestones = {20}, .factor = 1e4};
+  const int best = static_cast<int>(job.run().best.value().step);
+  CHECK((best > 10 && best <= 20));
+  CHECK(job.checkpoints() == std::vector{best, 30});
+}
+
 TEST_CASE("without checkpoints a run still saves when stopped, and is known to be finished") {
   const TempDir folder;
   Job job{folder / "never"};

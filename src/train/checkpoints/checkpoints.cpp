@@ -61,10 +61,10 @@ void Checkpoints::save(const Mark& mark) {
     fail("cannot save step {}: expected {} or a later one", mark.step, impl_->latest);
   }
   impl_->latest = mark.step;
-  impl_->writer.save(mark.step, 0, [&lock = impl_->lock, numbers = mark.numbers] {
-    lock->confirm();
-    return Json{{"numbers", numbers}};
-  });
+  impl_->writer.save({.step = mark.step, .notes = [&lock = impl_->lock, numbers = mark.numbers] {
+                        lock->confirm();
+                        return Json{{"numbers", numbers}};
+                      }});
 }
 
 void Checkpoints::wait() {

@@ -1,5 +1,6 @@
 #include "train/checkpoints/writer.hpp"
 
+#include <array>
 #include <chrono>
 #include <utility>
 
@@ -10,34 +11,48 @@
 
 namespace lockstep {
 
-void CheckpointWriter::save(std::int64_t step, std::int64_t spared, std::function<Json()> notes) {
-  wait();
-  TensorMap state = trainer_.state();
+void CheckpointWriter::save(Save save) {
+  constexpr std::int64_t small_bytes = std::int64_t{32} << 20;
+  if (!save.may_lapse || !is_small_) wait();
+  next_state_ = trainer_.state();
+  std::array<std::int64_t, 1> bytes{};
+  for (const auto& [name, tensor] : next_state_) bytes[0] += std::ssize(tensor.bytes());
+  trainer_.strategy().communicator().broadcast(bytes);
+  is_small_ = bytes[0] <= small_bytes;
   if (store_ == nullptr) return;
-  task_ = std::async(std::launch::async, &CheckpointWriter::write, this, step, spared,
-                     std::move(state), std::move(notes));
+  next_ = std::move(save);
+  poll();
 }
 
 void CheckpointWriter::wait() {
-  await_rank_0(trainer_.strategy().communicator(), task_);
+  Communicator& communicator = trainer_.strategy().communicator();
+  await_rank_0(communicator, task_);
+  start_next();
+  await_rank_0(communicator, task_);
 }
 
-bool CheckpointWriter::is_busy() {
+bool CheckpointWriter::poll() {
   if (task_.valid() && task_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
     task_.get();
   }
+  if (!task_.valid()) start_next();
   return task_.valid();
 }
 
-void CheckpointWriter::write(std::int64_t step, std::int64_t spared, TensorMap state,
-                             const std::function<Json()>& notes) const {
+void CheckpointWriter::start_next() {
+  if (!next_) return;
+  task_ = std::async(std::launch::async, &CheckpointWriter::write, this,
+                     *std::exchange(next_, std::nullopt), std::exchange(next_state_, {}));
+}
+
+void CheckpointWriter::write(const Save& save, TensorMap state) const {
   try {
-    store_->save(step, std::move(state), notes());
-    store_->prune(keep_, spared);
+    store_->save(save.step, std::move(state), save.notes());
+    store_->prune(keep_, save.spared);
   } catch (const std::runtime_error& error) {
     // In mid-run this is no fault of the options, whatever was thrown.
     const std::int64_t whole = store_->newest();
-    fail("saving step {} failed: {}\n{}Mend that, and launch the same command to go on.", step,
+    fail("saving step {} failed: {}\n{}Mend that, and launch the same command to go on.", save.step,
          error.what(),
          whole > 0 ? fmt::format("The last checkpoint is that of step {}. ", whole) : "");
   }

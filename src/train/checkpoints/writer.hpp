@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <future>
+#include <optional>
 
 #include <lockstep/train/trainer.hpp>
 
@@ -11,28 +12,45 @@
 namespace lockstep {
 
 /// Saves a trainer's state on a thread of rank 0, so that training stands still only while it is
-/// copied. At most one copy exists. The destructor completes a save.
+/// copied. The destructor completes the save that is being written.
 class CheckpointWriter {
  public:
+  struct Save {
+    std::int64_t step = 0;
+    /// A step whose checkpoint stays, however old it is.
+    std::int64_t spared = 0;
+    /// Gives the manifest's further members. It runs on the writing thread, before any file is
+    /// made.
+    std::function<Json()> notes;
+    /// The next such save makes this one needless, as a new best does. It may then never be
+    /// written, so that a small model's short epochs do not each wait for the disk.
+    bool may_lapse = false;
+  };
+
   /// Only rank 0 has a store. It keeps the newest `keep`.
   CheckpointWriter(Trainer& trainer, CheckpointStore* store, std::int64_t keep)
       : trainer_(trainer), store_(store), keep_(keep) {}
 
-  /// All ranks. `notes` runs on the writing thread, before any file is made, and gives the
-  /// manifest's further members. The step `spared` stays too.
-  void save(std::int64_t step, std::int64_t spared, std::function<Json()> notes);
-  /// All ranks: returns once the last save has ended, or throws its Error.
+  /// All ranks. It first waits for earlier saves, so that a large state has only one copy.
+  void save(Save save);
+  /// All ranks: returns once all saves have ended, or throws the Error of one.
   void wait();
-  /// Rank 0 alone, with no system call. Throws the Error of a save that has failed.
-  bool is_busy();
+  /// Rank 0 alone, between steps: whether a save is under way. Throws the Error of one that has
+  /// failed. It makes no system call, unless it has a save to start.
+  bool poll();
 
  private:
-  void write(std::int64_t step, std::int64_t spared, TensorMap state,
-             const std::function<Json()>& notes) const;
+  void start_next();
+  void write(const Save& save, TensorMap state) const;
 
   Trainer& trainer_;
   CheckpointStore* store_;
   std::int64_t keep_;
+  /// Whether a further copy of the state costs little, which the first shows.
+  bool is_small_ = false;
+  /// The save that follows the one being written.
+  std::optional<Save> next_;
+  TensorMap next_state_;
   std::future<void> task_;
 };
 

@@ -24,7 +24,7 @@ class Checkpointer final : public FitObserver {
   std::uint16_t before_step() override {
     if (folder_ == nullptr) return 0;
     folder_->lock().check();
-    if (writer_.is_busy() || !options_.enabled || options_.steps > 0) return 0;
+    if (writer_.poll() || !options_.enabled || options_.steps > 0) return 0;
     const auto waited = std::chrono::floor<std::chrono::milliseconds>(Clock::now() - saved_at_);
     return waited >= options_.interval ? flag::save : 0;
   }
@@ -36,25 +36,28 @@ class Checkpointer final : public FitObserver {
   void review(FitState& state) override {
     if (!state.at_rest || state.is_ending()) return;
     const bool is_best = state.result.best && state.result.best->step == state.step.number;
-    const bool is_asked = (state.asked & flag::save) != 0;
+    const bool is_due = (state.asked & flag::save) != 0 || needs_rest_after(state.step);
     state.asked &= ~flag::save;
-    if (is_asked || needs_rest_after(state.step) || (is_best && options_.enabled)) save(state);
+    if (is_due || (is_best && options_.enabled)) save(state, !is_due);
   }
 
   void on_finish(FitState& state) override {
-    if (state.step.number > 0 && (options_.enabled || !state.is_finished())) save(state);
+    if (state.step.number > 0 && (options_.enabled || !state.is_finished())) save(state, false);
     writer_.wait();
   }
 
  private:
-  void save(const FitState& state) {
+  void save(const FitState& state, bool may_lapse) {
     saved_at_ = Clock::now();
-    writer_.save(state.step.number, state.result.best.value_or(Best{}).step,
-                 [folder = folder_, saved = save_state(state)] {
-                   Json notes = folder->prepare_to_save();
-                   notes["state"] = saved;
-                   return notes;
-                 });
+    writer_.save({.step = state.step.number,
+                  .spared = state.result.best.value_or(Best{}).step,
+                  .notes =
+                      [folder = folder_, saved = save_state(state)] {
+                        Json notes = folder->prepare_to_save();
+                        notes["state"] = saved;
+                        return notes;
+                      },
+                  .may_lapse = may_lapse});
   }
 
   const CheckpointOptions& options_;
