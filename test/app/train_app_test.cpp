@@ -140,7 +140,7 @@ TEST_CASE("ranks that were given different options or data are refused") {
     return space.train(1, mlp + "--out run : -np 1 " + train_app() + mlp + "--out run " + options);
   };
   check_refused(with_second_rank("--lr 0.5"), "rank 0 has --lr 0.002, but rank 1 has --lr 0.5");
-  check_refused(with_second_rank("--data val/x.npy --labels val/y.npy"), "13 examples");
+  check_refused(with_second_rank("--data val/x.npy --labels val/y.npy"), "differs from x.npy");
   require_success(with_second_rank("--micro-batch 3 --out elsewhere"));
   CHECK_FALSE(fs::exists(space / "elsewhere"));
 }
