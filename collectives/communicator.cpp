@@ -38,6 +38,10 @@ void Communicator::keep_alive() {
   impl_->keep_alive();
 }
 
+std::chrono::nanoseconds Communicator::time_waited() const {
+  return impl_->time_waited();
+}
+
 int Communicator::rank() const {
   return impl_->job().rank();
 }

@@ -46,13 +46,14 @@ class HostSums final : public DeviceSums {
   std::vector<Request> started_;
 };
 
-/// For the only rank, whose elements are their own sum.
+/// For a rank whose elements are their own sum.
 class LoneSums final : public DeviceSums {
  public:
-  LoneSums(Engine& engine, Device& device) : engine_(engine), device_(device) {}
+  LoneSums(Engine& engine, Device& device, bool recordable)
+      : engine_(engine), device_(device), recordable_(recordable) {}
 
   std::string description() const override { return "no all-reduce"; }
-  bool recordable() const override { return true; }
+  bool recordable() const override { return recordable_; }
   Buffer allocate(std::size_t bytes) override { return device_.allocate(bytes); }
 
   void start(Elements /*elements*/, const SumOptions& /*options*/, Stream& /*stream*/) override {}
@@ -69,12 +70,19 @@ class LoneSums final : public DeviceSums {
  private:
   Engine& engine_;
   Device& device_;
+  bool recordable_;
 };
 
 Circumstances survey(Communicator& communicator, const Device& device, bool shared) {
   Engine& engine = Communicator::Impl::of(communicator);
   Circumstances job{engine.options().collective, device.kind(), device.asynchronous(),
                     communicator.size(), shared};
+  // CPUs beside GPUs must cut their sums as those do.
+  std::array<std::int64_t, 2> counts{job.kind == DeviceKind::cuda ? 1 : 0,
+                                     job.asynchronous ? 1 : 0};
+  communicator.all_reduce(counts);
+  if (counts[0] < job.ranks) job.kind = DeviceKind::cpu;
+  job.asynchronous = counts[1] > 0;
   if (job.kind != DeviceKind::cuda) return job;
 
   const char* host_id = std::getenv("NCCL_HOSTID");  // NOLINT(concurrency-mt-unsafe)
@@ -97,7 +105,7 @@ std::unique_ptr<DeviceSums> make_device_sums(Communicator& communicator, Device&
     case Route::host:
       return std::make_unique<HostSums>(communicator);
     case Route::lone:
-      return std::make_unique<LoneSums>(Communicator::Impl::of(communicator), device);
+      return std::make_unique<LoneSums>(Communicator::Impl::of(communicator), device, true);
     case Route::nccl:
       return make_nccl_sums(communicator, device);
     case Route::direct:
@@ -106,6 +114,10 @@ std::unique_ptr<DeviceSums> make_device_sums(Communicator& communicator, Device&
       break;
   }
   return make_staged_sums(communicator, device);
+}
+
+std::unique_ptr<DeviceSums> make_own_sums(Communicator& communicator, Device& device) {
+  return std::make_unique<LoneSums>(Communicator::Impl::of(communicator), device, false);
 }
 
 }  // namespace lockstep::collectives

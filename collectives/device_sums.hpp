@@ -66,5 +66,9 @@ std::unique_ptr<DeviceSums> make_device_sums(Communicator& communicator, Device&
                                              const DevicePlacement& placement,
                                              std::vector<std::string>& notices);
 
+/// For a rank that steps alone among others, and may not wait for them to capture a step: its
+/// elements are their own sum.
+std::unique_ptr<DeviceSums> make_own_sums(Communicator& communicator, Device& device);
+
 }  // namespace collectives
 }  // namespace lockstep

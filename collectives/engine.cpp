@@ -105,13 +105,14 @@ std::uint64_t Engine::reserve(std::int64_t count) {
 }
 
 void Engine::begin_sum(Operation& operation, std::uint64_t sequence, Elements elements,
-                       std::int64_t segment_bytes, std::int32_t grain, Kind kind) {
+                       std::int64_t segment_bytes, std::int32_t grain, Compression compression) {
   const Call call{.sequence = sequence,
                   .count = elements.count,
                   .segment_bytes = segment_bytes,
                   .grain = grain,
-                  .kind = kind,
+                  .kind = Kind::all_reduce,
                   .dtype = elements.dtype,
+                  .compression = compression,
                   .algorithm = options_.collective};
   check(call, elements.data);
   if (sequence > status_.started.sequence) status_.started = call;
@@ -214,6 +215,8 @@ std::int64_t Engine::segment_bytes_or(std::int64_t fallback) const {
 }
 
 void Engine::post_waiting(bool waiting) {
+  const auto since = std::exchange(waiting_since_, Patience::Clock::now());
+  if (status_.waiting) waited_ += waiting_since_ - since;
   status_.waiting = waiting;
   job_->board().post(status_);
 }

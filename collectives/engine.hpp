@@ -58,7 +58,8 @@ class Engine {
   /// Begins a ring with a reserved number, on an operation that the caller advances. Shares are of
   /// whole grains.
   void begin_sum(Operation& operation, std::uint64_t sequence, Elements elements,
-                 std::int64_t segment_bytes, std::int32_t grain = 1, Kind kind = Kind::all_reduce);
+                 std::int64_t segment_bytes, std::int32_t grain = 1,
+                 Compression compression = Compression::none);
   /// How such sums run, such as "ring over MPI".
   std::string ring_description() const;
   /// The most bytes in one message between hosts' memories.
@@ -67,6 +68,7 @@ class Engine {
   std::int64_t segment_bytes_or(std::int64_t fallback) const;
   /// Tells the watchdog whether this rank is waiting for others.
   void post_waiting(bool waiting);
+  std::chrono::nanoseconds time_waited() const { return waited_; }
   /// Pauses a wait in which nothing has moved, and says whether the timeout has passed.
   bool overdue(Patience& patience);
   /// The same memory, which `block_at` can then keep alive.
@@ -89,6 +91,8 @@ class Engine {
   Venue venue_;
   CommunicatorOptions options_;
   Status status_;
+  Patience::Clock::time_point waiting_since_;
+  std::chrono::nanoseconds waited_{};
   /// The last sequence number that was given out.
   std::uint64_t numbered_ = 0;
   std::vector<std::unique_ptr<Flight>> flights_;

@@ -74,5 +74,5 @@ collectives = declare_dependency(
     ),
     dependencies: [device, host_collectives, mpi, nccl_sums, dependency('dl')],
   ),
-  dependencies: [device, host_collectives],
+  dependencies: [cpu_check, device, host_collectives],
 )

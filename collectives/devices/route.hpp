@@ -15,7 +15,9 @@ enum class Route : std::uint8_t { host, lone, nccl, direct, staged };
 /// All that the route depends on. It is the same on all ranks.
 struct Circumstances {
   Collective collective = Collective::automatic;
+  /// A CPU if any rank has one.
   DeviceKind kind = DeviceKind::cuda;
+  /// Whether any rank's device is.
   bool asynchronous = true;
   int ranks = 2;
   /// Whether any two ranks use one device.

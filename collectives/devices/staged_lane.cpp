@@ -116,7 +116,7 @@ class StagedLane final : public Lane {
   void begin(const Slot& in) {
     engine_.begin_sum(in.stage->operation, in.sequence,
                       {in.stage->memory.data(), in.chunk.count, in.chunk.dtype},
-                      engine_.segment_bytes());
+                      engine_.segment_bytes(), 1, compression_);
   }
 
   void give_back(const Slot& from) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "data/sampling/permutation.hpp"
 #include "data/sampling/sharding.hpp"
@@ -9,10 +10,33 @@ namespace {
 /// How a global batch is divided among the ranks. The examples of a step do not depend on it.
 struct Division {
   int ranks = 1;
+  std::int64_t grain = 1;
+  std::vector<std::int64_t> weights;
 
-  Range share(std::int64_t examples, int rank) const { return share_of(examples, rank, ranks); }
+  Range share(std::int64_t examples, int rank) const {
+    const Range own = share_of_grains(ceil_div(examples, grain), rank);
+    return {std::min(own.begin * grain, examples), std::min(own.end * grain, examples)};
+  }
+
   /// No share of up to this many examples is larger. It sizes the loaders' buffers.
-  std::int64_t largest_share(std::int64_t examples) const { return share(examples, 0).size(); }
+  std::int64_t largest_share(std::int64_t examples) const {
+    const std::int64_t grains = ceil_div(examples, grain);
+    const std::int64_t most =
+        weights.empty() ? ceil_div(grains, ranks)
+                        : ceil_div(grains * std::ranges::max(weights), weight_before(ranks));
+    return std::min(most * grain, examples);
+  }
+
+  Range share_of_grains(std::int64_t grains, int rank) const {
+    if (weights.empty()) return share_of(grains, rank, ranks);
+    const std::int64_t total = weight_before(ranks);
+    return {ceil_div(grains * weight_before(rank), total),
+            ceil_div(grains * weight_before(rank + 1), total)};
+  }
+
+  std::int64_t weight_before(int rank) const {
+    return std::accumulate(weights.begin(), weights.begin() + rank, std::int64_t{0});
+  }
 };
 
 class ByExample final : public Sharding {
@@ -22,7 +46,7 @@ class ByExample final : public Sharding {
         batch_size_(std::min(options.batch_size, examples)),
         shuffle_(options.shuffle && examples != Source::endless),
         seed_(options.seed),
-        division_{options.ranks} {}
+        division_{options.ranks, options.grain, options.weights} {}
 
   std::span<const std::int64_t> streams() const override { return {&examples_, 1}; }
 

@@ -16,6 +16,14 @@ void check(std::int64_t examples, const std::vector<Part>& parts, const SamplerO
     reject("the batch size must be at least 1, not {}", options.batch_size);
   }
   if (options.ranks < 1) reject("a sampler needs at least 1 rank, not {}", options.ranks);
+  if (options.grain < 1) reject("a sampler's grain must be at least 1, not {}", options.grain);
+  if (const auto& weights = options.weights; !weights.empty()) {
+    constexpr std::int64_t heaviest = 1 << 24;
+    const auto [least, most] = std::ranges::minmax(weights);
+    if (std::ssize(weights) != options.ranks || least < 0 || most < 1 || most > heaviest) {
+      reject("a sampler needs a weight from 0 to {} for each rank, and not all 0", heaviest);
+    }
+  }
   std::int64_t left = examples;
   for (const Part& part : parts) left = part.size < 0 || left < 0 ? -1 : left - part.size;
   if (left != 0)

@@ -194,6 +194,17 @@ std::vector<Option> rank_options() {
      .help = "Whether all ranks update a weight, or one", .fallback = "auto",
      .choices = names_of(update_modes),
      .on_resume = OnResume::free},
+    {.name = "replicas", .field = &Settings::replicas, .argument = "N",
+     .help = "Ranks as threads of one process, without mpirun [1]",
+     .bounds = {1, 1024}, .scope = Scope::launch, .on_resume = OnResume::free},
+    {.name = "balance", .field = &Settings::balance,
+     .help = "Give faster ranks more of each batch", .fallback = "false",
+     .on_resume = OnResume::free},
+    {.name = "exact", .field = &Settings::exact,
+     .help = "Get the same bits on any number of ranks", .fallback = "false"},
+    {.name = "sync-every", .field = &Settings::sync_every, .argument = "K",
+     .help = "Take K steps alone, then average the weights", .fallback = "1",
+     .bounds = {1, 1e6}},
   };
 }
 

@@ -61,6 +61,10 @@ struct Settings : DataSettings, RunSettings {
   std::string collective;
   std::string compress;
   std::string update;
+  std::int64_t replicas = 0;
+  bool balance = false;
+  bool exact = false;
+  std::int64_t sync_every = 0;
 };
 
 }  // namespace lockstep::app

@@ -36,6 +36,7 @@ FitOptions fit_options(const Settings& settings, const data::Split& data) {
           .steps = settings.steps,
           .batch_size = settings.batch_size,
           .shuffle = settings.shuffle,
+          .balance = settings.balance,
           .shard_by = named(shardings, settings.shard_by).value,
           .skip_bad = settings.skip_bad,
           .schedule = schedule_of(settings, *data.train),
@@ -80,6 +81,21 @@ FitResult fit(Communicator& communicator, Resolved resolved) {
   return trainer.fit(data.train, options);
 }
 
+FitResult fit_on_threads(const Communicator& processes, const Resolved& resolved) {
+  if (processes.size() > 1) {
+    throw InputError(
+        fmt::format("--replicas runs its ranks in one process, and {} were launched.\nLeave out "
+                    "either --replicas or the launcher.",
+                    processes.size()));
+  }
+  FitResult result;
+  run_on_threads(static_cast<int>(resolved.settings.replicas), [&](Communicator& replicas) {
+    FitResult own = fit(replicas, resolved);
+    if (replicas.rank() == 0) result = std::move(own);
+  });
+  return result;
+}
+
 }  // namespace
 
 void train(Communicator& communicator, const CommandLine& line) {
@@ -88,7 +104,8 @@ void train(Communicator& communicator, const CommandLine& line) {
   checkpoint_options(resolved.settings);
   monitor_of(resolved.settings);
   require_same_options(communicator, resolved.values);
-  const FitResult result = fit(communicator, resolved);
+  const FitResult result = resolved.settings.replicas > 1 ? fit_on_threads(communicator, resolved)
+                                                          : fit(communicator, resolved);
   if (!result.stopped()) return;
   throw Stopped(fmt::format("to resume the run, launch this on any number of ranks:\n{}",
                             resume_command(line, resolved.settings, result.out)));

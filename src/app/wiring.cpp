@@ -3,13 +3,20 @@
 #include "app/catalog.hpp"
 
 namespace lockstep::app {
+namespace {
+
+/// For --exact without --micro-batch. It cannot follow from the ranks, since it decides the bits.
+constexpr std::int64_t exact_micro_batch = 16;
+
+}  // namespace
 
 StrategyOptions strategy_options(const Settings& settings) {
-  return {.device = named(devices, settings.device).value,
-          .precision = named(precisions, settings.precision).value,
-          .threads = static_cast<int>(settings.threads),
-          .communicator = {.collective = named(collectives, settings.collective).value,
-                           .timeout = settings.timeout}};
+  return {
+      .device = named(devices, settings.device).value,
+      .precision = named(precisions, settings.precision).value,
+      .threads = settings.exact && settings.threads == 0 ? 1 : static_cast<int>(settings.threads),
+      .communicator = {.collective = named(collectives, settings.collective).value,
+                       .timeout = settings.timeout}};
 }
 
 TrainerOptions trainer_options(const Settings& settings) {
@@ -19,7 +26,10 @@ TrainerOptions trainer_options(const Settings& settings) {
                          .init = settings.init,
                          .freeze = settings.freeze,
                          .update = named(update_modes, settings.update).value,
-                         .compression = named(compressions, settings.compress).value};
+                         .compression = named(compressions, settings.compress).value,
+                         .exact = settings.exact,
+                         .sync_every = settings.sync_every};
+  if (options.exact && options.micro_batch == 0) options.micro_batch = exact_micro_batch;
   if (!settings.batch_norm.empty()) {
     options.batch_norm = named(batch_norms, settings.batch_norm).value;
   }

@@ -56,4 +56,9 @@ std::unique_ptr<Kernel> prepare(const kernels::LambDirection&, const Operands&, 
 std::unique_ptr<Kernel> prepare(const kernels::LambUpdate&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::TrackStatistics&, const Operands&, Threads);
 
+// combining.cpp
+std::unique_ptr<Kernel> prepare(const kernels::AddOnGrid&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::RoundToFloat&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::Scale&, const Operands&, Threads);
+
 }  // namespace lockstep::cpu

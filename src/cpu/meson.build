@@ -1,4 +1,9 @@
 cpu_flags = ['-march=' + get_option('cpu_arch'), '-ffp-contract=fast']
+# Whatever is built with those flags depends on this.
+cpu_check_source = files('cpu_check.cpp')
+cpu_check = declare_dependency(
+  link_whole: static_library('cpu_check', cpu_check_source, cpp_args: cpu_flags),
+)
 cpu_needs = [
   device,
   dependency('eigen3', include_type: 'system'),
@@ -16,6 +21,7 @@ cpu = declare_dependency(
       'attention.cpp',
       'batch_norm.cpp',
       'cpu_device.cpp',
+      'combining.cpp',
       'elementwise.cpp',
       'layer_norm.cpp',
       'losses.cpp',
@@ -28,5 +34,5 @@ cpu = declare_dependency(
     cpp_args: cpu_flags,
     dependencies: cpu_needs,
   ),
-  dependencies: device,
+  dependencies: [cpu_check, device],
 )

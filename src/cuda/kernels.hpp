@@ -69,4 +69,9 @@ std::unique_ptr<Kernel> prepare(const kernels::LambDirection&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::LambUpdate&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::TrackStatistics&, const Operands&);
 
+// combining.cu
+std::unique_ptr<Kernel> prepare(const kernels::AddOnGrid&, const Operands&);
+std::unique_ptr<Kernel> prepare(const kernels::RoundToFloat&, const Operands&);
+std::unique_ptr<Kernel> prepare(const kernels::Scale&, const Operands&);
+
 }  // namespace lockstep::cuda

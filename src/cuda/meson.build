@@ -20,6 +20,7 @@ host_sources = files(
 kernel_sources = files(
   'axes.cu',
   'batch_norm.cu',
+  'combining.cu',
   'elementwise.cu',
   'embedding.cu',
   'layer_norm.cu',

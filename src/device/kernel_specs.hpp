@@ -360,6 +360,28 @@ struct TrackStatistics {
   std::vector<std::int64_t> counters;
 };
 
+// Combining micro-batches and replicas
+
+/// Fixed-point numbers, held in f64: the multiples of `step`, a power of two. Their sums are exact,
+/// and so the same in any order, as long as they stay below 2^53 steps.
+struct Grid {
+  double step = 1;
+  /// A number that is larger becomes a NaN.
+  double limit = 1;
+};
+
+/// x (f32 or f64) -> sum f64, updated: it gains x, rounded to the grid. With `begins`, it was 0.
+struct AddOnGrid {
+  Grid grid;
+  bool begins = false;
+};
+
+/// x f64 -> y: rounded to the nearest f32.
+struct RoundToFloat {};
+
+/// x, factor [1] -> y=x: each element times the factor.
+struct Scale {};
+
 using Spec =
     std::variant<Relayout, Cast, Add, Multiply, Repeat, SumAxis, Transpose, Concat, Slice,
                  SliceBackward, Embedding, EmbeddingBackward, Linear, SumOuterProducts, MatMul,
@@ -368,6 +390,7 @@ using Spec =
                  BatchMoments, BatchStatistics, BatchNorm, BatchNormBackwardSums, BatchNormBackward,
                  LayerNorm, LayerNormBackward, Activate, ActivateBackward, Dropout, CrossEntropy,
                  CrossEntropyBackward, TopK, SumScores, SumScoresBackward, SumSquares, Decide,
-                 SgdUpdate, AdamWUpdate, LarsUpdate, LambDirection, LambUpdate, TrackStatistics>;
+                 SgdUpdate, AdamWUpdate, LarsUpdate, LambDirection, LambUpdate, TrackStatistics,
+                 AddOnGrid, RoundToFloat, Scale>;
 
 }  // namespace lockstep::kernels

@@ -9,6 +9,7 @@
 #include "cpu/cpu_device.hpp"
 #include "cuda/cuda_device.hpp"
 #include "train/agreement.hpp"
+#include "train/checkpoints/files.hpp"
 
 namespace lockstep {
 namespace {
@@ -17,14 +18,13 @@ std::string name_of(Precision precision) {
   return std::array{"fp32", "tf32", "bf16"}.at(static_cast<std::size_t>(precision));
 }
 
-std::string name_of(std::optional<DeviceKind> kind) {
-  return !kind ? "auto" : kind == DeviceKind::cuda ? "cuda" : "cpu";
-}
-
-/// GPUs if every rank has one.
-DeviceKind choose_kind(Communicator& communicator, std::vector<std::string>& notices) {
+/// As asked for, or else GPUs if every rank has one and none was asked to do without.
+DeviceKind choose_kind(Communicator& communicator, std::optional<DeviceKind> asked,
+                       std::vector<std::string>& notices) {
   const std::vector<std::string> obstacles =
-      communicator.all_gather_text(cuda::why_unavailable().value_or(""));
+      communicator.all_gather_text(asked == DeviceKind::cpu ? "it was given --device cpu"
+                                                            : cuda::why_unavailable().value_or(""));
+  if (asked) return *asked;
   const auto first = std::ranges::find_if_not(obstacles, &std::string::empty);
   if (first == obstacles.end()) {
     notices.emplace_back(
@@ -34,33 +34,39 @@ DeviceKind choose_kind(Communicator& communicator, std::vector<std::string>& not
   }
   if (std::ranges::any_of(obstacles, &std::string::empty)) {
     const auto rank = first - obstacles.begin();
-    notices.push_back(fmt::format("all ranks use CPUs, since rank {} ({}) has no GPU: {}", rank,
-                                  communicator.hosts()[rank], *first));
+    notices.push_back(
+        fmt::format("ranks use CPUs unless given --device cuda, since rank {} ({}) has no GPU: {}",
+                    rank, communicator.hosts()[rank], *first));
   }
   return DeviceKind::cpu;
 }
 
-int local_rank(const Communicator& communicator) {
-  const std::vector<std::string>& hosts = communicator.hosts();
-  return static_cast<int>(
-      std::count(hosts.begin(), hosts.begin() + communicator.rank(), hosts[communicator.rank()]));
+/// Among the ranks of this host that use the same kind of device.
+int local_rank(Communicator& communicator, DeviceKind kind) {
+  const std::string own =
+      fmt::format("{} {}", communicator.hosts()[communicator.rank()], static_cast<int>(kind));
+  const std::vector<std::string> all = communicator.all_gather_text(own);
+  return static_cast<int>(std::count(all.begin(), all.begin() + communicator.rank(), own));
+}
+
+bool all_give(Communicator& communicator, const std::string& text) {
+  return std::ranges::count(communicator.all_gather_text(text), text) == communicator.size();
 }
 
 }  // namespace
 
 Backend open_backend(Communicator& communicator, const StrategyOptions& options, int threads) {
-  require_agreement(communicator, {{"the device", name_of(options.device)},
-                                   {"the precision", name_of(options.precision)}});
+  require_agreement(communicator, {{"the precision", name_of(options.precision)}});
   std::vector<std::string> notices;
-  const DeviceKind kind = options.device ? *options.device : choose_kind(communicator, notices);
+  const DeviceKind kind = choose_kind(communicator, options.device, notices);
+  const int local = local_rank(communicator, kind);
   if (kind == DeviceKind::cpu && options.precision != Precision::fp32) {
     reject("{} needs a GPU, and this job runs on CPUs.\nUse --precision fp32, or --device cuda.",
            name_of(options.precision));
   }
   Backend backend =
-      connect(communicator, kind == DeviceKind::cuda
-                                ? cuda::make_device(local_rank(communicator), options.precision)
-                                : cpu::make_device(threads));
+      connect(communicator, kind == DeviceKind::cuda ? cuda::make_device(local, options.precision)
+                                                     : cpu::make_device(threads));
   backend.notices.insert(backend.notices.begin(), notices.begin(), notices.end());
   return backend;
 }
@@ -72,6 +78,12 @@ Backend connect(Communicator& communicator, std::unique_ptr<Device> device) {
 
   Backend backend{.device = std::move(device),
                   .sharers = static_cast<int>(std::ranges::count(all, own))};
+  // Two builds may fuse other multiplications with their additions, also for one instruction set.
+  backend.alike =
+      communicator.size() == 1 ||
+      all_give(communicator, backend.device->description() + checksum_of_file("/proc/self/exe"));
+  const bool asynchronous = backend.device->asynchronous();
+  backend.all_asynchronous = all_give(communicator, fmt::to_string(asynchronous)) && asynchronous;
   backend.sums =
       collectives::make_device_sums(communicator, *backend.device, {shared}, backend.notices);
   return backend;

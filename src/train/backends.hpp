@@ -18,10 +18,14 @@ struct Backend {
   /// How many ranks use this device, this one included.
   int sharers = 1;
   std::vector<std::string> notices;
+  /// Whether all ranks run one build on one kind of device, and so round alike.
+  bool alike = true;
+  /// Whether every rank's device runs behind its host.
+  bool all_asynchronous = false;
 };
 
-/// Opens the device that was asked for, or else the best that all ranks have. All ranks call it
-/// together.
+/// Opens the device that this rank was asked for, or else the best that all ranks have. All ranks
+/// call it together.
 Backend open_backend(Communicator& communicator, const StrategyOptions& options, int threads);
 
 /// Finds the ranks that share a device, and the transport between all. All ranks call it together.

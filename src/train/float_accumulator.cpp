@@ -14,6 +14,7 @@ class FloatAccumulator final : public Accumulator {
         arena_(sums.allocate(buckets.back().elements.end * sizeof(float))) {}
 
   float* gradient() const override { return arena_.as<float>(); }
+  std::size_t bytes(bool several) const override { return (several ? 2 : 1) * arena_.bytes(); }
 
   void keep(std::size_t bucket, bool first, Stream& stream) override {
     if (carries_.empty()) prepare_carries();

@@ -17,13 +17,14 @@ struct MemoryPlan {
   std::int64_t micro_batch = 0;
 
   std::size_t variables = 0;
+  /// In a step of one micro-batch, and of several.
   std::size_t gradient = 0;
+  std::size_t carried_gradient = 0;
   std::size_t optimizer = 0;
   std::size_t input = 0;
   std::size_t workspace = 0;
 
-  /// Several micro-batches take a second gradient.
-  std::size_t gradients() const { return micro_batch < examples ? 2 * gradient : gradient; }
+  std::size_t gradients() const { return micro_batch < examples ? carried_gradient : gradient; }
   std::size_t total() const { return variables + gradients() + optimizer + input + workspace; }
 };
 

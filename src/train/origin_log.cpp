@@ -29,7 +29,7 @@ void OriginLog::note(const double* value, Stream& stream) {
 }
 
 std::vector<int> find_origins(Communicator& communicator, std::span<const double> notes) {
-  if (communicator.size() == 1) return {0};
+  if (notes.empty()) return {communicator.rank()};
   std::vector<std::int64_t> first(communicator.size());
   first[communicator.rank()] =
       std::ranges::find_if(notes, [](double note) { return !std::isfinite(note); }) - notes.begin();

@@ -33,7 +33,8 @@ class OriginLog {
   std::size_t noted_ = 0;
 };
 
-/// From a copy of each rank's notes. All ranks call it together.
+/// From a copy of each rank's notes. All ranks call it together, but for one that is alone and has
+/// none.
 std::vector<int> find_origins(Communicator& communicator, std::span<const double> notes);
 
 }  // namespace lockstep

@@ -15,11 +15,17 @@ struct StepPolicy {
   /// Whether each rank updates only the share of the gradient that a reduce-scatter leaves it.
   bool sharded = false;
   Compression compression = Compression::none;
+  /// Whether sums are made in fixed point, where their order does not matter.
+  bool exact = false;
+  /// Whether a rank steps by its own gradient, and leaves the meeting to `LocalRounds`.
+  bool alone = false;
   /// What the user should know about the choice.
   std::vector<std::string> notices;
 };
 
-/// All ranks call it together.
+BatchNorm batch_norm_of(const TrainerOptions& options);
+
+/// Throws InputError for options that contradict each other. All ranks call it together.
 StepPolicy choose_policy(const Strategy& strategy, const Program& training,
                          const TrainerOptions& options);
 

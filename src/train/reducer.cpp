@@ -1,15 +1,15 @@
 #include "train/reducer.hpp"
 
-#include "train/backends.hpp"
-
 namespace lockstep {
 
-Reducer::Reducer(Replica& replica, const Program& training, const StepPolicy& policy)
-    : sums_(*replica.strategy().backend().sums),
+Reducer::Reducer(Replica& replica, DeviceSums& sums, const Program& training,
+                 const StepPolicy& policy)
+    : sums_(sums),
       policy_(policy),
       buckets_(cut_buckets(replica.variables())),
-      accumulator_(make_float_accumulator(sums_, replica.strategy().device(), buckets_)) {
-  if (replica.strategy().ranks() == 1) return;
+      accumulator_((policy.exact ? make_exact_accumulator : make_float_accumulator)(
+          sums_, replica.strategy().device(), buckets_)) {
+  if (replica.strategy().ranks() == 1 || policy.alone) return;
   origins_.emplace(replica.strategy().device(), gradient(), buckets_, count_collectives(training));
 }
 

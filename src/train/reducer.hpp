@@ -18,11 +18,12 @@ namespace lockstep {
 
 class Reducer final : public RankLink {
  public:
-  /// All ranks construct it together. The replica and the policy must outlive it.
-  Reducer(Replica& replica, const Program& training, const StepPolicy& policy);
+  /// All ranks construct it together. The replica, the sums and the policy must outlive it.
+  Reducer(Replica& replica, DeviceSums& sums, const Program& training, const StepPolicy& policy);
 
   /// In device memory, laid out like the variables.
   float* gradient() const { return accumulator_->gradient(); }
+  std::size_t bytes(bool several) const { return accumulator_->bytes(several); }
   /// The parts of it in which this rank gets the sum.
   std::vector<Range> shares() const;
   /// In device memory: what `find_origins` takes.
@@ -46,7 +47,7 @@ class Reducer final : public RankLink {
   const StepPolicy& policy_;
   std::vector<Bucket> buckets_;
   std::unique_ptr<Accumulator> accumulator_;
-  /// A lone rank needs none.
+  /// A rank that is alone needs none.
   std::optional<OriginLog> origins_;
   std::size_t next_bucket_ = 0;
   bool first_ = true;

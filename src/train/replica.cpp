@@ -18,19 +18,21 @@ void drain(Stream& stream) noexcept {
 }
 
 Replica::Replica(Strategy& strategy, const Program& layout, const Program& evaluation,
-                 std::uint64_t seed, std::int64_t micro_batch, bool gathered)
+                 std::uint64_t seed, std::int64_t micro_batch, const StepPolicy& policy)
     : strategy_(strategy),
       evaluation_(evaluation),
       micro_batch_(micro_batch),
+      exact_(policy.exact),
       stream_(strategy.device().make_stream()),
       settings_(strategy.device()),
       loss_seed_(strategy.device()),
       variables_(layout, strategy.device(), *stream_,
                  [&](std::size_t bytes) {
-                   return gathered ? strategy.backend().sums->allocate(bytes)
-                                   : strategy.device().allocate(bytes);
+                   const bool travels = policy.sharded || policy.alone;
+                   return travels ? strategy.backend().sums->allocate(bytes)
+                                  : strategy.device().allocate(bytes);
                  }),
-      record_(strategy.device(), evaluation.tallies.size()),
+      record_(strategy.device(), evaluation.tallies.size(), policy.exact),
       workspace_(strategy.device()),
       evaluator_(evaluation, pins_of(evaluation), workspace_) {
   if (micro_batch < 0) reject("the micro-batch cannot be {}", micro_batch);
@@ -63,7 +65,8 @@ data::Loader Replica::read_once(const Program& program, const data::Dataset& dat
   const data::Sampler sampler(*dataset, {.batch_size = batch_size,
                                          .shuffle = false,
                                          .seed = settings_.host().seed,
-                                         .ranks = strategy_.ranks()});
+                                         .ranks = strategy_.ranks(),
+                                         .grain = exact_ ? micro_batch_ : 1});
   data::LoaderOptions options = loader_options(strategy_, *dataset, sampler);
   options.steps = sampler.steps_per_epoch();
   return {dataset, sampler, options};

@@ -10,6 +10,7 @@
 
 #include "device/staged.hpp"
 #include "train/executor.hpp"
+#include "train/policy.hpp"
 #include "train/step_record.hpp"
 #include "train/variables.hpp"
 
@@ -22,9 +23,8 @@ void drain(Stream& stream) noexcept;
 class Replica {
  public:
   /// The variables are laid out for `layout`, and start as zeros. The programs must outlive it.
-  /// With `gathered`, they lie where collectives reach them fastest.
   Replica(Strategy& strategy, const Program& layout, const Program& evaluation, std::uint64_t seed,
-          std::int64_t micro_batch, bool gathered = false);
+          std::int64_t micro_batch, const StepPolicy& policy = {});
 
   ~Replica() { drain(*stream_); }
   Replica(const Replica&) = delete;
@@ -66,6 +66,7 @@ class Replica {
   Strategy& strategy_;
   const Program& evaluation_;
   std::int64_t micro_batch_;
+  bool exact_;
   std::unique_ptr<Stream> stream_;
   Staged<StepSettings> settings_;
   Staged<float> loss_seed_;

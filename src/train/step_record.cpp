@@ -4,6 +4,17 @@
 #include <limits>
 
 namespace lockstep {
+namespace {
+
+/// Exact for losses that add up to 8e9. A larger one is still worth reporting.
+constexpr kernels::Grid tally_grid{0x1p-20, std::numeric_limits<double>::infinity()};
+
+BoundKernel adder(Device& device, const Placed& partial, const Placed& totals, bool exact) {
+  if (exact) return {device, kernels::AddOnGrid{tally_grid}, {partial}, {totals}};
+  return {device, kernels::Add{}, {totals, partial}, {totals}};
+}
+
+}  // namespace
 
 StepRecord::Front StepRecord::Front::of_rank(std::int64_t examples, std::uint16_t flags,
                                              bool veto) {
@@ -24,12 +35,11 @@ std::uint16_t StepRecord::Front::flags() const {
   return flags;
 }
 
-StepRecord::StepRecord(Device& device, std::size_t tallies)
+StepRecord::StepRecord(Device& device, std::size_t tallies, bool exact)
     : bytes_(sizeof(Head) + std::max<std::size_t>(tallies, 1) * sizeof(Entry)),
       partial_(device.allocate(bytes_)),
       totals_(device.allocate(bytes_)),
-      add_(device, kernels::Add{}, {as_operand(totals_.data()), as_operand(partial_.data())},
-           {as_operand(totals_.data())}) {}
+      add_(adder(device, as_operand(partial_.data()), as_operand(totals_.data()), exact)) {}
 
 Elements StepRecord::elements() const {
   return {totals_.data(), as_operand(nullptr).type.shape.elements(), DType::f64};

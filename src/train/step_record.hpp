@@ -31,7 +31,8 @@ class StepRecord {
     bool vetoed() const { return loss.count < 0; }
   };
 
-  StepRecord(Device& device, std::size_t tallies);
+  /// With `exact`, the totals do not depend on the order of the micro-batches.
+  StepRecord(Device& device, std::size_t tallies, bool exact);
 
   void reset(Stream& stream) const { stream.zero(totals_.data(), totals_.bytes()); }
   /// Where a plan leaves a micro-batch's tally.

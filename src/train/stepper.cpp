@@ -15,11 +15,14 @@ Stepper::Stepper(Replica& replica, const Program& training, const StepPolicy& po
                  const optim::Optimizer& optimizer, double clip_norm)
     : replica_(replica),
       communicator_(replica.strategy().communicator()),
-      sums_(*replica.strategy().backend().sums),
+      own_sums_(policy.alone
+                    ? collectives::make_own_sums(communicator_, replica.strategy().device())
+                    : nullptr),
+      sums_(own_sums_ ? *own_sums_ : *replica.strategy().backend().sums),
       program_(training),
       policy_(policy),
       has_collectives_(count_collectives(training) > 0),
-      reducer_(replica, training, policy),
+      reducer_(replica, sums_, training, policy),
       update_(replica.strategy().device(), optimizer, clip_norm, update_operands()),
       executor_(training, pins(), replica.workspace(), &reducer_),
       feeder_(replica.strategy().device(), sums_),
@@ -92,12 +95,23 @@ void Stepper::check_micro_batches(std::int64_t examples) const {
       examples, micro_batch, examples);
 }
 
-MemoryPlan Stepper::plan(std::int64_t examples, std::size_t room) {
+void Stepper::check_exact(std::int64_t batch_size) const {
+  const std::int64_t least = ceil_div(batch_size, most_exact_micro_batches);
+  if (!policy_.exact || replica_.micro_batch_of(batch_size) >= least) return;
+  reject(
+      "--exact adds up at most {} micro-batches a step.\nFor a batch of {}, use a --micro-batch of "
+      "{} or more.",
+      most_exact_micro_batches, batch_size, least);
+}
+
+MemoryPlan Stepper::plan(std::int64_t batch_size, MemoryPlan memory, std::size_t room) {
+  const std::int64_t examples = memory.examples;
+  check_exact(batch_size);
   check_micro_batches(examples);
-  MemoryPlan memory{.examples = examples,
-                    .micro_batch = replica_.micro_batch_of(examples),
-                    .variables = padded_end(replica_.variables().slots()) * sizeof(float),
-                    .gradient = padded_end(replica_.variables().reduced()) * sizeof(float)};
+  memory.micro_batch = replica_.micro_batch_of(examples);
+  memory.variables = padded_end(replica_.variables().slots()) * sizeof(float);
+  memory.gradient = reducer_.bytes(false);
+  memory.carried_gradient = reducer_.bytes(true);
   for (const optim::State& state : update_.state()) memory.optimizer += state.values.bytes();
   for (const Input& input : program_.inputs) {
     memory.input += (1 + data::LoaderOptions{}.prefetch) *
@@ -166,6 +180,7 @@ StepResult Stepper::finish() {
                     .skipped = !exchange.verdict.commit,
                     .vetoed = exchange.all.vetoed(),
                     .flags = exchange.all.flags()};
+  check_exact(result.examples);
   if (!std::isfinite(result.gradient_norm)) {
     result.non_finite_ranks = find_origins(
         communicator_, {flight.notes.as<double>(), reducer_.notes().size() / sizeof(double)});

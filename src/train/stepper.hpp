@@ -12,26 +12,26 @@
 #include "train/reducer.hpp"
 #include "train/replayer.hpp"
 #include "train/replica.hpp"
+#include "train/stepping.hpp"
 
 namespace lockstep {
 
 /// A replica's training step: compute, reduce, decide, commit. All ranks make each call together.
-class Stepper {
+class Stepper final : public Stepping {
  public:
   /// The replica, the program and the policy must outlive it.
   Stepper(Replica& replica, const Program& training, const StepPolicy& policy,
           const optim::Optimizer& optimizer, double clip_norm);
-  ~Stepper();
-  Stepper(const Stepper&) = delete;
-  Stepper& operator=(const Stepper&) = delete;
+  ~Stepper() override;
 
-  /// Prepares for shares of up to `examples`. Throws InputError if such a step cannot run, as
-  /// when it needs more than `room` bytes.
-  MemoryPlan plan(std::int64_t examples, std::size_t room);
+  /// Prepares for batches of `batch_size`, in shares of up to `memory.examples`, and adds its own
+  /// needs to `memory`. Throws InputError if such a step cannot run, as when it needs more than
+  /// `room` bytes.
+  MemoryPlan plan(std::int64_t batch_size, MemoryPlan memory, std::size_t room);
   /// Enqueues a step. Nothing in it waits for the host.
-  void start(const data::Batch& batch, double lr, const StepOptions& options);
+  void start(const data::Batch& batch, double lr, const StepOptions& options) override;
   /// Waits for the oldest step that has been started.
-  StepResult finish();
+  StepResult finish() override;
   /// Throws unless every step has been finished.
   void require_idle() const;
   /// Compares the variables and the optimizer's state with the other ranks'.
@@ -58,10 +58,12 @@ class Stepper {
   void enqueue(const data::Batch& batch);
   Pins pins() const;
   optim::UpdateOperands update_operands() const;
+  void check_exact(std::int64_t batch_size) const;
   void check_micro_batches(std::int64_t examples) const;
 
   Replica& replica_;
   Communicator& communicator_;
+  std::unique_ptr<DeviceSums> own_sums_;
   DeviceSums& sums_;
   const Program& program_;
   const StepPolicy& policy_;

@@ -4,6 +4,7 @@
 #include "core/fail.hpp"
 #include "train/agreement.hpp"
 #include "train/inputs.hpp"
+#include "train/local_rounds.hpp"
 #include "train/state.hpp"
 #include "train/stepper.hpp"
 #include "train/summary.hpp"
@@ -11,10 +12,6 @@
 
 namespace lockstep {
 namespace {
-
-BatchNorm batch_norm_of(const TrainerOptions& options) {
-  return options.batch_norm.value_or(options.micro_batch > 0 ? BatchNorm::local : BatchNorm::sync);
-}
 
 /// Builds a program, and makes sure that all ranks have the same before any allocates for it.
 Program agreed_program(const Strategy& strategy, const Model& model, Mode mode,
@@ -37,8 +34,12 @@ struct Trainer::Impl {
         evaluation(agreed_program(strategy, model, Mode::evaluation, options)),
         policy(choose_policy(strategy, training, options)),
         room(free_memory(strategy)),
-        replica(strategy, training, evaluation, options.seed, options.micro_batch, policy.sharded),
-        stepper(replica, training, policy, optimizer, options.clip_norm) {}
+        replica(strategy, training, evaluation, options.seed, options.micro_batch, policy),
+        stepper(replica, training, policy, optimizer, options.clip_norm) {
+    if (policy.alone) rounds.emplace(replica, stepper);
+  }
+
+  Stepping& stepping() { return rounds ? static_cast<Stepping&>(*rounds) : stepper; }
 
   const optim::Optimizer optimizer;
   const TrainerOptions options;
@@ -49,6 +50,7 @@ struct Trainer::Impl {
   const std::size_t room;
   Replica replica;
   Stepper stepper;
+  std::optional<LocalRounds> rounds;
 };
 
 Trainer::Trainer(Strategy& strategy, const Model& model, const optim::Optimizer& optimizer,
@@ -67,18 +69,22 @@ Trainer::Trainer(Strategy& strategy, const Model& model, const optim::Optimizer&
   for (const std::string& notice : strategy.communicator().take_notices()) strategy.print(notice);
   for (const std::string& notice : impl_->policy.notices) strategy.print(notice);
   if (!impl_->training.statistics.empty() && batch_norm_of(options) == BatchNorm::local) {
-    strategy.print(
-        fmt::format("batch norm is local{}: the training depends on the ranks and the micro-batch",
-                    options.batch_norm ? "" : ", as there is a micro-batch"));
+    const bool unasked = !options.batch_norm && options.micro_batch > 0;
+    strategy.print(fmt::format("batch norm is local{}: the training depends on {}the micro-batch",
+                               unasked ? ", as there is a micro-batch" : "",
+                               options.exact ? "" : "the ranks and "));
   }
 }
 
 Trainer::~Trainer() = default;
 
-std::string Trainer::plan(std::int64_t batch_size) {
+std::string Trainer::plan(std::int64_t batch_size, std::int64_t largest_share) {
   if (batch_size < 1) reject("the batch size cannot be {}", batch_size);
-  const MemoryPlan memory =
-      impl_->stepper.plan(ceil_div(batch_size, strategy().ranks()), impl_->room);
+  const MemoryPlan memory = impl_->stepper.plan(
+      batch_size,
+      {.examples = largest_share > 0 ? largest_share : ceil_div(batch_size, strategy().ranks()),
+       .optimizer = impl_->rounds ? impl_->rounds->bytes() : 0},
+      impl_->room);
   return fmt::format("{}\nplanned memory {}{}", summarize(impl_->evaluation), to_string(memory),
                      impl_->policy.sharded ? "; the update is sharded" : "");
 }
@@ -90,11 +96,11 @@ StepResult Trainer::step(const data::Batch& batch, const StepOptions& options) {
 }
 
 void Trainer::start_step(const data::Batch& batch, const StepOptions& options) {
-  impl_->stepper.start(batch, options.lr.value_or(optim::learning_rate(optimizer())), options);
+  impl_->stepping().start(batch, options.lr.value_or(optim::learning_rate(optimizer())), options);
 }
 
 StepResult Trainer::finish_step() {
-  return impl_->stepper.finish();
+  return impl_->stepping().finish();
 }
 
 Evaluation Trainer::evaluate(const data::Dataset& dataset, std::int64_t batch_size) {

@@ -9,16 +9,24 @@ test(
   suite: 'unit',
 )
 
+for_other_cpu = executable(
+  'for_other_cpu',
+  files('other_cpu.cpp') + cpu_check_source,
+  cpp_args: ['-mxop', '-mavx512f'],
+)
 test(
   'train_app',
   executable(
     'test_train_app',
-    files('models_test.cpp', 'train_app_test.cpp', 'workspace.cpp'),
+    files('models_test.cpp', 'ranks_test.cpp', 'train_app_test.cpp', 'workspace.cpp'),
     dependencies: [json, test_support, train_fixture],
-    cpp_args: '-DTRAIN_APP="@0@"'.format(train_app.full_path()),
+    cpp_args: [
+      '-DTRAIN_APP="@0@"'.format(train_app.full_path()),
+      '-DFOR_OTHER_CPU="@0@"'.format(for_other_cpu.full_path()),
+    ],
     override_options: unoptimized,
   ),
-  depends: train_app,
+  depends: [for_other_cpu, train_app],
   # These tests are about CPUs, also on a machine with a GPU.
   env: {'CUDA_VISIBLE_DEVICES': ''},
   suite: 'process',

@@ -384,4 +384,39 @@ TEST_CASE("TrackStatistics moves averages and counts steps, if it may commit", "
   }
 }
 
+TEST_CASE("AddOnGrid rounds to the grid, and refuses what lies beyond it", "[combining]") {
+  const Subjects subjects;
+  const DType dtype = GENERATE(DType::f32, DType::f64);
+  const Tensor x =
+      Tensor({6}, std::vector{0.3F, -0.375F, 0.125F, 8.0F, -8.5F, not_a_number}).to(dtype);
+  const Tensor before({6}, std::vector(6, 0x1p40));
+  for (const auto& device : subjects.devices) {
+    for (const bool begins : {false, true}) {
+      const kernels::AddOnGrid spec{{.step = 0.25, .limit = 8}, begins};
+      const Tensor after = run(*device, spec, {{x}}, {updated(before)})[0];
+      std::vector<double> gained;
+      for (const double sum : after.values<double>()) gained.push_back(sum - (begins ? 0 : 0x1p40));
+      CHECK((std::isnan(gained[4]) && std::isnan(gained[5])));
+      gained.resize(4);
+      CHECK(gained == std::vector{0.25, -0.5, 0.0, 8.0});
+    }
+  }
+}
+
+TEST_CASE("RoundToFloat and Scale round once", "[combining]") {
+  const Subjects subjects;
+  const Tensor x = subjects.random({1003}, 1);
+  Tensor thirds = x.to(DType::f64);
+  for (double& value : thirds.values<double>()) value /= 3;
+  Tensor scaled = x;
+  for (float& value : scaled.values<float>()) value *= 0.3F;
+  const Tensor factor({1}, std::vector{0.3F});
+  for (const auto& device : subjects.devices) {
+    CHECK(run(*device, kernels::RoundToFloat{}, {{thirds}}, {{x.shape()}})[0] ==
+          thirds.to(DType::f32));
+    CHECK(run(*device, kernels::Scale{}, {{x}, {factor}}, {{.shape = x.shape(), .over = 0}})[0] ==
+          scaled);
+  }
+}
+
 }  // namespace lockstep::test

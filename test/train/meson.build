@@ -19,6 +19,7 @@ test(
       'batch_norm_test.cpp',
       'fine_tuning_test.cpp',
       'input_test.cpp',
+      'splitting_test.cpp',
       'trainer_test.cpp',
       'update_test.cpp',
     ),

@@ -107,6 +107,9 @@ class Communicator {
   /// ranks that wait for it count their timeout anew. It is cheap enough to call for every item.
   void keep_alive();
 
+  /// How long this rank has spent in waits for collectives so far.
+  std::chrono::nanoseconds time_waited() const;
+
   int rank() const;
   int size() const;
   /// The host name of every rank.

@@ -21,6 +21,10 @@ struct SamplerOptions {
   int ranks = 1;
   /// Where parts have `readers`, ShardBy::example means ShardBy::host.
   ShardBy shard_by = ShardBy::example;
+  /// By example, a batch is cut among the ranks at multiples of this, and in proportion to these
+  /// weights, or evenly without any. Neither changes which examples a step has.
+  std::int64_t grain = 1;
+  std::vector<std::int64_t> weights;
 };
 
 /// How far a run has read. It is the same on all ranks, and holds for any rank count and batch

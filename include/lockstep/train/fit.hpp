@@ -50,6 +50,9 @@ struct FitOptions {
   /// Over all ranks.
   std::int64_t batch_size = 128;
   bool shuffle = true;
+  /// Measures each rank's speed, and divides the batch so that all finish together. The examples
+  /// of a step stay the same.
+  bool balance = false;
   data::ShardBy shard_by = data::ShardBy::example;
   /// How many distinct bad examples are left out before the run fails.
   std::int64_t skip_bad = 0;

@@ -38,13 +38,21 @@ struct TrainerOptions {
   double clip_norm = 0;
   /// A safetensors file of weights to start from. Only rank 0 reads it.
   std::filesystem::path init;
-  /// Without one, `local` if there is a micro-batch, and else `sync`.
+  /// Without one, `local` with a micro-batch or local SGD, and else `sync`.
   std::optional<BatchNorm> batch_norm;
   /// Shell patterns, such as "layer[12].*", for the variables that training leaves as they are.
   std::vector<std::string> freeze;
   UpdateMode update = UpdateMode::automatic;
   /// How the gradient travels between hosts.
   Compression compression = Compression::none;
+  /// Gives the same bits on any number of ranks of one kind of hardware. It needs a micro-batch,
+  /// and one thread a rank on a CPU. A loop of your own must cut each batch among the ranks at
+  /// multiples of the micro-batch, as SamplerOptions::grain does.
+  bool exact = false;
+  /// Above 1, local SGD: ranks take up to this many steps alone, and then average their variables
+  /// and the optimizer's state. Each `start_step` is then one of those, and `finish_step` ends the
+  /// round, with one result for all of it.
+  std::int64_t sync_every = 1;
 };
 
 /// What one rank brings to a step, besides its batch.
@@ -74,8 +82,8 @@ class Trainer {
 
   /// Plans the step for a global batch size, and returns a summary of the model and its memory.
   /// Throws InputError if the step cannot run, as when it does not fit into memory. `fit` does
-  /// this.
-  std::string plan(std::int64_t batch_size);
+  /// this. Without `largest_share`, the ranks divide a batch evenly.
+  std::string plan(std::int64_t batch_size, std::int64_t largest_share = 0);
   /// One step on the union of all ranks' batches.
   StepResult step(const data::Batch& batch, const StepOptions& options = {});
   /// `step` in two halves, so that a GPU need not wait for the host: start the next step, then

@@ -7,8 +7,9 @@
 #include <lockstep/train/stopping.hpp>
 #include <lockstep/train/trainer.hpp>
 
-#include "device/device.hpp"
+#include "train/backends.hpp"
 #include "train/fit/observers.hpp"
+#include "train/fit/pace.hpp"
 #include "train/fit/preflight.hpp"
 #include "train/fit/process.hpp"
 #include "train/fit/resume.hpp"
@@ -21,11 +22,12 @@ class Observers {
  public:
   /// The timer is first, so that a step's time leaves the others out. Those that measure come
   /// before those that decide, and those before the ones that write.
-  Observers(Trainer& trainer, const FitOptions& options, BadExamples& bad_examples,
+  Observers(Trainer& trainer, const FitOptions& options, BadExamples& bad_examples, Steps& steps,
             RunFolder* folder, FitState& state)
       : state_(state) {
     const Strategy& strategy = trainer.strategy();
     all_.push_back(time_steps(strategy.communicator()));
+    if (can_time_ranks(strategy)) all_.push_back(watch_pace(strategy, steps, options.balance));
     all_.push_back(average_loss());
     all_.push_back(watch_divergence(strategy));
     all_.push_back(compare_replicas(trainer, options.check_every));
@@ -95,9 +97,10 @@ FitResult Trainer::fit(const data::Dataset& dataset, const FitOptions& options) 
   OpenRun run = open_run(*this, *dataset, sampler, options, bad_examples);
   FitState& state = run.state;
   if (!run.was_finished) {
-    const Observers observers(*this, options, bad_examples, run.folder.get(), state);
     Steps steps(*this, dataset, sampler, options.schedule, bad_examples, state);
-    train(steps, observers, state, strategy().device().asynchronous());
+    const Observers observers(*this, options, bad_examples, steps, run.folder.get(), state);
+    train(steps, observers, state,
+          strategy().backend().all_asynchronous && this->options().sync_every == 1);
   }
   if (state.fault) throw *state.fault;
   process::set_work_left(work_left(state));

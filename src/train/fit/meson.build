@@ -1,10 +1,12 @@
 fit_sources = files(
   'bad_examples.cpp',
+  'balancer.cpp',
   'checkpointer.cpp',
   'console.cpp',
   'fit.cpp',
   'identity.cpp',
   'observers.cpp',
+  'pace.cpp',
   'preflight.cpp',
   'process.cpp',
   'process_status.cpp',

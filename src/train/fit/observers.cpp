@@ -25,7 +25,7 @@ class StepTimer final : public FitObserver {
   void after_step(FitState& state) override {
     const double seconds = std::chrono::duration<double>(Clock::now() - start_).count();
     total_ += seconds;
-    median_.add(seconds);
+    median_.add(seconds / static_cast<double>(state.step.span));
     ++steps_;
     examples_ += state.last.examples;
   }

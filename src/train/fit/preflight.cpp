@@ -10,6 +10,7 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "train/agreement.hpp"
+#include "train/fit/pace.hpp"
 
 namespace lockstep {
 namespace {
@@ -75,6 +76,24 @@ void check_data(const Trainer& trainer, const data::Source& source) {
   trainer.check_fits(source);
 }
 
+/// --exact and --balance both count on one global batch that may be cut anywhere.
+void check_division(const Trainer& trainer, const data::Sampler& sampler,
+                    const FitOptions& options) {
+  const bool exact = trainer.options().exact;
+  if ((exact || options.balance) && sampler.options().shard_by != data::ShardBy::example) {
+    reject("{} needs every rank to be able to read every example.\nUse --shard-by example.",
+           exact ? "--exact" : "--balance");
+  }
+  if (exact && options.skip_bad > 0) {
+    reject(
+        "--exact cannot be used with --skip-bad: a missing example would shift one rank's "
+        "micro-batches.\nLeave one of the two out.");
+  }
+  if (options.balance && !can_time_ranks(trainer.strategy())) {
+    reject("--balance cannot see how long a GPU waits inside NCCL.\nAdd --collective mpi.");
+  }
+}
+
 std::string describe_size(const data::Dataset& dataset) {
   if (!dataset) return "none";
   return is_endless(*dataset) ? "endless" : plural(dataset->size(), "example");
@@ -100,6 +119,7 @@ std::vector<Fact> facts_of(const data::Dataset& dataset, const FitOptions& optio
       {"eval_every", fmt::to_string(options.eval_every)},
       {"check_every", fmt::to_string(options.check_every)},
       {"shard_by", fmt::to_string(static_cast<int>(options.shard_by))},
+      {"balance", fmt::to_string(options.balance)},
       {"skip_bad", fmt::to_string(options.skip_bad)},
       {"the monitor",
        fmt::format("{} {}, with patience {}", monitor.higher_is_better ? "highest" : "lowest",
@@ -142,14 +162,17 @@ data::Sampler preflight(Trainer& trainer, const data::Dataset& dataset, const Fi
   require_agreement(trainer.strategy().communicator(), facts_of(dataset, options));
 
   const Strategy& strategy = trainer.strategy();
-  data::Sampler sampler(*dataset, {.batch_size = options.batch_size,
-                                   .shuffle = options.shuffle,
-                                   .seed = trainer.options().seed,
-                                   .ranks = strategy.ranks(),
-                                   .shard_by = options.shard_by});
+  data::Sampler sampler(*dataset,
+                        {.batch_size = options.batch_size,
+                         .shuffle = options.shuffle,
+                         .seed = trainer.options().seed,
+                         .ranks = strategy.ranks(),
+                         .shard_by = options.shard_by,
+                         .grain = trainer.options().exact ? trainer.options().micro_batch : 1});
+  check_division(trainer, sampler, options);
   for (const std::string& note : notes_on(*dataset, options.validation, sampler))
     strategy.print(note);
-  strategy.print(trainer.plan(sampler.largest_share() * strategy.ranks()));
+  strategy.print(trainer.plan(options.batch_size, sampler.largest_share()));
   return sampler;
 }
 

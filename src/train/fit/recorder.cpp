@@ -71,7 +71,7 @@ class StepLog final : public FitObserver {
   }
 
   void review(FitState& state) override {
-    const bool due = state.result.steps == 1 || state.step.is_multiple_of(every_) ||
+    const bool due = state.step.includes(1) || state.step.is_multiple_of(every_) ||
                      state.step.ends_epoch || state.just_evaluated() || state.step.is_last;
     if (due) folder_.log(describe_step(state));
   }

@@ -12,6 +12,7 @@ namespace {
 template <class State, class Visit>
 void for_each_member(State& state, Visit visit) {
   visit("step", state.step.number);
+  visit("span", state.step.span);
   visit("epoch", state.step.epoch);
   visit("ends_epoch", state.step.ends_epoch);
   visit("lr", state.step.lr);

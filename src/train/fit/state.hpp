@@ -25,7 +25,7 @@ constexpr std::uint16_t time_limit = 1 << 7;
 constexpr std::uint16_t from_outside = request | interrupt | terminate | user_signal | time_limit;
 }  // namespace flag
 
-/// What is known of a step before it is taken.
+/// What is known of a step before it is taken. A round of local SGD counts as its last step.
 struct FitStep {
   /// Both count from 1.
   std::int64_t number = 0;
@@ -33,8 +33,11 @@ struct FitStep {
   bool ends_epoch = false;
   bool is_last = false;
   double lr = 0;
+  /// How many steps it stands for.
+  std::int64_t span = 1;
 
-  bool is_multiple_of(std::int64_t steps) const { return number % steps == 0; }
+  bool includes(std::int64_t step) const { return number - span < step && step <= number; }
+  bool is_multiple_of(std::int64_t steps) const { return number % steps < span; }
 };
 
 /// Where a run stands. It is the same on all ranks, so collectives may depend on it.

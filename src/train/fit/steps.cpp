@@ -5,43 +5,62 @@
 #include "train/inputs.hpp"
 
 namespace lockstep {
-namespace {
 
-data::LoaderOptions reading_from(const FitState& state, data::LoaderOptions options) {
-  options.position = state.position;
-  options.steps = state.total_steps - state.step.number;
-  options.skip_bad = true;
-  return options;
-}
-
-}  // namespace
-
-Steps::Steps(Trainer& trainer, const data::Dataset& dataset, const data::Sampler& sampler,
+Steps::Steps(Trainer& trainer, const data::Dataset& dataset, data::Sampler sampler,
              const optim::Schedule& schedule, BadExamples& bad_examples, FitState& state)
     : trainer_(trainer),
-      sampler_(sampler),
+      dataset_(dataset),
+      sampler_(std::move(sampler)),
       schedule_(schedule),
       bad_examples_(bad_examples),
       state_(state),
-      loader_(dataset, sampler,
-              reading_from(state, loader_options(trainer.strategy(), *dataset, sampler))),
       latest_(state.step),
-      position_(state.position) {}
+      position_(state.position) {
+  open_loader();
+}
+
+void Steps::open_loader() {
+  data::LoaderOptions options = loader_options(trainer_.strategy(), *dataset_, sampler_);
+  options.position = position_;
+  options.steps = state_.total_steps - latest_.number;
+  options.skip_bad = true;
+  loader_.reset();  // First, so that the two never hold their batches together.
+  loader_ = std::make_unique<data::Loader>(dataset_, sampler_, options);
+}
+
+void Steps::divide(const std::vector<std::int64_t>& weights) {
+  data::SamplerOptions options = sampler_.options();
+  options.weights = weights;
+  data::Sampler divided(*dataset_, options);
+  trainer_.plan(options.batch_size, divided.largest_share());
+  sampler_ = std::move(divided);
+  open_loader();
+}
 
 void Steps::start(std::uint16_t flags) {
-  const data::GlobalBatch global = sampler_.advance(position_);
   earlier_ = latest_;
-  latest_ = {.number = earlier_.number + 1,
-             .epoch = global.epoch + 1,
-             .ends_epoch = global.ends_epoch,
-             .is_last = earlier_.number + 1 == state_.total_steps,
-             .lr = schedule_.rate(optim::learning_rate(trainer_.optimizer()), earlier_.number,
-                                  state_.total_steps)};
+  do {
+    start_one(flags);
+  } while (latest_.number % trainer_.options().sync_every != 0 && !latest_.ends_epoch &&
+           !latest_.is_last);
+  ++under_way_;
+}
+
+void Steps::start_one(std::uint16_t flags) {
+  const data::GlobalBatch global = sampler_.advance(position_);
+  const std::int64_t taken = latest_.number;
+  latest_ = {
+      .number = taken + 1,
+      .epoch = global.epoch + 1,
+      .ends_epoch = global.ends_epoch,
+      .is_last = taken + 1 == state_.total_steps,
+      .lr = schedule_.rate(optim::learning_rate(trainer_.optimizer()), taken, state_.total_steps),
+      .span = taken + 1 - earlier_.number};
   StepOptions options{.lr = latest_.lr, .flags = flags};
-  const data::Batch& batch = *loader_.next();
+  const data::Batch& batch = *loader_->next();
+  own_examples_ += std::ssize(batch.ids);
   bad_examples_.before_step(batch, options);
   trainer_.start_step(batch, options);
-  ++under_way_;
 }
 
 bool Steps::finish() {
@@ -53,7 +72,7 @@ bool Steps::finish() {
 
   if ((result.flags & flag::bad_example) != 0) state_.bad_examples = bad_examples_.ids();
   state_.asked |= result.flags & ~flag::bad_example;
-  sampler_.advance(state_.position);
+  for (std::int64_t taken = 0; taken < step.span; ++taken) sampler_.advance(state_.position);
   state_.step = step;
   state_.result.steps = step.number;
   state_.result.examples_seen += result.examples;

@@ -61,7 +61,7 @@ class StopWatch final : public FitObserver {
   std::uint16_t before_step() override { return own_flags(); }
 
   bool needs_rest_after(const FitStep& step) const override {
-    return step.number == options_.stop_at_step;
+    return step.includes(options_.stop_at_step);
   }
 
   void after_step(FitState& state) override {

@@ -1,0 +1,151 @@
+#include "train/fit/pace.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "train/backends.hpp"
+#include "train/fit/balancer.hpp"
+
+namespace lockstep {
+namespace {
+
+/// A window is several of the scheduler's time slices long, and several steps.
+constexpr double window_seconds = 0.25;
+constexpr double fewest_steps = 3;
+constexpr double most_steps = 1000;
+/// Steps that compile plans and touch fresh memory say nothing about a rank's speed.
+constexpr std::int64_t settling_steps = 2;
+
+class Pace final : public FitObserver {
+ public:
+  Pace(const Strategy& strategy, Steps& steps, bool balance)
+      : strategy_(strategy),
+        communicator_(strategy.communicator()),
+        steps_(steps),
+        balance_(balance),
+        balancer_(strategy.ranks(), grains_of(steps.sampler())),
+        efforts_(strategy.ranks()) {}
+
+  void on_start(FitState& state) override { settle(state); }
+
+  std::uint16_t before_step() override {
+    start_ = Clock::now();
+    waited_before_ = communicator_.time_waited();
+    examples_before_ = steps_.own_examples();
+    return 0;
+  }
+
+  bool needs_rest_after(const FitStep& step) const override {
+    return balance_ && step.number >= window_end_;
+  }
+
+  void after_step(FitState& state) override {
+    const Seconds waited = communicator_.time_waited() - waited_before_;
+    own_.examples += static_cast<double>(steps_.own_examples() - examples_before_);
+    own_.busy_seconds += Seconds(Clock::now() - start_ - waited).count();
+    own_.waited_seconds += waited.count();
+    if (state.step.number < window_end_) return;
+
+    efforts_[strategy_.rank()] = std::exchange(own_, {});
+    communicator_.all_gather({efforts_.data(), 3 * std::ssize(efforts_), DType::f64});
+    const double seconds = efforts_[0].busy_seconds + efforts_[0].waited_seconds;
+    const auto steps = static_cast<double>(state.step.number - window_begin_);
+    window_begin_ = state.step.number;
+    window_end_ = window_begin_ + std::llround(std::clamp(steps * window_seconds / seconds,
+                                                          fewest_steps, most_steps));
+    if (std::exchange(settling_, false) || !balancer_.observe(efforts_)) return;
+    balance_ ? divide(state) : report(seconds);
+  }
+
+  void on_finish(FitState& /*state*/) override {
+    if (lost_seconds_ < 1) return;
+    strategy_.print(fmt::format("waiting for slow ranks, last {}, cost about {:.0f} s",
+                                name_of(straggler_), lost_seconds_));
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Seconds = std::chrono::duration<double>;
+
+  static std::int64_t grains_of(const data::Sampler& sampler) {
+    return ceil_div(std::min(sampler.options().batch_size, sampler.examples()),
+                    sampler.options().grain);
+  }
+
+  void settle(const FitState& state) {
+    settling_ = true;
+    window_begin_ = state.step.number;
+    window_end_ = window_begin_ + settling_steps;
+  }
+
+  void divide(const FitState& state) {
+    const std::string cause = describe_straggler();
+    try {
+      steps_.divide(balancer_.proposal());
+    } catch (const InputError& error) {
+      strategy_.print(fmt::format("{}, but the shares stay as they are: {}", cause, error.what()));
+      window_end_ = state.total_steps + 1;
+      return;
+    }
+    std::vector<std::int64_t> examples = balancer_.proposal();
+    for (std::int64_t& share : examples) share *= steps_.sampler().options().grain;
+    strategy_.print(fmt::format("after step {}, the ranks take {} examples of a batch: {}",
+                                state.step.number, fmt::join(examples, ", "), cause));
+    balancer_.adopt();
+    settle(state);
+  }
+
+  void report(double seconds) {
+    lost_seconds_ += balancer_.gain() * seconds;
+    if (lost_seconds_ < 1 || std::exchange(straggler_, balancer_.straggler()) >= 0) return;
+    const bool by_example = steps_.sampler().options().shard_by == data::ShardBy::example;
+    strategy_.print(fmt::format("{}, which costs {:.0f}% of each step{}", describe_straggler(),
+                                100 * balancer_.gain(), by_example ? ". Add --balance" : ""));
+  }
+
+  std::string describe_straggler() const {
+    return fmt::format("{} takes {:.1f} times as long for an example as the fastest",
+                       name_of(balancer_.straggler()), balancer_.slowness());
+  }
+
+  std::string name_of(int rank) const {
+    return fmt::format("rank {} ({})", rank, communicator_.hosts().at(rank));
+  }
+
+  const Strategy& strategy_;
+  Communicator& communicator_;
+  Steps& steps_;
+  bool balance_;
+  Balancer balancer_;
+
+  Clock::time_point start_;
+  std::chrono::nanoseconds waited_before_{};
+  std::int64_t examples_before_ = 0;
+  Effort own_;
+
+  // These are the same on all ranks.
+  std::vector<Effort> efforts_;
+  std::int64_t window_begin_ = 0;
+  std::int64_t window_end_ = 0;
+  bool settling_ = false;
+  double lost_seconds_ = 0;
+  int straggler_ = -1;
+};
+
+}  // namespace
+
+bool can_time_ranks(const Strategy& strategy) {
+  return strategy.ranks() == 1 || !strategy.backend().sums->recordable();
+}
+
+std::unique_ptr<FitObserver> watch_pace(const Strategy& strategy, Steps& steps, bool balance) {
+  return std::make_unique<Pace>(strategy, steps, balance);
+}
+
+}  // namespace lockstep
