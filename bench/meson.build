@@ -11,3 +11,10 @@ allreduce_benchmark = declare_dependency(
   sources: files('allreduce/contestants.cpp', 'allreduce/main.cpp', 'allreduce/options.cpp'),
   dependencies: [collectives, cuda, mpi],
 )
+
+executable(
+  'bench_input',
+  files('input/main.cpp'),
+  dependencies: [models, train],
+  implicit_include_directories: false,
+)

@@ -5,10 +5,12 @@
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/tensor.hpp>
 #include <lockstep/core/version.hpp>
+#include <lockstep/data/annotated.hpp>
 #include <lockstep/data/datasets.hpp>
 #include <lockstep/data/loader.hpp>
 #include <lockstep/data/pipeline.hpp>
 #include <lockstep/data/sampler.hpp>
+#include <lockstep/data/sheet.hpp>
 #include <lockstep/data/text.hpp>
 #include <lockstep/graph/graph.hpp>
 #include <lockstep/graph/model.hpp>

@@ -1,5 +1,6 @@
 #include "io/random_file.hpp"
 
+#include <algorithm>
 #include <cerrno>
 
 #include <fcntl.h>
@@ -34,8 +35,13 @@ RandomFile::RandomFile(const std::filesystem::path& path)
 }
 
 void RandomFile::will_read(std::int64_t offset, std::int64_t count) const {
-  // It is only advice, so a failure loses nothing but time.
-  static_cast<void>(::posix_fadvise(file_.get(), offset, count, POSIX_FADV_WILLNEED));
+  // The kernel cuts each piece of advice to its read-ahead, which may be this small.
+  constexpr std::int64_t piece = 128 << 10;
+  for (std::int64_t done = 0; done < count; done += piece) {
+    // It is only advice, so a failure loses nothing but time.
+    static_cast<void>(::posix_fadvise(file_.get(), offset + done, std::min(piece, count - done),
+                                      POSIX_FADV_WILLNEED));
+  }
 }
 
 }  // namespace lockstep::io

@@ -83,7 +83,8 @@ Backend connect(Communicator& communicator, std::unique_ptr<Device> device) {
       communicator.size() == 1 ||
       all_give(communicator, backend.device->description() + checksum_of_file("/proc/self/exe"));
   const bool asynchronous = backend.device->asynchronous();
-  backend.all_asynchronous = all_give(communicator, fmt::to_string(asynchronous)) && asynchronous;
+  backend.all_asynchronous =
+      all_give(communicator, asynchronous ? "behind" : "at once") && asynchronous;
   backend.sums =
       collectives::make_device_sums(communicator, *backend.device, {shared}, backend.notices);
   return backend;

@@ -21,13 +21,16 @@ std::int64_t count_weights(const Program& training) {
   return weights;
 }
 
+bool on_cpus_of_one_host(const Strategy& strategy) {
+  const std::vector<std::string>& hosts = strategy.communicator().hosts();
+  return !strategy.device().asynchronous() &&
+         std::ranges::count(hosts, hosts.front()) == std::ssize(hosts);
+}
+
 /// The weights' all-gather cannot hide behind backward as the gradient's does. That costs nothing
 /// only between the CPUs of one host, which do the copying themselves either way.
 bool sharding_is_faster(const Strategy& strategy, const Program& training) {
-  const std::vector<std::string>& hosts = strategy.communicator().hosts();
-  return !strategy.device().asynchronous() &&
-         std::ranges::count(hosts, hosts.front()) == std::ssize(hosts) &&
-         count_weights(training) >= fewest_sharded_weights;
+  return on_cpus_of_one_host(strategy) && count_weights(training) >= fewest_sharded_weights;
 }
 
 void require_same_choices(Communicator& communicator, const TrainerOptions& options) {
@@ -117,8 +120,9 @@ StepPolicy choose_policy(const Strategy& strategy, const Program& training,
                                              : "with --update replicated they may come apart"));
   }
   if (policy.compression != Compression::none) {
-    policy.notices.emplace_back(
-        "gradients are rounded to bf16 in messages: the training depends on the ranks");
+    policy.notices.push_back(fmt::format(
+        "gradients are rounded to bf16 in messages{}: the training depends on the ranks",
+        on_cpus_of_one_host(strategy) ? ", though not in shared memory" : ""));
   }
   return policy;
 }

@@ -46,7 +46,8 @@ int run(int /*argc*/, char** argv, const std::function<void(Communicator&)>& bod
     world = Communicator::world();
   } catch (const std::exception& error) {
     std::cerr << argv[0] << ": " << error.what() << '\n';
-    return static_cast<int>(ExitCode::failed);
+    const bool bad_input = dynamic_cast<const InputError*>(&error) != nullptr;
+    return static_cast<int>(bad_input ? ExitCode::bad_input : ExitCode::failed);
   }
   try {
     if (const std::optional<std::string> message = run_body(*world, body)) {

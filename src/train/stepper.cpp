@@ -124,7 +124,8 @@ void Stepper::start(const data::Batch& batch, double lr, const StepOptions& opti
   if (started_ - finished_ == std::ssize(flights_)) {
     fail("a third step was started. Call finish_step first.");
   }
-  communicator_.set_step(started_ + 1);
+  number_ = options.number > 0 ? options.number : number_ + 1;
+  communicator_.set_step(number_);
   const std::int64_t examples = std::ssize(batch.ids);
   check_batch(program_, batch);
   check_micro_batches(examples);

@@ -76,6 +76,7 @@ class Stepper final : public Stepping {
   std::array<Flight, 2> flights_;
   std::int64_t started_ = 0;
   std::int64_t finished_ = 0;
+  std::int64_t number_ = 0;
 };
 
 }  // namespace lockstep

@@ -112,10 +112,13 @@ std::vector<std::uint64_t> Trainer::check_replicas() {
   return impl_->stepper.check_mirrored();
 }
 
-void Trainer::save(const std::filesystem::path& path) {
+void Trainer::release_workspace() {
   impl_->stepper.require_idle();
-  // The copy of the variables takes the activations' place, so that saving does not raise the peak.
   impl_->replica.workspace().release(impl_->replica.stream());
+}
+
+void Trainer::save(const std::filesystem::path& path) {
+  release_workspace();
   on_rank_0(strategy().communicator(), [&] {
     io::write_safetensors(path, variables());
     return std::string();

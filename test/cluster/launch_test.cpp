@@ -146,7 +146,7 @@ TEST_CASE("under SLURM, a signalled job requeues to the same bytes, and no other
   CHECK_THAT(out, mentions("refused: FAILED 0 restarts, exit 2"));
   CHECK_THAT(out, mentions("cancelled: CANCELLED 0 restarts"));
   CHECK_THAT(read_file(space / "cancelled/stopped.json"), mentions("signal"));
-  CHECK_THAT(out, mentions("apart: FAILED") && mentions("Use srun --mpi=pmix"));
+  CHECK_THAT(out, mentions("apart: FAILED 0 restarts, exit 2") && mentions("Use srun --mpi=pmix"));
 }
 
 }  // namespace

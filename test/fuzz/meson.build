@@ -13,5 +13,3 @@ test(
   ),
   suite: 'unit',
 )
-
-executable('bench_input', files('../../bench/input/main.cpp'), dependencies: [models, train])

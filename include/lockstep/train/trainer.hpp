@@ -64,6 +64,8 @@ struct StepOptions {
   std::uint16_t flags = 0;
   /// Makes all ranks skip the step.
   bool veto = false;
+  /// What messages call the step. With 0, the one after the last.
+  std::int64_t number = 0;
 };
 
 /// One rank's replica of a model, and what keeps it identical to the others. Unless noted, all
@@ -107,6 +109,9 @@ class Trainer {
   /// Goes on from rank 0's `state`. Throws InputError on all ranks unless it fits in every way.
   void restore(const TensorMap& state);
 
+  /// This rank alone: frees the activations' memory until the next step, so that a copy of the
+  /// state can take its place.
+  void release_workspace();
   /// This rank alone: throws InputError unless the data set's fields fit the model's inputs.
   void check_fits(const data::Source& source) const;
   /// This rank alone: a copy of the variables, with PyTorch's names and layouts.

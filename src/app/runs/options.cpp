@@ -12,7 +12,7 @@ std::vector<Option> run_options() {
      .scope = Scope::launch, .on_resume = OnResume::free},
     {.name = "config", .field = &Settings::config, .argument = "FILE",
      .help = "Options from a TOML file, such as a run's own",
-     .scope = Scope::launch, .on_resume = OnResume::free},
+     .scope = Scope::launch, .commands = in_train | in_data, .on_resume = OnResume::free},
     {.name = "log-every", .field = &Settings::log_every, .argument = "STEPS",
      .help = "Steps between lines of metrics.jsonl", .fallback = "10",
      .bounds = positive, .on_resume = OnResume::free},

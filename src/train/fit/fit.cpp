@@ -78,7 +78,6 @@ void train(Steps& steps, const Observers& observers, FitState& state, bool runs_
     observers.notify(&FitObserver::after_step);
     observers.review();
   }
-  observers.notify(&FitObserver::on_finish);
 }
 
 process::Work work_left(const FitState& state) {
@@ -101,6 +100,8 @@ FitResult Trainer::fit(const data::Dataset& dataset, const FitOptions& options) 
     const Observers observers(*this, options, bad_examples, steps, run.folder.get(), state);
     train(steps, observers, state,
           strategy().backend().all_asynchronous && this->options().sync_every == 1);
+    release_workspace();
+    observers.notify(&FitObserver::on_finish);
   }
   if (state.fault) throw *state.fault;
   process::set_work_left(work_left(state));

@@ -32,9 +32,10 @@ std::string describe(const data::Source* source) {
 }
 
 std::string describe_combining(const TrainerOptions& options) {
-  if (options.exact) return fmt::format("exact sums of micro-batches of {}", options.micro_batch);
-  if (options.sync_every > 1) return fmt::format("an average every {} steps", options.sync_every);
-  return options.compression == Compression::none ? "sums" : "sums of bf16";
+  if (options.exact)
+    return fmt::format(", on exact sums of micro-batches of {}", options.micro_batch);
+  if (options.sync_every > 1) return fmt::format(", averaged every {} steps", options.sync_every);
+  return options.compression == Compression::none ? "" : ", on sums of bf16";
 }
 
 std::vector<Setting> settings_of(const Trainer& trainer, const data::Source& source,
@@ -50,8 +51,7 @@ std::vector<Setting> settings_of(const Trainer& trainer, const data::Source& sou
       {first_weights,
        own.init.empty() ? random_weights : "a file with checksum " + checksum_of_file(own.init)},
       {"the seed", fmt::to_string(own.seed)},
-      {"the optimizer", optim::describe(trainer.optimizer())},
-      {"the way to combine the ranks' work", describe_combining(own)},
+      {"the optimizer", optim::describe(trainer.optimizer()) + describe_combining(own)},
       {"clip_norm", fmt::to_string(own.clip_norm)},
       {"freeze", fmt::format("[{}]", fmt::join(own.freeze, ", "))},
       {"compression", own.compression == Compression::none ? "none" : "bf16"},

@@ -12,7 +12,6 @@ namespace {
 template <class State, class Visit>
 void for_each_member(State& state, Visit visit) {
   visit("step", state.step.number);
-  visit("span", state.step.span);
   visit("epoch", state.step.epoch);
   visit("ends_epoch", state.step.ends_epoch);
   visit("lr", state.step.lr);
@@ -46,6 +45,7 @@ void read(const Json& from, T& to) {
 Json save_state(const FitState& state) {
   Json saved;
   for_each_member(state, [&](const char* key, const auto& value) { saved[key] = value; });
+  if (state.step.span > 1) saved["span"] = state.step.span;
   saved["position"] = state.position.numbers();
   if (const std::optional<Evaluation>& validation = state.result.validation) {
     saved["validation"] = {{"examples", validation->examples}, {"metrics", validation->metrics}};
@@ -58,6 +58,7 @@ Json save_state(const FitState& state) {
 
 void restore_state(const Json& saved, const data::Sampler& sampler, FitState& state) {
   for_each_member(state, [&](const char* key, auto& value) { read(saved.at(key), value); });
+  state.step.span = saved.value("span", 1);
   state.result.steps = state.step.number;
   state.position = sampler.position_from(saved.at("position").get<std::vector<std::int64_t>>());
   if (const auto found = saved.find("validation"); found != saved.end()) {

@@ -56,7 +56,7 @@ void Steps::start_one(std::uint16_t flags) {
       .is_last = taken + 1 == state_.total_steps,
       .lr = schedule_.rate(optim::learning_rate(trainer_.optimizer()), taken, state_.total_steps),
       .span = taken + 1 - earlier_.number};
-  StepOptions options{.lr = latest_.lr, .flags = flags};
+  StepOptions options{.lr = latest_.lr, .flags = flags, .number = latest_.number};
   const data::Batch& batch = *loader_->next();
   own_examples_ += std::ssize(batch.ids);
   bad_examples_.before_step(batch, options);
