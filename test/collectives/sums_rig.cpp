@@ -1,6 +1,7 @@
 #include "collectives/sums_rig.hpp"
 
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <latch>
@@ -20,31 +21,54 @@ struct Piece {
   std::int64_t count;
   DType dtype;
   bool urgent;
+  SumOptions options = {};
 };
 
-constexpr std::array<Piece, 8> pieces{{{0, 1001, DType::f32, false},
-                                       {4096, 1, DType::f32, false},
-                                       {4160, 3, DType::f64, true},
-                                       {8192, 0, DType::f32, false},
-                                       {8192, 333, DType::f64, false},
-                                       {12288, 0, DType::f64, true},
-                                       {12288, 131, DType::f32, true},
-                                       {16384, 47, DType::f32, false}}};
+constexpr std::array<Piece, 13> pieces{
+    {{0, 1001, DType::f32, false},
+     {4096, 1, DType::f32, false},
+     {4160, 3, DType::f64, true},
+     {8192, 0, DType::f32, false},
+     {8192, 333, DType::f64, false},
+     {12288, 0, DType::f64, true},
+     {12288, 131, DType::f32, true},
+     {16384, 47, DType::f32, false},
+     {20480, 301, DType::f32, false, {true}},
+     {22528, 2, DType::f32, false, {true}},
+     {22592, 0, DType::f32, false, {true}},
+     {22592, 211, DType::f32, false, {false, Compression::bf16}},
+     {24576, 173, DType::f32, false, {true, Compression::bf16}}}};
 
 /// Not whole, so that the order of a sum shows in its bits.
 double value(std::size_t byte, int rank, int step) {
   return 1 + static_cast<double>((byte * 31 + rank * 17 + step * 7) % 101) / 7;
 }
 
-/// Calls `visit` with each element of the pieces, and where it lies.
+/// Calls `visit` with each element of the pieces, where it lies, and its piece.
 void for_elements(std::byte* arena, const auto& visit) {
   for (const Piece& piece : pieces) {
     for (std::int64_t i = 0; i < piece.count; ++i) {
       const std::size_t byte = piece.offset + i * size_of(piece.dtype);
-      if (piece.dtype == DType::f32) visit(*reinterpret_cast<float*>(arena + byte), byte);
-      if (piece.dtype == DType::f64) visit(*reinterpret_cast<double*>(arena + byte), byte);
+      if (piece.dtype == DType::f32) visit(*reinterpret_cast<float*>(arena + byte), byte, piece);
+      if (piece.dtype == DType::f64) visit(*reinterpret_cast<double*>(arena + byte), byte, piece);
     }
   }
+}
+
+/// Spoils all but this rank's share of each scattered piece, which only the gather can then mend.
+void enqueue_gathers(SumsRank& rank, const Buffer& input) {
+  for (const Piece& piece : pieces) {
+    if (!piece.options.scatter) continue;
+    const Range own = rank.sums->share(piece.count);
+    for (const Range others : {Range{0, own.begin}, Range{own.end, piece.count}}) {
+      const std::size_t byte = piece.offset + others.begin * sizeof(float);
+      rank.stream->copy(rank.arena.data() + byte, input.data() + byte,
+                        others.size() * sizeof(float));
+    }
+    rank.sums->start_gather({rank.arena.data() + piece.offset, piece.count, piece.dtype},
+                            *rank.stream);
+  }
+  rank.sums->join(*rank.stream);
 }
 
 /// Each piece arrives just before its sum, and leaves as soon as it may.
@@ -61,23 +85,37 @@ void enqueue_step(SumsRank& rank, const Buffer& input, const Buffer& output) {
       rank.sums->sum(elements, *rank.stream);
       copy(piece, output, rank.arena);
     } else {
-      rank.sums->start(elements, {}, *rank.stream);
+      rank.sums->start(elements, piece.options, *rank.stream);
     }
     // Ranks need not poll alike, and may use the communicator meanwhile.
     if (rank.world.rank() % 2 == 0) rank.sums->poll();
     if (piece.count == 333) rank.world.barrier();
   }
   rank.sums->join(*rank.stream);
+  enqueue_gathers(rank, input);
   for (const Piece& piece : pieces) {
     if (!piece.urgent) copy(piece, output, rank.arena);
   }
 }
 
+/// Relative to the sum. Each message of a compressed one is rounded.
+double tolerance(const Piece& piece, int ranks) {
+  if (piece.options.compression == Compression::bf16) return ranks * 0x1p-8;
+  return piece.dtype == DType::f32 ? 1e-6 : 1e-14;
+}
+
+bool is_bf16(double number) {
+  return (std::bit_cast<std::uint32_t>(static_cast<float>(number)) & 0xFFFFU) == 0;
+}
+
 void check_step(Communicator& world, const Buffer& output, int step) {
-  for_elements(output.data(), [&](auto got, std::size_t byte) {
+  for_elements(output.data(), [&](double got, std::size_t byte, const Piece& piece) {
+    // A share need not travel once it is summed, but a whole sum does.
+    const bool rounded = piece.options.compression == Compression::bf16 && !piece.options.scatter;
+    if (rounded && world.size() > 1 && !is_bf16(got)) fail("byte {} did not travel as bf16", byte);
     double expected = 0;
     for (int rank = 0; rank < world.size(); ++rank) expected += value(byte, rank, step);
-    if (std::abs(got - expected) <= expected * (sizeof(got) == 4 ? 1e-6 : 1e-14)) return;
+    if (std::abs(got - expected) <= expected * tolerance(piece, world.size())) return;
     fail("step {}, byte {}: rank {} has {}, not {}", step, byte, world.rank(), got, expected);
   });
   const std::string own(output.as<char>(), output.bytes());
@@ -116,7 +154,7 @@ void exercise_sums(Communicator& world, const SumsKind& kind) {
   SumsRank rank(world, kind);
   std::unique_ptr<Recording> recording;
   for (int step = 0; step < 3; ++step) {
-    for_elements(input.data(), [&]<class T>(T& element, std::size_t byte) {
+    for_elements(input.data(), [&]<class T>(T& element, std::size_t byte, const Piece& /*piece*/) {
       element = static_cast<T>(value(byte, world.rank(), step));
     });
     const int creations = rank.options.log->creations;

@@ -36,9 +36,9 @@ struct SumsRank {
   std::unique_ptr<Stream> stream;
 };
 
-/// Runs steps of started and urgent sums of many lengths and both types, and replays them if they
-/// can be recorded. Throws if a sum is wrong, if the ranks' bits differ, or if a later step asks
-/// the device for anything new.
+/// Runs steps of started, urgent, scattered and compressed sums of many lengths and both types, and
+/// replays them if they can be recorded. Throws if a sum or a gather is wrong, if the ranks' bits
+/// differ, or if a later step asks the device for anything new.
 void exercise_sums(Communicator& world, const SumsKind& kind);
 /// The same on ranks that are threads.
 void exercise_sums(int ranks, const SumsKind& kind);
