@@ -27,6 +27,10 @@ bool in_slurm_step() {
 
 }  // namespace
 
+bool srun_keeps_ranks_apart() {
+  return in_slurm_step() && !number_in("PMIX_RANK") && !number_in("PMI_RANK");
+}
+
 std::optional<std::string> complaint_if_alone() {
   const bool slurm = in_slurm_step();
   // The innermost launcher counts: mpirun may itself have used srun to reach a node.

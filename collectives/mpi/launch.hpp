@@ -9,4 +9,8 @@ namespace lockstep::collectives {
 /// them that MPI then finds to be alone. It must be asked before MPI starts, which changes it.
 std::optional<std::string> complaint_if_alone();
 
+/// Whether srun has started this process with neither PMIx nor PMI-2, by which MPI finds the
+/// others.
+bool srun_keeps_ranks_apart();
+
 }  // namespace lockstep::collectives

@@ -13,9 +13,15 @@ await_training() {
 }
 
 submit unbroken --steps 1000
-submit signalled --steps 1000 --out "a \$(run)"
+submit signalled --steps 1000 --out overridden --out "a \$(run)"
 await_training "a \$(run)"
+# Rank 0 is held until the signal is pending, or a slow SLURM would let the run finish first.
+[[ $(<"a \$(run)/.lock") =~ pid\ ([0-9]+) ]]
+first=${BASH_REMATCH[1]}
+kill -STOP "$first"
 scancel --signal USR1 --name signalled
+until grep -q '^ShdPnd:.*200$' "/proc/$first/status"; do sleep 0.01; done
+kill -CONT "$first"
 
 submit cancelled --steps 1000000 --out cancelled
 submit asked --steps 1000000 --out=asked
@@ -25,8 +31,7 @@ await_training cancelled
 scancel --name cancelled
 await_training asked
 "$TRAIN_APP" stop asked
-# Debian's Open MPI itself refuses this. One that does not know SLURM starts each rank alone.
-srun --mpi=none --ntasks 2 --job-name apart env -u SLURM_NODELIST "$TRAIN_APP" doctor 2>&1 || true
+srun --mpi=none --ntasks 2 --job-name apart "$TRAIN_APP" doctor 2>&1 || true
 
 while [[ -n $(squeue --noheader) ]]; do sleep 0.1; done
 scontrol --oneliner show jobs |
