@@ -56,7 +56,7 @@ install_idle_daemons() (
   policy=/usr/sbin/policy-rc.d
   if [[ ! -e $policy ]]; then
     trap 'rm -f "$policy"' EXIT
-    install /dev/stdin "$policy" <<<$'#!/bin/sh\nexit 101'
+    printf '#!/bin/sh\nexit 101\n' >"$policy" && chmod +x "$policy" || exit
   fi
   install_packages "$@"
 )

@@ -26,7 +26,7 @@ std::string last_words(TrackedJob& job, const std::string& program = "faulty_ran
 }
 
 TEST_CASE("a rank that stalls, stops, dies or strays on another host ends the job") {
-  need_root();
+  need_hosts();
   const TempDir folder;
   TrackedJob stalled(folder.path(), on_hosts("--ranks 1,2", faulty("stall 2")));
   TrackedJob stopped(folder.path(), on_hosts("--ranks 2,2", faulty("stop 3")));
@@ -45,7 +45,7 @@ TEST_CASE("a rank that stalls, stops, dies or strays on another host ends the jo
 }
 
 TEST_CASE("a cut link ends the job on both sides, and each names the ranks that it lost") {
-  need_root();
+  need_hosts();
   const TempDir two;
   const TempDir three;
   TrackedJob halves(two.path(),
@@ -74,7 +74,7 @@ TEST_CASE("a stall that no rank waits on ends the job too, but slow work does no
   TrackedJob trickling(folder.path(), mpirun(2, faulty("trickle 0")));
 
   CHECK_THAT(last_words(all),
-             mentions("in step 7 and rank 1 on ") && mentions("did nothing for 1 s"));
+             mentions("in step 7 and rank 1 on ") && mentions("did nothing for 2 s"));
   for (TrackedJob* slow : {&computing, &trickling}) {
     const ProcessResult result = slow->finish();
     INFO(result.err);

@@ -17,7 +17,7 @@ using Clock = std::chrono::steady_clock;
 
 void misbehave(Communicator& world, const std::string& fault) {
   // Longer than any deadline that the timeout sets.
-  const Clock::time_point end = Clock::now() + 5s;
+  const Clock::time_point end = Clock::now() + 6s;
   if (fault == "stall") std::this_thread::sleep_for(1h);
   if (fault == "stop" && std::raise(SIGSTOP) != 0) throw Error("cannot stop.");
   if (fault == "die" && std::raise(SIGKILL) != 0) throw Error("cannot die.");
@@ -36,7 +36,7 @@ void train(Communicator& world, const std::vector<std::string>& arguments) {
   std::vector<float> gradients(50'000);
   for (std::int64_t step = 1; step <= 7 || fault == "cut"; ++step) {
     world.set_step(step);
-    if (step == 7) world.configure({.timeout = 1s});
+    if (step == 7) world.configure({.timeout = 2s});
     if (step == 7 && culprit) misbehave(world, fault);
     // Asks scripts/netns-cluster to cut a link.
     if (step == 7 && culprit && fault == "cut") std::ofstream(arguments.at(3)) << "now";

@@ -25,7 +25,7 @@ std::string succeed(const TempDir& folder, const Command& command) {
 }
 
 TEST_CASE("netns-cluster lays ranks over hosts, and passes arguments, signals and the exit code") {
-  need_root();
+  need_hosts();
   const TempDir folder;
   const std::string rank = R"sh(trap 'exit 75' USR1
       echo "$(hostname) $0 $1" > rank-$OMPI_COMM_WORLD_RANK
@@ -64,7 +64,7 @@ TEST_CASE("the scripts refuse a bad command line") {
 }
 
 TEST_CASE("four ranks on two hosts train to the weights of one rank, up to rounding") {
-  need_root();
+  need_hosts();
   const Workspace space;
   // Batches of 22, 22 and 3 leave the ranks unequal shares, and one none.
   const auto train = [&](const Command& launcher, const std::string& options, const char* out) {
@@ -85,7 +85,7 @@ TEST_CASE("four ranks on two hosts train to the weights of one rank, up to round
 }
 
 TEST_CASE("doctor shows every rank, and no more bandwidth than the link has") {
-  need_root();
+  need_slow_links();
   const Command on_one_core{"taskset", "--cpu-list", std::to_string(sched_getcpu())};
   const std::string out =
       succeed(TempDir(), on_one_core + netns_cluster + words("--ranks 2,1 --rate 20mbit") +
@@ -131,7 +131,7 @@ TEST_CASE("bench_allreduce checks each algorithm at each size") {
 }
 
 TEST_CASE("under SLURM, a signalled job requeues to the same bytes, and no other job requeues") {
-  need_root();
+  need_slurm();
   const Workspace space;
   const std::string out =
       succeed(space, {"env", "LOCKSTEP=" SOURCE_ROOT, "TRAIN_APP=" TRAIN_APP,

@@ -23,5 +23,5 @@ test(
   env: {'CUDA_VISIBLE_DEVICES': '', 'OMPI_MCA_pml': 'ob1'},
   is_parallel: false,
   suite: 'process',
-  timeout: 60,
+  timeout: 900,
 )

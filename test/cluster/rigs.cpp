@@ -12,6 +12,19 @@
 #include "support/catch.hpp"
 
 namespace lockstep::test {
+namespace {
+
+/// Skips unless these commands work in new namespaces. They stand in for a script, since a fault of
+/// the script itself must fail its test.
+void need(const std::string& what, const std::string& namespaces, const std::string& commands) {
+  const ProcessResult probe = run_process(
+      words("env unshare --net --uts " + namespaces) +
+      Command{"sh", "-c", "hostname probe && ip link add br0 type bridge && " + commands});
+  if (probe.exit_code == 0) return;
+  skip(fmt::format("cannot have {} here: {}", what, probe.err.substr(0, probe.err.find('\n'))));
+}
+
+}  // namespace
 
 std::string script(const std::string& name) {
   return SOURCE_ROOT "/scripts/" + name;
@@ -27,10 +40,19 @@ Command words(const std::string& text) {
   return {std::istream_iterator<std::string>(stream), {}};
 }
 
-void need_root() {
-  if (run_process(words("unshare --net --uts --mount true")).exit_code != 0) {
-    skip("only root can make namespaces");
-  }
+void need_hosts() {
+  need("several hosts", "", "nsenter --net=/proc/$$/ns/net ip link add eth0 type veth");
+}
+
+void need_slow_links() {
+  need_hosts();
+  need("slow links", "", "tc qdisc add dev br0 root tbf rate 1gbit burst 72kb limit 16mb");
+}
+
+void need_slurm() {
+  need("a private SLURM", "--pid --mount-proc --kill-child",
+       "mount -t tmpfs probe /run && PATH=$PATH:/usr/sbin && munged -V && slurmctld -V && slurmd "
+       "-V");
 }
 
 TrackedJob::TrackedJob(const std::filesystem::path& folder, const Command& command)

@@ -18,8 +18,11 @@ Command operator+(Command first, const Command& second);
 /// The words of a text.
 Command words(const std::string& text);
 
-/// Skips the test case unless it may make namespaces.
-void need_root();
+/// These skip the test case on a machine that cannot run netns-cluster, its --rate, or
+/// slurm-sandbox.
+void need_hosts();
+void need_slow_links();
+void need_slurm();
 
 /// A job that runs in a folder, and whose processes can all be found again.
 class TrackedJob : public Process {
