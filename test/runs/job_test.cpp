@@ -1,5 +1,6 @@
 // train_app as a cluster treats it: signalled, asked to stop, started twice, and short of disk.
 #include <csignal>
+#include <fstream>
 #include <future>
 #include <thread>
 
@@ -150,6 +151,47 @@ TEST_CASE("the printed command resumes a run, whose files may have moved but not
   require_success(longer);
   CHECK_THAT(longer.out, mentions("extended from 9 to 90 steps, so its schedule has changed"));
   CHECK_THAT(read_file(run / "config.toml"), mentions("epochs = 30") && mentions("moved.npy"));
+}
+
+// Never change a value: the runs that users have would be refused, as runs on other data.
+TEST_CASE("each format's data keeps the fingerprint under which runs know it") {
+  const Workspace space;
+  fs::copy(DATA_FIXTURES, space / "all", fs::copy_options::recursive);
+  space.write("data_batch_1.bin", std::string(3073, '\1') + std::string(3073, '\2'));
+  space.write("text.txt", "one step after another");
+  space.write("tokens.bin", std::string("o\0n\0e\0 \0s\0t\0e\0p\0", 16));
+  const auto [data, fingerprint] = GENERATE(table<std::string, std::string>(
+      {{"x-idx3-ubyte --labels y-idx1-ubyte", "acc2ea28783ae4da"},
+       {"all/x.npy --labels all/y.npy --val-split 0.25", "68a5bbdf7e555184"},
+       {"all/keras.npz", "c2fafe396dd7eff0"},
+       {"all/table.csv.gz", "3be5c0f8cb0adb4a"},
+       {"all/png-*.tfrecord", "528e1d5e93964e36"},
+       {"all/png-*.tar.gz", "58d9a8ad6f0c49e3"},
+       {"all/images", "377c560d72da41d9"},
+       {"data_batch_1.bin", "bf28993cb2d72547"},
+       {"synthetic", "67c32c4efb439a70"},
+       {"text.txt --model gpt-nano --context 4", "17019773e488fc56"},
+       {"tokens.bin --model gpt-nano --context 4", "94be0c5e94a94c26"}}));
+  CAPTURE(data);
+  require_success(space.shell("env LOCKSTEP_CACHE=cache " + train_app() +
+                              " --model mlp --steps 1 --checkpoint-every 0 --out run --data " +
+                              data));
+  const Json settings = Json::parse(read_file(space / "run/run.json")).at("settings");
+  CHECK_THAT(settings.at("the training data").get<std::string>(), mentions(fingerprint));
+}
+
+TEST_CASE("a save that takes longer than the timeout does not end the job") {
+  const Workspace space;
+  Running job(space, 2, "--timeout 3s");
+  // A save opens the log to sync it, and a pipe does not open until it has a writer.
+  require_success(space.shell("mkfifo pipe"));
+  fs::rename(space / "pipe", space / "run/metrics.jsonl");
+  job.signal("1", SIGUSR1);
+  // An idle rank is given three seconds more than the timeout.
+  std::this_thread::sleep_for(7s);
+  CHECK_FALSE(fs::exists(space / "run/checkpoints"));
+  const std::fstream writer(space / "run/metrics.jsonl");
+  check_stopped(job.wait(), space / "run", "signal", "SIGUSR1");
 }
 
 TEST_CASE("a disk without room ends the job with code 1, and the last checkpoint stays whole") {

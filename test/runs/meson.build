@@ -16,7 +16,10 @@ test(
     'test_stopped_jobs',
     files('../app/workspace.cpp', 'job_test.cpp'),
     dependencies: [json, test_support],
-    cpp_args: '-DTRAIN_APP="@0@"'.format(train_app.full_path()),
+    cpp_args: [
+      '-DDATA_FIXTURES="@0@"'.format(meson.project_source_root() / 'test/data/files/fixtures'),
+      '-DTRAIN_APP="@0@"'.format(train_app.full_path()),
+    ],
     override_options: unoptimized,
   ),
   depends: train_app,

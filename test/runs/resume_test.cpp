@@ -3,6 +3,7 @@
 #include <fstream>
 #include <mutex>
 #include <set>
+#include <thread>
 #include <utility>
 
 #include <nlohmann/json.hpp>
@@ -528,6 +529,25 @@ TEST_CASE("a save that fails ends the job without blaming the options, and spare
   job.data = plain;
   job.run();
   check_same_run(job, unbroken);
+}
+
+TEST_CASE("an evaluation that takes one rank longer than the timeout does not end the run") {
+  std::mutex one_at_a_time;
+  // Of each batch of two, rank 1 reads the second.
+  const auto slow = std::make_shared<Probe>(60, [&](const data::ExampleKey& key, float&) {
+    if (key.id % 2 == 0) return;
+    const std::lock_guard lock(one_at_a_time);
+    std::this_thread::sleep_for(100ms);
+  });
+  std::int64_t evaluated = 0;
+  on_ranks(2, [&](Strategy& strategy) {
+    Trainer trainer(strategy, tiny_model(), optim::Sgd{});
+    strategy.communicator().configure({.timeout = 2s});
+    const FitResult result =
+        trainer.fit(tiny_data(2), {.steps = 1, .batch_size = 2, .validation = slow});
+    if (strategy.rank() == 0) evaluated = result.validation.value().examples;
+  });
+  CHECK(evaluated == 60);
 }
 
 TEST_CASE("a loop of one's own goes on from its checkpoints") {
