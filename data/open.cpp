@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "data/files/array_files.hpp"
 #include "data/files/records.hpp"
+#include "data/tables/columns.hpp"
 #include "data/tables/table_source.hpp"
 
 namespace lockstep::data {
@@ -21,6 +22,13 @@ void check_options(const Agreement& files, const OpenOptions& options) {
       format != Format::npy) {
     reject("{} has the format {}, which holds its own labels. Leave out the file of labels, {}.",
            files.name, to_string(format), options.labels.string());
+  }
+  if (options.like && options.like->table && !tables::is_plain(*options.like->table) &&
+      format != Format::csv && format != Format::tsv) {
+    reject(
+        "{} has the format {}, but the training data was a table whose columns are standardised or "
+        "hold categories. Give a CSV or TSV file with those columns.",
+        files.name, to_string(format));
   }
 }
 

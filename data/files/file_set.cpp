@@ -22,8 +22,4 @@ FileSet to_file_set(const Agreement& agreed) {
   return set;
 }
 
-FileSet find_files(const Paths& paths, const OpenOptions& options) {
-  return to_file_set(agree_on_files(paths, options));
-}
-
 }  // namespace lockstep::data

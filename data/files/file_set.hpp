@@ -36,8 +36,4 @@ struct FileSet {
   std::uint64_t fingerprint() const;
 };
 
-/// Expands folders and patterns, unpacks what is gzipped, and compares the ranks' copies. All ranks
-/// call it together, and all throw the same InputError.
-FileSet find_files(const Paths& paths, const OpenOptions& options);
-
 }  // namespace lockstep::data

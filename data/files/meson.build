@@ -7,6 +7,7 @@ files_sources = files(
   'contents.cpp',
   'file_set.cpp',
   'image_folder.cpp',
+  'image_names.cpp',
   'keys.cpp',
   'listing.cpp',
   'names.cpp',

@@ -209,6 +209,18 @@ std::int64_t dimension(std::span<const Feature> features, Names names) {
   return static_cast<std::int64_t>(std::clamp<double>(size, 0, most_record_bytes));
 }
 
+/// Whether it is just a TensorProto { 1: type, 2: shape, 4: contents }, which pixels never are.
+bool is_serialized_tensor(std::string_view bytes) {
+  CodedInputStream in(reinterpret_cast<const std::uint8_t*>(bytes.data()),
+                      static_cast<int>(bytes.size()));
+  int value = 0;
+  const auto comes = [&](std::uint32_t number, Fields::Wire wire) {
+    return in.ReadTag() == (number << 3U | wire) && in.ReadVarintSizeAsInt(&value);
+  };
+  return comes(1, Fields::varint) && comes(2, Fields::delimited) && in.Skip(value) &&
+         comes(4, Fields::delimited) && value == std::ssize(bytes) - in.CurrentPosition();
+}
+
 void read_input(std::span<const Feature> features, const Feature& feature, Record& to) {
   using Kind = RecordInput::Kind;
   RecordInput& input = to.input;
@@ -216,6 +228,12 @@ void read_input(std::span<const Feature> features, const Feature& feature, Recor
     const std::string_view bytes = only_bytes(feature);
     input = {Kind::encoded, bytes_of(bytes)};
     if (images::is_image(input.bytes) || feature.name == "image/encoded") return;
+    if (is_serialized_tensor(bytes)) {
+      reject(
+          "its feature \"{:.80}\" comes from tf.io.serialize_tensor. Store it as a list of floats, "
+          "a JPEG or PNG, or raw bytes.",
+          feature.name);
+    }
     input.kind = Kind::bare;
     input.shape = {std::ssize(bytes)};
   } else {

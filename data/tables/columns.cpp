@@ -192,6 +192,13 @@ Cells match_columns(const std::string& file, const Layout& layout, const TableEn
   return cells;
 }
 
+bool is_plain(const TableEncoding& encoding) {
+  return std::ranges::all_of(encoding.columns, [](const Column& column) {
+    return column.categories.empty() && column.offset == 0 &&
+           (column.scale == 1 || column.scale == pixel_scale);
+  });
+}
+
 std::vector<Target> targets_of(const TableEncoding& encoding) {
   std::vector<Target> targets;
   if (encoding.targets == Targets::classes) return targets;

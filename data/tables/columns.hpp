@@ -64,6 +64,9 @@ namespace tables {
 /// The most numbers that a row may become.
 constexpr std::int64_t most_inputs = 1 << 22;
 
+/// A column's scale under Scaling::pixels.
+constexpr double pixel_scale = 255;
+
 /// Says what each column of a training file is for. What they hold is yet to be learnt.
 TableEncoding choose_columns(const std::string& file, const Layout& layout,
                              const OpenOptions& options);
@@ -81,6 +84,10 @@ Cells match_columns(const std::string& file, const Layout& layout, const TableEn
 
 /// The names that the user gave to the label's columns.
 std::vector<std::string> label_keys(const OpenOptions& options);
+
+/// Whether a format without columns can hold the same examples: nothing is standardised, and no
+/// input is a category.
+bool is_plain(const TableEncoding& encoding);
 
 /// Empty where the label is a class.
 std::vector<Target> targets_of(const TableEncoding& encoding);

@@ -3,7 +3,6 @@ tables_sources = files(
   'columns.cpp',
   'csv.cpp',
   'encoding.cpp',
-  'file_names.cpp',
   'layout.cpp',
   'notes.cpp',
   'rows.cpp',

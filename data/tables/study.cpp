@@ -140,7 +140,7 @@ void learn_scale(const Moments& moments, Scaling scaling, Column& column) {
     return varies ? std::round(value / unit) * unit : value;
   };
   column.mean = rounded(moments.mean);
-  if (scaling == Scaling::pixels && column.use == Use::input) column.scale = 255;
+  if (scaling == Scaling::pixels && column.use == Use::input) column.scale = pixel_scale;
   if (scaling != Scaling::standard) return;
   column.offset = column.mean;
   if (varies) column.scale = rounded(deviation);

@@ -9,15 +9,12 @@
 
 #include "core/fail.hpp"
 #include "core/hash.hpp"
+#include "data/files/open_files.hpp"
 #include "data/tables/table.hpp"
-#include "io/random_file.hpp"
 
 namespace lockstep::data {
 namespace tables {
 namespace {
-
-/// Any further files are opened for each read, which keeps within a process's descriptors.
-constexpr std::size_t most_open_files = 128;
 
 /// Reads and encodes a row when it is asked for. Of the rows it holds only the offsets.
 class TableSource final : public Source, public Annotated {
@@ -206,26 +203,13 @@ class TableSource final : public Source, public Annotated {
   std::vector<std::int64_t> firsts_{0};
 };
 
-/// Throws Error and no InputError, since a file that cannot be read is no fault of one row.
-template <class Work>
-auto reading(const DataFile& file, Work work) {
-  try {
-    return work();
-  } catch (const InputError& error) {
-    fail("{}: {}", file.name, error.what());
-  }
-}
-
-Bytes bytes_of(const DataFile& file, bool stays_open) {
-  const auto open = [file] { return std::make_shared<const io::RandomFile>(file.path); };
-  const auto kept = stays_open && !file.path.empty() ? reading(file, open) : nullptr;
-  return {file.bytes,
+Bytes bytes_of(const std::shared_ptr<const OpenFiles>& pool, std::size_t file) {
+  return {pool->files()[file].bytes,
           [=](std::int64_t offset, std::span<char> to) {
-            reading(file,
-                    [&] { (kept ? kept : open())->read(offset, std::as_writable_bytes(to)); });
+            pool->read(file, offset, std::as_writable_bytes(to));
           },
           [=](std::int64_t offset, std::int64_t count) {
-            reading(file, [&] { (kept ? kept : open())->will_read(offset, count); });
+            pool->will_read(file, {offset, offset + count});
           }};
 }
 
@@ -239,9 +223,10 @@ Dataset open(const FileSet& files, std::vector<Bytes> bytes, const OpenOptions& 
 }  // namespace tables
 
 Dataset open_table(const FileSet& files, const OpenOptions& options) {
+  const auto pool = std::make_shared<const OpenFiles>(files.files);
   std::vector<tables::Bytes> bytes;
-  for (const DataFile& file : files.files) {
-    bytes.push_back(tables::bytes_of(file, bytes.size() < tables::most_open_files));
+  for (std::size_t file = 0; file < files.files.size(); ++file) {
+    bytes.push_back(tables::bytes_of(pool, file));
   }
   return tables::open(files, std::move(bytes), options, 0);
 }

@@ -109,7 +109,7 @@ data::OpenOptions options_for(const Settings& settings, Communicator& communicat
   reject_misspelt_name(paths.front());
   const std::optional<data::Format> format = format_of(settings, paths).arrays;
   if (!format) reject_kind(settings, paths.front());
-  if (settings.label_key.size() > 1 && !are_tables(settings, paths)) {
+  if (settings.label_key.size() > 1 && !may_be_tables(settings, paths)) {
     throw InputError(
         fmt::format("--label-key has {} names, which only a table can have.\nGive one.",
                     settings.label_key.size()));

@@ -16,8 +16,8 @@ constexpr Condition with_records{
     [](const Settings& s) { return reads_files(s) && !s.language_model; },
     "files of examples as --data"};
 constexpr Condition with_tables{[](const Settings& s) {
-                                  return (find_dataset(s) == nullptr && are_tables(s, s.data)) ||
-                                         are_tables(s, s.val_data);
+                                  return (find_dataset(s) == nullptr && may_be_tables(s, s.data)) ||
+                                         may_be_tables(s, s.val_data);
                                 },
                                 "a CSV or TSV file as --data"};
 constexpr Condition with_images{[](const Settings& s) { return !s.language_model; }, "images"};

@@ -69,6 +69,11 @@ bool are_tables(const Settings& settings, const data::Paths& paths) {
   return !paths.empty() && (format == data::Format::csv || format == data::Format::tsv);
 }
 
+bool may_be_tables(const Settings& settings, const data::Paths& paths) {
+  if (paths.empty() || settings.language_model) return false;
+  return are_tables(settings, paths) || file_format(settings, paths) == data::Format::by_extension;
+}
+
 data::Transforms training_transforms(const Settings& settings) {
   return transforms_of("--augment", settings.augment);
 }

@@ -16,6 +16,9 @@ data::Format file_format(const Settings& settings, const data::Paths& paths);
 /// Whether these are CSV or TSV files.
 bool are_tables(const Settings& settings, const data::Paths& paths);
 
+/// The same, but also where nothing tells, as on a host that has none of the files.
+bool may_be_tables(const Settings& settings, const data::Paths& paths);
+
 /// Those of validation and prediction. Throws InputError for a bad list.
 data::Transforms evaluation_transforms(const Settings& settings);
 data::Transforms training_transforms(const Settings& settings);

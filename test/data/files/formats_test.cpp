@@ -130,6 +130,31 @@ TEST_CASE("a bad record, even the first, leaves the others usable") {
              mentions("record 2: the label 2 is out of range"));
 }
 
+TEST_CASE("a serialized tensor is not taken for pixels") {
+  const Files files;
+  const auto with = [&](const std::string& bytes) {
+    const std::string feature = field(1, "x") + field(2, field(1, field(1, bytes)));
+    return files.put("a.tfrecord", io::tfrecord::frame(field(1, field(1, feature))));
+  };
+  // The f32 vector [0, 0].
+  const std::string tensor =
+      "\x08\x01" + field(2, field(2, "\x08\x02")) + field(4, std::string(8, 0));
+  CHECK_THAT(refusal({with(tensor)}, {.labelled = false}), mentions("tf.io.serialize_tensor"));
+  CHECK(open(with(tensor + 'x'), {.labelled = false})->fields()[0].shape == Shape{19});
+}
+
+TEST_CASE("arrays follow a table only if its numbers went in as they are") {
+  const Files files;
+  const auto refusal_after = [&](data::Scaling scaling) {
+    const Dataset table =
+        open(fixtures / "table.csv.gz", files.cached({.table = {.scaling = scaling}}));
+    return refusal({fixtures / "x.npy"}, {.labelled = false, .like = table->encoding()});
+  };
+  CHECK_THAT(refusal_after(data::Scaling::standard), mentions("the training data was a table"));
+  CHECK(refusal_after(data::Scaling::none) == "nothing was thrown");
+  CHECK(refusal_after(data::Scaling::pixels) == "nothing was thrown");
+}
+
 TEST_CASE("a TFRecord file whose framing is lost is refused") {
   const Files files;
   std::string bytes = records(0, 3);

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <thread>
 
-#include "data/files/file_set.hpp"
+#include "data/files/agreement.hpp"
 #include "data/files/fixture.hpp"
 #include "data/files/together.hpp"
 
@@ -21,6 +21,10 @@ using data::Peers;
 using data::Pulse;
 using data::ShardBy;
 using Names = std::vector<std::string>;
+
+std::vector<data::DataFile> files_of(const data::Paths& paths, const OpenOptions& options) {
+  return data::to_file_set(data::agree_on_files(paths, options)).files;
+}
 
 /// Runs a rank on each of the hosts. Returns the InputError's message, which all must share.
 std::string run_ranks(const Names& hosts, const std::function<void(const Peers&)>& body) {
@@ -73,7 +77,7 @@ Names found(const Files& files, const Names& names, const OpenOptions& options =
   data::Paths paths;
   for (const std::string& name : names) paths.push_back(files / name);
   Names relative;
-  for (const data::DataFile& file : data::find_files(paths, options).files) {
+  for (const data::DataFile& file : files_of(paths, options)) {
     relative.push_back(fs::path(file.name).lexically_relative(files.path()));
   }
   return relative;
@@ -119,7 +123,7 @@ TEST_CASE("paths, folders, patterns and ranges give files in one order") {
 TEST_CASE("a gzipped file is unpacked once, and again when it changes") {
   const Files files;
   const fs::path path = files.copy("png-0.tar.gz", "a.tgz");
-  const auto copy = [&] { return data::find_files({path}, files.cached()).files.at(0).path; };
+  const auto copy = [&] { return files_of({path}, files.cached()).at(0).path; };
   const fs::path first = copy();
   const auto written = fs::last_write_time(first) - std::chrono::hours(1);
   fs::last_write_time(first, written);
