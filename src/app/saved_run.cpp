@@ -147,7 +147,8 @@ SavedRun read_run(const fs::path& folder) {
   });
   if (has_encoding) run.encoding = parse_file(folder / encoding_file, data::encoding_from_json);
   run.validated = parse_file(folder / "summary.json", [](const std::string& text) {
-    return !Json::parse(text).value("val_examples", Json()).is_null();
+    const Json count = Json::parse(text).value("val_examples", Json());
+    return count.is_null() ? std::nullopt : std::optional(count.get<std::int64_t>());
   });
   run.training = read_config(folder / "config.toml");
   return run;

@@ -1,8 +1,10 @@
 // What a run keeps besides its weights, so that it can be used after the originals are gone.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "app/resolve.hpp"
@@ -18,8 +20,8 @@ struct SavedRun {
   Layer model;
   /// How the training data became numbers.
   data::Encoding encoding;
-  /// Whether it had a validation set.
-  bool validated = false;
+  /// The examples in its last evaluation. Empty if it had no validation set.
+  std::optional<std::int64_t> validated;
   /// What config.toml has.
   Layer training;
 };

@@ -179,6 +179,8 @@ TEST_CASE("tables train, and a run answers a raw table with names or in the labe
   const Json values =
       train(space, 1, flats + "--loss mse --label-key price --drop-columns 0,kind", "b");
   check_reproduces(values, space.output(2, "eval b"));
+  space.write("part,0.csv", "");
+  check_refused(space.train(1, "eval b"), "has changed");
   fs::remove(space / "part,0.csv");
 
   const ProcessResult asked =
