@@ -11,12 +11,13 @@ constexpr std::int64_t exact_micro_batch = 16;
 }  // namespace
 
 StrategyOptions strategy_options(const Settings& settings) {
-  return {
-      .device = named(devices, settings.device).value,
-      .precision = named(precisions, settings.precision).value,
-      .threads = settings.exact && settings.threads == 0 ? 1 : static_cast<int>(settings.threads),
-      .communicator = {.collective = named(collectives, settings.collective).value,
-                       .timeout = settings.timeout}};
+  return {.device = named(devices, settings.device).value,
+          .precision = named(precisions, settings.precision).value,
+          .threads = settings.exact && settings.threads == 0 && settings.device != "cuda"
+                         ? 1
+                         : static_cast<int>(settings.threads),
+          .communicator = {.collective = named(collectives, settings.collective).value,
+                           .timeout = settings.timeout}};
 }
 
 TrainerOptions trainer_options(const Settings& settings) {

@@ -3,6 +3,9 @@
 // It must come before all other code: the linker may have taken any inline function, also the
 // standard library's, from a file that uses those instructions. So it runs as the first
 // constructor, and calls only the C library.
+// Its checking wrappers are built for the newer processor, and could not be inlined here.
+#undef _FORTIFY_SOURCE
+
 #include <cstdio>
 
 #include <unistd.h>

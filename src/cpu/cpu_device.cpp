@@ -4,6 +4,8 @@
 #include <string>
 #include <variant>
 
+#include <oneapi/dnnl/dnnl.h>
+
 #include "core/fail.hpp"
 #include "core/host_memory.hpp"
 #include "cpu/intrinsics.hpp"
@@ -68,6 +70,10 @@ class CpuDevice final : public Device {
 std::unique_ptr<Device> make_device(int threads) {
   if (threads < 1) reject("a rank cannot compute on {} threads; ask for at least 1", threads);
   return std::make_unique<CpuDevice>(threads);
+}
+
+int library_instructions() {
+  return dnnl_get_effective_cpu_isa();
 }
 
 }  // namespace lockstep::cpu

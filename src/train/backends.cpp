@@ -49,6 +49,13 @@ int local_rank(Communicator& communicator, DeviceKind kind) {
   return static_cast<int>(std::count(all.begin(), all.begin() + communicator.rank(), own));
 }
 
+/// All that decides how a rank rounds. Two builds may fuse other multiplications with their
+/// additions, also for one instruction set.
+std::string arithmetic_of(const Device& device) {
+  return fmt::format("{} {} {}", device.description(), checksum_of_file("/proc/self/exe"),
+                     device.kind() == DeviceKind::cpu ? cpu::library_instructions() : 0);
+}
+
 bool all_give(Communicator& communicator, const std::string& text) {
   return std::ranges::count(communicator.all_gather_text(text), text) == communicator.size();
 }
@@ -78,10 +85,8 @@ Backend connect(Communicator& communicator, std::unique_ptr<Device> device) {
 
   Backend backend{.device = std::move(device),
                   .sharers = static_cast<int>(std::ranges::count(all, own))};
-  // Two builds may fuse other multiplications with their additions, also for one instruction set.
   backend.alike =
-      communicator.size() == 1 ||
-      all_give(communicator, backend.device->description() + checksum_of_file("/proc/self/exe"));
+      communicator.size() == 1 || all_give(communicator, arithmetic_of(*backend.device));
   const bool asynchronous = backend.device->asynchronous();
   backend.all_asynchronous =
       all_give(communicator, asynchronous ? "behind" : "at once") && asynchronous;

@@ -1,6 +1,7 @@
 // Each micro-batch's gradient is rounded to a constant grid, and refused if it is too large. Sums
 // of what is left are exact. They are held in f64 and not in i64, since every route adds those, and
 // a NaN then needs no flag of its own.
+#include <limits>
 #include <vector>
 
 #include "device/bound_kernel.hpp"
@@ -16,8 +17,9 @@ constexpr kernels::Grid grid_of(double step) {
 /// Steps of 1.5e-8 in a sum over examples are well below Adam's epsilon in their mean. The limit is
 /// 131,072.
 constexpr kernels::Grid gradient_grid = grid_of(0x1p-26);
-/// Variances are larger, and batch norm adds 1e-5 to them.
-constexpr kernels::Grid statistics_grid = grid_of(0x1p-20);
+/// Variances are larger, and batch norm adds 1e-5 to them. Their sums are exact up to 8e9. They
+/// have no limit, since nothing would keep its NaN out of the model.
+constexpr kernels::Grid statistics_grid{0x1p-20, std::numeric_limits<double>::infinity()};
 
 class ExactAccumulator final : public Accumulator {
  public:

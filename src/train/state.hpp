@@ -1,8 +1,8 @@
 // All that training changes, as tensors that depend on no rank count, device or way to update:
 //
-//   NAME                      a variable, as model.safetensors has it
-//   optimizer/ARRAY/NAME      the optimizer's ARRAY ("velocity", "mean" or "square") of that
-//   variable optimizer/steps           i64 []: how many steps have been committed
+//   NAME                    a variable, as model.safetensors has it
+//   optimizer/ARRAY/NAME    its "velocity", "mean" or "square"
+//   optimizer/steps         i64 []: how many steps have been committed
 //
 // Only rank 0 has them. All ranks make each call together.
 #pragma once

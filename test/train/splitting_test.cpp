@@ -158,6 +158,22 @@ TEST_CASE("a gradient beyond the exact range skips the step, and names its rank"
   CHECK(result.non_finite_ranks == std::vector{1});
 }
 
+TEST_CASE("exact training takes running statistics of any size") {
+  const Model model([](Graph& graph) {
+    const Value x = nn::batch_norm("norm", graph.input("x", {1}));
+    graph.minimize(nn::cross_entropy(nn::linear("head", x, 2), graph.labels("label")));
+  });
+  float variance = 0;
+  on_ranks(1, [&](Strategy& strategy) {
+    Trainer trainer(strategy, model, optim::Sgd{}, {.micro_batch = 2, .exact = true});
+    const data::Dataset dataset = data::from_tensors(Tensor({2, 1}, std::vector{-1e4F, 1e4F}),
+                                                     Tensor({2}, std::vector{0, 1}));
+    train_steps(trainer, dataset, 2, 1);
+    variance = trainer.variables().at("norm.running_var").values<float>()[0];
+  });
+  CHECK(variance == Approx(0.1 * 2e8));
+}
+
 TEST_CASE("options that cannot keep a promise are refused") {
   const auto refuses = [](const TrainerOptions& options, const char* words,
                           const FitOptions& fitting = {}) {
@@ -200,6 +216,14 @@ TEST_CASE("the balancer follows a lasting difference, and not noise") {
   while (!balancer.observe(window_of({1, 1}, {48, 16}))) REQUIRE(++windows < 10);
   CHECK(windows == 4);
   CHECK(balancer.proposal() == std::vector<std::int64_t>{32, 32});
+
+  // A rank that is better left idle stays so.
+  Balancer coarse(2, 6);
+  while (!coarse.observe(window_of({1, 10}, {3, 3}))) REQUIRE(++windows < 10);
+  CHECK(coarse.proposal() == std::vector<std::int64_t>{6, 0});
+  coarse.adopt();
+  for (int window = 0; window < 50; ++window)
+    REQUIRE_FALSE(coarse.observe(window_of({1, 10}, {6, 0})));
 }
 
 TEST_CASE("local SGD is the average of the ranks' own steps, weighted by examples") {
@@ -259,11 +283,32 @@ TEST_CASE("local SGD stops at the end of a round, and resumes exactly") {
   const Run unbroken = fit(3, local);
   check_same(fit(3, local, {}, 3), unbroken);
   // An epoch has 5 steps, and its end also ends a round.
-  for (const auto [asked, reached] : {std::pair{1, 4}, {5, 5}, {6, 8}, {11, 12}}) {
+  for (const auto& [asked, reached] : {std::pair{1, 4}, {5, 5}, {6, 8}, {11, 12}}) {
     const TempDir folder;
     CHECK(fit(3, local, {.out = folder / "run", .stop_at_step = asked}).result.steps == reached);
     check_same(fit(3, local, {.out = folder / "run", .stop_at_step = asked}), unbroken);
   }
+}
+
+TEST_CASE("a bad example in a round is counted, or voids the round") {
+  const data::Dataset good = tiny_data(24);
+  const data::Dataset dataset = data::from_function(
+      24, good->fields(), [&](const data::ExampleKey& key, std::span<void* const> to) {
+        if (key.id == 14) throw data::BadExample("record 14 is bad");
+        good->read(key, to);
+      });
+  const auto examples_seen = [&](std::int64_t skip_bad) {
+    std::int64_t seen = 0;
+    on_ranks(2, [&](Strategy& strategy) {
+      Trainer trainer(strategy, tiny_model(), optim::Sgd{}, {.sync_every = 4});
+      const FitResult result = trainer.fit(
+          dataset, {.epochs = 2, .batch_size = 4, .shuffle = false, .skip_bad = skip_bad});
+      if (strategy.rank() == 0) seen = result.examples_seen;
+    });
+    return seen;
+  };
+  CHECK(examples_seen(1) == 46);
+  CHECK_THROWS_WITH(examples_seen(0), mentions("record 14"));
 }
 
 TEST_CASE("one rank's NaN voids a round for all") {

@@ -62,13 +62,12 @@ void BadExamples::before_step(const data::Batch& batch, StepOptions& options) {
   if (error_ || count_here() > limit_) options.veto = true;
 }
 
-std::optional<InputError> BadExamples::after_step(const StepResult& result) {
+std::optional<InputError> BadExamples::after_step(const StepResult& result, std::int64_t steps) {
+  finished_ += steps;
   Faults own;
-  if (!pending_.empty() && pending_.front().step == finished_) {
-    own = std::move(pending_.front().faults);
-    pending_.pop_front();
+  for (; !pending_.empty() && pending_.front().step < finished_; pending_.pop_front()) {
+    own.merge(pending_.front().faults);
   }
-  ++finished_;
   if ((result.flags & flag_) != 0) admit(exchange(own), !result.vetoed);
   return error_;
 }

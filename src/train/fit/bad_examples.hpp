@@ -27,9 +27,11 @@ class BadExamples {
   /// This rank alone, before each step starts. Adds the flag if the batch lacks an example that is
   /// news, and the veto from when this rank knows that the limit is passed.
   void before_step(const data::Batch& batch, StepOptions& options);
-  /// All ranks, after each step, in order; the next one may be under way. Once the limit is passed,
-  /// returns the error for all ranks to throw, after they have saved the last step without a veto.
-  [[nodiscard]] std::optional<InputError> after_step(const StepResult& result);
+  /// All ranks, after each step or round of `steps`, in order; the next one may be under way. Once
+  /// the limit is passed, returns the error for all ranks to throw, after they have saved the last
+  /// step without a veto.
+  [[nodiscard]] std::optional<InputError> after_step(const StepResult& result,
+                                                     std::int64_t steps = 1);
 
   /// The validation set, but with its bad examples left out and kept for `after_evaluation`.
   data::Dataset watch(data::Dataset validation);

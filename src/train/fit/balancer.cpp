@@ -57,10 +57,11 @@ double Balancer::slowness() const {
 
 void Balancer::judge(std::span<const Effort> efforts) {
   const std::size_t ranks = efforts.size();
-  std::ranges::transform(efforts, costs_.begin(), [](const Effort& effort) {
-    return effort.examples > 0 ? effort.busy_seconds / effort.examples : 0;
-  });
-  // A rank that had nothing to do is taken to be as slow as any.
+  for (std::size_t rank = 0; rank < ranks; ++rank) {
+    if (efforts[rank].examples > 0)
+      costs_[rank] = efforts[rank].busy_seconds / efforts[rank].examples;
+  }
+  // A rank that has never had anything to do is taken to be as slow as any.
   const double highest = std::max(std::ranges::max(costs_), 1e-12);
   for (double& cost : costs_) cost = cost > 0 ? cost : highest;
   const auto time_of = [&](int rank, std::int64_t grains) {

@@ -12,6 +12,7 @@
 
 #include "core/fail.hpp"
 #include "optim/update.hpp"
+#include "train/policy.hpp"
 
 namespace lockstep {
 namespace {
@@ -68,9 +69,8 @@ std::vector<Setting> settings_of(const Trainer& trainer, const data::Source& sou
   };
 }
 
-Setting batch_norm_of(const TrainerOptions& options) {
-  const bool local =
-      options.batch_norm ? options.batch_norm == BatchNorm::local : options.micro_batch > 0;
+Setting batch_norm_setting(const TrainerOptions& options) {
+  const bool local = batch_norm_of(options) == BatchNorm::local;
   return {"batch norm (which --micro-batch makes local)", local ? "local" : "sync"};
 }
 
@@ -106,7 +106,7 @@ Identity::Identity(const Trainer& trainer, const data::Source& source, const dat
     : sampler_(sampler),
       options_(options),
       settings_(options.settings),
-      batch_norm_(batch_norm_of(trainer.options())) {
+      batch_norm_(batch_norm_setting(trainer.options())) {
   // The first difference is shown, so causes come before effects, and the user's names before ours.
   for (Setting& setting : settings_of(trainer, source, options)) {
     settings_.push_back(std::move(setting));

@@ -72,8 +72,9 @@ class DivergenceWatch final : public FitObserver {
     // A step without targets is skipped too, but says nothing about the weights.
     if (!state.last.skipped || std::isfinite(state.last.gradient_norm)) return;
     const std::string where = describe(state.last.non_finite_ranks);
-    strategy_.print(fmt::format("step {} was skipped: its gradient is not finite {}",
-                                state.result.steps, where));
+    strategy_.print(fmt::format("{}step {} was skipped: its gradient is not finite {}",
+                                state.step.span > 1 ? "the round up to " : "", state.result.steps,
+                                where));
     if (++state.non_finite_in_a_row == most_in_a_row) {
       fail(
           "training diverged: the gradient was not finite in {} steps in a row, up to step {}, "

@@ -1,5 +1,6 @@
 #include "train/fit/steps.hpp"
 
+#include <string>
 #include <utility>
 
 #include "train/inputs.hpp"
@@ -32,7 +33,16 @@ void Steps::divide(const std::vector<std::int64_t>& weights) {
   data::SamplerOptions options = sampler_.options();
   options.weights = weights;
   data::Sampler divided(*dataset_, options);
-  trainer_.plan(options.batch_size, divided.largest_share());
+  // Ranks may differ in device and micro-batch, so only some might find that it does not fit.
+  std::string refusal;
+  try {
+    trainer_.plan(options.batch_size, divided.largest_share());
+  } catch (const InputError& error) {
+    refusal = error.what();
+  }
+  for (const std::string& one : trainer_.strategy().communicator().all_gather_text(refusal)) {
+    if (!one.empty()) throw InputError(one);
+  }
   sampler_ = std::move(divided);
   open_loader();
 }
@@ -67,7 +77,7 @@ bool Steps::finish() {
   const FitStep step = oldest();
   StepResult result = trainer_.finish_step();
   state_.at_rest = --under_way_ == 0;
-  state_.fault = bad_examples_.after_step(result);
+  state_.fault = bad_examples_.after_step(result, step.span);
   if (result.vetoed) return false;
 
   if ((result.flags & flag::bad_example) != 0) state_.bad_examples = bad_examples_.ids();

@@ -69,6 +69,9 @@ class StopWatch final : public FitObserver {
     if (evaluates_after(state.step, options_)) {
       ask_all(state);
       state.postponed = state.fault || reason_in(state.asked) != nullptr;
+    } else if (state.step.span > 1) {
+      // A round's flags are from when it began.
+      ask_all(state);
     }
     if (state.step.is_last && !state.postponed) return;
     if (needs_rest_after(state.step)) {
