@@ -385,7 +385,7 @@ TEST_CASE("TrackStatistics moves averages and counts steps, if it may commit", "
 }
 
 TEST_CASE("AddOnGrid rounds to the grid, and refuses what lies beyond it", "[combining]") {
-  const Subjects subjects;
+  const Subjects subjects(Differ::not_at_all);
   const DType dtype = GENERATE(DType::f32, DType::f64);
   const Tensor x =
       Tensor({6}, std::vector{0.3F, -0.375F, 0.125F, 8.0F, -8.5F, not_a_number}).to(dtype);
@@ -404,7 +404,7 @@ TEST_CASE("AddOnGrid rounds to the grid, and refuses what lies beyond it", "[com
 }
 
 TEST_CASE("RoundToFloat and Scale round once", "[combining]") {
-  const Subjects subjects;
+  const Subjects subjects(Differ::not_at_all);
   const Tensor x = subjects.random({1003}, 1);
   Tensor thirds = x.to(DType::f64);
   for (double& value : thirds.values<double>()) value /= 3;

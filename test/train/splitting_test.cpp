@@ -291,11 +291,9 @@ TEST_CASE("local SGD stops at the end of a round, and resumes exactly") {
 }
 
 TEST_CASE("a bad example in a round is counted, or voids the round") {
-  const data::Dataset good = tiny_data(24);
-  const data::Dataset dataset = data::from_function(
-      24, good->fields(), [&](const data::ExampleKey& key, std::span<void* const> to) {
+  const data::Dataset dataset =
+      data::map(tiny_data(24), [](const data::ExampleKey& key, data::Example) {
         if (key.id == 14) throw data::BadExample("record 14 is bad");
-        good->read(key, to);
       });
   const auto examples_seen = [&](std::int64_t skip_bad) {
     std::int64_t seen = 0;

@@ -102,6 +102,8 @@ FitResult Trainer::fit(const data::Dataset& dataset, const FitOptions& options) 
           strategy().backend().all_asynchronous && this->options().sync_every == 1);
     release_workspace();
     observers.notify(&FitObserver::on_finish);
+    // Outside a step, the watchdog does not take idle ranks for stalled ones.
+    strategy().communicator().set_step(-1);
   }
   if (state.fault) throw *state.fault;
   process::set_work_left(work_left(state));
