@@ -39,7 +39,8 @@ Classes::Classes(std::vector<std::string> found, const OpenOptions& options)
     return;
   }
   sort_names(found);
-  names_ = options.like ? options.like->classes : std::move(found);
+  names_ = std::move(found);
+  if (options.like) names_ = options.like->classes;
   if (count_ > 0 && count_ < std::ssize(names_)) {
     reject("the data has {} classes, {}, but --classes is {}. Raise it, or leave it out.",
            format_count(std::ssize(names_)), format_list(names_), count_);

@@ -35,7 +35,8 @@ TEST_CASE("--replicas reports an error once, and refuses a launcher") {
 
 TEST_CASE("two builds with unlike threads share the update, and stay mirrored") {
   const Workspace space;
-  require_success(space.shell("cp " + train_app() + " other && echo >> other"));
+  require_success(space.shell("cp " + train_app() + " other"));
+  require_success(space.shell("echo >> other"));
   const std::string options = cnn + " --out run --threads ";
   const ProcessResult result =
       space.shell(launcher(1) + train_app() + options + "2 : -np 2 ./other" + options + "1");

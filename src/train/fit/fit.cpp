@@ -105,7 +105,7 @@ FitResult Trainer::fit(const data::Dataset& dataset, const FitOptions& options) 
     // Outside a step, the watchdog does not take idle ranks for stalled ones.
     strategy().communicator().set_step(-1);
   }
-  if (state.fault) throw *state.fault;
+  if (state.fault) throw InputError(*state.fault);
   process::set_work_left(work_left(state));
   return state.result;
 }
