@@ -10,8 +10,9 @@
 namespace lockstep {
 namespace {
 
-/// Below this many weights, half an update saves less than its two further meetings cost.
-constexpr std::int64_t fewest_sharded_weights = 1 << 15;
+/// Below this many weights, half an update saves less than its two further meetings cost
+/// (`bench/splitting update`).
+constexpr std::int64_t fewest_sharded_weights = 1 << 19;
 
 std::int64_t count_weights(const Program& training) {
   std::int64_t weights = 0;

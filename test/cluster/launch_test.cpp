@@ -134,8 +134,9 @@ TEST_CASE("under SLURM, a signalled job requeues to the same bytes, and no other
   need_slurm();
   const Workspace space;
   const std::string out =
-      succeed(space, {"env", "LOCKSTEP=" SOURCE_ROOT, "TRAIN_APP=" TRAIN_APP,
-                      script("slurm-sandbox"), SOURCE_ROOT "/test/cluster/slurm_session.sh"});
+      succeed(space, {"env", std::string("LOCKSTEP=") + SOURCE_ROOT,
+                      std::string("TRAIN_APP=") + TRAIN_APP, script("slurm-sandbox"),
+                      std::string(SOURCE_ROOT) + "/test/cluster/slurm_session.sh"});
   INFO(out);
   CHECK_THAT(out, mentions("unbroken: COMPLETED 0 restarts, exit 0"));
   CHECK_THAT(out, mentions("signalled: COMPLETED 1 restarts, exit 0"));

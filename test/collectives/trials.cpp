@@ -60,7 +60,7 @@ double reduced(const Call& call, int ranks, std::int64_t index) {
                                                 : result + other;
   }
   if (call.reduction != Reduction::mean) return result;
-  return is_floating(call.dtype) ? result / ranks : static_cast<int>(result) / ranks * 1.0;
+  return is_floating(call.dtype) ? result / ranks : std::trunc(result / ranks) + 0.0;
 }
 
 void check(const Case& item, const Communicator& world) {

@@ -90,8 +90,7 @@ TEST_CASE("a table as people save it gives the clean file's rows") {
            "x;kind;label\n1,5;a;no\n-2;b;yes\n1.234,25;a;yes\n",
            "x;kind;label\n1,5;a;no\n-2;b;yes\n1\u00A0234,25;a;yes\n",
            "sep=|\nx|kind|label\n1.5|a|no\n-2|b|yes\n1234.25|a|yes\n",
-           "x\tkind\tlabel\n1,5\ta\tno\n\xE2\x88\x92"
-           "2\tb\tyes\n1234,25\ta\tyes\n",
+           "x\tkind\tlabel\n1,5\ta\tno\n\u22122\tb\tyes\n1234,25\ta\tyes\n",
            "x,kind,label\n\"1,5\",a,no\n-2,b,yes\n\"1234,25\",a,yes\n",
            " X , Kind , \"LABEL\" \n +1.5 , \"a\" ,no\xC2\xA0\n-2e0,b, yes\n\"1,234.25\",a,yes\n",
            "\n\nx,kind,label\n,,\n1.5,a,no\n \n-2,b,yes\n1234.25,a,yes\n\n,,\n",
