@@ -9,7 +9,10 @@ namespace lockstep {
 namespace {
 
 /// Ranks on like cores differ by a few percent from one moment to the next.
-constexpr double least_gain = 0.08;
+constexpr double least_first_gain = 0.08;
+/// Once ranks are known to differ, less is worth a correction. A first estimate falls short where a
+/// slow rank loses its core while it waits.
+constexpr double least_further_gain = 0.03;
 /// Each change asks for more evidence before the next, up to this.
 constexpr int most_windows = 20;
 
@@ -31,6 +34,7 @@ Balancer::Balancer(int ranks, std::int64_t grains)
 }
 
 bool Balancer::observe(std::span<const Effort> window) {
+  const double least_gain = adopted_ ? least_further_gain : least_first_gain;
   const int suspect = straggler_;
   judge(window);
   if (gain_ < least_gain || straggler_ != suspect) windows_ = 0;
@@ -47,6 +51,7 @@ bool Balancer::observe(std::span<const Effort> window) {
 
 void Balancer::adopt() {
   shares_ = proposal_;
+  adopted_ = true;
   windows_ = 0;
   windows_needed_ = std::min(windows_needed_ + windows_needed_ / 2, most_windows);
 }

@@ -51,6 +51,7 @@ class Balancer {
   std::vector<Effort> evidence_;
   int windows_ = 0;
   int windows_needed_ = 3;
+  bool adopted_ = false;
   int straggler_ = 0;
   double gain_ = 0;
 };
