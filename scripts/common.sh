@@ -10,7 +10,7 @@ build_packages=(
   g++ meson ninja-build ccache pkg-config
   libopenmpi-dev openmpi-bin libeigen3-dev libdnnl-dev libcli11-dev libfmt-dev
   nlohmann-json3-dev libtomlplusplus-dev libpcre2-dev libxxhash-dev zlib1g-dev
-  libarchive-dev libjpeg62-turbo-dev libpng-dev libexif-dev libprotobuf-dev protobuf-compiler
+  libarchive-dev libjpeg62-turbo-dev libpng-dev libexif-dev libprotobuf-dev
   libisal-dev dataset-fashion-mnist
 )
 
