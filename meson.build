@@ -22,6 +22,9 @@ json = dependency('nlohmann_json', include_type: 'system')
 threads = dependency('threads')
 toml = dependency('tomlplusplus', include_type: 'system')
 
+# The library exports only what LOCKSTEP_API marks.
+hidden = 'inlineshidden'
+
 # Sets `has_cuda` and the CUDA libraries' dependencies.
 subdir('src/cuda/toolkit')
 
@@ -41,8 +44,15 @@ subdir('src/train')
 subdir('src/app')
 subdir('bench')
 
+modules = []
+foreach module : [app, collectives, core, data, graph, host_collectives, io, models, nn, optim, train]
+  modules += module.as_link_whole()
+endforeach
+lockstep_library = shared_library('lockstep', dependencies: modules, link_language: 'cpp', install: true)
+lockstep = declare_dependency(link_with: lockstep_library, include_directories: public_headers)
+
 # Declared here, so that they lie at the top of the build folder.
-train_app = executable('train_app', 'src/app/main.cpp', dependencies: app, install: true)
+train_app = executable('train_app', 'src/app/main.cpp', dependencies: lockstep, install: true)
 bench_allreduce = executable('bench_allreduce', dependencies: allreduce_benchmark, install: true)
 
 catch2 = dependency('catch2', required: get_option('tests'), include_type: 'system')

@@ -19,6 +19,7 @@ reductions = static_library(
   files('reduce.cpp'),
   cpp_args: [cpu_flags, '-fopenmp-simd'],
   dependencies: core,
+  gnu_symbol_visibility: hidden,
 )
 
 # All that ranks need as threads: no MPI and no device.
@@ -50,6 +51,7 @@ host_collectives = declare_dependency(
     ),
     link_with: reductions,
     dependencies: core,
+    gnu_symbol_visibility: hidden,
   ),
   dependencies: core,
 )
@@ -73,6 +75,7 @@ collectives = declare_dependency(
       'watchdog.cpp',
     ),
     dependencies: [device, host_collectives, mpi, nccl_sums, dependency('dl')],
+    gnu_symbol_visibility: hidden,
   ),
   dependencies: [cpu_check, device, host_collectives],
 )

@@ -30,6 +30,7 @@ data = declare_dependency(
       images_needs,
       tables_needs,
     ],
+    gnu_symbol_visibility: hidden,
   ),
   dependencies: [core, io],
 )

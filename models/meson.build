@@ -20,6 +20,7 @@ models = declare_dependency(
     dependencies: [nn, toml],
     # This code only records graphs, once.
     override_options: ['optimization=1'],
+    gnu_symbol_visibility: hidden,
   ),
   dependencies: nn,
 )

@@ -58,7 +58,7 @@ Shape transformed_shape(const Shape& image, const Transforms& transforms) {
            to_string(image));
   }
   check_size({image[1], image[2]});
-  const Transforms::Steps& steps = *transforms.steps();
+  const Transforms::Steps& steps = steps_of(transforms);
   const std::int64_t normalized = steps.normalization.channels();
   if (normalized != 1 && normalized != image[0] && (normalized != 3 || image[0] != 1)) {
     reject("normalize has {}, but the images have {}. Give one mean, or one for each channel.",

@@ -20,5 +20,6 @@ images_needs = image_codecs + declare_dependency(
     # Without fused multiply-adds, an image has the same bits on every CPU and from every format.
     cpp_args: cpu_flags + '-ffp-contract=off',
     dependencies: core,
+    gnu_symbol_visibility: hidden,
   ),
 )

@@ -72,6 +72,9 @@ struct Transforms::Steps {
   std::vector<images::Move> moves;
   /// What is then done to their values.
   images::Normalization normalization;
+
+  /// Null if there are none.
+  static const Steps* in(const Transforms& transforms) { return transforms.steps_.get(); }
 };
 
 }  // namespace lockstep::data

@@ -64,7 +64,7 @@ class TransformedSource final : public SourceWrapper {
 
  private:
   void resample(const ExampleKey& key, Scratch& scratch, float* to) const {
-    const Transforms::Steps& steps = *transforms_.steps();
+    const Transforms::Steps& steps = images::steps_of(transforms_);
     const std::int64_t height = stored_[1];
     const std::int64_t width = stored_[2];
     images::View view{images::Axis(height), images::Axis(width)};

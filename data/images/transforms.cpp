@@ -250,7 +250,7 @@ std::shared_ptr<const Transforms::Steps> share(Transforms::Steps steps) {
 
 const Transforms::Steps& steps_of(const Transforms& transforms) {
   static const Transforms::Steps none;
-  return transforms.empty() ? none : *transforms.steps();
+  return transforms.empty() ? none : *Transforms::Steps::in(transforms);
 }
 
 }  // namespace images

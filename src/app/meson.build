@@ -33,6 +33,7 @@ app = declare_dependency(
     dependencies: [app_needs, dependency('CLI11', include_type: 'system'), json, toml],
     # This code runs once, and its header-only libraries take long to optimize.
     override_options: ['optimization=1'],
+    gnu_symbol_visibility: hidden,
   ),
   dependencies: app_needs,
 )

@@ -6,6 +6,7 @@ core = declare_dependency(
     cpp_args: '-DLOCKSTEP_VERSION="@0@"'.format(meson.project_version()),
     include_directories: internal_headers,
     dependencies: core_needs,
+    gnu_symbol_visibility: hidden,
   ),
   include_directories: internal_headers,
   dependencies: core_needs,

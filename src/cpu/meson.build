@@ -2,7 +2,7 @@ cpu_flags = ['-march=' + get_option('cpu_arch'), '-ffp-contract=fast']
 # Whatever is built with those flags depends on this.
 cpu_check_source = files('cpu_check.cpp')
 cpu_check = declare_dependency(
-  link_whole: static_library('cpu_check', cpu_check_source, cpp_args: cpu_flags),
+  link_whole: static_library('cpu_check', cpu_check_source, cpp_args: cpu_flags, gnu_symbol_visibility: hidden),
 )
 cpu_needs = [
   device,
@@ -33,6 +33,7 @@ cpu = declare_dependency(
     ) + product_sources,
     cpp_args: cpu_flags,
     dependencies: cpu_needs,
+    gnu_symbol_visibility: hidden,
   ),
   dependencies: [cpu_check, device],
 )

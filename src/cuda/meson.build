@@ -1,6 +1,6 @@
 if not has_cuda
   cuda = declare_dependency(
-    link_with: static_library('cuda_backend', files('absent.cpp'), dependencies: device),
+    link_with: static_library('cuda_backend', files('absent.cpp'), dependencies: device, gnu_symbol_visibility: hidden),
     dependencies: device,
   )
   subdir_done()
@@ -56,6 +56,7 @@ cuda_host = static_library(
   host_sources,
   cpp_args: '-DLOCKSTEP_ARCHITECTURES=' + ','.join(archs),
   dependencies: [device, cuda_headers],
+  gnu_symbol_visibility: hidden,
 )
 
 cuda_kernels = static_library(
@@ -76,6 +77,7 @@ cuda = declare_dependency(
     link_with: cuda_kernels,
     link_language: 'cpp',
     dependencies: [device, cuda_runtime, cudnn, dependency('dl')],
+    gnu_symbol_visibility: hidden,
   ),
   dependencies: device,
 )

@@ -14,6 +14,11 @@
 
 namespace lockstep {
 
+/// What every KernelRequest really is. Only the built-in operations know.
+struct DeviceRequest : KernelRequest {
+  Device& device;
+};
+
 /// An operation whose kernel is the one that `Spec` names.
 template <class Spec>
 class Builtin : public Operation {
@@ -27,7 +32,7 @@ class Builtin : public Operation {
            !std::holds_alternative<kernels::SumScoresBackward>(spec);
   }
   std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {
-    return request.device.prepare(spec_, request.operands);
+    return static_cast<const DeviceRequest&>(request).device.prepare(spec_, request.operands);
   }
 
  private:

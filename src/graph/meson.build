@@ -12,6 +12,7 @@ graph = declare_dependency(
       'program.cpp',
     ),
     dependencies: device,
+    gnu_symbol_visibility: hidden,
   ),
   dependencies: device,
 )

@@ -37,7 +37,7 @@ void Plan::compile(std::size_t index, Device& device) {
       operands.inputs.push_back(program_.types[id].in_batch(batch_));
     for (const ValueId id : node.outputs)
       operands.outputs.push_back(program_.types[id].in_batch(batch_));
-    instruction.kernel = node.operation->kernel({device.kind(), operands, device});
+    instruction.kernel = node.operation->kernel(DeviceRequest{{device.kind(), operands}, device});
     if (!instruction.kernel) {
       reject("{} has no kernel for {}", node.operation->describe(), device.description());
     }

@@ -95,6 +95,12 @@ struct Program {
   std::vector<ValueId> results() const;
 };
 
+/// The way between a program and the Graph that records into it.
+struct Recording {
+  static Graph into(Program& program) { return Graph(program); }
+  static Program& program_of(const Graph& graph) { return graph.program_; }
+};
+
 /// Records the model and runs all passes.
 Program build_program(const Model& model, Mode mode, const RecordOptions& options = {});
 

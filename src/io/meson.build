@@ -12,6 +12,7 @@ io = declare_dependency(
       'tfrecord.cpp',
     ),
     dependencies: [core, json, dependency('libisal'), dependency('zlib')],
+    gnu_symbol_visibility: hidden,
   ),
   dependencies: core,
 )

@@ -37,8 +37,9 @@ Value dropout(std::string_view name, Value x, float probability) {
   }
   Graph& graph = x.graph();
   if (!graph.training() || probability == 0) return x;
-  return record<Dropout>(kernels::Dropout{probability, Purpose::named(member("dropout", name))},
-                         {x, graph.example_ids(), {graph, graph.program().step_settings}});
+  return record<Dropout>(
+      kernels::Dropout{probability, Purpose::named(member("dropout", name))},
+      {x, graph.example_ids(), {graph, Recording::program_of(graph).step_settings}});
 }
 
 }  // namespace lockstep::nn

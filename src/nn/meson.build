@@ -19,6 +19,7 @@ nn = declare_dependency(
       'scores.cpp',
     ),
     dependencies: graph,
+    gnu_symbol_visibility: hidden,
   ),
   dependencies: graph,
 )

@@ -6,6 +6,7 @@ optim = declare_dependency(
       'update.cpp',
     ),
     dependencies: device,
+    gnu_symbol_visibility: hidden,
   ),
   dependencies: device,
 )

@@ -6,6 +6,7 @@
 #include "core/text.hpp"
 #include "device/device.hpp"
 #include "train/agreement.hpp"
+#include "train/internals.hpp"
 
 namespace lockstep {
 namespace {
@@ -47,7 +48,7 @@ constexpr std::int64_t bytes_per_thread = 256 << 10;
 
 data::LoaderOptions loader_options(const Strategy& strategy, const data::Source& source,
                                    const data::Sampler& sampler) {
-  Device& device = strategy.device();
+  Device& device = device_of(strategy);
   std::int64_t bytes = 0;
   for (const data::Field& field : source.fields())
     bytes += static_cast<std::int64_t>(field.bytes());

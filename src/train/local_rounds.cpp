@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "train/backends.hpp"
+#include "train/internals.hpp"
 
 namespace lockstep {
 
@@ -14,11 +15,11 @@ LocalRounds::LocalRounds(Replica& replica, Stepper& stepper)
     : replica_(replica),
       stepper_(stepper),
       communicator_(replica.strategy().communicator()),
-      sums_(*replica.strategy().backend().sums),
-      weight_(replica.strategy().device()),
-      averaged_event_(replica.strategy().device().make_event()),
+      sums_(*backend_of(replica.strategy()).sums),
+      weight_(device_of(replica.strategy())),
+      averaged_event_(device_of(replica.strategy()).make_event()),
       reports_(communicator_.size()) {
-  Device& device = replica.strategy().device();
+  Device& device = device_of(replica.strategy());
   const auto keep = [&](void* present, std::size_t bytes) {
     kept_.push_back({present, device.allocate(bytes)});
   };

@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "train/backends.hpp"
+#include "train/internals.hpp"
 
 namespace lockstep {
 namespace {
@@ -21,8 +22,8 @@ MemoryPlan with_micro_batch(MemoryPlan memory, std::int64_t micro_batch, std::si
 }  // namespace
 
 std::size_t free_memory(const Strategy& strategy) {
-  std::array<std::uint64_t, 1> bytes{strategy.device().available_bytes() /
-                                     strategy.backend().sharers};
+  std::array<std::uint64_t, 1> bytes{device_of(strategy).available_bytes() /
+                                     backend_of(strategy).sharers};
   strategy.communicator().all_reduce(bytes, Reduction::min);
   return bytes[0];
 }

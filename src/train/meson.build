@@ -38,6 +38,7 @@ train = declare_dependency(
     checkpoint_sources,
     fit_sources,
     dependencies: train_needs,
+    gnu_symbol_visibility: hidden,
   ),
   dependencies: train_needs,
 )

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "train/agreement.hpp"
 #include "train/backends.hpp"
+#include "train/internals.hpp"
 
 namespace lockstep {
 namespace {
@@ -24,7 +25,7 @@ std::int64_t count_weights(const Program& training) {
 
 bool on_cpus_of_one_host(const Strategy& strategy) {
   const std::vector<std::string>& hosts = strategy.communicator().hosts();
-  return !strategy.device().asynchronous() &&
+  return !device_of(strategy).asynchronous() &&
          std::ranges::count(hosts, hosts.front()) == std::ssize(hosts);
 }
 
@@ -61,12 +62,12 @@ void check_exact(const Strategy& strategy, const TrainerOptions& options) {
          "each rank would round its own part");
   refuse("--exact", options.sync_every > 1, "--sync-every",
          "the steps that ranks take alone depend on their number");
-  if (!strategy.backend().alike) {
+  if (!backend_of(strategy).alike) {
     reject(
         "--exact needs ranks that round alike, and these differ in build or device.\nStart one "
         "program on one kind of device.");
   }
-  std::array threads{strategy.device().asynchronous() ? 1 : strategy.threads()};
+  std::array threads{device_of(strategy).asynchronous() ? 1 : strategy.threads()};
   strategy.communicator().all_reduce(threads, Reduction::max);
   if (threads[0] > 1) {
     reject(
@@ -109,7 +110,7 @@ StepPolicy choose_policy(const Strategy& strategy, const Program& training,
   }
   if (strategy.ranks() == 1) return {};
 
-  const bool alike = strategy.backend().alike;
+  const bool alike = backend_of(strategy).alike;
   StepPolicy policy{.sharded = options.update == UpdateMode::automatic
                                    ? !alike || sharding_is_faster(strategy, training)
                                    : options.update == UpdateMode::sharded,

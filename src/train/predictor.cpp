@@ -7,6 +7,7 @@
 #include "data/sampling/sources.hpp"
 #include "train/fit/bad_examples.hpp"
 #include "train/inputs.hpp"
+#include "train/internals.hpp"
 #include "train/replica.hpp"
 #include "train/weights.hpp"
 
@@ -14,7 +15,7 @@ namespace lockstep {
 namespace {
 
 RecordOptions record_options(const Strategy& strategy) {
-  return {.narrow = strategy.device().precision() == Precision::bf16};
+  return {.narrow = device_of(strategy).precision() == Precision::bf16};
 }
 
 /// Where a row of a tensor begins.

@@ -1,5 +1,7 @@
 #include "train/reducer.hpp"
 
+#include "train/internals.hpp"
+
 namespace lockstep {
 
 Reducer::Reducer(Replica& replica, DeviceSums& sums, const Program& training,
@@ -8,9 +10,10 @@ Reducer::Reducer(Replica& replica, DeviceSums& sums, const Program& training,
       policy_(policy),
       buckets_(cut_buckets(replica.variables())),
       accumulator_((policy.exact ? make_exact_accumulator : make_float_accumulator)(
-          sums_, replica.strategy().device(), buckets_)) {
+          sums_, device_of(replica.strategy()), buckets_)) {
   if (replica.strategy().ranks() == 1 || policy.alone) return;
-  origins_.emplace(replica.strategy().device(), gradient(), buckets_, count_collectives(training));
+  origins_.emplace(device_of(replica.strategy()), gradient(), buckets_,
+                   count_collectives(training));
 }
 
 std::vector<Range> Reducer::shares() const {

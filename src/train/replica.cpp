@@ -7,6 +7,7 @@
 #include "train/agreement.hpp"
 #include "train/backends.hpp"
 #include "train/inputs.hpp"
+#include "train/internals.hpp"
 
 namespace lockstep {
 
@@ -23,17 +24,17 @@ Replica::Replica(Strategy& strategy, const Program& layout, const Program& evalu
       evaluation_(evaluation),
       micro_batch_(micro_batch),
       exact_(policy.exact),
-      stream_(strategy.device().make_stream()),
-      settings_(strategy.device()),
-      loss_seed_(strategy.device()),
-      variables_(layout, strategy.device(), *stream_,
+      stream_(device_of(strategy).make_stream()),
+      settings_(device_of(strategy)),
+      loss_seed_(device_of(strategy)),
+      variables_(layout, device_of(strategy), *stream_,
                  [&](std::size_t bytes) {
                    const bool travels = policy.sharded || policy.alone;
-                   return travels ? strategy.backend().sums->allocate(bytes)
-                                  : strategy.device().allocate(bytes);
+                   return travels ? backend_of(strategy).sums->allocate(bytes)
+                                  : device_of(strategy).allocate(bytes);
                  }),
-      record_(strategy.device(), evaluation.tallies.size(), policy.exact),
-      workspace_(strategy.device()),
+      record_(device_of(strategy), evaluation.tallies.size(), policy.exact),
+      workspace_(device_of(strategy)),
       evaluator_(evaluation, pins_of(evaluation), workspace_) {
   if (micro_batch < 0) reject("the micro-batch cannot be {}", micro_batch);
   settings_.host().seed = seed;

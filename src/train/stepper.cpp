@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "train/backends.hpp"
 #include "train/inputs.hpp"
+#include "train/internals.hpp"
 #include "train/mirror.hpp"
 
 namespace lockstep {
@@ -16,18 +17,18 @@ Stepper::Stepper(Replica& replica, const Program& training, const StepPolicy& po
     : replica_(replica),
       communicator_(replica.strategy().communicator()),
       own_sums_(policy.alone
-                    ? collectives::make_own_sums(communicator_, replica.strategy().device())
+                    ? collectives::make_own_sums(communicator_, device_of(replica.strategy()))
                     : nullptr),
-      sums_(own_sums_ ? *own_sums_ : *replica.strategy().backend().sums),
+      sums_(own_sums_ ? *own_sums_ : *backend_of(replica.strategy()).sums),
       program_(training),
       policy_(policy),
       has_collectives_(count_collectives(training) > 0),
       reducer_(replica, sums_, training, policy),
-      update_(replica.strategy().device(), optimizer, clip_norm, update_operands()),
+      update_(device_of(replica.strategy()), optimizer, clip_norm, update_operands()),
       executor_(training, pins(), replica.workspace(), &reducer_),
-      feeder_(replica.strategy().device(), sums_),
+      feeder_(device_of(replica.strategy()), sums_),
       replayer_(communicator_) {
-  Device& device = replica.strategy().device();
+  Device& device = device_of(replica.strategy());
   for (Flight& flight : flights_) {
     flight = {device.allocate_staging(sizeof(Exchange)),
               device.allocate_staging(reducer_.notes().size()), device.make_event()};

@@ -10,6 +10,7 @@
 #include "train/backends.hpp"
 #include "train/cores.hpp"
 #include "train/fit/console.hpp"
+#include "train/internals.hpp"
 
 namespace lockstep {
 namespace {
@@ -104,9 +105,7 @@ Strategy::Strategy(Communicator& communicator, const StrategyOptions& options) {
                                  options.print_to_stderr ? stderr : stdout);
 }
 
-Strategy::Strategy(Communicator& communicator, Backend backend, int threads)
-    : impl_(std::make_unique<Impl>(communicator, gather_placements(communicator),
-                                   std::move(backend), threads, stdout)) {}
+Strategy::Strategy(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 Strategy::~Strategy() = default;
 
@@ -116,10 +115,6 @@ Communicator& Strategy::communicator() const {
 
 int Strategy::threads() const {
   return impl_->threads;
-}
-
-const Backend& Strategy::backend() const {
-  return impl_->backend;
 }
 
 const std::string& Strategy::description() const {
@@ -134,12 +129,29 @@ void Strategy::print(std::string_view line) const {
   impl_->console.print(line);
 }
 
-Device& Strategy::device() const {
-  return *impl_->backend.device;
+struct StrategyInternals {
+  static Strategy::Impl& of(const Strategy& strategy) { return *strategy.impl_; }
+
+  static Strategy make(Communicator& communicator, Backend backend, int threads) {
+    return Strategy(std::make_unique<Strategy::Impl>(communicator, gather_placements(communicator),
+                                                     std::move(backend), threads, stdout));
+  }
+};
+
+const Backend& backend_of(const Strategy& strategy) {
+  return StrategyInternals::of(strategy).backend;
 }
 
-Console& Strategy::console() const {
-  return impl_->console;
+Device& device_of(const Strategy& strategy) {
+  return *backend_of(strategy).device;
+}
+
+Console& console_of(const Strategy& strategy) {
+  return StrategyInternals::of(strategy).console;
+}
+
+Strategy make_strategy(Communicator& communicator, Backend backend, int threads) {
+  return StrategyInternals::make(communicator, std::move(backend), threads);
 }
 
 }  // namespace lockstep

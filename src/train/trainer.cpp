@@ -4,6 +4,7 @@
 #include "core/fail.hpp"
 #include "train/agreement.hpp"
 #include "train/inputs.hpp"
+#include "train/internals.hpp"
 #include "train/local_rounds.hpp"
 #include "train/state.hpp"
 #include "train/stepper.hpp"
@@ -18,7 +19,7 @@ Program agreed_program(const Strategy& strategy, const Model& model, Mode mode,
                        const TrainerOptions& options) {
   Program program = build_program(
       model, mode,
-      {batch_norm_of(options), options.freeze, strategy.device().precision() == Precision::bf16});
+      {batch_norm_of(options), options.freeze, device_of(strategy).precision() == Precision::bf16});
   require_same_program(strategy.communicator(), program);
   return program;
 }

@@ -13,6 +13,7 @@
 #include "support/temp_dir.hpp"
 #include "train/backends.hpp"
 #include "train/fixture.hpp"
+#include "train/internals.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -82,7 +83,8 @@ struct Job {
       return result;
     }
     run_on_threads(ranks, [&](Communicator& communicator) {
-      Strategy strategy(communicator, connect(communicator, make_delayed_device()), 1);
+      Strategy strategy =
+          make_strategy(communicator, connect(communicator, make_delayed_device()), 1);
       body(strategy);
     });
     return result;

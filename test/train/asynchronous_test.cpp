@@ -10,6 +10,7 @@
 #include "support/temp_dir.hpp"
 #include "train/backends.hpp"
 #include "train/fixture.hpp"
+#include "train/internals.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -117,7 +118,8 @@ TEST_CASE("a device that runs behind the host trains to the CPU's bits") {
   Run run;
   run_on_threads(ranks, [&](Communicator& communicator) {
     const auto seed = static_cast<std::uint64_t>(communicator.rank());
-    Strategy strategy(communicator, connect(communicator, make_delayed_device({seed})), 1);
+    Strategy strategy =
+        make_strategy(communicator, connect(communicator, make_delayed_device({seed})), 1);
     const Run own = fit(strategy, options);
     if (strategy.rank() == 0) run = own;
   });
@@ -131,7 +133,7 @@ TEST_CASE("ranks with unlike shares capture and replay together") {
   run_on_threads(2, [&](Communicator& communicator) {
     Backend backend{make_delayed_device(devices.at(communicator.rank()))};
     backend.sums = std::make_unique<KernelSums>(meeting, communicator.rank(), *backend.device);
-    Strategy strategy(communicator, std::move(backend), 1);
+    Strategy strategy = make_strategy(communicator, std::move(backend), 1);
     const Run own = fit(strategy, {});
     if (strategy.rank() == 0) run = own;
   });
@@ -147,7 +149,8 @@ TEST_CASE("steady steps never block on a stream, and their results come in order
   std::vector<std::int64_t> examples;
   int blocked = 0;
   run_on_threads(1, [&](Communicator& communicator) {
-    Strategy strategy(communicator, connect(communicator, make_delayed_device(device)), 1);
+    Strategy strategy =
+        make_strategy(communicator, connect(communicator, make_delayed_device(device)), 1);
     Trainer trainer(strategy, tiny_model(), optim::Sgd{});
     data::Loader loader(tiny_data(10), data::Sampler(10, {.batch_size = 4}), {.steps = 7});
     trainer.step(*loader.next());
@@ -178,7 +181,7 @@ TEST_CASE("no recording outlives the workspace that it reads") {
   std::array<TensorMap, 2> results;
   on_ranks(1, [&](Strategy& strategy) {
     Communicator& communicator = strategy.communicator();
-    Strategy delayed(communicator, connect(communicator, make_delayed_device()), 1);
+    Strategy delayed = make_strategy(communicator, connect(communicator, make_delayed_device()), 1);
     results = {train(strategy), train(delayed)};
   });
   CHECK(results[0] == results[1]);

@@ -43,11 +43,11 @@ test(
     dependencies: test_support,
     cpp_args: [
       '-DJOB="@0@"'.format(train_job.full_path()),
-      '-DOWN_MODEL="@0@"'.format(own_model.full_path()),
+      '-DOWN_MODEL="@0@"'.format(examples['own_model'].full_path()),
     ],
     override_options: unoptimized,
   ),
-  depends: [train_job, own_model],
+  depends: [train_job, examples['own_model']],
   env: {'CUDA_VISIBLE_DEVICES': ''},
   suite: 'process',
 )

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/buffer.hpp>
 #include <lockstep/core/dtype.hpp>
 #include <lockstep/core/error.hpp>
@@ -84,7 +85,7 @@ struct Request {
 
 /// One rank's handle on a group of ranks. All ranks make the same calls in the same order, and get
 /// the same bits. No call waits without a deadline.
-class Communicator {
+class LOCKSTEP_API Communicator {
  public:
   class Impl;
   explicit Communicator(std::unique_ptr<Impl> impl);
@@ -164,6 +165,6 @@ class Communicator {
 
 /// Runs `body` on `ranks` threads of this process, each as one rank. If one throws, the others'
 /// collectives throw too, and the first exception is rethrown here. It calls `finalize`.
-void run_on_threads(int ranks, const std::function<void(Communicator&)>& body);
+LOCKSTEP_API void run_on_threads(int ranks, const std::function<void(Communicator&)>& body);
 
 }  // namespace lockstep

@@ -5,10 +5,12 @@
 #include <memory>
 #include <utility>
 
+#include <lockstep/core/api.hpp>
+
 namespace lockstep {
 
 /// Owns a block of memory, which may be the host's, shared between ranks, pinned or a device's.
-class Buffer {
+class LOCKSTEP_API Buffer {
  public:
   /// Every buffer starts at a multiple of this many bytes.
   static constexpr std::size_t alignment = 256;

@@ -5,16 +5,18 @@
 #include <string_view>
 #include <type_traits>
 
+#include <lockstep/core/api.hpp>
+
 namespace lockstep {
 
 /// The type of a tensor's elements.
 enum class DType : std::uint8_t { u8, i8, u16, i16, u32, i32, u64, i64, f16, bf16, f32, f64 };
 
 /// Bytes per element.
-std::size_t size_of(DType dtype);
+LOCKSTEP_API std::size_t size_of(DType dtype);
 
 /// The enumerator's name, such as "f32".
-std::string_view to_string(DType dtype);
+LOCKSTEP_API std::string_view to_string(DType dtype);
 
 /// Whether the elements are floating-point numbers.
 constexpr bool is_floating(DType dtype) {
@@ -34,6 +36,7 @@ constexpr DType dtype_of() {
 
 /// Converts `count` elements, which need not be aligned. Floats round to nearest; a value that an
 /// integer type cannot hold throws InputError.
-void convert(const void* from, DType from_type, void* to, DType to_type, std::int64_t count);
+LOCKSTEP_API void convert(const void* from, DType from_type, void* to, DType to_type,
+                          std::int64_t count);
 
 }  // namespace lockstep

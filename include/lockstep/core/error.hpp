@@ -2,16 +2,18 @@
 
 #include <stdexcept>
 
+#include <lockstep/core/api.hpp>
+
 namespace lockstep {
 
 /// A failure while running. Its message gives the cause and, where there is one, the remedy.
-class Error : public std::runtime_error {
+class LOCKSTEP_API Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
 /// A failure that the user's options, files or model caused.
-class InputError : public Error {
+class LOCKSTEP_API InputError : public Error {
  public:
   using Error::Error;
 };

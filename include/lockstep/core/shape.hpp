@@ -6,10 +6,12 @@
 #include <span>
 #include <string>
 
+#include <lockstep/core/api.hpp>
+
 namespace lockstep {
 
 /// The dimensions of a tensor, outermost first. It never allocates.
-class Shape {
+class LOCKSTEP_API Shape {
  public:
   static constexpr int max_rank = 8;
 
@@ -46,6 +48,6 @@ class Shape {
 };
 
 /// Such as "[64, 1, 28, 28]".
-std::string to_string(const Shape& shape);
+LOCKSTEP_API std::string to_string(const Shape& shape);
 
 }  // namespace lockstep

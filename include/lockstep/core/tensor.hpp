@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/dtype.hpp>
 #include <lockstep/core/shape.hpp>
 
@@ -21,7 +22,7 @@ struct TensorView {
 };
 
 /// Owns a dense, row-major array in host memory.
-class Tensor {
+class LOCKSTEP_API Tensor {
  public:
   Tensor() : Tensor(DType::f32, {0}) {}
   /// All zeros.

@@ -2,9 +2,11 @@
 
 #include <string_view>
 
+#include <lockstep/core/api.hpp>
+
 namespace lockstep {
 
 /// The library's version, as "major.minor.patch".
-std::string_view version();
+LOCKSTEP_API std::string_view version();
 
 }  // namespace lockstep

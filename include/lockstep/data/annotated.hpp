@@ -5,13 +5,14 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/data/datasets.hpp>
 
 namespace lockstep::data {
 
 /// Text beside each example that the model does not get. A table's source is one too, with its
 /// `keep_columns`: ask with dynamic_cast.
-class Annotated {
+class LOCKSTEP_API Annotated {
  public:
   virtual ~Annotated() = default;
   virtual std::vector<std::string> annotation_names() const = 0;
@@ -21,6 +22,7 @@ class Annotated {
 
 /// The annotation "file" for the images that `open` finds with the same arguments. All ranks call
 /// it together.
-std::shared_ptr<const Annotated> image_file_names(const Paths& paths, const OpenOptions& options);
+LOCKSTEP_API std::shared_ptr<const Annotated> image_file_names(const Paths& paths,
+                                                               const OpenOptions& options);
 
 }  // namespace lockstep::data

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/tensor.hpp>
 #include <lockstep/data/peers.hpp>
 #include <lockstep/data/source.hpp>
@@ -83,31 +84,33 @@ struct LabelOptions {
 /// are divided by 255. Of files that hold a training and a test set it takes the first or, with
 /// `like`, the second. What is wrong with the files is the same InputError on all ranks, or else a
 /// BadExample when that example is read.
-Dataset open(const Paths& paths, const OpenOptions& options = {});
-Dataset open(const std::filesystem::path& path, const OpenOptions& options = {});
-Dataset open(std::initializer_list<std::filesystem::path> paths, const OpenOptions& options = {});
+LOCKSTEP_API Dataset open(const Paths& paths, const OpenOptions& options = {});
+LOCKSTEP_API Dataset open(const std::filesystem::path& path, const OpenOptions& options = {});
+LOCKSTEP_API Dataset open(std::initializer_list<std::filesystem::path> paths,
+                          const OpenOptions& options = {});
 
 /// Like `open`, with the test set as the validation set where the files bring one: Keras's x_test
 /// and y_test, or CIFAR-10's test_batch.bin. That gets `validation_transforms`, or else the others
 /// without chance.
-Split open_split(const Paths& paths, const OpenOptions& options = {},
-                 const std::optional<Transforms>& validation_transforms = {});
+LOCKSTEP_API Split open_split(const Paths& paths, const OpenOptions& options = {},
+                              const std::optional<Transforms>& validation_transforms = {});
 
 /// What the names of these files, or of those in these folders, say. Format::by_extension if they
 /// say nothing, as with text and tokens. It involves no other rank and throws no InputError.
-Format format_of(const Paths& paths);
+LOCKSTEP_API Format format_of(const Paths& paths);
 
 /// Like `open`, from arrays in memory, whose first dimension counts the examples.
-Dataset from_tensors(Tensor inputs, Tensor labels, std::int64_t classes = 0);
-Dataset from_tensors(Tensor inputs, Tensor labels, const LabelOptions& options);
+LOCKSTEP_API Dataset from_tensors(Tensor inputs, Tensor labels, std::int64_t classes = 0);
+LOCKSTEP_API Dataset from_tensors(Tensor inputs, Tensor labels, const LabelOptions& options);
 
 /// Fashion-MNIST's 60,000 training and 10,000 test images. The default folder is Debian's.
-Split fashion_mnist(const std::filesystem::path& folder = "/usr/share/datasets/fashion-mnist");
+LOCKSTEP_API Split
+fashion_mnist(const std::filesystem::path& folder = "/usr/share/datasets/fashion-mnist");
 
 /// Random examples, drawn once and repeated without end.
-Dataset synthetic(std::vector<Field> fields, std::uint64_t seed = 0);
+LOCKSTEP_API Dataset synthetic(std::vector<Field> fields, std::uint64_t seed = 0);
 
 /// Holds out a seeded random `fraction` of the examples for validation.
-Split hold_out(const Dataset& dataset, double fraction, std::uint64_t seed = 0);
+LOCKSTEP_API Split hold_out(const Dataset& dataset, double fraction, std::uint64_t seed = 0);
 
 }  // namespace lockstep::data

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/shape.hpp>
 
 namespace lockstep::data {
@@ -31,8 +32,8 @@ struct Encoding {
   std::vector<Target> targets;
 };
 
-std::string to_json(const Encoding& encoding);
+LOCKSTEP_API std::string to_json(const Encoding& encoding);
 /// Throws InputError unless `to_json` wrote the text.
-Encoding encoding_from_json(std::string_view text);
+LOCKSTEP_API Encoding encoding_from_json(std::string_view text);
 
 }  // namespace lockstep::data

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/buffer.hpp>
 #include <lockstep/data/batch.hpp>
 #include <lockstep/data/sampler.hpp>
@@ -28,7 +29,7 @@ struct LoaderOptions {
 };
 
 /// Reads one rank's share of each step's examples ahead of time, on threads of its own.
-class Loader {
+class LOCKSTEP_API Loader {
  public:
   Loader(Dataset dataset, const Sampler& sampler, const LoaderOptions& options);
   ~Loader();

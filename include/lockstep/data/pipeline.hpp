@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/tensor.hpp>
 #include <lockstep/data/datasets.hpp>
 #include <lockstep/data/peers.hpp>
@@ -16,7 +17,7 @@
 namespace lockstep::data {
 
 /// Borrows the memory of one example.
-class Example {
+class LOCKSTEP_API Example {
  public:
   Example(std::span<const Field> fields, std::span<void* const> memory)
       : fields_(fields), memory_(memory) {}
@@ -50,35 +51,35 @@ struct SourceOptions {
 };
 
 /// A source from a length, which may be Source::endless, and a look-up that fills every field.
-Dataset from_function(std::int64_t size, std::vector<Field> fields, ExampleFunction look_up,
-                      SourceOptions options = {});
+LOCKSTEP_API Dataset from_function(std::int64_t size, std::vector<Field> fields,
+                                   ExampleFunction look_up, SourceOptions options = {});
 
 /// Like `from_tensors`, where each rank holds arrays of its own, of any length or none. Each trains
 /// on its own. All ranks call it together, and throw the same InputError.
-Dataset from_rank_tensors(const Peers& peers, Tensor inputs, Tensor labels,
-                          const LabelOptions& options = {});
+LOCKSTEP_API Dataset from_rank_tensors(const Peers& peers, Tensor inputs, Tensor labels,
+                                       const LabelOptions& options = {});
 
 /// Changes each example in place, whenever it is read.
-Dataset map(Dataset dataset, ExampleFunction change);
+LOCKSTEP_API Dataset map(Dataset dataset, ExampleFunction change);
 /// Makes examples with other fields.
-Dataset map(Dataset dataset, std::vector<Field> fields, Conversion convert);
+LOCKSTEP_API Dataset map(Dataset dataset, std::vector<Field> fields, Conversion convert);
 
 /// The examples in one fixed random order, as for `take`; training shuffles each epoch without it.
 /// They leave their files, but not the ranks that can read them.
-Dataset shuffle(Dataset dataset, std::uint64_t seed = 0);
+LOCKSTEP_API Dataset shuffle(Dataset dataset, std::uint64_t seed = 0);
 
 /// The first `count` examples, or all if there are fewer.
-Dataset take(Dataset dataset, std::int64_t count);
+LOCKSTEP_API Dataset take(Dataset dataset, std::int64_t count);
 
 /// One after another. Their fields must have the same types and shapes, and their classes the same
 /// names.
-Dataset concatenate(std::vector<Dataset> datasets);
+LOCKSTEP_API Dataset concatenate(std::vector<Dataset> datasets);
 
 /// Keeps what this rank reads in memory, until `most_bytes` are full. Kept or not, an example is
 /// that of epoch 0 and seed 0, so random transforms belong after it.
-Dataset cache(Dataset dataset, std::size_t most_bytes = std::size_t{4} << 30U);
+LOCKSTEP_API Dataset cache(Dataset dataset, std::size_t most_bytes = std::size_t{4} << 30U);
 
 /// Has its loaders read up to `batches` ahead on `threads` threads. It changes no result.
-Dataset prefetch(Dataset dataset, int batches, int threads = 1);
+LOCKSTEP_API Dataset prefetch(Dataset dataset, int batches, int threads = 1);
 
 }  // namespace lockstep::data

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/range.hpp>
 #include <lockstep/data/source.hpp>
 
@@ -29,7 +30,7 @@ struct SamplerOptions {
 
 /// How far a run has read. It is the same on all ranks, and holds for any rank count and batch
 /// size. Once it comes from a sampler, neither advancing it nor assigning to it allocates.
-class Position {
+class LOCKSTEP_API Position {
  public:
   /// How many epochs are complete.
   std::int64_t epoch() const { return epoch_; }
@@ -62,7 +63,7 @@ struct GlobalBatch {
 
 /// Says which rank reads which example in each step. It is a function of its arguments alone, so
 /// ranks agree without a word. Copies are cheap, and threads may share one.
-class Sampler {
+class LOCKSTEP_API Sampler {
  public:
   /// An endless source is never shuffled, and always sharded by example.
   Sampler(const Source& source, const SamplerOptions& options);

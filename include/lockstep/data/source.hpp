@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/dtype.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/range.hpp>
@@ -58,7 +59,7 @@ enum class ShardBy : std::uint8_t {
 
 /// What `Source::read` throws for an example that cannot be used. It names the file and the line or
 /// record.
-class BadExample : public InputError {
+class LOCKSTEP_API BadExample : public InputError {
  public:
   using InputError::InputError;
 };
@@ -71,7 +72,7 @@ struct Reading {
 };
 
 /// A data set: a length and a look-up. Sharding, shuffling and prefetching are built on these two.
-class Source {
+class LOCKSTEP_API Source {
  public:
   /// The size of a source that has no epochs.
   static constexpr std::int64_t endless = std::numeric_limits<std::int64_t>::max();
@@ -105,7 +106,7 @@ class Source {
 using Dataset = std::shared_ptr<const Source>;
 
 /// Passes every call on to another source. Derive from it, and override what differs.
-class SourceWrapper : public Source {
+class LOCKSTEP_API SourceWrapper : public Source {
  public:
   explicit SourceWrapper(Dataset inner);
 

@@ -8,12 +8,13 @@
 #include <string_view>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/data/datasets.hpp>
 
 namespace lockstep::data {
 
 /// Turns text into tokens and back. Copies share their tables, and any thread may use them.
-class Tokenizer {
+class LOCKSTEP_API Tokenizer {
  public:
   /// Each byte is a token.
   Tokenizer() = default;
@@ -62,6 +63,6 @@ struct TextOptions {
 
 /// An example is a window of context + 1 tokens, at a stride of the context: the field "input" has
 /// all but its last, and "label" all but its first.
-Split open_text(const std::filesystem::path& path, const TextOptions& options);
+LOCKSTEP_API Split open_text(const std::filesystem::path& path, const TextOptions& options);
 
 }  // namespace lockstep::data

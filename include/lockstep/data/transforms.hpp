@@ -4,13 +4,14 @@
 #include <string>
 #include <string_view>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/data/source.hpp>
 
 namespace lockstep::data {
 
 /// What is done to each image before the model gets it. Random choices are a function of the seed,
 /// the epoch and the example.
-class Transforms {
+class LOCKSTEP_API Transforms {
  public:
   struct Steps;
 
@@ -25,14 +26,11 @@ class Transforms {
   /// The same without chance: what validation and prediction use unless told otherwise.
   Transforms for_evaluation() const;
 
-  /// For Lockstep's own use.
-  const Steps* steps() const { return steps_.get(); }
-
  private:
   std::shared_ptr<const Steps> steps_;
 };
 
 /// Transforms the first field of each example, which must be an image.
-Dataset transform(Dataset dataset, const Transforms& transforms);
+LOCKSTEP_API Dataset transform(Dataset dataset, const Transforms& transforms);
 
 }  // namespace lockstep::data

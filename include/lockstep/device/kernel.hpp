@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/dtype.hpp>
 #include <lockstep/core/shape.hpp>
 
@@ -68,7 +69,7 @@ struct Launch {
 };
 
 /// A computation prepared for fixed operand types. Running it allocates nothing.
-class Kernel {
+class LOCKSTEP_API Kernel {
  public:
   virtual ~Kernel() = default;
   virtual std::size_t scratch_bytes() const { return 0; }

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/random.hpp>
 #include <lockstep/core/range.hpp>
 #include <lockstep/graph/operation.hpp>
@@ -44,11 +45,9 @@ enum class Report : std::uint8_t {
   exp_of_mean,
 };
 
-/// Records a forward pass. Shapes are those of one example.
-class Graph {
+/// Records a forward pass, in the function of a Model. Shapes are those of one example.
+class LOCKSTEP_API Graph {
  public:
-  /// For Lockstep's own use: a Model's function is handed its graph.
-  explicit Graph(Program& program) : program_(program) {}
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
@@ -93,9 +92,10 @@ class Graph {
   /// The sum of an f64 value over all ranks.
   Value sum_across_ranks(Value value);
 
-  Program& program() const { return program_; }
-
  private:
+  friend struct Recording;
+
+  explicit Graph(Program& program) : program_(program) {}
   int id_of(Value value) const;
 
   Program& program_;

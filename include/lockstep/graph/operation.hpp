@@ -7,12 +7,11 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/device/kernel.hpp>
 #include <lockstep/graph/value.hpp>
 
 namespace lockstep {
-
-class Device;
 
 /// The layout in which an operation takes its [channels, height, width] inputs.
 enum class LayoutRule : std::uint8_t {
@@ -48,13 +47,11 @@ struct Backward {
 struct KernelRequest {
   DeviceKind device_kind;
   const Operands& operands;
-  /// For the built-in operations.
-  Device& device;
 };
 
 /// A shape rule, a backward rule and a kernel per device. An output that is not per example, from
 /// an input that is, must be a sum over the examples: on a rank that has none, it is zero.
-class Operation {
+class LOCKSTEP_API Operation {
  public:
   virtual ~Operation() = default;
 

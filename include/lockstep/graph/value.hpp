@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/dtype.hpp>
 #include <lockstep/core/shape.hpp>
 #include <lockstep/device/kernel.hpp>
@@ -29,7 +30,7 @@ struct ValueType {
 };
 
 /// Stands for a tensor while a graph is recorded. It holds no numbers, and is cheap to copy.
-class Value {
+class LOCKSTEP_API Value {
  public:
   /// No value.
   Value() = default;

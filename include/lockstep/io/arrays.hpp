@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/tensor.hpp>
 #include <lockstep/io/atomic_file.hpp>
 
@@ -12,13 +13,13 @@ namespace lockstep::io {
 
 /// Reads NumPy's format, in either byte order and either axis order. DType has no booleans, so
 /// they come as 0 and 1 of the type `booleans`.
-Tensor read_npy(const std::filesystem::path& path, DType booleans = DType::u8);
+LOCKSTEP_API Tensor read_npy(const std::filesystem::path& path, DType booleans = DType::u8);
 
 /// Reads the format of MNIST.
-Tensor read_idx(const std::filesystem::path& path);
+LOCKSTEP_API Tensor read_idx(const std::filesystem::path& path);
 
 /// Writes NumPy's format some rows at a time. The file appears whole or not at all.
-class NpyWriter {
+class LOCKSTEP_API NpyWriter {
  public:
   /// Starts an array of the shape `whole`. Throws InputError if the path cannot be created.
   NpyWriter(const std::filesystem::path& path, DType dtype, const Shape& whole);

@@ -2,14 +2,15 @@
 
 #include <filesystem>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/tensor.hpp>
 
 namespace lockstep::io {
 
 /// Reads every tensor of a safetensors file. Throws InputError if it is missing or damaged.
-TensorMap read_safetensors(const std::filesystem::path& path);
+LOCKSTEP_API TensorMap read_safetensors(const std::filesystem::path& path);
 
 /// Writes a safetensors file, whole or not at all. Equal tensors give equal bytes.
-void write_safetensors(const std::filesystem::path& path, const TensorMap& tensors);
+LOCKSTEP_API void write_safetensors(const std::filesystem::path& path, const TensorMap& tensors);
 
 }  // namespace lockstep::io

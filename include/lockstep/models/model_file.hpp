@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/shape.hpp>
 #include <lockstep/graph/model.hpp>
 #include <lockstep/models/objective.hpp>
@@ -26,7 +27,7 @@ struct Task {
 };
 
 /// A network that is described in TOML, or built in.
-class Architecture {
+class LOCKSTEP_API Architecture {
  public:
   /// Throws InputError, with the line, for whatever is wrong in the file.
   static Architecture read(const std::filesystem::path& path);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/shape.hpp>
 #include <lockstep/graph/model.hpp>
 #include <lockstep/models/objective.hpp>
@@ -26,8 +27,8 @@ struct MlpSize {
 };
 
 /// Linear layers with ReLU, and a head.
-Model mlp(const MlpSize& size, const ClassifierOptions& options);
-Model mlp(const ClassifierOptions& options = {});
+LOCKSTEP_API Model mlp(const MlpSize& size, const ClassifierOptions& options);
+LOCKSTEP_API Model mlp(const ClassifierOptions& options = {});
 
 struct CnnSize {
   /// Of each convolution.
@@ -37,8 +38,8 @@ struct CnnSize {
 };
 
 /// 5×5 convolutions, each pooled, then a linear layer and a head.
-Model cnn(const CnnSize& size, const ClassifierOptions& options);
-Model cnn(const ClassifierOptions& options = {});
+LOCKSTEP_API Model cnn(const CnnSize& size, const ClassifierOptions& options);
+LOCKSTEP_API Model cnn(const ClassifierOptions& options = {});
 
 /// A member of the ResNet family, with torchvision's names.
 struct ResNetSize {
@@ -51,11 +52,11 @@ struct ResNetSize {
   bool imagenet_stem = false;
 };
 
-ResNetSize resnet20_size();
-ResNetSize resnet18_size();
-ResNetSize resnet50_size();
+LOCKSTEP_API ResNetSize resnet20_size();
+LOCKSTEP_API ResNetSize resnet18_size();
+LOCKSTEP_API ResNetSize resnet50_size();
 
-Model resnet(const ResNetSize& size, const ClassifierOptions& options = {});
+LOCKSTEP_API Model resnet(const ResNetSize& size, const ClassifierOptions& options = {});
 
 /// A member of the GPT-2 family, with the names of OpenAI's files. The defaults are gpt-nano.
 struct GptSize {
@@ -79,6 +80,6 @@ struct GptOptions {
 };
 
 /// Takes the i32 "input" [tokens], and predicts the "label" [tokens] that follow each.
-Model gpt(const GptSize& size = {}, const GptOptions& options = {});
+LOCKSTEP_API Model gpt(const GptSize& size = {}, const GptOptions& options = {});
 
 }  // namespace lockstep::models

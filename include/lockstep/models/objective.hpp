@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/graph/value.hpp>
 
 namespace lockstep::models {
@@ -21,6 +22,6 @@ struct Objective {
 ///                                            with several rows an example, also perplexity
 ///   mse            labels f32, as `output`   mae
 ///   bce            labels f32, as `output`   accuracy
-void add_objective(Value output, const Objective& objective);
+LOCKSTEP_API void add_objective(Value output, const Objective& objective);
 
 }  // namespace lockstep::models

@@ -2,19 +2,20 @@
 
 #include <cstdint>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/graph/graph.hpp>
 
 namespace lockstep::nn::init {
 
-Initializer constant(float value);
+LOCKSTEP_API Initializer constant(float value);
 
 /// Uniform between -bound and bound.
-Initializer uniform(float bound);
+LOCKSTEP_API Initializer uniform(float bound);
 
 /// Normal around 0.
-Initializer normal(float deviation);
+LOCKSTEP_API Initializer normal(float deviation);
 
 /// PyTorch's default for linear layers and convolutions: uniform within 1 / sqrt(inputs).
-Initializer fan_in(std::int64_t inputs);
+LOCKSTEP_API Initializer fan_in(std::int64_t inputs);
 
 }  // namespace lockstep::nn::init

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/graph/graph.hpp>
 
 namespace lockstep::nn {
@@ -20,7 +21,8 @@ struct LinearOptions {
 };
 
 /// Maps the last dimension of `x` to `units`.
-Value linear(std::string_view name, Value x, std::int64_t units, const LinearOptions& options = {});
+LOCKSTEP_API Value linear(std::string_view name, Value x, std::int64_t units,
+                          const LinearOptions& options = {});
 
 struct Conv2dOptions {
   std::int64_t channels = 0;
@@ -34,7 +36,7 @@ struct Conv2dOptions {
 };
 
 /// Convolves a [channels, height, width] image with a square kernel.
-Value conv2d(std::string_view name, Value x, const Conv2dOptions& options);
+LOCKSTEP_API Value conv2d(std::string_view name, Value x, const Conv2dOptions& options);
 
 struct BatchNormOptions {
   float epsilon = 1e-5F;
@@ -44,10 +46,10 @@ struct BatchNormOptions {
 
 /// Normalizes each channel of an image, or each element of a vector, over the batch. Evaluation
 /// uses the running statistics, and so does training where they are frozen.
-Value batch_norm(std::string_view name, Value x, const BatchNormOptions& options = {});
+LOCKSTEP_API Value batch_norm(std::string_view name, Value x, const BatchNormOptions& options = {});
 
 /// Normalizes over the last dimension.
-Value layer_norm(std::string_view name, Value x, float epsilon = 1e-5F);
+LOCKSTEP_API Value layer_norm(std::string_view name, Value x, float epsilon = 1e-5F);
 
 struct EmbeddingOptions {
   std::int64_t entries = 0;
@@ -58,11 +60,11 @@ struct EmbeddingOptions {
 
 /// Looks up a row of [entries, width] for each of the i32 `ids`. A linear layer of the same name,
 /// without a bias, is tied to it.
-Value embedding(std::string_view name, Value ids, const EmbeddingOptions& options);
+LOCKSTEP_API Value embedding(std::string_view name, Value ids, const EmbeddingOptions& options);
 
 /// Adds a learned row to each token of `x` [tokens, width]. The table has `positions` rows, of
 /// which the first are used.
-Value add_positions(std::string_view name, Value x, std::int64_t positions,
-                    const Initializer& init = {});
+LOCKSTEP_API Value add_positions(std::string_view name, Value x, std::int64_t positions,
+                                 const Initializer& init = {});
 
 }  // namespace lockstep::nn

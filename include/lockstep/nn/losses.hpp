@@ -4,26 +4,27 @@
 
 #include <cstdint>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/graph/graph.hpp>
 
 namespace lockstep::nn {
 
 /// Softmax cross-entropy over the last dimension of `logits`. A label below 0 is ignored.
-Value cross_entropy(Value logits, Value labels, float label_smoothing = 0);
+LOCKSTEP_API Value cross_entropy(Value logits, Value labels, float label_smoothing = 0);
 
 /// The mean squared error over all elements.
-Value mse(Value predictions, Value targets);
+LOCKSTEP_API Value mse(Value predictions, Value targets);
 
 /// The mean absolute error over all elements.
-Value mae(Value predictions, Value targets);
+LOCKSTEP_API Value mae(Value predictions, Value targets);
 
 /// Binary cross-entropy of each logit with its target, which is from 0 to 1.
-Value bce(Value logits, Value targets);
+LOCKSTEP_API Value bce(Value logits, Value targets);
 
 /// How often a logit is positive exactly where its target is above one half.
-Value binary_accuracy(Value logits, Value targets);
+LOCKSTEP_API Value binary_accuracy(Value logits, Value targets);
 
 /// How often the label is among the `top` largest logits.
-Value accuracy(Value logits, Value labels, std::int64_t top = 1);
+LOCKSTEP_API Value accuracy(Value logits, Value labels, std::int64_t top = 1);
 
 }  // namespace lockstep::nn

@@ -3,13 +3,15 @@
 #include <cstdint>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
+
 namespace lockstep::optim {
 
 /// How the learning rate falls after the warm-up.
 enum class Decay : std::uint8_t { constant, step, cosine };
 
 /// The learning rate as a function of the step.
-struct Schedule {
+struct LOCKSTEP_API Schedule {
   Decay decay = Decay::constant;
   /// The rate rises in a line over these steps, and reaches its peak in the last of them.
   std::int64_t warmup_steps = 0;

@@ -5,13 +5,14 @@
 #include <memory>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/train/trainer.hpp>
 
 namespace lockstep {
 
 /// Checkpoints for a loop of one's own, as `fit` makes them. It does not compare options or data.
 /// All ranks make each call together, and only rank 0 touches the folder.
-class Checkpoints {
+class LOCKSTEP_API Checkpoints {
  public:
   /// Where a loop stands.
   struct Mark {

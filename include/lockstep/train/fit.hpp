@@ -8,8 +8,10 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/data/source.hpp>
 #include <lockstep/optim/schedule.hpp>
+#include <lockstep/train/callback.hpp>
 #include <lockstep/train/results.hpp>
 
 namespace lockstep {
@@ -81,6 +83,12 @@ struct FitOptions {
   std::int64_t stop_at_step = 0;
   /// Stops this long after the call, with at least one step taken.
   std::optional<std::chrono::milliseconds> max_time;
+  /// Called on every rank, in this order.
+  std::vector<Callback> callbacks;
+  /// Writes trace.json, a timeline of all ranks' steps, to the run's folder.
+  bool trace = false;
+  /// Times every operation of the step, and prints them in the end.
+  bool profile = false;
 };
 
 /// Why `fit` returned.
@@ -99,6 +107,8 @@ enum class Ending : std::uint8_t {
   signal,
   /// By `max_time`, or shortly before SLURM's limit.
   time,
+  /// By a callback. The run is finished too.
+  callback,
 };
 
 /// The best evaluation of a run, by `Monitor::metric`.
@@ -121,20 +131,24 @@ struct FitResult {
   /// evaluations.
   double median_step_ms = 0;
   double examples_per_second = 0;
+  /// Of the same steps.
+  StepSplit step_split_ms;
   /// By rank, once the run is finished.
   std::vector<std::uint64_t> replica_hashes;
   /// The run's folder, if it has one.
   std::filesystem::path out;
 
   /// Whether there is work left, which the same call goes on with.
-  bool stopped() const { return ending != Ending::finished && ending != Ending::patience; }
+  bool stopped() const {
+    return ending != Ending::finished && ending != Ending::patience && ending != Ending::callback;
+  }
 };
 
 /// Whether a folder holds trained weights for `fit` to go on from, so that it needs no first ones.
-bool has_progress(const std::filesystem::path& out);
+LOCKSTEP_API bool has_progress(const std::filesystem::path& out);
 
 /// Asks the job that trains in a folder to save and stop, from any host that sees the folder.
 /// Returns a description of that job, or nothing if there is none.
-std::optional<std::string> request_stop(const std::filesystem::path& out);
+LOCKSTEP_API std::optional<std::string> request_stop(const std::filesystem::path& out);
 
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/tensor.hpp>
 #include <lockstep/data/batch.hpp>
 #include <lockstep/data/source.hpp>
@@ -25,7 +26,7 @@ struct PredictorOptions {
 };
 
 /// A trained model, with no memory for training. Unless noted, all ranks make each call together.
-class Predictor {
+class LOCKSTEP_API Predictor {
  public:
   /// Gets the model's outputs for consecutive examples, each with a row per example.
   using Sink = std::function<void(const TensorMap& outputs)>;
@@ -50,7 +51,8 @@ class Predictor {
 
 /// The class count that the model's head has in a safetensors file, whatever it is in `model`.
 /// Empty if either has no head. All ranks call it together, and only rank 0 reads the file.
-std::optional<std::int64_t> stored_classes(const Strategy& strategy, const Model& model,
-                                           const std::filesystem::path& weights);
+LOCKSTEP_API std::optional<std::int64_t> stored_classes(const Strategy& strategy,
+                                                        const Model& model,
+                                                        const std::filesystem::path& weights);
 
 }  // namespace lockstep

@@ -25,6 +25,19 @@ struct StepResult {
   std::vector<int> non_finite_ranks;
 };
 
+/// Where a mean step's time goes, in milliseconds and averaged over the ranks. The parts add up to
+/// the step.
+struct StepSplit {
+  /// Waiting for the batch.
+  double input = 0;
+  /// Forward, backward and the optimizer.
+  double compute = 0;
+  /// What no computation hides of it.
+  double communication = 0;
+  /// For ranks that are slower.
+  double waiting = 0;
+};
+
 struct Evaluation {
   std::int64_t examples = 0;
   /// "loss", and each metric that the model declares, such as "accuracy".

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <span>
 
+#include <lockstep/core/api.hpp>
+
 namespace lockstep {
 
 struct SamplingOptions {
@@ -15,7 +17,7 @@ struct SamplingOptions {
 
 /// Draws a token from the softmax of `logits`. The seed and `draw`, which counts a text's tokens,
 /// key the random number. A logit of minus infinity is never drawn, and a NaN throws Error.
-std::int32_t sample_token(std::span<const float> logits, const SamplingOptions& options,
-                          std::int64_t draw);
+LOCKSTEP_API std::int32_t sample_token(std::span<const float> logits,
+                                       const SamplingOptions& options, std::int64_t draw);
 
 }  // namespace lockstep

@@ -1,13 +1,14 @@
 // Ending a job early, so that the same command goes on with it.
 #pragma once
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/error.hpp>
 
 namespace lockstep {
 
 /// Makes `run` print the message once and exit with code 75. All ranks throw it together, once
 /// their work is saved.
-class Stopped : public Error {
+class LOCKSTEP_API Stopped : public Error {
  public:
   using Error::Error;
 };
@@ -15,7 +16,7 @@ class Stopped : public Error {
 /// While one exists, SIGTERM and a first SIGINT do not end a process that `run` owns, but are
 /// noted, as SIGUSR1 always is. `fit` holds them itself; hold them earlier to cover a long
 /// start-up.
-class HeldSignals {
+class LOCKSTEP_API HeldSignals {
  public:
   HeldSignals();
   ~HeldSignals();

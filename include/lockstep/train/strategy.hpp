@@ -9,13 +9,10 @@
 #include <vector>
 
 #include <lockstep/collectives/communicator.hpp>
+#include <lockstep/core/api.hpp>
 #include <lockstep/device/kernel.hpp>
 
 namespace lockstep {
-
-class Console;
-class Device;
-struct Backend;
 
 struct StrategyOptions {
   /// Without one, the best that the rank has.
@@ -41,12 +38,10 @@ struct RankInfo {
 };
 
 /// Where one rank of a job runs: its peers, its device and its threads.
-class Strategy {
+class LOCKSTEP_API Strategy {
  public:
   /// All ranks construct it together. The communicator must outlive it.
   explicit Strategy(Communicator& communicator, const StrategyOptions& options = {});
-  /// For Lockstep's own use.
-  Strategy(Communicator& communicator, Backend backend, int threads);
   ~Strategy();
   Strategy(const Strategy&) = delete;
   Strategy& operator=(const Strategy&) = delete;
@@ -63,21 +58,20 @@ class Strategy {
   /// Prints a line once for the job: rank 0 does, and the other ranks do nothing.
   void print(std::string_view line) const;
 
-  /// For Lockstep's own use.
-  const Backend& backend() const;
-  Device& device() const;
-  Console& console() const;
-
  private:
+  friend struct StrategyInternals;
   struct Impl;
+
+  explicit Strategy(std::unique_ptr<Impl> impl);
+
   std::unique_ptr<Impl> impl_;
 };
 
 /// Runs `body` as one rank of the job that launched this process, and returns main's exit code. An
 /// exception on any rank ends all ranks with one message: exit code 2 for an InputError, else 1.
-int run(int argc, char** argv, const std::function<void(Communicator&)>& body);
+LOCKSTEP_API int run(int argc, char** argv, const std::function<void(Communicator&)>& body);
 
 /// The same, with a default strategy.
-int run(int argc, char** argv, const std::function<void(Strategy&)>& body);
+LOCKSTEP_API int run(int argc, char** argv, const std::function<void(Strategy&)>& body);
 
 }  // namespace lockstep

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/core/api.hpp>
 #include <lockstep/core/tensor.hpp>
 #include <lockstep/data/batch.hpp>
 #include <lockstep/data/source.hpp>
@@ -70,7 +71,7 @@ struct StepOptions {
 
 /// One rank's replica of a model, and what keeps it identical to the others. Unless noted, all
 /// ranks make each call together.
-class Trainer {
+class LOCKSTEP_API Trainer {
  public:
   /// Checks that all ranks were given the same model and options, and mirrors rank 0's weights.
   Trainer(Strategy& strategy, const Model& model, const optim::Optimizer& optimizer,

@@ -14,6 +14,7 @@
 #include "train/fit/process.hpp"
 #include "train/fit/resume.hpp"
 #include "train/fit/steps.hpp"
+#include "train/internals.hpp"
 
 namespace lockstep {
 namespace {
@@ -37,7 +38,7 @@ class Observers {
     if (folder != nullptr) all_.push_back(log_steps(options, *folder));
     if (!options.out.empty()) all_.push_back(save_checkpoints(trainer, options, folder));
     if (!options.out.empty()) all_.push_back(record_outcome(trainer, options, folder));
-    all_.push_back(show_progress(strategy.console()));
+    all_.push_back(show_progress(console_of(strategy)));
   }
 
   void notify(void (FitObserver::*event)(FitState&)) const {
@@ -99,7 +100,7 @@ FitResult Trainer::fit(const data::Dataset& dataset, const FitOptions& options) 
     Steps steps(*this, dataset, sampler, options.schedule, bad_examples, state);
     const Observers observers(*this, options, bad_examples, steps, run.folder.get(), state);
     train(steps, observers, state,
-          strategy().backend().all_asynchronous && this->options().sync_every == 1);
+          backend_of(strategy()).all_asynchronous && this->options().sync_every == 1);
     release_workspace();
     observers.notify(&FitObserver::on_finish);
     // Outside a step, the watchdog does not take idle ranks for stalled ones.

@@ -11,6 +11,7 @@
 
 #include "train/backends.hpp"
 #include "train/fit/balancer.hpp"
+#include "train/internals.hpp"
 
 namespace lockstep {
 namespace {
@@ -141,7 +142,7 @@ class Pace final : public FitObserver {
 }  // namespace
 
 bool can_time_ranks(const Strategy& strategy) {
-  return strategy.ranks() == 1 || !strategy.backend().sums->recordable();
+  return strategy.ranks() == 1 || !backend_of(strategy).sums->recordable();
 }
 
 std::unique_ptr<FitObserver> watch_pace(const Strategy& strategy, Steps& steps, bool balance) {
