@@ -13,7 +13,7 @@ class Differentiator {
  public:
   explicit Differentiator(Program& program)
       : program_(program),
-        graph_(Recording::into(program)),
+        graph_(GraphInternals::into(program)),
         forward_(program.nodes),
         varies_(program.types.size()),
         gradients_(program.types.size()) {}

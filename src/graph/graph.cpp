@@ -48,7 +48,7 @@ void require_tally(Value value, std::string_view name) {
 
 /// A new variable, or the one that already has the name.
 Value declare(Graph& graph, Variable variable, DType dtype, const Shape& shape) {
-  Program& program = Recording::program_of(graph);
+  Program& program = GraphInternals::program_of(graph);
   if (shape.elements() == 0)
     reject("the variable {} is empty: {}", variable.name, to_string(shape));
   const auto known = std::ranges::find(program.variables, variable.name, &Variable::name);
@@ -80,7 +80,7 @@ Graph& Value::graph() const {
 }
 
 ValueType Value::type() const {
-  return Recording::program_of(graph()).types[id_];
+  return GraphInternals::program_of(graph()).types[id_];
 }
 
 void Operation::backward(Backward& /*pass*/) const {

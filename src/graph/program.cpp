@@ -68,7 +68,7 @@ Program build_program(const Model& model, Mode mode, const RecordOptions& option
   program.step_settings = program.add_value({DType::u8, record_type<StepSettings>().shape, false});
   program.loss_seed = program.add_value({DType::f32, {}, false});
 
-  Graph graph = Recording::into(program);
+  Graph graph = GraphInternals::into(program);
   model.record(graph);
   check_recording(program);
   keep_results_of_mode(program);

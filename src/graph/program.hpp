@@ -96,7 +96,7 @@ struct Program {
 };
 
 /// The way between a program and the Graph that records into it.
-struct Recording {
+struct GraphInternals {
   static Graph into(Program& program) { return Graph(program); }
   static Program& program_of(const Graph& graph) { return graph.program_; }
 };

@@ -39,7 +39,7 @@ Value dropout(std::string_view name, Value x, float probability) {
   if (!graph.training() || probability == 0) return x;
   return record<Dropout>(
       kernels::Dropout{probability, Purpose::named(member("dropout", name))},
-      {x, graph.example_ids(), {graph, Recording::program_of(graph).step_settings}});
+      {x, graph.example_ids(), {graph, GraphInternals::program_of(graph).step_settings}});
 }
 
 }  // namespace lockstep::nn

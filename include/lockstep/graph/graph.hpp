@@ -93,7 +93,7 @@ class LOCKSTEP_API Graph {
   Value sum_across_ranks(Value value);
 
  private:
-  friend struct Recording;
+  friend struct GraphInternals;
 
   explicit Graph(Program& program) : program_(program) {}
   int id_of(Value value) const;
