@@ -18,6 +18,10 @@ public_headers = include_directories('include')
 internal_headers = include_directories('include', 'src', '.')
 
 fmt = dependency('fmt', include_type: 'system')
+if fmt.version().version_compare('>=12')
+  # Keeps fmt::format in fmt/core.h, which in Debian's fmt compiles much faster than fmt/format.h.
+  fmt = declare_dependency(dependencies: fmt, compile_args: '-DFMT_DEPRECATED_HEAVY_CORE')
+endif
 json = dependency('nlohmann_json', include_type: 'system')
 threads = dependency('threads')
 toml = dependency('tomlplusplus', include_type: 'system')

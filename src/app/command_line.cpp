@@ -6,7 +6,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <lockstep/core/spelling.hpp>
 #include <lockstep/core/version.hpp>

@@ -1,6 +1,6 @@
 #include "app/help.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "app/catalog.hpp"
 

@@ -5,7 +5,7 @@
 #include <sstream>
 #include <system_error>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <lockstep/core/spelling.hpp>
 

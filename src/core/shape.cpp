@@ -2,7 +2,7 @@
 #include <functional>
 #include <numeric>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <lockstep/core/shape.hpp>
 

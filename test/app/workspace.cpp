@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace lockstep::test {
 namespace {

@@ -69,7 +69,8 @@ void check_twins(const Model& ours, const Model& theirs) {
     const Variable& variable = left.variables[index];
     INFO(variable.name);
     CHECK(variable.options.class_axis == right.variables[index].options.class_axis);
-    CHECK_THAT(first_values(variable), Catch::Approx(first_values(right.variables[index])));
+    CHECK_THAT(first_values(variable),
+               Catch::Matchers::Approx(first_values(right.variables[index])));
   }
 }
 

@@ -88,7 +88,7 @@ TEST_CASE("evaluation and prediction take each rank's own examples once, in orde
   CHECK(evaluations[1].examples == 27);
   CHECK(evaluations[1].metrics["loss"] == Approx(evaluations[0].metrics["loss"]));
   CHECK(logits[0].size() == 27 * 4);
-  CHECK_THAT(logits[1], Catch::Approx(logits[0]).margin(1e-5));
+  CHECK_THAT(logits[1], Catch::Matchers::Approx(logits[0]).margin(1e-5));
 }
 
 TEST_CASE("all ranks refuse arrays that do not belong together, naming the rank") {

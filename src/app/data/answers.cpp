@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <lockstep/core/error.hpp>
 #include <lockstep/io/arrays.hpp>

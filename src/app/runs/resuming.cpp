@@ -4,7 +4,7 @@
 #include <cctype>
 #include <sstream>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "app/config_file.hpp"
 

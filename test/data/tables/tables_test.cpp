@@ -1,7 +1,7 @@
 #include <array>
 #include <random>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <lockstep/collectives/communicator.hpp>
 #include <lockstep/data/annotated.hpp>
