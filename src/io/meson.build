@@ -4,6 +4,7 @@ io = declare_dependency(
     files(
       'atomic_file.cpp',
       'byte_order.cpp',
+      'events.cpp',
       'idx.cpp',
       'input_file.cpp',
       'npy.cpp',

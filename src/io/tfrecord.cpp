@@ -43,11 +43,15 @@ void append(std::string& to, T number) {
 
 std::string frame(std::string_view payload) {
   std::string record;
-  append(record, std::uint64_t{payload.size()});
-  append(record, checksum(record));
-  record += payload;
-  append(record, checksum(payload));
+  append_frame(record, payload);
   return record;
+}
+
+void append_frame(std::string& to, std::string_view payload) {
+  append(to, std::uint64_t{payload.size()});
+  append(to, checksum(std::string_view(to).substr(to.size() - sizeof(std::uint64_t))));
+  to += payload;
+  append(to, checksum(payload));
 }
 
 std::optional<std::uint64_t> parse_header(std::string_view header) {

@@ -21,6 +21,7 @@ constexpr std::int64_t footer_bytes = 4;
 
 /// The record that holds `payload`. A file is such records, one after another.
 std::string frame(std::string_view payload);
+void append_frame(std::string& to, std::string_view payload);
 
 /// The payload's length, unless the header's checksum is wrong.
 std::optional<std::uint64_t> parse_header(std::string_view header);

@@ -25,10 +25,11 @@ enum class After : std::uint8_t { step, epoch, evaluation };
 /// it may use the communicator and the trainer, but not to train.
 struct Callback {
   After after = After::step;
-  /// Only after every so many steps or epochs. Evaluations follow `FitOptions::eval_every`.
+  /// Only after every so many steps or epochs. `FitOptions::eval_every` spaces evaluations.
   std::int64_t every = 1;
   std::function<void(const StepEvent&)> call;
-  /// If it is true on any rank, all finish the run there. It is asked after `call`.
+  /// If it is true on any rank, that step is the run's last. It is asked after every `call`, and
+  /// once more about the step that a run resumes from.
   std::function<bool(const StepEvent&)> finish_if;
 };
 

@@ -8,6 +8,7 @@
 #include <lockstep/train/trainer.hpp>
 
 #include "train/backends.hpp"
+#include "train/fit/callbacks.hpp"
 #include "train/fit/observers.hpp"
 #include "train/fit/pace.hpp"
 #include "train/fit/preflight.hpp"
@@ -32,8 +33,12 @@ class Observers {
     all_.push_back(average_loss());
     all_.push_back(watch_divergence(strategy));
     all_.push_back(compare_replicas(trainer, options.check_every));
-    if (options.validation) all_.push_back(validate(trainer, options, bad_examples));
-    all_.push_back(watch_metric(options.monitor));
+    std::vector<FitObserver*> evaluators;
+    if (options.validation) {
+      evaluators.push_back(all_.emplace_back(validate(trainer, options, bad_examples)).get());
+    }
+    evaluators.push_back(all_.emplace_back(watch_metric(options.monitor)).get());
+    all_.push_back(call_back(strategy.communicator(), options, evaluators));
     all_.push_back(watch_stops(strategy, options, folder));
     if (folder != nullptr) all_.push_back(log_steps(options, *folder));
     if (!options.out.empty()) all_.push_back(save_checkpoints(trainer, options, folder));

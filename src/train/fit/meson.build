@@ -1,10 +1,12 @@
 fit_sources = files(
   'bad_examples.cpp',
   'balancer.cpp',
+  'callbacks.cpp',
   'checkpointer.cpp',
   'console.cpp',
   'fit.cpp',
   'identity.cpp',
+  'log_file.cpp',
   'observers.cpp',
   'pace.cpp',
   'preflight.cpp',
@@ -16,6 +18,7 @@ fit_sources = files(
   'run_folder.cpp',
   'saved_state.cpp',
   'slurm.cpp',
+  'step_log.cpp',
   'steps.cpp',
   'stops.cpp',
 )

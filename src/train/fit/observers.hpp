@@ -37,7 +37,7 @@ std::unique_ptr<FitObserver> watch_metric(const Monitor& monitor);
 std::unique_ptr<FitObserver> watch_stops(const Strategy& strategy, const FitOptions& options,
                                          const RunFolder* folder);
 
-/// Writes metrics.jsonl.
+/// Writes metrics.jsonl, and TensorBoard's events.
 std::unique_ptr<FitObserver> log_steps(const FitOptions& options, RunFolder& folder);
 
 /// Saves checkpoints in the background, and the last one before the job ends.

@@ -10,6 +10,7 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "train/agreement.hpp"
+#include "train/fit/callbacks.hpp"
 #include "train/fit/pace.hpp"
 
 namespace lockstep {
@@ -126,6 +127,9 @@ std::vector<Fact> facts_of(const data::Dataset& dataset, const FitOptions& optio
                    monitor.metric, monitor.patience)},
       {"the checkpoints",
        checkpoints.enabled ? fmt::format("steps = {}", checkpoints.steps) : "none"},
+      {"the callbacks", check_callbacks(options)},
+      {"trace", fmt::to_string(options.trace)},
+      {"profile", fmt::to_string(options.profile)},
       {"stop_at_step", fmt::to_string(options.stop_at_step)},
       {"the run's folder", options.out.empty() ? "none" : "given"},
   };

@@ -99,7 +99,7 @@ class ProgressBar final : public FitObserver {
     console_.set_status({});
     if (!state.is_finished()) return report_stop(state);
     const FitResult& result = state.result;
-    if (result.ending == Ending::patience) console_.print("stopping early: " + state.cause);
+    if (result.ending != Ending::finished) console_.print("stopping early: " + state.cause);
     line_ = fmt::format(
         "finished {}{} in ", plural(result.steps, "step"),
         resumed_at_ > 0 ? fmt::format(", the last {}", result.steps - resumed_at_) : "");

@@ -1,8 +1,7 @@
-// What a run's folder holds. Programs read these files, so their keys stay as they are.
+// What a run leaves when it ends. Programs read these files, so their keys stay as they are.
 #include <array>
 #include <cmath>
 #include <functional>
-#include <iterator>
 #include <optional>
 #include <string>
 #include <utility>
@@ -27,7 +26,7 @@ namespace {
 
 const char* name_of(Ending ending) {
   constexpr std::array names{"finished",  "patience", "step", "request",
-                             "interrupt", "signal",   "time"};
+                             "interrupt", "signal",   "time", "callback"};
   return names.at(static_cast<std::size_t>(ending));
 }
 
@@ -55,6 +54,11 @@ Json summarize(const FitResult& result, const std::vector<double>& peak_rss_mib)
   summary["val_examples"] = result.validation ? Json(result.validation->examples) : Json();
   summary["median_step_ms"] = result.median_step_ms;
   summary["examples_per_second"] = result.examples_per_second;
+  const StepSplit& split = result.step_split_ms;
+  summary["step_split_ms"] = {{"input", split.input},
+                              {"compute", split.compute},
+                              {"communication", split.communication},
+                              {"waiting", split.waiting}};
   // As text, because many readers of JSON round numbers to 53 bits.
   for (const std::uint64_t hash : result.replica_hashes) {
     summary["replica_hashes"].push_back(fmt::format("{:016x}", hash));
@@ -63,50 +67,6 @@ Json summarize(const FitResult& result, const std::vector<double>& peak_rss_mib)
   summary["ending"] = name_of(result.ending);
   return summary;
 }
-
-class StepLog final : public FitObserver {
- public:
-  StepLog(std::int64_t every, RunFolder& folder) : every_(every), folder_(folder) {
-    line_.reserve(512);
-  }
-
-  void review(FitState& state) override {
-    const bool due = state.step.includes(1) || state.step.is_multiple_of(every_) ||
-                     state.step.ends_epoch || state.just_evaluated() || state.step.is_last;
-    if (due) folder_.log(describe_step(state));
-  }
-
- private:
-  /// Built by hand, since a JSON object would allocate in every logged step.
-  const std::string& describe_step(const FitState& state) {
-    line_.clear();
-    fmt::format_to(std::back_inserter(line_), R"({{"step":{},"epoch":{})", state.result.steps,
-                   state.step.epoch);
-    add(R"("loss")", state.last.loss);
-    add(R"("lr")", state.step.lr);
-    add(R"("gradient_norm")", state.last.gradient_norm);
-    if (state.step.ends_epoch || state.step.is_last)
-      add(R"("train_loss")", state.result.train_loss);
-    if (state.just_evaluated() && state.result.validation) {
-      for (const auto& [name, value] : state.result.validation->metrics) {
-        add(Json("val_" + name).dump(), value);
-      }
-    }
-    return line_ += "}\n";
-  }
-
-  void add(std::string_view quoted_key, double value) {
-    if (std::isfinite(value)) {
-      fmt::format_to(std::back_inserter(line_), ",{}:{}", quoted_key, value);
-    } else {
-      fmt::format_to(std::back_inserter(line_), ",{}:null", quoted_key);
-    }
-  }
-
-  std::int64_t every_;
-  RunFolder& folder_;
-  std::string line_;
-};
 
 class Outcome final : public FitObserver {
  public:
@@ -176,10 +136,6 @@ class Outcome final : public FitObserver {
 };
 
 }  // namespace
-
-std::unique_ptr<FitObserver> log_steps(const FitOptions& options, RunFolder& folder) {
-  return std::make_unique<StepLog>(options.log_every, folder);
-}
 
 std::unique_ptr<FitObserver> record_outcome(Trainer& trainer, const FitOptions& options,
                                             RunFolder* folder) {

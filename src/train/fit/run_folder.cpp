@@ -13,7 +13,7 @@
 #include <lockstep/train/fit.hpp>
 
 #include "core/fail.hpp"
-#include "core/text.hpp"
+#include "io/events.hpp"
 
 namespace lockstep {
 namespace {
@@ -126,45 +126,32 @@ void RunFolder::begin(const Json& identity, const Files& files, std::int64_t log
       const bool is_stale = name == config_file && !holds(path_ / name, bytes);
       if (is_stale || !has(name)) io::write_atomically(make(name), bytes);
     }
-    make(log_file);
-    open_log(logged);
+    log_.emplace(make(log_file));
+    fs::resize_file(path_ / log_file, length_up_to(path_ / log_file, logged));
+    events_.emplace(make(io::next_event_file(path_).filename().string()));
+    events_->append(io::EventEncoder().start(logged + 1));
   } catch (const std::runtime_error& error) {
     reject_unwritable(path_, error.what());
   }
 }
 
-void RunFolder::open_log(std::int64_t logged) {
-  const fs::path path = path_ / log_file;
-  log_.reset(std::fopen(path.c_str(), "ae"));
-  if (!log_) throw Error(describe_errno());
-  fs::resize_file(path, length_up_to(path, logged));
-}
-
-void RunFolder::log(std::string_view line) {
+void RunFolder::log(std::string_view line, std::string_view event) {
   files_.cancelled = true;
-  if (std::fwrite(line.data(), 1, line.size(), log_.get()) != line.size() ||
-      std::fflush(log_.get()) != 0) {
-    const std::string cause = describe_errno();
-    fail("cannot write {}: {}.\nMend that, and launch the same command to go on.",
-         (path_ / log_file).string(), cause);
-  }
+  log_->append(line);
+  events_->append(event);
 }
 
 Json RunFolder::prepare_to_save() {
   files_.cancelled = true;
   lock_->confirm();
-  if (has(log_file)) sync_to_disk(path_ / log_file);
+  log_->sync();
+  events_->sync();
   return Json::parse(identity_);
 }
 
 RunFolder::Undo::~Undo() {
   std::error_code ignored;
   for (; !cancelled && !paths.empty(); paths.pop_back()) fs::remove(paths.back(), ignored);
-}
-
-void RunFolder::Close::operator()(std::FILE* file) const {
-  // Every line was flushed and checked when it was written.
-  static_cast<void>(std::fclose(file));
 }
 
 bool has_progress(const fs::path& out) {

@@ -2,10 +2,8 @@
 
 #include <atomic>
 #include <cstdint>
-#include <cstdio>
 #include <filesystem>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,6 +12,7 @@
 #include "train/checkpoints/files.hpp"
 #include "train/checkpoints/folder_lock.hpp"
 #include "train/checkpoints/store.hpp"
+#include "train/fit/log_file.hpp"
 
 namespace lockstep {
 
@@ -48,10 +47,10 @@ class RunFolder {
   /// Makes it ready for the steps after `logged`, and leaves `files` there. The record and each
   /// later manifest start with the members of `identity`. Throws InputError.
   void begin(const Json& identity, const Files& files, std::int64_t logged);
-  /// Appends to the log, for others to see at once. It allocates nothing.
-  void log(std::string_view line);
+  /// Appends to metrics.jsonl and to this job's event file. It allocates nothing.
+  void log(std::string_view line, std::string_view event);
   /// Before a checkpoint or a result is written: makes sure that the folder is still ours, puts the
-  /// log on the disk, and returns `identity`.
+  /// logs on the disk, and returns `identity`.
   Json prepare_to_save();
 
  private:
@@ -64,15 +63,11 @@ class RunFolder {
     Undo& operator=(const Undo&) = delete;
     ~Undo();
   };
-  struct Close {
-    void operator()(std::FILE* file) const;
-  };
 
   void make_folders();
   /// False if it holds a run, or another job.
   bool lock_if_unused();
   void check_room_for(const Files& files) const;
-  void open_log(std::int64_t logged);
 
   std::filesystem::path path_;
   /// They are not empty once files stay in them.
@@ -81,7 +76,8 @@ class RunFolder {
   Undo files_;
   std::optional<CheckpointStore> checkpoints_;
   std::string identity_;
-  std::unique_ptr<std::FILE, Close> log_;
+  std::optional<LogFile> log_;
+  std::optional<LogFile> events_;
 };
 
 }  // namespace lockstep
