@@ -10,6 +10,7 @@
 namespace lockstep {
 
 class BadExamples;
+class Console;
 class RunFolder;
 
 /// Measures the steps, in bounded memory.
