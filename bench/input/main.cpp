@@ -61,8 +61,7 @@ void report_steps(const data::Dataset& dataset, int threads, double seconds,
 }
 
 void report_training(Communicator& communicator, const data::Dataset& dataset, double seconds) {
-  Strategy strategy(communicator,
-                    {.device = DeviceKind::cpu, .threads = 1, .print_to_stderr = true});
+  Strategy strategy(communicator, {.device = DeviceKind::cpu, .threads = 1, .log = stderr});
   const models::Task task{.input = dataset->fields().front().shape,
                           .classes = dataset->fields().back().classes};
   Trainer trainer(strategy, models::Architecture::built_in("cnn")->model(task),

@@ -172,7 +172,7 @@ Communicator Communicator::world() {
   return collectives::join(MPI_COMM_WORLD, collectives::Owner::lockstep);
 }
 
-Communicator adopt(MPI_Comm ranks) {
+Communicator adopt(MPI_Comm ranks, std::chrono::milliseconds /*lateness*/) {
   int ended = 0;
   collectives::check_mpi(MPI_Finalized(&ended), "MPI_Finalized");
   if (!collectives::mpi_has_started() || ended != 0) {

@@ -68,7 +68,7 @@ Resolved resolve_use(const CommandLine& line, std::optional<data::Encoding>& enc
 StrategyOptions quiet_strategy(Communicator& communicator, const Resolved& resolved) {
   require_same_options(communicator, resolved.values);
   StrategyOptions options = strategy_options(resolved.settings);
-  options.print_to_stderr = true;
+  options.log = stderr;
   return options;
 }
 

@@ -73,7 +73,7 @@ struct Strategy::Impl {
       : communicator(ranks),
         backend(std::move(opened)),
         threads(count),
-        console(ranks.rank() == 0, output),
+        console(ranks.rank() == 0 && output != nullptr, output),
         roster(gather_roster(ranks, placements, threads, *backend.device)),
         description(describe_job(roster, backend)) {
     for (const std::string& notice : backend.notices) console.print(notice);
@@ -81,6 +81,8 @@ struct Strategy::Impl {
     if (const auto warning = binding_warning(placements)) console.print(*warning);
   }
 
+  /// Null if the caller keeps the communicator.
+  std::unique_ptr<Communicator> kept;
   Communicator& communicator;
   Backend backend;
   int threads;
@@ -101,8 +103,14 @@ Strategy::Strategy(Communicator& communicator, const StrategyOptions& options) {
     settled.progress = choose_progress(cores, threads, *backend.device);
   }
   communicator.configure(settled);
-  impl_ = std::make_unique<Impl>(communicator, placements, std::move(backend), threads,
-                                 options.print_to_stderr ? stderr : stdout);
+  impl_ =
+      std::make_unique<Impl>(communicator, placements, std::move(backend), threads, options.log);
+}
+
+Strategy::Strategy(Communicator&& communicator, const StrategyOptions& options) {
+  auto kept = std::make_unique<Communicator>(std::move(communicator));
+  impl_ = std::move(Strategy(*kept, options).impl_);
+  impl_->kept = std::move(kept);
 }
 
 Strategy::Strategy(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}

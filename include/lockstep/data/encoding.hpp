@@ -30,6 +30,8 @@ struct Encoding {
   std::shared_ptr<const TableEncoding> table;
   /// Where the labels are a table's numbers, one for each.
   std::vector<Target> targets;
+  /// The list of an image's transforms, without chance.
+  std::string transforms;
 };
 
 LOCKSTEP_API std::string to_json(const Encoding& encoding);

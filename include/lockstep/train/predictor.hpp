@@ -25,7 +25,8 @@ struct PredictorOptions {
   std::int64_t skip_bad = 0;
 };
 
-/// A trained model, with no memory for training. Unless noted, all ranks make each call together.
+/// A trained model on all ranks of a job, with no memory for training. Unless noted, all make each
+/// call together. A `LocalPredictor` works alone, on the caller's buffers.
 class LOCKSTEP_API Predictor {
  public:
   /// Gets the model's outputs for consecutive examples, each with a row per example.

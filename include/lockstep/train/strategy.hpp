@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdio>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -21,8 +22,8 @@ struct StrategyOptions {
   /// Compute threads of this rank. With 0, its share of the cores in its affinity mask.
   int threads = 0;
   CommunicatorOptions communicator;
-  /// Leaves stdout to the program, as for results that another program reads.
-  bool print_to_stderr = false;
+  /// Where rank 0 prints progress and notices. Null is quiet, and only stdout gets a progress bar.
+  std::FILE* log = stdout;
 };
 
 /// What every rank knows of each.
@@ -42,6 +43,8 @@ class LOCKSTEP_API Strategy {
  public:
   /// All ranks construct it together. The communicator must outlive it.
   explicit Strategy(Communicator& communicator, const StrategyOptions& options = {});
+  /// The same, but it keeps the communicator, as in `Strategy(adopt(ranks))`.
+  explicit Strategy(Communicator&& communicator, const StrategyOptions& options = {});
   ~Strategy();
   Strategy(const Strategy&) = delete;
   Strategy& operator=(const Strategy&) = delete;
@@ -55,7 +58,7 @@ class LOCKSTEP_API Strategy {
   /// All ranks, in order.
   const std::vector<RankInfo>& roster() const;
 
-  /// Prints a line once for the job: rank 0 does, and the other ranks do nothing.
+  /// Prints a line to the log, once for the job: rank 0 does, and the other ranks do nothing.
   void print(std::string_view line) const;
 
  private:

@@ -80,7 +80,8 @@ class LOCKSTEP_API Trainer {
   Trainer(const Trainer&) = delete;
   Trainer& operator=(const Trainer&) = delete;
 
-  /// Trains on a data set, whose fields feed the model's inputs in order.
+  /// Trains on a data set, whose fields feed the model's inputs in order. A later call goes on from
+  /// these weights and this optimizer state, with a shuffle and dropout of its own.
   FitResult fit(const data::Dataset& dataset, const FitOptions& options);
 
   /// Plans the step for a global batch size, and returns a summary of the model and its memory.
@@ -125,6 +126,8 @@ class LOCKSTEP_API Trainer {
  private:
   struct Impl;
   std::unique_ptr<Impl> impl_;
+  /// The epochs whose shuffle and dropout `fit` has drawn.
+  std::int64_t epochs_drawn_ = 0;
 };
 
 }  // namespace lockstep
