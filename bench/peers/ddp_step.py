@@ -1,15 +1,11 @@
-"""Times a training step of PyTorch DDP, with one thread or one GPU a rank, and prints JSON.
+"""Times a training step of PyTorch DDP, on CPUs or GPUs, and prints JSON.
 
 mpirun -np 2 python ddp_step.py cnn --batch-per-rank 64 --optimizer sgd --channels-last
 """
 
 import argparse
-import json
 import os
-import resource
-import statistics
-import time
-from collections.abc import Callable
+import warnings
 from itertools import pairwise
 
 import torch
@@ -17,46 +13,33 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from torch_models import NETWORKS, Network
-
-WARM_UP_STEPS = 4
-MIN_TIMED_STEPS = 4
+from step_timer import Step, Training, make_parser, time_on_cpu, time_steps
+from torch_models import NETWORKS
+from torch_training import count_parameters, make_optimizer, random_batch, use_cores
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description="Times a training step of PyTorch DDP.")
-    parser.add_argument("model", choices=NETWORKS)
-    parser.add_argument("--batch-per-rank", type=int, required=True)
-    parser.add_argument("--optimizer", choices=("sgd", "adamw"), required=True)
+    parser = make_parser("PyTorch DDP", NETWORKS)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--precision", choices=("fp32", "tf32", "bf16"), default="fp32")
     parser.add_argument("--channels-last", action="store_true")
     parser.add_argument("--compile", action="store_true", help="use torch.compile")
-    parser.add_argument("--seconds", type=float, default=5, help="how long to time steps for")
     options = parser.parse_args()
     if options.device == "cpu" and options.precision != "fp32":
         parser.error(f"--precision {options.precision} needs --device cuda")
     return options
 
 
-def random_batch(network: Network, size: int) -> tuple[Tensor, Tensor]:
-    shape = (size, *network.example_shape)
-    if len(network.example_shape) == 1:  # Tokens, with a target for each.
-        tokens = torch.randint(network.classes, shape)
-        return tokens, torch.randint(network.classes, (tokens.numel(),))
-    return torch.rand(shape), torch.randint(network.classes, (size,))
-
-
-def make_optimizer(name: str, model: nn.Module) -> torch.optim.Optimizer:
-    if name == "adamw":
-        return torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
-    return torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9, fused=True)
-
-
-def join_ranks(rank: int, ranks: int, backend: str) -> None:
+def distribute(model: nn.Module, rank: int, ranks: int, backend: str) -> nn.Module:
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    address = f"tcp://{os.getenv('MASTER_ADDR', '127.0.0.1')}:{os.getenv('MASTER_PORT', '29611')}"
+    address = os.getenv("RENDEZVOUS", "tcp://127.0.0.1:29611")
     dist.init_process_group(backend, address, rank=rank, world_size=ranks)
+    # Batch norm is local, so a step need not send its statistics. The argument that replaces
+    # `broadcast_buffers` is in the newest releases only.
+    warnings.filterwarnings("ignore", ".*broadcast_buffers")
+    return nn.parallel.DistributedDataParallel(
+        model, gradient_as_bucket_view=True, broadcast_buffers=False
+    )
 
 
 def choose_gpu(precision: str) -> None:
@@ -67,16 +50,7 @@ def choose_gpu(precision: str) -> None:
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision != "fp32"
 
 
-def time_on_cpu(step: Callable[[], None], count: int) -> list[float]:
-    seconds = []
-    for _ in range(count):
-        start = time.perf_counter()
-        step()
-        seconds.append(time.perf_counter() - start)
-    return seconds
-
-
-def time_on_gpu(step: Callable[[], None], count: int) -> list[float]:
+def time_on_gpu(step: Step, count: int) -> list[float]:
     """Events part the steps, since a wait after each would keep the host from running ahead."""
     events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
     events[0].record()
@@ -91,7 +65,7 @@ def main() -> None:
     options = parse_options()
     rank = int(os.getenv("OMPI_COMM_WORLD_RANK", "0"))
     ranks = int(os.getenv("OMPI_COMM_WORLD_SIZE", "1"))
-    torch.set_num_threads(1)
+    use_cores(options.threads)
     on_gpu = options.device == "cuda"
     if on_gpu:
         choose_gpu(options.precision)
@@ -103,10 +77,9 @@ def main() -> None:
     if options.channels_last:
         model = model.to(memory_format=torch.channels_last)
         inputs = inputs.contiguous(memory_format=torch.channels_last)
-    optimizer = make_optimizer(options.optimizer, model)
+    optimizer = make_optimizer(options.optimizer, model, fused=True)
     if ranks > 1:
-        join_ranks(rank, ranks, "nccl" if on_gpu else "gloo")
-        model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+        model = distribute(model, rank, ranks, "nccl" if on_gpu else "gloo")
     if options.compile:
         model = torch.compile(model)
 
@@ -120,17 +93,14 @@ def main() -> None:
         forward().backward()
         optimizer.step()
 
-    time_steps = time_on_gpu if on_gpu else time_on_cpu
-    warm_up = time_steps(step, WARM_UP_STEPS)
-    count = max(MIN_TIMED_STEPS, int(options.seconds / warm_up[-1]))
-    steps = torch.tensor([count], device=options.device)
-    if ranks > 1:
-        dist.broadcast(steps, 0)  # Every rank must take the same number.
-    median = statistics.median(time_steps(step, int(steps)))
+    def agree(number: int) -> int:
+        shared = torch.tensor([number], device=options.device)
+        if ranks > 1:
+            dist.broadcast(shared, 0)
+        return int(shared)
 
-    if rank == 0:
-        peak_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        print(json.dumps({"median_step_ms": median * 1e3, "peak_rss_mib": peak_kib / 1024}))
+    training = Training(step, rank, agree, count_parameters(model), {"PyTorch": torch.__version__})
+    time_steps(training, options, time_on_gpu if on_gpu else time_on_cpu)
     if ranks > 1:
         dist.destroy_process_group()
 

@@ -1,5 +1,8 @@
 """The standard workloads in PyTorch. Parameter names are the ones Lockstep's files must use."""
 
+# Horovod comes with Python 3.9.
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -94,9 +97,9 @@ class ResNet(nn.Module):
         self.imagenet_stem = imagenet_stem
         self.stages: list[nn.Module] = []
         cin = widths[0]
-        for i, (depth, width) in enumerate(zip(depths, widths, strict=True)):
+        for i, width in enumerate(widths):
             blocks = []
-            for j in range(depth):
+            for j in range(depths[i]):
                 blocks.append(block(cin, width, 2 if i > 0 and j == 0 else 1))
                 cin = width * block.expansion
             self.stages.append(nn.Sequential(*blocks))

@@ -14,15 +14,16 @@ class Target(NamedTuple):
     precision: str
     # Over eager PyTorch.
     speed_up: float
+    eager_peer: str = "ddp-channels-last"
 
 
 TARGETS = {
-    "mlp": Target("fp32", 2),
+    "mlp": Target("fp32", 2, "ddp-eager"),
     "cnn": Target("fp32", 2),
     "resnet20": Target("fp32", 2),
-    "gpt-nano": Target("fp32", 2),
+    "gpt-nano": Target("fp32", 2, "ddp-eager"),
     "resnet50": Target("bf16", 1),
-    "gpt2": Target("bf16", 1),
+    "gpt2": Target("bf16", 1, "ddp-eager"),
 }
 
 
@@ -47,23 +48,24 @@ def keeps_pace(harness: Harness, model: str, compiled: bool) -> str:
     command = [sys.executable, str(ROOT / "bench/compare"), model, "--json", "--ranks", "1"]
     command += ["--device", options.device, "--python", options.python]
     command += ["--train-app", str(options.build / "train_app")]
+    command += ["--peers", "ddp-compiled" if compiled else target.eager_peer]
+    command += ["--out", str(harness.scratch / "compare.json")]
     if harness.on_gpu:
         command += ["--precision", target.precision, "--rounds", "1", "--seconds", "2"]
     else:
         command += ["--seconds", "0.2"]
     if compiled:
-        command.append("--compile")
         harness.extend(COMPILE_SECONDS)
     output = harness.run(command, COMPILE_SECONDS if compiled else 75).require_success()
 
-    times = json.loads(output.splitlines()[-1])[model]
+    [times] = json.loads(output.splitlines()[-1])
     detail = (
-        f"{times['lockstep_ms']:.3f} ms, PyTorch {version} {times['peer_ms']:.3f} ms: "
-        f"{times['speed_up']:.2f} times as fast"
+        f"{times['ours']:.3f} ms, PyTorch {version} {times['theirs']:.3f} ms: "
+        f"{times['ratio']:.2f} times as fast"
     )
     if compiled or not harness.on_gpu:
         return f"{detail}, with no target"
-    if times["speed_up"] < target.speed_up:
+    if times["ratio"] < target.speed_up:
         raise Failed(f"{detail}, short of {target.speed_up:g}")
     return detail
 
