@@ -8,6 +8,7 @@ data = declare_dependency(
     'data',
     files(
       'array_source.cpp',
+      'fashion_mnist.cpp',
       'labels.cpp',
       'open.cpp',
       'synthetic.cpp',

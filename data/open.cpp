@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <system_error>
 #include <utility>
 
 #include <lockstep/data/datasets.hpp>
@@ -70,18 +69,6 @@ Dataset open_set(const Agreement& files, Role role, const OpenOptions& options) 
   }
 }
 
-/// One of Fashion-MNIST's files, as published or unpacked.
-fs::path find_fashion_file(const fs::path& folder, const std::string& name) {
-  for (const fs::path& path : {folder / name, folder / (name + ".gz")}) {
-    std::error_code unreachable;
-    if (fs::exists(path, unreachable)) return path;
-  }
-  reject(
-      "Fashion-MNIST is not in {}: {}.gz is missing. Install Debian's package "
-      "dataset-fashion-mnist, or give the folder of its four files with --data-dir.",
-      folder.string(), name);
-}
-
 }  // namespace
 
 Dataset open(const Paths& paths, const OpenOptions& options) {
@@ -109,15 +96,6 @@ Split open_split(const Paths& paths, const OpenOptions& options,
   like_training.classes = train->fields().back().classes;
   like_training.transforms = validation_transforms.value_or(options.transforms.for_evaluation());
   return {train, open_set(files, Role::test, like_training)};
-}
-
-Split fashion_mnist(const fs::path& folder) {
-  const auto open_part = [&](const std::string& part) {
-    const fs::path images = find_fashion_file(folder, part + "-images-idx3-ubyte");
-    return open(images,
-                {.labels = find_fashion_file(folder, part + "-labels-idx1-ubyte"), .classes = 10});
-  };
-  return {.train = open_part("train"), .validation = open_part("t10k")};
 }
 
 }  // namespace lockstep::data

@@ -25,6 +25,12 @@ DeviceKind choose_kind(Communicator& communicator, std::optional<DeviceKind> ask
       communicator.all_gather_text(asked == DeviceKind::cpu ? "it was given --device cpu"
                                                             : cuda::why_unavailable().value_or(""));
   if (asked) return *asked;
+  if (cuda::build_leaves_gpu_idle()) {
+    notices.push_back(
+        fmt::format("{} has a GPU, but this build of Lockstep has no CUDA back end. Build it with "
+                    "scripts/setup -Dcuda=enabled, or say --device cpu",
+                    communicator.hosts()[communicator.rank()]));
+  }
   const auto first = std::ranges::find_if_not(obstacles, &std::string::empty);
   if (first == obstacles.end()) {
     notices.emplace_back(

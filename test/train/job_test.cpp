@@ -1,3 +1,4 @@
+#include "data/fashion_mnist.hpp"
 #include "support/catch.hpp"
 #include "support/process.hpp"
 #include "support/temp_dir.hpp"
@@ -21,6 +22,7 @@ TEST_CASE("a steady step allocates nothing") {
 }
 
 TEST_CASE("the README's example learns Fashion-MNIST on two ranks") {
+  need_fashion_mnist();
   const ProcessResult job = run_process(mpirun(2, {OWN_MODEL}));
   CAPTURE(job.out, job.err);
   REQUIRE(job.exit_code == 0);

@@ -103,9 +103,9 @@ LOCKSTEP_API Format format_of(const Paths& paths);
 LOCKSTEP_API Dataset from_tensors(Tensor inputs, Tensor labels, std::int64_t classes = 0);
 LOCKSTEP_API Dataset from_tensors(Tensor inputs, Tensor labels, const LabelOptions& options);
 
-/// Fashion-MNIST's 60,000 training and 10,000 test images. The default folder is Debian's.
-LOCKSTEP_API Split
-fashion_mnist(const std::filesystem::path& folder = "/usr/share/datasets/fashion-mnist");
+/// Fashion-MNIST's 60,000 training and 10,000 test images. Without a folder, it looks in Debian's
+/// and then in the cache, $LOCKSTEP_CACHE or ~/.cache/lockstep. It downloads nothing.
+LOCKSTEP_API Split fashion_mnist(const std::filesystem::path& folder = {});
 
 /// Random examples, drawn once and repeated without end.
 LOCKSTEP_API Dataset synthetic(std::vector<Field> fields, std::uint64_t seed = 0);

@@ -41,7 +41,7 @@ std::vector<Option> source_options() {
      .help_in_use = "Files, folders and patterns, or fashion-mnist's test set",
      .choices = names_of(built_in_datasets()), .commands = in_readers, .on_resume = OnResume::free},
     {.name = "data-dir", .field = &Settings::data_dir, .argument = "DIR",
-     .help = "Where fashion-mnist's files are [Debian's folder]",
+     .help = "Where fashion-mnist's files are [Debian's folder, or the cache]",
      .condition = with_fashion_mnist, .scope = Scope::rank, .commands = in_readers,
      .on_resume = OnResume::free},
     {.name = "labels", .field = &Settings::labels, .argument = "FILE",
