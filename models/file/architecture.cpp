@@ -1,9 +1,29 @@
 #include "models/file/architecture.hpp"
 
+#include <lockstep/core/error.hpp>
+
 #include "models/file/families.hpp"
 #include "models/file/layer_list.hpp"
 
 namespace lockstep::models {
+
+Architecture::Architecture(Forward forward, const Standard& standard) {
+  if (!forward) throw InputError("a model has no function that records it");
+  if (standard.language_model && standard.input && standard.input->rank() != 1) {
+    throw InputError("a language model's standard input is [tokens], and not " +
+                     to_string(*standard.input));
+  }
+  const auto make = [forward = std::move(forward)](const Task& task) {
+    if (!task.input || !task.classes) {
+      throw InputError(
+          "the model's input or class count is not known.\nState both in its task or its "
+          "standard.");
+    }
+    return Model([forward, options = options_of(task)](Graph& graph) { forward(graph, options); });
+  };
+  impl_ = std::make_shared<const Impl>(
+      Impl{.signature = {standard.language_model, standard.input, standard.classes}, .make = make});
+}
 
 Architecture Architecture::read(const std::filesystem::path& path) {
   Document document = read_document(path);

@@ -18,4 +18,9 @@ class Architecture::Impl {
   std::string text;
 };
 
+inline ClassifierOptions options_of(const Task& task) {
+  return {task.input.value_or(Shape{}), task.classes.value_or(0), task.dropout.value_or(0),
+          task.objective};
+}
+
 }  // namespace lockstep::models

@@ -17,11 +17,6 @@ using Impl = Architecture::Impl;
 constexpr std::int64_t most_blocks = 256;
 constexpr Bounds stages{1, 8};
 
-ClassifierOptions options_of(const Task& task) {
-  return {task.input.value_or(Shape{}), task.classes.value_or(0), task.dropout.value_or(0),
-          task.objective};
-}
-
 Signature fashion_mnist() {
   return {.input = Shape{1, 28, 28}, .classes = 10};
 }

@@ -1,3 +1,4 @@
+#include <filesystem>
 #include <iostream>
 #include <string>
 #include <vector>
@@ -10,12 +11,13 @@
 
 namespace lockstep::app {
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv, const std::vector<OwnModel>& models) {
   // A signal may come while MPI starts or the data is read. Training then stops after one step.
   HeldSignals signals;
   // Parsing too is inside the job, so that help and errors appear once and not once a rank.
   return run(argc, argv, [&](Communicator& communicator) {
-    CommandLine line = parse_command_line(commands, {argv + 1, argv + argc});
+    const Program program = program_of(std::filesystem::path(argv[0]).filename(), models);
+    CommandLine line = parse_command_line(commands, {argv + 1, argv + argc}, program);
     line.words.assign(argv, argv + argc);
     if (line.command != &commands.front()) signals.let_through();
     if (line.reply.empty()) return line.command->run(communicator, line);

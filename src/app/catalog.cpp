@@ -86,10 +86,14 @@ std::span<const ModelEntry> built_in_models() {
   return entries;
 }
 
-const ModelEntry& entry_for(const models::Architecture& architecture) {
+const ModelEntry& plain_model() {
   static const ModelEntry plain{.recipe = {.general = {{"epochs", "10"}}, .optimizer = "adamw"}};
+  return plain;
+}
+
+const ModelEntry& entry_for(const models::Architecture& architecture) {
   if (!architecture.family().empty()) return named(built_in_models(), architecture.family());
-  return architecture.is_language_model() ? named(built_in_models(), "gpt-nano") : plain;
+  return architecture.is_language_model() ? named(built_in_models(), "gpt-nano") : plain_model();
 }
 
 std::span<const DatasetEntry> built_in_datasets() {

@@ -33,13 +33,14 @@ struct Recipe {
 };
 
 struct ModelEntry {
-  /// As `Architecture::built_in` knows it.
   std::string_view name;
   Recipe recipe;
   /// Takes the recipe's place with --init.
   std::optional<Recipe> fine_tuning;
   /// Unless 0, the micro-batch is as many examples as have this many tokens.
   std::int64_t tokens_at_once = 0;
+  /// Of a program's own. `Architecture::built_in` knows the others by their names.
+  std::optional<models::Architecture> architecture;
 };
 
 struct DatasetEntry {
@@ -63,6 +64,8 @@ std::span<const ModelEntry> built_in_models();
 std::span<const DatasetEntry> built_in_datasets();
 std::span<const OptimizerEntry> built_in_optimizers();
 
+/// For a network of which nothing is known.
+const ModelEntry& plain_model();
 /// That of the architecture's family, or a plain one for its kind.
 const ModelEntry& entry_for(const models::Architecture& architecture);
 

@@ -91,9 +91,10 @@ Value read_value(const Option& option, const CLI::Option& given) {
 
 }  // namespace
 
-CommandLine parse_command_line(std::span<const Command> commands, std::vector<std::string> words) {
+CommandLine parse_command_line(std::span<const Command> commands, std::vector<std::string> words,
+                               const Program& program) {
   const Command& command = take_command(commands, words);
-  CommandLine line{.command = &command};
+  CommandLine line{.program = program, .command = &command};
   CLI::App parser;
   parser.allow_extras();
   const CLI::Option* const wants_version = parser.add_flag("--version");
@@ -106,7 +107,7 @@ CommandLine parse_command_line(std::span<const Command> commands, std::vector<st
     std::reverse(words.begin(), words.end());
     parser.parse(words);
   } catch (const CLI::CallForHelp&) {
-    return {.reply = help_text(commands, command)};
+    return {.reply = help_text(program, commands, command)};
   } catch (const CLI::ParseError& error) {
     throw InputError(fmt::format("{}.\nSee --help.", error.what()));
   }
@@ -115,8 +116,8 @@ CommandLine parse_command_line(std::span<const Command> commands, std::vector<st
   for (const auto& [option, given] : declared) {
     if (given->empty()) continue;
     if (!option->applies_to(command.id)) {
-      throw InputError(fmt::format("--{0} does not apply to {1}.\nSee train_app {1} --help.",
-                                   option->name, command.name));
+      throw InputError(fmt::format("--{0} does not apply to {1}.\nSee {2} {1} --help.",
+                                   option->name, command.name, program.name));
     }
     line.options[option] = read_value(*option, *given);
   }

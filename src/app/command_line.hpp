@@ -8,6 +8,7 @@
 
 #include <lockstep/collectives/communicator.hpp>
 
+#include "app/program.hpp"
 #include "app/value.hpp"
 
 namespace lockstep::app {
@@ -25,6 +26,7 @@ struct Command {
 };
 
 struct CommandLine {
+  Program program;
   const Command* command = nullptr;
   /// The folder of a finished run, for the commands that use one.
   std::filesystem::path run;
@@ -36,6 +38,7 @@ struct CommandLine {
 };
 
 /// Parses the words after the program's name. The first command is the default. Throws InputError.
-CommandLine parse_command_line(std::span<const Command> commands, std::vector<std::string> words);
+CommandLine parse_command_line(std::span<const Command> commands, std::vector<std::string> words,
+                               const Program& program = {});
 
 }  // namespace lockstep::app

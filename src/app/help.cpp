@@ -22,19 +22,22 @@ std::string usage_of(const Option& option) {
   return fmt::format("--{} {}", option.name, fmt::join(option.choices, "|"));
 }
 
-std::string describe(const Option& option, const Command& command) {
+std::string describe(const Program& program, const Option& option, const Command& command) {
   if ((command.id & in_users) != 0 && !option.help_in_use.empty())
     return std::string(option.help_in_use);
   if (option.fallback.empty()) return std::string(option.help);
-  return fmt::format("{} [{}]", option.help, option.fallback);
+  const bool is_own = option.name == "model" && !program.own_models.empty();
+  return fmt::format("{} [{}]", option.help,
+                     is_own ? program.own_models.front().name : option.fallback);
 }
 
-std::string describe_options(const Command& command) {
+std::string describe_options(const Program& program, const Command& command) {
   std::string text;
   for (const OptionGroup& group : option_groups()) {
     std::string rows;
     for (const Option& option : group.options) {
-      if (option.applies_to(command.id)) rows += row(usage_of(option), describe(option, command));
+      if (!option.applies_to(command.id)) continue;
+      rows += row(usage_of(option), describe(program, option, command));
     }
     if (!rows.empty()) text += fmt::format("\n{}:\n{}", group.title, rows);
   }
@@ -58,13 +61,13 @@ std::string as_typed(const Recipe& recipe) {
   return as_typed(all);
 }
 
-std::string describe_recipes() {
+std::string describe_recipes(const Program& program) {
   std::string text;
   for (const DatasetEntry& dataset : built_in_datasets()) {
     if (dataset.defaults.empty()) continue;
     text += row(fmt::format("--data {}", dataset.name), as_typed(dataset.defaults));
   }
-  for (const ModelEntry& model : built_in_models()) {
+  for (const ModelEntry& model : program.models()) {
     text += row(fmt::format("--model {}", model.name), as_typed(model.recipe));
     if (model.fine_tuning) text += row("  with --init", as_typed(*model.fine_tuning));
   }
@@ -74,33 +77,38 @@ std::string describe_recipes() {
   return text;
 }
 
-std::string training_help(std::span<const Command> commands, const Command& training) {
-  std::string text =
-      "Usage: [mpirun -np N] train_app [COMMAND] [OPTIONS]\n\n"
+std::string training_help(const Program& program, std::span<const Command> commands,
+                          const Command& training) {
+  std::string text = fmt::format(
+      "Usage: [mpirun -np N] {} [COMMAND] [OPTIONS]\n\n"
       "Trains a neural network on any number of ranks. Options win over --config, which\n"
       "wins over the recipes at the end, which win over the defaults in [brackets].\n\n"
-      "Commands:\n";
+      "Commands:\n",
+      program.name);
   for (const Command& command : commands) text += row(command.name, command.help);
   text += row("-h, --help", "Print this help, or after a command its own");
-  text += row("--version", "Print the version") + describe_options(training) + "\nData sets:\n";
+  text += row("--version", "Print the version") + describe_options(program, training) +
+          "\nData sets:\n";
   for (const DatasetEntry& dataset : built_in_datasets()) text += row(dataset.name, dataset.help);
-  return text + "\nRecipes, the strongest first:\n" + describe_recipes();
+  return text + "\nRecipes, the strongest first:\n" + describe_recipes(program);
 }
 
-std::string use_help(const Command& command) {
+std::string use_help(const Program& program, const Command& command) {
   return fmt::format(
-      "Usage: [mpirun -np N] train_app {}{}{} [OPTIONS]\n\n{}.\n{}{}", command.name,
+      "Usage: [mpirun -np N] {} {}{}{} [OPTIONS]\n\n{}.\n{}{}", program.name, command.name,
       command.usage.empty() ? "" : " ", command.usage, command.help,
       (command.id & in_users) != 0
           ? "RUN is the folder of a finished run. --model with --init can take its place.\n"
           : "",
-      describe_options(command));
+      describe_options(program, command));
 }
 
 }  // namespace
 
-std::string help_text(std::span<const Command> commands, const Command& command) {
-  return (command.id == in_train ? training_help(commands, command) : use_help(command)) +
+std::string help_text(const Program& program, std::span<const Command> commands,
+                      const Command& command) {
+  return (command.id == in_train ? training_help(program, commands, command)
+                                 : use_help(program, command)) +
          "\nA duration reads 90s, 15m, 2h or HH:MM:SS.\n"
          "Exit codes: 0 finished, 1 failed while running, 2 bad options or input,\n"
          "75 stopped early with a checkpoint.\n";

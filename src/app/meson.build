@@ -18,6 +18,7 @@ app = declare_dependency(
       'language.cpp',
       'options.cpp',
       'predict.cpp',
+      'program.cpp',
       'rates.cpp',
       'resolve.cpp',
       'saved_run.cpp',

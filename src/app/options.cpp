@@ -33,7 +33,7 @@ std::vector<Option> model_options() {
   return {
     {.name = "model", .field = &Settings::model, .argument = "NAME|FILE",
      .help = "A model below, or a model file in TOML", .fallback = "cnn",
-     .help_in_use = "In place of RUN: a built-in model or a model file",
+     .help_in_use = "In place of RUN: a model by name, or a model file",
      .choices = names_of(built_in_models()), .commands = in_all},
     {.name = "init", .field = &Settings::init, .argument = "FILE",
      .help = "Start from these weights, in safetensors",

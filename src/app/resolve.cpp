@@ -54,18 +54,29 @@ Settings settings_of(const Layer& values, bool language_model = false) {
   return settings;
 }
 
-models::Architecture architecture_of(const std::filesystem::path& model) {
+/// `of_run` says that a run's folder names the model, and not the user.
+models::Architecture architecture_of(const Program& program, const std::filesystem::path& model,
+                                     bool of_run) {
+  const ModelEntry* const own = program.find_own(model.string());
+  if (own != nullptr && own->architecture) return *own->architecture;
   if (auto built_in = models::Architecture::built_in(model.string())) return *std::move(built_in);
+  if (of_run && !model.has_extension()) {
+    throw InputError(
+        fmt::format("the run's model is {}, which {} does not have.\nIt is written in C++, so use "
+                    "the program that trained it.",
+                    model.string(), program.name));
+  }
   if (std::error_code ignored; model.has_extension() || std::filesystem::exists(model, ignored)) {
     return models::Architecture::read(model);
   }
-  const std::vector<std::string_view> names = names_of(built_in_models());
+  const std::vector<std::string_view> names = names_of(program.models());
   const auto meant =
       closest(model.filename().string(), std::vector<std::string>(names.begin(), names.end()));
-  throw InputError(
-      fmt::format("--model {} is neither a built-in model nor a file.\n{}", model.string(),
-                  meant ? fmt::format("Did you mean {}?", *meant)
-                        : fmt::format("Give {} or FILE.toml.", fmt::join(names, ", "))));
+  throw InputError(fmt::format(
+      "--model {} is neither a built-in model nor a file.\n{}", model.string(),
+      meant ? fmt::format("Did you mean {}?", *meant)
+            : fmt::format("Give {} or FILE.toml.\nA model in C++ needs the program that has it.",
+                          fmt::join(names, ", "))));
 }
 
 /// The default model takes images, which a table's rows are not.
@@ -132,13 +143,20 @@ Resolved resolve(const CommandLine& line, const Layer& inherited) {
   const std::filesystem::path config = settings_of(line.options).config;
   const Layer given = merge({config.empty() ? Layer() : read_config(config), line.options});
   Layer chosen = merge({inherited, given});
-  if (!chosen.contains(find_option("model")) && wants_mlp(settings_of(chosen))) {
-    chosen[find_option("model")] = std::string("mlp");
+  const Program& program = line.program;
+  const Option* const names_model = find_option("model");
+  if (!program.own_models.empty()) {
+    chosen.try_emplace(names_model, std::string(program.own_models.front().name));
+  } else if (!chosen.contains(names_model) && wants_mlp(settings_of(chosen))) {
+    chosen[names_model] = std::string("mlp");
   }
   const Settings choices = settings_of(merge({fallbacks(), chosen}));
 
-  Resolved resolved{.architecture = architecture_of(choices.model), .given = given};
-  const ModelEntry& model = entry_for(resolved.architecture);
+  Resolved resolved{
+      .architecture = architecture_of(program, choices.model, inherited.contains(names_model)),
+      .given = given};
+  const ModelEntry* const own = program.find_own(choices.model.string());
+  const ModelEntry& model = own != nullptr ? *own : entry_for(resolved.architecture);
   Layer defaults = merge({fallbacks(), recipe_for(choices, model)});
   std::erase_if(defaults,
                 [&](const auto& entry) { return !entry.first->applies_to(line.command->id); });

@@ -106,6 +106,12 @@ bool is_choice(const Option& option, const std::string& text) {
   return std::find(option.choices.begin(), option.choices.end(), text) != option.choices.end();
 }
 
+/// A program may have models that the choices do not list, so a bare word is always a model's name.
+bool is_name(const Option& option, const std::string& text) {
+  return is_choice(option, text) ||
+         (option.name == "model" && text.find_first_of("./") == std::string::npos);
+}
+
 bool can_be_path(const std::string& text) {
   return !text.empty() && text.find('\0') == std::string::npos;
 }
@@ -114,7 +120,7 @@ template <class Change>
 Value change_paths(const Option& option, Value value, Change change) {
   const auto change_one = [&](std::string& text) {
     // A URL stays as it is, to be refused by name.
-    if (!is_choice(option, text) && text.find("://") == std::string::npos) text = change(text);
+    if (!is_name(option, text) && text.find("://") == std::string::npos) text = change(text);
   };
   if (option.kind() == Kind::path) change_one(std::get<std::string>(value));
   if (option.kind() == Kind::paths) std::ranges::for_each(std::get<Texts>(value), change_one);

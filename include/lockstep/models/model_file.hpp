@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,6 +12,7 @@
 #include <lockstep/core/api.hpp>
 #include <lockstep/core/shape.hpp>
 #include <lockstep/graph/model.hpp>
+#include <lockstep/models/models.hpp>
 #include <lockstep/models/objective.hpp>
 
 namespace lockstep::models {
@@ -26,22 +28,37 @@ struct Task {
   Objective objective;
 };
 
-/// A network that is described in TOML, or built in.
+/// Records a network for the shape and the classes that the data has, as the function of a Model
+/// does. It declares one input, and ends with `add_objective`, or with a loss of its own and the
+/// output "logits".
+using Forward = std::function<void(Graph&, const ClassifierOptions&)>;
+
+/// What a Forward is given where no data decides, as with synthetic data.
+struct Standard {
+  /// For a language model, [the most tokens that it takes].
+  std::optional<Shape> input;
+  std::optional<std::int64_t> classes;
+  /// It takes i32 tokens, and predicts the next ones. Its classes are the vocabulary.
+  bool language_model = false;
+};
+
+/// A network that takes its sizes from the data. It is built in, or described in TOML or C++.
 class LOCKSTEP_API Architecture {
  public:
+  explicit Architecture(Forward forward, const Standard& standard = {});
   /// Throws InputError, with the line, for whatever is wrong in the file.
   static Architecture read(const std::filesystem::path& path);
   /// One of mlp, cnn, resnet20, resnet18, resnet50, gpt-nano and gpt2.
   static std::optional<Architecture> built_in(std::string_view name);
 
-  /// The built-in model that it is or resizes, whose recipe suits it. Empty for a list of layers.
+  /// The built-in model that it is or resizes, whose recipe suits it. Empty if there is none.
   const std::string& family() const;
   /// Whether it takes tokens and predicts the next ones.
   bool is_language_model() const;
   /// The input's shape and the class count where the task has none, if the architecture has.
   std::optional<Shape> standard_input() const;
   std::optional<std::int64_t> standard_classes() const;
-  /// The file's bytes, to keep with a run. Empty for a built-in model.
+  /// The file's bytes, to keep with a run. Empty without a file.
   const std::string& text() const;
 
   /// An error in a layer comes when the model is recorded, and names its line and both shapes.
