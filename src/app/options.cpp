@@ -26,6 +26,9 @@ constexpr Condition with_step_decay{[](const Settings& s) { return s.schedule ==
 constexpr Condition with_decay{[](const Settings& s) { return s.schedule != "constant"; },
                                "--schedule step or cosine"};
 
+/// The commands that have a model.
+constexpr unsigned in_modellers = in_readers | in_generate;
+
 // The tables are laid out by hand: what the user sees first, and the rules below it.
 // clang-format off
 
@@ -34,16 +37,16 @@ std::vector<Option> model_options() {
     {.name = "model", .field = &Settings::model, .argument = "NAME|FILE",
      .help = "A model below, or a model file in TOML", .fallback = "cnn",
      .help_in_use = "In place of RUN: a model by name, or a model file",
-     .choices = names_of(built_in_models()), .commands = in_all},
+     .choices = names_of(built_in_models()), .commands = in_modellers},
     {.name = "init", .field = &Settings::init, .argument = "FILE",
      .help = "Start from these weights, in safetensors",
      .help_in_use = "The weights of --model, in safetensors",
-     .scope = Scope::rank, .commands = in_all,
+     .scope = Scope::rank, .commands = in_modellers,
      .on_resume = OnResume::free},
     {.name = "classes", .field = &Settings::classes, .argument = "N",
      .help = "The classes, or the vocabulary [as in the data]",
      .help_in_use = "The classes of --model [as in the weights]",
-     .bounds = {1, 1 << 20}, .commands = in_all},
+     .bounds = {1, 1 << 20}, .commands = in_modellers},
     {.name = "dropout", .field = &Settings::dropout, .argument = "P",
      .help = "The share that each dropout layer drops [the model's]",
      .bounds = below_one},
@@ -56,12 +59,12 @@ std::vector<Option> model_options() {
     {.name = "tokenizer", .field = &Settings::tokenizer, .argument = "DIR",
      .help = "Has vocab.json and merges.txt [beside --init, or bytes]",
      .help_in_use = "Has vocab.json and merges.txt [beside the weights, or bytes]",
-     .condition = with_language_model, .scope = Scope::rank, .commands = in_all,
+     .condition = with_language_model, .scope = Scope::rank, .commands = in_modellers,
      .on_resume = OnResume::free},
     {.name = "context", .field = &Settings::context, .argument = "N",
      .help = "Tokens an example [the model's most]",
      .help_in_use = "Tokens that the model sees at once [the run's]",
-     .bounds = {1, 1 << 20}, .condition = with_language_model, .commands = in_all},
+     .bounds = {1, 1 << 20}, .condition = with_language_model, .commands = in_modellers},
   };
 }
 
