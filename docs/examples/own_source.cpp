@@ -35,6 +35,7 @@ void jitter(const data::ExampleKey& key, data::Example example) {
 
 int main(int argc, char** argv) {
   return run(argc, argv, [](Strategy& strategy) {
+    strategy.print(strategy.description());
     const data::Split points = data::hold_out(std::make_shared<Spiral>(), 0.1);
     const Model model = models::mlp({.hidden = {64, 64}}, {.input = {2}, .classes = 3});
     Trainer trainer(strategy, model, optim::AdamW{.lr = 0.01});

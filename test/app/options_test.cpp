@@ -1,6 +1,8 @@
 #include <iterator>
 #include <sstream>
 
+#include <lockstep/graph/graph.hpp>
+
 #include "app/catalog.hpp"
 #include "app/commands.hpp"
 #include "app/config_file.hpp"
@@ -292,6 +294,56 @@ TEST_CASE("text stays text in the CSV of predict, and numbers stay numbers") {
     CHECK(csv_cell(text) == "'" + text);
   CHECK(csv_cell("=f(\"a\",1)") == R"-("'=f(""a"",1)")-");
   CHECK(csv_cell("a;=b") == "\"a;=b\"");
+}
+
+void own_forward(Graph& graph, const models::ClassifierOptions& options) {
+  models::add_objective(graph.input("input", options.input), options.objective);
+}
+
+Resolved resolved_in(const std::vector<OwnModel>& models, const std::string& line) {
+  CommandLine parsed = parse_line(line);
+  parsed.program = program_of("mine", models);
+  return resolve(parsed);
+}
+
+TEST_CASE("a program's own models come first, with their recipes") {
+  const std::vector<OwnModel> models{
+      {"net", own_forward, " --steps=7 --lr 0.5\n--optimizer sgd --batch-size 9"},
+      {"plain", own_forward},
+      {"words", own_forward, "", {.input = Shape{16}, .language_model = true}}};
+  const Settings net = resolved_in(models, "--data a.csv").settings;
+  CHECK((net.model == "net" && net.steps == 7 && net.epochs == 0 && net.batch_size == 9));
+  CHECK((net.optimizer == "sgd" && net.lr == 0.5));
+  const Settings changed = resolved_in(models, "--optimizer adamw --epochs 2").settings;
+  CHECK((changed.lr == 1e-3 && changed.steps == 0 && changed.batch_size == 9));
+  CHECK(resolved_in(models, "--model plain").settings.epochs == 10);
+  CHECK(resolved_in(models, "--model cnn").settings.dropout == 0.4);
+  const Resolved words = resolved_in(models, "--model words --data a.txt");
+  CHECK((words.settings.context == 16 && words.language.vocabulary == 256));
+  CHECK_THROWS_WITH(resolved_in(models, "--model wordz"), mentions("Did you mean words?"));
+
+  // The program itself may lie beside its config file, under its model's name.
+  const TempDir folder;
+  folder.write("plain", "");
+  CHECK(resolved_in(models, with_config(folder, "model = 'plain'")).settings.model == "plain");
+  CHECK_THAT(refusal(with_config(folder, "model = 'plain'")), mentions("needs the program"));
+}
+
+TEST_CASE("a mistake in a program's own models is refused") {
+  const auto [model, cause] = GENERATE(table<OwnModel, std::string>({
+      {{"cnn", own_forward}, "two models are named cnn, of which one is built in"},
+      {{"net", own_forward}, "two models are named net."},
+      {{"a.toml", own_forward}, "cannot name a model"},
+      {{"", own_forward}, "cannot name a model"},
+      {{"other"}, "no function"},
+      {{"other", own_forward, "--out here"}, "the recipe of other has \"--out\""},
+      {{"other", own_forward, "lr 1"}, "the recipe of other has \"lr\""},
+      {{"other", own_forward, "--lr fast"}, "--lr: expected a number"},
+      {{"other", own_forward, "--lr"}, "found \"\""},
+      {{"other", own_forward, "", {Shape{2, 3}, 5, true}}, "is [tokens], and not [2, 3]"},
+  }));
+  const std::vector<OwnModel> models{{"net", own_forward}, model};
+  CHECK_THROWS_WITH(program_of("mine", models), mentions(cause));
 }
 
 TEST_CASE("an option without effect gets a notice, and is not saved") {
