@@ -31,16 +31,21 @@ TEST_CASE("a run learns, says so in plain lines, and fills a new folder") {
   CHECK(result.out.find_first_of("\r\x1b") == std::string::npos);
 
   std::set<std::string> names;
-  for (const fs::path& file : fs::directory_iterator(run)) names.insert(file.filename());
-  CHECK(names == std::set<std::string>{"checkpoints", "config.toml", "metrics.jsonl", "model.json",
-                                       "model.safetensors", "run.json", "summary.json"});
+  for (const fs::path& file : fs::directory_iterator(run)) {
+    const std::string name = file.filename();
+    names.insert(name.starts_with("events.out.tfevents.") ? "events" : name);
+  }
+  CHECK(names == std::set<std::string>{"checkpoints", "config.toml", "events", "metrics.jsonl",
+                                       "model.json", "model.safetensors", "run.json",
+                                       "summary.json"});
 
   const Json summary = Json::parse(read_file(run / "summary.json"));
   std::string keys;
   for (const auto& item : summary.items()) keys += item.key() + ' ';
-  CHECK(keys ==
-        "format_version ranks steps examples_seen train_loss val_loss val_accuracy val_examples "
-        "median_step_ms examples_per_second replica_hashes peak_rss_mib ending best ");
+  CHECK(
+      keys ==
+      "format_version ranks steps examples_seen train_loss val_loss val_accuracy val_examples "
+      "median_step_ms examples_per_second step_split_ms replica_hashes peak_rss_mib ending best ");
   CHECK((summary["ranks"] == 2 && summary["steps"] == 24 && summary["examples_seen"] == 8 * 47));
   CHECK(summary["val_accuracy"] > 0.9);
   CHECK((summary["median_step_ms"] > 0 && summary["examples_per_second"] > 0));
