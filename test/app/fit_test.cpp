@@ -156,7 +156,7 @@ TEST_CASE("of many jobs that want one folder, one gets it and the others leave i
         std::optional<RunFolder> run;
         try {
           run.emplace(folder / "run", numbered).begin(Json::object(), {{"config.toml", text}}, 0);
-          run->log(text);
+          run->log(text, "");
           ++winners;
         } catch (const FolderInUse&) {
         }
