@@ -1,0 +1,15 @@
+test(
+  'scaling',
+  find_program('python3'),
+  args: ['-B', files('scaling_suite.py')],
+  depends: [bench_allreduce, train_app],
+  env: {
+    'BENCH_ALLREDUCE': bench_allreduce.full_path(),
+    'CUDA_VISIBLE_DEVICES': '',
+    'OMPI_MCA_pml': 'ob1',
+    'TRAIN_APP': train_app.full_path(),
+  },
+  is_parallel: false,
+  suite: 'process',
+  timeout: 60,
+)

@@ -1,0 +1,199 @@
+"""Replays a traced step on more ranks than there are, over a network that the user states."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .network import PAYLOAD, Cluster, Host, Network
+from .points import Point, baseline_of, ideal
+from .results import Sweep
+from .traces import Profile
+from .units import plural, show_bytes, show_ms, show_rate
+
+RANKS = (4, 8, 16, 32, 64, 128, 256)
+#: The counts, flags and losses that each step sums after backward.
+RECORD_BYTES = 320
+#: As in src/train/policy.cpp, where `--update auto` shards on the CPUs of one host.
+FEWEST_SHARDED_BYTES = 4 << 19
+STATE_ARRAYS = {"sgd": 1, "lars": 1, "adamw": 2, "lamb": 2}
+
+
+@dataclass(frozen=True)
+class Habits:
+    """The options that shape a job's traffic."""
+
+    collective: str = "auto"
+    packed: bool = False
+    update: str = "replicated"
+    sync_every: int = 1
+    #: The arrays of the weights' size that --sync-every averages.
+    averaged: int = 1
+    spare_core: bool = False
+
+    @staticmethod
+    def of(config: dict[str, str], spare_core: bool) -> Habits:
+        return Habits(
+            collective=config.get("collective", "auto"),
+            packed=config.get("compress") == "bf16",
+            update=config.get("update", "auto"),
+            sync_every=int(config.get("sync-every", 1)),
+            averaged=1 + STATE_ARRAYS.get(config.get("optimizer", ""), 1),
+            spare_core=spare_core,
+        )
+
+
+@dataclass(frozen=True)
+class Premise:
+    """What the user states about the cluster."""
+
+    network: Network
+    #: None stands for as many as a host had in the sweep.
+    ranks_per_host: int | None
+
+
+@dataclass(frozen=True)
+class Prediction:
+    ranks: int
+    hosts: int
+    batch_size: int
+    step_ms: float
+    examples_per_second: float
+    efficiency: float
+    baseline_ranks: int
+    split_ms: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Forecast:
+    premise: Premise
+    #: The premise in a few words.
+    label: str
+    assumptions: list[str]
+    predictions: list[Prediction]
+
+
+def trace_settings(config: dict[str, str]) -> dict[str, object]:
+    """A traced run shows the plain step, whose sums the forecast then rearranges."""
+    settings: dict[str, object] = {"update": "replicated", "collective": "auto"}
+    if config.get("sync-every", "1") != "1":
+        settings.update({"sync-every": 1, "batch-norm": "local"})
+    return settings
+
+
+def replay_passes(profile: Profile, habits: Habits, cluster: Cluster, host: Host) -> None:
+    """Forward and backward, until all sums have ended."""
+    kernel_ms = (profile.backward_ends_at - profile.backward_at) / profile.tensors
+    events = [(profile.backward_at + n * kernel_ms, "poll", 0) for n in range(1, profile.tensors)]
+    events += [(bucket.at, "bucket", bucket.bytes) for bucket in profile.buckets]
+    events += [(small.at, "small", small.bytes) for small in profile.small_sums]
+
+    flights, computed = [], 0.0
+    for at, kind, size in sorted(events, key=lambda event: event[0]):
+        host.compute(at - computed)
+        computed = at
+        if kind == "bucket":
+            flights.append(host.start(cluster.sum(size, habits.packed, habits.update == "sharded")))
+        elif kind == "small":
+            host.wait(host.start(cluster.sum(size)))
+    host.compute(max(profile.backward_ends_at - computed, 0))
+    for flight in [host.start(cluster.sum(RECORD_BYTES)), *flights]:
+        host.wait(flight)
+
+
+def predict_split(
+    profile: Profile, habits: Habits, cluster: Cluster, network: Network
+) -> dict[str, float]:
+    """The parts of a step. Communication includes what messages take from the computing core."""
+    host = Host(network, habits.spare_core)
+    gradient = sum(bucket.bytes for bucket in profile.buckets)
+    within_host = profile.update_at - profile.backward_ends_at
+    compute = profile.step_ms - profile.forward_at - within_host
+
+    if habits.sync_every > 1:
+        host.wait(host.start(cluster.sum(RECORD_BYTES)))
+        for flight in [host.start(cluster.sum(gradient)) for _ in range(habits.averaged)]:
+            host.wait(flight)
+        exposed = (host.now + habits.averaged * within_host) / habits.sync_every
+        return {"input": profile.forward_at, "compute": compute, "communication": exposed}
+
+    replay_passes(profile, habits, cluster, host)
+    shards_by_itself = cluster.hosts == 1 and gradient >= FEWEST_SHARDED_BYTES
+    if habits.update == "sharded" or (habits.update == "auto" and shards_by_itself):
+        compute -= profile.update_ms * (1 - 1 / cluster.ranks)
+        host.wait(host.start(cluster.sum(8 * profile.tensors)))
+        for flight in [host.start(cluster.ring(b.bytes, halves=1)) for b in profile.buckets]:
+            host.wait(flight)
+    exposed = max(host.now - profile.backward_ends_at, 0) + within_host
+    return {"input": profile.forward_at, "compute": compute, "communication": exposed}
+
+
+def list_assumptions(sweep: Sweep, habits: Habits, network: Network, each: int) -> list[str]:
+    profile = sweep.profiles[0]
+    gradient = sum(bucket.bytes for bucket in profile.buckets)
+    shares = ", ".join(str(profile.examples) for profile in sweep.profiles)
+    packing = ", which travel as bf16" if habits.packed else ""
+    worker = (
+        "A spare core does that work."
+        if habits.spare_core
+        else "No core is spare, so that delays backward, and sums move only between kernels."
+    )
+    always = [
+        f"Each host has {plural(each, 'rank')} and one link of {show_rate(network.bandwidth)} each "
+        f"way, {PAYLOAD:.0%} of it payload, with a latency of {show_ms(network.latency_ms)}. "
+        "The switch limits nothing.",
+        f"A rank computes as it did in a traced run of {plural(profile.ranks, 'rank')} on one "
+        f"host, with the same examples a rank ({shares}). More ranks are no more uneven than "
+        "those, and storage keeps up.",
+        f"The gradient is {show_bytes(gradient)} in {plural(len(profile.buckets), 'bucket')}"
+        f"{packing}. Each starts when it did in the trace, is summed as --collective "
+        f"{habits.collective} does it, and queues behind earlier ones.",
+        f"A message costs a core {show_ms(network.message_ms)}, and its bytes pass at "
+        f"{show_rate(network.core_rate)}. {worker}",
+    ]
+    sometimes = {
+        f"Computation waits for {plural(len(profile.small_sums), 'small sum')} a step, which queue "
+        "behind the buckets. --batch-norm local avoids batch norm's.": bool(profile.small_sums),
+        "Ranks share the update, and then gather the weights with no overlap.": (
+            habits.update == "sharded"
+        ),
+        f"In place of the gradient, the weights and the optimizer's state are summed every "
+        f"{habits.sync_every} steps, with no overlap.": habits.sync_every > 1,
+        "MPI's own algorithm is taken for a ring through all ranks.": habits.collective == "mpi",
+    }
+    return always + [text for text, applies in sometimes.items() if applies]
+
+
+def make_forecast(sweep: Sweep, points: list[Point], premise: Premise) -> Forecast | None:
+    """None without a baseline or a traced run."""
+    baseline = baseline_of(points)
+    if not baseline or not sweep.profiles:
+        return None
+    habits = Habits.of(sweep.config, sweep.setup.cores_per_rank > sweep.setup.threads)
+    each = premise.ranks_per_host or max(-(-p.ranks // (p.hosts or 1)) for p in points if p.counts)
+    profiles = {profile.examples: profile for profile in sweep.profiles}
+
+    predictions = []
+    for ranks in RANKS:
+        if profile := profiles.get(sweep.share(ranks)):
+            cluster = Cluster(ranks, each, habits.collective)
+            split = predict_split(profile, habits, cluster, premise.network)
+            step_ms, batch_size = sum(split.values()), sweep.batch_size(ranks)
+            throughput = 1e3 * batch_size / step_ms
+            predictions.append(
+                Prediction(
+                    ranks=ranks,
+                    hosts=cluster.hosts,
+                    batch_size=batch_size,
+                    step_ms=step_ms,
+                    examples_per_second=throughput,
+                    efficiency=throughput / ideal(baseline, ranks),
+                    baseline_ranks=baseline.ranks,
+                    split_ms=split,
+                )
+            )
+    network = premise.network
+    label = (
+        f"{plural(each, 'rank')} a host, {show_rate(network.bandwidth)}, "
+        f"{show_ms(network.latency_ms)} latency"
+    )
+    return Forecast(premise, label, list_assumptions(sweep, habits, network, each), predictions)
