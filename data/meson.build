@@ -9,6 +9,7 @@ data = declare_dependency(
     files(
       'array_source.cpp',
       'fashion_mnist.cpp',
+      'fields.cpp',
       'labels.cpp',
       'open.cpp',
       'synthetic.cpp',

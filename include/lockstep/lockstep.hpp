@@ -12,6 +12,7 @@
 #include <lockstep/data/sampler.hpp>
 #include <lockstep/data/sheet.hpp>
 #include <lockstep/data/text.hpp>
+#include <lockstep/graph/cpu_function.hpp>
 #include <lockstep/graph/graph.hpp>
 #include <lockstep/graph/model.hpp>
 #include <lockstep/io/arrays.hpp>

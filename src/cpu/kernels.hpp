@@ -45,6 +45,8 @@ std::unique_ptr<Kernel> prepare(const kernels::CrossEntropyBackward&, const Oper
 std::unique_ptr<Kernel> prepare(const kernels::TopK&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::SumScores&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::SumScoresBackward&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::SumValues&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::SumValuesBackward&, const Operands&, Threads);
 
 // updates.cpp
 std::unique_ptr<Kernel> prepare(const kernels::SumSquares&, const Operands&, Threads);

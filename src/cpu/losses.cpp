@@ -187,4 +187,28 @@ std::unique_ptr<Kernel> prepare(const kernels::SumScoresBackward& spec, const Op
   });
 }
 
+std::unique_ptr<Kernel> prepare(const kernels::SumValues& spec, const Operands& operands,
+                                Threads /*threads*/) {
+  return make_kernel([=, count = operands.inputs[0].shape.elements()](const Launch& launch) {
+    const float* x = launch.input(0);
+    const auto* labels = spec.labelled ? launch.input<std::int32_t>(1) : nullptr;
+    Tally tally;
+    for (std::int64_t at = 0; at < count; ++at) {
+      if (labels == nullptr || labels[at] >= 0) tally = {tally.sum + x[at], tally.count + 1};
+    }
+    *launch.output<Tally>(0) = tally;
+  });
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::SumValuesBackward& spec, const Operands& operands,
+                                Threads /*threads*/) {
+  return make_kernel([=, count = operands.outputs[0].shape.elements()](const Launch& launch) {
+    const float seed = *launch.input(0);
+    const auto* labels = spec.labelled ? launch.input<std::int32_t>(1) : nullptr;
+    float* dx = launch.output(0);
+    for (std::int64_t at = 0; at < count; ++at)
+      dx[at] = labels == nullptr || labels[at] >= 0 ? seed : 0;
+  });
+}
+
 }  // namespace lockstep::cpu

@@ -58,6 +58,8 @@ std::unique_ptr<Kernel> prepare(const kernels::CrossEntropyBackward&, const Oper
 std::unique_ptr<Kernel> prepare(const kernels::TopK&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::SumScores&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::SumScoresBackward&, const Operands&);
+std::unique_ptr<Kernel> prepare(const kernels::SumValues&, const Operands&);
+std::unique_ptr<Kernel> prepare(const kernels::SumValuesBackward&, const Operands&);
 
 // updates.cu
 std::unique_ptr<Kernel> prepare(const kernels::SumSquares&, const Operands&);

@@ -242,4 +242,36 @@ std::unique_ptr<Kernel> prepare(const kernels::SumScoresBackward& spec, const Op
                       [=]<class Formula>(Formula) { return score_slopes<Formula>(count); });
 }
 
+std::unique_ptr<Kernel> prepare(const kernels::SumValues& spec, const Operands& operands) {
+  const std::int64_t count = operands.inputs[0].shape.elements();
+  const std::int64_t pieces = ceil_div(count, piece_size);
+  return make_kernel(pieces * sizeof(Tally), [=](const Launch& launch) {
+    const float* x = launch.input(0);
+    const auto* labels = spec.labelled ? launch.input<std::int32_t>(1) : nullptr;
+    auto* tallies = static_cast<Tally*>(launch.scratch);
+    for_each_block(launch, pieces, [=] __device__(std::int64_t piece) {
+      const std::int64_t end = std::min((piece + 1) * piece_size, count);
+      Tally own;
+      for (std::int64_t at = piece * piece_size + Block::thread(); at < end; at += Block::size) {
+        if (labels == nullptr || labels[at] >= 0) own = {own.sum + x[at], own.count + 1};
+      }
+      own = {Block::sum(own.sum), Block::sum(own.count)};
+      if (Block::thread() == 0) tallies[piece] = own;
+    });
+    add_tallies(launch, pieces);
+  });
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::SumValuesBackward& spec, const Operands& operands) {
+  const std::int64_t count = operands.outputs[0].shape.elements();
+  return make_kernel([=](const Launch& launch) {
+    const float* seed = launch.input(0);
+    const auto* labels = spec.labelled ? launch.input<std::int32_t>(1) : nullptr;
+    float* dx = launch.output(0);
+    for_each(launch, count, [=] __device__(std::int64_t at) {
+      dx[at] = labels == nullptr || labels[at] >= 0 ? *seed : 0.0F;
+    });
+  });
+}
+
 }  // namespace lockstep::cuda

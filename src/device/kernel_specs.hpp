@@ -7,8 +7,9 @@
 // layout, the same for all its operands. A NaN in an input always reaches the output.
 //
 // In Precision::bf16, the operands that have the batch dimension and would be f32 are bf16 instead,
-// but for log_sum_exp and LayerNorm's statistics, and those of SumScores and its backward pass. The
-// others stay f32, so a product rounds its weights itself. Arithmetic and sums are in f32.
+// but for log_sum_exp and LayerNorm's statistics, and those of SumScores, SumValues and their
+// backward passes. The others stay f32, so a product rounds its weights itself. Arithmetic and sums
+// are in f32.
 #pragma once
 
 #include <cstdint>
@@ -290,6 +291,16 @@ struct SumScoresBackward {
   Score score = Score::squared_error;
 };
 
+/// x, labels? (i32, with x's shape) -> Tally of the elements. One that is ignored may be a NaN.
+struct SumValues {
+  bool labelled = false;
+};
+
+/// seed [], labels? -> dx: the seed, or 0 where the element is ignored.
+struct SumValuesBackward {
+  bool labelled = false;
+};
+
 // Deciding and committing. These run on all ranks with the same input and must give the same bits
 // whatever the thread count. They work on flat arenas, in the given segments only.
 
@@ -389,8 +400,8 @@ using Spec =
                  MaxPoolBackward, AveragePool, AveragePoolBackward, GlobalPool, GlobalPoolBackward,
                  BatchMoments, BatchStatistics, BatchNorm, BatchNormBackwardSums, BatchNormBackward,
                  LayerNorm, LayerNormBackward, Activate, ActivateBackward, Dropout, CrossEntropy,
-                 CrossEntropyBackward, TopK, SumScores, SumScoresBackward, SumSquares, Decide,
-                 SgdUpdate, AdamWUpdate, LarsUpdate, LambDirection, LambUpdate, TrackStatistics,
-                 AddOnGrid, RoundToFloat, Scale>;
+                 CrossEntropyBackward, TopK, SumScores, SumScoresBackward, SumValues,
+                 SumValuesBackward, SumSquares, Decide, SgdUpdate, AdamWUpdate, LarsUpdate,
+                 LambDirection, LambUpdate, TrackStatistics, AddOnGrid, RoundToFloat, Scale>;
 
 }  // namespace lockstep::kernels

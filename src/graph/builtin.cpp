@@ -1,5 +1,7 @@
 #include "graph/builtin.hpp"
 
+#include "core/fail.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -22,6 +24,21 @@ class CallOp final : public Builtin<kernels::Spec> {
 };
 
 }  // namespace
+
+std::unique_ptr<Kernel> prepare_kernel(const Operation& operation, Device& device,
+                                       const Operands& operands) {
+  if (const auto* native = dynamic_cast<const Native*>(&operation)) {
+    return native->prepare(device, operands);
+  }
+  const bool on_cpu = device.kind() == DeviceKind::cpu;
+  auto kernel = on_cpu ? operation.cpu_kernel(operands) : operation.cuda_kernel(operands);
+  if (kernel) return kernel;
+  reject(
+      "the operation \"{}\" has no kernel for {}.\nRun on {} (--device, or "
+      "StrategyOptions::device), or write an Operation with a {}_kernel.",
+      operation.describe(), device.description(), on_cpu ? "GPUs" : "CPUs",
+      on_cpu ? "cpu" : "cuda");
+}
 
 std::vector<Value> call(Call what) {
   return what.inputs.front().graph().apply(std::make_shared<CallOp>(what), what.inputs);

@@ -14,14 +14,23 @@
 
 namespace lockstep {
 
-/// What every KernelRequest really is. Only the built-in operations know.
-struct DeviceRequest : KernelRequest {
-  Device& device;
+/// What only the built-in operations can do: use the device's kernels, and fuse.
+class Native : public Operation {
+ public:
+  virtual std::unique_ptr<Kernel> prepare(Device& device, const Operands& operands) const = 0;
+  /// One operation that does the work of this and of `next`, the only reader of its first output,
+  /// or null. It takes this one's inputs and then the other inputs of `next`, and gives the
+  /// outputs of `next`.
+  virtual std::shared_ptr<const Operation> fuse(const Operation& /*next*/) const { return {}; }
 };
+
+/// Any operation's kernel. Throws InputError if it has none for the device.
+std::unique_ptr<Kernel> prepare_kernel(const Operation& operation, Device& device,
+                                       const Operands& operands);
 
 /// An operation whose kernel is the one that `Spec` names.
 template <class Spec>
-class Builtin : public Operation {
+class Builtin : public Native {
  public:
   explicit Builtin(const Spec& spec) : spec_(spec) {}
   const Spec& spec() const { return spec_; }
@@ -29,10 +38,12 @@ class Builtin : public Operation {
     // Targets may need every digit.
     const kernels::Spec spec = spec_;
     return !std::holds_alternative<kernels::SumScores>(spec) &&
-           !std::holds_alternative<kernels::SumScoresBackward>(spec);
+           !std::holds_alternative<kernels::SumScoresBackward>(spec) &&
+           !std::holds_alternative<kernels::SumValues>(spec) &&
+           !std::holds_alternative<kernels::SumValuesBackward>(spec);
   }
-  std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {
-    return static_cast<const DeviceRequest&>(request).device.prepare(spec_, request.operands);
+  std::unique_ptr<Kernel> prepare(Device& device, const Operands& operands) const override {
+    return device.prepare(spec_, operands);
   }
 
  private:
@@ -70,10 +81,7 @@ inline ValueType tally_type() {
 }
 
 /// An operation that the plan carries out itself, with no kernel.
-class Intrinsic : public Operation {
- public:
-  std::unique_ptr<Kernel> kernel(const KernelRequest&) const final { return nullptr; }
-};
+class Intrinsic : public Operation {};
 
 /// Puts a result at the address that the plan's owner chose. It is a copy only where the kernel
 /// before it could not write there at once.

@@ -3,12 +3,12 @@
 
 #include "core/fail.hpp"
 #include "graph/builtin.hpp"
-#include "graph/program.hpp"
+#include "graph/internals.hpp"
 
 namespace lockstep {
 namespace {
 
-/// Walks the forward pass from the loss to the variables, and records each backward rule.
+/// Walks the forward pass from the losses to the variables, and records each backward rule.
 class Differentiator {
  public:
   explicit Differentiator(Program& program)
@@ -20,12 +20,18 @@ class Differentiator {
 
   void run() {
     std::vector<std::vector<const Variable*>> first_read_by = mark_what_varies();
-    const ValueId loss = program_.tallies[0].value;
-    if (!varies_[loss])
+    bool any_varies = false;
+    for (std::size_t index = 0; index < program_.losses.size(); ++index) {
+      const ValueId loss = program_.tallies[index].value;
+      if (!varies_[loss]) continue;
+      gradients_[loss] = GraphInternals::value(graph_, program_.losses[index].seed);
+      any_varies = true;
+    }
+    if (!any_varies) {
       reject(
           "the loss depends on no variable that training may change.\nFreeze fewer variables, or "
           "give the model one.");
-    gradients_[loss] = {graph_, program_.loss_seed};
+    }
 
     for (auto index = std::ssize(forward_) - 1; index >= 0; --index) {
       apply_rule(forward_[index]);
@@ -58,17 +64,21 @@ class Differentiator {
   void apply_rule(const Node& node) {
     Backward pass;
     for (const ValueId output : node.outputs) {
-      pass.outputs.emplace_back(graph_, output);
+      pass.outputs.push_back(GraphInternals::value(graph_, output));
       pass.output_gradients.push_back(gradients_[output]);
     }
     if (std::ranges::none_of(pass.output_gradients, &Value::operator bool)) return;
     for (const ValueId input : node.inputs) {
-      pass.inputs.emplace_back(graph_, input);
+      pass.inputs.push_back(GraphInternals::value(graph_, input));
       pass.wanted.push_back(varies_[input]);
     }
     pass.input_gradients.resize(node.inputs.size());
 
     node.operation->backward(pass);
+    if (pass.input_gradients.size() != node.inputs.size()) {
+      reject("the backward rule of {} gives {} gradients for {} inputs", node.operation->describe(),
+             pass.input_gradients.size(), node.inputs.size());
+    }
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       if (pass.wanted[i] && pass.input_gradients[i]) {
         accumulate(pass.inputs[i], pass.input_gradients[i], *node.operation);
@@ -78,12 +88,12 @@ class Differentiator {
 
   void accumulate(Value value, Value gradient, const Operation& from) {
     const ValueType type = value.type();
-    if (gradient.shape() == type.shape) gradient = graph_.in_layout(gradient, type.layout);
+    if (gradient.shape() == type.shape) gradient = in_layout(gradient, type.layout);
     if (gradient.type() != type) {
       reject("the backward rule of {} gives a gradient of {} for an input of {}", from.describe(),
              to_string(gradient.type()), to_string(type));
     }
-    Value& sum = gradients_[value.id()];
+    Value& sum = gradients_[GraphInternals::id_of(graph_, value)];
     if (sum) {
       gradient = call({"add gradients",
                        kernels::Add{},
@@ -97,7 +107,7 @@ class Differentiator {
   void finish(const Variable& variable) {
     if (const Value gradient = gradients_[variable.value]) {
       const Value stored = store(gradient, program_.gradients.size() + 1);
-      program_.gradients.push_back({variable.name, stored.id()});
+      program_.gradients.push_back({variable.name, GraphInternals::id_of(graph_, stored)});
     }
   }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/builtin.hpp"
 #include "graph/program.hpp"
 
 namespace lockstep {
@@ -22,7 +23,8 @@ void fuse(Program& program) {
       return std::ranges::count(node.inputs, between) > 0;
     });
     if (next == nodes.end()) continue;
-    auto fused = first.operation->fuse(*next->operation);
+    const auto* native = dynamic_cast<const Native*>(first.operation.get());
+    auto fused = native == nullptr ? nullptr : native->fuse(*next->operation);
     if (!fused) continue;
 
     next->operation = std::move(fused);

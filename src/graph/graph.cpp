@@ -1,10 +1,11 @@
 #include <algorithm>
+#include <cmath>
 
 #include <lockstep/graph/graph.hpp>
 
 #include "core/fail.hpp"
 #include "graph/builtin.hpp"
-#include "graph/program.hpp"
+#include "graph/internals.hpp"
 
 namespace lockstep {
 namespace {
@@ -41,8 +42,10 @@ void require_new(const std::vector<Named>& list, std::string_view name, std::str
 
 void require_tally(Value value, std::string_view name) {
   if (value.type() != tally_type()) {
-    reject("\"{}\" is {}, not a sum and its count. Use a loss or metric of lockstep::nn.", name,
-           to_string(value.type()));
+    reject(
+        "\"{}\" is {}, not a sum and its count.\nUse a loss or metric of lockstep::nn, such as "
+        "nn::tally.",
+        name, to_string(value.type()));
   }
 }
 
@@ -53,7 +56,7 @@ Value declare(Graph& graph, Variable variable, DType dtype, const Shape& shape) 
     reject("the variable {} is empty: {}", variable.name, to_string(shape));
   const auto known = std::ranges::find(program.variables, variable.name, &Variable::name);
   if (known != program.variables.end()) {
-    const Value tied(graph, known->value);
+    const Value tied = GraphInternals::value(graph, known->value);
     if (tied.shape() != shape || known->kind != variable.kind) {
       reject("the variable {} is used as {} and as {}. Give each layer its own name.",
              variable.name, to_string(tied.shape()), to_string(shape));
@@ -63,16 +66,33 @@ Value declare(Graph& graph, Variable variable, DType dtype, const Shape& shape) 
   variable.value = program.add_value({dtype, shape, false});
   variable.frozen = std::ranges::any_of(
       program.options.freeze, [&](const auto& pattern) { return covers(pattern, variable.name); });
-  return {graph, program.variables.emplace_back(std::move(variable)).value};
+  return GraphInternals::value(graph, program.variables.emplace_back(std::move(variable)).value);
 }
 
-Variable& variable_of(Program& program, ValueId value) {
-  const auto variable = std::ranges::find(program.variables, value, &Variable::value);
-  if (variable == program.variables.end()) reject("expected a variable, found a computed value");
+Variable& variable_of(Value value) {
+  auto& variables = GraphInternals::program_of(value.graph()).variables;
+  const auto variable =
+      std::ranges::find(variables, GraphInternals::id_of(value.graph(), value), &Variable::value);
+  if (variable == variables.end()) fail("expected a variable, found a computed value");
   return *variable;
 }
 
+/// The index of the input that a value is, under any shape.
+std::optional<std::size_t> input_behind(const Program& program, ValueId value) {
+  for (auto node = program.nodes.rbegin(); node != program.nodes.rend(); ++node) {
+    if (node->operation->traits().view && node->outputs[0] == value) value = node->inputs[0];
+  }
+  const auto input = std::ranges::find(program.inputs, value, &Input::value);
+  if (input == program.inputs.end()) return std::nullopt;
+  return input - program.inputs.begin();
+}
+
 }  // namespace
+
+ValueId GraphInternals::id_of(const Graph& graph, Value value) {
+  if (&value.graph() != &graph) reject("the model uses a Value of another graph");
+  return value.id_;
+}
 
 Graph& Value::graph() const {
   if (graph_ == nullptr) reject("the model uses a Value that was never set");
@@ -87,23 +107,15 @@ void Operation::backward(Backward& /*pass*/) const {
   reject("the loss depends on a variable through {}, which has no backward rule", describe());
 }
 
-std::shared_ptr<const Operation> Operation::fuse(const Operation& /*next*/) const {
-  return nullptr;
-}
-
 bool Graph::training() const {
   return program_.mode == Mode::training;
-}
-
-BatchNorm Graph::batch_norm() const {
-  return program_.options.batch_norm;
 }
 
 Value Graph::input(std::string_view name, const Shape& shape, DType dtype) {
   require_new(program_.inputs, name, "inputs");
   if (shape.elements() == 0) reject("the input \"{}\" is empty: {}", name, to_string(shape));
   program_.inputs.push_back({std::string(name), program_.add_value({dtype, shape})});
-  return {*this, program_.inputs.back().value};
+  return GraphInternals::value(*this, program_.inputs.back().value);
 }
 
 Value Graph::labels(std::string_view name, const Shape& shape) {
@@ -118,51 +130,43 @@ Value Graph::buffer(std::string_view name, const Shape& shape, const Initializer
   return declare(*this, {std::string(name), Variable::Kind::buffer, {init}}, DType::f32, shape);
 }
 
-void Graph::count_steps(std::string_view name) {
-  declare(*this, {std::string(name), Variable::Kind::counter}, DType::i64, {});
-}
-
-void Graph::track(Value buffer, Value sum, float momentum) {
-  Variable& variable = variable_of(program_, id_of(buffer));
-  if (variable.kind != Variable::Kind::buffer || sum.type() != buffer.type()) {
-    reject("{} cannot track a value of {}", variable.name, to_string(sum.type()));
-  }
-  if (!(momentum > 0 && momentum <= 1)) {
-    reject("{}: expected a momentum above 0 and at most 1, found {}", variable.name, momentum);
-  }
-  require_new(program_.statistics, variable.name, "running averages");
-  if (variable.frozen) return;
-  variable.momentum = momentum;
-  program_.statistics.push_back({variable.name, id_of(sum)});
-}
-
-bool Graph::frozen(Value variable) const {
-  return variable_of(program_, id_of(variable)).frozen;
-}
-
-Value Graph::sum_across_ranks(Value value) {
-  if (!training() || value.type().per_example || value.type().dtype != DType::f64) {
-    reject("ranks add up only f64 sums over their examples, and only in training");
-  }
-  return apply(std::make_shared<SumAcrossRanks>(), {value})[0];
-}
-
 void Graph::output(std::string_view name, Value value) {
   require_new(program_.outputs, name, "outputs");
   if (!value.type().per_example) reject("the output \"{}\" does not depend on the example", name);
-  program_.outputs.push_back({std::string(name), id_of(in_layout(value, Layout::plain))});
+  program_.outputs.push_back(
+      {std::string(name), GraphInternals::id_of(*this, in_layout(value, Layout::plain))});
 }
 
 void Graph::minimize(Value loss) {
-  require_tally(loss, "loss");
-  if (program_.tallies[0].value != no_value) reject("a model can minimize only one loss");
-  program_.tallies[0].value = id_of(loss);
+  minimize(total_loss, loss);
+}
+
+void Graph::minimize(std::string_view name, Value loss, double weight) {
+  require_tally(loss, name);
+  auto& tallies = program_.tallies;
+  const auto earlier = std::span(tallies).first(program_.losses.size());
+  if (!earlier.empty() && (name == total_loss || earlier[0].name == total_loss)) {
+    reject(
+        "the model has several losses, and \"loss\" is their sum.\n"
+        "Give each a name of its own, as in minimize(\"name\", loss, weight).");
+  }
+  require_new(tallies, name, "losses or metrics");
+  if (!std::isfinite(weight)) reject("the loss \"{}\" cannot have a weight of {}", name, weight);
+  const ValueId id = GraphInternals::id_of(*this, loss);
+  if (const auto same = std::ranges::find(earlier, id, &NamedValue::value); same != earlier.end()) {
+    reject("the losses \"{}\" and \"{}\" are one tally. Minimize it once, with both weights added.",
+           same->name, name);
+  }
+  tallies.insert(tallies.begin() + std::ssize(earlier), {std::string(name), id});
+  program_.losses.push_back({weight, program_.add_value({DType::f32, {}, false})});
+  if (program_.counts.contains(id)) program_.losses.back().count = program_.counts.at(id);
 }
 
 void Graph::metric(std::string_view name, Value tally, Report report) {
-  require_new(program_.tallies, name, "metrics");
+  if (name == total_loss) reject("a metric cannot be called \"loss\". Rename it.");
+  require_new(program_.tallies, name, "losses or metrics");
   require_tally(tally, name);
-  program_.tallies.push_back({std::string(name), id_of(tally), report});
+  program_.tallies.push_back({std::string(name), GraphInternals::id_of(*this, tally), report});
 }
 
 std::vector<Value> Graph::apply(std::shared_ptr<const Operation> operation,
@@ -172,47 +176,73 @@ std::vector<Value> Graph::apply(std::shared_ptr<const Operation> operation,
   std::vector<ValueType> types;
   for (Value& input : inputs) {
     if (input.type().per_example && input.shape().rank() == 3) input = in_layout(input, layout);
-    node.inputs.push_back(id_of(input));
+    node.inputs.push_back(GraphInternals::id_of(*this, input));
     types.push_back(input.type());
   }
   std::vector<Value> outputs;
   for (const ValueType& type : node.operation->outputs(types)) {
     node.outputs.push_back(program_.add_value(type));
-    outputs.emplace_back(*this, node.outputs.back());
+    outputs.push_back(GraphInternals::value(*this, node.outputs.back()));
   }
   program_.nodes.push_back(std::move(node));
   return outputs;
 }
 
-Value Graph::in_layout(Value value, Layout layout) {
-  const ValueId id = id_of(value);
-  if (value.type().layout == layout) return value;
-  if (program_.twins[id] == no_value) {
-    const ValueId twin = apply(std::make_shared<Relayout>(), {value}).front().id();
-    program_.twins[id] = twin;
-    program_.twins[twin] = id;
-  }
-  return {*this, program_.twins[id]};
-}
-
-Value Graph::example_ids() {
-  return {*this, program_.example_ids};
-}
-
 void Graph::limit(Value indices, Range allowed) {
-  ValueId source = id_of(indices);
-  for (auto node = program_.nodes.rbegin(); node != program_.nodes.rend(); ++node) {
-    if (node->operation->traits().view && node->outputs[0] == source) source = node->inputs[0];
-  }
-  const auto input = std::ranges::find(program_.inputs, source, &Input::value);
-  if (input == program_.inputs.end()) return;  // Whoever computes indices answers for them.
-  input->allowed = {std::max(input->allowed.begin, allowed.begin),
-                    std::min(input->allowed.end, allowed.end)};
+  const auto input = input_behind(program_, GraphInternals::id_of(*this, indices));
+  if (!input) return;  // Whoever computes indices answers for them.
+  Range& known = program_.inputs[*input].allowed;
+  known = {std::max(known.begin, allowed.begin), std::min(known.end, allowed.end)};
 }
 
-int Graph::id_of(Value value) const {
-  if (&value.graph() != this) reject("the model uses a Value of another graph");
-  return value.id();
+Value in_layout(Value value, Layout layout) {
+  if (value.type().layout == layout) return value;
+  Graph& graph = value.graph();
+  std::vector<ValueId>& twins = GraphInternals::program_of(graph).twins;
+  const ValueId id = GraphInternals::id_of(graph, value);
+  if (twins[id] == no_value) {
+    const ValueId twin =
+        GraphInternals::id_of(graph, graph.apply(std::make_shared<Relayout>(), {value})[0]);
+    twins[id] = twin;
+    twins[twin] = id;
+  }
+  return GraphInternals::value(graph, twins[id]);
+}
+
+Value counting(Value tally, Value targets) {
+  const Graph& graph = tally.graph();
+  Program& program = GraphInternals::program_of(graph);
+  Count count{targets.shape().elements()};
+  if (targets.type().dtype == DType::i32) {
+    count.labels = input_behind(program, GraphInternals::id_of(graph, targets));
+    if (!count.labels) return tally;
+  }
+  program.counts[GraphInternals::id_of(graph, tally)] = count;
+  return tally;
+}
+
+void track(Value buffer, Value sum, float momentum) {
+  Program& program = GraphInternals::program_of(buffer.graph());
+  Variable& variable = variable_of(buffer);
+  if (!(momentum > 0 && momentum <= 1)) {
+    reject("{}: expected a momentum above 0 and at most 1, found {}", variable.name, momentum);
+  }
+  require_new(program.statistics, variable.name, "running averages");
+  if (variable.frozen) return;
+  variable.momentum = momentum;
+  program.statistics.push_back({variable.name, GraphInternals::id_of(buffer.graph(), sum)});
+}
+
+void count_steps(Graph& graph, std::string_view name) {
+  declare(graph, {std::string(name), Variable::Kind::counter}, DType::i64, {});
+}
+
+bool is_frozen(Value variable) {
+  return variable_of(variable).frozen;
+}
+
+Value sum_across_ranks(Value value) {
+  return value.graph().apply(std::make_shared<SumAcrossRanks>(), {value})[0];
 }
 
 }  // namespace lockstep

@@ -58,9 +58,10 @@ Blocks find_blocks(const Program& program, std::int64_t batch, const Pins& pins)
     if (const auto pin = pins.find(value); pin != pins.end()) block.pin = pin->second;
   };
 
-  for (const ValueId value : {program.example_ids, program.step_settings, program.loss_seed}) {
+  for (const ValueId value : {program.example_ids, program.step_settings}) {
     add(value, 0, std::nullopt);
   }
+  for (const LossTerm& loss : program.losses) add(loss.seed, 0, std::nullopt);
   for (const Input& input : program.inputs) add(input.value, 0, std::nullopt);
   for (const Variable& variable : program.variables) add(variable.value, 0, std::nullopt);
   for (std::size_t index = 0; index < program.nodes.size(); ++index) {

@@ -3,6 +3,7 @@ graph = declare_dependency(
     'graph',
     files(
       'builtin.cpp',
+      'cpu_function.cpp',
       'differentiate.cpp',
       'fuse.cpp',
       'graph.cpp',

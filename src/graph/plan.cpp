@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
 #include "graph/builtin.hpp"
 
 namespace lockstep {
@@ -37,10 +36,7 @@ void Plan::compile(std::size_t index, Device& device) {
       operands.inputs.push_back(program_.types[id].in_batch(batch_));
     for (const ValueId id : node.outputs)
       operands.outputs.push_back(program_.types[id].in_batch(batch_));
-    instruction.kernel = node.operation->kernel(DeviceRequest{{device.kind(), operands}, device});
-    if (!instruction.kernel) {
-      reject("{} has no kernel for {}", node.operation->describe(), device.description());
-    }
+    instruction.kernel = prepare_kernel(*node.operation, device, operands);
     instruction.scratch_block = memory_.blocks.size();
     memory_.blocks.push_back({instruction.kernel->scratch_bytes(), index, index});
   }

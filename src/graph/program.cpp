@@ -8,6 +8,7 @@
 #include "core/text.hpp"
 #include "device/step_state.hpp"
 #include "graph/builtin.hpp"
+#include "graph/internals.hpp"
 
 namespace lockstep {
 namespace {
@@ -16,7 +17,7 @@ void check_recording(const Program& program) {
   if (program.mode == Mode::prediction && program.outputs.empty()) {
     reject("the model has no output. Give it one with Graph::output.");
   }
-  if (program.mode != Mode::prediction && program.tallies[0].value == no_value) {
+  if (program.mode != Mode::prediction && program.losses.empty()) {
     reject("the model has no loss. Give it one with Graph::minimize.");
   }
   std::vector<std::string> names;
@@ -32,8 +33,8 @@ void check_recording(const Program& program) {
 void keep_results_of_mode(Program& program) {
   if (program.mode != Mode::prediction) program.outputs.clear();
   if (program.mode != Mode::training) program.statistics.clear();
-  if (program.mode == Mode::training) program.tallies.resize(1);
-  if (program.mode == Mode::prediction) program.tallies.clear();
+  if (program.mode == Mode::prediction) program.losses.clear();
+  if (program.mode != Mode::evaluation) program.tallies.resize(program.losses.size());
 }
 
 /// So that data to predict on needs no labels.
@@ -66,7 +67,6 @@ Program build_program(const Model& model, Mode mode, const RecordOptions& option
   Program program{mode, options};
   program.example_ids = program.add_value({DType::i64});
   program.step_settings = program.add_value({DType::u8, record_type<StepSettings>().shape, false});
-  program.loss_seed = program.add_value({DType::f32, {}, false});
 
   Graph graph = GraphInternals::into(program);
   model.record(graph);
@@ -77,9 +77,13 @@ Program build_program(const Model& model, Mode mode, const RecordOptions& option
   fuse(program);
   if (mode == Mode::training) differentiate(program);
 
+  const auto keep = [&](NamedValue& result, std::optional<std::size_t> finished) {
+    result.value =
+        GraphInternals::id_of(graph, store(GraphInternals::value(graph, result.value), finished));
+  };
   std::size_t finished = program.gradients.size();
-  for (NamedValue& sum : program.statistics) sum.value = store({graph, sum.value}, ++finished).id();
-  for (NamedValue& tally : program.tallies) tally.value = store({graph, tally.value}).id();
+  for (NamedValue& sum : program.statistics) keep(sum, ++finished);
+  for (NamedValue& tally : program.tallies) keep(tally, std::nullopt);
   prune(program);
   if (options.narrow) narrow(program);
   if (mode == Mode::prediction) drop_unread_last_inputs(program);
@@ -122,6 +126,10 @@ std::vector<std::string> describe(const Program& program) {
         "{} {}{}{}{}", variable.name, to_string(program.types[variable.value]),
         variable.options.decays ? "" : " without decay", variable.frozen ? " frozen" : "",
         variable.momentum > 0 ? fmt::format(" tracked at {}", variable.momentum) : ""));
+  }
+  for (std::size_t index = 0; index < program.losses.size(); ++index) {
+    lines.push_back(fmt::format("\"{}\" with a weight of {}", program.tallies[index].name,
+                                program.losses[index].weight));
   }
   for (const Node& node : program.nodes) {
     std::string line = node.operation->describe() + " of";

@@ -5,7 +5,9 @@
 
 #include <cstdint>
 #include <limits>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,8 +20,8 @@ namespace lockstep {
 using ValueId = int;
 inline constexpr ValueId no_value = -1;
 
-/// Training keeps the loss, the gradients and the statistics; evaluation the loss and the metrics;
-/// prediction the outputs.
+/// Training keeps the losses, the gradients and the statistics; evaluation the losses and the
+/// metrics; prediction the outputs.
 enum class Mode : std::uint8_t { training, evaluation, prediction };
 
 struct RecordOptions {
@@ -51,6 +53,25 @@ struct Input {
   Range allowed{std::numeric_limits<std::int64_t>::min(), std::numeric_limits<std::int64_t>::max()};
 };
 
+/// What the count of a tally will be, which a batch tells before anything has run.
+struct Count {
+  std::int64_t per_example = 0;
+  /// The input that has a label for each of those. One below 0 does not count.
+  std::optional<std::size_t> labels;
+};
+
+/// A term of what training minimizes.
+struct LossTerm {
+  double weight = 1;
+  /// The scalar by which its gradient is multiplied.
+  ValueId seed = no_value;
+  /// Each of several losses has one.
+  std::optional<Count> count;
+};
+
+/// What the only loss of a model is called, and the weighted sum of several.
+inline constexpr std::string_view total_loss = "loss";
+
 struct Variable {
   enum class Kind : std::uint8_t { parameter, buffer, counter };
 
@@ -69,6 +90,8 @@ struct Program {
   std::vector<ValueType> types;
   /// Each value in the other layout, where that has been recorded.
   std::vector<ValueId> twins;
+  /// By tally, as it was recorded, where that is known.
+  std::map<ValueId, Count> counts;
   /// In the order in which they run.
   std::vector<Node> nodes;
 
@@ -77,13 +100,12 @@ struct Program {
   std::vector<Variable> variables;
   ValueId example_ids = no_value;
   ValueId step_settings = no_value;
-  /// The scalar by which the loss's gradient is multiplied.
-  ValueId loss_seed = no_value;
 
   // The results.
   std::vector<NamedValue> outputs;
-  /// The loss, and then the metrics.
-  std::vector<NamedValue> tallies{{"loss"}};
+  /// One for each of the `losses`, and then the metrics.
+  std::vector<NamedValue> tallies;
+  std::vector<LossTerm> losses;
   /// By their variables' names, in the order in which the backward pass finishes them.
   std::vector<NamedValue> gradients;
   /// The sums that buffers track, by the buffers' names. They are reduced like gradients, after
@@ -93,12 +115,6 @@ struct Program {
   ValueId add_value(const ValueType& type);
   /// The outputs, tallies, gradients and statistics.
   std::vector<ValueId> results() const;
-};
-
-/// The way between a program and the Graph that records into it.
-struct GraphInternals {
-  static Graph into(Program& program) { return Graph(program); }
-  static Program& program_of(const Graph& graph) { return graph.program_; }
 };
 
 /// Records the model and runs all passes.

@@ -9,6 +9,7 @@
 #include <lockstep/nn/layers.hpp>
 
 #include "core/fail.hpp"
+#include "graph/internals.hpp"
 #include "nn/rules.hpp"
 
 namespace lockstep::nn {
@@ -20,8 +21,8 @@ ValueType sums_type(Value x) {
 
 /// The sums of the examples that are normalized together.
 Value pooled(Value sums) {
-  Graph& graph = sums.graph();
-  return graph.batch_norm() == BatchNorm::sync ? graph.sum_across_ranks(sums) : sums;
+  const RecordOptions& options = GraphInternals::program_of(sums.graph()).options;
+  return options.batch_norm == BatchNorm::sync ? sum_across_ranks(sums) : sums;
 }
 
 /// Takes x, mean, variance, weight and bias. Its backward rule also answers for the way in which
@@ -112,13 +113,13 @@ Value batch_norm(std::string_view name, Value x, const BatchNormOptions& options
   const auto [weight, bias] = norm_parameters(name, graph, channels, options.epsilon);
   Value mean = graph.buffer(member(name, "running_mean"), {channels});
   Value variance = graph.buffer(member(name, "running_var"), {channels}, init::constant(1));
-  graph.count_steps(member(name, "num_batches_tracked"));
+  count_steps(graph, member(name, "num_batches_tracked"));
 
-  const bool batch_statistics = graph.training() && !(graph.frozen(mean) && graph.frozen(variance));
+  const bool batch_statistics = graph.training() && !(is_frozen(mean) && is_frozen(variance));
   if (batch_statistics) {
     const std::vector<Value> batch = statistics_of(x);
-    graph.track(std::exchange(mean, batch[0]), batch[2], options.momentum);
-    graph.track(std::exchange(variance, batch[1]), batch[3], options.momentum);
+    track(std::exchange(mean, batch[0]), batch[2], options.momentum);
+    track(std::exchange(variance, batch[1]), batch[3], options.momentum);
   }
   return graph.apply(
       std::make_shared<Normalize>(kernels::BatchNorm{options.epsilon}, batch_statistics),

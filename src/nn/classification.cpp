@@ -3,7 +3,7 @@
 #include <lockstep/nn/losses.hpp>
 
 #include "core/fail.hpp"
-#include "graph/program.hpp"
+#include "graph/internals.hpp"
 #include "nn/rules.hpp"
 
 namespace lockstep::nn {
@@ -50,7 +50,8 @@ Value cross_entropy(Value logits, Value labels, float label_smoothing) {
   if (!(label_smoothing >= 0 && label_smoothing <= 1)) {
     reject("cross_entropy: expected label smoothing from 0 to 1, found {}", label_smoothing);
   }
-  return record<CrossEntropy>(kernels::CrossEntropy{label_smoothing}, {logits, labels});
+  return counting(record<CrossEntropy>(kernels::CrossEntropy{label_smoothing}, {logits, labels}),
+                  labels);
 }
 
 Value accuracy(Value logits, Value labels, std::int64_t top) {

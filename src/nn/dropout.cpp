@@ -1,7 +1,7 @@
 #include <lockstep/nn/ops.hpp>
 
 #include "core/fail.hpp"
-#include "graph/program.hpp"
+#include "graph/internals.hpp"
 #include "nn/rules.hpp"
 
 namespace lockstep::nn {
@@ -37,9 +37,10 @@ Value dropout(std::string_view name, Value x, float probability) {
   }
   Graph& graph = x.graph();
   if (!graph.training() || probability == 0) return x;
-  return record<Dropout>(
-      kernels::Dropout{probability, Purpose::named(member("dropout", name))},
-      {x, graph.example_ids(), {graph, GraphInternals::program_of(graph).step_settings}});
+  const Program& program = GraphInternals::program_of(graph);
+  return record<Dropout>(kernels::Dropout{probability, Purpose::named(member("dropout", name))},
+                         {x, GraphInternals::value(graph, program.example_ids),
+                          GraphInternals::value(graph, program.step_settings)});
 }
 
 }  // namespace lockstep::nn

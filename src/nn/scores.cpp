@@ -1,8 +1,9 @@
-// The losses and metrics that compare predictions with targets element by element.
+// The losses and metrics that give each element a score.
 #include <lockstep/nn/losses.hpp>
+#include <lockstep/nn/ops.hpp>
 
 #include "core/fail.hpp"
-#include "graph/program.hpp"
+#include "graph/internals.hpp"
 #include "nn/rules.hpp"
 
 namespace lockstep::nn {
@@ -46,8 +47,27 @@ class SumScores final : public Builtin<kernels::SumScores> {
 };
 
 Value sum_scores(std::string_view name, kernels::Score score, Value x, Value targets) {
-  return x.graph().apply(std::make_shared<SumScores>(name, score), {x, targets})[0];
+  return counting(x.graph().apply(std::make_shared<SumScores>(name, score), {x, targets})[0], x);
 }
+
+class SumValues final : public Builtin<kernels::SumValues> {
+ public:
+  using Builtin::Builtin;
+
+  std::string describe() const override { return "tally"; }
+  std::vector<ValueType> outputs(std::span<const ValueType> /*inputs*/) const override {
+    return {tally_type()};
+  }
+
+  void backward(Backward& pass) const override {
+    std::vector<Value> inputs = pass.inputs;
+    inputs[0] = pass.output_gradients[0];
+    pass.input_gradients[0] = call({"tally backward",
+                                    kernels::SumValuesBackward{spec().labelled},
+                                    inputs,
+                                    {pass.inputs[0].type()}})[0];
+  }
+};
 
 }  // namespace
 
@@ -65,6 +85,24 @@ Value bce(Value logits, Value targets) {
 
 Value binary_accuracy(Value logits, Value targets) {
   return sum_scores("binary_accuracy", kernels::Score::binary_match, logits, targets);
+}
+
+Value tally(Value scores) {
+  require_floats("tally", scores.type());
+  // Every example gets a variable's score, so that it counts alike however a batch is divided.
+  if (!scores.type().per_example) scores = broadcast(mean(flatten(scores), 0), {}, true);
+  return counting(record<SumValues>(kernels::SumValues{}, {scores}), scores);
+}
+
+Value tally(Value scores, Value labels) {
+  require_floats("tally", scores.type());
+  const ValueType expected{DType::i32, scores.shape()};
+  if (labels.type() != expected) {
+    reject("tally: scores of {} need labels of {}, not {}", to_string(scores.shape()),
+           to_string(expected), to_string(labels.type()));
+  }
+  scores = broadcast(scores, scores.shape(), true);
+  return counting(record<SumValues>(kernels::SumValues{true}, {scores, labels}), labels);
 }
 
 }  // namespace lockstep::nn

@@ -3,6 +3,8 @@
 #include <sstream>
 
 #include "core/fail.hpp"
+#include "device/device.hpp"
+#include "train/internals.hpp"
 
 namespace lockstep {
 namespace {
@@ -18,10 +20,10 @@ std::string first_difference(const Communicator& communicator, const std::vector
     if (!std::getline(std::getline(lines, theirs.name), theirs.value)) theirs = absent;
     if (mine.name == theirs.name && mine.value == theirs.value) continue;
     return fmt::format(
-        "the ranks differ in {}: rank 0 ({}) has {}, and rank {} ({}) has {}.\n"
+        "the ranks differ in {}: {} has {}, and {} has {}.\n"
         "Start all ranks with the same program, options and data.",
-        theirs.name.empty() ? mine.name : theirs.name, communicator.hosts()[0], theirs.value,
-        communicator.rank(), communicator.hosts()[communicator.rank()], mine.value);
+        theirs.name.empty() ? mine.name : theirs.name, name_of_rank(communicator, 0), theirs.value,
+        name_of_rank(communicator, communicator.rank()), mine.value);
   }
   return {};
 }
@@ -39,6 +41,16 @@ void require_agreement(Communicator& communicator, const std::vector<Fact>& fact
   }
 }
 
+Program agreed_program(const Strategy& strategy, const Model& model, Mode mode,
+                       RecordOptions options) {
+  options.narrow = device_of(strategy).precision() == Precision::bf16;
+  Program program = build_program(model, mode, options);
+  std::vector<Fact> facts;
+  for (std::string& line : describe(program)) facts.push_back({"the model", std::move(line)});
+  require_agreement(strategy.communicator(), facts);
+  return program;
+}
+
 std::string on_rank_0(Communicator& communicator, const std::function<std::string()>& work) {
   constexpr char succeeded = '+';
   constexpr char refused = '-';
@@ -51,6 +63,10 @@ std::string on_rank_0(Communicator& communicator, const std::function<std::strin
   outcome = communicator.broadcast_text(outcome);
   if (outcome.front() == refused) throw InputError(outcome.substr(1));
   return outcome.substr(1);
+}
+
+std::string name_of_rank(const Communicator& communicator, int rank) {
+  return fmt::format("rank {} ({})", rank, communicator.hosts().at(rank));
 }
 
 }  // namespace lockstep

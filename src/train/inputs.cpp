@@ -1,6 +1,7 @@
 #include "train/inputs.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -28,6 +29,18 @@ void check_count(const Program& program, std::string_view who, std::int64_t fiel
   for (const Input& input : program.inputs) names.push_back('"' + input.name + '"');
   reject("{} has {} an example, and the model takes {}.", who, plural(fields, "field"),
          format_list(names));
+}
+
+/// Fields feed inputs by their order. Where the names say otherwise, the order is a mistake.
+void check_order(const Program& program, const data::Source& source, std::size_t index) {
+  const std::string& name = source.fields()[index].name;
+  const auto namesake = std::ranges::find(program.inputs, name, &Input::name);
+  const auto place = static_cast<std::size_t>(namesake - program.inputs.begin());
+  if (namesake == program.inputs.end() || source.fields()[place].name == name) return;
+  reject(
+      "{}: \"{}\" is field {}, and the model's input {}.\n"
+      "Declare the inputs in the order of the fields, each in a statement of its own.",
+      source.name(), name, index + 1, place + 1);
 }
 
 void check_range(const Input& input, const TensorView& field, const data::Batch& batch) {
@@ -67,6 +80,7 @@ void check_source(const Program& program, const data::Source& source) {
   for (std::size_t index = 0; index < program.inputs.size(); ++index) {
     const Input& input = program.inputs[index];
     const data::Field& field = source.fields()[index];
+    check_order(program, source, index);
     if (!fits(field.dtype, field.shape, program.types[input.value])) {
       reject("{}: each {} is {}, and the model takes {} as \"{}\".", source.name(), field.name,
              to_string(ValueType{field.dtype, field.shape}), to_string(program.types[input.value]),
@@ -104,12 +118,34 @@ void check_batch(const Program& program, const data::Batch& batch) {
     const ValueType& type = program.types[input.value];
     if (field.shape.rank() == 0 || field.shape[0] != std::ssize(batch.ids) ||
         !fits(field.dtype, field.shape.slice(1, field.shape.rank()), type)) {
-      reject("the batch has {} ids, so \"{}\" must be {}, not {}.", batch.ids.size(), input.name,
+      reject("the batch has {}, so \"{}\" must be {}, not {}.",
+             plural(std::ssize(batch.ids), "example"), input.name,
              to_string(type.with(type.shape.prepend(std::ssize(batch.ids)))),
              to_string(ValueType{field.dtype, field.shape}));
     }
     if (field.dtype == DType::i32) check_range(input, field, batch);
   }
+}
+
+Numbering::Numbering(const Program& program)
+    : needs_ids_(std::ranges::any_of(program.nodes, [&](const Node& node) {
+        return std::ranges::count(node.inputs, program.example_ids) > 0;
+      })) {}
+
+const data::Batch& Numbering::complete(const data::Batch& batch) {
+  if (!batch.ids.empty() || batch.fields.empty()) return batch;
+  const Shape& shape = batch.fields[0].shape;
+  if (shape.rank() == 0 || shape[0] == 0) return batch;
+  if (needs_ids_) {
+    reject(
+        "the model has dropout, which each example's id keys, and the batch has no ids.\n"
+        "Set Batch::ids to numbers that no two examples share, and Batch::epoch.");
+  }
+  ids_.resize(shape[0]);
+  std::iota(ids_.begin(), ids_.end(), 0);
+  numbered_ = batch;
+  numbered_.ids = ids_;
+  return numbered_;
 }
 
 }  // namespace lockstep

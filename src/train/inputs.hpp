@@ -25,4 +25,18 @@ void check_one_pass(Communicator& communicator, const Program& program,
 /// Like `check_source` for one batch, whose labels it also reads. It allocates nothing.
 void check_batch(const Program& program, const data::Batch& batch);
 
+/// Gives ids to the examples of a batch that has none.
+class Numbering {
+ public:
+  explicit Numbering(const Program& program);
+  /// The batch itself, or a copy that lasts until the next call. Throws InputError if the program
+  /// needs the true ids. It allocates only for a batch that is larger than all before.
+  const data::Batch& complete(const data::Batch& batch);
+
+ private:
+  bool needs_ids_;
+  std::vector<std::int64_t> ids_;
+  data::Batch numbered_;
+};
+
 }  // namespace lockstep

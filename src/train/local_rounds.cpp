@@ -48,6 +48,7 @@ LocalRounds::~LocalRounds() {
 void LocalRounds::start(const data::Batch& batch, double lr, const StepOptions& options) {
   if (!under_way_) {
     reports_[communicator_.rank()] = {};
+    losses_.fill({});
     for (const auto& [present, earlier] : kept_)
       replica_.stream().copy(earlier.data(), present, earlier.bytes());
   }
@@ -71,6 +72,10 @@ void LocalRounds::absorb(const StepResult& step) {
   own.loss.sum += step.loss * static_cast<double>(step.targets);
   own.loss.count += static_cast<double>(step.targets);
   own.gradient_norms += step.gradient_norm * examples;
+  for (std::size_t index = 0; index < losses_.size(); ++index) {
+    losses_[index].sum += stepper_.loss_tallies()[index].sum;
+    losses_[index].count += stepper_.loss_tallies()[index].count;
+  }
 }
 
 StepResult LocalRounds::finish() {
@@ -80,6 +85,11 @@ StepResult LocalRounds::finish() {
   communicator_.all_gather({reports_.data(), std::ssize(reports_) * doubles, DType::f64});
 
   StepResult result = summarize();
+  if (stepper_.losses().named()) {
+    communicator_.all_reduce({losses_.data(), 2 * std::ssize(losses_), DType::f64});
+    if (!result.non_finite_ranks.empty()) losses_.fill({});
+    stepper_.losses().report(losses_, result);
+  }
   if (result.skipped) {
     for (const auto& [present, earlier] : kept_)
       replica_.stream().copy(present, earlier.data(), earlier.bytes());

@@ -72,6 +72,8 @@ class LocalRounds final : public Stepping {
   std::vector<Averaged> averaged_;
   /// By rank.
   std::vector<Report> reports_;
+  /// Over the steps that this rank has committed.
+  LossTallies losses_;
   bool under_way_ = false;
 };
 

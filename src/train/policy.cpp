@@ -1,8 +1,8 @@
 #include "train/policy.hpp"
 
-#include <algorithm>
 #include <array>
 
+#include "collectives/engine.hpp"
 #include "core/fail.hpp"
 #include "train/agreement.hpp"
 #include "train/backends.hpp"
@@ -24,9 +24,8 @@ std::int64_t count_weights(const Program& training) {
 }
 
 bool on_cpus_of_one_host(const Strategy& strategy) {
-  const std::vector<std::string>& hosts = strategy.communicator().hosts();
   return !device_of(strategy).asynchronous() &&
-         std::ranges::count(hosts, hosts.front()) == std::ssize(hosts);
+         Communicator::Impl::of(strategy.communicator()).one_host();
 }
 
 /// The weights' all-gather cannot hide behind backward as the gradient's does. That costs nothing

@@ -5,6 +5,7 @@
 #include <lockstep/train/predictor.hpp>
 
 #include "data/sampling/sources.hpp"
+#include "train/agreement.hpp"
 #include "train/fit/bad_examples.hpp"
 #include "train/inputs.hpp"
 #include "train/internals.hpp"
@@ -13,10 +14,6 @@
 
 namespace lockstep {
 namespace {
-
-RecordOptions record_options(const Strategy& strategy) {
-  return {.narrow = device_of(strategy).precision() == Precision::bf16};
-}
 
 /// Where a row of a tensor begins.
 std::byte* row_of(Tensor& tensor, std::int64_t row) {
@@ -71,8 +68,8 @@ void predict_stretch(Predictor& predictor, const Strategy& strategy, const data:
 
 struct Predictor::Impl {
   Impl(Strategy& strategy, const Model& model, const PredictorOptions& options)
-      : evaluation(build_program(model, Mode::evaluation, record_options(strategy))),
-        prediction(build_program(model, Mode::prediction, record_options(strategy))),
+      : evaluation(agreed_program(strategy, model, Mode::evaluation)),
+        prediction(agreed_program(strategy, model, Mode::prediction)),
         replica(strategy, evaluation, evaluation, 0, options.micro_batch),
         executor(prediction, replica.pins_of(prediction), replica.workspace()),
         skip_bad(options.skip_bad) {}
@@ -86,7 +83,6 @@ struct Predictor::Impl {
 
 Predictor::Predictor(Strategy& strategy, const Model& model, const PredictorOptions& options)
     : impl_(std::make_unique<Impl>(strategy, model, options)) {
-  require_same_program(strategy.communicator(), impl_->evaluation);
   load_weights(strategy, impl_->replica.variables(), options.weights, std::nullopt);
 }
 

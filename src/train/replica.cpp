@@ -4,10 +4,10 @@
 #include <cmath>
 
 #include "core/fail.hpp"
-#include "train/agreement.hpp"
 #include "train/backends.hpp"
 #include "train/inputs.hpp"
 #include "train/internals.hpp"
+#include "train/losses.hpp"
 
 namespace lockstep {
 
@@ -26,27 +26,24 @@ Replica::Replica(Strategy& strategy, const Program& layout, const Program& evalu
       exact_(policy.exact),
       stream_(device_of(strategy).make_stream()),
       settings_(device_of(strategy)),
-      loss_seed_(device_of(strategy)),
       variables_(layout, device_of(strategy), *stream_,
                  [&](std::size_t bytes) {
                    const bool travels = policy.sharded || policy.alone;
                    return travels ? backend_of(strategy).sums->allocate(bytes)
                                   : device_of(strategy).allocate(bytes);
                  }),
-      record_(device_of(strategy), evaluation.tallies.size(), policy.exact),
+      record_(device_of(strategy), std::max(layout.tallies.size(), evaluation.tallies.size()),
+              policy.exact),
       workspace_(device_of(strategy)),
       evaluator_(evaluation, pins_of(evaluation), workspace_) {
   if (micro_batch < 0) reject("the micro-batch cannot be {}", micro_batch);
   settings_.host().seed = seed;
   settings_.upload(*stream_);
-  // Gradients are sums. The update divides once, by the count of all ranks.
-  loss_seed_.host() = 1;
-  loss_seed_.upload(*stream_);
   stream_->synchronize();
 }
 
 Pins Replica::pins_of(const Program& program) const {
-  Pins pins{{program.step_settings, settings_.device()}, {program.loss_seed, loss_seed_.device()}};
+  Pins pins{{program.step_settings, settings_.device()}};
   for (const Variable& variable : program.variables) {
     const Slot* slot = variables_.find(variable.name);
     if (slot == nullptr || slot->type != program.types[variable.value].in_batch(0)) {
@@ -102,13 +99,8 @@ Evaluation Replica::evaluate(const data::Dataset& dataset, std::int64_t batch_si
     const double mean = mean_of(totals[index]);
     result.metrics[tally.name] = tally.report == Report::exp_of_mean ? std::exp(mean) : mean;
   }
+  result.metrics[std::string(total_loss)] = weighted_loss(evaluation_, totals);
   return result;
-}
-
-void require_same_program(Communicator& communicator, const Program& program) {
-  std::vector<Fact> facts;
-  for (std::string& line : describe(program)) facts.push_back({"the model", std::move(line)});
-  require_agreement(communicator, facts);
 }
 
 }  // namespace lockstep

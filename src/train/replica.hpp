@@ -69,14 +69,10 @@ class Replica {
   bool exact_;
   std::unique_ptr<Stream> stream_;
   Staged<StepSettings> settings_;
-  Staged<float> loss_seed_;
   Variables variables_;
   StepRecord record_;
   Workspace workspace_;
   Executor evaluator_;
 };
-
-/// Throws InputError on all ranks unless they have the same program.
-void require_same_program(Communicator& communicator, const Program& program);
 
 }  // namespace lockstep

@@ -12,7 +12,7 @@
 namespace lockstep {
 
 /// The few numbers that ranks add up beside the gradient: how many examples they had, their flags,
-/// and a tally for the loss and for each metric. It lives on the device, and is never compressed.
+/// and a tally for each loss and each metric. It lives on the device, and is never compressed.
 class StepRecord {
  public:
   /// What precedes the tallies.
@@ -20,6 +20,10 @@ class StepRecord {
     Tally examples;
     /// How many ranks set each of StepOptions' flags.
     std::array<double, 16> flags{};
+  };
+  /// Each is a kernel's operand, and aligned as such.
+  struct alignas(64) Entry {
+    Tally tally;
   };
   /// How the totals begin: all that the host gives a step, and takes from it.
   struct Front {
@@ -47,11 +51,6 @@ class StepRecord {
   Elements elements() const;
 
  private:
-  /// Each is a kernel's operand, and aligned as such.
-  struct alignas(64) Entry {
-    Tally tally;
-  };
-
   static Tally* tally_in(const Buffer& record, std::size_t tally);
   Placed as_operand(void* entries) const;
 

@@ -23,6 +23,8 @@ Stepper::Stepper(Replica& replica, const Program& training, const StepPolicy& po
       program_(training),
       policy_(policy),
       has_collectives_(count_collectives(training) > 0),
+      losses_(training),
+      scales_(device_of(replica.strategy())),
       reducer_(replica, sums_, training, policy),
       update_(device_of(replica.strategy()), optimizer, clip_norm, update_operands()),
       executor_(training, pins(), replica.workspace(), &reducer_),
@@ -33,6 +35,9 @@ Stepper::Stepper(Replica& replica, const Program& training, const StepPolicy& po
     flight = {device.allocate_staging(sizeof(Exchange)),
               device.allocate_staging(reducer_.notes().size()), device.make_event()};
   }
+  scales_.host() = losses_.scales({});
+  scales_.upload(replica.stream());
+  replica.stream().synchronize();
 }
 
 Stepper::~Stepper() {
@@ -55,20 +60,24 @@ Pins Stepper::pins() const {
       pins[sum.value] = reducer_.gradient() + replica_.variables().find(sum.name)->elements.begin;
     }
   }
+  for (std::size_t index = 0; index < program_.losses.size(); ++index) {
+    pins[program_.losses[index].seed] = &scales_.device()->seeds[index];
+  }
   return pins;
 }
 
 optim::UpdateOperands Stepper::update_operands() const {
   const Variables& variables = replica_.variables();
-  optim::UpdateOperands operands{.weights = variables.arena(),
-                                 .gradient = reducer_.gradient(),
-                                 .elements = padded_end(variables.trained()),
-                                 .gradient_arena = padded_end(variables.reduced()),
-                                 .variable_arena = padded_end(variables.slots()),
-                                 .shares = reducer_.shares(),
-                                 .loss = replica_.record().total(0),
-                                 .examples = replica_.record().total_examples(),
-                                 .settings = replica_.settings().device()};
+  optim::UpdateOperands operands{
+      .weights = variables.arena(),
+      .gradient = reducer_.gradient(),
+      .elements = padded_end(variables.trained()),
+      .gradient_arena = padded_end(variables.reduced()),
+      .variable_arena = padded_end(variables.slots()),
+      .shares = reducer_.shares(),
+      .loss = losses_.several() ? &scales_.device()->divisor : replica_.record().total(0),
+      .examples = replica_.record().total_examples(),
+      .settings = replica_.settings().device()};
   if (policy_.sharded) {
     operands.sum = [&sums = sums_](double* values, std::int64_t count, Stream& stream) {
       sums.sum(std::span(values, count), stream);
@@ -121,6 +130,14 @@ MemoryPlan Stepper::plan(std::int64_t batch_size, MemoryPlan memory, std::size_t
   return fit_into(memory, room, executor_);
 }
 
+Census Stepper::take_census(const data::Batch& batch, bool veto) const {
+  Census census = losses_.count(batch, veto);
+  if (policy_.alone) return census;
+  communicator_.all_reduce({&census, sizeof(census) / sizeof(std::int64_t), DType::i64});
+  check_exact(census.examples);
+  return census;
+}
+
 void Stepper::start(const data::Batch& batch, double lr, const StepOptions& options) {
   if (started_ - finished_ == std::ssize(flights_)) {
     fail("a third step was started. Call finish_step first.");
@@ -130,6 +147,8 @@ void Stepper::start(const data::Batch& batch, double lr, const StepOptions& opti
   const std::int64_t examples = std::ssize(batch.ids);
   check_batch(program_, batch);
   check_micro_batches(examples);
+  const Census census =
+      losses_.several() || policy_.exact ? take_census(batch, options.veto) : Census{};
 
   // All that changes from step to step goes ahead of the part that can be replayed.
   Stream& stream = replica_.stream();
@@ -141,6 +160,10 @@ void Stepper::start(const data::Batch& batch, double lr, const StepOptions& opti
   record.reset(stream);
   stream.copy(record.front(), &exchange.own, sizeof(exchange.own));
   stream.copy(replica_.settings().device(), &exchange.settings, sizeof(StepSettings));
+  if (losses_.several()) {
+    exchange.scales = losses_.scales(census);
+    stream.copy(scales_.device(), &exchange.scales, sizeof(LossScales));
+  }
   const data::Batch& fed = feeder_.feed(batch, stream);
 
   if (sums_.recordable()) {
@@ -151,6 +174,10 @@ void Stepper::start(const data::Batch& batch, double lr, const StepOptions& opti
   }
 
   stream.copy(&exchange.all, record.front(), sizeof(exchange.all));
+  if (losses_.several()) {
+    stream.copy(exchange.losses.data(), record.total(0),
+                program_.losses.size() * sizeof(StepRecord::Entry));
+  }
   if (const auto notes = reducer_.notes(); !notes.empty())
     stream.copy(flight.notes.data(), notes.data(), notes.size());
   stream.copy(&exchange.verdict, update_.verdict(), sizeof(Verdict));
@@ -172,22 +199,33 @@ void Stepper::enqueue(const data::Batch& batch) {
 
 StepResult Stepper::finish() {
   if (started_ == finished_) fail("there is no step to finish. Call start_step first.");
+  communicator_.set_step(number_);
   const Flight& flight = flights_.at(finished_++ % 2);
   sums_.wait(*flight.done);
   const Exchange& exchange = *flight.exchange.as<Exchange>();
-  StepResult result{.loss = mean_of(exchange.all.loss),
-                    .gradient_norm = exchange.verdict.gradient_norm,
+  StepResult result{.gradient_norm = exchange.verdict.gradient_norm,
                     .examples = static_cast<std::int64_t>(exchange.all.head.examples.count),
-                    .targets = static_cast<std::int64_t>(std::max(exchange.all.loss.count, 0.0)),
                     .skipped = !exchange.verdict.commit,
                     .vetoed = exchange.all.vetoed(),
                     .flags = exchange.all.flags()};
-  check_exact(result.examples);
+  read_losses(exchange, result);
   if (!std::isfinite(result.gradient_norm)) {
     result.non_finite_ranks = find_origins(
         communicator_, {flight.notes.as<double>(), reducer_.notes().size() / sizeof(double)});
   }
   return result;
+}
+
+void Stepper::read_losses(const Exchange& exchange, StepResult& result) {
+  loss_tallies_[0] = exchange.all.loss;
+  for (std::size_t index = 1; index < program_.losses.size(); ++index) {
+    loss_tallies_.at(index) = exchange.losses.at(index).tally;
+  }
+  // A veto has taken the place of the first count.
+  if (result.vetoed) loss_tallies_.fill({});
+  losses_.report(loss_tallies_, result);
+  const Tally& divisor = losses_.several() ? exchange.scales.divisor : loss_tallies_[0];
+  result.targets = static_cast<std::int64_t>(divisor.count);
 }
 
 void Stepper::require_idle() const {

@@ -8,6 +8,7 @@
 
 #include "optim/update.hpp"
 #include "train/feeder.hpp"
+#include "train/losses.hpp"
 #include "train/memory_plan.hpp"
 #include "train/reducer.hpp"
 #include "train/replayer.hpp"
@@ -38,6 +39,9 @@ class Stepper final : public Stepping {
   std::vector<std::uint64_t> check_mirrored();
 
   const optim::Update& update() const { return update_; }
+  const Losses& losses() const { return losses_; }
+  /// Of the step last finished.
+  const LossTallies& loss_tallies() const { return loss_tallies_; }
 
  private:
   /// What the host and the device tell each other about one step. Staging memory holds it.
@@ -46,6 +50,9 @@ class Stepper final : public Stepping {
     StepRecord::Front own;
     StepRecord::Front all;
     Verdict verdict;
+    // Only several losses need these.
+    LossScales scales;
+    std::array<StepRecord::Entry, NamedLosses::most> losses;
   };
 
   /// A step under way.
@@ -55,6 +62,8 @@ class Stepper final : public Stepping {
     std::unique_ptr<Event> done;
   };
 
+  Census take_census(const data::Batch& batch, bool veto) const;
+  void read_losses(const Exchange& exchange, StepResult& result);
   void enqueue(const data::Batch& batch);
   Pins pins() const;
   optim::UpdateOperands update_operands() const;
@@ -68,6 +77,9 @@ class Stepper final : public Stepping {
   const Program& program_;
   const StepPolicy& policy_;
   bool has_collectives_;
+  Losses losses_;
+  Staged<LossScales> scales_;
+  LossTallies loss_tallies_;
   Reducer reducer_;
   optim::Update update_;
   Executor executor_;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <lockstep/io/safetensors.hpp>
 #include <lockstep/train/trainer.hpp>
 
@@ -14,14 +16,38 @@
 namespace lockstep {
 namespace {
 
-/// Builds a program, and makes sure that all ranks have the same before any allocates for it.
-Program agreed_program(const Strategy& strategy, const Model& model, Mode mode,
-                       const TrainerOptions& options) {
-  Program program = build_program(
-      model, mode,
-      {batch_norm_of(options), options.freeze, device_of(strategy).precision() == Precision::bf16});
-  require_same_program(strategy.communicator(), program);
-  return program;
+RecordOptions record_options(const TrainerOptions& options) {
+  return {batch_norm_of(options), options.freeze};
+}
+
+/// Between steps a loop may pause for as long as it likes, and the watchdog takes no rank for
+/// stalled.
+void leave_step(const Strategy& strategy) {
+  strategy.communicator().set_step(-1);
+}
+
+void check_loop(Communicator& communicator, const data::Dataset& dataset,
+                const LoopOptions& options) {
+  if (!dataset) reject("expected a data set, found a null one");
+  require_agreement(communicator,
+                    {{"the size of the data set", std::to_string(dataset->size())},
+                     {"the data set's fingerprint", fmt::format("{:016x}", dataset->fingerprint())},
+                     {"epochs", std::to_string(options.epochs)},
+                     {"steps", std::to_string(options.steps)},
+                     {"batch_size", std::to_string(options.batch_size)},
+                     {"shuffle", fmt::format("{}", options.shuffle)},
+                     {"steps_taken", std::to_string(options.steps_taken)}});
+  if (dataset->size() == 0) reject("{} has no examples", dataset->name());
+  if (options.batch_size < 1) reject("a loop needs a batch_size of 1 or more");
+  if (std::min({options.epochs, options.steps, options.steps_taken}) < 0) {
+    reject("a loop's epochs, steps and steps_taken cannot be negative");
+  }
+  if ((options.epochs > 0) == (options.steps > 0)) {
+    reject("a loop needs a length: give either epochs or steps");
+  }
+  if (options.epochs > 0 && dataset->size() == data::Source::endless) {
+    reject("{} is endless, and has no epochs. Give steps.", dataset->name());
+  }
 }
 
 }  // namespace
@@ -31,12 +57,13 @@ struct Trainer::Impl {
        const TrainerOptions& chosen_options)
       : optimizer(chosen_optimizer),
         options(chosen_options),
-        training(agreed_program(strategy, model, Mode::training, options)),
-        evaluation(agreed_program(strategy, model, Mode::evaluation, options)),
+        training(agreed_program(strategy, model, Mode::training, record_options(options))),
+        evaluation(agreed_program(strategy, model, Mode::evaluation, record_options(options))),
         policy(choose_policy(strategy, training, options)),
         room(free_memory(strategy)),
         replica(strategy, training, evaluation, options.seed, options.micro_batch, policy),
-        stepper(replica, training, policy, optimizer, options.clip_norm) {
+        stepper(replica, training, policy, optimizer, options.clip_norm),
+        numbering(training) {
     if (policy.alone) rounds.emplace(replica, stepper);
   }
 
@@ -51,6 +78,7 @@ struct Trainer::Impl {
   const std::size_t room;
   Replica replica;
   Stepper stepper;
+  Numbering numbering;
   std::optional<LocalRounds> rounds;
 };
 
@@ -90,6 +118,27 @@ std::string Trainer::plan(std::int64_t batch_size, std::int64_t largest_share) {
                      impl_->policy.sharded ? "; the update is sharded" : "");
 }
 
+data::Loader Trainer::loader(const data::Dataset& dataset, const LoopOptions& loop) {
+  check_loop(strategy().communicator(), dataset, loop);
+  check_fits(*dataset);
+  const data::Sampler sampler(*dataset, {.batch_size = loop.batch_size,
+                                         .shuffle = loop.shuffle,
+                                         .seed = options().seed,
+                                         .ranks = strategy().ranks(),
+                                         .grain = options().exact ? options().micro_batch : 1});
+  for (const std::string& note : sampler.notes()) strategy().print(note);
+  plan(loop.batch_size, sampler.largest_share());
+
+  data::LoaderOptions reading = loader_options(strategy(), *dataset, sampler);
+  reading.position = sampler.start();
+  const std::int64_t steps =
+      loop.steps > 0 ? loop.steps : sampler.steps_until(reading.position, loop.epochs);
+  const std::int64_t taken = std::min(loop.steps_taken, steps);
+  for (std::int64_t step = 0; step < taken; ++step) sampler.advance(reading.position);
+  reading.steps = steps - taken;
+  return {dataset, sampler, reading};
+}
+
 StepResult Trainer::step(const data::Batch& batch, const StepOptions& options) {
   impl_->stepper.require_idle();
   start_step(batch, options);
@@ -97,11 +146,15 @@ StepResult Trainer::step(const data::Batch& batch, const StepOptions& options) {
 }
 
 void Trainer::start_step(const data::Batch& batch, const StepOptions& options) {
-  impl_->stepping().start(batch, options.lr.value_or(optim::learning_rate(optimizer())), options);
+  impl_->stepping().start(impl_->numbering.complete(batch),
+                          options.lr.value_or(optim::learning_rate(optimizer())), options);
+  leave_step(strategy());
 }
 
 StepResult Trainer::finish_step() {
-  return impl_->stepping().finish();
+  StepResult result = impl_->stepping().finish();
+  leave_step(strategy());
+  return result;
 }
 
 Evaluation Trainer::evaluate(const data::Dataset& dataset, std::int64_t batch_size) {

@@ -138,9 +138,9 @@ bool is_any(const kernels::Spec& spec) {
 
 bool has_no_activations(const kernels::Spec& spec) {
   using namespace kernels;
-  return is_any<Cast, BatchStatistics, SumScores, SumScoresBackward, SumSquares, Decide, SgdUpdate,
-                AdamWUpdate, LarsUpdate, LambDirection, LambUpdate, TrackStatistics, AddOnGrid,
-                RoundToFloat, Scale>(spec);
+  return is_any<Cast, BatchStatistics, SumScores, SumScoresBackward, SumValues, SumValuesBackward,
+                SumSquares, Decide, SgdUpdate, AdamWUpdate, LarsUpdate, LambDirection, LambUpdate,
+                TrackStatistics, AddOnGrid, RoundToFloat, Scale>(spec);
 }
 
 /// Whether an f32 input is bf16 on a bf16 device.

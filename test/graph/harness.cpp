@@ -34,11 +34,10 @@ class Retype final : public Operation {
   void backward(Backward& pass) const override {
     pass.input_gradients[0] = apply(pass.output_gradients[0], pass.inputs[0].type());
   }
-  std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {
-    return std::make_unique<LambdaKernel>(
-        [bytes = request.operands.inputs[0].bytes()](auto& launch) {
-          std::memcpy(launch.outputs[0], launch.inputs[0], bytes);
-        });
+  std::unique_ptr<Kernel> cpu_kernel(const Operands& operands) const override {
+    return std::make_unique<LambdaKernel>([bytes = operands.inputs[0].bytes()](auto& launch) {
+      std::memcpy(launch.outputs[0], launch.inputs[0], bytes);
+    });
   }
 
  private:
@@ -54,8 +53,8 @@ class WeightedSumBackward final : public Operation {
   explicit WeightedSumBackward(const ValueType& type) : type_(type) {}
   std::string describe() const override { return "weighted sum backward"; }
   std::vector<ValueType> outputs(std::span<const ValueType>) const override { return {type_}; }
-  std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {
-    const std::int64_t count = request.operands.outputs[0].shape.elements();
+  std::unique_ptr<Kernel> cpu_kernel(const Operands& operands) const override {
+    const std::int64_t count = operands.outputs[0].shape.elements();
     return std::make_unique<LambdaKernel>([count](const Launch& launch) {
       for (std::int64_t i = 0; i < count; ++i)
         launch.output(0)[i] = *launch.input(0) * weight_of(i);
@@ -77,15 +76,14 @@ class WeightedSum final : public Operation {
     pass.input_gradients =
         seed.graph().apply(std::make_shared<WeightedSumBackward>(pass.inputs[0].type()), {seed});
   }
-  std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {
-    return std::make_unique<LambdaKernel>(
-        [shape = request.operands.inputs[0].shape](const Launch& launch) {
-          Tally tally{0, static_cast<double>(shape[0])};
-          for (std::int64_t i = 0; i < shape.elements(); ++i) {
-            tally.sum += double{launch.input(0)[i]} * weight_of(i);
-          }
-          *launch.output<Tally>(0) = tally;
-        });
+  std::unique_ptr<Kernel> cpu_kernel(const Operands& operands) const override {
+    return std::make_unique<LambdaKernel>([shape = operands.inputs[0].shape](const Launch& launch) {
+      Tally tally{0, static_cast<double>(shape[0])};
+      for (std::int64_t i = 0; i < shape.elements(); ++i) {
+        tally.sum += double{launch.input(0)[i]} * weight_of(i);
+      }
+      *launch.output<Tally>(0) = tally;
+    });
   }
 };
 
@@ -123,7 +121,7 @@ Harness::Harness(const Model& model, Mode mode, std::int64_t batch, const Record
       ids_(batch) {
   std::iota(ids_.begin(), ids_.end(), 100);
   pin(program_.step_settings);
-  pin(program_.loss_seed)[0] = 1;
+  for (const LossTerm& loss : program_.losses) pin(loss.seed)[0] = 1;
   for (const NamedValue& tally : program_.tallies) pin(tally.value);
   for (const NamedValue& sum : program_.statistics) pin(sum.value);
   for (const Variable& variable : program_.variables) {

@@ -52,7 +52,7 @@ class Corrupt final : public Operation, public Kernel {
     return {inputs[0]};
   }
   void backward(Backward& /*pass*/) const override {}
-  std::unique_ptr<Kernel> kernel(const KernelRequest& /*request*/) const override {
+  std::unique_ptr<Kernel> cpu_kernel(const Operands& /*operands*/) const override {
     return std::make_unique<Corrupt>(active_);
   }
   void run(const Launch& launch) override {

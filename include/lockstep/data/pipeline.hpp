@@ -6,6 +6,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <lockstep/core/api.hpp>
@@ -53,6 +54,10 @@ struct SourceOptions {
 /// A source from a length, which may be Source::endless, and a look-up that fills every field.
 LOCKSTEP_API Dataset from_function(std::int64_t size, std::vector<Field> fields,
                                    ExampleFunction look_up, SourceOptions options = {});
+
+/// A field for each named array, whose first dimension counts the examples. Floating-point numbers
+/// become f32 and integers i32, and nothing is scaled or reordered.
+LOCKSTEP_API Dataset from_fields(std::vector<std::pair<std::string, Tensor>> arrays);
 
 /// Like `from_tensors`, where each rank holds arrays of its own, of any length or none. Each trains
 /// on its own. All ranks call it together, and throw the same InputError.

@@ -53,7 +53,6 @@ class LOCKSTEP_API Graph {
 
   /// Whether this pass is for training, not for evaluation.
   bool training() const;
-  BatchNorm batch_norm() const;
 
   /// The next field of each example, as numbers.
   Value input(std::string_view name, const Shape& shape, DType dtype = DType::f32);
@@ -61,42 +60,27 @@ class LOCKSTEP_API Graph {
   Value labels(std::string_view name, const Shape& shape = {});
   /// A variable that training changes. The same name gives the same variable, which ties weights.
   Value parameter(std::string_view name, const Shape& shape, const ParameterOptions& options = {});
+  /// A variable that training leaves as it is, such as a table of constants.
+  Value buffer(std::string_view name, const Shape& shape, const Initializer& init = {});
 
   /// Names a prediction.
   void output(std::string_view name, Value value);
-  /// Sets the loss, a tally: an f64 sum and a count. Training minimizes the mean over all ranks.
+  /// Sets the only loss, a tally of lockstep::nn. Training minimizes its mean over all ranks.
   void minimize(Value loss);
+  /// Adds one of up to 16 losses. Training minimizes the sum of their means, each times its weight.
+  void minimize(std::string_view name, Value loss, double weight = 1);
   /// Names a tally whose mean evaluation reports. Training does not compute it.
   void metric(std::string_view name, Value tally, Report report = Report::mean);
 
-  // For writers of operations.
-
   /// Records an operation, and returns its outputs.
   std::vector<Value> apply(std::shared_ptr<const Operation> operation, std::vector<Value> inputs);
-  /// The same tensor in the given layout.
-  Value in_layout(Value value, Layout layout);
-  /// Each example's id in its data set, an i64 that keys its random numbers.
-  Value example_ids();
   /// Has every batch checked before it runs: the i32 input behind `indices` stays within `allowed`.
   void limit(Value indices, Range allowed);
-
-  /// A variable that no optimizer changes, but `track` may.
-  Value buffer(std::string_view name, const Shape& shape, const Initializer& init = {});
-  /// Once a step, moves a buffer by `momentum` towards the mean of something over all examples.
-  /// `sum` is its sum over this pass's examples.
-  void track(Value buffer, Value sum, float momentum);
-  /// An i64 variable that counts the steps that training has committed.
-  void count_steps(std::string_view name);
-  /// Whether training was told to leave the variable as it is.
-  bool frozen(Value variable) const;
-  /// The sum of an f64 value over all ranks.
-  Value sum_across_ranks(Value value);
 
  private:
   friend struct GraphInternals;
 
   explicit Graph(Program& program) : program_(program) {}
-  int id_of(Value value) const;
 
   Program& program_;
 };

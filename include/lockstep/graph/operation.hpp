@@ -43,14 +43,9 @@ struct Backward {
   std::vector<Value> input_gradients;
 };
 
-/// What an operation makes a kernel for.
-struct KernelRequest {
-  DeviceKind device_kind;
-  const Operands& operands;
-};
-
 /// A shape rule, a backward rule and a kernel per device. An output that is not per example, from
 /// an input that is, must be a sum over the examples: on a rank that has none, it is zero.
+/// CpuFunction is a shorter way to write one.
 class LOCKSTEP_API Operation {
  public:
   virtual ~Operation() = default;
@@ -62,16 +57,13 @@ class LOCKSTEP_API Operation {
   virtual std::vector<ValueType> outputs(std::span<const ValueType> inputs) const = 0;
   /// The backward rule: records the operations that give the inputs' gradients.
   virtual void backward(Backward& pass) const;
-  virtual std::unique_ptr<Kernel> kernel(const KernelRequest& request) const = 0;
 
+  /// Each is called once for every batch size. Null says that the device has no kernel.
+  virtual std::unique_ptr<Kernel> cpu_kernel(const Operands& /*operands*/) const { return {}; }
+  virtual std::unique_ptr<Kernel> cuda_kernel(const Operands& /*operands*/) const { return {}; }
   /// Whether the kernel takes bf16 for the f32 that is per example, in its inputs and its first
   /// output. If not, it gets f32 in any precision.
   virtual bool takes_bf16() const { return false; }
-
-  /// One operation that does the work of this and of `next`, the only reader of its first output,
-  /// or null. It takes this one's inputs and then the other inputs of `next`, and gives the
-  /// outputs of `next`.
-  virtual std::shared_ptr<const Operation> fuse(const Operation& next) const;
 };
 
 }  // namespace lockstep

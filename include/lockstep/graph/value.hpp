@@ -34,17 +34,19 @@ class LOCKSTEP_API Value {
  public:
   /// No value.
   Value() = default;
-  Value(Graph& graph, int id) : graph_(&graph), id_(id) {}
 
   explicit operator bool() const { return graph_ != nullptr; }
   /// Throws if this is no value.
   Graph& graph() const;
-  int id() const { return id_; }
   ValueType type() const;
   /// Of one example.
   Shape shape() const { return type().shape; }
 
  private:
+  friend struct GraphInternals;
+
+  Value(Graph& graph, int id) : graph_(&graph), id_(id) {}
+
   Graph* graph_ = nullptr;
   int id_ = -1;
 };

@@ -27,4 +27,10 @@ LOCKSTEP_API Value binary_accuracy(Value logits, Value targets);
 /// How often the label is among the `top` largest logits.
 LOCKSTEP_API Value accuracy(Value logits, Value labels, std::int64_t top = 1);
 
+/// The mean over all elements of `scores`, which makes a loss or a metric of any f32 value.
+LOCKSTEP_API Value tally(Value scores);
+
+/// The same, but for the elements whose label is below 0. The two have one shape.
+LOCKSTEP_API Value tally(Value scores, Value labels);
+
 }  // namespace lockstep::nn

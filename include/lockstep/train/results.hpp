@@ -1,20 +1,47 @@
 // What training reports. All of it is reduced over the ranks, and the same on each.
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
+
+#include <lockstep/core/api.hpp>
 
 namespace lockstep {
 
+/// The mean of each loss that the model names, without its weight. A copy allocates nothing.
+class LOCKSTEP_API NamedLosses {
+ public:
+  /// How many losses a model may have.
+  static constexpr std::size_t most = 16;
+
+  /// In the model's order.
+  std::span<const std::string> names() const;
+  /// NaN if the loss counted no target. Throws for a name that no loss has.
+  double at(std::string_view name) const;
+
+ private:
+  friend class Losses;
+
+  std::shared_ptr<const std::vector<std::string>> names_;
+  std::array<double, most> means_{};
+};
+
 struct StepResult {
-  /// The mean over the counted targets; NaN if there were none.
+  /// The mean over the counted targets, or the weighted sum of several losses' means. NaN if no
+  /// target counted.
   double loss = 0;
+  NamedLosses losses;
   /// Of the mean gradient, before clipping.
   double gradient_norm = 0;
   std::int64_t examples = 0;
-  /// What the loss is a mean over, such as tokens.
+  /// What the loss is a mean over, such as tokens. With several losses, the examples.
   std::int64_t targets = 0;
   /// The gradient was not finite, no target counted or a rank vetoed, so the step changed nothing.
   bool skipped = false;
@@ -40,7 +67,7 @@ struct StepSplit {
 
 struct Evaluation {
   std::int64_t examples = 0;
-  /// "loss", and each metric that the model declares, such as "accuracy".
+  /// "loss", each named loss, and each metric that the model declares, such as "accuracy".
   std::map<std::string, double, std::less<>> metrics;
 };
 

@@ -10,6 +10,7 @@
 #include <lockstep/core/api.hpp>
 #include <lockstep/core/tensor.hpp>
 #include <lockstep/data/batch.hpp>
+#include <lockstep/data/loader.hpp>
 #include <lockstep/data/source.hpp>
 #include <lockstep/graph/graph.hpp>
 #include <lockstep/graph/model.hpp>
@@ -48,12 +49,24 @@ struct TrainerOptions {
   Compression compression = Compression::none;
   /// Gives the same bits on any number of ranks of one kind of hardware. It needs a micro-batch,
   /// and one thread a rank on a CPU. A loop of your own must cut each batch among the ranks at
-  /// multiples of the micro-batch, as SamplerOptions::grain does.
+  /// multiples of the micro-batch, as `Trainer::loader` does.
   bool exact = false;
   /// Above 1, local SGD: ranks take up to this many steps alone, and then average their variables
   /// and the optimizer's state. Each `start_step` is then one of those, and `finish_step` ends the
   /// round, with one result for all of it.
   std::int64_t sync_every = 1;
+};
+
+/// Which batches a loop of your own gets. They are the ones that `fit` would train on.
+struct LoopOptions {
+  /// The length: exactly one of the two.
+  std::int64_t epochs = 0;
+  std::int64_t steps = 0;
+  /// Over all ranks.
+  std::int64_t batch_size = 0;
+  bool shuffle = true;
+  /// Leaves out the batches of this many first steps, to go on from a checkpoint.
+  std::int64_t steps_taken = 0;
 };
 
 /// What one rank brings to a step, besides its batch.
@@ -88,7 +101,11 @@ class LOCKSTEP_API Trainer {
   /// Throws InputError if the step cannot run, as when it does not fit into memory. `fit` does
   /// this. Without `largest_share`, the ranks divide a batch evenly.
   std::string plan(std::int64_t batch_size, std::int64_t largest_share = 0);
-  /// One step on the union of all ranks' batches.
+  /// This rank's share of each batch, for `step`. It checks the data set and calls `plan`, and
+  /// must not outlive the strategy.
+  data::Loader loader(const data::Dataset& dataset, const LoopOptions& options);
+  /// One step on the union of all ranks' batches. A batch that you make yourself needs its `ids`
+  /// and `epoch` only for dropout.
   StepResult step(const data::Batch& batch, const StepOptions& options = {});
   /// `step` in two halves, so that a GPU need not wait for the host: start the next step, then
   /// finish the one before. The batch is free again on return. At most two steps may be unfinished,
@@ -111,9 +128,6 @@ class LOCKSTEP_API Trainer {
   /// Goes on from rank 0's `state`. Throws InputError on all ranks unless it fits in every way.
   void restore(const TensorMap& state);
 
-  /// This rank alone: frees the activations' memory until the next step, so that a copy of the
-  /// state can take its place.
-  void release_workspace();
   /// This rank alone: throws InputError unless the data set's fields fit the model's inputs.
   void check_fits(const data::Source& source) const;
   /// This rank alone: a copy of the variables, with PyTorch's names and layouts.
@@ -125,9 +139,20 @@ class LOCKSTEP_API Trainer {
 
  private:
   struct Impl;
+
+  /// Frees the activations' memory until the next step, so that a copy of the state can take its
+  /// place.
+  void release_workspace();
+
   std::unique_ptr<Impl> impl_;
   /// The epochs whose shuffle and dropout `fit` has drawn.
   std::int64_t epochs_drawn_ = 0;
 };
+
+/// Compares the gradient of the loss on `batch` with finite differences, at the initial weights and
+/// for some elements of each parameter. Throws InputError, naming the wrong one nearest to
+/// the loss. It involves no other rank, and takes about 128 steps a parameter: keep both small.
+LOCKSTEP_API void check_gradients(const Model& model, const data::Batch& batch,
+                                  DeviceKind device = DeviceKind::cpu);
 
 }  // namespace lockstep

@@ -71,11 +71,14 @@ void Steps::start_one(std::uint16_t flags) {
   own_examples_ += std::ssize(batch.ids);
   bad_examples_.before_step(batch, options);
   trainer_.start_step(batch, options);
+  // `fit` never pauses, so the watchdog is to notice a stall between steps too.
+  trainer_.strategy().communicator().set_step(latest_.number);
 }
 
 bool Steps::finish() {
   const FitStep step = oldest();
   StepResult result = trainer_.finish_step();
+  trainer_.strategy().communicator().set_step(latest_.number);
   state_.at_rest = --under_way_ == 0;
   state_.fault = bad_examples_.after_step(result, step.span);
   if (result.vetoed) return false;

@@ -1,0 +1,101 @@
+// A trainer whose rate is 0 serves as the function to differentiate: a step gives the loss, and the
+// velocity after the first step is the gradient.
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include <lockstep/train/trainer.hpp>
+
+#include "core/fail.hpp"
+#include "graph/program.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t most_elements = 64;
+constexpr float change = 0x1p-8F;
+/// Of the norm of the slopes.
+constexpr double tolerance = 0.01;
+/// How far rounding in f32 may move the loss, as a part of it.
+constexpr double rounding = 0x1p-22;
+
+/// From the loss down, so that the first that is wrong lies next to the fault. Those that get no
+/// gradient come last.
+std::vector<std::string> parameters_of(const Program& program) {
+  std::vector<std::string> names;
+  for (const NamedValue& gradient : program.gradients) names.push_back(gradient.name);
+  for (const Variable& variable : program.variables) {
+    if (variable.kind == Variable::Kind::parameter && std::ranges::count(names, variable.name) == 0)
+      names.push_back(variable.name);
+  }
+  return names;
+}
+
+class GradientCheck {
+ public:
+  GradientCheck(Strategy& strategy, const Model& model, const data::Batch& batch)
+      : trainer_(strategy, model, optim::Sgd{.lr = 0, .momentum = 0.5}), batch_(batch) {
+    const StepResult first = trainer_.step(batch);
+    if (first.skipped) {
+      reject("the gradient cannot be checked: {}",
+             first.targets == 0 ? "the batch has no target that counts" : "it is not finite");
+    }
+    loss_ = first.loss;
+    state_ = trainer_.state();
+  }
+
+  /// A derivative must lie between the slopes to its left and right, which part where a change
+  /// crosses a kink, as ReLU has.
+  void check(const std::string& name) {
+    const std::span<float> values = state_.at(name).values<float>();
+    const auto gradient = state_.find("optimizer/velocity/" + name);
+    const double noise = rounding * std::abs(loss_) / change;
+    double errors = 0;
+    double slopes = 0;
+    double worst = 0;
+    std::string example;
+    for (std::size_t at = 0; at < values.size(); at += 1 + values.size() / most_elements) {
+      const auto [low, high] = std::minmax({slope(values[at], -change), slope(values[at], change)});
+      const double derived = gradient == state_.end() ? 0 : gradient->second.values<float>()[at];
+      const double error = std::abs(derived - std::clamp(derived, low - noise, high + noise));
+      errors += error * error;
+      slopes += std::pow((low + high) / 2, 2);
+      if (error <= worst) continue;
+      worst = error;
+      example = fmt::format("{:.4g} for element {}, and the loss has a slope of {:.4g}", derived,
+                            at, (low + high) / 2);
+    }
+    if (std::sqrt(errors) <= tolerance * std::sqrt(slopes)) return;
+    reject(
+        "the gradient of {} is wrong: it is {}.\n"
+        "Check the backward rules between that parameter and the loss.",
+        name, example);
+  }
+
+ private:
+  /// `value` lies in the state.
+  double slope(float& value, float by) {
+    const float before = std::exchange(value, value + by * std::max(1.0F, std::abs(value)));
+    trainer_.restore(state_);
+    return (trainer_.step(batch_).loss - loss_) / (std::exchange(value, before) - before);
+  }
+
+  Trainer trainer_;
+  const data::Batch& batch_;
+  double loss_ = 0;
+  TensorMap state_;
+};
+
+}  // namespace
+
+void check_gradients(const Model& model, const data::Batch& batch, DeviceKind device) {
+  run_on_threads(1, [&](Communicator& alone) {
+    Strategy strategy(alone, {.device = device, .threads = 1});
+    GradientCheck gradients(strategy, model, batch);
+    for (const std::string& name : parameters_of(build_program(model, Mode::training))) {
+      gradients.check(name);
+    }
+  });
+}
+
+}  // namespace lockstep
