@@ -257,6 +257,36 @@ TEST_CASE("Binary cross-entropy is accurate for a confident prediction", "[loss]
                Tensor({1}, std::vector{logit > 0 ? 1.0F : 0.0F}));
 }
 
+TEST_CASE("SumValues and its gradient leave out the elements that are ignored", "[loss]") {
+  const Subjects subjects(Differ::not_at_all);
+  const Shape shape = GENERATE(Shape{1}, Shape{7, 5}, Shape{3, 9001});
+  const bool labelled = GENERATE(false, true);
+  const Tensor labels = labels_for(shape.append(3));
+  Tensor x = random_tensor(shape, 1);
+  Expected total(2);
+  Expected dx(shape.elements());
+  for (std::size_t at = 0; at < dx.size(); ++at) {
+    if (labelled && labels.values<std::int32_t>()[at] < 0) {
+      x.values<float>()[at] = not_a_number;
+      continue;
+    }
+    total[0] += x.values<float>()[at];
+    total[1] += 1;
+    dx[at] += -0.75;
+  }
+  std::vector<Input> forward{{x}, {labels}};
+  std::vector<Input> backward{{Tensor(Shape{}, std::vector{-0.75F})}, {labels}};
+  if (!labelled) {
+    forward.pop_back();
+    backward.pop_back();
+  }
+  for (const auto& device : subjects.devices) {
+    CHECK(mismatch(run(*device, kernels::SumValues{labelled}, forward, {tally()})[0], total) == "");
+    const auto slopes = run(*device, kernels::SumValuesBackward{labelled}, backward, {{shape}});
+    CHECK(mismatch(slopes[0], dx, exact) == "");
+  }
+}
+
 TEST_CASE("SumSquares neither overflows nor depends on the threads", "[update]") {
   const Subjects subjects(Differ::not_at_all);
   const float scale = GENERATE(1e-30F, 1.0F, 3e38F);

@@ -43,6 +43,19 @@ StepResult train_steps(Trainer& trainer, const data::Dataset& dataset, std::int6
   return last;
 }
 
+std::string refusal_of(const std::function<void(Graph&)>& forward,
+                       const std::function<void(Trainer&)>& body, const TrainerOptions& options) {
+  try {
+    on_ranks(1, [&](Strategy& strategy) {
+      Trainer trainer(strategy, Model(forward), optim::Sgd{}, options);
+      if (body) body(trainer);
+    });
+  } catch (const InputError& error) {
+    return error.what();
+  }
+  return "";
+}
+
 double distance(const TensorMap& a, const TensorMap& b) {
   double sum = 0;
   for (const auto& [name, tensor] : a) {

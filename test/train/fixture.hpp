@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 
 #include <lockstep/lockstep.hpp>
 
@@ -20,6 +21,11 @@ data::Dataset tiny_data(std::int64_t examples);
 /// Steps through `steps` batches of a sampler's order, and returns the last result.
 StepResult train_steps(Trainer& trainer, const data::Dataset& dataset, std::int64_t batch_size,
                        std::int64_t steps);
+
+/// The InputError that a trainer on one rank throws, for this model or in `body`. Empty if none.
+std::string refusal_of(const std::function<void(Graph&)>& forward,
+                       const std::function<void(Trainer&)>& body = {},
+                       const TrainerOptions& options = {});
 
 /// The Euclidean distance over all variables.
 double distance(const TensorMap& a, const TensorMap& b);

@@ -2,10 +2,14 @@
 //
 //   job throw              rank 1 throws in its third step
 //   job allocations OUT    prints how often steady steps of `fit` allocate in Lockstep's own code
+//   job loop               the same for a loop of one's own, which pauses for longer than the
+//   timeout
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <string_view>
+#include <thread>
 #include <utility>
 
 #include <dlfcn.h>
@@ -67,15 +71,7 @@ void throw_on_rank_1(Strategy& strategy) {
       .fit(source, {.epochs = 1, .batch_size = 3, .shuffle = false});
 }
 
-void count_allocations(Strategy& strategy, const char* out) {
-  constexpr std::int64_t batch = 10;
-  const data::Dataset images =
-      data::synthetic({{"input", DType::f32, {1, 28, 28}}, {"label", DType::i32, {}, 10}});
-  const auto source = std::make_shared<Watched>(
-      images, [](std::int64_t id) { counting = id >= 15 * batch && id < 70 * batch; });
-  Trainer(strategy, models::cnn({.dropout = 0.4F}), optim::AdamW{},
-          {.micro_batch = 2, .clip_norm = 1})
-      .fit(source, {.steps = 75, .batch_size = batch, .out = out});
+void print_allocations(Strategy& strategy) {
   std::array<int, 2> counts{allocations};
 
   // The control: one allocation on each rank, which must be seen.
@@ -85,6 +81,48 @@ void count_allocations(Strategy& strategy, const char* out) {
   counts[1] = allocations - counts[0];
   strategy.communicator().all_reduce(counts);
   strategy.print("steady " + std::to_string(counts[0]) + ", control " + std::to_string(counts[1]));
+}
+
+void count_allocations(Strategy& strategy, const char* out) {
+  constexpr std::int64_t batch = 10;
+  const data::Dataset images =
+      data::synthetic({{"input", DType::f32, {1, 28, 28}}, {"label", DType::i32, {}, 10}});
+  const auto source = std::make_shared<Watched>(
+      images, [](std::int64_t id) { counting = id >= 15 * batch && id < 70 * batch; });
+  Trainer(strategy, models::cnn({.dropout = 0.4F}), optim::AdamW{},
+          {.micro_batch = 2, .clip_norm = 1})
+      .fit(source, {.steps = 75, .batch_size = batch, .out = out});
+  print_allocations(strategy);
+}
+
+void run_own_loop(Strategy& strategy) {
+  const CpuFunction copy{
+      .name = "copy",
+      .forward = [](const auto& pass) { pass.output[0] = pass.input(0)[0]; },
+      .backward = [](const auto& pass) { pass.input_gradients[0][0] += pass.output_gradient[0]; }};
+  const Model model([&](Graph& g) {
+    const Value y = copy({nn::linear("fc", g.input("x", {1}), 1)});
+    g.minimize("a name too long for a short string", nn::tally(y, g.labels("label", {1})));
+    g.minimize("square", nn::tally(nn::multiply(y, y)), 2);
+  });
+  Trainer trainer(strategy, model, optim::Sgd{}, {.micro_batch = 2});
+  const Tensor x(DType::f32, {5});
+  const Tensor labels(DType::i32, {5});
+  const data::Batch batch{{x.view(), labels.view()}};
+  StepResult last;
+  for (int step = 0; step < 40; ++step) {
+    counting = step >= 15;
+    last = trainer.step(batch);
+  }
+  counting = false;
+
+  // The watchdog lets a rank sleep in a step for 3 s more than the timeout.
+  using namespace std::chrono_literals;
+  strategy.communicator().configure({.timeout = 100ms});
+  std::this_thread::sleep_for(4s);
+  strategy.communicator().configure({});
+  trainer.step(batch);
+  print_allocations(strategy);
 }
 
 }  // namespace
@@ -108,6 +146,8 @@ int main(int argc, char** argv) {
   return lockstep::run(argc, argv, [&](Strategy& strategy) {
     if (argc == 3 && argv[1] == std::string_view("allocations")) {
       count_allocations(strategy, argv[2]);
+    } else if (argc == 2 && argv[1] == std::string_view("loop")) {
+      run_own_loop(strategy);
     } else {
       throw_on_rank_1(strategy);
     }

@@ -4,6 +4,15 @@
 #include "support/temp_dir.hpp"
 
 namespace lockstep::test {
+namespace {
+
+/// The number after the last `key` in a text.
+double last_number(const std::string& text, const std::string& key) {
+  REQUIRE_THAT(text, mentions(key));
+  return std::stod(text.substr(text.rfind(key) + key.size()));
+}
+
+}  // namespace
 
 TEST_CASE("an exception on one rank ends the job with its message") {
   const ProcessResult job = run_process(mpirun(3, {JOB, "throw"}), std::chrono::seconds(60));
@@ -19,6 +28,35 @@ TEST_CASE("a steady step allocates nothing") {
   CAPTURE(job.err);
   CHECK(job.exit_code == 0);
   CHECK_THAT(job.out, mentions("steady 0, control 2"));
+}
+
+TEST_CASE("a loop with several losses allocates nothing, and may pause") {
+  const ProcessResult job = run_process(mpirun(2, {JOB, "loop"}));
+  CAPTURE(job.err);
+  CHECK(job.exit_code == 0);
+  CHECK_THAT(job.out, mentions("steady 0, control 2"));
+}
+
+TEST_CASE("the example with two losses learns both, and goes on from its checkpoint") {
+  const TempDir folder;
+  const ProcessResult job = run_process(mpirun(2, {TWO_LOSSES, folder / "checkpoints"}));
+  CAPTURE(job.out, job.err);
+  REQUIRE(job.exit_code == 0);
+  CHECK(occurrences(job.out, "step ") == 3);
+  CHECK(last_number(job.out, "validation accuracy ") > 0.97);
+  CHECK(last_number(job.out, "validation length ") < 0.02);
+
+  const ProcessResult again = run_process(mpirun(2, {TWO_LOSSES, folder / "checkpoints"}));
+  CHECK(again.exit_code == 0);
+  CHECK(occurrences(again.out, "step ") == 0);
+  CHECK(last_number(again.out, "validation loss ") == last_number(job.out, "validation loss "));
+}
+
+TEST_CASE("the example with an operation of its own learns a sine") {
+  const ProcessResult job = run_process(mpirun(2, {OWN_OPERATION}));
+  CAPTURE(job.out, job.err);
+  REQUIRE(job.exit_code == 0);
+  CHECK(last_number(job.out, "loss ") < 0.02);
 }
 
 TEST_CASE("the README's example learns Fashion-MNIST on two ranks") {

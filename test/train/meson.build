@@ -19,6 +19,8 @@ test(
       'batch_norm_test.cpp',
       'fine_tuning_test.cpp',
       'input_test.cpp',
+      'losses_test.cpp',
+      'own_test.cpp',
       'splitting_test.cpp',
       'trainer_test.cpp',
       'update_test.cpp',
@@ -44,10 +46,12 @@ test(
     cpp_args: [
       '-DJOB="@0@"'.format(train_job.full_path()),
       '-DOWN_MODEL="@0@"'.format(examples['own_model'].full_path()),
+      '-DOWN_OPERATION="@0@"'.format(examples['own_operation'].full_path()),
+      '-DTWO_LOSSES="@0@"'.format(examples['two_losses'].full_path()),
     ],
     override_options: unoptimized,
   ),
-  depends: [train_job, examples['own_model']],
+  depends: [train_job, examples['own_model'], examples['own_operation'], examples['two_losses']],
   env: {'CUDA_VISIBLE_DEVICES': ''},
   suite: 'process',
 )
