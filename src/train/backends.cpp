@@ -5,6 +5,9 @@
 #include <array>
 #include <set>
 
+#include <dlfcn.h>
+#include <link.h>
+
 #include "core/fail.hpp"
 #include "cpu/cpu_device.hpp"
 #include "cuda/cuda_device.hpp"
@@ -55,10 +58,22 @@ int local_rank(Communicator& communicator, DeviceKind kind) {
   return static_cast<int>(std::count(all.begin(), all.begin() + communicator.rank(), own));
 }
 
+/// Of the program, and of the shared library unless this code is part of the program.
+std::string checksum_of_build() {
+  Dl_info symbol{};
+  link_map* file = nullptr;
+  if (dladdr1(reinterpret_cast<void*>(&checksum_of_build), &symbol, reinterpret_cast<void**>(&file),
+              RTLD_DL_LINKMAP) == 0) {
+    fail("cannot tell from which file Lockstep was loaded");
+  }
+  const std::string library = file->l_name;
+  return checksum_of_file("/proc/self/exe") + (library.empty() ? "" : checksum_of_file(library));
+}
+
 /// All that decides how a rank rounds. Two builds may fuse other multiplications with their
 /// additions, also for one instruction set.
 std::string arithmetic_of(const Device& device) {
-  return fmt::format("{} {} {}", device.description(), checksum_of_file("/proc/self/exe"),
+  return fmt::format("{} {} {}", device.description(), checksum_of_build(),
                      device.kind() == DeviceKind::cpu ? cpu::library_instructions() : 0);
 }
 

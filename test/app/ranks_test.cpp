@@ -35,11 +35,12 @@ TEST_CASE("--replicas reports an error once, and refuses a launcher") {
 
 TEST_CASE("two builds with unlike threads share the update, and stay mirrored") {
   const Workspace space;
-  require_success(space.shell("cp " + train_app() + " other"));
-  require_success(space.shell("echo >> other"));
+  require_success(space.shell("cp \"$(dirname " + train_app() + ")\"/liblockstep.so.*[0-9] ."));
+  require_success(space.shell("echo | tee -a liblockstep.so.*; cp " + train_app() + " other"));
+  const std::string other = "env LD_LIBRARY_PATH=\"$PWD:$LD_LIBRARY_PATH\" ./other";
   const std::string options = cnn + " --out run --threads ";
   const ProcessResult result =
-      space.shell(launcher(1) + train_app() + options + "2 : -np 2 ./other" + options + "1");
+      space.shell(launcher(1) + train_app() + options + "2 : -np 2 " + other + options + "1");
   require_success(result);
   CHECK(occurrences(result.out, "each weight is updated by one of them") == 1);
   const Json hashes = Json::parse(read_file(space / "run/summary.json"))["replica_hashes"];
