@@ -3,7 +3,7 @@ project(
   version: '0.1.0',
   license: 'Apache-2.0',
   meson_version: '>=1.0.0',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=3'],
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=3', 'libdir=lib'],
 )
 
 cxx = meson.get_compiler('cpp')
@@ -12,6 +12,14 @@ add_project_arguments('-Wshadow', '-Wno-missing-field-initializers', language: '
 if cxx.get_id() == 'gcc' and cxx.version().version_compare('<13')
   # GCC 12 reports these inside fmt's and libstdc++'s own inlined code.
   add_project_arguments('-Wno-stringop-overflow', '-Wno-restrict', language: 'cpp')
+endif
+if meson.is_subproject()
+  # A parent's options would win over ours, and Meson's default is a build without optimization.
+  add_project_arguments('-std=c++20', '-O3', language: 'cpp')
+endif
+if meson.version().version_compare('>=1.4') and (meson.is_subproject() or not get_option('debug'))
+  # From this version on, Meson checks every index into a standard container, also in a kernel.
+  add_project_arguments('-U_GLIBCXX_ASSERTIONS', language: 'cpp')
 endif
 
 public_headers = include_directories('include')
@@ -46,18 +54,55 @@ subdir('data')
 subdir('models')
 subdir('src/train')
 subdir('src/app')
-subdir('bench')
+
+# Sets what follows from the folders of an install, and describes the library to build systems.
+subdir('packaging')
 
 modules = []
 foreach module : [app, collectives, core, data, graph, host_collectives, io, models, nn, optim, train]
   modules += module.as_link_whole()
 endforeach
-lockstep_library = shared_library('lockstep', dependencies: modules, link_language: 'cpp', install: true)
-lockstep = declare_dependency(link_with: lockstep_library, include_directories: public_headers)
 
 # Declared here, so that they lie at the top of the build folder.
-train_app = executable('train_app', 'src/app/main.cpp', dependencies: lockstep, install: true)
-bench_allreduce = executable('bench_allreduce', dependencies: allreduce_benchmark, install: true)
+lockstep_library = shared_library(
+  'lockstep',
+  dependencies: modules,
+  # Its calls to its own functions are direct, as they would be in a program.
+  link_args: ['-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + exports_map],
+  link_depends: exports_map,
+  link_language: 'cpp',
+  version: meson.project_version(),
+  soversion: abi_version,
+  install: true,
+  install_rpath: ':'.join(dependency_folders),
+)
+lockstep = declare_dependency(
+  link_with: lockstep_library,
+  link_args: consumer_link_flag,
+  include_directories: public_headers,
+)
+meson.override_dependency('lockstep', lockstep)
+
+train_app = executable(
+  'train_app',
+  'src/app/main.cpp',
+  dependencies: lockstep,
+  install: true,
+  install_rpath: ':'.join([library_from_programs] + dependency_folders),
+)
+meson.override_find_program('train_app', train_app)
+
+if meson.is_subproject()
+  subdir_done()
+endif
+
+subdir('bench')
+bench_allreduce = executable(
+  'bench_allreduce',
+  dependencies: allreduce_benchmark,
+  install: true,
+  install_rpath: ':'.join(dependency_folders),
+)
 
 catch2 = dependency('catch2', required: get_option('tests'), include_type: 'system')
 if catch2.found()

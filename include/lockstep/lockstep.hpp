@@ -1,6 +1,10 @@
 // All of Lockstep's public API.
 #pragma once
 
+#if __cplusplus < 202002L
+#error "Lockstep needs C++20. Compile with -std=c++20 or later."
+#endif
+
 #include <lockstep/collectives/communicator.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/tensor.hpp>

@@ -5,6 +5,7 @@ import unittest
 from pathlib import Path
 
 from count_cases import Counts, count
+from exports import declarations_in, objections
 from include_rules import violations
 
 HEADERS = (
@@ -85,3 +86,52 @@ class CountCases(unittest.TestCase):
 
     def test_a_program_without_cases_fails(self) -> None:
         self.assertEqual(count("OK", tally(0, 0, 0)), Counts(failed=1))
+
+
+HEADER = """
+namespace lockstep {
+/// Not code: void comment();
+class LOCKSTEP_API Box : public Base {
+ public:
+  using Sink = std::function<void(int)>;
+  explicit Box(const Options& options = {});
+  Box(const Box&) = delete;
+  virtual int area() const = 0;
+  int twice() const { return helper(2); }
+  [[nodiscard]] int operator[](int axis) const;
+
+ private:
+  std::function<void(int)> call_;
+  int side_ = helper(1);
+};
+LOCKSTEP_API std::string name(int a);
+LOCKSTEP_API std::string name(Box a);
+}
+"""
+SYMBOLS = {
+    "lockstep::Box::Box(lockstep::Options const&)",
+    "lockstep::Box::operator[](int) const",
+    "lockstep::name[abi:cxx11](int)",
+    "lockstep::name[abi:cxx11](lockstep::Box)",
+    "typeinfo for lockstep::Box",
+}
+
+
+class Exports(unittest.TestCase):
+    def complaints(self, symbols: set[str], header: str = HEADER) -> str:
+        return "\n".join(objections(declarations_in(header), symbols))
+
+    def test_agreement(self) -> None:
+        self.assertEqual(self.complaints(SYMBOLS), "")
+
+    def test_missing_function(self) -> None:
+        for symbol in SYMBOLS - {"typeinfo for lockstep::Box"}:
+            self.assertIn("not exported", self.complaints(SYMBOLS - {symbol}))
+
+    def test_leak(self) -> None:
+        for symbol in ("lockstep::Box::Impl::run()", "std::swap(int&, int&)", "vtable for fmt::a"):
+            self.assertIn("not public", self.complaints(SYMBOLS | {symbol}))
+
+    def test_hidden_type(self) -> None:
+        header = HEADER.replace("class LOCKSTEP_API", "class")
+        self.assertIn("Mark it", self.complaints(SYMBOLS, header))

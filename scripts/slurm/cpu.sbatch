@@ -4,7 +4,8 @@
 #   sbatch --nodes 4 --cpus-per-task 32 scripts/slurm/cpu.sbatch --model resnet20 --out runs/a ...
 #
 # The arguments are train_app's. sbatch's own options win over those below; a rank for each socket,
-# with all of its cores, suits most nodes. Submit it from Lockstep's folder, or export LOCKSTEP.
+# with all of its cores, suits most nodes. Submit it from Lockstep's folder, or export LOCKSTEP,
+# or have an installed Lockstep on PATH.
 #SBATCH --job-name=lockstep
 #SBATCH --ntasks-per-node=2
 #SBATCH --cpus-per-task=2
@@ -14,5 +15,6 @@
 #SBATCH --open-mode=append
 
 job=${LOCKSTEP:-$SLURM_SUBMIT_DIR}/scripts/slurm/job
+[[ -x $job || -v LOCKSTEP ]] || job=$(command -v lockstep-slurm-job || echo "$job")
 [[ -x $job ]] || { echo "There is no $job. Export LOCKSTEP, as Lockstep's folder." >&2 && exit 2; }
 exec "$job" cpu "$@"

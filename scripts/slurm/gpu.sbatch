@@ -5,7 +5,7 @@
 #
 # The arguments are train_app's. sbatch's own options win over those below. Ask for as many ranks as
 # GPUs, and for GPUs by node: --gpus-per-task hides them from one another, and NCCL then fails.
-# Submit it from Lockstep's folder, or export LOCKSTEP.
+# Submit it from Lockstep's folder, or export LOCKSTEP, or have an installed Lockstep on PATH.
 #SBATCH --job-name=lockstep
 #SBATCH --ntasks-per-node=4
 #SBATCH --gpus-per-node=4
@@ -16,5 +16,6 @@
 #SBATCH --open-mode=append
 
 job=${LOCKSTEP:-$SLURM_SUBMIT_DIR}/scripts/slurm/job
+[[ -x $job || -v LOCKSTEP ]] || job=$(command -v lockstep-slurm-job || echo "$job")
 [[ -x $job ]] || { echo "There is no $job. Export LOCKSTEP, as Lockstep's folder." >&2 && exit 2; }
 exec "$job" cuda "$@"

@@ -41,7 +41,12 @@ archs = get_option('gpu_archs')
 if archs.length() == 0
   error('gpu_archs is empty. Name a compute capability, as in -Dgpu_archs=90.')
 endif
-nvcc_flags = ['-std=c++20', '--extended-lambda', '--expt-relaxed-constexpr']
+nvcc_flags = [
+  '-std=c++20',
+  '--extended-lambda',
+  '--expt-relaxed-constexpr',
+  '-Xcompiler=-fvisibility=hidden',
+]
 foreach arch : archs
   nvcc_flags += '-gencode=arch=compute_@0@,code=sm_@0@'.format(arch)
 endforeach
@@ -59,13 +64,18 @@ cuda_host = static_library(
   gnu_symbol_visibility: hidden,
 )
 
+# -Wpedantic objects to every line marker in the code that nvcc generates.
+kernel_options = ['warning_level=2']
+if meson.is_subproject()
+  # A parent's debug build would pass -G, which turns the GPU's optimizer off.
+  kernel_options += ['buildtype=release', 'optimization=3', 'debug=false']
+endif
 cuda_kernels = static_library(
   'cuda_kernels',
   kernel_sources,
   cuda_args: nvcc_flags,
   include_directories: internal_headers,
-  # -Wpedantic objects to every line marker in the code that nvcc generates.
-  override_options: ['warning_level=2'],
+  override_options: kernel_options,
 )
 
 # Meson would make nvcc the linker of any program that named cuda_kernels itself.
