@@ -70,9 +70,10 @@ endforeach
 
 install_subdir('../include/lockstep', install_dir: get_option('includedir'))
 install_data(
+  '../scripts/fetch-fashion-mnist',
   '../scripts/restart',
   '../scripts/slurm/job',
-  rename: ['lockstep-restart', 'lockstep-slurm-job'],
+  rename: ['lockstep-fetch-fashion-mnist', 'lockstep-restart', 'lockstep-slurm-job'],
   install_dir: get_option('bindir'),
 )
 install_data(

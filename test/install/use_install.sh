@@ -43,6 +43,7 @@ use_train_app() {
 use_tools() {
   on_two_ranks "$bindir/bench_allreduce" --bytes 1024 --algorithms ring
   "$bindir/lockstep-restart" true
+  "$bindir/lockstep-fetch-fashion-mnist" --help
   # A stand-in for srun shows what the batch script starts.
   ln -s "$(type -P echo)" srun
   PATH=$PWD:$bindir:$PATH SLURM_SUBMIT_DIR=$PWD SLURM_JOB_ID=7 \
