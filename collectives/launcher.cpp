@@ -45,9 +45,11 @@ void end_launcher_after(std::chrono::milliseconds grace) {
   // A wrapper script may stand in between.
   for (pid_t pid = getppid(); pid > 0; pid = parent_of(pid)) {
     const std::filesystem::path program = program_of(pid);
-    if (program != "orterun" && program != "orted") continue;
+    // The names of Open MPI 4, and of 5.
+    const bool daemon = program == "orted" || program == "prted";
+    if (!daemon && program != "orterun" && program != "prte") continue;
     // A daemon takes its ranks along on SIGTERM. mpirun has already ended its own, and would crash.
-    const int signal = program == "orted" ? SIGTERM : SIGKILL;
+    const int signal = daemon ? SIGTERM : SIGKILL;
     // This process cannot do it, since the first thing that the launcher does is to kill it.
     if (fork() == 0) see_launcher_out(pid, signal, static_cast<int>(grace.count()));
     return;

@@ -21,6 +21,10 @@ void end_all_processes(const Complaint& complaint) {
   // Open MPI 4 would bury our message under a banner. Setting this parameter from the start would
   // also hide its explanations of real faults.
   if (void* quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet")) *static_cast<bool*>(quiet) = true;
+  // Open MPI 5 has no such parameter. Its MPI_Abort prints the banner, and then calls this.
+  if (void* abort = dlsym(RTLD_DEFAULT, "ompi_mpi_abort"); OMPI_MAJOR_VERSION == 5 && abort) {
+    reinterpret_cast<decltype(&MPI_Abort)>(abort)(MPI_COMM_WORLD, static_cast<int>(complaint.code));
+  }
   static_cast<void>(MPI_Abort(MPI_COMM_WORLD, static_cast<int>(complaint.code)));
   std::_Exit(static_cast<int>(complaint.code));
 }

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include <fmt/core.h>
+#include <mpi.h>
 
 namespace lockstep::collectives {
 namespace {
@@ -26,6 +27,13 @@ bool in_slurm_step() {
 }
 
 }  // namespace
+
+void prepare_mpi() {
+  // For each shared window, this component of Open MPI 5 prints an error that means nothing.
+  if constexpr (OMPI_MAJOR_VERSION == 5) {
+    static_cast<void>(setenv("OMPI_MCA_osc", "^ucx", 0));  // NOLINT(concurrency-mt-unsafe)
+  }
+}
 
 bool srun_keeps_ranks_apart() {
   return in_slurm_step() && !number_in("PMIX_RANK") && !number_in("PMI_RANK");

@@ -60,6 +60,7 @@ void start_mpi() {
   const std::optional<std::string> complaint = complaint_if_alone();
   // Debian's Open MPI would abort, and advise building SLURM or itself anew.
   if (complaint && srun_keeps_ranks_apart()) throw InputError(*complaint);
+  prepare_mpi();
   int provided = 0;
   check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
   if (provided < MPI_THREAD_MULTIPLE) {

@@ -37,6 +37,17 @@ pid_t spawn(Command command, const TempDir& logs) {
   return pid;
 }
 
+/// Open MPI 5's mpirun follows every abort with this banner, and no rank can keep it from that.
+std::string without_abort_banner(std::string text) {
+  const std::string rule = std::string(74, '-') + '\n';
+  const std::size_t begin = text.find(rule + "prterun has exited due to process rank");
+  if (begin == std::string::npos) return text;
+  const std::size_t end = text.find(rule, begin + rule.size());
+  if (end != std::string::npos) text.erase(begin, end + rule.size() - begin);
+  std::erase(text, '\0');
+  return text;
+}
+
 }  // namespace
 
 Process::Process(Command command) : command_(std::move(command)), pid_(spawn(command_, logs_)) {}
@@ -64,7 +75,7 @@ void Process::await(const std::filesystem::path& file, std::chrono::seconds time
 
 ProcessResult Process::wait(std::chrono::seconds timeout) {
   if (!ends_within(timeout)) give_up(fmt::format("did not end within {} s", timeout.count()));
-  return {*exit_code_, read_file(logs_ / "out"), read_file(logs_ / "err")};
+  return {*exit_code_, read_file(logs_ / "out"), without_abort_banner(read_file(logs_ / "err"))};
 }
 
 bool Process::ends_within(std::chrono::milliseconds time) {
