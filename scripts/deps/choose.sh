@@ -73,6 +73,7 @@ survey_cuda() {
 use_loaded_mpi() {
   mkdir -p "$deps/pkgconfig"
   cat >"$deps/pkgconfig/ompi-c.pc" <<END
+libdir=$mpi_lib
 Name: Open MPI
 Description: The library of $mpicc
 Version: $mpi_version
