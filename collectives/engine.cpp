@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "collectives/attendance.hpp"
 #include "collectives/verdict.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -27,6 +28,7 @@ constexpr int beats_per_timeout = 4;
 
 Engine::Engine(std::unique_ptr<Job> job)
     : job_(std::move(job)), venue_{Topology(job_->hosts())}, pulse_(*job_) {
+  job_->board().set_timeout(timeout());
   open_window();
 }
 
@@ -37,7 +39,7 @@ void Engine::configure(const CommunicatorOptions& options) {
            options.segment_bytes, format_bytes(largest_segment));
   }
   options_ = options;
-  job_->board().set_timeout(options.timeout);
+  job_->board().set_timeout(timeout());
   const bool threaded = options.progress == Progress::thread && topology().ranks() > 1 &&
                         job_->allows_threads() && !finalized_;
   if (!threaded) {
@@ -95,9 +97,23 @@ void Engine::finalize() {
          describe(flight->call()));
   }
   run({.kind = Kind::finalize}, {nullptr, 0, DType::u8});
+  abandon();
+  job_->leave(options_.timeout);
+}
+
+void Engine::abandon() {
+  thread_.reset();
   finalized_ = true;
   pulse_.stop();
-  job_->leave(options_.timeout);
+}
+
+void Engine::attend(int change) {
+  attendances_ += change;
+  job_->board().set_timeout(timeout());
+}
+
+std::chrono::milliseconds Engine::timeout() const {
+  return attendances_ > 0 ? options_.timeout : std::max(options_.timeout, job_->lateness());
 }
 
 std::uint64_t Engine::reserve(std::int64_t count) {
@@ -193,7 +209,7 @@ void Engine::finish(Flight& flight) {
     if (flight.advance() || (held_up && advance_started() == Headway::moved)) {
       patience.reset();
     } else if (overdue(patience)) {
-      job_->abort(timed_out(flight.call(), options_.timeout));
+      job_->abort(timed_out(flight.call(), timeout()));
     }
     held_up = held_up || patience.waited() > head_start;
   }
@@ -202,8 +218,8 @@ void Engine::finish(Flight& flight) {
 }
 
 bool Engine::overdue(Patience& patience) {
-  if (patience.pause() > long_wait && pulse_.heard()) patience.reset();
-  return std::chrono::floor<std::chrono::milliseconds>(patience.waited()) >= options_.timeout;
+  if (patience.pause() > long_wait && (pulse_.heard() || job_->hears_farewell())) patience.reset();
+  return std::chrono::floor<std::chrono::milliseconds>(patience.waited()) >= timeout();
 }
 
 std::int64_t Engine::segment_bytes() const {
@@ -219,6 +235,14 @@ void Engine::post_waiting(bool waiting) {
   if (status_.waiting) waited_ += waiting_since_ - since;
   status_.waiting = waiting;
   job_->board().post(status_);
+}
+
+Attendance::Attendance(Communicator& communicator) : communicator_(communicator) {
+  Communicator::Impl::of(communicator_).attend(1);
+}
+
+Attendance::~Attendance() {
+  Communicator::Impl::of(communicator_).attend(-1);
 }
 
 }  // namespace lockstep::collectives

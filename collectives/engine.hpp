@@ -40,6 +40,12 @@ class Engine {
   bool test(Request request);
   void wait(Request request);
   void finalize();
+  /// Makes no further use of the transport, which is about to end.
+  void abandon();
+  /// Counts an `Attendance` in or out.
+  void attend(int change);
+  /// How long a wait may last at the moment.
+  std::chrono::milliseconds timeout() const;
 
   /// Whether all ranks are on one host.
   bool one_host() const { return topology().hosts() == 1; }
@@ -105,6 +111,7 @@ class Engine {
   std::string obstacle_;
   bool obstacle_told_ = false;
   bool finalized_ = false;
+  int attendances_ = 0;
   /// It touches only the flights, and must end before they do.
   std::unique_ptr<ProgressThread> thread_;
 };

@@ -56,6 +56,11 @@ class Job {
   /// Where this rank posts how far it has come.
   virtual StatusBoard& board() = 0;
 
+  /// How long a host program's own work may keep a rank from a collective.
+  virtual std::chrono::milliseconds lateness() const { return {}; }
+  /// Whether word has just come that a rank has let go of the job. After that, none is only late.
+  virtual bool hears_farewell() { return false; }
+
   /// Throws if another rank has failed. Processes need not ask, since the launcher ends them.
   virtual void throw_if_failed() {}
   /// Ends the job on all ranks, with one message for all that complain.

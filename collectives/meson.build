@@ -68,6 +68,7 @@ collectives = declare_dependency(
       'devices/staged_lane.cpp',
       'launcher.cpp',
       'mpi/ending.cpp',
+      'mpi/guest.cpp',
       'mpi/launch.cpp',
       'mpi/mpi_job.cpp',
       'mpi/mpi_memory.cpp',

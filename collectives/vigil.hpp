@@ -29,8 +29,7 @@ class Vigil {
   void pause(bool for_ranks, const auto& where) {
     post(for_ranks);
     engine_.job().throw_if_failed();
-    if (engine_.overdue(patience_))
-      engine_.job().abort(timed_out(where, engine_.options().timeout));
+    if (engine_.overdue(patience_)) engine_.job().abort(timed_out(where, engine_.timeout()));
   }
 
   void post(bool waiting) {

@@ -12,6 +12,7 @@ data = declare_dependency(
       'fields.cpp',
       'labels.cpp',
       'open.cpp',
+      'preprocessor.cpp',
       'synthetic.cpp',
       'text/tokenizer.cpp',
       'text/tokens.cpp',

@@ -1,6 +1,8 @@
 // Ranks as MPI processes: all that mpirun or srun launched, or those of a program's communicator.
+#include <algorithm>
 #include <array>
 #include <cstdio>
+#include <exception>
 #include <optional>
 #include <thread>
 
@@ -10,6 +12,7 @@
 
 #include "collectives/engine.hpp"
 #include "collectives/mpi/ending.hpp"
+#include "collectives/mpi/guest.hpp"
 #include "collectives/mpi/launch.hpp"
 #include "collectives/mpi/mpi_memory.hpp"
 #include "collectives/mpi/mpi_transport.hpp"
@@ -89,10 +92,31 @@ std::vector<std::string> gather_hosts(MPI_Comm communicator) {
 
 class MpiJob final : public Job {
  public:
-  MpiJob(MPI_Comm parent, Owner owner) : owner_(owner), data_(parent), notes_(parent) {
+  MpiJob(MPI_Comm parent, Owner owner, std::chrono::milliseconds lateness)
+      : owner_(owner), lateness_(lateness), data_(parent), notes_(parent) {
+    if (owner == Owner::program) {
+      farewell_.emplace(notes_.communicator(), rank_, static_cast<int>(hosts_.size()));
+    }
     if (hosts_.size() > 1 && allows_threads_) {
       watchdog_.emplace(notes_, board_, rank_, hosts_, end_all_processes);
     }
+  }
+
+  /// On an exception it frees no communicator, since an MPI may wait there for the other ranks.
+  ~MpiJob() override {
+    if (owner_ == Owner::lockstep || left_) return;
+    try {
+      std::uncaught_exceptions() > exceptions_ ? depart() : leave(board_.timeout());
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell
+    }
+  }
+
+  /// Keeps this job and its engine away from MPI, once the program ends that.
+  void yield_to_finalize(Engine& engine) {
+    at_finalize_.emplace([this, &engine] {
+      engine.abandon();
+      if (!left_) depart();
+    });
   }
 
   int rank() const override { return rank_; }
@@ -103,8 +127,13 @@ class MpiJob final : public Job {
   bool allows_threads() const override { return allows_threads_; }
   StatusBoard& board() override { return board_; }
 
-  [[noreturn]] void abort(const Complaint& complaint) override {
-    if (left_) end_process(complaint);
+  std::chrono::milliseconds lateness() const override { return is_deserted() ? 0ms : lateness_; }
+  bool hears_farewell() override { return farewell_ && farewell_->comes(); }
+
+  [[noreturn]] void abort(const Complaint& given) override {
+    if (left_) end_process(given);
+    const Complaint complaint =
+        given.cause == Cause::timeout && is_deserted() ? deserted(given) : given;
     if (!watchdog_) end_all_processes(in_own_name(complaint));
     static_cast<void>(std::fflush(nullptr));
     watchdog_->complain(complaint);
@@ -118,8 +147,7 @@ class MpiJob final : public Job {
         timeout, fmt::format("{} timed out in {}.\n"
                              "A rank stopped after the last collective; the work is complete.",
                              name(), owner_ == Owner::lockstep ? "MPI_Finalize" : "MPI_Comm_free"));
-    watchdog_.reset();
-    left_ = true;
+    depart();
     if (owner_ == Owner::lockstep) return check_mpi(MPI_Finalize(), "MPI_Finalize");
     memory_.close();
     notes_.close();
@@ -127,8 +155,25 @@ class MpiJob final : public Job {
   }
 
  private:
-  std::string name() const {
-    return fmt::format("rank {} on {}", rank_, hosts_[static_cast<std::size_t>(rank_)]);
+  std::string name() const { return name_of(rank_); }
+  std::string name_of(int rank) const {
+    return fmt::format("rank {} on {}", rank, hosts_[static_cast<std::size_t>(rank)]);
+  }
+
+  /// The part of leaving that waits for nobody.
+  void depart() {
+    watchdog_.reset();
+    left_ = true;
+    if (farewell_) farewell_->bid();
+  }
+
+  bool is_deserted() const { return farewell_ && farewell_->has_come(); }
+
+  Complaint deserted(const Complaint& timeout) const {
+    return {Cause::error, timeout.code,
+            fmt::format("{}, but {} has let go of the communicator.\n"
+                        "If it met an exception, call Communicator::abort where that is caught.",
+                        timeout.text, name_of(farewell_->from()))};
   }
 
   /// Without a watchdog nobody can be asked, so a rank says what it knows itself.
@@ -146,6 +191,8 @@ class MpiJob final : public Job {
   }
 
   Owner owner_;
+  std::chrono::milliseconds lateness_;
+  int exceptions_ = std::uncaught_exceptions();
   bool allows_threads_ = mpi_allows_threads();
   MpiTransport data_;
   MpiTransport notes_;
@@ -154,12 +201,18 @@ class MpiJob final : public Job {
   MpiMemory memory_{data_.communicator(), Topology(hosts_), rank_};
   StatusBoard board_;
   std::optional<Watchdog> watchdog_;
+  /// These two are for a program's communicator.
+  std::optional<Farewell> farewell_;
+  std::optional<AtFinalize> at_finalize_;
   bool left_ = false;
 };
 
-Communicator join(MPI_Comm parent, Owner owner) {
-  return Communicator(
-      std::make_unique<Communicator::Impl>(std::make_unique<MpiJob>(parent, owner)));
+Communicator join(MPI_Comm parent, Owner owner, std::chrono::milliseconds lateness = {}) {
+  auto owned = std::make_unique<MpiJob>(parent, owner, lateness);
+  MpiJob& job = *owned;
+  auto engine = std::make_unique<Communicator::Impl>(std::move(owned));
+  if (owner == Owner::program) job.yield_to_finalize(*engine);
+  return Communicator(std::move(engine));
 }
 
 }  // namespace
@@ -173,7 +226,7 @@ Communicator Communicator::world() {
   return collectives::join(MPI_COMM_WORLD, collectives::Owner::lockstep);
 }
 
-Communicator adopt(MPI_Comm ranks, std::chrono::milliseconds /*lateness*/) {
+Communicator adopt(MPI_Comm ranks, std::chrono::milliseconds lateness) {
   int ended = 0;
   collectives::check_mpi(MPI_Finalized(&ended), "MPI_Finalized");
   if (!collectives::mpi_has_started() || ended != 0) {
@@ -184,9 +237,9 @@ Communicator adopt(MPI_Comm ranks, std::chrono::milliseconds /*lateness*/) {
   int between_groups = 0;
   collectives::check_mpi(MPI_Comm_test_inter(ranks, &between_groups), "MPI_Comm_test_inter");
   if (between_groups != 0) fail("adopt was given an intercommunicator. Merge its groups first.");
-  const collectives::Fuse fuse(CommunicatorOptions{}.timeout,
+  const collectives::Fuse fuse(std::max(CommunicatorOptions{}.timeout, lateness),
                                "timed out in adopt.\nAll ranks of the communicator must call it.");
-  return collectives::join(ranks, collectives::Owner::program);
+  return collectives::join(ranks, collectives::Owner::program, lateness);
 }
 
 }  // namespace lockstep

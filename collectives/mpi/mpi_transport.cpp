@@ -18,6 +18,7 @@ class MpiTransfer final : public Transfer {
   /// Withdraws a receive, whose memory is about to go. There is nobody to tell if that fails.
   ~MpiTransfer() override {
     if (request_ == MPI_REQUEST_NULL) return;
+    if (int ended = 0; MPI_Finalized(&ended) != MPI_SUCCESS || ended != 0) return;
     if (receiving_) static_cast<void>(MPI_Cancel(&request_));
     static_cast<void>(MPI_Request_free(&request_));
   }

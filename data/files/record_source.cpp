@@ -38,7 +38,11 @@ class RecordSource final : public Source {
   const std::vector<Field>& fields() const override { return fields_; }
   std::vector<Part> parts() const override { return records_->parts(); }
   std::uint64_t fingerprint() const override { return records_->fingerprint(); }
-  Encoding encoding() const override { return {.classes = class_names_, .input = form_.input}; }
+  Encoding encoding() const override {
+    Encoding encoding{.classes = class_names_, .input = form_.input};
+    if (holds_encoded_images()) images::note_transforms(transforms_, encoding);
+    return encoding;
+  }
   void will_read(Range ids) const override { records_->will_read(ids); }
 
   std::vector<std::string> notes() const override {

@@ -106,4 +106,28 @@ void load(std::span<const std::byte> encoded, const Transforms& transforms, cons
   }
 }
 
+void transform(float* image, const Shape& stored, const Transforms& transforms,
+               const ExampleKey& key, Resampler& resampler, float* to) {
+  const Transforms::Steps& steps = steps_of(transforms);
+  const std::int64_t height = stored[1];
+  const std::int64_t width = stored[2];
+  View view{Axis(height), Axis(width)};
+  apply(steps.moves, key, view);
+  resampler.aim(view, false);
+  const std::int64_t channels = std::max(stored[0], steps.normalization.channels());
+  for (std::int64_t channel = 0; channel < channels; ++channel) {
+    const std::int64_t row = channel % stored[0] * height + resampler.rows().begin;
+    float* const corner = &image[row * width + resampler.columns().begin];
+    const Pixels plane{reinterpret_cast<std::byte*>(corner), width * std::int64_t{sizeof(float)},
+                       DType::f32};
+    resampler.write(plane, steps.normalization, channel, to);
+  }
+}
+
+void note_transforms(const Transforms& transforms, Encoding& encoding) {
+  const Transforms fixed = transforms.for_evaluation();
+  if (fixed.empty()) return;
+  encoding.transforms += (encoding.transforms.empty() ? "" : ",") + fixed.to_string();
+}
+
 }  // namespace lockstep::data::images

@@ -10,6 +10,8 @@
 
 namespace lockstep::data::images {
 
+class Resampler;
+
 /// Whether the bytes begin as a JPEG or a PNG does.
 bool is_image(std::span<const std::byte> bytes);
 
@@ -25,5 +27,12 @@ Shape transformed_shape(const Shape& image, const Transforms& transforms);
 /// one. Several threads may call it at once.
 void load(std::span<const std::byte> encoded, const Transforms& transforms, const ExampleKey& key,
           const Shape& shape, float* to);
+
+/// Transforms an image of floats, of the shape `stored`, into `to`.
+void transform(float* image, const Shape& stored, const Transforms& transforms,
+               const ExampleKey& key, Resampler& resampler, float* to);
+
+/// Adds the transforms, without chance, to those that an encoding has.
+void note_transforms(const Transforms& transforms, Encoding& encoding);
 
 }  // namespace lockstep::data::images

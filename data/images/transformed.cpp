@@ -4,7 +4,6 @@
 #include <lockstep/data/transforms.hpp>
 
 #include "core/fail.hpp"
-#include "data/images/geometry.hpp"
 #include "data/images/images.hpp"
 #include "data/images/resample.hpp"
 
@@ -42,6 +41,7 @@ class TransformedSource final : public SourceWrapper {
   Encoding encoding() const override {
     Encoding encoding = inner().encoding();
     encoding.input = fields_[0].shape;
+    images::note_transforms(transforms_, encoding);
     return encoding;
   }
 
@@ -52,7 +52,8 @@ class TransformedSource final : public SourceWrapper {
     scratch.destinations.assign(to.begin(), to.end());
     scratch.destinations[0] = scratch.image.data();
     inner().read(key, scratch.destinations);
-    resample(key, scratch, static_cast<float*>(to[0]));
+    images::transform(scratch.image.data(), stored_, transforms_, key, scratch.resampler,
+                      static_cast<float*>(to[0]));
     idle = std::move(scratch);
   }
 
@@ -63,23 +64,6 @@ class TransformedSource final : public SourceWrapper {
   }
 
  private:
-  void resample(const ExampleKey& key, Scratch& scratch, float* to) const {
-    const Transforms::Steps& steps = images::steps_of(transforms_);
-    const std::int64_t height = stored_[1];
-    const std::int64_t width = stored_[2];
-    images::View view{images::Axis(height), images::Axis(width)};
-    images::apply(steps.moves, key, view);
-    images::Resampler& resampler = scratch.resampler;
-    resampler.aim(view, false);
-    for (std::int64_t channel = 0; channel < fields_[0].shape[0]; ++channel) {
-      const std::int64_t row = channel % stored_[0] * height + resampler.rows().begin;
-      float* const corner = &scratch.image[row * width + resampler.columns().begin];
-      const images::Pixels plane{reinterpret_cast<std::byte*>(corner),
-                                 width * std::int64_t{sizeof(float)}, DType::f32};
-      resampler.write(plane, steps.normalization, channel, to);
-    }
-  }
-
   Transforms transforms_;
   std::vector<Field> fields_;
   /// Of the inner source's images.

@@ -94,6 +94,33 @@ std::int64_t Column::width() const {
   return content == Content::numbers ? 1 : std::ssize(categories);
 }
 
+Cell Column::classify(std::string_view text, Notation notation,
+                      std::span<const std::string> missing) const {
+  const Cell cell = tables::classify(text, notation, missing);
+  const bool is_name = cell.kind == Cell::Kind::missing && !text.empty() &&
+                       content == Content::declared_names && std::ranges::count(missing, text) == 0;
+  return is_name ? Cell{Cell::Kind::word} : cell;
+}
+
+float Column::scaled(const Cell& cell) const {
+  return static_cast<float>(((cell.kind == Cell::Kind::missing ? mean : cell.value) - offset) /
+                            scale);
+}
+
+void Column::write(const Cell& cell, std::string_view text, float* to) const {
+  if (content == Content::numbers) {
+    *to = scaled(cell);
+    return;
+  }
+  std::array<char, 24> scratch{};
+  const std::string_view category = name_of(text, cell, scratch);
+  const auto found = std::ranges::lower_bound(categories, category, std::less<>());
+  std::fill_n(to, width(), 0.0F);
+  if (cell.kind != Cell::Kind::missing && found != categories.end() && *found == category) {
+    to[found - categories.begin()] = 1;
+  }
+}
+
 std::vector<std::string> label_keys(const OpenOptions& options) {
   if (!options.table.label_columns.empty() || options.label_key.empty()) {
     return options.table.label_columns;

@@ -11,6 +11,7 @@
 
 #include <lockstep/data/datasets.hpp>
 
+#include "data/tables/cells.hpp"
 #include "data/tables/layout.hpp"
 
 namespace lockstep::data {
@@ -42,6 +43,13 @@ struct Column {
 
   /// The places that it has in the input.
   std::int64_t width() const;
+  /// What a cell holds, in this column. `missing` has the user's words for no value.
+  Cell classify(std::string_view text, Notation notation,
+                std::span<const std::string> missing) const;
+  /// What the model gets of a number, or of a missing one.
+  float scaled(const Cell& cell) const;
+  /// Of an input: fills its places. A name that training did not have is none of the categories.
+  void write(const Cell& cell, std::string_view text, float* to) const;
 };
 
 }  // namespace tables

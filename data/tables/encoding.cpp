@@ -103,6 +103,7 @@ std::string to_json(const Encoding& encoding) {
   Json json{{"format_version", format_version},
             {"classes", encoding.classes},
             {"input", write_shape(encoding.input)}};
+  if (!encoding.transforms.empty()) json["transforms"] = encoding.transforms;
   if (encoding.table) json["table"] = write_table(*encoding.table);
   try {
     return json.dump(1) + '\n';
@@ -118,7 +119,8 @@ Encoding encoding_from_json(std::string_view text) {
       reject("the encoding has format {}, and this release reads format {}", version,
              format_version);
     }
-    Encoding encoding{.input = read_shape(json.at("input"))};
+    Encoding encoding{.input = read_shape(json.at("input")),
+                      .transforms = json.value("transforms", "")};
     json.at("classes").get_to(encoding.classes);
     if (json.contains("table")) {
       encoding.table = std::make_shared<TableEncoding>(read_table(json.at("table")));

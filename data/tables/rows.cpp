@@ -29,11 +29,7 @@ bool RowRules::fits(const Row& row) const {
 }
 
 Cell RowRules::classify(std::size_t column, std::string_view text) const {
-  const Cell cell = tables::classify(text, file_.layout.notation, encoding_.missing);
-  const bool is_name = cell.kind == Cell::Kind::missing && !text.empty() &&
-                       encoding_.columns[column].content == Content::declared_names &&
-                       std::ranges::count(encoding_.missing, text) == 0;
-  return is_name ? Cell{Cell::Kind::word} : cell;
+  return encoding_.columns[column].classify(text, file_.layout.notation, encoding_.missing);
 }
 
 bool RowRules::accepts(std::size_t column, const Cell& cell) const {

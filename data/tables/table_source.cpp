@@ -36,6 +36,7 @@ class TableSource final : public Source, public Annotated {
     find_kept(table, options.table.keep_columns);
     encoding_ = options.like ? *options.like : encoding_of(columns);
     encoding_.input = columns.shape;
+    encoding_.transforms.clear();
     const std::string described = to_json(encoding_);
     fingerprint_ = hash_bytes(std::as_bytes(std::span(described)), table.tally.hash);
 
@@ -160,23 +161,14 @@ class TableSource final : public Source, public Annotated {
       const std::string_view text = row.cells()[*cells[index]];
       const Cell cell = rules.classify(index, text);
       if (!rules.accepts(index, cell)) return false;
-      const bool missing = cell.kind == Cell::Kind::missing;
-      const auto number =
-          static_cast<float>(((missing ? column.mean : cell.value) - column.offset) / column.scale);
       if (column.use == Use::label && classes_) {
         *static_cast<std::int32_t*>(to[1]) = classes_->number_of(name_of(text, cell, scratch));
       } else if (column.use == Use::label) {
         static_cast<float*>(
-            to[1])[std::ranges::find(columns_.labels, index) - columns_.labels.begin()] = number;
-      } else if (column.use == Use::input && column.content == Content::numbers) {
-        *input = number;
+            to[1])[std::ranges::find(columns_.labels, index) - columns_.labels.begin()] =
+            column.scaled(cell);
       } else if (column.use == Use::input) {
-        const std::string_view name = name_of(text, cell, scratch);
-        const auto found = std::ranges::lower_bound(column.categories, name, std::less<>());
-        std::fill_n(input, column.width(), 0.0F);
-        if (!missing && found != column.categories.end() && *found == name) {
-          input[found - column.categories.begin()] = 1;
-        }
+        column.write(cell, text, input);
       }
       input += column.width();
     }

@@ -22,7 +22,7 @@ std::vector<float> next_logits(Predictor& predictor, std::span<const std::int32_
   const std::array<std::int64_t, 1> ids{};
   const TensorMap outputs =
       predictor.predict({.fields = {{DType::i32, {1, window}, input.data()}}, .ids = ids});
-  const Tensor& logits = outputs.at("logits");
+  const Tensor& logits = logits_in(outputs);
   const std::int64_t vocabulary = logits.shape()[-1];
   const auto row = logits.values<float>().subspan((seen - 1) * vocabulary, vocabulary);
   return {row.begin(), row.end()};

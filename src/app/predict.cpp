@@ -61,7 +61,7 @@ void predict(Communicator& communicator, const CommandLine& line) {
   // Rank 0 makes the writer once the first rows tell the shape of the whole.
   std::unique_ptr<AnswerWriter> writer;
   predictor.predict(questions.dataset, settings.batch_size, [&](const TensorMap& outputs) {
-    const Tensor& logits = outputs.at("logits");
+    const Tensor& logits = logits_in(outputs);
     if (!writer) {
       writer = make_writer(settings.to, logits.shape().with(0, rows),
                            {named(losses, settings.loss).value,

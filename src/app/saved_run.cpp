@@ -122,7 +122,6 @@ std::map<std::string, std::string> files_to_keep(const Resolved& resolved, const
   const bool has_encoding = encoding.table || !encoding.classes.empty();
   std::map<std::string, std::string> files{
       {"model.json", describe_model(resolved, task, has_encoding)}};
-  if (has_encoding) files[encoding_file] = data::to_json(encoding);
   // config.toml names the copies, so that it repeats the run whatever becomes of the originals.
   Layer copies;
   if (const std::string& text = resolved.architecture.text(); !text.empty()) {

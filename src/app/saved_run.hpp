@@ -11,7 +11,8 @@
 
 namespace lockstep::app {
 
-/// config.toml, model.json, encoding.json, and copies of the model file and the tokenizer, by name.
+/// config.toml, model.json, and copies of the model file and the tokenizer, by name. `fit` adds
+/// encoding.json.
 std::map<std::string, std::string> files_to_keep(const Resolved& resolved, const models::Task& task,
                                                  const data::Source& training);
 

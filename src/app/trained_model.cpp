@@ -1,9 +1,15 @@
 #include "app/trained_model.hpp"
 
+#include <algorithm>
 #include <iostream>
 
 #include <fmt/core.h>
 
+#include <lockstep/app/runs.hpp>
+#include <lockstep/io/safetensors.hpp>
+
+#include "app/commands.hpp"
+#include "app/data/reading.hpp"
 #include "app/saved_run.hpp"
 #include "app/wiring.hpp"
 
@@ -99,6 +105,25 @@ Predictor TrainedModel::load(const Shape& input) {
           {.weights = settings().init,
            .micro_batch = settings().micro_batch,
            .skip_bad = settings().skip_bad}};
+}
+
+LocalPredictor load_run(const std::filesystem::path& folder, const LocalOptions& options,
+                        const std::vector<OwnModel>& models) {
+  SavedRun run = read_run(folder);
+  const CommandLine line{.program = program_of("this program", models),
+                         .command = &*std::ranges::find(commands, in_predict, &Command::id)};
+  const Resolved resolved = resolve(line, run.model);
+  models::Task task = task_of(resolved);
+  task.input = run.encoding.input;
+  run.encoding.transforms = evaluation_transforms(resolved.settings).to_string();
+  return {resolved.architecture.model(task), io::read_safetensors(resolved.settings.init),
+          run.encoding, options};
+}
+
+const Tensor& logits_in(const TensorMap& outputs) {
+  if (const auto found = outputs.find("logits"); found != outputs.end()) return found->second;
+  throw InputError(
+      "the model has no output \"logits\".\nGive its answers that name with Graph::output.");
 }
 
 void print_result(std::string_view text) {

@@ -32,6 +32,9 @@ class TrainedModel {
   Strategy strategy_;
 };
 
+/// Throws InputError if a model of the user's has no output of that name.
+const Tensor& logits_in(const TensorMap& outputs);
+
 /// Writes to stdout at once. Throws if it cannot, since the text is all that the command is for.
 void print_result(std::string_view text);
 

@@ -5,14 +5,11 @@
 #include <array>
 #include <set>
 
-#include <dlfcn.h>
-#include <link.h>
-
 #include "core/fail.hpp"
 #include "cpu/cpu_device.hpp"
 #include "cuda/cuda_device.hpp"
 #include "train/agreement.hpp"
-#include "train/checkpoints/files.hpp"
+#include "train/build_id.hpp"
 
 namespace lockstep {
 namespace {
@@ -58,22 +55,10 @@ int local_rank(Communicator& communicator, DeviceKind kind) {
   return static_cast<int>(std::count(all.begin(), all.begin() + communicator.rank(), own));
 }
 
-/// Of the program, and of the shared library unless this code is part of the program.
-std::string checksum_of_build() {
-  Dl_info symbol{};
-  link_map* file = nullptr;
-  if (dladdr1(reinterpret_cast<void*>(&checksum_of_build), &symbol, reinterpret_cast<void**>(&file),
-              RTLD_DL_LINKMAP) == 0) {
-    fail("cannot tell from which file Lockstep was loaded");
-  }
-  const std::string library = file->l_name;
-  return checksum_of_file("/proc/self/exe") + (library.empty() ? "" : checksum_of_file(library));
-}
-
 /// All that decides how a rank rounds. Two builds may fuse other multiplications with their
 /// additions, also for one instruction set.
 std::string arithmetic_of(const Device& device) {
-  return fmt::format("{} {} {}", device.description(), checksum_of_build(),
+  return fmt::format("{} {} {}", device.description(), build_id(),
                      device.kind() == DeviceKind::cpu ? cpu::library_instructions() : 0);
 }
 
@@ -83,18 +68,22 @@ bool all_give(Communicator& communicator, const std::string& text) {
 
 }  // namespace
 
+std::unique_ptr<Device> open_device(DeviceKind kind, int gpu, Precision precision, int threads) {
+  if (gpu < 0) reject("there is no GPU number {}", gpu);
+  if (kind == DeviceKind::cuda) return cuda::make_device(gpu, precision);
+  if (precision != Precision::fp32) {
+    reject("{} needs a GPU, and this job runs on CPUs.\nUse --precision fp32, or --device cuda.",
+           name_of(precision));
+  }
+  return cpu::make_device(threads);
+}
+
 Backend open_backend(Communicator& communicator, const StrategyOptions& options, int threads) {
   require_agreement(communicator, {{"the precision", name_of(options.precision)}});
   std::vector<std::string> notices;
   const DeviceKind kind = choose_kind(communicator, options.device, notices);
-  const int local = local_rank(communicator, kind);
-  if (kind == DeviceKind::cpu && options.precision != Precision::fp32) {
-    reject("{} needs a GPU, and this job runs on CPUs.\nUse --precision fp32, or --device cuda.",
-           name_of(options.precision));
-  }
-  Backend backend =
-      connect(communicator, kind == DeviceKind::cuda ? cuda::make_device(local, options.precision)
-                                                     : cpu::make_device(threads));
+  Backend backend = connect(
+      communicator, open_device(kind, local_rank(communicator, kind), options.precision, threads));
   backend.notices.insert(backend.notices.begin(), notices.begin(), notices.end());
   return backend;
 }

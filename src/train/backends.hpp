@@ -24,6 +24,9 @@ struct Backend {
   bool all_asynchronous = false;
 };
 
+/// This rank alone. The number of a GPU counts modulo those that it sees.
+std::unique_ptr<Device> open_device(DeviceKind kind, int gpu, Precision precision, int threads);
+
 /// Opens the device that this rank was asked for, or else the best that all ranks have. All ranks
 /// call it together.
 Backend open_backend(Communicator& communicator, const StrategyOptions& options, int threads);

@@ -71,8 +71,10 @@ std::string own_placement() {
   if (const char* cpus = std::getenv("SLURM_CPUS_ON_NODE")) {  // NOLINT(concurrency-mt-unsafe)
     granted = std::min(granted, std::strtod(cpus, nullptr) / cpus_a_core);
   }
-  std::string text =
-      fmt::format("{} {}", granted >= 1 ? static_cast<int>(granted) : 1, cpus_a_core);
+  const char* launched =
+      std::getenv("OMPI_COMM_WORLD_LOCAL_SIZE");  // NOLINT(concurrency-mt-unsafe)
+  std::string text = fmt::format("{} {} {}", granted >= 1 ? static_cast<int>(granted) : 1,
+                                 cpus_a_core, launched != nullptr ? std::atoi(launched) : 0);
   for (const auto& [core, cpus] : own_cores()) text += fmt::format(" {}", core);
   return text;
 }
@@ -84,7 +86,7 @@ std::vector<Placement> gather_placements(Communicator& communicator) {
   for (const std::string& text : communicator.all_gather_text(own_placement())) {
     Placement placement{communicator.hosts()[placements.size()]};
     std::istringstream numbers(text);
-    numbers >> placement.granted >> placement.cpus_a_core;
+    numbers >> placement.granted >> placement.cpus_a_core >> placement.launched;
     placement.cores.assign(std::istream_iterator<int>(numbers), {});
     placements.push_back(std::move(placement));
   }
@@ -103,8 +105,12 @@ int fair_threads(std::span<const Placement> placements, std::size_t rank) {
 }
 
 int choose_threads(std::span<const Placement> placements, std::size_t rank) {
-  const auto neighbours = std::ranges::count(placements, placements[rank].host, &Placement::host);
-  const double allowed = quota_in_cores() / static_cast<double>(neighbours);
+  const Placement& own = placements[rank];
+  const auto neighbours = std::ranges::count(placements, own.host, &Placement::host);
+  // The masks of processes outside the communicator are unknown, so all get the same.
+  const double allowed = own.launched > neighbours
+                             ? static_cast<double>(own.granted) / own.launched
+                             : quota_in_cores() / static_cast<double>(neighbours);
   return std::clamp(static_cast<int>(allowed), 1, fair_threads(placements, rank));
 }
 
@@ -127,7 +133,7 @@ std::optional<std::string> binding_warning(std::span<const Placement> placements
 
   for (const Placement& placement : placements) {
     const Host& host = hosts[placement.host];
-    if (2 * std::ssize(host.used) > host.granted) continue;
+    if (2 * std::ssize(host.used) > host.granted || placement.launched > host.ranks) continue;
     const std::string flags = each > 1
                                   ? fmt::format(
                                         "mpirun --map-by slot:PE={} (or --bind-to none), or srun "

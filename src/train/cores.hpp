@@ -20,6 +20,8 @@ struct Placement {
   int granted = 0;
   /// The hardware threads of one core, each of which SLURM calls a CPU.
   int cpus_a_core = 1;
+  /// The processes that mpirun started on the host, or 0. A host program may keep some to itself.
+  int launched = 0;
 };
 
 /// Every rank's placement. All ranks call it together.

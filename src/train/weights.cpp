@@ -43,10 +43,10 @@ TensorMap without_wrappers(TensorMap tensors,
 /// Reads one file into the variables, on rank 0.
 class WeightsFile {
  public:
-  WeightsFile(const std::filesystem::path& path, Variables& variables)
-      : name_(path.string()),
+  WeightsFile(std::string source, TensorMap tensors, Variables& variables)
+      : name_(std::move(source)),
         variables_(variables),
-        tensors_(without_wrappers(io::read_safetensors(path), [&](const std::string& name) {
+        tensors_(without_wrappers(std::move(tensors), [&](const std::string& name) {
           return variables.find(name) != nullptr;
         })) {}
 
@@ -162,11 +162,15 @@ std::optional<std::int64_t> stored_classes(const Strategy& strategy, const Model
   return classes.empty() ? std::nullopt : std::optional<std::int64_t>(std::stoll(classes));
 }
 
+void set_weights(Variables& variables, const std::string& name, TensorMap tensors) {
+  WeightsFile(name, std::move(tensors), variables).load(std::nullopt);
+}
+
 void load_weights(const Strategy& strategy, Variables& variables, const std::filesystem::path& path,
                   std::optional<std::uint64_t> head_seed) {
   on_rank_0(strategy.communicator(), [&] {
-    for (const std::string& notice : WeightsFile(path, variables).load(head_seed))
-      strategy.print(notice);
+    WeightsFile file(path.string(), io::read_safetensors(path), variables);
+    for (const std::string& notice : file.load(head_seed)) strategy.print(notice);
     return std::string();
   });
   broadcast_variables(strategy.communicator(), variables);

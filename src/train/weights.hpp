@@ -21,4 +21,7 @@ void initialize_weights(const Strategy& strategy, Variables& variables, std::uin
 void load_weights(const Strategy& strategy, Variables& variables, const std::filesystem::path& path,
                   std::optional<std::uint64_t> head_seed);
 
+/// The same on this rank alone, from tensors that messages call `name`.
+void set_weights(Variables& variables, const std::string& name, TensorMap tensors);
+
 }  // namespace lockstep

@@ -20,7 +20,7 @@ using collectives::check_mpi;
 
 /// Returns memory that outlives its communicator, and holds the number of ranks.
 Buffer borrow(MPI_Comm half, bool stall) {
-  Communicator ranks = adopt(half);
+  Communicator ranks = adopt(half, /*lateness=*/0ms);
   try {
     if (stall) {
       ranks.configure({.timeout = 300ms});

@@ -1,0 +1,42 @@
+allocation_counter = files('../data/allocations.cpp')
+
+test(
+  'embedding',
+  executable(
+    'test_embedding',
+    files('predictor_test.cpp'),
+    allocation_counter,
+    dependencies: [test_support, train, models],
+    override_options: unoptimized,
+  ),
+  suite: 'unit',
+)
+
+simulation = executable(
+  'simulation',
+  files('simulation.cpp'),
+  dependencies: [lockstep, mpi, dependency('openmp')],
+  override_options: unoptimized,
+)
+
+test(
+  'embedding_programs',
+  executable(
+    'test_embedding_programs',
+    files('programs_test.cpp'),
+    cpp_args: [
+      '-DEIGEN_REGRESSION="@0@"'.format(examples['eigen_regression'].full_path()),
+      '-DIMAGES="@0@"'.format(meson.current_source_dir() / '../data/files/fixtures/images'),
+      '-DSIMULATION="@0@"'.format(simulation.full_path()),
+      '-DSURROGATE="@0@"'.format(examples['surrogate'].full_path()),
+      '-DTRAIN_APP="@0@"'.format(train_app.full_path()),
+    ],
+    dependencies: [lockstep, test_support],
+    override_options: unoptimized,
+  ),
+  depends: [examples['eigen_regression'], examples['surrogate'], simulation, train_app],
+  env: {'OMPI_MCA_pml': 'ob1', 'OMPI_MCA_ess_singleton_isolated': '1'},
+  suite: 'process',
+  is_parallel: false,
+  timeout: 120,
+)

@@ -26,7 +26,7 @@ Model tiny_model(float dropout) {
 data::Dataset tiny_data(std::int64_t examples) {
   const Random random(0, Purpose::named("tiny data"));
   Tensor images(DType::f32, {examples, 2, 6, 6});
-  nn::init::normal(1)(images.values<float>(), random);
+  for (std::int64_t i = 0; float& pixel : images.values<float>()) pixel = random.normal(i++);
   std::vector<std::int64_t> labels(examples);
   for (std::int64_t id = 0; id < examples; ++id) labels[id] = random.below(4, id);
   return data::from_tensors(images, Tensor({examples}, labels), 4);

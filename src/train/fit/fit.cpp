@@ -7,6 +7,7 @@
 #include <lockstep/train/stopping.hpp>
 #include <lockstep/train/trainer.hpp>
 
+#include "collectives/attendance.hpp"
 #include "train/backends.hpp"
 #include "train/fit/callbacks.hpp"
 #include "train/fit/observers.hpp"
@@ -98,8 +99,9 @@ FitResult Trainer::fit(const data::Dataset& dataset, const FitOptions& options) 
   if (process::work_left() == process::Work::halted) throw Stopped(process::unfinished);
   const HeldSignals held;
   const data::Sampler sampler = preflight(*this, dataset, options);
+  const collectives::Attendance attendance(strategy().communicator());
   BadExamples bad_examples(strategy(), options.skip_bad, flag::bad_example);
-  OpenRun run = open_run(*this, *dataset, sampler, options, bad_examples);
+  OpenRun run = open_run(*this, *dataset, sampler, options, bad_examples, epochs_drawn_);
   FitState& state = run.state;
   if (!run.was_finished) {
     Steps steps(*this, dataset, sampler, options.schedule, bad_examples, state);
@@ -111,6 +113,7 @@ FitResult Trainer::fit(const data::Dataset& dataset, const FitOptions& options) 
     // Outside a step, the watchdog does not take idle ranks for stalled ones.
     strategy().communicator().set_step(-1);
   }
+  epochs_drawn_ = state.position.epoch() + state.step.epoch - state.step.whole_epochs();
   if (state.fault) throw InputError(*state.fault);
   process::set_work_left(work_left(state));
   return state.result;

@@ -17,20 +17,36 @@
 namespace lockstep {
 namespace {
 
-/// From the start, or from a saved state.
-FitState state_from(const Json& saved, const data::Sampler& sampler, const FitOptions& options) {
-  FitState state{.position = sampler.start()};
+/// From a saved state, or from the start of the sampler's `first_epoch`.
+FitState state_from(const Json& saved, const data::Sampler& sampler, const FitOptions& options,
+                    std::int64_t first_epoch = 0) {
+  std::vector<std::int64_t> start = sampler.start().numbers();
+  start.front() = first_epoch;
+  FitState state{.position = sampler.position_from(start)};
   if (!saved.is_null()) restore_state(saved, sampler, state);
+  const std::int64_t end_epoch =
+      state.position.epoch() + options.epochs - state.step.whole_epochs();
   // With whole files or hosts as shards, the steps of an epoch depend on the ranks.
   state.total_steps = options.steps > 0
                           ? options.steps
-                          : state.step.number + sampler.steps_until(state.position, options.epochs);
+                          : state.step.number + sampler.steps_until(state.position, end_epoch);
   state.step.is_last = state.step.number >= state.total_steps;
   if (sampler.examples() != data::Source::endless) {
     state.total_epochs =
         options.steps > 0 ? ceil_div(options.steps, sampler.steps_per_epoch()) : options.epochs;
   }
   return state;
+}
+
+/// The options' files, and what a predictor must know to treat examples as validation does.
+RunFolder::Files files_of(const data::Source& source, const FitOptions& options) {
+  RunFolder::Files files = options.files;
+  data::Encoding encoding = source.encoding();
+  if (options.validation) encoding.transforms = options.validation->encoding().transforms;
+  if (encoding.table || !encoding.classes.empty() || !encoding.transforms.empty()) {
+    files.try_emplace(std::string(RunFolder::encoding_file), data::to_json(encoding));
+  }
+  return files;
 }
 
 /// Rank 0's reading of a run's folder. It changes nothing there before `begin`.
@@ -76,9 +92,9 @@ class Survey {
     state = std::move(saved);
   }
 
-  void begin(const FitState& state, const FitOptions& options) const {
+  void begin(const FitState& state, const RunFolder::Files& files) const {
     const std::int64_t step = state.step.number;
-    folder_.begin(identity_.to_json(), options.files, state.postponed ? step - 1 : step);
+    folder_.begin(identity_.to_json(), files, state.postponed ? step - 1 : step);
     if (record_.is_null()) return;
     strategy_.print(step > 0 ? fmt::format("resuming from step {}: {}", step,
                                            folder_.checkpoints().path_of(step).string())
@@ -149,8 +165,8 @@ void report_finished(Trainer& trainer, FitState& state) {
 }  // namespace
 
 OpenRun open_run(Trainer& trainer, const data::Source& source, const data::Sampler& sampler,
-                 const FitOptions& options, BadExamples& bad_examples) {
-  if (options.out.empty()) return {.state = state_from(Json(), sampler, options)};
+                 const FitOptions& options, BadExamples& bad_examples, std::int64_t first_epoch) {
+  if (options.out.empty()) return {.state = state_from(Json(), sampler, options, first_epoch)};
   Communicator& communicator = trainer.strategy().communicator();
   OpenRun run;
   std::optional<Survey> survey;
@@ -160,7 +176,7 @@ OpenRun open_run(Trainer& trainer, const data::Source& source, const data::Sampl
   });
 
   const Json found = Json::parse(communicator.broadcast_text(survey ? survey->findings() : ""));
-  FitState& state = run.state = state_from(found.at("state"), sampler, options);
+  FitState& state = run.state = state_from(found.at("state"), sampler, options, first_epoch);
   state.result.out = communicator.broadcast_text(run.folder ? run.folder->path().string() : "");
   run.was_finished = found.at("finished");
   if (!run.was_finished) bad_examples.restore(state.bad_examples);
@@ -169,7 +185,7 @@ OpenRun open_run(Trainer& trainer, const data::Source& source, const data::Sampl
   if (run.was_finished) {
     report_finished(trainer, state);
   } else {
-    patiently_on_rank_0(communicator, [&] { survey->begin(state, options); });
+    patiently_on_rank_0(communicator, [&] { survey->begin(state, files_of(source, options)); });
   }
   return run;
 }

@@ -20,8 +20,9 @@ struct OpenRun {
 };
 
 /// Starts a run, or brings the trainer and the bad examples to where the run's folder stands. All
-/// ranks call it together. If it throws InputError, a run in the folder is as it was.
+/// ranks call it together. If it throws InputError, a run in the folder is as it was. A new run
+/// draws its shuffle and dropout from `first_epoch` on.
 OpenRun open_run(Trainer& trainer, const data::Source& source, const data::Sampler& sampler,
-                 const FitOptions& options, BadExamples& bad_examples);
+                 const FitOptions& options, BadExamples& bad_examples, std::int64_t first_epoch);
 
 }  // namespace lockstep

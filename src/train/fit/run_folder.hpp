@@ -22,6 +22,7 @@ class RunFolder {
  public:
   static constexpr std::string_view checkpoints_folder = "checkpoints";
   static constexpr std::string_view config_file = "config.toml";
+  static constexpr std::string_view encoding_file = "encoding.json";
   static constexpr std::string_view log_file = "metrics.jsonl";
   static constexpr std::string_view model_file = "model.safetensors";
   /// Says which run the folder belongs to. It is written first, and again when the run is finished.

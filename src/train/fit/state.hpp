@@ -36,6 +36,8 @@ struct FitStep {
   /// How many steps it stands for.
   std::int64_t span = 1;
 
+  /// How many of the run's epochs are complete after it.
+  std::int64_t whole_epochs() const { return ends_epoch || number == 0 ? epoch : epoch - 1; }
   bool includes(std::int64_t step) const { return number - span < step && step <= number; }
   bool is_multiple_of(std::int64_t steps) const { return number % steps < span; }
 };

@@ -61,7 +61,7 @@ void Steps::start_one(std::uint16_t flags) {
   const std::int64_t taken = latest_.number;
   latest_ = {
       .number = taken + 1,
-      .epoch = global.epoch + 1,
+      .epoch = latest_.whole_epochs() + 1,
       .ends_epoch = global.ends_epoch,
       .is_last = taken + 1 == state_.total_steps,
       .lr = schedule_.rate(optim::learning_rate(trainer_.optimizer()), taken, state_.total_steps),

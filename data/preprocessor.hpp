@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <lockstep/data/encoding.hpp>
+#include <lockstep/data/transforms.hpp>
+
+#include "data/files/record.hpp"
+#include "data/images/resample.hpp"
+
+namespace lockstep::data {
+
+/// Makes a model's input of a raw example in memory, by the rules by which sources read files. What
+/// is wrong with an example is an InputError with the cause alone. It keeps its memory.
+class Preprocessor {
+ public:
+  /// For a model that takes f32 of the shape `input`. Throws InputError unless the encoding fits.
+  Preprocessor(const Encoding& encoding, const Shape& input);
+
+  /// Of a table, those that are inputs.
+  const std::vector<std::string>& columns() const { return names_; }
+  /// How many numbers an example has, if it comes without a shape.
+  std::int64_t width() const { return table_ ? std::ssize(names_) : input_.elements(); }
+
+  /// Prepares `from_numbers` for the examples of an array, whose first dimension counts them.
+  void aim(DType dtype, const Shape& array);
+  void from_numbers(const std::byte* example, float* to);
+  /// Takes a cell for each column.
+  void from_cells(const std::string_view* cells, float* to);
+  void from_image(std::span<const std::byte> file, float* to) const;
+
+ private:
+  /// Throws unless the transforms make the model's input of this.
+  void expect(const Shape& stored);
+  template <class Read>
+  void from_row(const Read& read, float* to);
+  /// Where an example goes before any transform.
+  float* room(float* to) { return transforms_.empty() ? to : untransformed_.data(); }
+  void transform(float* to);
+
+  std::shared_ptr<const TableEncoding> table_;
+  std::vector<std::string> names_;
+  Transforms transforms_;
+  Shape input_;
+  /// The input as [channels, height, width], where the training data was images.
+  Shape image_;
+  /// The examples that it is aimed at. Their shape is that before any transform.
+  RecordInput raw_;
+  std::vector<float> untransformed_;
+  images::Resampler resampler_;
+};
+
+}  // namespace lockstep::data
