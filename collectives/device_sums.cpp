@@ -34,9 +34,12 @@ class HostSums final : public DeviceSums {
   }
   void sum(Elements elements, Stream& /*stream*/) override { communicator_.all_reduce(elements); }
   void join(Stream& /*stream*/) override {
-    for (const Request request : started_) communicator_.wait(request);
+    Engine& engine = Communicator::Impl::of(communicator_);
+    endings_.clear();
+    for (const Request request : started_) endings_.push_back(engine.wait(request));
     started_.clear();
   }
+  std::span<const Patience::Clock::time_point> endings() const override { return endings_; }
   void poll() override { communicator_.progress(); }
   void wait(Event& /*event*/) override {}
   void abandon() noexcept override {}
@@ -44,6 +47,7 @@ class HostSums final : public DeviceSums {
  private:
   Communicator& communicator_;
   std::vector<Request> started_;
+  std::vector<Patience::Clock::time_point> endings_;
 };
 
 /// For a rank whose elements are their own sum.

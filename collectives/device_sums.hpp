@@ -1,7 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -41,6 +43,8 @@ class DeviceSums {
   virtual void sum(Elements elements, Stream& stream) = 0;
   /// Later work on the stream sees all sums that were started.
   virtual void join(Stream& stream) = 0;
+  /// When each sum of the last `join` ended. Empty where only the device knows.
+  virtual std::span<const std::chrono::steady_clock::time_point> endings() const { return {}; }
   /// Advances the started sums where that takes the host. It never blocks.
   virtual void poll() = 0;
 

@@ -62,18 +62,22 @@ void Engine::keep_alive() {
 }
 
 void Engine::run(const Call& call, Elements elements, std::span<const std::int64_t> bounds) {
+  const Stopwatch::Lap lap(stopwatch_);
   const ProgressThread::Turn turn(thread_.get());
   finish(launch(call, elements, true, bounds));
 }
 
 Request Engine::start(const Call& call, Elements elements) {
+  const Stopwatch::Lap lap(stopwatch_);
   ProgressThread::Turn turn(thread_.get());
   turn.leave_work();
   return {launch(call, elements, false, {}).call().sequence};
 }
 
 bool Engine::progress() {
-  return !thread_ && advance_started() == Headway::moved;
+  if (thread_ || std::ranges::all_of(flights_, &Flight::finished)) return false;
+  const Stopwatch::Lap lap(stopwatch_);
+  return advance_started() == Headway::moved;
 }
 
 bool Engine::test(Request request) {
@@ -83,9 +87,13 @@ bool Engine::test(Request request) {
   return flight == nullptr || flight->finished();
 }
 
-void Engine::wait(Request request) {
+Patience::Clock::time_point Engine::wait(Request request) {
+  const Stopwatch::Lap lap(stopwatch_);
   const ProgressThread::Turn turn(thread_.get());
-  if (Flight* flight = find(request)) finish(*flight);
+  Flight* const flight = find(request);
+  if (flight == nullptr) return {};
+  finish(*flight);
+  return flight->finished_at();
 }
 
 void Engine::finalize() {
@@ -231,8 +239,7 @@ std::int64_t Engine::segment_bytes_or(std::int64_t fallback) const {
 }
 
 void Engine::post_waiting(bool waiting) {
-  const auto since = std::exchange(waiting_since_, Patience::Clock::now());
-  if (status_.waiting) waited_ += waiting_since_ - since;
+  if (waiting != status_.waiting) waiting ? stopwatch_.start() : stopwatch_.stop();
   status_.waiting = waiting;
   job_->board().post(status_);
 }

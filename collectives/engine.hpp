@@ -14,6 +14,7 @@
 #include "collectives/patience.hpp"
 #include "collectives/progress_thread.hpp"
 #include "collectives/pulse.hpp"
+#include "collectives/stopwatch.hpp"
 
 namespace lockstep::collectives {
 
@@ -38,7 +39,8 @@ class Engine {
   /// Advances all started collectives unless a thread does, and says whether anything moved.
   bool progress();
   bool test(Request request);
-  void wait(Request request);
+  /// Returns when the collective finished, which may be earlier, or the epoch if that is not known.
+  Patience::Clock::time_point wait(Request request);
   void finalize();
   /// Makes no further use of the transport, which is about to end.
   void abandon();
@@ -74,7 +76,8 @@ class Engine {
   std::int64_t segment_bytes_or(std::int64_t fallback) const;
   /// Tells the watchdog whether this rank is waiting for others.
   void post_waiting(bool waiting);
-  std::chrono::nanoseconds time_waited() const { return waited_; }
+  /// The time that the rank's own thread has spent on collectives: waiting, or moving their data.
+  std::chrono::nanoseconds time_waited() const { return stopwatch_.total(); }
   /// Pauses a wait in which nothing has moved, and says whether the timeout has passed.
   bool overdue(Patience& patience);
   /// The same memory, which `block_at` can then keep alive.
@@ -97,8 +100,7 @@ class Engine {
   Venue venue_;
   CommunicatorOptions options_;
   Status status_;
-  Patience::Clock::time_point waiting_since_;
-  std::chrono::nanoseconds waited_{};
+  Stopwatch stopwatch_;
   /// The last sequence number that was given out.
   std::uint64_t numbered_ = 0;
   std::vector<std::unique_ptr<Flight>> flights_;

@@ -123,6 +123,7 @@ bool Flight::begin(Stage stage) {
       return venue_.window.has_value();
     case Stage::finished:
       if (venue_.window) meeting_.close();
+      if (!order_.blocking) finished_at_ = std::chrono::steady_clock::now();
       break;
   }
   return true;

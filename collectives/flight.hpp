@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -44,6 +45,8 @@ class Flight {
   /// Does what can be done without waiting, and says whether that was anything.
   bool advance();
   bool finished() const { return stage_ == Stage::finished; }
+  /// When it finished, if the caller did not stay for that and has other ranks.
+  std::chrono::steady_clock::time_point finished_at() const { return finished_at_; }
   /// Hands the result of a finished flight to the caller.
   void land();
 
@@ -82,6 +85,7 @@ class Flight {
   DType dtype_ = DType::u8;
   Buffer copy_;
   Stage stage_ = Stage::finished;
+  std::chrono::steady_clock::time_point finished_at_;
   Access access_ = Access::none;
   bool taken_ = false;
   std::uint64_t library_turn_ = 0;

@@ -47,7 +47,9 @@ FitOptions fit_options(const Settings& settings, const data::Split& data) {
           .out = settings.out.empty() ? new_folder(settings) : settings.out,
           .number_out = settings.out.empty(),
           .checkpoints = checkpoint_options(settings),
-          .stop_at_step = settings.stop_at_step};
+          .stop_at_step = settings.stop_at_step,
+          .trace = settings.trace,
+          .profile = settings.profile};
 }
 
 FitResult fit(Communicator& communicator, Resolved resolved) {

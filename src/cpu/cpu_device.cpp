@@ -8,6 +8,7 @@
 
 #include "core/fail.hpp"
 #include "core/host_memory.hpp"
+#include "cpu/ceilings.hpp"
 #include "cpu/intrinsics.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/norms.hpp"
@@ -50,6 +51,7 @@ class CpuDevice final : public Device {
   bool asynchronous() const override { return false; }
   std::string identity() const override { return "cpu"; }
   std::string description() const override { return fmt::format("cpu ({})", isa::name); }
+  Ceilings measure_ceilings() override { return cpu::measure_ceilings(threads_); }
 
   std::size_t available_bytes() const override { return available_host_memory(); }
   Buffer allocate(std::size_t bytes) override { return Buffer::host(bytes); }

@@ -20,6 +20,7 @@ cpu = declare_dependency(
       'arithmetic.cpp',
       'attention.cpp',
       'batch_norm.cpp',
+      'ceilings.cpp',
       'cpu_device.cpp',
       'combining.cpp',
       'elementwise.cpp',

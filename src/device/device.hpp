@@ -54,6 +54,14 @@ class Stream {
   virtual void* native() const { return nullptr; }
 };
 
+/// The most that a rank's kernels could reach.
+struct Ceilings {
+  /// Of f32 multiply-adds, each counted as two.
+  double gflops = 0;
+  /// Read and written, in memory that no cache holds.
+  double gb_per_second = 0;
+};
+
 class Device {
  public:
   virtual ~Device() = default;
@@ -65,6 +73,8 @@ class Device {
   virtual std::string identity() const = 0;
   /// For the start-up line, such as "cpu (avx2)".
   virtual std::string description() const = 0;
+  /// It takes a fraction of a second. Zeros on a device that has no way to.
+  virtual Ceilings measure_ceilings() { return {}; }
 
   /// How much more memory the device could give now, to all the ranks that share it.
   virtual std::size_t available_bytes() const = 0;

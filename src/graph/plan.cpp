@@ -1,14 +1,30 @@
 #include "graph/plan.hpp"
 
 #include <algorithm>
+#include <chrono>
 
 #include "graph/builtin.hpp"
 
 namespace lockstep {
+namespace {
+
+void run_kernel(Kernel& kernel, const Launch& launch, Stream& stream, KernelTime* time) {
+  if (time == nullptr) return stream.run(kernel, launch);
+  const auto begin = std::chrono::steady_clock::now();
+  stream.run(kernel, launch);
+  time->seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
+  ++time->calls;
+}
+
+}  // namespace
 
 Plan::Plan(const Program& program, std::int64_t batch, Device& device, const Pins& pins)
     : program_(program), batch_(batch), memory_(find_blocks(program, batch, pins)) {
   for (std::size_t index = 0; index < program.nodes.size(); ++index) compile(index, device);
+  const auto reads_seed = [&](const Instruction& instruction) {
+    return std::ranges::count(instruction.node->inputs, program.loss_seed) > 0;
+  };
+  backward_ = std::ranges::find_if(instructions_, reads_seed) - instructions_.begin();
   // Never empty, so that a bound workspace has an address.
   workspace_bytes_ = std::max(place_blocks(memory_.blocks), Buffer::alignment);
 }
@@ -31,15 +47,20 @@ void Plan::compile(std::size_t index, Device& device) {
     // A sum over no examples. So kernels never meet an empty batch.
     instruction.action = Instruction::Action::zero;
   } else {
-    Operands operands;
-    for (const ValueId id : node.inputs)
-      operands.inputs.push_back(program_.types[id].in_batch(batch_));
-    for (const ValueId id : node.outputs)
-      operands.outputs.push_back(program_.types[id].in_batch(batch_));
+    const Operands operands = operands_of(node);
     instruction.kernel = prepare_kernel(*node.operation, device, operands);
     instruction.scratch_block = memory_.blocks.size();
     memory_.blocks.push_back({instruction.kernel->scratch_bytes(), index, index});
   }
+}
+
+Operands Plan::operands_of(const Node& node) const {
+  Operands operands;
+  for (const ValueId id : node.inputs)
+    operands.inputs.push_back(program_.types[id].in_batch(batch_));
+  for (const ValueId id : node.outputs)
+    operands.outputs.push_back(program_.types[id].in_batch(batch_));
+  return operands;
 }
 
 void Plan::bind(std::byte* workspace) {
@@ -53,11 +74,16 @@ void Plan::bind(std::byte* workspace) {
   }
 }
 
-void Plan::run(Stream& stream, RankLink& link) const {
-  for (const Instruction& instruction : instructions_) execute(instruction, stream, link);
+void Plan::run(Stream& stream, RankLink& link, PlanWatcher* watcher) const {
+  const auto times = watcher != nullptr ? watcher->kernel_times(*this) : std::span<KernelTime>();
+  for (std::size_t index = 0; index < instructions_.size(); ++index) {
+    if (watcher != nullptr && index == backward_) watcher->backward_begins();
+    execute(instructions_[index], stream, link, times.empty() ? nullptr : &times[index]);
+  }
 }
 
-void Plan::execute(const Instruction& instruction, Stream& stream, RankLink& link) const {
+void Plan::execute(const Instruction& instruction, Stream& stream, RankLink& link,
+                   KernelTime* time) const {
   const Node& node = *instruction.node;
   const auto pass_on = [&] {
     if (instruction.outputs[0] == instruction.inputs[0]) return;
@@ -65,8 +91,8 @@ void Plan::execute(const Instruction& instruction, Stream& stream, RankLink& lin
   };
   switch (instruction.action) {
     case Instruction::Action::kernel:
-      stream.run(*instruction.kernel,
-                 {instruction.inputs, instruction.outputs, instruction.scratch});
+      run_kernel(*instruction.kernel,
+                 {instruction.inputs, instruction.outputs, instruction.scratch}, stream, time);
       link.poll();
       break;
     case Instruction::Action::zero:

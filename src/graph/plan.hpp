@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "device/device.hpp"
@@ -11,6 +12,24 @@
 #include "graph/program.hpp"
 
 namespace lockstep {
+
+class Plan;
+
+/// What one of a plan's kernels has taken so far, on the host's clock.
+struct KernelTime {
+  std::int64_t calls = 0;
+  double seconds = 0;
+};
+
+/// Follows a plan as it runs.
+class PlanWatcher {
+ public:
+  virtual ~PlanWatcher() = default;
+  virtual void backward_begins() = 0;
+  /// Where a run adds up its kernels' times, with an entry for each instruction. Empty if it
+  /// should not.
+  virtual std::span<KernelTime> kernel_times(const Plan& plan) = 0;
+};
 
 /// A program compiled for one batch size: a flat list of prepared kernels and their addresses.
 class Plan {
@@ -25,7 +44,14 @@ class Plan {
   void* address_of(ValueId value) const { return address_of_block(memory_.block_of[value]); }
 
   /// Enqueues every kernel. It allocates nothing.
-  void run(Stream& stream, RankLink& link) const;
+  void run(Stream& stream, RankLink& link, PlanWatcher* watcher = nullptr) const;
+
+  /// How many instructions it has, and what each does.
+  std::size_t size() const { return instructions_.size(); }
+  const Operation& operation(std::size_t index) const {
+    return *instructions_[index].node->operation;
+  }
+  Operands operands(std::size_t index) const { return operands_of(*instructions_[index].node); }
 
  private:
   struct Instruction {
@@ -41,7 +67,9 @@ class Plan {
   };
 
   void compile(std::size_t index, Device& device);
-  void execute(const Instruction& instruction, Stream& stream, RankLink& link) const;
+  Operands operands_of(const Node& node) const;
+  void execute(const Instruction& instruction, Stream& stream, RankLink& link,
+               KernelTime* time) const;
   std::size_t bytes_of(ValueId value) const;
   void* address_of_block(std::size_t index) const;
 
@@ -49,6 +77,8 @@ class Plan {
   std::int64_t batch_;
   Blocks memory_;
   std::vector<Instruction> instructions_;
+  /// The index of the first that reads the loss's seed, or their count.
+  std::size_t backward_ = 0;
   std::size_t workspace_bytes_ = 0;
   std::byte* workspace_ = nullptr;
 };

@@ -51,7 +51,7 @@ const Plan& Executor::run(const data::Batch& batch, Range examples, Stream& stre
     }
   }
   NoLink alone;
-  plan.run(stream, link_ != nullptr ? *link_ : alone);
+  plan.run(stream, link_ != nullptr ? *link_ : alone, watcher_);
   return plan;
 }
 

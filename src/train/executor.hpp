@@ -30,9 +30,14 @@ class Workspace {
 /// Runs one program on batches of any size, with a plan for each size that it has met.
 class Executor {
  public:
-  /// What it is given must outlive it. Only a program for training needs a link.
-  Executor(const Program& program, Pins pins, Workspace& workspace, RankLink* link = nullptr)
-      : program_(program), pins_(std::move(pins)), workspace_(workspace), link_(link) {}
+  /// What it is given must outlive it. Only a program for training needs a link and a watcher.
+  Executor(const Program& program, Pins pins, Workspace& workspace, RankLink* link = nullptr,
+           PlanWatcher* watcher = nullptr)
+      : program_(program),
+        pins_(std::move(pins)),
+        workspace_(workspace),
+        link_(link),
+        watcher_(watcher) {}
 
   /// Enqueues the program for some of the batch's examples, or for none. The batch's
   /// memory, the host's or the device's, must stay as it is until then. The plan knows where the
@@ -48,6 +53,7 @@ class Executor {
   Pins pins_;
   Workspace& workspace_;
   RankLink* link_;
+  PlanWatcher* watcher_;
   std::map<std::int64_t, Plan> plans_;
 };
 

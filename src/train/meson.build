@@ -1,5 +1,6 @@
 subdir('checkpoints')
 subdir('fit')
+subdir('timeline')
 
 train_needs = [collectives, cpu, cuda, data, graph, io, json, optim]
 train = declare_dependency(
@@ -41,6 +42,7 @@ train = declare_dependency(
     ),
     checkpoint_sources,
     fit_sources,
+    timeline_sources,
     dependencies: train_needs,
     gnu_symbol_visibility: hidden,
   ),

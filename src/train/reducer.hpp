@@ -13,6 +13,7 @@
 #include "train/origin_log.hpp"
 #include "train/policy.hpp"
 #include "train/replica.hpp"
+#include "train/timeline/timeline.hpp"
 
 namespace lockstep {
 
@@ -42,13 +43,17 @@ class Reducer final : public RankLink {
 
  private:
   void take(std::size_t bucket, Stream& stream);
+  void trace_buckets();
 
   DeviceSums& sums_;
+  Timeline& timeline_;
   const StepPolicy& policy_;
   std::vector<Bucket> buckets_;
   std::unique_ptr<Accumulator> accumulator_;
   /// A rank that is alone needs none.
   std::optional<OriginLog> origins_;
+  /// Each bucket's in this step.
+  std::vector<Span> spans_;
   std::size_t next_bucket_ = 0;
   bool first_ = true;
   bool last_ = true;

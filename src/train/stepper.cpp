@@ -27,7 +27,7 @@ Stepper::Stepper(Replica& replica, const Program& training, const StepPolicy& po
       scales_(device_of(replica.strategy())),
       reducer_(replica, sums_, training, policy),
       update_(device_of(replica.strategy()), optimizer, clip_norm, update_operands()),
-      executor_(training, pins(), replica.workspace(), &reducer_),
+      executor_(training, pins(), replica.workspace(), &reducer_, &timeline_of(replica.strategy())),
       feeder_(device_of(replica.strategy()), sums_),
       replayer_(communicator_) {
   Device& device = device_of(replica.strategy());

@@ -11,6 +11,7 @@
 #include "train/cores.hpp"
 #include "train/fit/console.hpp"
 #include "train/internals.hpp"
+#include "train/timeline/timeline.hpp"
 
 namespace lockstep {
 namespace {
@@ -87,6 +88,7 @@ struct Strategy::Impl {
   Backend backend;
   int threads;
   Console console;
+  Timeline timeline{communicator, backend.device->asynchronous()};
   std::vector<RankInfo> roster;
   std::string description;
 };
@@ -156,6 +158,10 @@ Device& device_of(const Strategy& strategy) {
 
 Console& console_of(const Strategy& strategy) {
   return StrategyInternals::of(strategy).console;
+}
+
+Timeline& timeline_of(const Strategy& strategy) {
+  return StrategyInternals::of(strategy).timeline;
 }
 
 Strategy make_strategy(Communicator& communicator, Backend backend, int threads) {

@@ -37,6 +37,12 @@ std::vector<Option> run_options() {
     {.name = "timeout", .field = &Settings::timeout, .argument = "DURATION",
      .help = "The longest that ranks wait for one another", .fallback = "10m",
      .bounds = up_to_a_year, .commands = in_all, .on_resume = OnResume::free},
+    {.name = "trace", .field = &Settings::trace,
+     .help = "Write trace.json, a timeline of all ranks", .fallback = "false",
+     .scope = Scope::launch, .on_resume = OnResume::free},
+    {.name = "profile", .field = &Settings::profile,
+     .help = "Time each operation, and print a table", .fallback = "false",
+     .scope = Scope::launch, .on_resume = OnResume::free},
   };
 }
 

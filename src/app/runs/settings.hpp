@@ -19,6 +19,8 @@ struct RunSettings {
   std::int64_t stop_at_step = 0;
   std::chrono::milliseconds max_time{};
   std::chrono::milliseconds timeout{};
+  bool trace = false;
+  bool profile = false;
 };
 
 }  // namespace lockstep::app

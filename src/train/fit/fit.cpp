@@ -16,6 +16,7 @@
 #include "train/fit/process.hpp"
 #include "train/fit/resume.hpp"
 #include "train/fit/steps.hpp"
+#include "train/fit/timing.hpp"
 #include "train/internals.hpp"
 
 namespace lockstep {
@@ -27,23 +28,27 @@ class Observers {
   /// before those that decide, and those before the ones that write.
   Observers(Trainer& trainer, const FitOptions& options, BadExamples& bad_examples, Steps& steps,
             RunFolder* folder, FitState& state)
-      : state_(state) {
+      : state_(state), timing_(trainer, options, steps, folder) {
     const Strategy& strategy = trainer.strategy();
-    all_.push_back(time_steps(strategy.communicator()));
+    all_.push_back(timing_.time_steps());
     if (can_time_ranks(strategy)) all_.push_back(watch_pace(strategy, steps, options.balance));
     all_.push_back(average_loss());
     all_.push_back(watch_divergence(strategy));
     all_.push_back(compare_replicas(trainer, options.check_every));
     std::vector<FitObserver*> evaluators;
     if (options.validation) {
-      evaluators.push_back(all_.emplace_back(validate(trainer, options, bad_examples)).get());
+      all_.push_back(timing_.charge(Phase::evaluation, validate(trainer, options, bad_examples)));
+      evaluators.push_back(all_.back().get());
     }
     evaluators.push_back(all_.emplace_back(watch_metric(options.monitor)).get());
     all_.push_back(call_back(strategy.communicator(), options, evaluators));
     all_.push_back(watch_stops(strategy, options, folder));
     if (folder != nullptr) all_.push_back(log_steps(options, *folder));
-    if (!options.out.empty()) all_.push_back(save_checkpoints(trainer, options, folder));
-    if (!options.out.empty()) all_.push_back(record_outcome(trainer, options, folder));
+    if (!options.out.empty()) {
+      all_.push_back(timing_.charge(Phase::checkpoint, save_checkpoints(trainer, options, folder)));
+      all_.push_back(record_outcome(trainer, options, folder));
+    }
+    all_.push_back(timing_.report());
     all_.push_back(show_progress(console_of(strategy)));
   }
 
@@ -70,6 +75,7 @@ class Observers {
 
  private:
   FitState& state_;
+  Timing timing_;
   std::vector<std::unique_ptr<FitObserver>> all_;
 };
 

@@ -21,4 +21,5 @@ fit_sources = files(
   'step_log.cpp',
   'steps.cpp',
   'stops.cpp',
+  'timing.cpp',
 )

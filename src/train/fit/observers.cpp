@@ -1,54 +1,14 @@
 #include "train/fit/observers.hpp"
 
-#include <array>
-#include <chrono>
 #include <cmath>
 #include <limits>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "train/fit/bad_examples.hpp"
-#include "train/fit/median.hpp"
 
 namespace lockstep {
 namespace {
-
-class StepTimer final : public FitObserver {
- public:
-  explicit StepTimer(Communicator& communicator) : communicator_(communicator) {}
-
-  std::uint16_t before_step() override {
-    start_ = Clock::now();
-    return 0;
-  }
-
-  void after_step(FitState& state) override {
-    const double seconds = std::chrono::duration<double>(Clock::now() - start_).count();
-    total_ += seconds;
-    median_.add(seconds / static_cast<double>(state.step.span));
-    ++steps_;
-    examples_ += state.last.examples;
-  }
-
-  void on_finish(FitState& state) override {
-    if (steps_ == 0) return;
-    std::array times{median_.value(), total_};
-    communicator_.all_reduce(times, Reduction::max);
-    const auto [median, total] = times;
-    state.result.median_step_ms = 1000 * median;
-    state.result.examples_per_second = static_cast<double>(examples_) / total;
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  Communicator& communicator_;
-  Clock::time_point start_;
-  double total_ = 0;
-  Median median_;
-  std::int64_t steps_ = 0;
-  std::int64_t examples_ = 0;
-};
 
 class LossAverage final : public FitObserver {
  public:
@@ -189,10 +149,6 @@ class MetricWatch final : public FitObserver {
 };
 
 }  // namespace
-
-std::unique_ptr<FitObserver> time_steps(Communicator& communicator) {
-  return std::make_unique<StepTimer>(communicator);
-}
 
 std::unique_ptr<FitObserver> average_loss() {
   return std::make_unique<LossAverage>();

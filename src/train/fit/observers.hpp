@@ -13,9 +13,6 @@ class BadExamples;
 class Console;
 class RunFolder;
 
-/// Measures the steps, in bounded memory.
-std::unique_ptr<FitObserver> time_steps(Communicator& communicator);
-
 /// Keeps the epoch's mean loss.
 std::unique_ptr<FitObserver> average_loss();
 

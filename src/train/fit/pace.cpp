@@ -1,7 +1,6 @@
 #include "train/fit/pace.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <string>
 #include <utility>
@@ -11,6 +10,7 @@
 
 #include "train/backends.hpp"
 #include "train/fit/balancer.hpp"
+#include "train/fit/timing.hpp"
 #include "train/internals.hpp"
 
 namespace lockstep {
@@ -20,8 +20,6 @@ namespace {
 constexpr double window_seconds = 0.25;
 constexpr double fewest_steps = 3;
 constexpr double most_steps = 1000;
-/// Steps that compile plans and touch fresh memory say nothing about a rank's speed.
-constexpr std::int64_t settling_steps = 2;
 
 class Pace final : public FitObserver {
  public:
@@ -36,8 +34,6 @@ class Pace final : public FitObserver {
   void on_start(FitState& state) override { settle(state); }
 
   std::uint16_t before_step() override {
-    start_ = Clock::now();
-    waited_before_ = communicator_.time_waited();
     examples_before_ = steps_.own_examples();
     return 0;
   }
@@ -47,10 +43,10 @@ class Pace final : public FitObserver {
   }
 
   void after_step(FitState& state) override {
-    const Seconds waited = communicator_.time_waited() - waited_before_;
+    const StepTimes& times = timeline_of(strategy_).last_step();
     own_.examples += static_cast<double>(steps_.own_examples() - examples_before_);
-    own_.busy_seconds += Seconds(Clock::now() - start_ - waited).count();
-    own_.waited_seconds += waited.count();
+    own_.busy_seconds += times.total - times.exposed;
+    own_.waited_seconds += times.exposed;
     if (state.step.number < window_end_) return;
 
     efforts_[strategy_.rank()] = std::exchange(own_, {});
@@ -64,16 +60,7 @@ class Pace final : public FitObserver {
     balance_ ? divide(state) : report(seconds);
   }
 
-  void on_finish(FitState& /*state*/) override {
-    if (lost_seconds_ < 1) return;
-    strategy_.print(fmt::format("waiting for slow ranks, last {}, cost about {:.0f} s",
-                                name_of(straggler_), lost_seconds_));
-  }
-
  private:
-  using Clock = std::chrono::steady_clock;
-  using Seconds = std::chrono::duration<double>;
-
   static std::int64_t grains_of(const data::Sampler& sampler) {
     return ceil_div(std::min(sampler.options().batch_size, sampler.examples()),
                     sampler.options().grain);
@@ -104,7 +91,7 @@ class Pace final : public FitObserver {
 
   void report(double seconds) {
     lost_seconds_ += balancer_.gain() * seconds;
-    if (lost_seconds_ < 1 || std::exchange(straggler_, balancer_.straggler()) >= 0) return;
+    if (lost_seconds_ < 1 || std::exchange(reported_, true)) return;
     const bool by_example = steps_.sampler().options().shard_by == data::ShardBy::example;
     strategy_.print(fmt::format("{}, which costs {:.0f}% of each step{}", describe_straggler(),
                                 100 * balancer_.gain(), by_example ? ". Add --balance" : ""));
@@ -125,8 +112,6 @@ class Pace final : public FitObserver {
   bool balance_;
   Balancer balancer_;
 
-  Clock::time_point start_;
-  std::chrono::nanoseconds waited_before_{};
   std::int64_t examples_before_ = 0;
   Effort own_;
 
@@ -136,7 +121,7 @@ class Pace final : public FitObserver {
   std::int64_t window_end_ = 0;
   bool settling_ = false;
   double lost_seconds_ = 0;
-  int straggler_ = -1;
+  bool reported_ = false;
 };
 
 }  // namespace

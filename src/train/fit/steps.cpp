@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "train/inputs.hpp"
+#include "train/internals.hpp"
+#include "train/timeline/timeline.hpp"
 
 namespace lockstep {
 
@@ -67,7 +69,11 @@ void Steps::start_one(std::uint16_t flags) {
       .lr = schedule_.rate(optim::learning_rate(trainer_.optimizer()), taken, state_.total_steps),
       .span = taken + 1 - earlier_.number};
   StepOptions options{.lr = latest_.lr, .flags = flags, .number = latest_.number};
+  Timeline& timeline = timeline_of(trainer_.strategy());
+  timeline.set_step(latest_.number);
+  timeline.enter(Phase::input);
   const data::Batch& batch = *loader_->next();
+  timeline.enter(Phase::none);
   own_examples_ += std::ssize(batch.ids);
   bad_examples_.before_step(batch, options);
   trainer_.start_step(batch, options);

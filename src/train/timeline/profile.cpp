@@ -1,0 +1,167 @@
+#include "train/timeline/profile.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <utility>
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+namespace lockstep {
+namespace {
+
+/// A dropout layer's key would keep it from its equals.
+std::string name_of(const Operation& operation) {
+  const std::string name = operation.describe();
+  return name.substr(0, name.find(" keyed "));
+}
+
+/// Up to three distinct ones, in the operands' order, and vectors only if there is nothing else.
+std::string shapes_of(const Operands& operands) {
+  std::vector<Shape> shapes;
+  for (const auto* side : {&operands.inputs, &operands.outputs}) {
+    for (const TensorType& type : *side) {
+      if (std::ranges::count(shapes, type.shape) == 0) shapes.push_back(type.shape);
+    }
+  }
+  const auto is_vector = [](const Shape& shape) { return shape.rank() < 2; };
+  if (!std::ranges::all_of(shapes, is_vector)) std::erase_if(shapes, is_vector);
+  std::vector<std::string> texts;
+  for (const Shape& shape : std::span(shapes).first(std::min<std::size_t>(shapes.size(), 3))) {
+    texts.push_back(fmt::format("{}", fmt::join(shape, "x")));
+  }
+  return fmt::format("{}", fmt::join(texts, ", "));
+}
+
+/// A name up to its first number, such as "conv".
+std::string kind_of(const std::string& name) {
+  const auto number = std::ranges::adjacent_find(
+      name, [](char first, char second) { return first == ' ' && second >= '0' && second <= '9'; });
+  return {name.begin(), number};
+}
+
+void add_to(ProfileRow& sum, const ProfileRow& row) {
+  sum.calls += row.calls;
+  sum.ms += row.ms;
+  sum.work = {sum.work.flops + row.work.flops, sum.work.bytes + row.work.bytes};
+}
+
+/// In billions a second.
+double rate_of(double amount, const ProfileRow& row) {
+  return row.ms > 0 ? amount / row.ms / 1e6 : 0;
+}
+
+ProfileRow sum_of(std::span<const ProfileRow> rows, std::string name) {
+  ProfileRow sum{std::move(name)};
+  for (const ProfileRow& row : rows) add_to(sum, row);
+  return sum;
+}
+
+}  // namespace
+
+std::span<KernelTime> Profile::times_of(const Plan& plan) {
+  return plans_.try_emplace(&plan, plan.size()).first->second;
+}
+
+void Profile::add(const StepTimes& times, std::int64_t steps) {
+  steps_ += steps;
+  sums_.total += times.total;
+  sums_.input += times.input;
+  sums_.exposed += times.exposed;
+  sums_.optimizer += times.optimizer;
+}
+
+void Profile::clear() {
+  for (auto& [plan, times] : plans_) std::ranges::fill(times, KernelTime{});
+  steps_ = 0;
+  sums_ = {};
+}
+
+std::vector<ProfileRow> Profile::rows() const {
+  const auto steps = static_cast<double>(steps_);
+  std::map<std::pair<std::string, std::string>, ProfileRow> equals;
+  for (const auto& [plan, times] : plans_) {
+    for (std::size_t index = 0; index < times.size(); ++index) {
+      if (times[index].calls == 0) continue;
+      const Operation& operation = plan->operation(index);
+      const Operands operands = plan->operands(index);
+      const Work each = work_of(operation, operands);
+      const double calls = static_cast<double>(times[index].calls) / steps;
+      const ProfileRow row{name_of(operation),
+                           shapes_of(operands),
+                           calls,
+                           1000 * times[index].seconds / steps,
+                           {each.flops * calls, each.bytes * calls}};
+      add_to(equals.try_emplace({row.name, row.shapes}, ProfileRow{row.name, row.shapes})
+                 .first->second,
+             row);
+    }
+  }
+  std::vector<ProfileRow> rows;
+  for (const auto& [key, row] : equals) rows.push_back(row);
+  rows.push_back({.name = "(optimizer)", .ms = 1000 * sums_.optimizer / steps});
+  rows.push_back({.name = "(input)", .ms = 1000 * sums_.input / steps});
+  rows.push_back({.name = "(collectives)", .ms = 1000 * sums_.exposed / steps});
+  const double rest = 1000 * sums_.total / steps - sum_of(rows, {}).ms;
+  rows.push_back({.name = "(copies and bookkeeping)", .ms = std::max(rest, 0.0)});
+  std::ranges::stable_sort(rows, std::greater(), &ProfileRow::ms);
+  return rows;
+}
+
+std::vector<std::string> tabulate(std::span<const ProfileRow> rows) {
+  const ProfileRow step = sum_of(rows, "the step");
+  std::vector<std::string> lines{"  ms/step  share  calls  GFLOP/s    GB/s  operation"};
+  const auto print = [&](const ProfileRow& row, std::string_view indent) {
+    const auto figure = [](double value, int decimals) {
+      return value > 0 ? fmt::format("{:.{}f}", value, decimals) : "";
+    };
+    const bool is_whole = std::abs(row.calls - std::round(row.calls)) < 0.005;
+    lines.push_back(fmt::format("{:9.3f} {:5.1f}% {:>6} {:>8} {:>7}  {}{}{}{}", row.ms,
+                                100 * row.ms / step.ms, figure(row.calls, is_whole ? 0 : 2),
+                                figure(rate_of(row.work.flops, row), 1),
+                                figure(rate_of(row.work.bytes, row), 1), indent, row.name,
+                                row.shapes.empty() ? "" : ": ", row.shapes));
+  };
+
+  std::map<std::string, std::vector<ProfileRow>> members;
+  for (const ProfileRow& row : rows) members[kind_of(row.name)].push_back(row);
+  std::vector<ProfileRow> kinds;
+  for (const auto& [kind, list] : members) kinds.push_back(sum_of(list, kind));
+  std::ranges::stable_sort(kinds, std::greater(), &ProfileRow::ms);
+  for (const ProfileRow& kind : kinds) {
+    const std::vector<ProfileRow>& list = members[kind.name];
+    print(list.size() == 1 ? list[0] : kind, "");
+    for (const ProfileRow& row : list) {
+      if (list.size() > 1 && row.ms >= step.ms / 100) print(row, "  ");
+    }
+  }
+  print(step, "");
+  return lines;
+}
+
+std::string profile_json(std::span<const ProfileRow> rows, std::int64_t steps,
+                         const Ceilings& ceilings) {
+  using Json = nlohmann::ordered_json;
+  const double step_ms = sum_of(rows, {}).ms;
+  Json profile{{"format_version", 1},
+               {"steps", steps},
+               {"step_ms", step_ms},
+               {"peak_gflops", ceilings.gflops},
+               {"memory_gb_per_second", ceilings.gb_per_second}};
+  for (const ProfileRow& row : rows) {
+    const auto rate = [&](double amount) {
+      return amount > 0 ? Json(rate_of(amount, row)) : Json();
+    };
+    profile["operations"].push_back({{"name", row.name},
+                                     {"shapes", row.shapes},
+                                     {"calls", row.calls},
+                                     {"ms", row.ms},
+                                     {"share", row.ms / step_ms},
+                                     {"gflops", rate(row.work.flops)},
+                                     {"gb_per_second", rate(row.work.bytes)}});
+  }
+  return profile.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace lockstep

@@ -1,0 +1,46 @@
+// Each delay is a hundred times the rest of a step, so that no load on the machine can hide it.
+#include <filesystem>
+
+#include "cluster/rigs.hpp"
+#include "support/catch.hpp"
+
+namespace lockstep::test {
+namespace {
+
+std::string output_of(const Command& command, int exit_code = 0) {
+  const ProcessResult job = run_process(command);
+  INFO(job.out << job.err);
+  REQUIRE(job.exit_code == exit_code);
+  return job.out;
+}
+
+}  // namespace
+
+TEST_CASE("the closing report blames one rank's slow input on input") {
+  CHECK_THAT(output_of(mpirun(2, {DELAYED_JOB, "input"})),
+             mentions("input holds the job back: rank 1 ("));
+}
+
+TEST_CASE("the closing report names a rank that computes slowly") {
+  CHECK_THAT(output_of(mpirun(2, {DELAYED_JOB, "compute"})),
+             mentions("waiting holds the job back: rank 1 (") && mentions("try --balance"));
+}
+
+TEST_CASE("the closing report blames a slow link on communication") {
+  need_slow_links();
+  CHECK_THAT(output_of({script("netns-cluster"), "--rate", "10mbit", DELAYED_JOB, "none"}),
+             mentions("communication holds the job back") && mentions("--compress bf16"));
+}
+
+TEST_CASE("train_app resumes with --trace and --profile a run that had neither") {
+  const TempDir run;
+  const Command train = words(TRAIN_APP " --model mlp --data synthetic --steps 4 --batch-size 4") +
+                        Command{"--replicas", "2", "--out", run / "run"};
+  output_of(train + words("--stop-at-step 2"), 75);
+  CHECK_THAT(output_of(train + words("--trace --profile")),
+             mentions("linear backward weights") && mentions("a step took"));
+  CHECK(std::filesystem::exists(run / "run/trace.json"));
+  CHECK(std::filesystem::exists(run / "run/profile.json"));
+}
+
+}  // namespace lockstep::test
