@@ -62,7 +62,8 @@ struct FitOptions {
   data::Dataset validation;
   /// Steps between evaluations. With 0, each epoch. The last step is always followed by one.
   std::int64_t eval_every = 0;
-  Monitor monitor;
+  // Spelled out, or GCC 12 takes its text for uninitialized in a caller's braces.
+  Monitor monitor = Monitor();
   /// Steps between the lines of metrics.jsonl. The first step and evaluations always get one.
   std::int64_t log_every = 10;
   /// Steps between comparisons of the replicas. The last step is always followed by one.
