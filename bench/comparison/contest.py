@@ -10,6 +10,8 @@ from .results import Comparison, Outcome, Pair, Results
 from .workloads import Job, Length
 
 SCREENING_SECONDS = 1
+# One short run cannot part rivals that are this close, and the wrong one would flatter Lockstep.
+CLOSE = 1.15
 
 
 def tell(text: str) -> None:
@@ -31,14 +33,14 @@ def describe(measure: Measure, outcome: Outcome) -> str:
 def screen(
     results: Results, measure: Measure, job: Job, rivals: Sequence[Contestant], *, anew: bool
 ) -> dict[str, Outcome]:
-    """Runs each rival once and briefly, unless `results` has that run already."""
+    """Runs each rival once and briefly, unless `results` has its figures already."""
     known = results.screening.setdefault(job, {})
     length = Length(SCREENING_SECONDS, job.workload.fewest_steps // 2, job.workload.warm_up)
     outcomes = {}
     for rival in rivals:
         # That a peer is absent is not kept as its outcome: it may be there next time.
         absence = rival.absence()
-        if not absence and (anew or rival.name not in known):
+        if not absence and (anew or not isinstance(known.get(rival.name), Sample)):
             known[rival.name] = attempt(rival, job, length)
             results.save()
         outcomes[rival.name] = absence or known[rival.name]
@@ -49,7 +51,7 @@ def screen(
 def choose_rivals(
     results: Results, comparison: Comparison, rivals: Sequence[Contestant], count: int
 ) -> list[Contestant]:
-    """The `count` fastest. Those that cannot run are noted as failures."""
+    """The `count` fastest, and any close to the first. One that cannot run is a failure."""
     if len(rivals) == 1:
         return list(rivals)
     measure = MEASURES[comparison.measure]
@@ -57,7 +59,9 @@ def choose_rivals(
     comparison.failures |= {name: why for name, why in outcomes.items() if isinstance(why, str)}
     figures = {name: measure.figure(s) for name, s in outcomes.items() if isinstance(s, Sample)}
     able = [rival for rival in rivals if rival.name in figures]
-    return sorted(able, key=lambda rival: figures[rival.name])[:count]
+    able.sort(key=lambda rival: figures[rival.name])
+    close = sum(figure <= CLOSE * min(figures.values()) for figure in figures.values())
+    return able[: max(count, close)]
 
 
 def run_rounds(

@@ -18,8 +18,9 @@ DESCRIPTION = """\
 Compares Lockstep with PyTorch DDP, Horovod and TensorFlow, and prints Markdown tables.
 
 All train on random input at the same precision. A rank has one thread and one core, or one GPU.
-A short screening finds the fastest peer. A machine's speed drifts, so that one then takes turns
-with Lockstep, and the result is the median of the rounds' ratios. Keep the machine idle."""
+A short screening finds the fastest peer and any close to it. A machine's speed drifts, so these
+take turns with Lockstep, and a result is the median of the rounds' ratios. Keep the machine idle.
+"""
 EPILOG = "\n".join(
     [
         "measures:",
@@ -61,7 +62,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("models", nargs="*", help=f"of {', '.join(WORKLOADS['cuda'])} (default: all that suit)")
     add("--measure", type=names, default="step", metavar="LIST", help="(default: step)")
     add("--peers", type=names, default="*", metavar="LIST", help="names, or patterns like 'ddp-*'")
-    add("--rivals", type=count_or_all, default=1, metavar="N|all", help="the N fastest run rounds")
+    add("--rivals", type=count_or_all, default=1, metavar="N|all", help="the fewest to run rounds")
     add("--rounds", type=count, default=MIN_ROUNDS, help="on CPUs at least 5, the default")
     add("--seconds", type=positive, default=3, help="of timed steps in each run (default: 3)")
     add("--timeout", type=positive, default=900, help="for each run, in seconds (default: 900)")

@@ -81,6 +81,8 @@ def describe_software(train_app: Path) -> dict[str, str]:
         ),
         "mpirun": first_line_of("mpirun", "--version"),
         "system": platform.platform(),
+        # Only Lockstep talks through Open MPI, so these may favour it.
+        **{name: value for name, value in os.environ.items() if name.startswith("OMPI_MCA_")},
     }
 
 

@@ -132,5 +132,12 @@ def report(results: Results) -> str:
         for outcome in outcomes
         if isinstance(outcome, Sample) and outcome.versions
     }
-    conditions = "; ".join([", ".join(results.hardware.values()), *sorted(versions)])
+    settings = {
+        f"{name}={value}"
+        for comparison in results.comparisons.values()
+        for name, value in comparison.versions.items()
+        if name.startswith("OMPI_MCA_")
+    }
+    hardware = ", ".join(results.hardware.values())
+    conditions = "; ".join([hardware, *sorted(versions), *sorted(settings)])
     return "\n\n".join([conditions, *screening_sections(results), *comparison_sections(results)])

@@ -92,8 +92,10 @@ class Rounds(WithStandIns):
     def test_the_result_is_the_median_of_paired_ratios(self) -> None:
         # The ratio of the medians would be 50 / 30.
         script = {"ours": [10, 20, 30, 40, 50], "ddp": [40, 60, 45, 120, 50]}
+        os.environ.update(OMPI_MCA_pml="ob1")
         status, out, _ = self.compare("mlp --peers ddp-eager", script)
         self.assertEqual(status, 0)
+        self.assertIn("OMPI_MCA_pml=ob1", out)
         self.assertIn("| `mlp` | ddp-eager | 30.0 | 50.0 | 3.00 | 1.00 to 4.00 | 40 | 300 |", out)
         self.assertIn("Peer 2.0", out)
         self.assertEqual(self.order(), ["ours", "ddp", "ddp", "ours"] * 2 + ["ours", "ddp"])
@@ -143,7 +145,7 @@ class Screening(WithStandIns):
         self.assertEqual(status, 1)
 
         self.install("horovod")
-        status, out, _ = self.compare("cnn", {"horovod": [65]})
+        status, out, _ = self.compare("cnn", {"horovod": [75]})
         self.assertEqual(self.order()[:2], ["horovod", "horovod-channels-last"])
         self.assertEqual(set(self.order()[2:]), {"ours", "ddp-channels-last"})
         self.assertEqual(Path(self.calls()[0].words[0]), self.folder / "envs/horovod/bin/mpiexec")
@@ -152,8 +154,15 @@ class Screening(WithStandIns):
 
     def test_a_screening_holds_only_for_its_own_job(self) -> None:
         self.compare("mlp --screen")
-        self.compare("mlp --measure threads")
+        self.compare("mlp --measure threads", {"ddp": [10]})
         self.assertEqual(self.order()[:3], ["ddp", "ddp-compile", "ours"])
+
+    def test_a_peer_that_failed_gets_another_chance_and_a_close_one_runs_the_rounds(self) -> None:
+        self.compare("mlp --screen", {"ddp": [20], "ddp-compile": ["crash"]})
+        script = {"ours": [10], "ddp": [30], "ddp-compile": [22, 25]}
+        rows = json.loads(self.compare("mlp --json", script).out)
+        ratios = [(row["rival"], row["ratio"]) for row in rows]
+        self.assertEqual(ratios, [("ddp-compiled", 2.5), ("ddp-eager", 3)])
 
     def test_of_several_rivals_the_strongest_in_the_rounds_comes_first(self) -> None:
         script = {"ours": [10], "ddp": [20, 50], "ddp-compile": [30]}

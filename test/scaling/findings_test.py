@@ -10,6 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from forecast_test import FAR, STEP
+
 from sweep.findings import Findings
 from sweep.forecast import Premise
 from sweep.outputs import as_csv, write_all
