@@ -12,6 +12,7 @@ dependencies:
   - ccache
   - pkg-config
   - cmake
+  - curl
   - openmpi=5
   - eigen
   - onednn=3.*=omp*

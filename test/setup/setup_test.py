@@ -231,6 +231,15 @@ class Cluster(Scene):
         self.setup("-Dcuda=auto")
         self.assertEqual(["cuda-nvcc" in call for call in self.calls("fetched")], [False, True])
 
+    def test_the_download_has_curl_from_conda_forge_or_asks_for_it(self) -> None:
+        curl = self.home / "bin/curl"
+        curl.rename(self.home / "tools/curl")
+        self.assertIn("needs curl", self.call(FETCH, code=1).stderr)
+        self.setup()
+        self.assertIn("curl", self.calls("fetched")[0])
+        activated = self.call("bash", "-c", 'source lockstep/deps/activate && "$0"', FETCH, code=1)
+        self.assertIn("404", activated.stderr)
+
     def test_refusals_give_the_remedy_and_fetch_nothing(self) -> None:
         self.assertIn("on the login node", self.setup(code=1, SLURM_JOB_ID="7").stderr)
         self.assertIn("Usage", self.setup("--cuda", code=2).stderr)
