@@ -54,7 +54,8 @@ mpi_path() {
   ompi_info --parsable --path "$1" | cut -d: -f3-
 }
 
-# compile [TARGET...]: builds in the main folder, one compiler per core. A login node is shared.
+# compile [TARGET...]: builds in the main folder, one compiler per core. A login node is shared, and
+# often sets OMP_NUM_THREADS=1, which nproc would obey.
 compile() {
-  ninja -C "$build" -j "$(OMP_THREAD_LIMIT=16 nproc)" "$@"
+  ninja -C "$build" -j "$(OMP_NUM_THREADS='' OMP_THREAD_LIMIT=16 nproc)" "$@"
 }
