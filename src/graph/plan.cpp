@@ -22,7 +22,9 @@ Plan::Plan(const Program& program, std::int64_t batch, Device& device, const Pin
     : program_(program), batch_(batch), memory_(find_blocks(program, batch, pins)) {
   for (std::size_t index = 0; index < program.nodes.size(); ++index) compile(index, device);
   const auto reads_seed = [&](const Instruction& instruction) {
-    return std::ranges::count(instruction.node->inputs, program.loss_seed) > 0;
+    return std::ranges::any_of(program.losses, [&](const LossTerm& loss) {
+      return std::ranges::count(instruction.node->inputs, loss.seed) > 0;
+    });
   };
   backward_ = std::ranges::find_if(instructions_, reads_seed) - instructions_.begin();
   // Never empty, so that a bound workspace has an address.

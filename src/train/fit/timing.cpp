@@ -129,9 +129,9 @@ class Charged final : public FitObserver {
   std::unique_ptr<FitObserver> inner_;
 };
 
-class Report final : public FitObserver {
+class Closing final : public FitObserver {
  public:
-  explicit Report(const Records& records) : records_(records) {}
+  explicit Closing(const Records& records) : records_(records) {}
 
   void on_finish(FitState& state) override {
     if (!records_.account) return;
@@ -236,7 +236,7 @@ std::unique_ptr<FitObserver> Timing::charge(Phase phase, std::unique_ptr<FitObse
 }
 
 std::unique_ptr<FitObserver> Timing::report() {
-  return std::make_unique<Report>(*records_);
+  return std::make_unique<Closing>(*records_);
 }
 
 }  // namespace lockstep
