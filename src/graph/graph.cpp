@@ -49,6 +49,22 @@ void require_tally(Value value, std::string_view name) {
   }
 }
 
+/// The memory planner trusts them.
+void check_traits(const Operation& operation, std::span<const ValueType> inputs,
+                  std::span<const ValueType> outputs) {
+  const Traits traits = operation.traits();
+  for (const std::size_t index : traits.overwrites) {
+    if (index < inputs.size()) continue;
+    reject("{} overwrites input {}, which it does not have", operation.describe(), index);
+  }
+  if (!traits.view) return;
+  if (inputs.empty() || outputs.size() != 1 || outputs[0].with(inputs[0].shape) != inputs[0] ||
+      outputs[0].shape.elements() != inputs[0].shape.elements()) {
+    reject("{} is a view, so its one output must be its first input under another shape",
+           operation.describe());
+  }
+}
+
 /// A new variable, or the one that already has the name.
 Value declare(Graph& graph, Variable variable, DType dtype, const Shape& shape) {
   Program& program = GraphInternals::program_of(graph);
@@ -171,6 +187,7 @@ void Graph::metric(std::string_view name, Value tally, Report report) {
 
 std::vector<Value> Graph::apply(std::shared_ptr<const Operation> operation,
                                 std::vector<Value> inputs) {
+  if (!operation) reject("the model applies an operation that is null");
   const Layout layout = layout_for(operation->traits().layout, inputs);
   Node node{std::move(operation)};
   std::vector<ValueType> types;
@@ -179,8 +196,10 @@ std::vector<Value> Graph::apply(std::shared_ptr<const Operation> operation,
     node.inputs.push_back(GraphInternals::id_of(*this, input));
     types.push_back(input.type());
   }
+  const std::vector<ValueType> output_types = node.operation->outputs(types);
+  check_traits(*node.operation, types, output_types);
   std::vector<Value> outputs;
-  for (const ValueType& type : node.operation->outputs(types)) {
+  for (const ValueType& type : output_types) {
     node.outputs.push_back(program_.add_value(type));
     outputs.push_back(GraphInternals::value(*this, node.outputs.back()));
   }

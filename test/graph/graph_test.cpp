@@ -26,6 +26,20 @@ const Model tied([](Graph& graph) {
   graph.minimize(weighted_sum(nn::linear("shared", x, 4)));
 });
 
+/// Gives eight numbers, and claims any traits.
+class Claiming final : public Operation {
+ public:
+  explicit Claiming(Traits traits) : traits_(std::move(traits)) {}
+  std::string describe() const override { return "mine"; }
+  Traits traits() const override { return traits_; }
+  std::vector<ValueType> outputs(std::span<const ValueType> /*inputs*/) const override {
+    return {{DType::f32, {8}}};
+  }
+
+ private:
+  Traits traits_;
+};
+
 }  // namespace
 
 TEST_CASE("the cnn's ReLUs fold into their neighbours, and evaluation has no dropout") {
@@ -171,6 +185,12 @@ TEST_CASE("a faulty model is refused with its cause") {
   refuses("depends on no variable", [](Graph& g) { g.minimize(weighted_sum(g.input("x", {4}))); });
   refuses("not a sum and its count", [](Graph& g) { g.minimize(g.input("x", {4})); });
   refuses("never set", [](Graph&) { nn::relu({}); });
+  refuses("operation that is null", [](Graph& g) { g.apply(nullptr, {}); });
+  const auto claiming = [](const Traits& traits) {
+    return [=](Graph& g) { g.apply(std::make_shared<Claiming>(traits), {g.input("x", {4})}); };
+  };
+  refuses("mine is a view", claiming({.view = true}));
+  refuses("mine overwrites input 1", claiming({.overwrites = {1}}));
   refuses("two inputs called \"x\"",
           [](Graph& g) { nn::add(g.input("x", {1}), g.input("x", {1})); });
   refuses("fc.weight is used as [2, 4] and as [3, 2]",
