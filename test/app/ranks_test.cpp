@@ -6,6 +6,17 @@ namespace {
 
 const std::string cnn = " --model cnn --batch-size 16 --epochs 2" + files;
 
+/// The library with one letter of a message changed, and so with another id if the linker gave any.
+std::string other_build(std::string library) {
+  library.at(library.find("timed out in adopt")) = 'T';
+  // The note's type and owner, which its checksum follows.
+  constexpr std::string_view note("\3\0\0\0GNU\0", 8);
+  if (const std::size_t at = library.find(note); at != std::string::npos) {
+    library.at(at + note.size()) ^= 1;
+  }
+  return library;
+}
+
 TEST_CASE("--exact writes one model alone, under mpirun, balanced and with --replicas") {
   const Workspace space;
   const std::string exact = cnn + " --exact --micro-batch 4 --out ";
@@ -36,7 +47,11 @@ TEST_CASE("--replicas reports an error once, and refuses a launcher") {
 TEST_CASE("two builds with unlike threads share the update, and stay mirrored") {
   const Workspace space;
   require_success(space.shell("cp \"$(dirname " + train_app() + ")\"/liblockstep.so.*[0-9] ."));
-  require_success(space.shell("echo | tee -a liblockstep.so.*; cp " + train_app() + " other"));
+  for (const auto& file : std::filesystem::directory_iterator(space.path())) {
+    const std::string name = file.path().filename();
+    if (name.starts_with("liblockstep")) space.write(name, other_build(read_file(file)));
+  }
+  require_success(space.shell("cp " + train_app() + " other"));
   const std::string other = "env LD_LIBRARY_PATH=\"$PWD:$LD_LIBRARY_PATH\" ./other";
   const std::string options = cnn + " --out run --threads ";
   const ProcessResult result =
