@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iostream>
+#include <system_error>
 
 #include <fmt/core.h>
 
@@ -109,6 +110,13 @@ Predictor TrainedModel::load(const Shape& input) {
 
 LocalPredictor load_run(const std::filesystem::path& folder, const LocalOptions& options,
                         const std::vector<OwnModel>& models) {
+  if (std::error_code ignored; std::filesystem::exists(folder / "model.safetensors", ignored) &&
+                               !std::filesystem::exists(folder / "model.json", ignored)) {
+    throw InputError(
+        fmt::format("{} has no model.json, which train_app writes.\nFor a run of `fit`, use "
+                    "LocalPredictor(model, folder).",
+                    folder.string()));
+  }
   SavedRun run = read_run(folder);
   const CommandLine line{.program = program_of("this program", models),
                          .command = &*std::ranges::find(commands, in_predict, &Command::id)};

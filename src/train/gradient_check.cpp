@@ -90,7 +90,7 @@ class GradientCheck {
 
 void check_gradients(const Model& model, const data::Batch& batch, DeviceKind device) {
   run_on_threads(1, [&](Communicator& alone) {
-    Strategy strategy(alone, {.device = device, .threads = 1});
+    Strategy strategy(alone, {.device = device, .threads = 1, .log = nullptr});
     GradientCheck gradients(strategy, model, batch);
     for (const std::string& name : parameters_of(build_program(model, Mode::training))) {
       gradients.check(name);

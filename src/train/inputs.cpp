@@ -123,6 +123,9 @@ void check_batch(const Program& program, const data::Batch& batch) {
              to_string(type.with(type.shape.prepend(std::ssize(batch.ids)))),
              to_string(ValueType{field.dtype, field.shape}));
     }
+    if (field.data == nullptr && !batch.ids.empty()) {
+      reject("the batch's data for \"{}\" is null.", input.name);
+    }
     if (field.dtype == DType::i32) check_range(input, field, batch);
   }
 }

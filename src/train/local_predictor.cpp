@@ -1,3 +1,4 @@
+// Turns the caller's examples into rows for a RowRunner, and its outputs into the caller's results.
 #include <algorithm>
 #include <fstream>
 #include <iterator>
@@ -11,14 +12,8 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "data/preprocessor.hpp"
-#include "device/staged.hpp"
-#include "device/step_state.hpp"
-#include "train/backends.hpp"
-#include "train/executor.hpp"
 #include "train/fit/run_folder.hpp"
-#include "train/inputs.hpp"
-#include "train/replica.hpp"
-#include "train/weights.hpp"
+#include "train/row_runner.hpp"
 
 namespace lockstep {
 namespace {
@@ -41,70 +36,22 @@ data::Encoding read_encoding(const fs::path& run) {
   }
 }
 
-/// One input or output of the model, and host memory for a micro-batch of it.
-struct Port {
-  ValueId value = no_value;
-  ValueType type;
-  Buffer memory;
-
-  std::int64_t width() const { return type.shape.elements(); }
-  std::size_t bytes(std::int64_t rows) const { return rows * width() * size_of(type.dtype); }
-  std::byte* row(std::int64_t index) const { return memory.data() + bytes(index); }
-  float* floats(std::int64_t index) const { return memory.as<float>() + index * width(); }
-};
-
-std::vector<Port> ports_of(const Program& program, const auto& values) {
-  std::vector<Port> ports;
-  for (const auto& one : values) ports.push_back({one.value, program.types[one.value]});
-  return ports;
-}
-
 std::int64_t width_of(std::span<const Port> ports) {
   return std::accumulate(ports.begin(), ports.end(), std::int64_t{0},
                          [](std::int64_t sum, const Port& port) { return sum + port.width(); });
-}
-
-Pins pins_of(const Program& program, const Variables& variables, StepSettings* settings) {
-  Pins pins{{program.step_settings, settings}};
-  for (const Slot& slot : variables.slots()) pins[slot.variable->value] = variables.address(slot);
-  return pins;
 }
 
 }  // namespace
 
 struct LocalPredictor::Impl {
   Impl(const Model& model, data::Encoding trained, const LocalOptions& options)
-      : encoding(std::move(trained)),
-        micro_batch(options.micro_batch),
-        device(open_device(options.device, options.gpu, options.precision, options.threads)),
-        stream(device->make_stream()),
-        program(build_program(model, Mode::prediction,
-                              {.narrow = options.precision == Precision::bf16})),
-        variables(program, *device, *stream,
-                  [&](std::size_t bytes) { return device->allocate(bytes); }),
-        settings(*device),
-        workspace(*device),
-        executor(program, pins_of(program, variables, settings.device()), workspace),
-        inputs(ports_of(program, program.inputs)),
-        outputs(ports_of(program, program.outputs)) {
-    if (micro_batch < 1) reject("the micro-batch cannot be {}", micro_batch);
-    if (width_of(inputs) == 0) reject("the model's outputs depend on no input");
+      : encoding(std::move(trained)), micro_batch(options.micro_batch), runner(model, options) {
+    if (micro_batch < 1) reject("the micro-batch must be at least 1, not {}", micro_batch);
     if (inputs[0].type.dtype == DType::f32) preprocessor.emplace(encoding, inputs[0].type.shape);
     if (!encoding.targets.empty() && outputs[0].width() != std::ssize(encoding.targets)) {
       reject("the model's first output has {}, and it was trained on {}.\nName their values first.",
              plural(outputs[0].width(), "number"), plural(std::ssize(encoding.targets), "target"));
     }
-    batch.fields.resize(inputs.size());
-    settings.host() = {};
-    settings.upload(*stream);
-  }
-
-  ~Impl() { drain(*stream); }
-
-  void load(const std::string& name, TensorMap tensors) {
-    has_weights = false;
-    set_weights(variables, name, std::move(tensors));
-    has_weights = true;
   }
 
   /// The numbers of a row that are for the first input.
@@ -132,14 +79,16 @@ struct LocalPredictor::Impl {
   void predict(const TensorView& examples, std::span<Number> results) {
     const Shape& shape = examples.shape;
     if (shape.rank() == 0) reject("predict needs a first dimension that counts the examples.");
+    if (examples.data == nullptr && shape.elements() > 0) reject("the examples' data is null.");
     const Shape each = shape.slice(1, shape.rank());
     const bool is_shaped = preprocessor && inputs.size() == 1;
     if (!is_shaped && each.elements() != input_width()) {
       reject("each example is {}, and the model takes {}.", to_string(each),
              plural(input_width(), "number"));
     }
-    if (preprocessor)
+    if (preprocessor) {
       preprocessor->aim(examples.dtype, is_shaped ? shape : Shape{1, first_width()});
+    }
 
     const std::size_t size = size_of(examples.dtype);
     const std::size_t stride = each.elements() * size;
@@ -160,7 +109,6 @@ struct LocalPredictor::Impl {
   /// `fill(example, row)` writes an example to that row of the inputs.
   template <class Number, class Fill>
   void run(std::int64_t examples, std::span<Number> results, const Fill& fill) {
-    if (!has_weights) fail("the predictor's last weights were refused. Load others first.");
     const std::int64_t width = width_of(outputs);
     if (std::ssize(results) / width != examples || std::ssize(results) % width != 0) {
       reject("predict was given {} and room for {}, but each has {}.", plural(examples, "example"),
@@ -168,39 +116,17 @@ struct LocalPredictor::Impl {
     }
     for (std::int64_t first = 0, rows = 0; first < examples; first += rows) {
       rows = std::min(micro_batch, examples - first);
-      reserve(rows);
+      runner.reserve(rows);
       for (std::int64_t row = 0; row < rows; ++row) {
-        ids[row] = first + row;
         try {
           fill(first + row, row);
         } catch (const InputError& error) {
           reject("example {}: {}", first + row, error.what());
         }
       }
-      compute(rows);
+      runner.run(first, rows);
       for (std::int64_t row = 0; row < rows; ++row) answer(row, &results[(first + row) * width]);
     }
-  }
-
-  void reserve(std::int64_t rows) {
-    if (rows <= std::ssize(ids)) return;
-    for (std::vector<Port>* const ports : {&inputs, &outputs}) {
-      for (Port& port : *ports) port.memory = device->allocate_staging(port.bytes(rows));
-    }
-    ids.resize(rows);
-  }
-
-  void compute(std::int64_t rows) {
-    batch.ids = std::span(ids).first(rows);
-    std::ranges::transform(inputs, batch.fields.begin(), [&](const Port& input) {
-      return TensorView{input.type.dtype, input.type.shape.prepend(rows), input.memory.data()};
-    });
-    check_batch(program, batch);
-    const Plan& plan = executor.run(batch, {0, rows}, *stream);
-    for (const Port& output : outputs) {
-      stream->copy(output.memory.data(), plan.address_of(output.value), output.bytes(rows));
-    }
-    stream->synchronize();
   }
 
   template <class Number>
@@ -217,27 +143,17 @@ struct LocalPredictor::Impl {
 
   const data::Encoding encoding;
   const std::int64_t micro_batch;
-  const std::unique_ptr<Device> device;
-  const std::unique_ptr<Stream> stream;
-  const Program program;
-  Variables variables;
-  Staged<StepSettings> settings;
-  Workspace workspace;
-  Executor executor;
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
+  RowRunner runner;
+  const std::span<const Port> inputs = runner.inputs();
+  const std::span<const Port> outputs = runner.outputs();
   /// Of the first input, unless that is tokens.
   std::optional<data::Preprocessor> preprocessor;
-  /// The examples' places in the call, which messages name.
-  std::vector<std::int64_t> ids;
-  data::Batch batch;
-  bool has_weights = false;
 };
 
 LocalPredictor::LocalPredictor(const Model& model, const fs::path& run, const LocalOptions& options)
     : impl_(std::make_unique<Impl>(model, read_encoding(run), options)) {
   const fs::path weights = run / RunFolder::model_file;
-  impl_->load(weights.string(), io::read_safetensors(weights));
+  impl_->runner.load(weights.string(), io::read_safetensors(weights));
 }
 
 LocalPredictor::LocalPredictor(const Model& model, TensorMap variables,
@@ -251,7 +167,7 @@ LocalPredictor& LocalPredictor::operator=(LocalPredictor&&) noexcept = default;
 LocalPredictor::~LocalPredictor() = default;
 
 void LocalPredictor::load(TensorMap variables) {
-  impl_->load("the set of weights", std::move(variables));
+  impl_->runner.load("the set of weights", std::move(variables));
 }
 
 const data::Encoding& LocalPredictor::encoding() const {

@@ -29,6 +29,7 @@ train = declare_dependency(
       'reducer.cpp',
       'replayer.cpp',
       'replica.cpp',
+      'row_runner.cpp',
       'run.cpp',
       'sampling.cpp',
       'state.cpp',

@@ -72,12 +72,14 @@ struct Predictor::Impl {
         prediction(agreed_program(strategy, model, Mode::prediction)),
         replica(strategy, evaluation, evaluation, 0, options.micro_batch),
         executor(prediction, replica.pins_of(prediction), replica.workspace()),
+        numbering(prediction),
         skip_bad(options.skip_bad) {}
 
   const Program evaluation;
   const Program prediction;
   Replica replica;
   Executor executor;
+  Numbering numbering;
   const std::int64_t skip_bad;
 };
 
@@ -111,7 +113,8 @@ void Predictor::predict(const data::Dataset& dataset, std::int64_t batch_size, c
   }
 }
 
-TensorMap Predictor::predict(const data::Batch& batch) {
+TensorMap Predictor::predict(const data::Batch& examples) {
+  const data::Batch& batch = impl_->numbering.complete(examples);
   const Program& program = impl_->prediction;
   check_batch(program, batch);
   TensorMap outputs;

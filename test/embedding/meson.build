@@ -35,7 +35,12 @@ test(
     override_options: unoptimized,
   ),
   depends: [examples['eigen_regression'], examples['surrogate'], simulation, train_app],
-  env: {'OMPI_MCA_pml': 'ob1', 'OMPI_MCA_ess_singleton_isolated': '1'},
+  env: {
+    # These tests are about CPUs, also on a machine with a GPU.
+    'CUDA_VISIBLE_DEVICES': '',
+    'OMPI_MCA_pml': 'ob1',
+    'OMPI_MCA_ess_singleton_isolated': '1',
+  },
   suite: 'process',
   is_parallel: false,
   timeout: 120,

@@ -1,6 +1,6 @@
+#include <algorithm>
 #include <cmath>
 #include <functional>
-#include <limits>
 #include <string>
 #include <thread>
 #include <vector>
@@ -171,11 +171,42 @@ TEST_CASE("a row holds all inputs and a result all outputs, in any thread and mi
   CHECK(allocations_in([&] { predictor.predict(rows, results[0]); }) == 0);
   CHECK(results[0] == std::vector<float>{6, 10, 14, 30, 22, 20});
   predictor.predict(std::span<const float>(), {});
+  CHECK_THROWS_WITH(predictor.predict(TensorView{DType::f32, {3, 3}}, results[0]),
+                    mentions("null"));
   CHECK_THROWS_WITH(predictor.predict(std::vector<float>{1, 2, 0, 1, 2, 0, 1, 2, 3}, results[0]),
                     mentions("example 2 has 3"));
   CHECK_THROWS_WITH(
       predictor.predict(std::vector<float>{1, NAN, 0}, std::span(results[0]).first(2)),
       mentions("example 0"));
+}
+
+TEST_CASE("a job's predictor takes a batch without ids, as a trainer does") {
+  const TempDir folder;
+  const Model model = regressor({4}, 2);
+  const Tensor x = noise({3, 4});
+  const std::vector<float> expected =
+      train_and_predict(model, labelled(x), folder / "run", labelled(x));
+  on_one_rank([&](Strategy& strategy) {
+    Predictor predictor(strategy, model, {.weights = folder / "run/model.safetensors"});
+    CHECK(predictor.predict({{x.view()}}).at("y") == Tensor({3, 2}, expected));
+    CHECK_THROWS_WITH(predictor.predict({{TensorView{DType::f32, {3, 4}}}}), mentions("is null"));
+  });
+}
+
+TEST_CASE("a call of fit reads an endless data set from its start, in an epoch of its own") {
+  std::vector<data::ExampleKey> keys;
+  const data::Dataset stream = data::from_function(
+      data::Source::endless, {{"x", DType::f32, {4}}, {"truth", DType::f32, {2}}},
+      [&](const data::ExampleKey& key, data::Example example) {
+        keys.push_back(key);
+        for (const int index : {0, 1}) std::ranges::fill(example.field<float>(index), 1);
+      });
+  on_one_rank([&](Strategy& strategy) {
+    Trainer trainer(strategy, regressor({4}, 2), optim::AdamW{});
+    for (int call = 0; call < 2; ++call) trainer.fit(stream, {.steps = 1, .batch_size = 1});
+  });
+  REQUIRE(keys.size() == 2);
+  CHECK((keys[1].id == 0 && keys[1].epoch == keys[0].epoch + 1));
 }
 
 TEST_CASE("calls of fit go on where the last one ended, in their shuffle and dropout too") {

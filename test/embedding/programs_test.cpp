@@ -179,6 +179,9 @@ TEST_CASE_METHOD(Run, "a run of a registered model loads, given that model") {
   std::vector<float> logits(10);
   app::load_run(folder / "run", {}, {{"mine", forward}}).predict(image, logits);
   CHECK(logits == expected);
+
+  fs::remove(folder / "run/model.json");
+  CHECK_THROWS_WITH(load(), mentions("LocalPredictor(model, folder)"));
 }
 
 }  // namespace

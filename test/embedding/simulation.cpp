@@ -1,8 +1,10 @@
 // A program that owns MPI, and watches what Lockstep does in it: simulation SCENE LEVEL [FOLDER]
 // Rank 0 prints "ok" in the end. A check that fails says so, and ends the job with code 3.
+#include <algorithm>
 #include <atomic>
 #include <cfenv>
 #include <chrono>
+#include <cmath>
 #include <csignal>
 #include <cstdio>
 #include <filesystem>
@@ -169,6 +171,22 @@ void guest(int level, const std::filesystem::path& folder) {
           "other threads call MPI only where they may");
 }
 
+/// Each thread of the program's own parallel region has a predictor, which asks for two more.
+void predict_in_parallel(const TensorMap& variables) {
+  const std::vector<float> images(5 * 72, 0.5F);
+  const auto predict = [&](std::vector<float>& logits) {
+    LocalPredictor(network(), variables, {}, {.threads = 2}).predict(images, logits);
+  };
+  std::vector results(4, std::vector<float>(5 * 3));
+  predict(results[3]);
+#pragma omp parallel for num_threads(3)
+  for (int thread = 0; thread < 3; ++thread) predict(results[thread]);
+  for (const std::vector<float>& logits : results) {
+    const auto is_close = [](float a, float b) { return std::abs(a - b) < 1e-5F; };
+    require(std::ranges::equal(logits, results[3], is_close), "a predictor works in OpenMP");
+  }
+}
+
 /// Ranks 0 and 1 train one model, 2 and 3 another, and rank 4 never meets Lockstep.
 void groups() {
   const int group = world_rank() / 2;
@@ -239,6 +257,7 @@ void outlive() {
   predictor.predict(std::vector<float>(72, 1), logits);
   require(logits[0] != logits[1], "the predictor needs no MPI");
   if (!trainer) return;
+  predict_in_parallel(trainer->variables());
   try {
     trainer->fit(examples(), briefly);
     require(false, "fit refuses");
