@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -79,6 +80,13 @@ void Losses::report(const LossTallies& totals, StepResult& result) const {
   result.loss = weighted_loss(program_, totals);
   result.losses = named_;
   std::ranges::transform(totals, result.losses.means_.begin(), mean_of);
+}
+
+NamedLosses Losses::restore(std::vector<std::string> names, std::span<const double> means) {
+  NamedLosses losses;
+  for (std::size_t index = 0; index < means.size(); ++index) losses.means_.at(index) = means[index];
+  losses.names_ = std::make_shared<std::vector<std::string>>(std::move(names));
+  return losses;
 }
 
 double weighted_loss(const Program& program, std::span<const Tally> totals) {

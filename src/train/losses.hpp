@@ -12,6 +12,8 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <string>
+#include <vector>
 
 #include <lockstep/data/batch.hpp>
 #include <lockstep/train/results.hpp>
@@ -59,6 +61,8 @@ class Losses {
   LossScales scales(const Census& all) const;
   /// Fills in `loss` and `losses`.
   void report(const LossTallies& totals, StepResult& result) const;
+  /// What a checkpoint has kept of a report: a mean for each name.
+  static NamedLosses restore(std::vector<std::string> names, std::span<const double> means);
 
  private:
   const Program& program_;

@@ -9,6 +9,7 @@
 #include "train/inputs.hpp"
 #include "train/internals.hpp"
 #include "train/mirror.hpp"
+#include "train/timeline/timeline.hpp"
 
 namespace lockstep {
 
@@ -133,7 +134,9 @@ MemoryPlan Stepper::plan(std::int64_t batch_size, MemoryPlan memory, std::size_t
 Census Stepper::take_census(const data::Batch& batch, bool veto) const {
   Census census = losses_.count(batch, veto);
   if (policy_.alone) return census;
+  const std::int64_t begin = Timeline::now();
   communicator_.all_reduce({&census, sizeof(census) / sizeof(std::int64_t), DType::i64});
+  timeline_of(replica_.strategy()).met(begin);
   check_exact(census.examples);
   return census;
 }

@@ -17,9 +17,9 @@ constexpr std::int64_t examples_a_rank = 4;
 
 class SlowSource final : public data::Source {
  public:
-  explicit SlowSource(std::chrono::milliseconds delay) : delay_(delay) {}
+  SlowSource(std::int64_t size, std::chrono::milliseconds delay) : size_(size), delay_(delay) {}
   std::string name() const override { return inner_->name(); }
-  std::int64_t size() const override { return inner_->size(); }
+  std::int64_t size() const override { return size_; }
   const std::vector<data::Field>& fields() const override { return inner_->fields(); }
   void read(const data::ExampleKey& key, std::span<void* const> to) const override {
     std::this_thread::sleep_for(delay_ / examples_a_rank);
@@ -27,6 +27,7 @@ class SlowSource final : public data::Source {
   }
 
  private:
+  std::int64_t size_;
   std::chrono::milliseconds delay_;
   data::Dataset inner_ =
       data::synthetic({{"x", DType::f32, {256}}, {"label", DType::i32, {}, 256}});
@@ -70,8 +71,11 @@ int main(int argc, char** argv) {
       const Value x = graph.apply(nap, {graph.input("x", {256})})[0];
       graph.minimize(nn::cross_entropy(nn::linear("fc", x, 256), graph.labels("label")));
     });
+    const std::int64_t batch = examples_a_rank * strategy.ranks();
     Trainer(strategy, model, optim::Sgd{})
-        .fit(std::make_shared<SlowSource>(delay_in("input")),
-             {.steps = 12, .batch_size = examples_a_rank * strategy.ranks()});
+        .fit(std::make_shared<SlowSource>(12 * batch, delay_in("input")),
+             {.epochs = 1,
+              .batch_size = batch,
+              .validation = std::make_shared<SlowSource>(3 * batch, delay_in("input"))});
   });
 }

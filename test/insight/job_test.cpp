@@ -17,8 +17,10 @@ std::string output_of(const Command& command, int exit_code = 0) {
 }  // namespace
 
 TEST_CASE("the closing report blames one rank's slow input on input") {
-  CHECK_THAT(output_of(mpirun(2, {DELAYED_JOB, "input"})),
-             mentions("input holds the job back: rank 1 ("));
+  const std::string output = output_of(mpirun(2, {DELAYED_JOB, "input"}));
+  CHECK_THAT(output, mentions("input holds the job back: rank 1 ("));
+  // Its one evaluation is slow too, but cannot be made rarer.
+  CHECK_THAT(output, !mentions("--eval-every"));
 }
 
 TEST_CASE("the closing report names a rank that computes slowly") {
@@ -41,6 +43,11 @@ TEST_CASE("train_app resumes with --trace and --profile a run that had neither")
              mentions("linear backward weights") && mentions("a step took"));
   CHECK(std::filesystem::exists(run / "run/trace.json"));
   CHECK(std::filesystem::exists(run / "run/profile.json"));
+}
+
+TEST_CASE("the example of callbacks reports, and finishes once it is good enough") {
+  CHECK_THAT(output_of(mpirun(2, {CALLBACKS})),
+             mentions("step 20 had the loss") && mentions("good enough after"));
 }
 
 }  // namespace lockstep::test

@@ -157,6 +157,10 @@ TEST_CASE("micro-batches, local SGD and a rank with no example are traced and ac
     chosen.micro_batch = 2;
     passes = 2;
   }
+  SECTION("a census before the step") {
+    chosen.exact = true;
+    chosen.micro_batch = 4;
+  }
   SECTION("local SGD") {
     chosen.sync_every = 3;
   }
@@ -166,6 +170,7 @@ TEST_CASE("micro-batches, local SGD and a rank with no example are traced and ac
   const StepSplit split = fit(2, tiny_model(), chosen, options).result.step_split_ms;
   const std::vector<Event> events = read_trace(options.out / "trace.json");
   CHECK(find(events, "backward", 1, 8).size() == passes);
+  CHECK(find(events, "sum", 1, 8).size() == (chosen.exact ? 1 : 0));
 
   // The parts add up to the trace's steps after the first two, or the first two rounds.
   const std::int64_t settled = 2 * chosen.sync_every;

@@ -1,4 +1,5 @@
 // What lets a user follow a run: callbacks, and TensorBoard's curves.
+#include <cmath>
 #include <cstring>
 #include <fstream>
 
@@ -101,6 +102,41 @@ TEST_CASE("the curves are those of metrics.jsonl, also where a job was killed af
   for (const auto& [step, rate] : rates) CHECK(rate > 0);
 }
 
+TEST_CASE("named losses have curves, and reach callbacks, also from a checkpoint") {
+  const TempDir folder;
+  Job whole{folder / "whole"};
+  whole.model = Model([](Graph& graph) {
+    const Value x = nn::flatten(graph.input("image", {2, 6, 6}));
+    graph.minimize("lr", nn::cross_entropy(nn::linear("head", x, 4), graph.labels("label")));
+    graph.minimize("a \"copy\"", nn::mse(nn::linear("copy", x, 72), x), 0.5);
+  });
+  whole.options.eval_every = 1;
+  whole.options.callbacks = {{.finish_if = [](const StepEvent& event) {
+    return event.result.losses.at("lr") <= 0 || event.result.examples == 0;
+  }}};
+  CHECK(whole.run().steps == 12);
+
+  // The first job leaves its step to the second to log.
+  Job job = whole.in(folder / "resumed");
+  job.options.max_time = std::chrono::milliseconds(0);
+  job.run();
+  CHECK(read_file(job.out / "metrics.jsonl").empty());
+  job.options.max_time.reset();
+  job.run(5);
+  job.run();
+  check_same_run(job, whole);
+
+  json line;
+  std::ifstream(job.out / "metrics.jsonl") >> line;
+  const double first = line.at("loss_lr");
+  const double second = line.at("loss_a \"copy\"");
+  CHECK(std::abs(first + 0.5 * second - line.at("loss").get<double>()) < 1e-12);
+  Curves curves = curves_of(job.out);
+  CHECK(curves["train/loss_lr"].size() == 12);
+  CHECK(curves["train/loss_a \"copy\""].at(0).second == static_cast<float>(second));
+  CHECK(curves["validation/lr"].size() == 12);
+}
+
 TEST_CASE("an event file sorts after one from a host whose clock is ahead") {
   const TempDir folder;
   std::ofstream(folder / "events.out.tfevents.4000000000.z.1.0").close();
@@ -138,6 +174,7 @@ TEST_CASE("callbacks come when they are due, once across a resume, and change no
 TEST_CASE("one rank's callback finishes the run on all, with an evaluation and a model") {
   const TempDir folder;
   std::int64_t last = 6;
+  Steps evaluations;
   const auto fit = [&] {
     FitResult result;
     on_ranks(3, [&](Strategy& strategy) {
@@ -146,6 +183,10 @@ TEST_CASE("one rank's callback finishes the run on all, with an evaluation and a
       job.options.callbacks = {{.finish_if = [&](const StepEvent& event) {
         return strategy.rank() == 2 && event.step == last;
       }}};
+      job.options.callbacks.push_back({After::evaluation, 1, [&](const StepEvent& event) {
+                                         if (strategy.rank() == 0)
+                                           evaluations.push_back(event.step);
+                                       }});
       const FitResult own = Trainer(strategy, job.model, job.optimizer).fit(job.data, job.options);
       if (strategy.rank() == 0) result = own;
     });
@@ -158,9 +199,25 @@ TEST_CASE("one rank's callback finishes the run on all, with an evaluation and a
     CHECK(Job{folder / "run"}.read("summary.json")["ending"] == "callback");
     CHECK(fs::exists(folder / "run/model.safetensors"));
     CHECK(curves_of(folder / "run")["validation/loss"].back().first == 6);
+    CHECK(evaluations == Steps{4, 6});
+    CHECK(Job{folder / "run"}.read("summary.json")["step_split_ms"]["compute"] > 0);
   }
   last = 9;
   CHECK(fit().steps == 9);
+}
+
+TEST_CASE("a resumed run is not asked about an evaluation that it never made") {
+  const TempDir folder;
+  Job job{folder / "run", 1};
+  job.run(3);
+  Steps asked;
+  job.options.eval_every = 3;
+  job.options.callbacks = {{.after = After::evaluation, .finish_if = [&](const StepEvent& event) {
+                              asked.push_back(event.step);
+                              return event.validation != nullptr;
+                            }}};
+  job.run();
+  CHECK(asked == Steps{6});
 }
 
 TEST_CASE("callbacks that could never come, or that differ between ranks, are refused") {

@@ -27,7 +27,7 @@ class Callbacks final : public FitObserver {
 
   void review(FitState& state) override {
     for (const Callback& callback : options_.callbacks) {
-      if (callback.call && is_due(callback, state.step)) callback.call(event_of(state));
+      if (callback.call && follows(callback, state)) callback.call(event_of(state));
     }
     ask(state);
   }
@@ -37,6 +37,12 @@ class Callbacks final : public FitObserver {
     if (callback.after == After::step) return step.is_multiple_of(callback.every);
     if (callback.after == After::epoch) return step.ends_epoch && step.epoch % callback.every == 0;
     return evaluates_after(step, options_);
+  }
+
+  /// The job that saved a step may have evaluated at other times than this one does.
+  bool follows(const Callback& callback, const FitState& state) const {
+    if (callback.after == After::evaluation) return state.just_evaluated();
+    return is_due(callback, state.step);
   }
 
   static StepEvent event_of(const FitState& state) {
@@ -50,7 +56,7 @@ class Callbacks final : public FitObserver {
     bool asked = false;
     std::array<std::int32_t, 1> finish{};
     for (const Callback& callback : options_.callbacks) {
-      if (!callback.finish_if || !is_due(callback, state.step)) continue;
+      if (!callback.finish_if || !follows(callback, state)) continue;
       asked = true;
       if (callback.finish_if(event_of(state))) finish[0] = 1;
     }
@@ -61,6 +67,10 @@ class Callbacks final : public FitObserver {
     state.step.is_last = true;
     if (state.just_evaluated()) return;
     for (FitObserver* const evaluator : evaluators_) evaluator->review(state);
+    if (!state.just_evaluated()) return;
+    for (const Callback& callback : options_.callbacks) {
+      if (callback.call && callback.after == After::evaluation) callback.call(event_of(state));
+    }
   }
 
   Communicator& communicator_;

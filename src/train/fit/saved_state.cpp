@@ -2,8 +2,13 @@
 #include "train/fit/saved_state.hpp"
 
 #include <cmath>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include <nlohmann/json.hpp>
+
+#include "train/losses.hpp"
 
 namespace lockstep {
 namespace {
@@ -31,6 +36,17 @@ void for_each_member(State& state, Visit visit) {
   visit("examples_per_second", state.result.examples_per_second);
 }
 
+/// Those that a checkpoint may lack, which then are 0.
+template <class State, class Visit>
+void for_each_optional_member(State& state, Visit visit) {
+  visit("examples", state.last.examples);
+  visit("targets", state.last.targets);
+  visit("input_ms", state.result.step_split_ms.input);
+  visit("compute_ms", state.result.step_split_ms.compute);
+  visit("communication_ms", state.result.step_split_ms.communication);
+  visit("waiting_ms", state.result.step_split_ms.waiting);
+}
+
 void read(const Json& from, double& to) {
   to = from.is_null() ? std::nan("") : from.get<double>();
 }
@@ -40,11 +56,25 @@ void read(const Json& from, T& to) {
   to = from.get<T>();
 }
 
+NamedLosses read_losses(const Json& from) {
+  std::vector<std::string> names;
+  std::vector<double> means;
+  for (const auto& loss : from.items()) {
+    names.push_back(loss.key());
+    read(loss.value(), means.emplace_back());
+  }
+  return Losses::restore(std::move(names), means);
+}
+
 }  // namespace
 
 Json save_state(const FitState& state) {
   Json saved;
-  for_each_member(state, [&](const char* key, const auto& value) { saved[key] = value; });
+  const auto save = [&](const char* key, const auto& value) { saved[key] = value; };
+  for_each_member(state, save);
+  for_each_optional_member(state, save);
+  const NamedLosses& losses = state.last.losses;
+  for (const std::string& name : losses.names()) saved["losses"][name] = losses.at(name);
   if (state.step.span > 1) saved["span"] = state.step.span;
   saved["position"] = state.position.numbers();
   if (const std::optional<Evaluation>& validation = state.result.validation) {
@@ -58,6 +88,10 @@ Json save_state(const FitState& state) {
 
 void restore_state(const Json& saved, const data::Sampler& sampler, FitState& state) {
   for_each_member(state, [&](const char* key, auto& value) { read(saved.at(key), value); });
+  for_each_optional_member(state, [&](const char* key, auto& value) {
+    if (saved.contains(key)) read(saved.at(key), value);
+  });
+  if (saved.contains("losses")) state.last.losses = read_losses(saved.at("losses"));
   state.step.span = saved.value("span", 1);
   state.result.steps = state.step.number;
   state.position = sampler.position_from(saved.at("position").get<std::vector<std::int64_t>>());

@@ -2,7 +2,9 @@
 #include <chrono>
 #include <cmath>
 #include <iterator>
+#include <span>
 #include <string>
+#include <vector>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -13,6 +15,10 @@
 
 namespace lockstep {
 namespace {
+
+std::string quote(const std::string& key) {
+  return Json(key).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
 
 class StepLog final : public FitObserver {
  public:
@@ -46,8 +52,14 @@ class StepLog final : public FitObserver {
  private:
   using Clock = std::chrono::steady_clock;
 
+  struct Key {
+    std::string plain;
+    std::string quoted;
+  };
+
   void add_values(const FitState& state) {
     add(R"("loss")", "train", "loss", state.last.loss);
+    add_named_losses(state.last.losses);
     add(R"("lr")", "train", "lr", state.step.lr);
     add(R"("gradient_norm")", "train", "gradient_norm", state.last.gradient_norm);
     if (state.step.ends_epoch || state.step.is_last) {
@@ -55,7 +67,19 @@ class StepLog final : public FitObserver {
     }
     if (!state.just_evaluated() || !state.result.validation) return;
     for (const auto& [name, value] : state.result.validation->metrics) {
-      add(Json("val_" + name).dump(), "validation", name, value);
+      add(quote("val_" + name), "validation", name, value);
+    }
+  }
+
+  /// The prefix keeps a loss named "lr" or "step" from the other keys.
+  void add_named_losses(const NamedLosses& losses) {
+    const std::span<const std::string> names = losses.names();
+    for (std::size_t index = 0; index < names.size(); ++index) {
+      if (index == loss_keys_.size()) {
+        const std::string key = "loss_" + names[index];
+        loss_keys_.push_back({key, quote(key)});
+      }
+      add(loss_keys_[index].quoted, "train", loss_keys_[index].plain, losses.at(names[index]));
     }
   }
 
@@ -81,6 +105,8 @@ class StepLog final : public FitObserver {
   std::int64_t every_;
   RunFolder& folder_;
   std::string line_;
+  /// Made for the first line, so that no later one allocates.
+  std::vector<Key> loss_keys_;
   io::EventEncoder events_;
   Clock::time_point step_began_;
   /// Of the steps since the last line.

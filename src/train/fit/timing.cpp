@@ -107,8 +107,11 @@ class Charged final : public FitObserver {
     return inner_->needs_rest_after(step);
   }
   void after_step(FitState& state) override { inner_->after_step(state); }
-  void review(FitState& state) override { total_ += time(&FitObserver::review, state); }
-  /// No option makes this rarer, so it is traced and not counted.
+  /// No option makes the pauses at the run's end rarer, so they are traced and not counted.
+  void review(FitState& state) override {
+    const std::int64_t pause = time(&FitObserver::review, state);
+    if (!state.step.is_last) total_ += pause;
+  }
   void on_finish(FitState& state) override { time(&FitObserver::on_finish, state); }
 
  private:
@@ -150,7 +153,7 @@ class Closing final : public FitObserver {
       return static_cast<double>(pause) / static_cast<double>(records_.duration);
     };
     return {.hosts = records_.communicator.hosts(),
-            // Several losses meet once, and a norm does so in both passes.
+            // A census meets once, and a norm does so in both passes.
             .synchronized_batch_norm = records_.timeline.meetings() > 1,
             .may_balance = !options.balance && options.shard_by == data::ShardBy::example,
             .may_compress = plain_sums && chosen.compression == Compression::none,

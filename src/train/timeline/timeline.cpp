@@ -23,6 +23,7 @@ void Timeline::begin_step() {
   times_ = {.before = kept_to_itself ? seconds(time - boundary_) : 0};
   boundary_ = time;
   exposed_at_boundary_ = exposed();
+  phase_ = Phase::none;  // A step that threw has left its own.
   input_ = 0;
   meetings_ = 0;
   work_at_leg_ = work_at(time);
