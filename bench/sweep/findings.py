@@ -56,10 +56,8 @@ class Findings:
             figures = [""] * 5
             if p.step_ms and p.examples_per_second and p.slowest and p.fastest:
                 figures = [str(p.hosts), str(p.batch_size), figure(p.step_ms)]
-                figures += [
-                    figure(p.examples_per_second),
-                    f"{figure(p.slowest)} to {figure(p.fastest)}",
-                ]
+                spread = f"{figure(p.slowest)} to {figure(p.fastest)}"
+                figures += [figure(p.examples_per_second), spread if p.repeats > 1 else "one run"]
             table.append([str(p.ranks), *figures, f"{p.efficiency:.0%}" if p.counts else p.status])
         return table
 

@@ -15,7 +15,10 @@ WIDE_SPREAD = 0.2
 REMEDIES = {
     "input": "The loader is behind: give a rank more cores, or faster storage.",
     "compute": "Ranks slow one another, or a share is too small for a rank's fixed costs.",
-    "communication": "A larger batch or a faster link helps, and between hosts --compress bf16.",
+    "communication": (
+        "A larger batch or a faster link helps. Between hosts so does --compress bf16, and for a "
+        "model with batch norm --batch-norm local."
+    ),
     "waiting": "The ranks are uneven: look for other load on their cores, or try --balance.",
 }
 

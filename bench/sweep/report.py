@@ -23,7 +23,7 @@ svg{display:block;margin:1.5rem 0 .5rem}summary{cursor:pointer}
 table{border-collapse:collapse;margin:1rem 0;width:100%;font-variant-numeric:tabular-nums}
 th,td{padding:.3rem .6rem;border-bottom:1px solid var(--line);text-align:right;vertical-align:top}
 .text th,.text td{text-align:left}.text td:first-child{white-space:nowrap}
-.text{font-size:13px}.lead{font-size:1.15rem}
+.figures{overflow-wrap:normal}.text{font-size:13px}.lead{font-size:1.15rem}
 .forecast{border:2px dashed var(--accent);border-radius:8px;padding:0 1rem;margin-top:2.5rem}
 .forecast h2{margin-top:1rem}
 """
@@ -115,12 +115,13 @@ def render(findings: Findings, charts: dict[str, Chart]) -> str:
             table(findings.forecast_table()),
             "</section>",
         ]
+    options: Table = [[], *map(list, sweep.config.items())]
     commands = [["run", "command"], *([run.name, run.command] for run in sweep.runs)]
     body += [
         "<h2>How it was measured</h2>",
         table([[], *setup_table(sweep)], "text"),
         folded("The binding, in each point's first run", table(binding_table(sweep), "text")),
-        folded("The job's options", table([[], *map(list, sweep.config.items())], "text")),
+        folded("The job's options, as the short trial run resolved them", table(options, "text")),
         folded("Every command, in its order", table(commands, "text")),
     ]
     return (

@@ -21,10 +21,10 @@ COLORS = {
     "purple": ("#9a4fd1", "#c79bf2"),
     "red": ("#c62839", "#ff7b82"),
 }
+#: The font and the light colors are attributes, since some converters to PDF ignore styles.
+FONT = 'font-size="13" font-family="system-ui,Segoe UI,Helvetica,Arial,sans-serif"'
 STYLE = (
-    "svg{font:13px system-ui,'Segoe UI',Helvetica,Arial,sans-serif}"
-    + "".join(f".{name}{{color:{light}}}" for name, (light, _) in COLORS.items())
-    + "@media(prefers-color-scheme:dark){"
+    "@media(prefers-color-scheme:dark){"
     + "".join(f".{name}{{color:{dark}}}" for name, (_, dark) in COLORS.items())
     + "}"
 )
@@ -117,7 +117,7 @@ class Chart:
     def _shape(self, tag: str, color: str, content: str = "", **attributes: object) -> None:
         pairs = "".join(
             f' {name.replace("_", "-")}="{escape(round(v, 1) if isinstance(v, float) else v)}"'
-            for name, v in attributes.items()
+            for name, v in {"color": COLORS[color][0], **attributes}.items()
         )
         self._shapes.append(f'<{tag} class="{color}"{pairs}>{escape(content)}</{tag}>')
 
@@ -161,7 +161,7 @@ class Chart:
     def inline(self, attributes: str = "") -> str:
         """For a page that has STYLE."""
         size = f'viewBox="0 0 {WIDTH} {self._bottom + 54}"'
-        head = f'<svg{attributes} {size} role="img"><title>{escape(self.title)}</title>'
+        head = f'<svg{attributes} {size} {FONT} role="img"><title>{escape(self.title)}</title>'
         return "\n".join([head, *self._shapes, "</svg>\n"])
 
     def document(self) -> str:
