@@ -13,6 +13,7 @@ from .points import failure_of, points_of, repeats_of
 from .results import Bandwidth, Run, Sweep
 from .runner import Runner
 from .seats import by_machine
+from .traces import Profile, middle_of
 from .units import figure, plural
 
 TRIAL_STEPS = 3
@@ -106,13 +107,17 @@ class Campaign:
         ranks = max(machines)
         runner = replace(self.runner, launcher=replace(self.runner.launcher, ranks_per_host=ranks))
         steps = min(self.steps_in(run_ms), MOST_TRACED_STEPS)
-        for share in dict.fromkeys(map(self.sweep.share, forecast.RANKS)):
-            run = Run("trace", ranks, f"trace-{share}-examples")
-            settings = forecast.trace_settings(self.sweep.config)
-            profile = runner.trace(run, share, {**settings, "steps": steps})
-            if profile:
-                self.sweep.profiles.append(profile)
-            else:
-                examples = plural(share, "example")
-                self.sweep.gaps.append(f"No forecast for {examples} a rank: {run.failure}")
-            self.record(run)
+        settings = {**forecast.trace_settings(self.sweep.config), "steps": steps}
+        shares: dict[int, list[Profile]] = {self.sweep.share(n): [] for n in forecast.RANKS}
+        for repeat in range(self.sweep.setup.repeats):
+            for share in [share for share in shares if len(shares[share]) == repeat]:
+                run = Run("trace", ranks, f"trace-{share}-repeat-{repeat + 1}")
+                if profile := runner.trace(run, share, settings):
+                    shares[share].append(profile)
+                    # One run in a slow or fast moment would move the whole forecast.
+                    self.sweep.profiles = [middle_of(each) for each in shares.values() if each]
+                else:
+                    lack = "Fewer traced runs" if repeat else "No forecast"
+                    examples = plural(share, "example")
+                    self.sweep.gaps.append(f"{lack} for {examples} a rank: {run.failure}")
+                self.record(run)

@@ -23,7 +23,7 @@ class Sum:
 
 @dataclass(frozen=True)
 class Profile:
-    """A name that ends in `at` counts from the step's start."""
+    """A name that ends in `at` counts from when the last rank began the step."""
 
     ranks: int
     #: A rank's share of the batch.
@@ -43,17 +43,23 @@ class Profile:
     tensors: int
 
 
+def middle_of(profiles: list[Profile]) -> Profile:
+    return sorted(profiles, key=lambda profile: profile.step_ms)[(len(profiles) - 1) // 2]
+
+
 class Step:
     """One step's events. A collective waits for the last rank, so that is the one that counts."""
 
     def __init__(self, events: list[Event]) -> None:
         self.events = sorted(events, key=lambda event: event["ts"])
+        # From the first rank's start, steps would overlap, and add up to more than the run.
+        self.start = max((float(event["ts"]) for event in self.named("step")), default=0.0)
 
     def named(self, name: str) -> list[Event]:
         return [event for event in self.events if event["name"] == name]
 
     def since_start(self, us: float) -> float:
-        return (us - float(self.events[0]["ts"])) / 1e3
+        return (us - self.start) / 1e3
 
     def begin(self, name: str) -> float:
         return self.since_start(self.named(name)[-1]["ts"])

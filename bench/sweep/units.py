@@ -46,6 +46,10 @@ def rate(text: str) -> float:
     )
 
 
+def rates(text: str) -> list[float]:
+    return [rate(item) for item in text.split(",")]
+
+
 def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

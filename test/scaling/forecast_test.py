@@ -5,9 +5,10 @@ import unittest
 from dataclasses import replace
 from typing import Any
 
+from sweep.check import Pair, judge
 from sweep.forecast import RECORD_BYTES, Habits, predict_split
 from sweep.network import PAYLOAD, SEGMENT, WAVE, Cluster, Hop, Host, Network
-from sweep.traces import Profile, Sum, make_profile
+from sweep.traces import Profile, Sum, make_profile, middle_of
 
 #: 100,000 bytes a millisecond, and messages that cost a core nothing.
 LINK = Network(latency_ms=0, bandwidth=8e8 / PAYLOAD, message_ms=0, core_rate=math.inf)
@@ -145,7 +146,7 @@ class Traces(unittest.TestCase):
                         "ph": "X",
                         "name": name,
                         "pid": rank,
-                        "ts": 1e7 * step + pace * begin,
+                        "ts": 1e7 * step + 700 * rank + pace * begin,
                         "dur": pace * (end - begin),
                         "args": {"step": step, "bucket": 0, "bytes": 4096},
                     }
@@ -159,3 +160,17 @@ class Traces(unittest.TestCase):
     def test_a_trace_without_buckets_is_refused(self) -> None:
         with self.assertRaisesRegex(ValueError, "no step with buckets"):
             make_profile([{"ph": "X", "name": "step", "ts": 0, "args": {"step": 1}}], 1, 8, {})
+
+    def test_of_several_traced_runs_the_middle_one_counts(self) -> None:
+        self.assertEqual(middle_of([replace(STEP, step_ms=ms) for ms in (90, 30, 34)]), STEP)
+
+
+class Check(unittest.TestCase):
+    def test_each_rate_is_judged_by_the_median_of_its_errors(self) -> None:
+        pairs = [Pair(2, 1e9, 50, 10, ms, 100, "") for ms in (50, 110, 114)]
+        verdict, good = judge(pairs)
+        self.assertRegex(verdict, r"110 +100 +\+10.0% +-50% to \+14%\n.* is 10.0%")
+        self.assertTrue(good)
+        verdict, good = judge([*pairs, Pair(4, 1e8, 50, 10, 84, 100, "too few cores")])
+        self.assertRegex(verdict, r" is 16.0%.*\nFrom 4 hosts on they shared cores")
+        self.assertFalse(good)

@@ -91,6 +91,7 @@ class Sweeps(unittest.TestCase):
         self.assertGreater(float(one["compute_ms"]), 0)
         self.assertFalse([*self.folder.rglob("checkpoints"), *self.folder.rglob("*.safetensors")])
 
+        self.assertEqual(sum(run["purpose"] == "trace" for run in result["runs"]), 2)
         [profile] = result["profiles"]
         self.assertAlmostEqual(sum(b["bytes"] for b in profile["buckets"]), 4 * 247_766, delta=512)
         predictions = result["forecast"]["predictions"]
@@ -174,3 +175,6 @@ class Sweeps(unittest.TestCase):
         self.assertRegex(
             check.stdout, r"2 +1 Gbit/s +[\d.,]+ +8\.35 .*\nThe largest error", check.stderr
         )
+        [saved] = self.folder.glob("runs/*/pairs.csv")
+        [pair] = csv.DictReader(saved.read_text().splitlines())
+        self.assertGreater(float(pair["forecast_ms"]), float(pair["on_link_ms"]))
