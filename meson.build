@@ -105,7 +105,8 @@ bench_allreduce = executable(
 )
 
 catch2 = dependency('catch2', required: get_option('tests'), include_type: 'system')
+subdir('docs/examples')
+alias_target('examples', example_programs)
 if catch2.found()
-  subdir('docs/examples')
   subdir('test')
 endif

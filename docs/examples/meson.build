@@ -10,6 +10,14 @@ needs = {
   'two_losses': [],
 }
 examples = {}
+example_programs = []
 foreach name, others : needs
-  examples += {name: executable(name, name + '.cpp', dependencies: [lockstep, others])}
+  example = executable(
+    name,
+    name + '.cpp',
+    dependencies: [lockstep, others],
+    build_by_default: catch2.found(),
+  )
+  examples += {name: example}
+  example_programs += example
 endforeach
