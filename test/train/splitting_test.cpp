@@ -10,6 +10,7 @@
 #include "train/backends.hpp"
 #include "train/fit/balancer.hpp"
 #include "train/fixture.hpp"
+#include "train/internals.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -30,10 +31,8 @@ Run fit(int ranks, const TrainerOptions& options, FitOptions fitting = {}, int d
   fitting.validation = tiny_data(9);
   Run run;
   run_on_threads(ranks, [&](Communicator& communicator) {
-    Strategy strategy(communicator,
-                      connect(communicator, communicator.rank() < delayed ? make_delayed_device()
-                                                                          : cpu::make_device(1)),
-                      1);
+    auto device = communicator.rank() < delayed ? make_delayed_device() : cpu::make_device(1);
+    Strategy strategy = make_strategy(communicator, connect(communicator, std::move(device)), 1);
     Trainer trainer(strategy, resnet(), optim::Lamb{.lr = 0.01}, options);
     const FitResult result = trainer.fit(tiny_data(53), fitting);
     TensorMap state = trainer.state();

@@ -6,6 +6,7 @@
 #include "support/catch.hpp"
 #include "train/backends.hpp"
 #include "train/fixture.hpp"
+#include "train/internals.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -30,12 +31,10 @@ TensorMap train(int ranks, const optim::Optimizer& optimizer, const TrainerOptio
                 std::int64_t steps, const TensorMap& start = {}, bool delayed = false) {
   TensorMap state;
   run_on_threads(ranks, [&](Communicator& communicator) {
-    const auto strategy =
-        delayed ? std::make_unique<Strategy>(communicator,
-                                             connect(communicator, make_delayed_device()), 1)
-                : std::make_unique<Strategy>(
-                      communicator, StrategyOptions{.device = DeviceKind::cpu, .threads = 1});
-    Trainer trainer(*strategy, normed_model(), optimizer, options);
+    Strategy strategy =
+        delayed ? make_strategy(communicator, connect(communicator, make_delayed_device()), 1)
+                : Strategy(communicator, {.device = DeviceKind::cpu, .threads = 1});
+    Trainer trainer(strategy, normed_model(), optimizer, options);
     if (!start.empty()) trainer.restore(communicator.rank() == 0 ? start : TensorMap());
     train_steps(trainer, tiny_data(24), 12, steps);
     trainer.check_replicas();
