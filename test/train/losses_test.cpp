@@ -42,7 +42,7 @@ data::Dataset dataset() {
   return data::from_fields({{"x", Tensor({examples, 2}, x)},
                             {"class", Tensor({examples}, classes)},
                             {"value", Tensor({examples}, values)},
-                            {"mask", Tensor({examples, 4}, masks)}});
+                            {"mask", Tensor({examples, 2, 2}, masks)}});
 }
 
 /// One layer of four units: three logits and a value.
