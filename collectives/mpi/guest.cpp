@@ -1,6 +1,9 @@
 #include "collectives/mpi/guest.hpp"
 
+#include <initializer_list>
+#include <mutex>
 #include <utility>
+#include <vector>
 
 #include "collectives/mpi/mpi_transport.hpp"
 
@@ -8,6 +11,21 @@ namespace lockstep::collectives {
 namespace {
 
 constexpr int farewell_tag = 1;
+
+/// Takes over requests that may outlast their communicator, and ends those of earlier calls that
+/// are done. MPI_Request_free would do, but Open MPI then destroys the communicator while it is
+/// still matching the message. Like MPI's own state, the list is the process's.
+void see_out(std::initializer_list<MPI_Request> requests) {
+  static std::mutex mutex;
+  static std::vector<MPI_Request> open;
+  const std::scoped_lock lock(mutex);
+  open.insert(open.end(), requests);
+  for (MPI_Request& request : open) {
+    int done = 0;
+    check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
+  }
+  std::erase(open, MPI_REQUEST_NULL);
+}
 
 }  // namespace
 
@@ -53,8 +71,7 @@ bool Farewell::comes() {
 void Farewell::bid() {
   MPI_Request sent = MPI_REQUEST_NULL;
   check_mpi(MPI_Isend(nullptr, 0, MPI_BYTE, to_, farewell_tag, communicator_, &sent), "MPI_Isend");
-  check_mpi(MPI_Request_free(&sent), "MPI_Request_free");
-  if (!has_come()) check_mpi(MPI_Request_free(&inbox_), "MPI_Request_free");
+  see_out({sent, std::exchange(inbox_, MPI_REQUEST_NULL)});
 }
 
 }  // namespace lockstep::collectives

@@ -38,6 +38,8 @@ test(
   env: {
     # These tests are about CPUs, also on a machine with a GPU.
     'CUDA_VISIBLE_DEVICES': '',
+    # A use of freed memory then crashes, inside MPI too.
+    'MALLOC_PERTURB_': '165',
     'OMPI_MCA_pml': 'ob1',
     'OMPI_MCA_ess_singleton_isolated': '1',
   },
