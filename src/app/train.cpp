@@ -27,8 +27,12 @@ models::Task task_for(const Resolved& resolved, const data::Source& source) {
 
 /// Such as "runs/cnn-20260131-093000".
 std::filesystem::path new_folder(const Settings& settings) {
-  return fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", settings.model.stem().string(),
-                     fmt::localtime(std::time(nullptr)));
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  if (localtime_r(&now, &local) == nullptr) {
+    throw Error("the clock gives no date to name the run after.\nName a folder with --out.");
+  }
+  return fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", settings.model.stem().string(), local);
 }
 
 FitOptions fit_options(const Settings& settings, const data::Split& data) {
