@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <new>
+#include <utility>
 #include <vector>
 
-#include <zlib.h>
+#include <unistd.h>
 
 #include "core/text.hpp"
 #include "io/random_file.hpp"
@@ -17,8 +18,7 @@ using namespace std::string_view_literals;
 
 constexpr std::string_view lfs_magic = "version https://git-lfs";
 constexpr std::size_t start_bytes = 32;
-constexpr unsigned gzip_buffer_bytes = 128U << 10U;
-constexpr std::size_t most_per_call = 1U << 30U;
+constexpr std::size_t scratch_bytes = 256U << 10U;
 /// Deflate packs no tighter than this.
 constexpr std::uint64_t best_gzip_ratio = 1032;
 /// A gzipped file has no trustworthy length. For more than this, it is first unpacked to count.
@@ -67,20 +67,13 @@ bool is_wide(std::string_view start) {
 
 }  // namespace
 
-void InputFile::CloseGzip::operator()(gzFile_s* file) const {
-  gzclose(file);
-}
-
 InputFile::InputFile(const std::filesystem::path& path, Empty empty) {
   RandomFile file(path);
   size_on_disk_ = static_cast<std::uint64_t>(file.size());
   plain_ = std::move(file).descriptor();
   read_start();
   if (start_.starts_with(gzip_magic)) {
-    gzip_.reset(gzdopen(plain_.get(), "rb"));
-    if (!gzip_) throw std::bad_alloc();
-    plain_.release();
-    if (gzbuffer(gzip_.get(), gzip_buffer_bytes) != 0) throw std::bad_alloc();
+    gzip_.emplace(std::exchange(plain_, Descriptor()), size_on_disk_);
     read_start();
   }
   if (start_.empty() && empty == Empty::refused) reject_empty();
@@ -144,7 +137,7 @@ std::optional<std::string> InputFile::read_rest(std::size_t most) {
   std::uint64_t end = size_on_disk_;
   if (gzip_) {
     const std::uint64_t here = offset_;
-    std::vector<std::byte> scratch(gzip_buffer_bytes);
+    std::vector<std::byte> scratch(scratch_bytes);
     while (offset_ - here <= most && read_some(scratch) > 0) continue;
     end = offset_;
     seek(here);
@@ -160,8 +153,6 @@ void InputFile::read_at(std::uint64_t offset, std::span<std::byte> to) const {
 }
 
 void InputFile::expect_end() {
-  // Once zlib has met the file's end, it would not notice that the checksum is missing.
-  if (gzip_) gzclearerr(gzip_.get());
   const auto expected = static_cast<std::int64_t>(offset_);
   std::array<std::byte, 1> extra{};
   if (read_some(extra) > 0) {
@@ -181,16 +172,10 @@ std::size_t InputFile::read_some(std::span<std::byte> to) {
   }
   std::size_t done = 0;
   while (done < to.size()) {
-    const auto count = static_cast<unsigned>(std::min(to.size() - done, most_per_call));
-    const ssize_t got =
-        gzip_ ? gzread(gzip_.get(), &to[done], count) : ::read(plain_.get(), &to[done], count);
-    int status = got < 0 ? Z_ERRNO : Z_OK;
-    if (gzip_) gzerror(gzip_.get(), &status);
-    if (status == Z_ERRNO) reject_unreadable();
-    if (status != Z_OK) {
-      reject("the gzipped data is {}. Copy or download the file again.",
-             status == Z_BUF_ERROR ? "cut off" : "damaged");
-    }
+    const std::span rest = to.subspan(done);
+    const ssize_t got = gzip_ ? static_cast<ssize_t>(gzip_->read_some(rest))
+                              : ::read(plain_.get(), rest.data(), rest.size());
+    if (got < 0) reject_unreadable();
     if (got == 0) break;
     done += static_cast<std::size_t>(got);
   }
@@ -204,9 +189,9 @@ void InputFile::read_all(std::span<std::byte> to) {
 }
 
 void InputFile::seek(std::uint64_t offset) {
-  const auto place = static_cast<off_t>(offset);
-  if (gzip_ && gzseek(gzip_.get(), place, SEEK_SET) < 0) reject_unreadable();
-  if (plain_ && ::lseek(plain_.get(), place, SEEK_SET) < 0) reject_unreadable();
+  if (gzip_) gzip_->seek(offset);
+  if (plain_ && ::lseek(plain_.get(), static_cast<off_t>(offset), SEEK_SET) < 0)
+    reject_unreadable();
   offset_ = offset;
 }
 
@@ -220,7 +205,7 @@ void InputFile::expect_more(std::uint64_t bytes) {
       reject("the file is cut off or damaged: {} of gzipped data cannot hold the {} it promises.",
              format_bytes(size_on_disk_), format_bytes(needed));
     }
-    std::vector<std::byte> scratch(std::size_t{2} * gzip_buffer_bytes);
+    std::vector<std::byte> scratch(scratch_bytes);
     while (offset_ < needed) {
       if (read_some(scratch) == 0) reject_cut_off(needed, offset_);
     }

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,8 +13,7 @@
 
 #include "core/fail.hpp"
 #include "io/descriptor.hpp"
-
-struct gzFile_s;
+#include "io/gunzip.hpp"
 
 namespace lockstep::io {
 
@@ -41,7 +39,7 @@ class InputFile {
   bool has_long_signature() const;
   /// Refuses what would pass for text by mistake: UTF-16, UTF-32 and Git LFS pointers.
   void expect_text() const;
-  bool is_gzipped() const { return gzip_ != nullptr; }
+  bool is_gzipped() const { return gzip_.has_value(); }
   /// How many unpacked bytes have been read.
   std::uint64_t offset() const { return offset_; }
   std::int64_t size_on_disk() const { return static_cast<std::int64_t>(size_on_disk_); }
@@ -60,10 +58,6 @@ class InputFile {
   void expect_end();
 
  private:
-  struct CloseGzip {
-    void operator()(gzFile_s* file) const;
-  };
-
   void read_start();
   void read_all(std::span<std::byte> to);
   void seek(std::uint64_t offset);
@@ -73,7 +67,7 @@ class InputFile {
   /// One of these three holds the bytes.
   std::span<const std::byte> memory_;
   Descriptor plain_;
-  std::unique_ptr<gzFile_s, CloseGzip> gzip_;
+  std::optional<Gunzip> gzip_;
   std::uint64_t size_on_disk_ = 0;
   /// In the unpacked bytes.
   std::uint64_t offset_ = 0;

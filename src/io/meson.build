@@ -5,6 +5,7 @@ io = declare_dependency(
       'atomic_file.cpp',
       'byte_order.cpp',
       'events.cpp',
+      'gunzip.cpp',
       'idx.cpp',
       'input_file.cpp',
       'npy.cpp',

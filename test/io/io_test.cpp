@@ -311,14 +311,22 @@ TEST_CASE("a file cut at any length is called cut off") {
 }
 
 TEST_CASE("a large gzipped file is checked up to its last byte") {
-  // Large reads take another path through zlib, whose outcome depends on where its buffer ends.
-  const std::string packed = gzipped(npy_bytes_header("(1000000,)") + std::string(1'000'000, 'x'));
-  for (std::size_t missing = 1; missing <= 12; ++missing) {
-    CHECK_THAT(refusal(npy_reader, packed.substr(0, packed.size() - missing)), mentions("cut off"));
+  const TempDir dir;
+  // The second ends where the reader's buffer does, so that only a further read meets the checksum.
+  const std::size_t header_bytes = npy_bytes_header("(1000000,)").size();
+  for (const std::size_t count : {std::size_t{1'000'000}, (1U << 20U) - header_bytes}) {
+    const std::string packed =
+        gzipped(npy_bytes_header("(" + std::to_string(count) + ",)") + std::string(count, 'x'));
+    for (const std::string& sound : {packed, packed + gzipped(""), packed + std::string(99, 0)}) {
+      CHECK(read_npy(dir.write("file", sound)).bytes().size() == count);
+    }
+    for (std::size_t length = packed.size() - 12; length < packed.size(); ++length) {
+      CHECK_THAT(refusal(npy_reader, packed.substr(0, length)), mentions("cut off"));
+    }
+    std::string wrong_checksum = packed;
+    wrong_checksum[packed.size() - 8] ^= 1;
+    CHECK_THAT(refusal(npy_reader, wrong_checksum), mentions("damaged"));
   }
-  std::string wrong_checksum = packed;
-  wrong_checksum[packed.size() - 8] ^= 1;
-  CHECK_THAT(refusal(npy_reader, wrong_checksum), mentions("damaged"));
 }
 
 TEST_CASE("a gzipped file too large to take on trust is read") {
