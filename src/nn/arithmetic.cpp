@@ -51,8 +51,8 @@ std::vector<Value> broadcast_both(std::string_view who, Value a, Value b) {
 }
 
 Value repeat(Value x, std::int64_t inner, const ValueType& result) {
-  return apply({fmt::format("repeat by {} to {}", inner, to_string(result.shape)),
-                kernels::Repeat{inner}, kernels::SumAxis{inner}, result},
+  return apply({fmt::format("broadcast (to {})", to_string(result.shape)), kernels::Repeat{inner},
+                kernels::SumAxis{inner}, result},
                x);
 }
 
@@ -97,7 +97,7 @@ Value multiply(Value a, Value b) {
 Value scale(Value x, float factor) {
   const kernels::Repeat once{x.shape().elements(), factor};
   return apply(
-      {fmt::format("scale by {}", factor), once, once, x.type(), {.layout = LayoutRule::any}}, x);
+      {fmt::format("scale (by {})", factor), once, once, x.type(), {.layout = LayoutRule::any}}, x);
 }
 
 Value mean(Value x, int axis) {
@@ -107,7 +107,7 @@ Value mean(Value x, int axis) {
   Shape result = shape.slice(0, index);
   for (const std::int64_t size : after) result = result.append(size);
   const float share = 1 / static_cast<float>(shape[index]);
-  return apply({fmt::format("mean along {}", index),
+  return apply({fmt::format("mean (along axis {})", index),
                 kernels::SumAxis{after.elements(), share},
                 kernels::Repeat{after.elements(), share},
                 {DType::f32, result, x.type().per_example}},

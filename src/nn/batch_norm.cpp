@@ -33,8 +33,8 @@ class Normalize final : public Builtin<kernels::BatchNorm> {
       : Builtin(spec), batch_statistics_(batch_statistics) {}
 
   std::string describe() const override {
-    return fmt::format("batch norm {}{}{}", spec().epsilon, spec().residual ? " + residual" : "",
-                       spec().relu ? " + relu" : "");
+    return fmt::format("batch norm (epsilon {}){}{}", spec().epsilon,
+                       spec().residual ? " + residual" : "", spec().relu ? " + relu" : "");
   }
 
   Traits traits() const override {
@@ -88,13 +88,13 @@ class Normalize final : public Builtin<kernels::BatchNorm> {
 
 /// The batch's mean and variance, and this pass's shares of the running ones.
 std::vector<Value> statistics_of(Value x) {
-  const Value own = call({"batch moments",
+  const Value own = call({"batch norm moments",
                           kernels::BatchMoments{},
                           {x},
                           {sums_type(x)},
                           {.layout = LayoutRule::image}})[0];
   const std::int64_t channels = x.shape()[0];
-  return call({"batch statistics",
+  return call({"batch norm statistics",
                kernels::BatchStatistics{x.shape().elements() / channels},
                {pooled(own), own},
                std::vector<ValueType>(4, {DType::f32, {channels}, false})});

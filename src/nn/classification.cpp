@@ -14,7 +14,8 @@ class CrossEntropy final : public Builtin<kernels::CrossEntropy> {
   using Builtin::Builtin;
 
   std::string describe() const override {
-    return fmt::format("cross-entropy smoothed {}", spec().smoothing);
+    if (spec().smoothing == 0) return "cross-entropy";
+    return fmt::format("cross-entropy (label smoothing {})", spec().smoothing);
   }
 
   std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {

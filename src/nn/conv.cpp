@@ -14,7 +14,8 @@ class Conv final : public Builtin<kernels::Conv> {
   using Builtin::Builtin;
 
   std::string describe() const override {
-    return fmt::format("conv {} groups {}{}{}", format_window(spec().window), spec().groups,
+    return fmt::format("conv {}{}{}{}", format_window(spec().window),
+                       spec().groups == 1 ? "" : fmt::format(" groups {}", spec().groups),
                        spec().bias ? " + bias" : "", spec().relu ? " + relu" : "");
   }
 

@@ -13,7 +13,7 @@ class Dropout final : public Builtin<kernels::Dropout> {
   using Builtin::Builtin;
 
   std::string describe() const override {
-    return fmt::format("dropout {} keyed {:x}", spec().probability, spec().purpose.id);
+    return fmt::format("dropout {} (key {:x})", spec().probability, spec().purpose.id);
   }
   Traits traits() const override { return {.overwrites = {0}}; }
 

@@ -10,7 +10,9 @@ class LayerNorm final : public Builtin<kernels::LayerNorm> {
  public:
   using Builtin::Builtin;
 
-  std::string describe() const override { return fmt::format("layer norm {}", spec().epsilon); }
+  std::string describe() const override {
+    return fmt::format("layer norm (epsilon {})", spec().epsilon);
+  }
 
   std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
     return {inputs[0], inputs[0].with(inputs[0].shape.with(-1, 2))};

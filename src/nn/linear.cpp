@@ -9,10 +9,12 @@ namespace {
 
 class Linear final : public Builtin<kernels::Linear> {
  public:
-  using Builtin::Builtin;
+  /// The gradient of a layer's input is the same kernel under another `name`.
+  explicit Linear(const kernels::Linear& spec, std::string_view name = "linear")
+      : Builtin(spec), name_(name) {}
 
   std::string describe() const override {
-    return fmt::format("linear{}{}{}{}", spec().inputs_first ? " [in, out]" : "",
+    return fmt::format("{}{}{}{}{}", name_, spec().inputs_first ? " (weights [in, out])" : "",
                        spec().bias ? " + bias" : "", spec().residual ? " + residual" : "",
                        spec().relu ? " + relu" : "");
   }
@@ -29,8 +31,9 @@ class Linear final : public Builtin<kernels::Linear> {
     const Value x = pass.inputs[0];
     const Value weight = pass.inputs[1];
     const Value dy = gradient_before_relu(pass, spec().relu);
+    const kernels::Linear back{.inputs_first = !spec().inputs_first};
     pass.input_gradients[0] =
-        record<Linear>(kernels::Linear{.inputs_first = !spec().inputs_first}, {dy, weight});
+        x.graph().apply(std::make_shared<Linear>(back, "linear backward data"), {dy, weight})[0];
     pass.input_gradients[1] = call({"linear backward weights",
                                     kernels::SumOuterProducts{},
                                     spec().inputs_first ? std::vector{x, dy} : std::vector{dy, x},
@@ -45,11 +48,13 @@ class Linear final : public Builtin<kernels::Linear> {
 
   std::shared_ptr<const Operation> fuse(const Operation& next) const override {
     const auto fused = fold_residual_or_relu(spec(), next);
-    return fused ? std::make_shared<Linear>(*fused) : nullptr;
+    return fused ? std::make_shared<Linear>(*fused, name_) : nullptr;
   }
 
  private:
   std::size_t residual_index() const { return spec().bias ? 3 : 2; }
+
+  std::string_view name_;
 };
 
 }  // namespace

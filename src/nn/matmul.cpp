@@ -11,8 +11,8 @@ class MatMul final : public Builtin<kernels::MatMul> {
   using Builtin::Builtin;
 
   std::string describe() const override {
-    return fmt::format("a{} times b{}", spec().transpose_a ? "'" : "",
-                       spec().transpose_b ? "'" : "");
+    if (!spec().transpose_a && !spec().transpose_b) return "matmul";
+    return fmt::format("matmul backward (to the {} factor)", spec().transpose_b ? "left" : "right");
   }
 
   std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
@@ -35,7 +35,7 @@ class Attention final : public Builtin<kernels::Attention> {
   using Builtin::Builtin;
 
   std::string describe() const override {
-    return fmt::format("{}attention of {} heads", spec().causal ? "causal " : "", spec().heads);
+    return fmt::format("{}attention ({} heads)", spec().causal ? "causal " : "", spec().heads);
   }
 
   std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {

@@ -35,7 +35,9 @@ class Concat final : public Builtin<kernels::Concat> {
  public:
   using Builtin::Builtin;
 
-  std::string describe() const override { return fmt::format("concatenate along {}", spec().axis); }
+  std::string describe() const override {
+    return fmt::format("concatenate (along axis {})", spec().axis);
+  }
 
   std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
     const int axis = spec().axis;
@@ -82,7 +84,7 @@ Value transpose(Value x, int first, int second) {
       std::minmax({from_end("transpose", shape, first), from_end("transpose", shape, second)});
   if (low == high) return x;
   const kernels::Transpose swap{low, high};
-  return apply({fmt::format("transpose {} and {}", low, high), swap, swap,
+  return apply({fmt::format("transpose (axes {} and {})", low, high), swap, swap,
                 plain(x, shape.with(low, shape[high]).with(high, shape[low]))},
                x);
 }
@@ -104,7 +106,7 @@ Value slice(Value x, int axis, Range part) {
            part.begin, part.end);
   }
   if (part.size() == shape[axis]) return x;
-  return apply({fmt::format("slice {} to {} of {}", part.begin, part.end, axis),
+  return apply({fmt::format("slice ({} to {} of axis {})", part.begin, part.end, axis),
                 kernels::Slice{axis, part.begin}, kernels::SliceBackward{axis, part.begin},
                 plain(x, shape.with(axis, part.size()))},
                x);

@@ -75,7 +75,10 @@ Shape slide(std::string_view who, const ValueType& x, const kernels::Window& win
 }
 
 std::string format_window(const kernels::Window& window) {
-  return fmt::format("{0}x{0}/{1} padded {2}", window.size, window.stride, window.padding);
+  std::string text = fmt::format("{0}x{0}", window.size);
+  if (window.stride != 1) text += fmt::format(" stride {}", window.stride);
+  if (window.padding != 0) text += fmt::format(" padding {}", window.padding);
+  return text;
 }
 
 bool is_relu(const Operation& operation) {

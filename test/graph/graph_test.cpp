@@ -44,11 +44,11 @@ class Claiming final : public Operation {
 
 TEST_CASE("the cnn's ReLUs fold into their neighbours, and evaluation has no dropout") {
   const Harness harness(models::cnn({.dropout = 0.4F}), Mode::evaluation);
-  CHECK(harness.operations() ==
-        Names{"relayout", "conv 5x5/1 padded 2 groups 1 + bias", "relu + max pool 2x2/2 padded 0",
-              "conv 5x5/1 padded 2 groups 1 + bias", "relu + max pool 2x2/2 padded 0", "relayout",
-              "reshape to [3136]", "linear + bias + relu", "linear + bias",
-              "cross-entropy smoothed 0", "top 1", "top 5"});
+  CHECK(harness.operations() == Names{"relayout", "conv 5x5 padding 2 + bias",
+                                      "relu + max pool 2x2 stride 2", "conv 5x5 padding 2 + bias",
+                                      "relu + max pool 2x2 stride 2", "relayout",
+                                      "reshape to [3136]", "linear + bias + relu", "linear + bias",
+                                      "cross-entropy", "top 1", "top 5"});
 }
 
 TEST_CASE("a ResNet's sums and ReLUs all fold into its norms, and a GPT's sums into its products") {

@@ -241,13 +241,19 @@ TEST_CASE("a profile counts each operation's calls and work") {
                : std::llround(row[rate].get<double>() * row["ms"].get<double>() * 1e6);
   };
   std::map<std::string, std::int64_t> flops;
+  std::set<std::string> names;
   for (const Json& row : profile["operations"]) {
     const std::string name = row["name"];
+    names.insert(name);
     flops[name.substr(0, name.find(' '))] += amount(row, "gflops");
     if (name == "conv backward data") {
       CHECK((row["calls"] == 4 && row["shapes"] == "4x4x6x6, 4x4x3x3"));
       CHECK(amount(row, "gb_per_second") == 4 * 4 * (2 * 4 * 4 * 36 + 4 * 4 * 9));
     }
+  }
+  for (const char* name :
+       {"conv 3x3 padding 1 + bias", "causal attention", "linear backward data"}) {
+    CHECK(names.contains(name));
   }
   // The stem needs no gradient for its input.
   CHECK(flops["conv"] == 2 * 8 * 36 * 9 * (2 * 2 * 4 + 3 * 2 * 4 * 4));

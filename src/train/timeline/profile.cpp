@@ -8,13 +8,20 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include "graph/builtin.hpp"
+
 namespace lockstep {
 namespace {
 
-/// A dropout layer's key would keep it from its equals.
+/// A built-in operation has in parentheses the settings that say nothing about its speed, such as
+/// a dropout layer's key. They would keep it from its equals.
 std::string name_of(const Operation& operation) {
-  const std::string name = operation.describe();
-  return name.substr(0, name.find(" keyed "));
+  std::string name = operation.describe();
+  const std::size_t begin = name.find(" (");
+  if (begin != std::string::npos && dynamic_cast<const Native*>(&operation) != nullptr) {
+    name.erase(begin, name.find(')', begin) + 1 - begin);
+  }
+  return name;
 }
 
 /// Up to three distinct ones, in the operands' order, and vectors only if there is nothing else.
@@ -34,8 +41,11 @@ std::string shapes_of(const Operands& operands) {
   return fmt::format("{}", fmt::join(texts, ", "));
 }
 
-/// A name up to its first number, such as "conv".
-std::string kind_of(const std::string& name) {
+/// A name up to its first number, or what is fused with it: "conv", or "linear".
+std::string kind_of(std::string name) {
+  // Only max pooling has its fused part in front.
+  if (name.starts_with("relu + ")) name.erase(0, name.find('+') + 2);
+  name.resize(std::min(name.find(" + "), name.size()));
   const auto number = std::ranges::adjacent_find(
       name, [](char first, char second) { return first == ' ' && second >= '0' && second <= '9'; });
   return {name.begin(), number};
