@@ -84,15 +84,18 @@ std::string check_callbacks(const FitOptions& options) {
   constexpr std::array units{"step", "epoch", "evaluation"};
   std::string times;
   for (const Callback& callback : options.callbacks) {
-    if (callback.every < 1) reject("a callback cannot come after every {} steps", callback.every);
+    const char* const unit = units.at(static_cast<std::size_t>(callback.after));
+    if (callback.every < 1) {
+      reject("a callback cannot come after every {} {}s.\nSet Callback::every to 1 or more.",
+             callback.every, unit);
+    }
     if (callback.after == After::evaluation && !options.validation) {
       reject("a callback follows evaluations, but there is no validation set.\nGive fit one.");
     }
     if (callback.after == After::evaluation && callback.every != 1) {
       reject("a callback follows every evaluation.\nSpace them with FitOptions::eval_every.");
     }
-    times += fmt::format("{}every {} {}{}", times.empty() ? "" : ", ", callback.every,
-                         units.at(static_cast<std::size_t>(callback.after)),
+    times += fmt::format("{}every {} {}{}", times.empty() ? "" : ", ", callback.every, unit,
                          callback.finish_if ? " with finish_if" : "");
   }
   return times.empty() ? "none" : times;
