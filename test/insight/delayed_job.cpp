@@ -41,8 +41,8 @@ class Nap final : public Operation {
   std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
     return {inputs[0]};
   }
-  std::unique_ptr<Kernel> kernel(const KernelRequest& request) const override {
-    return std::make_unique<Copy>(delay_, request.operands.inputs[0].bytes());
+  std::unique_ptr<Kernel> cpu_kernel(const Operands& operands) const override {
+    return std::make_unique<Copy>(delay_, operands.inputs[0].bytes());
   }
 
  private:
