@@ -8,6 +8,7 @@
 
 #include "core/fail.hpp"
 #include "core/host_memory.hpp"
+#include "cpu/amx/matmul.hpp"
 #include "cpu/ceilings.hpp"
 #include "cpu/intrinsics.hpp"
 #include "cpu/kernels.hpp"
@@ -50,7 +51,9 @@ class CpuDevice final : public Device {
   Precision precision() const override { return Precision::fp32; }
   bool asynchronous() const override { return false; }
   std::string identity() const override { return "cpu"; }
-  std::string description() const override { return fmt::format("cpu ({})", isa::name); }
+  std::string description() const override {
+    return fmt::format("cpu ({}{})", isa::name, amx::available() ? ", amx" : "");
+  }
   Ceilings measure_ceilings() override { return cpu::measure_ceilings(threads_); }
 
   std::size_t available_bytes() const override { return available_host_memory(); }

@@ -12,6 +12,9 @@ cpu_needs = [
 ]
 
 subdir('products')
+has_avx512 = cxx.get_define('__AVX512F__', args: cpu_flags) != ''
+amx_sources = files('amx/matmul.cpp')
+product_sources += has_avx512 ? amx_sources : files('amx/absent.cpp')
 
 cpu = declare_dependency(
   link_with: static_library(

@@ -22,7 +22,7 @@ std::vector<std::unique_ptr<Device>> devices_under_test() {
 
 TEST_CASE("The CPU names its instruction set, and needs a thread", "[cpu]") {
   CHECK(cpu::make_device(1)->kind() == DeviceKind::cpu);
-  CHECK_THAT(cpu::make_device(1)->description(), Catch::Matches(R"(cpu \(\w+\))"));
+  CHECK_THAT(cpu::make_device(1)->description(), Catch::Matches(R"(cpu \(\w+(, amx)?\))"));
   CHECK_THROWS_AS(cpu::make_device(0), InputError);
 }
 

@@ -2,7 +2,7 @@ test(
   'cpu',
   executable(
     'test_cpu',
-    files('cpu_test.cpp', 'products_test.cpp'),
+    files('cpu_test.cpp', 'matmul_test.cpp', 'products_test.cpp'),
     dependencies: [cpu, conformance],
     override_options: unoptimized,
   ),
@@ -10,4 +10,21 @@ test(
   env: {'OMP_WAIT_POLICY': 'passive'},
   suite: 'unit',
   timeout: 300,
+)
+
+# The same product with the headers of emulator/, which come first.
+test(
+  'emulated_amx',
+  executable(
+    'test_emulated_amx',
+    files('matmul_test.cpp'),
+    amx_sources,
+    matmul_sources,
+    include_directories: include_directories('emulator'),
+    cpp_args: '-Wno-psabi',
+    dependencies: [test_support, dependency('openmp')],
+    override_options: unoptimized,
+  ),
+  env: {'OMP_WAIT_POLICY': 'passive'},
+  suite: 'unit',
 )

@@ -2,10 +2,7 @@
 #include <cstdint>
 #include <vector>
 
-#include <lockstep/core/buffer.hpp>
-
 #include "cpu/cpu_device.hpp"
-#include "cpu/products/matmul.hpp"
 #include "cpu/products/winograd_matrices.hpp"
 #include "device/expected.hpp"
 #include "device/reference.hpp"
@@ -113,40 +110,6 @@ TEST_CASE("Every window, stride and padding is right", "[products]") {
       for (std::int64_t padding = 0; padding <= size + 1; ++padding) {
         check_convolution({{2, 5, size, 9}, 6, {size, stride, padding}}, {1});
       }
-    }
-  }
-}
-
-TEST_CASE("A product reads and writes parts of larger matrices", "[products]") {
-  // Small whole numbers make every sum exact.
-  constexpr std::int64_t stride = 80;
-  const Tensor a = tied_tensor({stride, stride}, 1);
-  const Tensor b = tied_tensor({stride, stride}, 2);
-  const Buffer scratch = Buffer::host(cpu::multiply_scratch_bytes);
-  const int layout = GENERATE(0, 1, 2, 3);
-  const auto view = [](const Tensor& tensor, bool transposed) {
-    const auto matrix = cpu::row_major(tensor.values<float>().data(), stride).from(1, 2);
-    return transposed ? matrix.transposed() : matrix;
-  };
-  for (const std::int64_t m : {1, 2, 3, 4, 5, 6, 7, 9, 13, 49}) {
-    for (const std::int64_t n : {1, 4, 8, 15, 16, 24, 32, 41, 48, 64, 71}) {
-      const std::int64_t k = (m + n) % 7;
-      std::vector<float> c(stride * stride, 99);
-      std::vector<float> expected = c;
-      const cpu::Product product{.m = m,
-                                 .n = n,
-                                 .k = k,
-                                 .a = view(a, layout % 2 == 1),
-                                 .b = view(b, layout / 2 == 1),
-                                 .c = cpu::row_major(c.data(), stride).from(1, 1)};
-      cpu::multiply(product, scratch.data());
-      for (std::int64_t i = 0; i < m * n; ++i) {
-        float sum = 0;
-        for (std::int64_t j = 0; j < k; ++j) sum += product.a(i / n, j) * product.b(j, i % n);
-        cpu::row_major(expected.data(), stride)(i / n + 1, i % n + 1) = sum;
-      }
-      CAPTURE(layout, m, n, k);
-      CHECK((c == expected));
     }
   }
 }

@@ -1,17 +1,13 @@
-// Cuts a product up for the caches. A block of b is packed into panels and stays in the second
-// cache, while a passes it in bands of rows. Of large operands, the next band or block is
-// prefetched.
-//
-//              layers of k                      n
-//            ┌──────┬──────┐           ┌───────┬───────┐
-//      band  ├──────┼──────┤           │ block │       │
-//   m        ├──────┼──────┤  times  k ├───────┼───────┤
-//            └──────┴──────┘           └───────┴───────┘
+// Shares a product among threads, and runs it on AMX or on vectors. For the vectors, a block of b
+// is packed into panels and stays in the second cache, while a passes it in bands of rows. Of large
+// operands, the next band or block is prefetched.
 #include "cpu/products/matmul.hpp"
 
 #include <algorithm>
 #include <array>
 
+#include "cpu/amx/matmul.hpp"
+#include "cpu/products/blocks.hpp"
 #include "cpu/products/microkernel.hpp"
 #include "cpu/threads.hpp"
 
@@ -82,18 +78,36 @@ void multiply_block(const Product& block, const Product& next, Far far, float* s
   }
 }
 
-/// Cuts `count` items into `parts` shares at multiples of `unit`.
-Range share_in_units(std::int64_t count, std::int64_t unit, std::int64_t part, std::int64_t parts) {
-  const Range units = share_of(ceil_div(count, unit), part, parts);
-  return {std::min(units.begin * unit, count), std::min(units.end * unit, count)};
+void multiply_on_vectors(const Product& product, void* scratch) {
+  const Far far{product.m * product.k > far_elements, product.k * product.n > far_elements};
+  const Blocks blocks(product, {1, panel_width}, block_depth,
+                      far.b && product.m <= few_rows ? small_block_elements : block_elements);
+  for (std::int64_t index = 0; index < blocks.size(); ++index)
+    multiply_block(blocks[index], blocks[index + 1], far, static_cast<float*>(scratch));
+}
+
+struct Method {
+  void (*multiply)(const Product&, void* scratch);
+  /// Threads' shares start at multiples of these.
+  std::int64_t rows, columns;
+};
+
+Method method_for(const Product& product) {
+  const auto readable = [](const Matrix<const float>& operand) {
+    return operand.rows.list == nullptr && operand.columns.list == nullptr &&
+           (operand.rows.stride == 1 || operand.columns.stride == 1);
+  };
+  if (readable(product.a) && readable(product.b) && amx::pays(product.m, product.n, product.k))
+    return {amx::multiply, amx::piece_side, amx::piece_side};
+  return {multiply_on_vectors, register_rows, panel_width};
 }
 
 /// Into how many shares `count` threads cut the rows. Each thread reads its rows of `a` and packs
 /// its columns of `b`, which costs about as much as some more columns and rows.
-int row_shares(const Product& product, int count) {
+int row_shares(const Product& product, Method method, int count) {
   const auto cost = [&](int shares) {
-    const std::int64_t rows = round_up(ceil_div(product.m, shares), register_rows);
-    const std::int64_t columns = round_up(ceil_div(product.n, count / shares), panel_width);
+    const std::int64_t rows = round_up(ceil_div(product.m, shares), method.rows);
+    const std::int64_t columns = round_up(ceil_div(product.n, count / shares), method.columns);
     return (rows + 8) * (columns + 4);
   };
   int best = 1;
@@ -118,46 +132,22 @@ Product Product::part(Range rows, Range columns) const {
 }
 
 void multiply(const Product& product, void* scratch) {
-  // An empty sum still has its zeros to write.
-  const std::int64_t layers = std::max<std::int64_t>(ceil_div(product.k, block_depth), 1);
-  const std::int64_t deepest = std::max<std::int64_t>(ceil_div(product.k, layers), 1);
-  const Far far{product.m * product.k > far_elements, product.k * product.n > far_elements};
-  const std::int64_t elements =
-      far.b && product.m <= few_rows ? small_block_elements : block_elements;
-  const std::int64_t across = ceil_div(product.n, elements / deepest / panel_width * panel_width);
-  const auto block_at = [&](std::int64_t index) {
-    if (index == across * layers) return Product{};
-    const std::int64_t layer = index % layers;
-    const Range depth = share_of(product.k, layer, layers);
-    Product block = product.part({0, product.m},
-                                 share_in_units(product.n, panel_width, index / layers, across));
-    block.k = depth.size();
-    block.a = block.a.from(0, depth.begin);
-    block.b = block.b.from(depth.begin, 0);
-    if (layer > 0) block.addend = block.c.data;
-    if (layer < layers - 1) {
-      block.bias = nullptr;
-      block.relu = false;
-    }
-    return block;
-  };
-  for (std::int64_t index = 0; index < across * layers; ++index) {
-    multiply_block(block_at(index), block_at(index + 1), far, static_cast<float*>(scratch));
-  }
+  method_for(product).multiply(product, scratch);
 }
 
 void multiply(const Product& product, void* scratch, Threads threads) {
   constexpr std::int64_t work_worth_a_thread = 1 << 17;
   const int count =
       threads.shares_for(product.m * product.n * (product.k + 1), work_worth_a_thread);
-  const int down = row_shares(product, count);
+  const Method method = method_for(product);
+  const int down = row_shares(product, method, count);
   const int across = count / down;
   threads.split(std::int64_t{down} * across, 1, [&](Range, int thread) {
-    const Range rows = share_in_units(product.m, register_rows, thread / across, down);
-    const Range columns = share_in_units(product.n, panel_width, thread % across, across);
+    const Range rows = share_in_units(product.m, method.rows, thread / across, down);
+    const Range columns = share_in_units(product.n, method.columns, thread % across, across);
     if (rows.empty() || columns.empty()) return;
-    multiply(product.part(rows, columns),
-             static_cast<std::byte*>(scratch) + thread * multiply_scratch_bytes);
+    method.multiply(product.part(rows, columns),
+                    static_cast<std::byte*>(scratch) + thread * multiply_scratch_bytes);
   });
 }
 

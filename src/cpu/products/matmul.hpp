@@ -31,7 +31,7 @@ struct Product {
 };
 
 /// The scratch memory that each thread of `multiply` needs, whatever the sizes.
-inline constexpr std::size_t multiply_scratch_bytes = std::size_t{256} * 1024;
+inline constexpr std::size_t multiply_scratch_bytes = std::size_t{896} * 1024;
 
 /// Computes a product on the calling thread. `scratch` is aligned to 64 bytes.
 void multiply(const Product& product, void* scratch);

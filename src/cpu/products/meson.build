@@ -1,10 +1,8 @@
-product_sources = files(
+matmul_sources = files('matmul.cpp', 'matrix.cpp', 'microkernel.cpp')
+product_sources = matmul_sources + files(
   'conv.cpp',
   'direct.cpp',
   'linear.cpp',
-  'matmul.cpp',
-  'matrix.cpp',
-  'microkernel.cpp',
   'onednn.cpp',
   'winograd.cpp',
   'winograd_transforms.cpp',

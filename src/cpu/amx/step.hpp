@@ -1,0 +1,93 @@
+// A float has 24 significant bits and a bf16 has 8, so a float is exactly the sum of three bf16
+// values, its thirds. Of the nine products of two floats' thirds, three are too small to show in
+// fp32. The other six are exact, and AMX adds them up in fp32:
+//
+//                  b: high  middle  low
+//      a: high          x      x     x
+//         middle        x      x
+//         low           x
+#pragma once
+
+#include <array>
+
+#include "cpu/amx/registers.hpp"
+
+namespace lockstep::cpu::amx {
+
+/// A line is a row of `a` or a column of `b`. A word pairs the depths k and k + 16 of one line.
+inline constexpr int slab_depth = 2 * side;
+
+/// 16 lines at 32 depths. A tile of `a` has a row for each line, and one of `b` a column.
+struct Slab {
+  Tile high, middle, low;
+};
+
+/// A strip is as many lines as one step takes.
+inline constexpr int strip_lines = 2 * side;
+using Slabs = std::array<Slab, 2>;
+
+/// The 32 x 32 elements of c that registers 0 to 3 hold.
+using Sums = std::array<std::array<Tile, 2>, 2>;
+
+/// Adds the product of two pairs of slabs to the sums. The vector units are idle meanwhile, but the
+/// processor looks only a few tile instructions ahead. So a step comes in beats, and a chore is
+/// free of cost if it plays them between its own pieces.
+class Step {
+ public:
+  Step(const Registers& registers, const Slabs& a, const Slabs& b)
+      : registers_(registers), a_(a), b_(b) {}
+
+  /// Plays the beats that come before this piece. Unrolled, it leaves only their instructions.
+  [[gnu::always_inline]] void before(int piece, int pieces) const {
+#pragma GCC unroll 12
+    for (int beat = piece * beats / pieces; beat < (piece + 1) * beats / pieces; ++beat) play(beat);
+  }
+
+ private:
+  static constexpr int beats = 12;
+
+  /// Each of the six products shares an operand with the one before, and loads only the other.
+  [[gnu::always_inline]] void play(int beat) const {
+    if (beat == 0) {
+      registers_.load<6>(b_[0].low);
+      registers_.load<7>(b_[1].low);
+    }
+    const int half = beat % 2;
+    switch (beat / 2) {
+      case 1:
+        return with_b(half, b_[half].middle);
+      case 2:
+        return with_a(half, a_[half].middle);
+      case 3:
+        return with_b(half, b_[half].high);
+      case 4:
+        return with_a(half, a_[half].low);
+      default:
+        return with_a(half, a_[half].high);
+    }
+  }
+
+  [[gnu::always_inline]] void with_a(int half, const Tile& tile) const {
+    half == 0 ? with<4, 0, 1>(tile) : with<5, 2, 3>(tile);
+  }
+  [[gnu::always_inline]] void with_b(int half, const Tile& tile) const {
+    half == 0 ? with<6, 0, 2>(tile) : with<7, 1, 3>(tile);
+  }
+  /// Loads a register, and adds to the two sums that it has a part in.
+  template <int Operand, int... Sum>
+  [[gnu::always_inline]] void with(const Tile& tile) const {
+    registers_.load<Operand>(tile);
+    (registers_.multiply_add<Sum, 4 + Sum / 2, 6 + Sum % 2>(), ...);
+  }
+
+  const Registers& registers_;
+  const Slabs& a_;
+  const Slabs& b_;
+};
+
+/// For a chore that has to be done between steps.
+struct NoStep {
+  void before(int /*piece*/, int /*pieces*/) const {}
+};
+
+}  // namespace lockstep::cpu::amx

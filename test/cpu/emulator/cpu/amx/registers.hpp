@@ -1,0 +1,55 @@
+// Stands in for the real header: AMX's instructions, as Intel's manual defines them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "cpu/amx/tile.hpp"
+#include "cpu/simd.hpp"
+
+namespace lockstep::cpu::amx {
+
+class Registers {
+ public:
+  static bool exist() { return true; }
+
+  template <int... R>
+  void zero() const {
+    ((tiles_[R] = {}), ...);
+  }
+  template <int R>
+  void load(const Tile& from) const {
+    tiles_[R] = from;
+  }
+  template <int R>
+  void store(Tile& to) const {
+    to = tiles_[R];
+  }
+  template <int C, int A, int B>
+  void multiply_add() const {
+    add_product(tiles_[C], tiles_[A], tiles_[B]);
+  }
+
+ private:
+  using Words [[gnu::vector_size(sizeof(Floats))]] = std::uint32_t;
+
+  [[gnu::noinline]] static void add_product(Tile& c, const Tile& a, const Tile& b) {
+    const auto even = [](Floats pairs) { return Floats(Words(pairs) << 16U); };
+    const auto odd = [](Floats pairs) { return Floats(Words(pairs) & 0xFFFF0000U); };
+    for (int i = 0; i < side; ++i) {
+      const Floats left = cpu::load(a.rows[i].data());
+      Floats evens{};
+      Floats odds{};
+      for (int k = 0; k < side; ++k) {
+        const Floats right = cpu::load(b.rows[k].data());
+        evens += even(left)[k] * even(right);
+        odds += odd(left)[k] * odd(right);
+      }
+      cpu::store(c.rows[i].data(), cpu::load(c.rows[i].data()) + (evens + odds));
+    }
+  }
+
+  mutable std::array<Tile, 8> tiles_{};
+};
+
+}  // namespace lockstep::cpu::amx
