@@ -205,6 +205,31 @@ class BackwardWeights final : public Pass {
   ScratchArrays sums_ = reserve(std::ssize(elements_) * stride_);
 };
 
+/// With a single tap and no padding, patches are rows of x, and packing them is a plain copy.
+class BackwardWeightsOfOneTap final : public Pass {
+ public:
+  BackwardWeightsOfOneTap(const ConvShape& shape, Threads threads)
+      : Pass(shape, shape.x, 0, threads) {}
+
+  void run(const Launch& launch) override {
+    const ImageShape& y = shape_.y;
+    for_each_group(launch, [&](Range examples, const float* x) {
+      compute(
+          {.m = y.channels,
+           .n = shape_.x.channels,
+           .k = examples.size() * y.pixels(),
+           .a = row_major(launch.input(1) + examples.begin * y.elements(), y.channels).transposed(),
+           .b = {x, listed(origins_)},
+           .c = row_major(launch.output(0), shape_.x.channels),
+           .addend = examples.begin > 0 ? launch.output(0) : nullptr},
+          launch);
+    });
+  }
+
+ private:
+  Offsets origins_ = patch_origins();
+};
+
 class BackwardData final : public Pass {
  public:
   BackwardData(const ConvShape& shape, Threads threads)
@@ -304,6 +329,8 @@ std::unique_ptr<Kernel> backward_data(const ConvShape& shape, Threads threads) {
 }
 
 std::unique_ptr<Kernel> backward_weights(const ConvShape& shape, Threads threads) {
+  if (shape.taps() == 1 && shape.window.padding == 0)
+    return std::make_unique<BackwardWeightsOfOneTap>(shape, threads);
   return std::make_unique<BackwardWeights>(shape, threads);
 }
 

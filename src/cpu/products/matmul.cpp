@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "cpu/amx/matmul.hpp"
 #include "cpu/products/blocks.hpp"
@@ -15,7 +16,9 @@ namespace lockstep::cpu {
 namespace {
 
 constexpr std::int64_t block_depth = 256;
-constexpr std::int64_t block_elements = 49'152;
+/// A transposed `a` takes cache lines from a row for each k. More such rows evict each other.
+constexpr std::int64_t transposed_block_depth = 128;
+constexpr std::int64_t block_elements = 65'536;
 /// With so few rows a block is soon done with, and the next one must fit in the cache beside it.
 constexpr std::int64_t few_rows = 128;
 constexpr std::int64_t small_block_elements = 16'384;
@@ -45,7 +48,15 @@ void pack(const Product& block, float* panels) {
   const std::int64_t whole = block.n / panel_width * panel_width;
   // What lies beyond the last column is computed and dropped. Zeros keep that fast.
   if (whole < block.n) std::fill_n(panels + whole * block.k, block.k * panel_width, 0.F);
-  for (std::int64_t column = 0; column < block.n; column += panel_width) {
+  // Contiguous rows are read in order, which the processor sees coming.
+  const std::int64_t by_rows = block.b.columns.contiguous() ? whole : 0;
+  for (std::int64_t k = 0, depth = block.k; k < depth; ++k) {
+    const float* from = &block.b(k, 0);
+    float* to = panels + k * panel_width;
+    for (std::int64_t column = 0; column < by_rows; column += panel_width)
+      std::memcpy(to + column * depth, from + column, sizeof(float) * panel_width);
+  }
+  for (std::int64_t column = by_rows; column < block.n; column += panel_width) {
     copy(block.b.from(0, column), row_major(panels + column * block.k, panel_width), block.k,
          std::min(panel_width, block.n - column));
   }
@@ -80,7 +91,8 @@ void multiply_block(const Product& block, const Product& next, Far far, float* s
 
 void multiply_on_vectors(const Product& product, void* scratch) {
   const Far far{product.m * product.k > far_elements, product.k * product.n > far_elements};
-  const Blocks blocks(product, {1, panel_width}, block_depth,
+  const Blocks blocks(product, {1, panel_width},
+                      product.a.rows.contiguous() ? transposed_block_depth : block_depth,
                       far.b && product.m <= few_rows ? small_block_elements : block_elements);
   for (std::int64_t index = 0; index < blocks.size(); ++index)
     multiply_block(blocks[index], blocks[index + 1], far, static_cast<float*>(scratch));

@@ -106,6 +106,14 @@ template <int Rows, int Vectors, class A, class C>
 template <int Rows, class A, class C>
 [[gnu::noinline]] void compute_panel(const Product& product, std::int64_t row, std::int64_t column,
                                      const float* panel) {
+  // These arrive while the sums are made.
+  const C rows(product.c.rows);
+  for (int i = 0; i < Rows; ++i) {
+    for (std::int64_t j = column; j < column + panel_width; j += floats_per_line) {
+      __builtin_prefetch(product.c.data + rows[row + i] + j, 1);
+      if (product.addend != nullptr) __builtin_prefetch(product.addend + rows[row + i] + j);
+    }
+  }
   compute_vectors<Rows, register_vectors, A, C>(product, row, column, panel);
 }
 
