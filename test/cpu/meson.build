@@ -3,7 +3,7 @@ test(
   executable(
     'test_cpu',
     files('cpu_test.cpp', 'matmul_test.cpp', 'products_test.cpp'),
-    dependencies: [cpu, conformance],
+    dependencies: [cpu, conformance, dependency('openmp')],
     override_options: unoptimized,
   ),
   # The tests ask for three threads, which must not spin where there are fewer cores.
