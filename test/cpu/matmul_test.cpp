@@ -142,7 +142,7 @@ TEST_CASE("A product is as accurate as fp32, and the same on any threads", "[pro
     error += std::pow(computed[index] - expected[index], 2);
     size += std::pow(expected[index], 2);
   }
-  // Without one of the six products of thirds, it would be about 5e-6.
+  // Without one of the six products of thirds, it would be about 4e-6.
   CHECK(std::sqrt(error / size) < 4e-7);
   for (const int threads : {2, 5}) CHECK((one.computed(threads) == computed));
 }
