@@ -127,6 +127,15 @@ TEST_CASE("fit refuses ranks whose options differ") {
   CHECK_THROWS_WITH(on_ranks(2, body), mentions("differ in steps") && mentions("rank 1"));
 }
 
+TEST_CASE("fit refuses ranks that take their own examples for the whole data set") {
+  const auto body = [](Strategy& strategy) {
+    const Tensor labels({2}, std::vector{3, strategy.rank()});
+    Trainer(strategy, tiny_model(), optim::Sgd{})
+        .fit(data::from_tensors(Tensor(DType::f32, {2, 2, 6, 6}), labels), {.steps = 1});
+  };
+  CHECK_THROWS_WITH(on_ranks(2, body), mentions("differ in the training set's fingerprint"));
+}
+
 TEST_CASE("a longer fit allocates no more than a short one, with every step logged") {
   const TempDir folder;
   const data::Dataset endless = data::synthetic(tiny_data(8)->fields());

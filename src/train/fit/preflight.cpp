@@ -108,6 +108,7 @@ std::vector<Fact> facts_of(const data::Dataset& dataset, const FitOptions& optio
   return {
       {"the size of the training set", describe_size(dataset)},
       {"the size of the validation set", describe_size(options.validation)},
+      {"the training set's fingerprint", fmt::format("{:016x}", dataset->fingerprint())},
       {"batch_size", fmt::to_string(options.batch_size)},
       {"epochs", fmt::to_string(options.epochs)},
       {"steps", fmt::to_string(options.steps)},
