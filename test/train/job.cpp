@@ -2,8 +2,8 @@
 //
 //   job throw              rank 1 throws in its third step
 //   job allocations OUT    prints how often steady steps of `fit` allocate in Lockstep's own code
-//   job loop               the same for a loop of one's own, which pauses for longer than the
-//   timeout
+//   job loop               the same for a loop of one's own, which pauses beyond the timeout
+//   job stop OUT           `fit` stops where it is told to. OUT may be empty
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -148,6 +148,9 @@ int main(int argc, char** argv) {
       count_allocations(strategy, argv[2]);
     } else if (argc == 2 && argv[1] == std::string_view("loop")) {
       run_own_loop(strategy);
+    } else if (argc == 3 && argv[1] == std::string_view("stop")) {
+      Trainer(strategy, test::tiny_model(), optim::Sgd{})
+          .fit(test::tiny_data(8), {.steps = 2, .out = argv[2], .stop_at_step = 1});
     } else {
       throw_on_rank_1(strategy);
     }

@@ -30,6 +30,12 @@ TEST_CASE("a steady step allocates nothing") {
   CHECK_THAT(job.out, mentions("steady 0, control 2"));
 }
 
+TEST_CASE("a job whose fit has stopped asks to go on only if that has saved") {
+  const TempDir folder;
+  CHECK(run_process({JOB, "stop", folder / "run"}).exit_code == 75);
+  CHECK(run_process({JOB, "stop", ""}).exit_code == 0);
+}
+
 TEST_CASE("a loop with several losses allocates nothing, and may pause") {
   const ProcessResult job = run_process(mpirun(2, {JOB, "loop"}));
   CAPTURE(job.err);

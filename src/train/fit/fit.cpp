@@ -95,7 +95,9 @@ void train(Steps& steps, const Observers& observers, FitState& state, bool runs_
 
 process::Work work_left(const FitState& state) {
   if (!state.result.stopped()) return process::Work::none;
-  return (state.asked & flag::from_outside) != 0 ? process::Work::halted : process::Work::paused;
+  if ((state.asked & flag::from_outside) != 0) return process::Work::halted;
+  // Without a folder, the same command has nothing to go on from.
+  return state.result.out.empty() ? process::Work::none : process::Work::paused;
 }
 
 }  // namespace
