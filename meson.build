@@ -60,7 +60,8 @@ subdir('packaging')
 
 modules = []
 foreach module : [app, collectives, core, data, graph, host_collectives, io, models, nn, optim, train]
-  modules += module.as_link_whole()
+  # A new dependency, since newer Mesons would take the plain copy for one that they have already.
+  modules += module.as_link_whole().partial_dependency(links: true, link_args: true)
 endforeach
 
 # Declared here, so that they lie at the top of the build folder.
