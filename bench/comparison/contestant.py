@@ -44,7 +44,7 @@ def mpirun(job: Job, scratch: Path, core: int | None = None) -> list[str]:
         binding = f"--cpu-set {core} --bind-to core"
     return [
         *f"mpirun --allow-run-as-root -np {job.ranks} {binding}".split(),
-        *("--mca", "btl_tcp_if_include", "lo", "--mca", "oob_tcp_if_include", "lo"),
+        *("--mca", "btl_tcp_if_include", "lo"),
         # Launchers that start at the same moment race for a shared folder.
         *("--mca", "orte_tmpdir_base", str(scratch)),
     ]

@@ -43,6 +43,8 @@ def find_cause(errors: str, program: str) -> str:
             lines = [line, *rest[: next((i for i, x in enumerate(rest) if x[0] != " "), None)]]
             break
     else:
+        # Open MPI 5 says these whatever the cause.
+        lines = [x for x in lines if not re.search("reachable pairing|signals sent by", x)]
         telling = [i for i, line in enumerate(lines) if re.search("error|signal", line, re.I)]
         lines = lines[min(telling, default=0) :][:4]
     return " ".join(" ".join(lines).split())[:500]

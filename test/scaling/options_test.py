@@ -114,3 +114,5 @@ class Launchers(unittest.TestCase):
         self.assertEqual(find_cause(noise, "app"), "srun: error: task 0: Killed")
         message = "app: no room.\n     Make some.\n"
         self.assertEqual(find_cause(noise + message + noise, "app"), "app: no room. Make some.")
+        wrapped = "Unable to find reachable pairing\nno room.\nterminated by signals sent by it\n"
+        self.assertEqual(find_cause(wrapped, "app"), "no room.")

@@ -108,7 +108,8 @@ class Sweeps(unittest.TestCase):
         (self.folder / "hosts").write_text("localhost slots=1\n")
         (self.folder / "job.toml").write_text('model = "mlp"\ndata = "synthetic"\nbatch_size = 6\n')
         line = f"--mode strong {QUICK} --hostfile hosts --run-time 1us -- --config job.toml"
-        result = self.sweep(line)
+        # Where it binds, Open MPI 5 counts cores and not slots.
+        result = self.sweep(line, around="env PRTE_MCA_hwloc_default_cpu_list=0")
         one, two = (run for run in result["runs"] if run["purpose"] == "repeat")
         self.assertEqual([len(seat["cores"]) for seat in one["seats"]], [1])
         self.assertIn("OVERSUBSCRIBE", two["command"])
