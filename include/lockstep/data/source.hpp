@@ -87,12 +87,16 @@ class LOCKSTEP_API Source {
   virtual void read(const ExampleKey& key, std::span<void* const> to) const = 0;
 
   /// How the examples lie, in the order of their ids. It is the same on all ranks.
-  virtual std::vector<Part> parts() const { return {{.size = size()}}; }
+  virtual std::vector<Part> parts() const { return {{.size = size(), .readers = {}}}; }
   /// Changes with the examples and not with their place, so that a run refuses to resume on other
   /// data. It is the same on all ranks. With 0, only the size and the fields are compared.
   virtual std::uint64_t fingerprint() const { return 0; }
   /// How its files became numbers.
-  virtual Encoding encoding() const { return {.input = fields().front().shape}; }
+  virtual Encoding encoding() const {
+    Encoding plain;
+    plain.input = fields().front().shape;
+    return plain;
+  }
   /// Lines for the user about what was found, such as a count of missing cells.
   virtual std::vector<std::string> notes() const { return {}; }
   /// Writes the last field alone. Override it where that saves work, such as decoding an image.
