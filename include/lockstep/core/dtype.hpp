@@ -27,6 +27,7 @@ constexpr bool is_floating(DType dtype) {
 template <class T>
 requires std::is_arithmetic_v<T>
 constexpr DType dtype_of() {
+  static_assert(sizeof(T) <= 8, "no DType is wider than 64 bits");
   if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? DType::f32 : DType::f64;
   if (sizeof(T) == 1) return std::is_signed_v<T> ? DType::i8 : DType::u8;
   if (sizeof(T) == 2) return std::is_signed_v<T> ? DType::i16 : DType::u16;

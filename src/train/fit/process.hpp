@@ -1,5 +1,5 @@
 // What `run` knows of the process that it owns. Signals and the exit code belong to a process and
-// not to a rank, so this is the library's only global state.
+// not to a rank, so this state is global.
 #pragma once
 
 #include <cstdint>
