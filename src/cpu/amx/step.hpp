@@ -39,8 +39,9 @@ class Step {
 
   /// Plays the beats that come before this piece. Unrolled, it leaves only their instructions.
   [[gnu::always_inline]] void before(int piece, int pieces) const {
+    const int end = (piece + 1) * beats / pieces;
 #pragma GCC unroll 12
-    for (int beat = piece * beats / pieces; beat < (piece + 1) * beats / pieces; ++beat) play(beat);
+    for (int beat = piece * beats / pieces; beat < end; ++beat) play(beat);
   }
 
  private:
