@@ -28,3 +28,8 @@ test(
   env: {'OMP_WAIT_POLICY': 'passive'},
   suite: 'unit',
 )
+
+# The real instructions can at least be compiled on a processor that lacks them.
+if host_machine.cpu_family() == 'x86_64' and not has_avx512
+  static_library('real_amx', amx_sources, cpp_args: '-march=x86-64-v4', dependencies: cpu_needs)
+endif
