@@ -5,6 +5,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$root/build
 # Marks a build/ whose -Dcuda=disabled was the choice of scripts/run, and not the user's.
 cuda_put_off=$build/cuda-put-off
+# Spares ccache a run of the preprocessor for each file that it does not have.
+export CCACHE_DEPEND=1
 
 # shellcheck source=scripts/deps/choose.sh
 source "$root/scripts/deps/choose.sh"

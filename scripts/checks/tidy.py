@@ -5,9 +5,12 @@ import os
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+
+from batches import batches_of, private_names
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -43,13 +46,39 @@ def sources_of(build: Path) -> dict[Path, Path]:
     return sources
 
 
-def is_clean(command: list[str], source: Path) -> bool:
+def batches(build: Path, files: list[Path]) -> list[list[Path]]:
+    """Only the sources of one target share a batch, and so its flags. The longest come first."""
+    entries = json.loads((build / "compile_commands.json").read_text(encoding="utf-8"))
+    outputs: dict[Path, set[Path]] = defaultdict(set)
+    for entry in entries:
+        outputs[Path(entry["directory"], entry["file"]).resolve()].add(Path(entry["output"]).parent)
+    targets: dict[frozenset[Path], dict[Path, set[str]]] = defaultdict(dict)
+    for file in files:
+        names = private_names(file.read_text(encoding="utf-8"))
+        targets[frozenset(outputs[file] or {file})][file] = names
+    found = [batch for names in targets.values() for batch in batches_of(names)]
+    return sorted(found, key=len, reverse=True)
+
+
+def is_clean(command: list[str], batch: list[Path]) -> bool:
+    """Reads the batch as one file. If that fails, perhaps over a clash of names, its halves."""
     start = time.monotonic()
-    result = subprocess.run([*command, str(source)], capture_output=True, text=True, check=False)
-    findings = result.stdout + result.stderr if result.returncode != 0 else ""
+    *others, last = batch
+    included = [f"--extra-arg={word}" for other in others for word in ("-include", other)]
+    result = subprocess.run(
+        [*command, *included, last], capture_output=True, text=True, check=False
+    )
+    failed = result.returncode != 0
     seconds = time.monotonic() - start
-    print(f"{seconds:5.1f} s  {os.path.relpath(source)}\n{findings}", end="", flush=True)
-    return result.returncode == 0
+    names = " ".join(os.path.relpath(source) for source in batch)
+    if failed and others:
+        print(f"{seconds:5.1f} s  again in halves: {names}\n", end="", flush=True)
+        middle = len(batch) // 2
+        results = [is_clean(command, half) for half in (batch[:middle], batch[middle:])]
+        return all(results)
+    findings = result.stdout + result.stderr if failed else ""
+    print(f"{seconds:5.1f} s  {names}\n{findings}", end="", flush=True)
+    return not failed
 
 
 def main() -> int:
@@ -61,7 +90,7 @@ def main() -> int:
     if copies := [file.relative_to(build) for file in files if build in file.parents]:
         subprocess.run(["ninja", "-C", build, *copies], check=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(partial(is_clean, tidy_command(build)), files))
+        results = list(pool.map(partial(is_clean, tidy_command(build)), batches(build, files)))
     return 0 if all(results) else 1
 
 
