@@ -29,15 +29,15 @@ int main() {}
 
 
 class BatchesTest(unittest.TestCase):
-    def test_finds_what_a_source_keeps_to_itself(self):
+    def test_finds_what_a_source_keeps_to_itself(self) -> None:
         expected = {"Lock", "block", "sizes", "Side", "Forward", "cut", "main"}
         self.assertEqual(private_names(SOURCE), expected)
 
-    def test_keeps_equal_names_apart(self):
+    def test_keeps_equal_names_apart(self) -> None:
         a, b, c = Path("a"), Path("b"), Path("c")
         self.assertEqual(batches_of({a: {"x"}, b: {"x", "y"}, c: {"y"}}), [[a, c], [b]])
 
-    def test_puts_every_source_into_one_batch(self):
+    def test_puts_every_source_into_one_batch(self) -> None:
         sources = [Path(str(number)) for number in range(LARGEST + 1)]
         batches = batches_of({source: set() for source in sources})
         self.assertEqual(batches, [sources[:-1], sources[-1:]])
