@@ -14,8 +14,8 @@
 
 #include <lockstep/core/buffer.hpp>
 
+#include "cpu/ceilings.hpp"
 #include "cpu/products.hpp"
-#include "cpu/simd.hpp"
 
 namespace lockstep {
 namespace {
@@ -93,23 +93,6 @@ double seconds_for(const Work& work) {
   return times[times.size() / 2];
 }
 
-/// What one core does with nothing but independent multiply-adds, in GFLOP/s.
-double peak_rate() {
-  constexpr int chains = 12;
-  constexpr int steps = 100'000;
-  volatile float opaque = 0.5F;
-  const double seconds = seconds_for([&] {
-    const cpu::Floats half = cpu::splat(opaque);
-    std::array<cpu::Floats, chains> sums{};
-    for (cpu::Floats& sum : sums) sum += opaque;
-    for (int step = 0; step < steps; ++step) {
-      for (cpu::Floats& sum : sums) sum = sum * half + half;
-    }
-    for (const cpu::Floats& sum : sums) opaque = sum[0] * sum[1] / 2;
-  });
-  return 2e-9 * cpu::lanes * chains * steps / seconds;
-}
-
 struct Cost {
   double seconds = 0;
   std::size_t scratch_bytes = 0;
@@ -182,7 +165,8 @@ int main(int argc, char** argv) {
     fmt::print(stderr, "usage: bench_kernels [mlp|cnn|resnet20|gpt-nano|resnet50 [THREADS]]\n");
     return 2;
   }
-  fmt::print("Peak of one core: {:.0f} GFLOP/s. Each pass: ms, GFLOP/s.\n", peak_rate());
+  fmt::print("Peak of one core: {:.0f} GFLOP/s. Each pass: ms, GFLOP/s.\n",
+             cpu::measure_ceilings(cpu::Threads(1)).gflops);
   fmt::print(
       "model     x batch    in  out side window      forward  backward data  ... weights  scratch "
       "KiB\n");

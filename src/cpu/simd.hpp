@@ -3,15 +3,9 @@
 
 #include <cstring>
 
-namespace lockstep::cpu {
+#include "cpu/lanes.hpp"
 
-#if defined(__AVX512F__)
-inline constexpr int lanes = 16;
-#elif defined(__AVX__)
-inline constexpr int lanes = 8;
-#else
-inline constexpr int lanes = 4;
-#endif
+namespace lockstep::cpu {
 
 using Floats [[gnu::vector_size(lanes * sizeof(float))]] = float;
 
