@@ -43,6 +43,8 @@ std::vector<Option> model_options() {
      .help_in_use = "The weights of --model, in safetensors",
      .scope = Scope::rank, .commands = in_modellers,
      .on_resume = OnResume::free},
+    {.name = "checkpoint", .field = &Settings::checkpoint, .argument = "best|last|STEP",
+     .help = "Which weights of RUN [its model, or else the last]", .commands = in_users},
     {.name = "classes", .field = &Settings::classes, .argument = "N",
      .help = "The classes, or the vocabulary [as in the data]",
      .help_in_use = "The classes of --model [as in the weights]",

@@ -17,6 +17,7 @@ struct Settings : DataSettings, RunSettings {
 
   std::filesystem::path model;
   std::filesystem::path init;
+  std::string checkpoint;
   std::int64_t classes = 0;
   double dropout = 0;
   std::string batch_norm;

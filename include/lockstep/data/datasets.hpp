@@ -47,6 +47,12 @@ enum class Targets : std::uint8_t {
   values,
 };
 
+/// The arguments of `hold_out`.
+struct HeldOut {
+  double fraction = 0;
+  std::uint64_t seed = 0;
+};
+
 struct OpenOptions {
   /// For IDX and .npy: the file with a label per example, or a pattern for one per file of inputs.
   std::filesystem::path labels;
@@ -61,10 +67,28 @@ struct OpenOptions {
   /// The feature, member or array that holds each part. Without one, the usual names are tried.
   std::string input_key;
   std::string label_key;
+  /// Of tables and of labels that are text, by a name that iconv knows. By default UTF-8.
+  std::string text_encoding;
+  /// Of arrays. Without it, their shape must leave no doubt.
+  std::optional<Layout> layout;
+  /// Whether arrays hold pixels, which are divided by 255. Without it, type and shape decide.
+  std::optional<bool> pixels;
+  /// Of inputs that records hold as bare bytes.
+  std::optional<DType> input_type;
+  Shape input_shape;
+  /// The stored label of class 0.
+  std::optional<std::int64_t> first_label;
   TableOptions table;
   Transforms transforms;
   /// The training set's, when opening data to validate or predict on.
   std::optional<Encoding> like;
+  /// That of the run whose weights this training set starts from. The inputs are read by it, and
+  /// so are the labels, unless they have classes that it lacks.
+  std::optional<Encoding> start_from;
+  /// The validation set's files. Those that the paths cover too are left out.
+  Paths validation;
+  /// The examples that will be held out. A table learns no statistic or category from them.
+  HeldOut held_out;
   /// With ShardBy::host, ranks may have different files.
   ShardBy shard_by = ShardBy::example;
   /// The ranks that make this call together. They compare their files and share the indexing.

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include <lockstep/core/api.hpp>
+#include <lockstep/core/dtype.hpp>
 #include <lockstep/core/shape.hpp>
 
 namespace lockstep::data {
@@ -17,6 +20,21 @@ struct Target {
   std::string name;
   double offset = 0;
   double scale = 1;
+};
+
+/// Where a stored image or field has its channels. A model gets them first.
+enum class Layout : std::uint8_t { channels_first, channels_last };
+
+/// How the training set's arrays or records were stored.
+struct Storage {
+  DType input_type = DType::f32;
+  /// Whether the inputs are pixels from 0 to 255, and so are divided by 255.
+  bool pixels = false;
+  Layout layout = Layout::channels_first;
+  /// The stored label of class 0.
+  std::int64_t first_label = 0;
+
+  bool operator==(const Storage&) const = default;
 };
 
 /// What was learnt from the training data in turning it into numbers. Validation and prediction
@@ -32,6 +50,8 @@ struct Encoding {
   std::vector<Target> targets;
   /// The list of an image's transforms, without chance.
   std::string transforms;
+  /// Tables have none, and nor have the runs of release 0.1.0.
+  std::optional<Storage> storage;
 };
 
 LOCKSTEP_API std::string to_json(const Encoding& encoding);

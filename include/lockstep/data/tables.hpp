@@ -19,13 +19,15 @@ enum class Scaling : std::uint8_t {
 };
 
 /// How to read CSV and TSV files. A column is given by its name, or by its index from 0; -1 is the
-/// last. With `OpenOptions::like`, the first five members are not read.
+/// last. With `OpenOptions::like`, the first six members are not read.
 struct TableOptions {
   /// Without any, `OpenOptions::label_key`, or the one column with a usual name such as "label".
   std::vector<std::string> label_columns;
   std::vector<std::string> drop_columns;
   /// Columns that hold categories, though they look like numbers or have very many values.
   std::vector<std::string> category_columns;
+  /// Columns that hold measurements, though they look like the rows' numbers.
+  std::vector<std::string> number_columns;
   Scaling scaling = Scaling::standard;
   /// Arranges a row's numbers, as an image for example. By default they are a vector.
   Shape input_shape;

@@ -54,6 +54,8 @@ struct TextOptions {
   std::int64_t context = 0;
   Tokenizer tokenizer;
   TextFormat format = TextFormat::by_extension;
+  /// Of a text, by a name that iconv knows. By default UTF-8.
+  std::string text_encoding;
   /// The last share of the tokens, held out for validation.
   double validation = 0;
   /// The model's, for a token file, which does not tell its own: tokens from this number on are

@@ -122,6 +122,8 @@ struct Best {
 struct FitResult {
   Ending ending = Ending::finished;
   std::int64_t steps = 0;
+  /// Those of them that changed nothing, since their gradient was not finite.
+  std::int64_t skipped_steps = 0;
   std::int64_t examples_seen = 0;
   /// The mean over the last epoch's targets, leaving out skipped steps; NaN if there were none.
   double train_loss = 0;

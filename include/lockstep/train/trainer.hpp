@@ -40,6 +40,9 @@ struct TrainerOptions {
   double clip_norm = 0;
   /// A safetensors file of weights to start from. Only rank 0 reads it.
   std::filesystem::path init;
+  /// For each class of the model, its number in the head of `init`, or -1 if it is new. Without
+  /// any, the head is kept if it has as many classes.
+  std::vector<std::int64_t> init_classes;
   /// Without one, `local` with a micro-batch or local SGD, and else `sync`.
   std::optional<BatchNorm> batch_norm;
   /// Shell patterns, such as "layer[12].*", for the variables that training leaves as they are.

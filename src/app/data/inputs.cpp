@@ -51,6 +51,7 @@ data::Split open_text(const Resolved& resolved, const data::Paths& paths, double
   }
   data::TextOptions options = resolved.language;
   options.format = *format;
+  options.text_encoding = resolved.settings.encoding;
   options.validation = validation;
   if (format == data::TextFormat::text) require_tokenizer(resolved);
   return data::open_text(paths.front(), options);

@@ -33,6 +33,7 @@ data::TableOptions table_options(const Settings& settings) {
   data::TableOptions table{.label_columns = settings.label_key,
                            .drop_columns = settings.drop_columns,
                            .category_columns = settings.category_columns,
+                           .number_columns = settings.number_columns,
                            .input_shape = Shape(settings.input_shape),
                            .missing = settings.missing,
                            .most_bad_rows = settings.skip_bad,
@@ -91,6 +92,7 @@ data::OpenOptions open_options(const Settings& settings) {
                             .targets = has_classes ? data::Targets::classes : data::Targets::values,
                             .unit_targets = loss == models::Loss::bce,
                             .input_key = settings.input_key,
+                            .text_encoding = settings.encoding,
                             .table = table_options(settings)};
   if (!settings.label_key.empty()) options.label_key = settings.label_key.front();
   if (!settings.shard_by.empty()) options.shard_by = named(shardings, settings.shard_by).value;

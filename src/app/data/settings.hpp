@@ -18,6 +18,10 @@ struct DataSettings {
   std::string format;
   std::string input_key;
   std::vector<std::string> label_key;
+  std::string encoding;
+  std::string layout;
+  std::string input_type;
+  std::int64_t first_label = -1;
   std::string augment;
   std::string val_transform;
   bool shuffle = false;
@@ -26,6 +30,7 @@ struct DataSettings {
 
   std::vector<std::string> drop_columns;
   std::vector<std::string> category_columns;
+  std::vector<std::string> number_columns;
   std::vector<std::string> keep_columns;
   std::vector<std::string> missing;
   std::string scale;
