@@ -70,7 +70,7 @@ struct OpenOptions {
   /// Of tables and of labels that are text, by a name that iconv knows. By default UTF-8.
   std::string text_encoding;
   /// Of arrays. Without it, their shape must leave no doubt.
-  std::optional<Layout> layout;
+  std::optional<ChannelLayout> layout;
   /// Whether arrays hold pixels, which are divided by 255. Without it, type and shape decide.
   std::optional<bool> pixels;
   /// Of inputs that records hold as bare bytes.

@@ -23,14 +23,14 @@ struct Target {
 };
 
 /// Where a stored image or field has its channels. A model gets them first.
-enum class Layout : std::uint8_t { channels_first, channels_last };
+enum class ChannelLayout : std::uint8_t { channels_first, channels_last };
 
 /// How the training set's arrays or records were stored.
 struct Storage {
   DType input_type = DType::f32;
   /// Whether the inputs are pixels from 0 to 255, and so are divided by 255.
   bool pixels = false;
-  Layout layout = Layout::channels_first;
+  ChannelLayout layout = ChannelLayout::channels_first;
   /// The stored label of class 0.
   std::int64_t first_label = 0;
 
