@@ -22,6 +22,7 @@ constexpr int format_version = 1;
 constexpr std::array<std::string_view, 3> uses{"none", "input", "label"};
 constexpr std::array<std::string_view, 3> contents{"numbers", "names", "declared names"};
 constexpr std::array<std::string_view, 2> targets{"classes", "values"};
+constexpr std::array<std::string_view, 2> layouts{"channels-first", "channels-last"};
 
 template <class Enum>
 Enum read_choice(const Json& json, std::span<const std::string_view> names) {
@@ -36,6 +37,37 @@ Json write_shape(const Shape& shape) {
 
 Shape read_shape(const Json& json) {
   return Shape(json.get<std::vector<std::int64_t>>());
+}
+
+DType read_type(const Json& json) {
+  std::vector<std::string_view> names;
+  for (int type = 0; type <= static_cast<int>(DType::f64); ++type) {
+    names.push_back(to_string(static_cast<DType>(type)));
+  }
+  return read_choice<DType>(json, names);
+}
+
+Json write_storage(const Storage& storage) {
+  return {{"input_type", to_string(storage.input_type)},
+          {"pixels", storage.pixels},
+          {"layout", layouts[static_cast<int>(storage.layout)]},
+          {"first_label", storage.first_label},
+          {"least", storage.least},
+          {"most", storage.most},
+          {"target_channels", storage.target_channels}};
+}
+
+Storage read_storage(const Json& json) {
+  Storage storage;
+  storage.input_type = read_type(json.at("input_type"));
+  storage.layout = read_choice<ChannelLayout>(json.at("layout"), layouts);
+  json.at("pixels").get_to(storage.pixels);
+  json.at("first_label").get_to(storage.first_label);
+  json.at("least").get_to(storage.least);
+  json.at("most").get_to(storage.most);
+  json.at("target_channels").get_to(storage.target_channels);
+  if (storage.target_channels < 1) reject("the encoding's targets have no channels");
+  return storage;
 }
 
 Json write_table(const TableEncoding& table) {
@@ -105,6 +137,7 @@ std::string to_json(const Encoding& encoding) {
             {"input", write_shape(encoding.input)}};
   if (!encoding.transforms.empty()) json["transforms"] = encoding.transforms;
   if (encoding.table) json["table"] = write_table(*encoding.table);
+  if (encoding.storage) json["storage"] = write_storage(*encoding.storage);
   try {
     return json.dump(1) + '\n';
   } catch (const Json::type_error&) {
@@ -122,6 +155,7 @@ Encoding encoding_from_json(std::string_view text) {
     Encoding encoding{.input = read_shape(json.at("input")),
                       .transforms = json.value("transforms", "")};
     json.at("classes").get_to(encoding.classes);
+    if (json.contains("storage")) encoding.storage = read_storage(json.at("storage"));
     if (json.contains("table")) {
       encoding.table = std::make_shared<TableEncoding>(read_table(json.at("table")));
       encoding.targets = tables::targets_of(*encoding.table);

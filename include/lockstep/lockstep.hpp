@@ -21,6 +21,7 @@
 #include <lockstep/graph/model.hpp>
 #include <lockstep/io/arrays.hpp>
 #include <lockstep/io/safetensors.hpp>
+#include <lockstep/io/text.hpp>
 #include <lockstep/models/model_file.hpp>
 #include <lockstep/models/models.hpp>
 #include <lockstep/nn/init.hpp>

@@ -55,16 +55,6 @@ constexpr std::array<Signature, 13> signatures{{
   reject("the file is empty. Copy or download it again.");
 }
 
-/// Whether text has two or four bytes a character, going by its mark or by its zeros.
-bool is_wide(std::string_view start) {
-  for (const std::string_view mark : {"\xFF\xFE"sv, "\xFE\xFF"sv, "\0\0\xFE\xFF"sv}) {
-    if (start.starts_with(mark)) return true;
-  }
-  std::array<std::size_t, 2> zeros{};
-  for (std::size_t i = 0; i < start.size(); ++i) zeros[i % 2] += start[i] == '\0' ? 1 : 0;
-  return start.size() >= 8 && std::max(zeros[0], zeros[1]) > start.size() * 3 / 8;
-}
-
 }  // namespace
 
 InputFile::InputFile(const std::filesystem::path& path, Empty empty) {
@@ -109,9 +99,6 @@ bool InputFile::has_long_signature() const {
 
 void InputFile::expect_text() const {
   if (start_.starts_with(lfs_magic)) reject_kind("the text itself");
-  if (is_wide(start_)) {
-    reject("this is UTF-16 or UTF-32, with several bytes for every letter. Save it as UTF-8.");
-  }
 }
 
 std::string InputFile::read(std::size_t count) {

@@ -37,7 +37,7 @@ class InputFile {
   [[noreturn]] void reject_kind(std::string_view wanted) const;
   /// Whether it starts like a known kind of file, in more bytes than chance would explain.
   bool has_long_signature() const;
-  /// Refuses what would pass for text by mistake: UTF-16, UTF-32 and Git LFS pointers.
+  /// Refuses a Git LFS pointer, which would pass for text.
   void expect_text() const;
   bool is_gzipped() const { return gzip_.has_value(); }
   /// How many unpacked bytes have been read.

@@ -71,12 +71,14 @@ struct OpenOptions {
   std::string text_encoding;
   /// Of arrays. Without it, their shape must leave no doubt.
   std::optional<ChannelLayout> layout;
-  /// Whether arrays hold pixels, which are divided by 255. Without it, type and shape decide.
+  /// Whether arrays hold pixels, which are divided by 255. Without it, their type, shape and values
+  /// must leave no doubt.
   std::optional<bool> pixels;
   /// Of inputs that records hold as bare bytes.
   std::optional<DType> input_type;
+  /// Arranges inputs that are stored flat, as [channels, height, width] for example.
   Shape input_shape;
-  /// The stored label of class 0.
+  /// The stored label of class 0. Without it, class numbers that start at 1 are refused.
   std::optional<std::int64_t> first_label;
   TableOptions table;
   Transforms transforms;
@@ -97,17 +99,19 @@ struct OpenOptions {
   std::filesystem::path cache;
 };
 
-/// How to read labels that are in memory. The members mean what those of OpenOptions do.
+/// How to read arrays that are in memory. The members mean what those of OpenOptions do.
 struct LabelOptions {
   std::int64_t classes = 0;
   Targets targets = Targets::classes;
   bool unit_targets = false;
+  std::optional<ChannelLayout> layout;
+  std::optional<bool> pixels;
 };
 
-/// Opens files of one format, gzipped or not, as the fields "input" and "label". Pixels of type u8
-/// are divided by 255. Of files that hold a training and a test set it takes the first or, with
-/// `like`, the second. What is wrong with the files is the same InputError on all ranks, or else a
-/// BadExample when that example is read.
+/// Opens files of one format, gzipped or not, as the fields "input" and "label". Pixels are divided
+/// by 255. Of files that hold a training and a test set it takes the first or, with `like`, the
+/// second. What is wrong with the files is the same InputError on all ranks, or else a BadExample
+/// when that example is read.
 LOCKSTEP_API Dataset open(const Paths& paths, const OpenOptions& options = {});
 LOCKSTEP_API Dataset open(const std::filesystem::path& path, const OpenOptions& options = {});
 LOCKSTEP_API Dataset open(std::initializer_list<std::filesystem::path> paths,

@@ -33,6 +33,12 @@ struct Storage {
   ChannelLayout layout = ChannelLayout::channels_first;
   /// The stored label of class 0.
   std::int64_t first_label = 0;
+  /// The least and the greatest stored value in a sample of the inputs, and 0.
+  float least = 0;
+  float most = 0;
+  /// Above 1, each target is a flattened field with this many channels last. The model has them
+  /// first.
+  std::int64_t target_channels = 1;
 
   bool operator==(const Storage&) const = default;
 };

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -45,7 +46,7 @@ enum class TextFormat : std::uint8_t {
   /// .txt is text, and .bin tokens.
   by_extension,
   text,
-  /// llm.c's, with a header, or nanoGPT's bare u16.
+  /// llm.c's, with a header, or bare ones such as nanoGPT's.
   tokens,
 };
 
@@ -54,8 +55,12 @@ struct TextOptions {
   std::int64_t context = 0;
   Tokenizer tokenizer;
   TextFormat format = TextFormat::by_extension;
-  /// Of a text, by a name that iconv knows. By default UTF-8.
+  /// Of a text, by a name that iconv knows, or "bytes" to decode nothing. By default UTF-8.
   std::string text_encoding;
+  /// Of tokens without a header. By default u16, and a file that seems wider is refused.
+  std::optional<DType> token_type;
+  /// That of the run which is resumed or used.
+  std::optional<Encoding> like;
   /// The last share of the tokens, held out for validation.
   double validation = 0;
   /// The model's, for a token file, which does not tell its own: tokens from this number on are

@@ -1,0 +1,63 @@
+// The one place where bytes become text, which is UTF-8 without a byte-order mark. An encoding has
+// a name that iconv knows, and no name means UTF-8. Nothing is guessed.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include <lockstep/core/error.hpp>
+#include <lockstep/io/text.hpp>
+
+namespace lockstep::io {
+
+/// Bytes that are no text in their encoding. The message is "line N: " and the cause.
+class BadText : public InputError {
+ public:
+  BadText(std::int64_t line, const std::string& cause);
+
+  /// For a reader that knows the place better.
+  std::string_view cause() const;
+};
+
+/// Decodes a stream of bytes, which may come in pieces that are cut anywhere. It throws BadText.
+class TextDecoder {
+ public:
+  /// For a format that prescribes UTF-8, such as TOML or JSON.
+  TextDecoder();
+  /// For the user's data, whose encoding --encoding names. Throws InputError for an unknown name.
+  explicit TextDecoder(const std::string& encoding);
+
+  /// Appends the text of the next bytes to `text`.
+  void decode(std::string_view bytes, std::string& text);
+  /// Checks that the bytes so far do not end within a character.
+  void finish() const;
+
+ private:
+  struct Close {
+    void operator()(void* converter) const;
+  };
+
+  void append(std::string_view decoded, std::string& text);
+
+  std::unique_ptr<void, Close> converter_;
+  /// The cause that BadText gives.
+  std::string complaint_;
+  /// The start of a character whose end is in the next piece.
+  std::string unfinished_;
+  std::int64_t line_ = 1;
+  bool at_start_ = true;
+};
+
+/// A whole text at once, as the TextDecoder with the same arguments gives it.
+std::string decode_text(std::string_view bytes);
+std::string decode_text(std::string_view bytes, const std::string& encoding);
+
+/// Whether files in this encoding can be read in place.
+bool is_utf8(const std::string& encoding);
+
+/// For UTF-8 that is read in place: what follows its byte-order mark, if it has one.
+std::string_view without_mark(std::string_view text);
+
+}  // namespace lockstep::io
