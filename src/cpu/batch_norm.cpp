@@ -185,11 +185,12 @@ std::unique_ptr<Kernel> prepare(const kernels::BatchStatistics& spec, const Oper
     const double examples = *launch.input<double>(1) / static_cast<double>(spec.positions);
     for (std::int64_t channel = 0; channel < channels; ++channel) {
       const formulas::ChannelStatistics found(sums[0], sums[1 + channel],
-                                              sums[1 + channels + channel]);
+                                              sums[1 + channels + channel],
+                                              launch.input(2)[channel], launch.input(3)[channel]);
       launch.output(0)[channel] = static_cast<float>(found.mean);
       launch.output(1)[channel] = static_cast<float>(found.variance);
-      launch.output(2)[channel] = static_cast<float>(examples * found.mean);
-      launch.output(3)[channel] = static_cast<float>(examples * found.unbiased_variance);
+      launch.output(2)[channel] = static_cast<float>(examples * found.tracked_mean);
+      launch.output(3)[channel] = static_cast<float>(examples * found.tracked_variance);
     }
   });
 }

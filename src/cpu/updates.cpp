@@ -111,7 +111,9 @@ std::unique_ptr<Kernel> prepare(const kernels::Decide& spec, const Operands& ope
   return make_kernel([=](const Launch& launch) {
     const auto* squares = launch.input<double>(1);
     Verdict& verdict = *launch.output<Verdict>(0);
-    verdict = formulas::decide(verdict, std::accumulate(squares, squares + segments, 0.0),
+    const double* statistics = squares + segments - spec.statistics;
+    verdict = formulas::decide(verdict, std::accumulate(squares, statistics, 0.0),
+                               std::accumulate(statistics, squares + segments, 0.0),
                                launch.input<Tally>(0)->count, spec.clip_norm);
   });
 }

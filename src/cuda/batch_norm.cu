@@ -193,18 +193,21 @@ std::unique_ptr<Kernel> prepare(const kernels::BatchStatistics& spec, const Oper
   return make_kernel([=](const Launch& launch) {
     const auto* sums = launch.input<double>(0);
     const auto* own_count = launch.input<double>(1);
+    const float* running_mean = launch.input(2);
+    const float* running_variance = launch.input(3);
     float* mean = launch.output(0);
     float* variance = launch.output(1);
     float* mean_share = launch.output(2);
     float* variance_share = launch.output(3);
     for_each(launch, channels, [=] __device__(std::int64_t channel) {
       const formulas::ChannelStatistics found(sums[0], sums[1 + channel],
-                                              sums[1 + channels + channel]);
+                                              sums[1 + channels + channel], running_mean[channel],
+                                              running_variance[channel]);
       const double examples = *own_count / positions;
       mean[channel] = static_cast<float>(found.mean);
       variance[channel] = static_cast<float>(found.variance);
-      mean_share[channel] = static_cast<float>(examples * found.mean);
-      variance_share[channel] = static_cast<float>(examples * found.unbiased_variance);
+      mean_share[channel] = static_cast<float>(examples * found.tracked_mean);
+      variance_share[channel] = static_cast<float>(examples * found.tracked_variance);
     });
   });
 }

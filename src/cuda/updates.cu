@@ -107,7 +107,8 @@ std::unique_ptr<Kernel> prepare(const kernels::SumSquares& spec, const Operands&
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::Decide& spec, const Operands& operands) {
-  const std::int64_t segments = operands.inputs[1].shape.elements();
+  const std::int64_t statistics = spec.statistics;
+  const std::int64_t segments = operands.inputs[1].shape.elements() - statistics;
   const double clip_norm = spec.clip_norm;
   return make_kernel([=](const Launch& launch) {
     const auto* loss = launch.input<Tally>(0);
@@ -115,7 +116,9 @@ std::unique_ptr<Kernel> prepare(const kernels::Decide& spec, const Operands& ope
     auto* verdict = launch.output<Verdict>(0);
     for_each_block(launch, 1, [=] __device__(std::int64_t) {
       const double sum = sum_of(squares, segments);
-      if (Block::thread() == 0) *verdict = formulas::decide(*verdict, sum, loss->count, clip_norm);
+      const double of_statistics = sum_of(squares + segments, statistics);
+      if (Block::thread() != 0) return;
+      *verdict = formulas::decide(*verdict, sum, of_statistics, loss->count, clip_norm);
     });
   });
 }

@@ -185,9 +185,10 @@ struct GlobalPoolBackward {};
 /// variance.
 struct BatchMoments {};
 
-/// sums, own_sums -> mean, variance, mean_share, variance_share. The variance is the biased one.
-/// The shares are the mean and the unbiased variance, each times the examples in `own_sums`, whose
-/// count is `positions` for each example. With no element, all are 0; with one, the variances are.
+/// sums, own_sums, running_mean, running_variance -> mean, variance, mean_share, variance_share.
+/// The variance is the biased one. The shares are the mean and the unbiased variance, each times
+/// the examples in `own_sums`, whose count is `positions` for each example. One element has no
+/// variance, so the running statistics stand in for it in the shares. With none, all are 0.
 struct BatchStatistics {
   std::int64_t positions = 1;
 };
@@ -319,6 +320,9 @@ struct SumSquares {
 /// the norm is finite. Clipping multiplies by min(1, clip_norm / (norm + 1e-6)), as in PyTorch.
 struct Decide {
   double clip_norm = 0;
+  /// The last this many squares are those of running statistics. They are no part of the norm, but
+  /// make it NaN unless they are finite.
+  std::int64_t statistics = 0;
 };
 
 /// gradient [n], StepSettings, Verdict -> weights [n], velocity? [n], both updated.

@@ -87,7 +87,7 @@ class Normalize final : public Builtin<kernels::BatchNorm> {
 };
 
 /// The batch's mean and variance, and this pass's shares of the running ones.
-std::vector<Value> statistics_of(Value x) {
+std::vector<Value> statistics_of(Value x, Value running_mean, Value running_variance) {
   const Value own = call({"batch norm moments",
                           kernels::BatchMoments{},
                           {x},
@@ -96,7 +96,7 @@ std::vector<Value> statistics_of(Value x) {
   const std::int64_t channels = x.shape()[0];
   return call({"batch norm statistics",
                kernels::BatchStatistics{x.shape().elements() / channels},
-               {pooled(own), own},
+               {pooled(own), own, running_mean, running_variance},
                std::vector<ValueType>(4, {DType::f32, {channels}, false})});
 }
 
@@ -117,7 +117,7 @@ Value batch_norm(std::string_view name, Value x, const BatchNormOptions& options
 
   const bool batch_statistics = graph.training() && !(is_frozen(mean) && is_frozen(variance));
   if (batch_statistics) {
-    const std::vector<Value> batch = statistics_of(x);
+    const std::vector<Value> batch = statistics_of(x, mean, variance);
     track(std::exchange(mean, batch[0]), batch[2], options.momentum);
     track(std::exchange(variance, batch[1]), batch[3], options.momentum);
   }

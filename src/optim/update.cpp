@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <limits>
 #include <memory>
+#include <span>
 
 #include "core/fail.hpp"
 
@@ -67,8 +68,10 @@ class Update::Builder {
   void decide(double clip_norm) {
     require_at_least_0("the clip norm", clip_norm);
     const Placed loss{{DType::f64, {2}}, operands_.loss};
-    gradient_squares_ = sum_squares(operands_.gradient);
-    add(kernels::Decide{clip_norm}, {loss, gradient_squares_}, {verdict_});
+    const std::vector<kernels::Average>& statistics = operands_.tracking.averages;
+    const Placed squares = sum_squares(operands_.gradient, statistics);
+    add(kernels::Decide{clip_norm, std::ssize(statistics)}, {loss, squares}, {verdict_});
+    gradient_squares_ = {{DType::f64, {std::ssize(operands_.segments)}}, squares.address};
   }
 
   void commit(const Sgd& sgd) {
@@ -146,25 +149,27 @@ class Update::Builder {
 
   std::vector<Window> windows() const {
     std::vector<Window> windows;
-    for (const auto& [elements, offset] : update_.windows_) {
-      const TensorType type{DType::f32, {elements.size()}};
-      Window& window = windows.emplace_back(Window{segments_in(elements),
-                                                   {type, operands_.weights + elements.begin},
-                                                   {type, operands_.gradient + elements.begin}});
+    for (const Share& share : update_.shares_) {
+      if (share.window.empty()) continue;
+      const TensorType type{DType::f32, {share.window.size()}};
+      const std::int64_t begin = share.window.begin;
+      Window& window = windows.emplace_back(Window{segments_of(share),
+                                                   {type, operands_.weights + begin},
+                                                   {type, operands_.gradient + begin}});
       for (const State& state : update_.state_) {
-        window.state.push_back({type, state.values.as<float>() + offset});
+        window.state.push_back({type, state.values.as<float>() + share.offset});
       }
     }
     return windows;
   }
 
-  /// This rank's part of each segment within `window`, counted from where that begins.
-  std::vector<kernels::Segment> segments_in(Range window) const {
+  /// The share's part of each segment, counted from where its window begins.
+  std::vector<kernels::Segment> segments_of(const Share& share) const {
     std::vector<kernels::Segment> segments = operands_.segments;
+    const std::int64_t origin = share.window.begin;
     for (kernels::Segment& segment : segments) {
-      const Range part = overlap(update_.holding(segment.elements).elements, window);
-      segment.elements =
-          part.empty() ? Range{} : Range{part.begin - window.begin, part.end - window.begin};
+      const Range part = overlap(segment.elements, share.elements);
+      segment.elements = part.empty() ? Range{} : Range{part.begin - origin, part.end - origin};
     }
     return segments;
   }
@@ -179,19 +184,26 @@ class Update::Builder {
 
   void add_state(std::initializer_list<const char*> names) {
     std::int64_t floats = 0;
-    for (const auto& [elements, offset] : update_.windows_) floats = offset + elements.size();
+    for (const Share& share : update_.shares_) {
+      if (!share.window.empty()) floats = share.offset + share.window.size();
+    }
     for (const char* name : names)
       update_.state_.push_back({name, device_.allocate(floats * sizeof(float))});
   }
 
-  /// The squared norm of each whole variable in an arena.
-  Placed sum_squares(float* arena) {
-    const std::int64_t count = std::ssize(operands_.segments);
+  /// The squared norm of each whole parameter in an arena, and then of each of `statistics`.
+  Placed sum_squares(float* arena, std::span<const kernels::Average> statistics = {}) {
+    std::vector<kernels::Segment> held = operands_.segments;
+    for (const kernels::Average& statistic : statistics) held.push_back({statistic.elements});
+    for (kernels::Segment& segment : held) {
+      segment.elements = update_.holding(segment.elements).elements;
+    }
+    const std::int64_t count = std::ssize(held);
     const TensorType type{DType::f64, {count}};
     auto* const sums =
         update_.temporaries_.emplace_back(device_.allocate(type.bytes())).as<double>();
-    add(kernels::SumSquares{segments_in({0, operands_.elements})},
-        {{{DType::f32, {operands_.elements}}, arena}}, {{type, sums}});
+    add(kernels::SumSquares{held}, {{{DType::f32, {operands_.gradient_arena}}, arena}},
+        {{type, sums}});
     if (operands_.sum) {
       update_.actions_.emplace_back(
           [=, sum = operands_.sum](Stream& stream) { sum(sums, count, stream); });
@@ -209,14 +221,15 @@ class Update::Builder {
 
 Update::Update(Device& device, const Optimizer& optimizer, double clip_norm,
                const UpdateOperands& operands)
-    : shares_(operands.shares), verdict_(device.allocate(sizeof(Verdict))) {
+    : verdict_(device.allocate(sizeof(Verdict))) {
   constexpr std::int64_t line = Buffer::alignment / sizeof(float);
   std::int64_t offset = 0;
-  for (const Range share : shares_) {
-    const Range weights = overlap(share, {0, operands.elements});
-    if (weights.empty()) continue;
-    windows_.push_back({{weights.begin / line * line, weights.end}, offset});
-    offset += round_up(windows_.back().elements.size(), line);
+  for (const Range elements : operands.shares) {
+    const Range weights = overlap(elements, {0, operands.elements});
+    const Range window =
+        weights.empty() ? Range{} : Range{weights.begin / line * line, weights.end};
+    shares_.push_back({elements, window, offset});
+    offset += round_up(window.size(), line);
   }
 
   Builder builder(*this, device, operands);
@@ -236,15 +249,11 @@ void Update::run(Stream& stream) const {
 }
 
 Update::Holding Update::holding(Range variable) const {
-  Holding held;
-  for (const Range share : shares_) {
-    if (const Range part = overlap(share, variable); !part.empty()) held.elements = part;
+  for (const Share& share : shares_) {
+    const Range part = overlap(share.elements, variable);
+    if (!part.empty()) return {part, share.offset + part.begin - share.window.begin};
   }
-  for (const auto& [window, offset] : windows_) {
-    if (!overlap(window, held.elements).empty())
-      held.offset = offset + held.elements.begin - window.begin;
-  }
-  return held;
+  return {};
 }
 
 std::string describe(const Optimizer& optimizer) {

@@ -64,9 +64,17 @@ class Update {
  private:
   class Builder;
 
-  /// The shares, each widened to begin where an operand may.
-  std::vector<Holding> windows_;
-  std::vector<Range> shares_;
+  /// A part of the arenas that this rank updates.
+  struct Share {
+    Range elements;
+    /// What its kernels are given: its weights, widened to begin where an operand may. Two shares'
+    /// windows can overlap, so only `elements` says whose a weight is.
+    Range window;
+    /// Where the window begins in each array of state.
+    std::int64_t offset = 0;
+  };
+
+  std::vector<Share> shares_;
   Buffer verdict_;
   std::vector<State> state_;
   std::vector<Buffer> temporaries_;

@@ -38,10 +38,16 @@ Tensor moments(Device& device, const Tensor& x) {
   return run(device, kernels::BatchMoments{}, {{x, layout_of(x)}}, {sums_of(x)})[0];
 }
 
+constexpr float running_mean = -7;
+constexpr float running_variance = 11;
+
 std::vector<Tensor> statistics(Device& device, const Tensor& sums, const Tensor& own,
                                std::int64_t positions) {
-  return run(device, kernels::BatchStatistics{positions}, {{sums}, {own}},
-             std::vector<Output>(4, {{sums.shape()[0] / 2}}));
+  const std::int64_t channels = sums.shape()[0] / 2;
+  const auto all = [&](float value) { return Tensor({channels}, std::vector(channels, value)); };
+  return run(device, kernels::BatchStatistics{positions},
+             {{sums}, {own}, {all(running_mean)}, {all(running_variance)}},
+             std::vector<Output>(4, {{channels}}));
 }
 
 /// The last two are large enough for three threads.
@@ -191,7 +197,7 @@ TEST_CASE("BatchStatistics weighs the shares by the rank's own examples") {
     const auto are = [](const std::vector<float>& values) { return expect(Tensor({4}, values)); };
     CHECK(mismatch(of(sums(6, 12, 54), 4, 2), are({2, 5, 4, 12})) == "");
     CHECK(mismatch(of(sums(6, 12, 54), 0, 2), are({2, 5, 0, 0})) == "");
-    CHECK(mismatch(of(sums(1, 3, 9.001), 1, 1), are({3, 0, 3, 0})) == "");
+    CHECK(mismatch(of(sums(1, 3, 9.001), 1, 1), are({3, 0, running_mean, running_variance})) == "");
     CHECK(mismatch(of(sums(2, 6, 17.999), 1, 1), are({3, 0, 3, 0})) == "");
     CHECK(mismatch(of(sums(0, 0, 0), 0, 1), are({0, 0, 0, 0})) == "");
     CHECK(mismatch(of(sums(2, 6, not_a_number), 1, 1), are({3, not_a_number, 3, not_a_number})) ==

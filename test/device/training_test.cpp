@@ -305,10 +305,12 @@ TEST_CASE("SumSquares neither overflows nor depends on the threads", "[update]")
 TEST_CASE("Decide clips, and commits only a finite gradient of some targets", "[update]") {
   const Subjects subjects(Differ::not_at_all);
   for (const auto& device : subjects.devices) {
-    const auto decide = [&](double clip_norm, double targets, const std::vector<double>& squares) {
+    const auto decide = [&](double clip_norm, double targets, const std::vector<double>& squares,
+                            std::int64_t statistics = 0) {
       const Tensor loss({2}, std::vector{1.5, targets});
       const Tensor sums({std::ssize(squares)}, squares);
-      return to_record<Verdict>(run(*device, kernels::Decide{clip_norm}, {{loss}, {sums}},
+      return to_record<Verdict>(run(*device, kernels::Decide{clip_norm, statistics},
+                                    {{loss}, {sums}},
                                     {updated(to_operand(Verdict{9, 9, 41, true}))})[0]);
     };
     for (const double clip_norm : {0.0, 2.0, 100.0}) {
@@ -320,9 +322,11 @@ TEST_CASE("Decide clips, and commits only a finite gradient of some targets", "[
       CHECK(verdict.gradient_scale == Approx(clip / 4).epsilon(1e-14));
     }
     CHECK(decide(1, 4, {0}).gradient_scale == 0.25);
+    CHECK(decide(0, 4, {144, 256, 1e70, 9}, 2).gradient_norm == 5);
     CHECK(std::isnan(decide(1, 4, {not_a_number}).gradient_norm));
     for (const Verdict& verdict :
-         {decide(0, 0, {0}), decide(0, 4, {1, infinity}), decide(1, 4, {not_a_number, 1})}) {
+         {decide(0, 0, {0}), decide(0, 4, {1, infinity}), decide(1, 4, {not_a_number, 1}),
+          decide(0, 4, {1, 1, infinity}, 2), decide(0, 4, {1, not_a_number}, 1)}) {
       CHECK_FALSE(verdict.commit);
       CHECK(verdict.commits == 41);
     }

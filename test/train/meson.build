@@ -31,6 +31,17 @@ test(
   suite: 'unit',
 )
 
+test(
+  'equivalence',
+  executable(
+    'test_equivalence',
+    files('equivalence_test.cpp', 'random_network.cpp'),
+    dependencies: [train_fixture, test_support],
+    override_options: unoptimized,
+  ),
+  suite: 'unit',
+)
+
 train_job = executable(
   'train_job',
   files('job.cpp'),

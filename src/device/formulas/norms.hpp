@@ -15,18 +15,22 @@ LOCKSTEP_HOST_DEVICE T inverse_deviation(T variance, float epsilon) {
 
 /// What the sums over `count` values say about them. With no value, all is 0.
 struct ChannelStatistics {
-  LOCKSTEP_HOST_DEVICE ChannelStatistics(double count, double sum, double sum_of_squares)
+  LOCKSTEP_HOST_DEVICE ChannelStatistics(double count, double sum, double sum_of_squares,
+                                         float running_mean, float running_variance)
       : mean(count > 0 ? sum / count : 0) {
     const double spread = sum_of_squares - sum * mean;
     // Rounding can take it below 0. A NaN stays.
     const double kept = spread < 0 ? 0 : count > 1 ? spread : spread * 0;
     variance = count > 1 ? kept / count : kept;
-    unbiased_variance = count > 1 ? kept / (count - 1) : kept;
+    tracked_mean = count > 1 ? mean : running_mean;
+    tracked_variance = count > 1 ? kept / (count - 1) : running_variance + kept;
   }
 
   double mean;
   double variance;
-  double unbiased_variance;
+  /// What the running statistics move towards: where they are, if there is only one value.
+  double tracked_mean;
+  double tracked_variance;
 };
 
 /// Batch norm of one channel. The backward kernels find the ReLU's mask by calling it again, so it

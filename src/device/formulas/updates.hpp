@@ -25,8 +25,11 @@ LOCKSTEP_HOST_DEVICE constexpr double power(double base, std::int64_t exponent) 
 
 /// The verdict that follows `last`, for a gradient that is a sum over `targets` targets.
 LOCKSTEP_HOST_DEVICE inline Verdict decide(const Verdict& last, double sum_of_squares,
-                                           double targets, double clip_norm) {
-  const double norm = targets > 0 ? std::sqrt(sum_of_squares) / targets : 0;
+                                           double statistics_squares, double targets,
+                                           double clip_norm) {
+  // Zero times infinity is NaN.
+  const double norm =
+      targets > 0 ? std::sqrt(sum_of_squares + 0 * statistics_squares) / targets : 0;
   if (!(targets > 0 && std::isfinite(norm))) return {norm, 0, last.commits, false};
   const double clip = clip_norm > 0 ? std::fmin(1.0, clip_norm / (norm + 1e-6)) : 1;
   return {norm, clip / targets, last.commits + 1, true};
