@@ -32,6 +32,8 @@ std::unique_ptr<Accumulator> make_float_accumulator(DeviceSums& sums, Device& de
 
 /// The most micro-batches of a step, over all ranks, whose sum is sure to be exact.
 constexpr std::int64_t most_exact_micro_batches = 1024;
+/// The largest element of a micro-batch's gradient that can be added exactly.
+constexpr std::int64_t largest_exact_gradient = 131'072;
 
 /// Adds in fixed point, so that the result does not depend on which rank had which micro-batch.
 std::unique_ptr<Accumulator> make_exact_accumulator(DeviceSums& sums, Device& device,

@@ -10,15 +10,11 @@
 namespace lockstep {
 namespace {
 
-constexpr kernels::Grid grid_of(double step) {
-  return {step, 0x1p53 * step / most_exact_micro_batches};
-}
-
-/// Steps of 1.5e-8 in a sum over examples are well below Adam's epsilon in their mean. The limit is
-/// 131,072.
-constexpr kernels::Grid gradient_grid = grid_of(0x1p-26);
+/// Steps of 1.5e-8 in a sum over examples are well below Adam's epsilon in their mean.
+constexpr kernels::Grid gradient_grid{0x1p-26, largest_exact_gradient};
+static_assert(largest_exact_gradient * most_exact_micro_batches <= 0x1p53 * gradient_grid.step);
 /// Variances are larger, and batch norm adds 1e-5 to them. Their sums are exact up to 8e9. They
-/// have no limit, since nothing would keep its NaN out of the model.
+/// have no limit, since a rounded statistic does less harm than a skipped step.
 constexpr kernels::Grid statistics_grid{0x1p-20, std::numeric_limits<double>::infinity()};
 
 class ExactAccumulator final : public Accumulator {

@@ -5,6 +5,7 @@
 #include <exception>
 
 #include "core/fail.hpp"
+#include "graph/builtin.hpp"
 #include "train/backends.hpp"
 #include "train/inputs.hpp"
 #include "train/internals.hpp"
@@ -115,10 +116,40 @@ void Stepper::check_exact(std::int64_t batch_size) const {
       most_exact_micro_batches, batch_size, least);
 }
 
+void Stepper::check_batch_norm(std::int64_t batch_size, std::int64_t largest_share) const {
+  const auto leaves_one = [&](std::int64_t examples) {
+    const std::int64_t micro_batch = replica_.micro_batch_of(examples);
+    return micro_batch == 1 || (examples > 0 && examples % micro_batch == 1);
+  };
+  const int ranks = communicator_.size();
+  const bool is_even = largest_share == ceil_div(batch_size, ranks);
+  // In these two modes the ranks' shares do not decide which examples are normalized together.
+  const bool has_lone_example =
+      has_collectives_ || policy_.exact
+          ? batch_size == 1 || (policy_.exact && leaves_one(batch_size))
+          : leaves_one(largest_share) || (is_even && leaves_one(batch_size / ranks));
+  if (!has_lone_example) return;
+  for (const Node& node : program_.nodes) {
+    const auto* const statistics =
+        std::get_if<kernels::BatchStatistics>(spec_of<kernels::Spec>(*node.operation));
+    if (statistics == nullptr || statistics->positions > 1) continue;
+    const std::string& mean =
+        std::ranges::find(program_.variables, node.inputs[2], &Variable::value)->name;
+    reject(
+        "in each step, the batch norm {} would get one example alone, and one value has no "
+        "variance.\n{}",
+        mean.substr(0, mean.rfind('.')),
+        batch_size == 1 ? "Use a --batch-size of 2 or more."
+                        : "Choose --batch-size, --micro-batch and the ranks so that each "
+                          "micro-batch has 2 examples or more.");
+  }
+}
+
 MemoryPlan Stepper::plan(std::int64_t batch_size, MemoryPlan memory, std::size_t room) {
   const std::int64_t examples = memory.examples;
   check_exact(batch_size);
   check_micro_batches(examples);
+  check_batch_norm(batch_size, examples);
   memory.micro_batch = replica_.micro_batch_of(examples);
   memory.variables = padded_end(replica_.variables().slots()) * sizeof(float);
   memory.gradient = reducer_.bytes(false);

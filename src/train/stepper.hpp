@@ -69,6 +69,7 @@ class Stepper final : public Stepping {
   optim::UpdateOperands update_operands() const;
   void check_exact(std::int64_t batch_size) const;
   void check_micro_batches(std::int64_t examples) const;
+  void check_batch_norm(std::int64_t batch_size, std::int64_t largest_share) const;
 
   Replica& replica_;
   Communicator& communicator_;

@@ -2,7 +2,7 @@ test(
   'runs',
   executable(
     'test_runs',
-    files('folder_test.cpp', 'following_test.cpp', 'resume_test.cpp'),
+    files('folder_test.cpp', 'following_test.cpp', 'outcome_test.cpp', 'resume_test.cpp'),
     dependencies: [delayed_device, json, test_support, train_fixture],
     cpp_args: '-DFIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures'),
     override_options: unoptimized,

@@ -18,7 +18,7 @@ namespace lockstep {
 
 /// When a run with a folder saves. Whatever this says, it does so when it stops early.
 struct CheckpointOptions {
-  /// Without it, none at intervals, for the best evaluation or at the end.
+  /// Without it, none at intervals or at the end, and the best evaluation's only for `patience`.
   bool enabled = true;
   std::chrono::milliseconds interval = std::chrono::minutes(5);
   /// If not 0, the steps between them, in place of `interval`.
@@ -33,6 +33,7 @@ struct Monitor {
   std::string metric = "loss";
   bool higher_is_better = false;
   /// The run ends after this many evaluations in a row that are no better. With 0, never.
+  /// With any patience, the trainer and the run's model end with the best evaluation's weights.
   std::int64_t patience = 0;
 };
 
@@ -104,7 +105,7 @@ enum class Ending : std::uint8_t {
   request,
   /// By Ctrl-C.
   interrupt,
-  /// By SIGUSR1 or SIGTERM.
+  /// By SIGUSR1, SIGTERM or SIGHUP, or because the output was closed.
   signal,
   /// By `max_time`, or shortly before SLURM's limit.
   time,
@@ -122,12 +123,12 @@ struct Best {
 struct FitResult {
   Ending ending = Ending::finished;
   std::int64_t steps = 0;
-  /// Those of them that changed nothing, since their gradient was not finite.
+  /// Those of them that changed nothing, since they had no target or were not finite.
   std::int64_t skipped_steps = 0;
   std::int64_t examples_seen = 0;
   /// The mean over the last epoch's targets, leaving out skipped steps; NaN if there were none.
   double train_loss = 0;
-  /// The last evaluation.
+  /// The last evaluation, or with `Monitor::patience` the best.
   std::optional<Evaluation> validation;
   std::optional<Best> best;
   /// Of the slowest rank's steps since the last resume, with the wait for input and without

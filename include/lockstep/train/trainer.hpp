@@ -38,11 +38,15 @@ struct TrainerOptions {
   std::int64_t micro_batch = 0;
   /// The gradient is scaled down to this norm where it is longer. 0 turns clipping off.
   double clip_norm = 0;
-  /// A safetensors file of weights to start from. Only rank 0 reads it.
+  /// The weights to start from: a safetensors file, an index of shards, or a folder with either.
+  /// Only rank 0 reads it.
   std::filesystem::path init;
   /// For each class of the model, its number in the head of `init`, or -1 if it is new. Without
   /// any, the head is kept if it has as many classes.
   std::vector<std::int64_t> init_classes;
+  /// Whether a checkpoint will replace the first weights. `init` then only identifies the run, and
+  /// is not loaded.
+  bool resumes = false;
   /// Without one, `local` with a micro-batch or local SGD, and else `sync`.
   std::optional<BatchNorm> batch_norm;
   /// Shell patterns, such as "layer[12].*", for the variables that training leaves as they are.

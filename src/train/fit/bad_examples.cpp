@@ -7,8 +7,15 @@
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "train/fit/state.hpp"
 
 namespace lockstep {
+namespace {
+
+/// More would bury the rest of the log.
+constexpr std::int64_t most_reported = 20;
+
+}  // namespace
 
 struct BadExamples::Findings {
   std::mutex mutex;
@@ -84,7 +91,14 @@ std::optional<InputError> BadExamples::after_evaluation() {
   return error_;
 }
 
+void BadExamples::record(const std::optional<InputError>& error, FitState& state) const {
+  std::vector<std::int64_t>& recorded = state.bad_examples;
+  recorded.insert(recorded.end(), ids_.begin() + std::ssize(recorded), ids_.end());
+  if (error) state.end_with(*error, "an example is bad");
+}
+
 void BadExamples::restore(std::span<const std::int64_t> ids) {
+  ids_ = {ids.begin(), ids.end()};
   known_ = {ids.begin(), ids.end()};
   if (std::ssize(known_) > limit_) {
     reject("the run has already left out {}, and --skip-bad is {}.\nGive --skip-bad {} or more.",
@@ -126,6 +140,15 @@ BadExamples::Faults BadExamples::exchange(const Faults& own) const {
   return all;
 }
 
+void BadExamples::report(std::int64_t count, const std::string& message) const {
+  if (count <= most_reported) {
+    strategy_.print(
+        fmt::format("skipping bad example {} of at most {}: {}", count, limit_, message));
+  } else if (count == most_reported + 1) {
+    strategy_.print("further bad examples are skipped and counted, but not listed");
+  }
+}
+
 /// Reports the new ones up to the limit, and makes the error of the one that passes it.
 void BadExamples::admit(const Faults& faults, bool were_left_out) {
   std::vector<std::int64_t> keys;
@@ -136,12 +159,14 @@ void BadExamples::admit(const Faults& faults, bool were_left_out) {
 
   std::int64_t count = std::ssize(known_);
   for (const std::int64_t key : keys) {
-    if (were_left_out) known_.insert(key);
+    if (were_left_out) {
+      known_.insert(key);
+      ids_.push_back(key);
+    }
     if (error_) continue;
     const std::string& message = faults.at(key);
     if (++count <= limit_) {
-      strategy_.print(
-          fmt::format("skipping bad example {} of at most {}: {}", count, limit_, message));
+      report(count, message);
     } else if (limit_ == 0) {
       error_.emplace(message + "\nTo go on without up to N bad examples, give --skip-bad N.");
     } else {

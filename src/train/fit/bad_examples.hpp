@@ -17,8 +17,10 @@
 
 namespace lockstep {
 
+struct FitState;
+
 /// The distinct bad examples that a run has met, which are the same on all ranks. Rank 0 reports
-/// each once. The training set's loader must have `skip_bad` on, even where the limit is 0.
+/// the first ones. The training set's loader must have `skip_bad` on, even where the limit is 0.
 class BadExamples {
  public:
   /// Tolerates `limit` of them. `flag` is its own bit of StepOptions::flags.
@@ -38,8 +40,11 @@ class BadExamples {
   /// All ranks, after an evaluation of what `watch` gave. Returns what `after_step` does.
   [[nodiscard]] std::optional<InputError> after_evaluation();
 
-  /// For a checkpoint: those that were left out of finished steps and evaluations.
-  std::vector<std::int64_t> ids() const { return {known_.begin(), known_.end()}; }
+  /// Those that were left out of finished steps and evaluations, in the order in which they were
+  /// met.
+  const std::vector<std::int64_t>& ids() const { return ids_; }
+  /// Brings a run's state up to date with those, and with what one of the calls above returned.
+  void record(const std::optional<InputError>& error, FitState& state) const;
   /// All ranks, with the same `ids`. Throws InputError if they are more than the limit.
   void restore(std::span<const std::int64_t> ids);
 
@@ -56,11 +61,13 @@ class BadExamples {
   bool is_news(std::int64_t key) const;
   std::int64_t count_here() const;
   Faults exchange(const Faults& own) const;
+  void report(std::int64_t count, const std::string& message) const;
   void admit(const Faults& faults, bool were_left_out);
 
   const Strategy& strategy_;
   std::int64_t limit_;
   std::uint16_t flag_;
+  std::vector<std::int64_t> ids_;
   std::set<std::int64_t> known_;
   /// What this rank found in steps that have not finished.
   std::deque<Pending> pending_;

@@ -15,10 +15,11 @@ using Clock = std::chrono::steady_clock;
 
 class Checkpointer final : public FitObserver {
  public:
-  Checkpointer(Trainer& trainer, const CheckpointOptions& options, RunFolder* folder)
-      : options_(options),
+  Checkpointer(Trainer& trainer, const FitOptions& options, RunFolder* folder)
+      : options_(options.checkpoints),
+        keeps_best_(options.checkpoints.enabled || options.monitor.patience > 0),
         folder_(folder),
-        writer_(trainer, folder != nullptr ? &folder->checkpoints() : nullptr, options.keep) {}
+        writer_(trainer, folder != nullptr ? &folder->checkpoints() : nullptr, options_.keep) {}
 
   /// Rank 0's clock decides. A failure of the writer ends the job here, within a step.
   std::uint16_t before_step() override {
@@ -35,10 +36,9 @@ class Checkpointer final : public FitObserver {
 
   void review(FitState& state) override {
     if (!state.at_rest || state.is_ending()) return;
-    const bool is_best = state.result.best && state.result.best->step == state.step.number;
     const bool is_due = (state.asked & flag::save) != 0 || needs_rest_after(state.step);
     state.asked &= ~flag::save;
-    if (is_due || (is_best && options_.enabled)) save(state, !is_due);
+    if (is_due || (keeps_best_ && state.is_at_best())) save(state, !is_due);
   }
 
   void on_finish(FitState& state) override {
@@ -61,6 +61,7 @@ class Checkpointer final : public FitObserver {
   }
 
   const CheckpointOptions& options_;
+  bool keeps_best_;
   RunFolder* folder_;
   Clock::time_point saved_at_ = Clock::now();
   CheckpointWriter writer_;
@@ -70,7 +71,7 @@ class Checkpointer final : public FitObserver {
 
 std::unique_ptr<FitObserver> save_checkpoints(Trainer& trainer, const FitOptions& options,
                                               RunFolder* folder) {
-  return std::make_unique<Checkpointer>(trainer, options.checkpoints, folder);
+  return std::make_unique<Checkpointer>(trainer, options, folder);
 }
 
 }  // namespace lockstep

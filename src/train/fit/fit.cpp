@@ -26,18 +26,19 @@ class Observers {
  public:
   /// The timer is first, so that a step's time leaves the others out. Those that measure come
   /// before those that decide, and those before the ones that write.
-  Observers(Trainer& trainer, const FitOptions& options, BadExamples& bad_examples, Steps& steps,
-            RunFolder* folder, FitState& state)
+  Observers(Trainer& trainer, const FitOptions& options, BadExamples& bad_examples,
+            const ReadFailures& failures, Steps& steps, RunFolder* folder, FitState& state)
       : state_(state), timing_(trainer, options, steps, folder) {
     const Strategy& strategy = trainer.strategy();
     all_.push_back(timing_.time_steps());
-    if (can_time_ranks(strategy)) all_.push_back(watch_pace(strategy, steps, options.balance));
+    if (can_time_ranks(strategy)) all_.push_back(watch_pace(trainer, steps, options.balance));
     all_.push_back(average_loss());
-    all_.push_back(watch_divergence(strategy));
+    all_.push_back(watch_divergence(trainer));
     all_.push_back(compare_replicas(trainer, options.check_every));
     std::vector<FitObserver*> evaluators;
     if (options.validation) {
-      all_.push_back(timing_.charge(Phase::evaluation, validate(trainer, options, bad_examples)));
+      all_.push_back(
+          timing_.charge(Phase::evaluation, validate(trainer, options, bad_examples, failures)));
       evaluators.push_back(all_.back().get());
     }
     evaluators.push_back(all_.emplace_back(watch_metric(options.monitor)).get());
@@ -46,8 +47,9 @@ class Observers {
     if (folder != nullptr) all_.push_back(log_steps(options, *folder));
     if (!options.out.empty()) {
       all_.push_back(timing_.charge(Phase::checkpoint, save_checkpoints(trainer, options, folder)));
-      all_.push_back(record_outcome(trainer, options, folder));
     }
+    if (options.monitor.patience > 0) all_.push_back(end_with_best(trainer, options, folder));
+    if (!options.out.empty()) all_.push_back(record_outcome(trainer, options, folder));
     all_.push_back(timing_.report());
     all_.push_back(show_progress(console_of(strategy)));
   }
@@ -112,8 +114,10 @@ FitResult Trainer::fit(const data::Dataset& dataset, const FitOptions& options) 
   OpenRun run = open_run(*this, *dataset, sampler, options, bad_examples, epochs_drawn_);
   FitState& state = run.state;
   if (!run.was_finished) {
-    Steps steps(*this, dataset, sampler, options.schedule, bad_examples, state);
-    const Observers observers(*this, options, bad_examples, steps, run.folder.get(), state);
+    const ReadFailures failures(strategy().communicator());
+    Steps steps(*this, dataset, sampler, options.schedule, bad_examples, failures, state);
+    const Observers observers(*this, options, bad_examples, failures, steps, run.folder.get(),
+                              state);
     train(steps, observers, state,
           backend_of(strategy()).all_asynchronous && this->options().sync_every == 1);
     release_workspace();
@@ -122,7 +126,7 @@ FitResult Trainer::fit(const data::Dataset& dataset, const FitOptions& options) 
     strategy().communicator().set_step(-1);
   }
   epochs_drawn_ = state.position.epoch() + state.step.epoch - state.step.whole_epochs();
-  if (state.fault) throw InputError(*state.fault);
+  if (state.fault) std::rethrow_exception(state.fault);
   process::set_work_left(work_left(state));
   return state.result;
 }

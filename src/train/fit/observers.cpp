@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "train/fit/bad_examples.hpp"
+#include "train/fit/read_failures.hpp"
 
 namespace lockstep {
 namespace {
@@ -21,41 +22,6 @@ class LossAverage final : public FitObserver {
                                                       : std::numeric_limits<double>::quiet_NaN();
     if (state.step.ends_epoch) state.epoch_loss = state.epoch_targets = 0;
   }
-};
-
-class DivergenceWatch final : public FitObserver {
- public:
-  explicit DivergenceWatch(const Strategy& strategy) : strategy_(strategy) {}
-
-  void after_step(FitState& state) override {
-    if (!state.last.skipped) state.non_finite_in_a_row = 0;
-    // A step without targets is skipped too, but says nothing about the weights.
-    if (!state.last.skipped || std::isfinite(state.last.gradient_norm)) return;
-    const std::string where = describe(state.last.non_finite_ranks);
-    strategy_.print(fmt::format("{}step {} was skipped: its gradient is not finite {}",
-                                state.step.span > 1 ? "the round up to " : "", state.result.steps,
-                                where));
-    if (++state.non_finite_in_a_row == most_in_a_row) {
-      fail(
-          "training diverged: the gradient was not finite in {} steps in a row, up to step {}, "
-          "last {}.\nLower the learning rate, add a warm-up, or look for huge values in the data.",
-          most_in_a_row, state.result.steps, where);
-    }
-  }
-
- private:
-  static constexpr int most_in_a_row = 10;
-
-  std::string describe(const std::vector<int>& ranks) const {
-    if (ranks.empty()) return "in the sum over the ranks";
-    std::vector<std::string> names;
-    for (const int rank : ranks) {
-      names.push_back(fmt::format("rank {} ({})", rank, strategy_.communicator().hosts().at(rank)));
-    }
-    return "on " + format_list(names);
-  }
-
-  const Strategy& strategy_;
 };
 
 class ReplicaComparison final : public FitObserver {
@@ -79,11 +45,13 @@ class ReplicaComparison final : public FitObserver {
 
 class Validation final : public FitObserver {
  public:
-  Validation(Trainer& trainer, const FitOptions& options, BadExamples& bad_examples)
+  Validation(Trainer& trainer, const FitOptions& options, BadExamples& bad_examples,
+             const ReadFailures& failures)
       : trainer_(trainer),
         options_(options),
         bad_examples_(bad_examples),
-        dataset_(bad_examples.watch(options.validation)) {}
+        failures_(failures),
+        dataset_(failures.watch(bad_examples.watch(options.validation))) {}
 
   bool needs_rest_after(const FitStep& step) const override {
     return evaluates_after(step, options_);
@@ -92,9 +60,9 @@ class Validation final : public FitObserver {
   void review(FitState& state) override {
     if (!needs_rest_after(state.step)) return;
     Evaluation evaluation = trainer_.evaluate(dataset_, options_.batch_size);
-    state.fault = bad_examples_.after_evaluation();
-    state.bad_examples = bad_examples_.ids();
-    state.postponed = state.fault.has_value();
+    failures_.share(state);
+    if (!state.fault) bad_examples_.record(bad_examples_.after_evaluation(), state);
+    state.postponed = state.fault != nullptr;
     if (state.postponed) return;
     state.result.validation = std::move(evaluation);
     state.evaluated_at = state.result.steps;
@@ -104,6 +72,7 @@ class Validation final : public FitObserver {
   Trainer& trainer_;
   const FitOptions& options_;
   BadExamples& bad_examples_;
+  const ReadFailures& failures_;
   data::Dataset dataset_;
 };
 
@@ -123,6 +92,7 @@ class MetricWatch final : public FitObserver {
     ++state.evaluations_since_best;
     if (std::isfinite(value) && (!best || sign * value > sign * best->value)) {
       best = {state.result.steps, value};
+      state.best_evaluation = *state.result.validation;
       state.evaluations_since_best = 0;
     }
     decide(state);
@@ -139,7 +109,7 @@ class MetricWatch final : public FitObserver {
   }
 
   void decide(FitState& state) const {
-    if (state.step.is_last || !is_out_of_patience(state, monitor_)) return;
+    if (state.step.is_last || state.fault || !is_out_of_patience(state, monitor_)) return;
     state.result.ending = Ending::patience;
     state.cause = fmt::format("val_{} has not improved in {}", monitor_.metric,
                               plural(state.evaluations_since_best, "evaluation"));
@@ -154,17 +124,13 @@ std::unique_ptr<FitObserver> average_loss() {
   return std::make_unique<LossAverage>();
 }
 
-std::unique_ptr<FitObserver> watch_divergence(const Strategy& strategy) {
-  return std::make_unique<DivergenceWatch>(strategy);
-}
-
 std::unique_ptr<FitObserver> compare_replicas(Trainer& trainer, std::int64_t every) {
   return std::make_unique<ReplicaComparison>(trainer, every);
 }
 
 std::unique_ptr<FitObserver> validate(Trainer& trainer, const FitOptions& options,
-                                      BadExamples& bad_examples) {
-  return std::make_unique<Validation>(trainer, options, bad_examples);
+                                      BadExamples& bad_examples, const ReadFailures& failures) {
+  return std::make_unique<Validation>(trainer, options, bad_examples, failures);
 }
 
 std::unique_ptr<FitObserver> watch_metric(const Monitor& monitor) {

@@ -23,13 +23,15 @@ constexpr double most_steps = 1000;
 
 class Pace final : public FitObserver {
  public:
-  Pace(const Strategy& strategy, Steps& steps, bool balance)
-      : strategy_(strategy),
-        communicator_(strategy.communicator()),
+  Pace(const Trainer& trainer, Steps& steps, bool balance)
+      : strategy_(trainer.strategy()),
+        communicator_(strategy_.communicator()),
         steps_(steps),
         balance_(balance),
-        balancer_(strategy.ranks(), grains_of(steps.sampler())),
-        efforts_(strategy.ranks()) {}
+        could_balance_(steps.sampler().options().shard_by == data::ShardBy::example &&
+                       trainer.options().sync_every == 1),
+        balancer_(strategy_.ranks(), grains_of(steps.sampler())),
+        efforts_(strategy_.ranks()) {}
 
   void on_start(FitState& state) override { settle(state); }
 
@@ -92,9 +94,8 @@ class Pace final : public FitObserver {
   void report(double seconds) {
     lost_seconds_ += balancer_.gain() * seconds;
     if (lost_seconds_ < 1 || std::exchange(reported_, true)) return;
-    const bool by_example = steps_.sampler().options().shard_by == data::ShardBy::example;
     strategy_.print(fmt::format("{}, which costs {:.0f}% of each step{}", describe_straggler(),
-                                100 * balancer_.gain(), by_example ? ". Add --balance" : ""));
+                                100 * balancer_.gain(), could_balance_ ? ". Add --balance" : ""));
   }
 
   std::string describe_straggler() const {
@@ -110,6 +111,7 @@ class Pace final : public FitObserver {
   Communicator& communicator_;
   Steps& steps_;
   bool balance_;
+  bool could_balance_;
   Balancer balancer_;
 
   std::int64_t examples_before_ = 0;
@@ -130,8 +132,8 @@ bool can_time_ranks(const Strategy& strategy) {
   return strategy.ranks() == 1 || !backend_of(strategy).sums->recordable();
 }
 
-std::unique_ptr<FitObserver> watch_pace(const Strategy& strategy, Steps& steps, bool balance) {
-  return std::make_unique<Pace>(strategy, steps, balance);
+std::unique_ptr<FitObserver> watch_pace(const Trainer& trainer, Steps& steps, bool balance) {
+  return std::make_unique<Pace>(trainer, steps, balance);
 }
 
 }  // namespace lockstep

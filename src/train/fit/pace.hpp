@@ -13,6 +13,6 @@ bool can_time_ranks(const Strategy& strategy);
 /// Compares the ranks' speeds. With `balance` it divides the batch by them. Without, it names a
 /// rank that is consistently slow, once, as soon as that shows. It reads what the timer has
 /// measured.
-std::unique_ptr<FitObserver> watch_pace(const Strategy& strategy, Steps& steps, bool balance);
+std::unique_ptr<FitObserver> watch_pace(const Trainer& trainer, Steps& steps, bool balance);
 
 }  // namespace lockstep

@@ -90,6 +90,11 @@ void check_division(const Trainer& trainer, const data::Sampler& sampler,
         "--exact cannot be used with --skip-bad: a missing example would shift one rank's "
         "micro-batches.\nLeave one of the two out.");
   }
+  if (options.balance && trainer.options().sync_every > 1) {
+    reject(
+        "--balance cannot be used with --sync-every: the examples that a rank learns from alone "
+        "would depend on timing.\nLeave one of the two out.");
+  }
   if (options.balance && !can_time_ranks(trainer.strategy())) {
     reject("--balance cannot see how long a GPU waits inside NCCL.\nAdd --collective mpi.");
   }
@@ -150,6 +155,26 @@ std::vector<std::string> notes_on(const data::Source& training, const data::Data
   return all;
 }
 
+/// A short trial of a long recipe is a fair use, so a schedule that outlasts the run is only said.
+void note_schedule(const Trainer& trainer, const optim::Schedule& schedule, std::int64_t steps) {
+  const Strategy& strategy = trainer.strategy();
+  const double peak = optim::learning_rate(trainer.optimizer());
+  if (peak == 0) strategy.print("note: the learning rate is 0, so no parameter will change");
+  if (schedule.warmup_steps > steps) {
+    strategy.print(
+        fmt::format("note: the warm-up of {} outlasts the run's {}, so the learning rate reaches "
+                    "only {:g} of {:g}",
+                    plural(schedule.warmup_steps, "step"), format_count(steps),
+                    schedule.rate(peak, steps - 1, steps), peak));
+  }
+  const auto late =
+      std::ranges::count_if(schedule.milestones, [&](std::int64_t step) { return step >= steps; });
+  if (schedule.decay == optim::Decay::step && late > 0) {
+    strategy.print(fmt::format("note: the run ends after {}, before {} of the learning rate",
+                               plural(steps, "step"), plural(late, "milestone")));
+  }
+}
+
 }  // namespace
 
 data::Sampler preflight(Trainer& trainer, const data::Dataset& dataset, const FitOptions& options) {
@@ -177,7 +202,10 @@ data::Sampler preflight(Trainer& trainer, const data::Dataset& dataset, const Fi
   check_division(trainer, sampler, options);
   for (const std::string& note : notes_on(*dataset, options.validation, sampler))
     strategy.print(note);
-  strategy.print(trainer.plan(options.batch_size, sampler.largest_share()));
+  note_schedule(trainer, options.schedule,
+                options.steps + options.epochs * sampler.steps_per_epoch());
+  strategy.print(
+      trainer.plan(std::min(options.batch_size, dataset->size()), sampler.largest_share()));
   return sampler;
 }
 

@@ -100,6 +100,9 @@ class ProgressBar final : public FitObserver {
     if (!state.is_finished()) return report_stop(state);
     const FitResult& result = state.result;
     if (result.ending != Ending::finished) console_.print("stopping early: " + state.cause);
+    if (!state.bad_examples.empty()) {
+      console_.print("left out " + plural(std::ssize(state.bad_examples), "bad example"));
+    }
     line_ = fmt::format(
         "finished {}{} in ", plural(result.steps, "step"),
         resumed_at_ > 0 ? fmt::format(", the last {}", result.steps - resumed_at_) : "");
@@ -115,7 +118,7 @@ class ProgressBar final : public FitObserver {
   void report_stop(const FitState& state) {
     if (state.result.steps == 0) return;
     line_ = fmt::format("stopped after step {} of {}: {}; ", state.result.steps, state.total_steps,
-                        state.fault ? "an example is bad" : state.cause);
+                        state.cause);
     line_ += state.result.out.empty() ? "the run has no folder, so nothing is saved"
                                       : "saved in " + state.result.out.string();
     console_.print(line_);

@@ -40,11 +40,14 @@ std::vector<double> gather_peak_rss_mib(Communicator& communicator) {
   return peaks;
 }
 
-Json summarize(const FitResult& result, const std::vector<double>& peak_rss_mib) {
+Json summarize(const FitState& state, const std::vector<double>& peak_rss_mib) {
+  const FitResult& result = state.result;
   Json summary{{"format_version", 1},
                {"ranks", peak_rss_mib.size()},
                {"steps", result.steps},
+               {"skipped_steps", result.skipped_steps},
                {"examples_seen", result.examples_seen},
+               {"bad_examples", state.bad_examples.size()},
                {"train_loss", result.train_loss},
                {"val_loss", nullptr},
                {"val_accuracy", nullptr}};
@@ -81,6 +84,7 @@ class Outcome final : public FitObserver {
       Json record = folder_->prepare_to_save();
       io::write_safetensors(*folder_ / RunFolder::model_file, std::exchange(model, {}));
       record["state"] = save_state(state);
+      if (options_.monitor.patience > 0) record["model_step"] = state.result.best.value().step;
       write_record(*folder_ / RunFolder::record_file, record);
     });
     const std::vector<double> peaks = gather_peak_rss_mib(trainer_.strategy().communicator());
@@ -112,7 +116,7 @@ class Outcome final : public FitObserver {
   }
 
   void write_summary(const FitState& state, const std::vector<double>& peaks) const {
-    Json summary = summarize(state.result, peaks);
+    Json summary = summarize(state, peaks);
     Json& entry = summary["best"];
     if (const std::optional<Best>& best = state.result.best) {
       const auto model = folder_->checkpoints().path_of(best->step) / CheckpointStore::model_file;
@@ -121,7 +125,7 @@ class Outcome final : public FitObserver {
                {"value", best->value},
                {"model", is_there(model) ? Json(model.lexically_relative(folder_->path()).string())
                                          : Json()}};
-      if (is_there(model) && best->step != state.result.steps) {
+      if (is_there(model) && !state.is_at_best() && options_.monitor.patience == 0) {
         trainer_.strategy().print(fmt::format("the best val_{} was {:#.4g}, after step {}: {}",
                                               options_.monitor.metric, best->value, best->step,
                                               model.string()));

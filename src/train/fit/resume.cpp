@@ -43,7 +43,8 @@ RunFolder::Files files_of(const data::Source& source, const FitOptions& options)
   RunFolder::Files files = options.files;
   data::Encoding encoding = source.encoding();
   if (options.validation) encoding.transforms = options.validation->encoding().transforms;
-  if (encoding.table || !encoding.classes.empty() || !encoding.transforms.empty()) {
+  if (encoding.table || encoding.storage || !encoding.classes.empty() ||
+      !encoding.transforms.empty()) {
     files.try_emplace(std::string(RunFolder::encoding_file), data::to_json(encoding));
   }
   return files;
@@ -83,10 +84,12 @@ class Survey {
         .dump();
   }
 
-  /// Lays what was saved over a trainer's state. A finished run may have only its model.
+  /// Lays what was saved over a trainer's state. A finished run may have only its model, and that
+  /// may be better than its last checkpoint's.
   void read_into(TensorMap& state) const {
-    TensorMap saved = manifest_.is_null() ? io::read_safetensors(folder_ / RunFolder::model_file)
-                                          : folder_.checkpoints().read();
+    TensorMap saved =
+        finished_ ? io::read_safetensors(folder_ / RunFolder::model_file) : TensorMap();
+    if (!manifest_.is_null()) saved.merge(folder_.checkpoints().read());
     if (!finished_) identity_.require_same_batch_norm(manifest_, saved);
     saved.merge(state);
     state = std::move(saved);

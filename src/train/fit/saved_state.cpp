@@ -41,6 +41,8 @@ template <class State, class Visit>
 void for_each_optional_member(State& state, Visit visit) {
   visit("examples", state.last.examples);
   visit("targets", state.last.targets);
+  visit("skipped_steps", state.result.skipped_steps);
+  visit("non_finite_steps", state.non_finite_steps);
   visit("input_ms", state.result.step_split_ms.input);
   visit("compute_ms", state.result.step_split_ms.compute);
   visit("communication_ms", state.result.step_split_ms.communication);
@@ -66,6 +68,18 @@ NamedLosses read_losses(const Json& from) {
   return Losses::restore(std::move(names), means);
 }
 
+Json write_evaluation(const Evaluation& evaluation) {
+  return {{"examples", evaluation.examples}, {"metrics", evaluation.metrics}};
+}
+
+Evaluation read_evaluation(const Json& from) {
+  Evaluation evaluation{.examples = from.at("examples")};
+  for (const auto& metric : from.at("metrics").items()) {
+    read(metric.value(), evaluation.metrics[metric.key()]);
+  }
+  return evaluation;
+}
+
 }  // namespace
 
 Json save_state(const FitState& state) {
@@ -78,10 +92,12 @@ Json save_state(const FitState& state) {
   if (state.step.span > 1) saved["span"] = state.step.span;
   saved["position"] = state.position.numbers();
   if (const std::optional<Evaluation>& validation = state.result.validation) {
-    saved["validation"] = {{"examples", validation->examples}, {"metrics", validation->metrics}};
+    saved["validation"] = write_evaluation(*validation);
   }
   if (const std::optional<Best>& best = state.result.best) {
-    saved["best"] = {{"step", best->step}, {"value", best->value}};
+    saved["best"] = {{"step", best->step},
+                     {"value", best->value},
+                     {"evaluation", write_evaluation(state.best_evaluation)}};
   }
   return saved;
 }
@@ -96,14 +112,13 @@ void restore_state(const Json& saved, const data::Sampler& sampler, FitState& st
   state.result.steps = state.step.number;
   state.position = sampler.position_from(saved.at("position").get<std::vector<std::int64_t>>());
   if (const auto found = saved.find("validation"); found != saved.end()) {
-    Evaluation validation{.examples = found->at("examples")};
-    for (const auto& metric : found->at("metrics").items()) {
-      read(metric.value(), validation.metrics[metric.key()]);
-    }
-    state.result.validation = std::move(validation);
+    state.result.validation = read_evaluation(*found);
   }
   if (const auto found = saved.find("best"); found != saved.end()) {
     state.result.best = Best{found->at("step"), found->at("value")};
+    if (found->contains("evaluation")) {
+      state.best_evaluation = read_evaluation(found->at("evaluation"));
+    }
   }
 }
 

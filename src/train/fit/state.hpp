@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <lockstep/core/error.hpp>
@@ -22,7 +24,10 @@ constexpr std::uint16_t terminate = 1 << 4;
 constexpr std::uint16_t user_signal = 1 << 5;
 constexpr std::uint16_t max_time = 1 << 6;
 constexpr std::uint16_t time_limit = 1 << 7;
-constexpr std::uint16_t from_outside = request | interrupt | terminate | user_signal | time_limit;
+constexpr std::uint16_t hangup = 1 << 8;
+constexpr std::uint16_t unreadable = 1 << 9;
+constexpr std::uint16_t from_outside =
+    request | interrupt | terminate | user_signal | hangup | time_limit;
 }  // namespace flag
 
 /// What is known of a step before it is taken. A round of local SGD counts as its last step.
@@ -59,9 +64,12 @@ struct FitState {
   /// The step that `result.validation` followed.
   std::int64_t evaluated_at = -1;
   std::int64_t evaluations_since_best = 0;
+  /// The whole of the evaluation that `result.best` names.
+  Evaluation best_evaluation;
   /// The sums behind this epoch's `result.train_loss`.
   double epoch_loss = 0;
   double epoch_targets = 0;
+  std::int64_t non_finite_steps = 0;
   std::int64_t non_finite_in_a_row = 0;
   std::vector<std::int64_t> bad_examples;
   /// The step's review is left to the job that resumes.
@@ -76,8 +84,16 @@ struct FitState {
   /// Says more than `result.ending`, such as "SIGUSR1".
   std::string cause;
   /// What all ranks throw, once the run is saved.
-  std::optional<InputError> fault;
+  std::exception_ptr fault;
 
+  /// Sets the fault and its cause, unless there already is one.
+  template <class Exception>
+  void end_with(const Exception& error, std::string_view why) {
+    if (fault) return;
+    fault = std::make_exception_ptr(error);
+    cause = why;
+  }
+  bool is_at_best() const { return result.best && result.best->step == step.number; }
   bool just_evaluated() const { return evaluated_at == result.steps; }
   /// Whether this job takes no further step.
   bool is_ending() const {

@@ -10,12 +10,14 @@
 namespace lockstep {
 
 Steps::Steps(Trainer& trainer, const data::Dataset& dataset, data::Sampler sampler,
-             const optim::Schedule& schedule, BadExamples& bad_examples, FitState& state)
+             const optim::Schedule& schedule, BadExamples& bad_examples,
+             const ReadFailures& failures, FitState& state)
     : trainer_(trainer),
-      dataset_(dataset),
+      dataset_(failures.watch(dataset)),
       sampler_(std::move(sampler)),
       schedule_(schedule),
       bad_examples_(bad_examples),
+      failures_(failures),
       state_(state),
       latest_(state.step),
       position_(state.position) {
@@ -75,7 +77,12 @@ void Steps::start_one(std::uint16_t flags) {
   const data::Batch& batch = *loader_->next();
   timeline.enter(Phase::none);
   own_examples_ += std::ssize(batch.ids);
-  bad_examples_.before_step(batch, options);
+  if (failures_.found()) {
+    options.flags |= flag::unreadable;
+    options.veto = true;
+  } else {
+    bad_examples_.before_step(batch, options);
+  }
   trainer_.start_step(batch, options);
   // `fit` never pauses, so the watchdog is to notice a stall between steps too.
   trainer_.strategy().communicator().set_step(latest_.number);
@@ -86,10 +93,10 @@ bool Steps::finish() {
   StepResult result = trainer_.finish_step();
   trainer_.strategy().communicator().set_step(latest_.number);
   state_.at_rest = --under_way_ == 0;
-  state_.fault = bad_examples_.after_step(result, step.span);
+  if ((result.flags & flag::unreadable) != 0) failures_.share(state_);
+  bad_examples_.record(bad_examples_.after_step(result, step.span), state_);
   if (result.vetoed) return false;
 
-  if ((result.flags & flag::bad_example) != 0) state_.bad_examples = bad_examples_.ids();
   state_.asked |= result.flags & ~flag::bad_example;
   for (std::int64_t taken = 0; taken < step.span; ++taken) sampler_.advance(state_.position);
   state_.step = step;

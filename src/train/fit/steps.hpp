@@ -8,6 +8,7 @@
 #include <lockstep/train/trainer.hpp>
 
 #include "train/fit/bad_examples.hpp"
+#include "train/fit/read_failures.hpp"
 #include "train/fit/state.hpp"
 
 namespace lockstep {
@@ -17,13 +18,15 @@ namespace lockstep {
 class Steps {
  public:
   Steps(Trainer& trainer, const data::Dataset& dataset, data::Sampler sampler,
-        const optim::Schedule& schedule, BadExamples& bad_examples, FitState& state);
+        const optim::Schedule& schedule, BadExamples& bad_examples, const ReadFailures& failures,
+        FitState& state);
 
   /// Starts the next one, or the next round of local SGD. Two steps may be under way.
   void start(std::uint16_t flags);
   /// The oldest under way.
   const FitStep& oldest() const { return under_way_ == 2 ? earlier_ : latest_; }
-  /// Waits for it, and moves the state on. False if it was void, for a bad example.
+  /// Waits for it, and moves the state on. False if it was void, for a bad example or data that
+  /// cannot be read.
   bool finish();
 
   /// How the batches are divided now.
@@ -39,10 +42,11 @@ class Steps {
   void start_one(std::uint16_t flags);
 
   Trainer& trainer_;
-  const data::Dataset& dataset_;
+  data::Dataset dataset_;
   data::Sampler sampler_;
   const optim::Schedule& schedule_;
   BadExamples& bad_examples_;
+  const ReadFailures& failures_;
   FitState& state_;
   std::unique_ptr<data::Loader> loader_;
   FitStep earlier_;
