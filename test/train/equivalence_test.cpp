@@ -163,8 +163,10 @@ float largest(const Tensor& a, const Tensor& b, float factor = 1) {
   const float* const second = b.values<float>().data();
   float most = 0;
   for (std::int64_t i = 0, count = a.shape().elements(); i < count; ++i) {
-    const float difference = __builtin_fabsf(first[i] - factor * second[i]);
-    if (!(difference <= most) && most == most) most = difference;
+    const float difference = std::fabs(first[i] - factor * second[i]);
+    if (difference <= most) continue;
+    if (std::isnan(difference)) return difference;
+    most = difference;
   }
   return most;
 }

@@ -12,6 +12,24 @@ namespace {
 
 constexpr std::int64_t vocabulary = 23;
 
+/// Numbers from -1 to 1, and classes. A small generator keeps wide inputs cheap in a debug build.
+data::Dataset random_data(const std::vector<data::Field>& fields, std::int64_t examples) {
+  return data::from_function(examples, fields, [=](const data::ExampleKey& key, data::Example to) {
+    std::uint32_t bits = Random(0, Purpose::named("examples")).bits(key.id);
+    const auto next = [&] { return (bits = bits * 1664525U + 1013904223U) >> 8U; };
+    for (std::size_t index = 0; index < fields.size(); ++index) {
+      if (const std::int64_t classes = fields[index].classes; classes > 0) {
+        for (std::int32_t& value : to.field<std::int32_t>(index)) {
+          value = static_cast<std::int32_t>(next() % classes);
+        }
+      } else {
+        for (float& value : to.field<float>(index))
+          value = static_cast<float>(next()) * 0x1p-23F - 1;
+      }
+    }
+  });
+}
+
 /// Draws the layers one by one, and keeps them so that the model can be recorded many times.
 class Builder {
  public:
@@ -140,7 +158,7 @@ class Builder {
     const data::Field label = has_classes ? data::Field{"label", DType::i32, {}, outputs}
                                           : data::Field{"label", DType::f32, {outputs}};
     const data::Field input{"input", type, input_, has_tokens_ ? vocabulary : 0};
-    return {model, data::take(data::synthetic({input, label}, dice_.between(0, 1000)), examples),
+    return {model, random_data({input, label}, examples),
             fmt::format("input {}{}, head {}", to_string(input_), description_, outputs)};
   }
 
