@@ -118,19 +118,17 @@ class Shuffled final : public Selection {
   std::vector<Permutation> orders_;
 };
 
-std::int64_t count_held_out(const Source& source, double fraction) {
+std::int64_t count_held_out(const std::string& name, std::int64_t size, double fraction) {
   if (std::isnan(fraction) || fraction < 0 || fraction >= 1) {
     reject("--val-split must be a share from 0 to below 1, such as 0.1, not {}", fraction);
   }
-  const std::int64_t size = source.size();
   if (size == Source::endless) {
-    reject("{} is endless, so no share of it can be held out. Leave --val-split out.",
-           source.name());
+    reject("{} is endless, so no share of it can be held out. Leave --val-split out.", name);
   }
   const std::int64_t held = std::llround(fraction * static_cast<double>(size));
   if (held == 0 || held == size) {
     reject("--val-split {} leaves none of the {} in {} for {}. Choose another share.", fraction,
-           plural(size, "example"), source.name(), held == 0 ? "validation" : "training");
+           plural(size, "example"), name, held == 0 ? "validation" : "training");
   }
   if (held > most_held_out) {
     reject("--val-split {} holds out {}, and the limit is {}. Choose a smaller share.", fraction,
@@ -153,14 +151,22 @@ Dataset take(Dataset dataset, std::int64_t count) {
                                          fingerprint_of("take", count)});
 }
 
+std::vector<std::int64_t> held_out_ids(const std::string& name, std::int64_t size,
+                                       const HeldOut& share) {
+  std::vector<std::int64_t> ids(count_held_out(name, size, share.fraction));
+  // The choice depends on the ids alone, and not on how the examples are cut into files.
+  const Permutation order(size, Random(share.seed, Purpose::named("hold out")));
+  for (std::int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = order[i];
+  std::ranges::sort(ids);
+  return ids;
+}
+
 Split hold_out(const Dataset& dataset, double fraction, std::uint64_t seed) {
   if (fraction == 0) return {.train = dataset};
-  const std::int64_t count = count_held_out(required(dataset), fraction);
-  // The choice depends on the ids alone, and not on how the examples are cut into files.
-  const Permutation order(dataset->size(), Random(seed, Purpose::named("hold out")));
-  const auto held = std::make_shared<std::vector<std::int64_t>>(count);
-  for (std::int64_t i = 0; i < count; ++i) (*held)[i] = order[i];
-  std::ranges::sort(*held);
+  const Source& whole = required(dataset);
+  const auto held = std::make_shared<const std::vector<std::int64_t>>(
+      held_out_ids(whole.name(), whole.size(), {fraction, seed}));
+  const std::int64_t count = std::ssize(*held);
 
   const auto nth_held = [held](std::int64_t id) { return (*held)[id]; };
   const auto nth_other = [held, count](std::int64_t id) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/data/datasets.hpp>
 #include <lockstep/data/source.hpp>
 
 namespace lockstep::data {
@@ -31,6 +32,10 @@ std::vector<Part> join_by_readers(const std::vector<Part>& parts);
 
 /// Their types and shapes, such as "f32 [3, 32, 32] and i32 []".
 std::string describe(const std::vector<Field>& fields);
+
+/// The ids that `hold_out` takes from `size` examples, in order. `name` is for the messages.
+std::vector<std::int64_t> held_out_ids(const std::string& name, std::int64_t size,
+                                       const HeldOut& share);
 
 /// Throws InputError if it is null.
 const Source& required(const Dataset& dataset);

@@ -8,14 +8,14 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/fail.hpp"
-
 namespace lockstep::data::tables {
 namespace {
 
 /// What R, pandas, NumPy, databases and spreadsheets write. A typed "n/a" or "?" is not among them.
 constexpr auto usual_missing =
     std::to_array<std::string_view>({"NA", "NaN", "nan", "NULL", "null", "#N/A", "<NA>"});
+constexpr std::string_view digits = "0123456789";
+constexpr std::string_view en_dash = "\xE2\x80\x93";
 constexpr std::string_view minus_sign = "\xE2\x88\x92";
 /// Marks that can only group thousands: a space, one that does not break, a narrow one, and as in
 /// Switzerland.
@@ -51,12 +51,14 @@ bool has_groups(std::string_view text, char mark) {
   return true;
 }
 
+/// A number beyond a double's range becomes 0 or infinity.
 std::optional<double> parse_plain(std::string_view text) {
   if (text.empty() || !(is_digit(text.front()) || text.front() == '.')) return std::nullopt;
   double value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value <= std::numeric_limits<float>::max() ? std::optional(value) : std::nullopt;
+  if (end != text.data() + text.size()) return std::nullopt;
+  if (error == std::errc()) return value;
+  return text.find('-') != std::string_view::npos ? 0 : std::numeric_limits<double>::infinity();
 }
 
 /// Of a number with a decimal comma, or with its thousands grouped.
@@ -94,11 +96,23 @@ std::optional<double> parse_number(std::string_view text, Notation notation) {
   return value;
 }
 
+bool is_infinity(std::string_view text) {
+  take_sign(text);
+  return text == "inf" || text == "Inf" || text == "INF" || text == "Infinity";
+}
+
+bool fits_a_float(double value) {
+  return std::abs(value) <= std::numeric_limits<float>::max();
+}
+
+/// With whichever decimal mark makes it one.
+std::optional<double> parse_any_number(std::string_view text) {
+  const std::optional<double> with_point = parse_number(text, {'.', true});
+  return with_point ? with_point : parse_number(text, {',', true});
+}
+
 bool is_numeral(std::string_view text) {
   take_sign(text);
-  for (const std::string_view infinity : {"inf", "Inf", "INF", "Infinity"}) {
-    if (text == infinity) return true;
-  }
   // A currency before it, as in EUR 12 or R$ 12, or a unit after it.
   const auto is_capital = [](char letter) { return letter >= 'A' && letter <= 'Z'; };
   if (text.size() > 4 && text[3] == ' ' && std::all_of(&text[0], &text[3], is_capital)) {
@@ -122,9 +136,35 @@ bool is_numeral(std::string_view text) {
 
 Cell classify(std::string_view text, Notation notation, std::span<const std::string> missing) {
   if (text.empty() || std::ranges::find(missing, text) != missing.end()) return {};
-  if (const auto value = parse_number(text, notation)) return {Cell::Kind::number, *value};
+  if (const auto value = parse_number(text, notation)) {
+    return fits_a_float(*value) ? Cell{Cell::Kind::number, *value} : Cell{Cell::Kind::unusable};
+  }
   if (std::ranges::find(usual_missing, text) != usual_missing.end()) return {};
-  return {is_numeral(text) ? Cell::Kind::numeral : Cell::Kind::word};
+  if (is_infinity(text)) return {Cell::Kind::unusable};
+  if (!is_numeral(text)) return {Cell::Kind::word};
+  return {parse_any_number(text) ? Cell::Kind::unusable : Cell::Kind::numeral};
+}
+
+bool is_word(std::string_view text) {
+  return classify(text, {}).kind == Cell::Kind::word;
+}
+
+bool is_amount(std::string_view text) {
+  const std::size_t first = text.find_first_of(digits);
+  if (first == std::string_view::npos || !is_numeral(text)) return false;
+  const std::string_view figures = text.substr(first, text.find_last_of(digits) - first);
+  return figures.find_first_of("-/:") == std::string_view::npos &&
+         figures.find(en_dash) == std::string_view::npos;
+}
+
+bool is_too_large(std::string_view text) {
+  return is_infinity(text) || !fits_a_float(parse_any_number(text).value_or(0));
+}
+
+bool may_mean_no_value(std::string_view text) {
+  // A comma would part it in two on the command line.
+  return text.size() < 20 && std::ranges::none_of(text, is_digit) &&
+         text.find(',') == std::string_view::npos;
 }
 
 char decimal_shown(std::string_view text) {
@@ -170,15 +210,6 @@ std::string typed(std::string_view text) {
   std::string word = "'";
   for (const char letter : text) word += letter == '\'' ? "'\\''" : std::string(1, letter);
   return word + '\'';
-}
-
-void require_utf8(std::string_view text) {
-  if (std::ranges::all_of(text, [](char letter) { return (letter & 0x80) == 0; })) return;
-  try {
-    static_cast<void>(nlohmann::json(text).dump());
-  } catch (const nlohmann::json::type_error&) {
-    reject("the text is not UTF-8. Save the file as UTF-8, which Excel calls \"CSV UTF-8\".");
-  }
 }
 
 }  // namespace lockstep::data::tables

@@ -21,7 +21,9 @@ struct Cell {
   enum class Kind : std::uint8_t {
     missing,
     number,
-    /// Much like a number, but none: $12, 5%, 3 kg, 2024-01-31, inf or an unclear 1,234.
+    /// A number that cannot be taken: inf, 1e300, an unclear 1,234, or 1,5 among decimal points.
+    unusable,
+    /// Much like a number, but none: $12, 5%, 3 kg, 18-24 or 2024-01-31.
     numeral,
     word,
   };
@@ -32,6 +34,17 @@ struct Cell {
 
 /// `missing` holds the user's own words for no value.
 Cell classify(std::string_view text, Notation notation, std::span<const std::string> missing = {});
+
+bool is_word(std::string_view text);
+
+/// Whether it is one number with a unit or a sign, such as $12 or 5%, and no range, date or time.
+bool is_amount(std::string_view text);
+
+/// Whether it is a number beyond the range of a float.
+bool is_too_large(std::string_view text);
+
+/// Whether it is worth suggesting for --missing, as n/a and ? are.
+bool may_mean_no_value(std::string_view text);
 
 /// The decimal mark with which alone the text is a number, or 0.
 char decimal_shown(std::string_view text);
@@ -51,8 +64,5 @@ std::string shown(std::string_view text);
 
 /// As a shell takes it for one word, for advice.
 std::string typed(std::string_view text);
-
-/// Throws InputError, with the cause alone, unless the text is UTF-8.
-void require_utf8(std::string_view text);
 
 }  // namespace lockstep::data::tables

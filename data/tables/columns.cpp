@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <map>
+#include <utility>
 
 #include <lockstep/core/spelling.hpp>
 
@@ -15,27 +15,6 @@ namespace {
 
 constexpr auto usual_labels = std::to_array<std::string_view>({"label", "target", "class", "y"});
 
-/// Finds a name as it is or, failing that, if only one column has it in another letter case.
-class NameIndex {
- public:
-  explicit NameIndex(std::span<const std::string> names) {
-    for (std::size_t column = 0; column < names.size(); ++column) {
-      exact_.emplace(names[column], column);
-      folded_.emplace(folded(names[column]), column);
-    }
-  }
-
-  std::optional<std::size_t> find(const std::string& name) const {
-    if (const auto found = exact_.find(name); found != exact_.end()) return found->second;
-    const std::string key = folded(name);
-    return folded_.count(key) == 1 ? std::optional(folded_.find(key)->second) : std::nullopt;
-  }
-
- private:
-  std::map<std::string, std::size_t> exact_;
-  std::multimap<std::string, std::size_t> folded_;
-};
-
 std::string list_columns(std::span<const std::string> names) {
   std::vector<std::string> items;
   for (const std::string& name : names) items.push_back(shown(name));
@@ -45,22 +24,6 @@ std::string list_columns(std::span<const std::string> names) {
 /// What pandas and R write first, and what pandas calls that when it has read it back.
 bool is_row_index(const std::string& name) {
   return name.empty() || folded(name).starts_with("unnamed: 0");
-}
-
-std::size_t usual_label(const std::string& file, const Layout& layout) {
-  std::vector<std::size_t> found;
-  for (std::size_t column = 0; column < layout.names.size(); ++column) {
-    if (std::ranges::count(usual_labels, folded(layout.names[column])) > 0) found.push_back(column);
-  }
-  // Next to an x, a y may well be a coordinate.
-  if (found.size() > 1) {
-    std::erase_if(found, [&](std::size_t column) { return folded(layout.names[column]) == "y"; });
-  }
-  if (found.size() == 1) return found.front();
-  reject(
-      "{}: which column is the label? Give --label-key its name or index, or -1 for the last. It "
-      "has {}.",
-      file, list_columns(layout.names));
 }
 
 Cells match_by_place(const std::string& file, const Layout& layout, const TableEncoding& encoding,
@@ -89,6 +52,17 @@ Cells match_by_place(const std::string& file, const Layout& layout, const TableE
 
 }  // namespace
 
+void Column::set_categories(std::vector<std::string> sorted) {
+  categories = std::move(sorted);
+  spellings = Spellings(categories);
+}
+
+std::optional<std::size_t> Column::find_category(std::string_view category) const {
+  const auto found = std::ranges::lower_bound(categories, category, std::less<>());
+  if (found != categories.end() && *found == category) return found - categories.begin();
+  return spellings.find(category);
+}
+
 std::int64_t Column::width() const {
   if (use != Use::input) return 0;
   return content == Content::numbers ? 1 : std::ssize(categories);
@@ -112,13 +86,39 @@ void Column::write(const Cell& cell, std::string_view text, float* to) const {
     *to = scaled(cell);
     return;
   }
-  std::array<char, 24> scratch{};
-  const std::string_view category = name_of(text, cell, scratch);
-  const auto found = std::ranges::lower_bound(categories, category, std::less<>());
   std::fill_n(to, width(), 0.0F);
-  if (cell.kind != Cell::Kind::missing && found != categories.end() && *found == category) {
-    to[found - categories.begin()] = 1;
+  if (cell.kind == Cell::Kind::missing) return;
+  std::array<char, 24> scratch{};
+  if (const auto index = find_category(name_of(text, cell, scratch))) to[*index] = 1;
+}
+
+NameIndex::NameIndex(std::span<const std::string> names) {
+  for (std::size_t column = 0; column < names.size(); ++column) {
+    exact_.emplace(names[column], column);
+    folded_.emplace(folded(names[column]), column);
   }
+}
+
+std::optional<std::size_t> NameIndex::find(const std::string& name) const {
+  if (const auto found = exact_.find(name); found != exact_.end()) return found->second;
+  const std::string key = folded(name);
+  return folded_.count(key) == 1 ? std::optional(folded_.find(key)->second) : std::nullopt;
+}
+
+std::size_t usual_label(const std::string& file, const Layout& layout) {
+  std::vector<std::size_t> found;
+  for (std::size_t column = 0; column < layout.names.size(); ++column) {
+    if (std::ranges::count(usual_labels, folded(layout.names[column])) > 0) found.push_back(column);
+  }
+  // Next to an x, a y may well be a coordinate.
+  if (found.size() > 1) {
+    std::erase_if(found, [&](std::size_t column) { return folded(layout.names[column]) == "y"; });
+  }
+  if (found.size() == 1) return found.front();
+  reject(
+      "{}: which column is the label? Give --label-key its name or index, or -1 for the last. It "
+      "has {}.",
+      file, list_columns(layout.names));
 }
 
 std::vector<std::string> label_keys(const OpenOptions& options) {
@@ -144,12 +144,27 @@ std::size_t find_column(const std::string& file, std::span<const std::string> na
          names.size() == 1 ? " If it has more, give --separator." : "");
 }
 
+void set_labels(TableEncoding& encoding, std::vector<std::size_t> labels, Targets targets) {
+  for (const std::size_t label : labels) {
+    Column& column = encoding.columns[label];
+    if (column.use == Use::label) reject("--label-key names {} twice.", shown(column.name));
+    if (targets == Targets::values) column.content = Content::numbers;
+    column.use = Use::label;
+  }
+  if (labels.size() > 1 && targets == Targets::classes) {
+    reject(
+        "--label-key names {} columns, but a class is one. Give --loss mse for several values, or "
+        "--loss bce for several answers from 0 to 1.",
+        labels.size());
+  }
+  encoding.labels = std::move(labels);
+  encoding.targets = targets;
+}
+
 TableEncoding choose_columns(const std::string& file, const Layout& layout,
                              const OpenOptions& options) {
   const std::vector<std::string>& names = layout.names;
-  TableEncoding encoding{.has_header = layout.header_line > 0,
-                         .targets = options.targets,
-                         .missing = options.table.missing};
+  TableEncoding encoding{.has_header = layout.header_line > 0, .missing = options.table.missing};
   std::vector<Column>& columns = encoding.columns;
   for (const std::string& name : names) columns.push_back({.name = name});
   for (Column& column : columns) {
@@ -159,24 +174,23 @@ TableEncoding choose_columns(const std::string& file, const Layout& layout,
   for (const std::string& name : options.table.category_columns) {
     columns[find_column(file, names, name, "--category-columns")].content = Content::declared_names;
   }
+  for (const std::string& name : options.table.number_columns) {
+    Column& column = columns[find_column(file, names, name, "--number-columns")];
+    if (column.content == Content::declared_names) {
+      reject("--number-columns and --category-columns both name {}. Choose one.",
+             shown(column.name));
+    }
+    column.declared_numbers = true;
+    column.use = Use::input;
+  }
+  std::vector<std::size_t> labels;
   if (options.labelled) {
     for (const std::string& name : label_keys(options)) {
-      encoding.labels.push_back(find_column(file, names, name, "--label-key"));
+      labels.push_back(find_column(file, names, name, "--label-key"));
     }
-    if (encoding.labels.empty()) encoding.labels.push_back(usual_label(file, layout));
+    if (labels.empty()) labels.push_back(usual_label(file, layout));
   }
-  for (const std::size_t label : encoding.labels) {
-    Column& column = columns[label];
-    if (column.use == Use::label) reject("--label-key names {} twice.", shown(column.name));
-    if (options.targets == Targets::values) column.content = Content::numbers;
-    column.use = Use::label;
-  }
-  if (encoding.labels.size() > 1 && options.targets == Targets::classes) {
-    reject(
-        "--label-key names {} columns, but a class is one. Give --loss mse for several values, or "
-        "--loss bce for several answers from 0 to 1.",
-        encoding.labels.size());
-  }
+  set_labels(encoding, std::move(labels), options.targets);
   for (const std::string& name : options.table.drop_columns) {
     Column& column = columns[find_column(file, names, name, "--drop-columns")];
     if (column.use == Use::label) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,6 +14,7 @@
 
 #include "data/tables/cells.hpp"
 #include "data/tables/layout.hpp"
+#include "data/tables/spellings.hpp"
 
 namespace lockstep::data {
 namespace tables {
@@ -41,6 +43,16 @@ struct Column {
   double offset = 0;
   double scale = 1;
 
+  /// The rest is not saved. Whether the user says that it holds numbers, whatever they look like.
+  bool declared_numbers = false;
+  /// Whether all the above comes from other data, so that this table's rows cannot change it.
+  bool inherited = false;
+  /// Of the categories.
+  Spellings spellings;
+
+  void set_categories(std::vector<std::string> sorted);
+  /// The index of the category that has this name or, failing that, another spelling of it.
+  std::optional<std::size_t> find_category(std::string_view category) const;
   /// The places that it has in the input.
   std::int64_t width() const;
   /// What a cell holds, in this column. `missing` has the user's words for no value.
@@ -74,6 +86,24 @@ constexpr std::int64_t most_inputs = 1 << 22;
 
 /// A column's scale under Scaling::pixels.
 constexpr double pixel_scale = 255;
+
+/// Finds a name as it is or, failing that, if only one column has it in another letter case.
+class NameIndex {
+ public:
+  explicit NameIndex(std::span<const std::string> names);
+
+  std::optional<std::size_t> find(const std::string& name) const;
+
+ private:
+  std::map<std::string, std::size_t> exact_;
+  std::multimap<std::string, std::size_t> folded_;
+};
+
+/// The one column with a name such as "label". Throws InputError unless there is one.
+std::size_t usual_label(const std::string& file, const Layout& layout);
+
+/// Makes these columns the labels.
+void set_labels(TableEncoding& encoding, std::vector<std::size_t> labels, Targets targets);
 
 /// Says what each column of a training file is for. What they hold is yet to be learnt.
 TableEncoding choose_columns(const std::string& file, const Layout& layout,

@@ -49,16 +49,17 @@ std::string_view take_plain(std::string_view& rest, char separator) {
 
 }  // namespace
 
-void Row::parse(std::string_view text, char separator) {
+void Row::parse(std::string_view text, char separator, Quoted quoted) {
   cells_.clear();
   unquoted_.clear();
   lines_ = 1;
   flaw_ = Flaw::none;
-  std::string_view rest = text;
+  // Where files were joined, any row may be the first of one.
+  std::string_view rest = io::without_mark(text);
   while (true) {
     skip_blanks(rest, separator);
     if (rest.starts_with('"')) {
-      cells_.push_back(take_quoted(rest));
+      cells_.push_back(take_quoted(rest, quoted));
       if (!take_plain(rest, separator).empty()) flaw_ = Flaw::text_after_quote;
     } else {
       cells_.push_back(take_plain(rest, separator));
@@ -76,7 +77,7 @@ void Row::parse(std::string_view text, char separator) {
   text_ = text.substr(0, text.size() - rest.size());
 }
 
-std::string_view Row::take_quoted(std::string_view& rest) {
+std::string_view Row::take_quoted(std::string_view& rest, Quoted quoted) {
   // Cells point into it, so it must not move later in the row.
   if (unquoted_.empty() && unquoted_.capacity() < rest.size()) unquoted_.reserve(rest.size());
   std::size_t end = rest.find('"', 1);
@@ -91,13 +92,15 @@ std::string_view Row::take_quoted(std::string_view& rest) {
   const std::string_view cell = rest.substr(1, end - 1);
   rest.remove_prefix(end + 1);
   lines_ += count_lines(cell);
-  if (cell.find_first_of("\"\r") == std::string_view::npos) return trimmed(cell);
+  const bool tidies = quoted == Quoted::tidied;
+  if (cell.find_first_of("\"\r") == std::string_view::npos) return tidies ? trimmed(cell) : cell;
   const std::size_t first = unquoted_.size();
   for (std::size_t i = 0; i < cell.size(); ++i) {
-    if (cell[i] == '"' || cell.substr(i).starts_with("\r\n")) ++i;
-    unquoted_ += cell[i] == '\r' ? '\n' : cell[i];
+    if (cell[i] == '"' || (tidies && cell.substr(i).starts_with("\r\n"))) ++i;
+    unquoted_ += tidies && cell[i] == '\r' ? '\n' : cell[i];
   }
-  return trimmed(std::string_view(unquoted_).substr(first));
+  const std::string_view unquoted = std::string_view(unquoted_).substr(first);
+  return tidies ? trimmed(unquoted) : unquoted;
 }
 
 std::size_t Row::extent() const {
@@ -139,6 +142,18 @@ const Row* RowReader::next() {
   } while (row_.text().size() == buffered().size() && row_.text().size() <= most_row_bytes &&
            read_more());
   if (row_.text().empty()) return nullptr;
+  try {
+    check_row();
+  } catch (const io::BadText& error) {
+    reject("{}", error.cause());
+  }
+  offset_ += std::ssize(row_.text());
+  return &row_;
+}
+
+void RowReader::check_row() {
+  decoded_.clear();
+  decoder_.decode(row_.text(), decoded_);
   if (row_.flaw() == Row::Flaw::open_quote ||
       (row_.flaw() == Row::Flaw::text_after_quote && row_.lines() > 1)) {
     reject(
@@ -149,8 +164,7 @@ const Row* RowReader::next() {
     reject("a row may have at most {} and {} cells. Save so wide a table as .npy.",
            format_bytes(most_row_bytes), format_count(most_columns));
   }
-  offset_ += std::ssize(row_.text());
-  return &row_;
+  decoder_.finish();
 }
 
 void RowReader::skip_line(std::int64_t limit) {

@@ -11,21 +11,23 @@
 #include <string_view>
 #include <vector>
 
+#include "io/text.hpp"
+
 namespace lockstep::data::tables {
 
 /// The limits of a row, the header included.
 constexpr std::size_t most_row_bytes = 16U << 20U;
 constexpr std::size_t most_columns = 200'000;
 
-constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-
 /// One row. It is used again for the next, so that parsing soon allocates nothing.
 class Row {
  public:
   enum class Flaw : std::uint8_t { none, text_after_quote, open_quote, too_many_cells };
+  /// What a cell in quotes becomes. Tidying takes off its outer spaces and ends its lines in LF.
+  enum class Quoted : std::uint8_t { tidied, verbatim };
 
   /// Parses the first row of `text`, which it borrows. Runs of spaces count as one separator.
-  void parse(std::string_view text, char separator);
+  void parse(std::string_view text, char separator, Quoted quoted = Quoted::tidied);
 
   const std::vector<std::string_view>& cells() const { return cells_; }
   /// All its bytes, with the line's end.
@@ -37,7 +39,7 @@ class Row {
   std::size_t extent() const;
 
  private:
-  std::string_view take_quoted(std::string_view& rest);
+  std::string_view take_quoted(std::string_view& rest, Quoted quoted);
 
   std::vector<std::string_view> cells_;
   /// Holds the cells that had doubled quotes.
@@ -64,7 +66,8 @@ class RowReader {
   RowReader(const Bytes& bytes, std::int64_t offset, char separator)
       : bytes_(bytes), offset_(offset), buffer_offset_(offset), separator_(separator) {}
 
-  /// Null at the end. It throws InputError, with the cause alone, where the row's end is in doubt.
+  /// Null at the end. It throws InputError, with the cause alone, if the row is not UTF-8 or its
+  /// end is in doubt.
   const Row* next();
   /// Goes past the next line's end, whether or not that is within quotes, but not far past `limit`.
   void skip_line(std::int64_t limit);
@@ -75,6 +78,7 @@ class RowReader {
   std::string_view buffered() const;
   /// False at the file's end.
   bool read_more();
+  void check_row();
 
   const Bytes& bytes_;
   std::int64_t offset_;
@@ -82,6 +86,9 @@ class RowReader {
   char separator_;
   std::string buffer_;
   Row row_;
+  /// Rows are used in place. They are decoded only to learn that they are text.
+  io::TextDecoder decoder_{""};
+  std::string decoded_;
 };
 
 }  // namespace lockstep::data::tables

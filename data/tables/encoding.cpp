@@ -93,7 +93,7 @@ Column read_column(const Json& json) {
   if (column.use == Use::none) return column;
   column.content = read_choice<Content>(json.at("content"), contents);
   if (column.content != Content::numbers) {
-    json.at("categories").get_to(column.categories);
+    column.set_categories(json.at("categories").get<std::vector<std::string>>());
   } else {
     json.at("mean").get_to(column.mean);
     json.at("offset").get_to(column.offset);

@@ -48,10 +48,6 @@ bool is_number(std::string_view text) {
   return classify(text, {'.', true}).kind == Cell::Kind::number || decimal_shown(text) == ',';
 }
 
-bool is_word(std::string_view text) {
-  return classify(text, {}).kind == Cell::Kind::word;
-}
-
 /// The rows from the line `first_line` on.
 Head read_head(const Bytes& bytes, Position place, char separator, std::int64_t first_line) {
   Head head{.separator = separator};
@@ -63,6 +59,12 @@ Head read_head(const Bytes& bytes, Position place, char separator, std::int64_t 
         (head.rows.size() < head_rows && place.offset - head.rows[0].start.offset < head_bytes)) {
       const Row* const row = reader.next();
       if (row == nullptr) break;
+      // Bytes that are all valid in UTF-8 need not be text, and ASCII in UTF-16 is not.
+      if (head.rows.empty() && row->text().find('\0') != std::string_view::npos) {
+        reject(
+            "the file has zero bytes, which UTF-8 text has not. Give --encoding the one that it "
+            "has, such as utf-16le.");
+      }
       const Position start = std::exchange(place, {reader.offset(), place.line + row->lines()});
       if (row->extent() == 0 || start.line < first_line) continue;
       const bool flawed = row->flaw() != Row::Flaw::none;
@@ -99,8 +101,9 @@ std::tuple<bool, std::int64_t, std::size_t> merit(const Head& head) {
           -std::llround(unsplit / static_cast<double>(head.regular)), head.regular};
 }
 
-Head choose_separator(const std::string& name, const Bytes& bytes, Position start, char usual,
-                      std::int64_t first_line) {
+Head choose_separator(const std::string& name, const Bytes& bytes, Position start,
+                      const Expectation& expected, std::int64_t first_line) {
+  const char usual = expected.usual_separator;
   Head best = read_head(bytes, start, usual, first_line);
   char rival = 0;
   for (const char separator : separators) {
@@ -116,6 +119,11 @@ Head choose_separator(const std::string& name, const Bytes& bytes, Position star
   if (rival != 0) {
     reject("{}: both {} and {} split its rows evenly. Say which is meant with --separator.", name,
            shown({&best.separator, 1}), shown({&rival, 1}));
+  }
+  // Spaces are common within cells, so they separate only where nothing else can.
+  if (best.width == 1 && best.error.empty() && expected.has_several_columns) {
+    Head spaced = read_head(bytes, start, ' ', first_line);
+    if (spaced.width > 1 && 2 * spaced.regular > spaced.rows.size()) return spaced;
   }
   return best;
 }
@@ -134,25 +142,55 @@ std::optional<bool> is_header(std::span<const HeadRow> rows, std::span<const std
   bool like_header = false;
   bool like_data = false;
   bool recurs = false;
+  // Whether a word above numbers is no mark for a missing one, as ? or a word that recurs is.
+  bool has_name = false;
   // pandas names columns 0, 1, 2 and so on.
   std::size_t counted = 0;
   for (std::size_t column = 0; column < first.size(); ++column) {
     const std::string& cell = first[column];
     if (classify(cell, {}, missing).kind == Cell::Kind::missing) continue;
     std::int64_t numbers = 0;
+    bool recurs_here = false;
     for (const HeadRow& row : rows.subspan(1)) {
       if (column >= row.cells.size()) continue;
       numbers += is_word(row.cells[column]) ? -1 : is_number(row.cells[column]) ? 1 : 0;
-      recurs = recurs || row.cells[column] == cell;
+      recurs_here = recurs_here || row.cells[column] == cell;
     }
     if (cell == std::to_string(counted)) ++counted;
     like_data = like_data || is_number(cell);
-    like_header = like_header || (is_word(cell) && numbers > 0);
+    recurs = recurs || recurs_here;
+    if (!is_word(cell) || numbers <= 0) continue;
+    like_header = true;
+    has_name = has_name || (!recurs_here && cell != "?");
   }
-  if (like_data && (like_header || (counted >= 3 && counted + 2 >= first.size()))) {
-    return std::nullopt;
+  if (!like_data) return like_header || (!recurs && usually);
+  if (has_name || (counted >= 3 && counted + 2 >= first.size())) return std::nullopt;
+  return false;
+}
+
+/// The row among the first that has the most known names, if one has enough.
+std::optional<std::size_t> find_known_header(const Head& head, std::span<const std::string> names) {
+  std::set<std::string> known;
+  for (const std::string& column : names) {
+    if (!column.empty() && !is_number(column)) known.insert(folded(column));
   }
-  return like_header || (!like_data && !recurs && usually);
+  const auto is_known = [&](const std::string& cell) { return known.contains(folded(cell)); };
+  std::optional<std::size_t> best;
+  std::size_t most = 0;
+  for (std::size_t index = 0; index < std::min(head.rows.size(), most_title_rows); ++index) {
+    const HeadRow& row = head.rows[index];
+    if (is_title(row, head)) continue;
+    const std::size_t matches = std::ranges::count_if(row.cells, is_known);
+    const auto numbers = std::ranges::count_if(row.cells, is_number);
+    // Below a header, only a second one may be better: a row of data may hold a name by chance.
+    if (best && (numbers > 0 || matches < known.size())) break;
+    if (matches > std::max(most, numbers > 0 ? known.size() / 2 : 0)) {
+      std::tie(best, most) = std::pair(index, matches);
+    } else if (numbers > 1) {
+      break;
+    }
+  }
+  return best;
 }
 
 /// The index of the header or, with false, of the first row of data.
@@ -160,18 +198,7 @@ std::pair<std::size_t, bool> find_start(const std::string& name, const Head& hea
                                         const TableOptions& options, const Expectation& expected) {
   const std::span<const HeadRow> rows = head.rows;
   const std::size_t candidates = std::min(rows.size(), most_title_rows);
-  std::set<std::string> known;
-  for (const std::string& column : expected.names) {
-    if (!column.empty() && !is_number(column)) known.insert(folded(column));
-  }
-  const auto is_known = [&](const std::string& cell) { return known.contains(folded(cell)); };
-  for (std::size_t index = 0; index < candidates; ++index) {
-    if (is_title(rows[index], head)) continue;
-    const std::size_t matches = std::ranges::count_if(rows[index].cells, is_known);
-    const bool has_numbers = std::ranges::any_of(rows[index].cells, is_number);
-    if (matches > (has_numbers ? known.size() / 2 : 0)) return {index, true};
-    if (std::ranges::count_if(rows[index].cells, is_number) > 1) break;
-  }
+  if (const auto known = find_known_header(head, expected.names)) return {*known, true};
 
   std::size_t first = 0;
   while (first < candidates && is_title(rows[first], head)) ++first;
@@ -180,7 +207,9 @@ std::pair<std::size_t, bool> find_start(const std::string& name, const Head& hea
       is_header(rows.subspan(first), options.missing, expected.has_header);
   // Above data, only a lone text is surely a title and no row with gaps.
   const bool all_titles = std::ranges::all_of(rows.first(first), [&](const HeadRow& row) {
-    return row.cells.front().starts_with('#') || (row.extent == 1 && !is_number(row.cells.front()));
+    const bool may_be_question = expected.keeps_empty_rows && row.cells.size() == head.width;
+    return row.cells.front().starts_with('#') ||
+           (row.extent == 1 && !is_number(row.cells.front()) && !may_be_question);
   });
   if (header && (*header || all_titles)) return {first, *header};
   // Several words right above the data are a header of the wrong width, which `names_in` reports.
@@ -212,7 +241,6 @@ std::vector<std::string> names_in(const std::string& name, std::span<const HeadR
   if (names.front().starts_with("# ")) names.front().erase(0, 2);
   std::set<std::string_view> seen;
   for (const std::string& column : names) {
-    io::naming(place, [&] { require_utf8(column); });
     if (!column.empty() && !seen.insert(column).second) {
       reject("{}: two columns are named {}. Rename one, or give --header none if this is data.",
              place, shown(column));
@@ -235,7 +263,7 @@ char find_decimal(std::span<const HeadRow> rows, char separator) {
   return points > 0 || separator == ',' ? '.' : 0;
 }
 
-/// Passes over a byte-order mark, and over the line "sep=;" that Excel obeys.
+/// Where the table starts, after the line "sep=;" that Excel obeys.
 Position skip_preamble(const std::string& name, const Bytes& bytes, char& separator) {
   std::string buffer(std::min<std::int64_t>(bytes.size, 32), '\0');
   bytes.read(0, buffer);
@@ -243,17 +271,26 @@ Position skip_preamble(const std::string& name, const Bytes& bytes, char& separa
   io::naming(name, [&] {
     if (buffer.starts_with("PK\3\4")) reject("this is a workbook or an archive. Save it as CSV.");
     const io::InputFile file(std::as_bytes(std::span(buffer)));
-    file.expect_text();
     if (file.has_long_signature()) file.reject_kind("a table");
   });
-  Position start{.offset = buffer.starts_with(byte_order_mark) ? std::ssize(byte_order_mark) : 0};
-  const std::string_view text = std::string_view(buffer).substr(start.offset);
+  const std::string_view text = io::without_mark(buffer);
+  Position start{.offset = std::ssize(buffer) - std::ssize(text)};
   if (text.starts_with("sep=") && text.find_first_of("\r\n") == 5 &&
       separators.find(text[4]) != std::string_view::npos) {
     if (separator == 0) separator = text[4];
     start = {start.offset + (text.substr(5).starts_with("\r\n") ? 7 : 6), 2};
   }
   return start;
+}
+
+/// Blank lines are no rows at the file's end, where editors leave them, nor where every line ends
+/// in CR CR LF, as Python's csv module may write on Windows.
+std::int64_t find_blank_rows_end(const Bytes& bytes) {
+  std::string tail(std::min(bytes.size, head_bytes), '\0');
+  const std::int64_t offset = bytes.size - std::ssize(tail);
+  bytes.read(offset, tail);
+  if (tail.ends_with("\r\r\n")) return 0;
+  return offset + static_cast<std::int64_t>(tail.find_last_not_of(" \t\r\n") + 1);
 }
 
 }  // namespace
@@ -263,9 +300,8 @@ Layout find_layout(const std::string& name, const Bytes& bytes, const TableOptio
   char separator = options.separator;
   const Position top = skip_preamble(name, bytes, separator);
   const std::int64_t stated = options.header.value_or(0);
-  const Head head = separator != 0
-                        ? read_head(bytes, top, separator, stated)
-                        : choose_separator(name, bytes, top, expected.usual_separator, stated);
+  const Head head = separator != 0 ? read_head(bytes, top, separator, stated)
+                                   : choose_separator(name, bytes, top, expected, stated);
   if (!head.error.empty()) reject("{}, {}", name, head.error);
   if (stated > 0 && bytes.size > 0 && (head.rows.empty() || head.rows[0].start.line != stated)) {
     reject("{}: --header is {}, but no row starts on that line.", name, stated);
@@ -279,7 +315,9 @@ Layout find_layout(const std::string& name, const Bytes& bytes, const TableOptio
                 .notation = {options.decimal, options.decimal != 0},
                 .header_line = has_header ? rows.front().start.line : 0,
                 .has_title = first > 0,
-                .start = has_header ? rows.front().end : rows.front().start};
+                .start = has_header ? rows.front().end : rows.front().start,
+                .keeps_empty_rows = expected.keeps_empty_rows};
+  if (layout.keeps_empty_rows && !has_header && first == 0) layout.start = top;
   if (options.decimal == 0) {
     layout.notation.decimal = find_decimal(rows.subspan(has_header ? 1 : 0), head.separator);
   }
@@ -289,6 +327,9 @@ Layout find_layout(const std::string& name, const Bytes& bytes, const TableOptio
     for (std::size_t column = 0; column < std::max<std::size_t>(head.width, 1); ++column) {
       layout.names.push_back(std::to_string(column));
     }
+  }
+  if (layout.keeps_empty_rows && layout.names.size() == 1) {
+    layout.blank_rows_end = find_blank_rows_end(bytes);
   }
   return layout;
 }

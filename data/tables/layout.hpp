@@ -27,6 +27,10 @@ struct Layout {
   bool has_title = false;
   /// Of the first row of data.
   Position start;
+  /// Whether a row of empty cells is an example.
+  bool keeps_empty_rows = false;
+  /// In a table of one column, a blank line before this offset is such a row too.
+  std::int64_t blank_rows_end = 0;
   /// By column. Without a header, the indices. Empty if the file has no rows at all.
   std::vector<std::string> names;
 };
@@ -38,6 +42,10 @@ struct Expectation {
   std::vector<std::string> names;
   /// What to take where the rows themselves give no sign.
   bool has_header = true;
+  /// Whether one column cannot be the whole table.
+  bool has_several_columns = false;
+  /// Whether each row is a question, whose answer must keep its place even if it is empty.
+  bool keeps_empty_rows = false;
 };
 
 /// Throws InputError, with the option that settles it, where the file leaves a doubt.

@@ -2,12 +2,17 @@ tables_sources = files(
   'cells.cpp',
   'columns.cpp',
   'csv.cpp',
+  'doubts.cpp',
   'encoding.cpp',
+  'inheriting.cpp',
   'layout.cpp',
+  'learning.cpp',
   'notes.cpp',
   'rows.cpp',
   'scan.cpp',
+  'spellings.cpp',
   'study.cpp',
   'table_source.cpp',
+  'tally.cpp',
 )
 tables_needs = []

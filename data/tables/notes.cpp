@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include <fmt/core.h>
 
@@ -10,6 +11,22 @@ namespace lockstep::data::tables {
 namespace {
 
 using Lines = std::vector<std::string>;
+
+bool inherits_inputs(const Table& table) {
+  return std::ranges::any_of(table.encoding.columns, &Column::inherited);
+}
+
+/// The names of a file's columns that the encoding does not have.
+Lines further_columns(const TableFile& file, const TableEncoding& encoding) {
+  if (file.layout.header_line == 0 || !encoding.has_header) return {};
+  std::set<std::string> known;
+  for (const Column& column : encoding.columns) known.insert(folded(column.name));
+  Lines further;
+  for (const std::string& name : file.layout.names) {
+    if (!known.contains(folded(name))) further.push_back(shown(name));
+  }
+  return further;
+}
 
 /// Each guess about the files, unless it is the plain case.
 void describe_layouts(const Table& table, const OpenOptions& options, Lines& notes) {
@@ -27,13 +44,16 @@ void describe_layouts(const Table& table, const OpenOptions& options, Lines& not
     if (layout.header_line == 0 && !options.table.header) {
       remark("no header was found, so columns go by their place");
     }
+    if (layout.separator == ' ' && options.table.separator == 0)
+      remark("spaces separate the cells");
     if (layout.notation.decimal == ',' && !layout.notation.stated)
       remark("decimals follow a comma");
-    const std::int64_t read =
-        std::ssize(file.cells) - std::ranges::count(file.cells, Cells::value_type());
-    const std::int64_t extra = std::ssize(layout.names) - read -
-                               std::ranges::count(table.encoding.columns, Use::none, &Column::use);
-    if (!options.like && extra > 0) remark("columns that the first file lacks are left out");
+    if (options.like) continue;
+    if (const Lines extra = further_columns(file, table.encoding); !extra.empty()) {
+      remark(fmt::format("left out, since {} lacks them: {}",
+                         inherits_inputs(table) ? "the run to start from" : "the first file",
+                         format_list(extra, 10)));
+    }
   }
   for (const auto& [remark, files] : files_by_remark) {
     notes.push_back(fmt::format("{}: {}", format_list(files, 3), remark));
@@ -41,8 +61,12 @@ void describe_layouts(const Table& table, const OpenOptions& options, Lines& not
 }
 
 std::string describe_scaling(const Table& table, Scaling scaling) {
+  if (inherits_inputs(table)) return "scaled as in the run";
   if (scaling == Scaling::none) return "as they are";
   if (scaling == Scaling::pixels) return "divided by 255";
+  const bool holds_out = std::ranges::any_of(
+      table.files, [](const TableFile& file) { return !file.held_out.empty(); });
+  if (holds_out) return "standardised over the rows that are not held out";
   return "standardised over all " + plural(table.tally.rows - table.tally.bad_rows, "row");
 }
 
@@ -67,31 +91,35 @@ void describe_columns(const Table& table, const OpenOptions& options, Lines& not
   };
   const bool scales_labels = options.targets == Targets::values && !options.unit_targets &&
                              options.table.scaling == Scaling::standard;
-  add(scales_labels ? "the label, standardised, and so are the loss and mae" : "the label", labels);
+  add(scales_labels ? "the label, standardised, and so is the loss" : "the label", labels);
   add("numbers, " + describe_scaling(table, options.table.scaling), numbers);
   add("categories", categories);
   add("left out as dropped, empty or a row index", unused);
 }
 
-/// The first value that may be a misspelling: it differs from another in letter case alone, or
-/// occurs once where the others are common.
-void describe_strays(const Table& table, std::size_t column, Lines& notes) {
-  const ColumnTally& found = table.tally.columns[column];
-  std::map<std::string, std::string_view> seen;
-  for (const auto& [name, occurrences] : found.names) {
-    const auto [other, is_new] = seen.emplace(folded(name), name);
-    const bool is_rare = occurrences.count == 1 && found.unseen > 5 * std::ssize(found.names);
-    if (is_new && !is_rare) continue;
-    notes.push_back(
-        fmt::format("{}, line {}, column {}: {} {}", table.files[occurrences.first.file].file.name,
-                    occurrences.first.line, shown(table.encoding.columns[column].name), shown(name),
-                    is_new ? "occurs only here, and counts as a value of its own"
-                           : "counts as another value than " + shown(other->second)));
-    return;
-  }
+/// The first value of each kind that the user might not expect.
+void describe_values(const Table& table, std::size_t index, Lines& notes) {
+  const Column& column = table.encoding.columns[index];
+  const ColumnTally& found = table.tally.columns[index];
+  const Names values = values_of(table, index);
+  const auto note_first = [&](const Names& names, std::string_view remark, const auto& applies) {
+    const auto entry = std::ranges::find_if(names, applies);
+    if (entry == names.end()) return;
+    const Place& place = entry->second.first;
+    notes.push_back(fmt::format("{}, line {}, column {}: {} {}", table.files[place.file].file.name,
+                                place.line, shown(column.name), shown(entry->first), remark));
+  };
+  note_first(found.names, "is the same value as its other spellings in upper or lower case",
+             [&](const auto& entry) { return !values.contains(entry.first); });
+  note_first(values, "occurs only in held-out rows, so the model cannot learn it",
+             [](const auto& entry) { return entry.second.in_training() == 0; });
+  if (found.unseen <= 5 * std::ssize(values)) return;
+  note_first(values, "occurs only here, and counts as a value of its own", [](const auto& entry) {
+    return entry.second.count == 1 && entry.second.held_out == 0;
+  });
 }
 
-void describe_gaps(const Table& table, const OpenOptions& options, Lines& notes) {
+void describe_gaps(const Table& table, Lines& notes) {
   struct Count {
     std::int64_t cells = 0;
     Lines columns;
@@ -102,7 +130,7 @@ void describe_gaps(const Table& table, const OpenOptions& options, Lines& notes)
   for (std::size_t index = 0; index < table.encoding.columns.size(); ++index) {
     const Column& column = table.encoding.columns[index];
     const ColumnTally& found = table.tally.columns[index];
-    if (!options.like) describe_strays(table, index, notes);
+    if (!column.inherited) describe_values(table, index, notes);
     if (column.use != Use::input) continue;
     const auto add = [&](Count& count, std::int64_t cells, const std::string& more) {
       count.cells += cells;
@@ -111,7 +139,7 @@ void describe_gaps(const Table& table, const OpenOptions& options, Lines& notes)
     };
     if (found.missing > 0)
       add(column.content == Content::numbers ? numbers : categories, found.missing, "");
-    if (options.like && found.unseen > 0) {
+    if (column.inherited && found.unseen > 0) {
       add(unseen, found.unseen, fmt::format(" (such as {})", shown(found.names.begin()->first)));
     }
   }
@@ -131,7 +159,7 @@ std::vector<std::string> describe(const Table& table, const OpenOptions& options
   Lines notes;
   describe_layouts(table, options, notes);
   if (!options.like) describe_columns(table, options, notes);
-  describe_gaps(table, options, notes);
+  describe_gaps(table, notes);
   if (table.tally.bad_rows > 0) {
     notes.push_back(
         fmt::format("{}: {} to skip", table.name, plural(table.tally.bad_rows, "bad row")));

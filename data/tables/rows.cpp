@@ -8,19 +8,33 @@
 
 namespace lockstep::data::tables {
 
-bool RowRules::is_filler(const Row& row) const {
+bool RowRules::is_filler(const Row& row, std::int64_t offset) const {
+  const Layout& layout = file_.layout;
   const std::size_t extent = row.extent();
-  if (extent == 0) return true;
-  const std::vector<std::string>& names = file_.layout.names;
-  if (file_.layout.header_line == 0 || extent != names.size()) return false;
-  std::string_view first = row.cells().front();
-  if (first.starts_with(byte_order_mark)) first.remove_prefix(byte_order_mark.size());
+  if (extent == 0) {
+    if (!layout.keeps_empty_rows || !fits(row)) return true;
+    const bool is_blank = row.cells().size() == 1 && row.text().find('"') == std::string_view::npos;
+    return is_blank && offset >= layout.blank_rows_end;
+  }
   // A header such as 0,1,2 could be a row of data as well.
-  return first == names.front() &&
-         std::equal(names.begin() + 1, names.end(), row.cells().begin() + 1) &&
-         std::ranges::any_of(names, [](const std::string& name) {
-           return tables::classify(name, {}).kind == Cell::Kind::word;
-         });
+  return layout.header_line > 0 && extent == layout.names.size() &&
+         std::equal(layout.names.begin(), layout.names.end(), row.cells().begin()) &&
+         std::ranges::any_of(layout.names, is_word);
+}
+
+bool RowRules::names_a_sum(const Row& row) const {
+  const auto first = std::ranges::find(row.cells(), false, &std::string_view::empty);
+  if (first == row.cells().end() || first->size() < 3 || first->size() > 12 ||
+      first->front() < 'A') {
+    return false;
+  }
+  const std::string word = folded(first->substr(0, first->find(':')));
+  if (word != "total" && word != "totals" && word != "grand total" && word != "sum") return false;
+  // Training may have had the word as a category.
+  const std::size_t cell = first - row.cells().begin();
+  const std::size_t column =
+      std::ranges::find(file_.cells, std::optional(cell)) - file_.cells.begin();
+  return column == file_.cells.size() || !encoding_.columns[column].find_category(*first);
 }
 
 bool RowRules::fits(const Row& row) const {
@@ -29,7 +43,12 @@ bool RowRules::fits(const Row& row) const {
 }
 
 Cell RowRules::classify(std::size_t column, std::string_view text) const {
-  return encoding_.columns[column].classify(text, file_.layout.notation, encoding_.missing);
+  const Column& rule = encoding_.columns[column];
+  const Cell cell = rule.classify(text, file_.layout.notation, encoding_.missing);
+  if (cell.kind == Cell::Kind::word && rule.use == Use::label && unit_targets_) {
+    if (const auto truth = truth_of(text)) return {Cell::Kind::number, *truth ? 1.0 : 0.0};
+  }
+  return cell;
 }
 
 bool RowRules::accepts(std::size_t column, const Cell& cell) const {
@@ -58,34 +77,49 @@ std::string RowRules::complaint(const Row& row) const {
   for (std::size_t column = 0; column < file_.cells.size(); ++column) {
     if (!file_.cells[column]) continue;
     const std::string_view text = row.cells()[*file_.cells[column]];
-    if (accepts(column, classify(column, text))) continue;
-    return fmt::format(", column {}: {}", shown(file_.layout.names[*file_.cells[column]]),
-                       complaint(column, text));
+    if (!accepts(column, classify(column, text))) return complaint(column, text);
   }
-  return ": the row has changed since the file was opened.\nDo not change it during a run.";
+  return {};
 }
 
 std::string RowRules::complaint(std::size_t column, std::string_view text) const {
-  const Cell cell = classify(column, text);
+  const Cell::Kind kind = classify(column, text).kind;
+  const bool is_readable = kind == Cell::Kind::missing || kind == Cell::Kind::number;
+  return fmt::format(", column {}: {}", shown(file_.layout.names[file_.cells[column].value()]),
+                     is_readable ? label_complaint(column, text) : number_complaint(column, text));
+}
+
+/// Of a cell that would do for an input.
+std::string RowRules::label_complaint(std::size_t column, std::string_view text) const {
   const std::string key = key_of(encoding_, column);
-  const bool is_label = encoding_.columns[column].use == Use::label;
-  const bool is_class = is_label && encoding_.targets == Targets::classes;
-  if (cell.kind == Cell::Kind::missing) {
+  const bool is_class = encoding_.targets == Targets::classes;
+  const bool can_declare = is_class && !encoding_.columns[column].inherited;
+  if (classify(column, text).kind == Cell::Kind::missing) {
     return fmt::format(
         "the label is missing.\nFill it in, or remove the row.{}",
-        is_class && !text.empty()
+        can_declare && !text.empty()
             ? fmt::format(" If {} is a class, give --category-columns {}.", shown(text), key)
             : "");
   }
-  if (cell.kind == Cell::Kind::number && is_class) {
-    return fmt::format(
-        "expected a class, found {}.\nGive --loss mse to predict numbers, or --category-columns {} "
-        "if they name classes.",
-        shown(text), key);
-  }
-  if (cell.kind == Cell::Kind::number) {
+  if (!is_class) {
     return fmt::format("--loss bce needs 0 to 1, found {}.\nRescale it, or choose another loss.",
                        shown(text));
+  }
+  return fmt::format("expected a class, found {}.\n{}", shown(text),
+                     can_declare ? fmt::format("Give --loss mse to predict numbers, or "
+                                               "--category-columns {} if they name classes.",
+                                               key)
+                                 : "Fix the cell, or remove the row.");
+}
+
+/// Of a cell that is no number where one is needed.
+std::string RowRules::number_complaint(std::size_t column, std::string_view text) const {
+  const Column& rule = encoding_.columns[column];
+  if (is_too_large(text)) {
+    return fmt::format(
+        "{} is too large, since a model's numbers end at 3.4e38.\nRescale the column, or give "
+        "--missing {} if it means no value.",
+        shown(text), typed(text));
   }
   if (may_be_grouped(text)) {
     return fmt::format(
@@ -98,16 +132,24 @@ std::string RowRules::complaint(std::size_t column, std::string_view text) const
     return fmt::format("{}, or give --decimal {} if the whole file is written so.", found,
                        mark == ',' ? "comma" : "point");
   }
-  if (is_class)
-    return fmt::format("{}, or give --category-columns {} if it is a class.", found, key);
-  if (is_label) return found + ", or give --loss cross-entropy if the labels are classes.";
-  return fmt::format(
-      "{}, or leave the column out with --drop-columns {}.\nIf the column holds categories, give "
-      "--category-columns {}.{}",
-      found, key, key,
-      cell.kind == Cell::Kind::word && text.size() < 20 && text.find(',') == std::string_view::npos
+  const std::string if_missing =
+      rule.use == Use::input && may_mean_no_value(text)
           ? fmt::format(" If the word means no value, give --missing {}.", typed(text))
-          : "");
+          : "";
+  // No option changes what training took a column for.
+  if (rule.inherited) return found + '.' + if_missing;
+  const std::string key = key_of(encoding_, column);
+  if (rule.use == Use::input) {
+    return fmt::format(
+        "{0}, or leave the column out with --drop-columns {1}.\nIf the column holds categories, "
+        "give "
+        "--category-columns {1}.{2}",
+        found, key, if_missing);
+  }
+  if (encoding_.targets == Targets::classes) {
+    return fmt::format("{}, or give --category-columns {} if it is a class.", found, key);
+  }
+  return found + ", or give --loss cross-entropy if the labels are classes.";
 }
 
 }  // namespace lockstep::data::tables

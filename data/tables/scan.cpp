@@ -41,65 +41,187 @@ struct Findings {
     std::int64_t lines = 0;
     std::int64_t longest_row = 0;
     std::int64_t bad_rows = 0;
-    std::int64_t bad_line = 0;
+    std::int64_t flaw_line = 0;
     std::int64_t sums = 0;
-    /// Of the last row, if that is a sum.
-    std::int64_t sum_line = -1;
+    /// Of the last row that is not empty.
+    std::int64_t last_line = -1;
+    bool last_is_sum = false;
     std::uint64_t hash = 0;
   };
 
   Totals totals;
   /// Why the scan stopped, after `lines`. It counts only if the start was right.
   std::string error;
-  std::string complaint;
+  std::string flaw;
   std::vector<std::int64_t> offsets;
+  std::vector<Position> bad_rows;
   std::vector<ColumnTally> columns;
 };
 
 std::string pack(const Findings& findings) {
   Packer packer;
-  packer.put(findings.totals).put(findings.error).put(findings.complaint).put(findings.offsets);
-  for (const ColumnTally& column : findings.columns) {
-    packer.put(column.numbers).put(column.numerals).put(column.words).put(column.missing);
-    packer.put(column.unseen).put(column.moments).put(column.names.size());
-    for (const auto& [name, occurrences] : column.names) packer.put(name).put(occurrences);
-  }
+  packer.put(findings.totals).put(findings.error).put(findings.flaw);
+  packer.put(findings.offsets).put(findings.bad_rows);
+  for (const ColumnTally& column : findings.columns) column.pack(packer);
   return packer.take();
 }
 
 Findings unpack(Unpacker from) {
   Findings findings{from.get<Findings::Totals>(), std::string(from.text()),
-                    std::string(from.text()), from.vector<std::int64_t>()};
-  const auto count = [&] { return from.get<std::int64_t>(); };
-  while (!from.empty()) {
-    ColumnTally column{count(), count(), count(), count(), count(), from.get<Moments>()};
-    for (auto names = from.get<std::size_t>(); names > 0; --names) {
-      const std::string name(from.text());
-      column.names[name] = from.get<Occurrences>();
-    }
-    findings.columns.push_back(std::move(column));
-  }
+                    std::string(from.text()), from.vector<std::int64_t>(), from.vector<Position>()};
+  while (!from.empty()) findings.columns.push_back(ColumnTally::unpack(from));
   return findings;
 }
 
-/// By the formula of Chan, Golub and LeVeque, which keeps its precision far from 0.
-void join(Moments& into, const Moments& more) {
-  if (more.count == 0) return;
-  const double gap = more.mean - into.mean;
-  const double share =
-      static_cast<double>(more.count) / static_cast<double>(into.count + more.count);
-  into.squares += more.squares + gap * gap * share * static_cast<double>(into.count);
-  into.mean += gap * share;
-  into.count += more.count;
+/// One more than a column may have, so that too many show.
+std::size_t most_names(const Column& column, const OpenOptions& options) {
+  if (column.use == Use::label) return std::max(options.classes, most_inferred_classes) + 1;
+  if (column.inherited) return 1;
+  return 1 + (column.content == Content::names ? most_found_categories : most_declared_categories);
 }
 
-/// As the row below a spreadsheet's data does.
-bool names_a_sum(const Row& row) {
-  const std::string_view first = *std::ranges::find(row.cells(), false, &std::string_view::empty);
-  if (first.size() < 3 || first.size() > 12 || first.front() < 'A') return false;
-  const std::string word = folded(first.substr(0, first.find(':')));
-  return word == "total" || word == "totals" || word == "grand total" || word == "sum";
-}
+/// Reads one chunk on one rank. It borrows its arguments.
+class ChunkReader {
+ public:
+  ChunkReader(const TableFile& file, const TableEncoding& encoding, const OpenOptions& options)
+      : file_(file),
+        encoding_(encoding),
+        options_(options),
+        rules_(file, encoding, options.unit_targets),
+        cells_(encoding.columns.size()),
+        found_{.columns = std::vector<ColumnTally>(encoding.columns.size())} {}
+
+  Findings read(const Chunk& chunk) && {
+    Findings::Totals& totals = found_.totals;
+    RowReader reader(file_.bytes, chunk.start.value_or(chunk.begin - 1), file_.layout.separator);
+    if (!chunk.start) reader.skip_line(chunk.end);
+    totals.start = reader.offset();
+    try {
+      for (totals.end = totals.start; totals.end < chunk.end; totals.end = reader.offset()) {
+        const Row& row = *reader.next();
+        if (!rules_.is_filler(row, totals.end)) add(row, {totals.end, totals.lines});
+        totals.lines += row.lines();
+      }
+    } catch (const InputError& error) {
+      found_.error = error.what();
+    }
+    return std::move(found_);
+  }
+
+ private:
+  void add(const Row& row, Position position) {
+    Findings::Totals& totals = found_.totals;
+    found_.offsets.push_back(position.offset);
+    if (row.extent() > 0) {
+      totals.last_line = position.line;
+      totals.last_is_sum = rules_.names_a_sum(row);
+      totals.sums += totals.last_is_sum ? 1 : 0;
+    }
+    totals.longest_row = std::max(totals.longest_row, std::ssize(row.text()));
+    totals.hash = hash_bytes(std::as_bytes(std::span(row.text())), totals.hash);
+    if (rules_.fits(row) && classify(row)) {
+      const bool is_held_out = std::ranges::binary_search(file_.held_out, position.offset);
+      sum_up(row, {{.line = position.line}, 1, is_held_out ? 1 : 0});
+      return;
+    }
+    if (totals.bad_rows++ < options_.table.most_bad_rows) found_.bad_rows.push_back(position);
+    blame(row, position);
+  }
+
+  /// Whether the row is good.
+  bool classify(const Row& row) {
+    bool good = true;
+    for (std::size_t column = 0; column < cells_.size(); ++column) {
+      if (!file_.cells[column]) continue;
+      const Cell& cell = cells_[column] = rules_.classify(column, text_of(row, column));
+      count_kind(column, cell.kind);
+      good = good && rules_.accepts(column, cell);
+    }
+    return good;
+  }
+
+  void count_kind(std::size_t column, Cell::Kind kind) {
+    // Among inputs it shows that the column is meant to hold numbers. A class may have any name.
+    if (kind == Cell::Kind::unusable) {
+      kind = encoding_.columns[column].use == Use::input ? Cell::Kind::number : Cell::Kind::numeral;
+    }
+    ColumnTally& tally = found_.columns[column];
+    tally.numbers += kind == Cell::Kind::number ? 1 : 0;
+    tally.numerals += kind == Cell::Kind::numeral ? 1 : 0;
+    tally.words += kind == Cell::Kind::word ? 1 : 0;
+  }
+
+  void sum_up(const Row& row, const Occurrences& here) {
+    std::array<char, 24> scratch{};
+    for (std::size_t column = 0; column < cells_.size(); ++column) {
+      if (!file_.cells[column]) continue;
+      const Column& rule = encoding_.columns[column];
+      const Cell& cell = cells_[column];
+      ColumnTally& tally = found_.columns[column];
+      const bool is_class = rule.use == Use::label && encoding_.targets == Targets::classes;
+      if (cell.kind == Cell::Kind::missing) {
+        ++tally.missing;
+      } else if (rule.content != Content::numbers || is_class) {
+        const std::string_view name = name_of(text_of(row, column), cell, scratch);
+        if (rule.find_category(name)) continue;
+        ++tally.unseen;
+        count_name(tally.names, name, here, most_names(rule, options_));
+      } else if (!rule.inherited) {
+        if (here.held_out == 0) tally.moments.add(cell.value);
+        if (rule.use == Use::input && !rule.declared_numbers) tally.serials.add(cell.value);
+      }
+    }
+  }
+
+  /// Keeps what a message needs of a bad row: the cells that are not accepted, or its own flaw.
+  void blame(const Row& row, Position position) {
+    if (!rules_.fits(row)) {
+      if (found_.flaw.empty()) set_flaw(position, rules_.complaint(row));
+      return;
+    }
+    std::vector<std::size_t> refused;
+    for (std::size_t column = 0; column < cells_.size(); ++column) {
+      if (file_.cells[column] && !rules_.accepts(column, cells_[column])) refused.push_back(column);
+    }
+    if (may_be_header(row, position)) {
+      set_flaw(position,
+               fmt::format(": this row has words alone, like a second header.\nGive --header {} if "
+                           "it names the columns, or remove it if it gives their units.",
+                           file_.layout.start.line));
+      if (refused.size() > 1) return;
+    }
+    for (const std::size_t column : refused) {
+      count_name(found_.columns[column].refused, text_of(row, column), {{.line = position.line}, 1},
+                 ColumnTally::most_refused);
+    }
+  }
+
+  bool may_be_header(const Row& row, Position position) const {
+    const auto is_name = [](std::string_view cell) {
+      return cell.empty() || (is_word(cell) && cell != "?");
+    };
+    return file_.layout.header_line > 0 && position.offset == file_.layout.start.offset &&
+           std::ranges::all_of(row.cells(), is_name) &&
+           std::ranges::count_if(row.cells(), is_word) > 1;
+  }
+
+  void set_flaw(Position position, std::string complaint) {
+    found_.totals.flaw_line = position.line;
+    found_.flaw = std::move(complaint);
+  }
+
+  std::string_view text_of(const Row& row, std::size_t column) const {
+    return row.cells()[*file_.cells[column]];
+  }
+
+  const TableFile& file_;
+  const TableEncoding& encoding_;
+  const OpenOptions& options_;
+  RowRules rules_;
+  /// Of the row at hand, by column.
+  std::vector<Cell> cells_;
+  Findings found_;
+};
 
 class Scanner {
  public:
@@ -126,7 +248,8 @@ class Scanner {
       }
       const std::vector<std::string> results =
           share_tasks(options_.peers, owners, [&](std::size_t task, const Pulse& /*pulse*/) {
-            return pack(read(chunks[pending[task]]));
+            const Chunk& chunk = chunks[pending[task]];
+            return pack(ChunkReader(files_[chunk.file], encoding_, options_).read(chunk));
           });
       for (std::size_t task = 0; task < pending.size(); ++task) {
         findings[pending[task]] = unpack(Unpacker(results[task]));
@@ -162,94 +285,6 @@ class Scanner {
     return wrong;
   }
 
-  std::size_t most_names(std::size_t column) const {
-    const Column& rule = encoding_.columns[column];
-    if (rule.use == Use::label) return std::max(options_.classes, most_inferred_classes) + 1;
-    if (options_.like) return 1;
-    return 1 + (rule.content == Content::names ? most_found_categories : most_declared_categories);
-  }
-
-  Findings read(const Chunk& chunk) const {
-    const TableFile& file = files_[chunk.file];
-    const RowRules rules(file, encoding_, options_.unit_targets);
-    Findings found{.columns = std::vector<ColumnTally>(encoding_.columns.size())};
-    Findings::Totals& totals = found.totals;
-    std::vector<Cell> cells(encoding_.columns.size());
-    RowReader reader(file.bytes, chunk.start.value_or(chunk.begin - 1), file.layout.separator);
-    if (!chunk.start) reader.skip_line(chunk.end);
-    totals.start = reader.offset();
-    try {
-      for (totals.end = totals.start; totals.end < chunk.end; totals.end = reader.offset()) {
-        const Row& row = *reader.next();
-        require_utf8(row.text());
-        if (!rules.is_filler(row)) {
-          found.offsets.push_back(totals.end);
-          totals.sum_line = names_a_sum(row) ? totals.lines : -1;
-          totals.sums += totals.sum_line >= 0 ? 1 : 0;
-          totals.longest_row = std::max(totals.longest_row, std::ssize(row.text()));
-          totals.hash = hash_bytes(std::as_bytes(std::span(row.text())), totals.hash);
-          if (rules.fits(row) && classify(row, file, rules, cells, found)) {
-            sum_up(row, file, cells, found);
-          } else if (totals.bad_rows++ == 0) {
-            totals.bad_line = totals.lines;
-            found.complaint = rules.complaint(row);
-          }
-        }
-        totals.lines += row.lines();
-      }
-    } catch (const InputError& error) {
-      found.error = error.what();
-    }
-    return found;
-  }
-
-  /// Whether the row is good.
-  static bool classify(const Row& row, const TableFile& file, const RowRules& rules,
-                       std::span<Cell> cells, Findings& found) {
-    bool good = true;
-    for (std::size_t column = 0; column < cells.size(); ++column) {
-      if (!file.cells[column]) continue;
-      const Cell& cell = cells[column] = rules.classify(column, row.cells()[*file.cells[column]]);
-      ColumnTally& tally = found.columns[column];
-      tally.numbers += cell.kind == Cell::Kind::number ? 1 : 0;
-      tally.numerals += cell.kind == Cell::Kind::numeral ? 1 : 0;
-      tally.words += cell.kind == Cell::Kind::word ? 1 : 0;
-      good = good && rules.accepts(column, cell);
-    }
-    return good;
-  }
-
-  void sum_up(const Row& row, const TableFile& file, std::span<const Cell> cells,
-              Findings& found) const {
-    std::array<char, 24> scratch{};
-    for (std::size_t column = 0; column < cells.size(); ++column) {
-      if (!file.cells[column]) continue;
-      const Column& rule = encoding_.columns[column];
-      ColumnTally& tally = found.columns[column];
-      const bool is_class = rule.use == Use::label && encoding_.targets == Targets::classes;
-      if (cells[column].kind == Cell::Kind::missing) {
-        ++tally.missing;
-      } else if (rule.content == Content::numbers && !is_class) {
-        join(tally.moments, {1, cells[column].value});
-      } else {
-        const std::string_view name =
-            name_of(row.cells()[*file.cells[column]], cells[column], scratch);
-        if (std::ranges::binary_search(rule.categories, name, std::less<>())) continue;
-        ++tally.unseen;
-        count_name(tally, column, name, {{.line = found.totals.lines}, 1});
-      }
-    }
-  }
-
-  void count_name(ColumnTally& tally, std::size_t column, std::string_view name,
-                  const Occurrences& more) const {
-    if (const auto known = tally.names.find(name); known != tally.names.end()) {
-      known->second.count += more.count;
-    } else if (tally.names.size() < most_names(column)) {
-      tally.names.emplace(name, more);
-    }
-  }
-
   void add(std::size_t file, const Findings& found) {
     const Findings::Totals& totals = found.totals;
     const Position start = next_[file];
@@ -258,32 +293,24 @@ class Scanner {
     }
     next_[file] = {totals.end, start.line + totals.lines};
     FileIndex& index = tally_.files[file];
-    index.marks.push_back(start);
     index.offsets.insert(index.offsets.end(), found.offsets.begin(), found.offsets.end());
     index.sums += totals.sums;
-    if (!found.offsets.empty())
-      index.closing_sum = totals.sum_line < 0 ? 0 : start.line + totals.sum_line;
+    if (totals.last_line >= 0)
+      index.closing_sum = totals.last_is_sum ? start.line + totals.last_line : 0;
+    for (const Position& bad : found.bad_rows)
+      index.bad_rows.push_back({bad.offset, start.line + bad.line});
     tally_.rows += std::ssize(found.offsets);
     tally_.longest_row = std::max(tally_.longest_row, totals.longest_row);
     tally_.hash = hash_bytes(std::as_bytes(std::span(&totals.hash, 1)), tally_.hash);
-    const Place bad{file, start.line + totals.bad_line};
-    if (totals.bad_rows > 0 && (tally_.bad_rows == 0 || bad < tally_.bad_place)) {
-      tally_.bad_place = bad;
-      tally_.complaint = found.complaint;
+    const Place flawed{file, start.line + totals.flaw_line};
+    if (!found.flaw.empty() && (tally_.flaw.empty() || flawed < tally_.flaw_place)) {
+      tally_.flaw_place = flawed;
+      tally_.flaw = found.flaw;
     }
     tally_.bad_rows += totals.bad_rows;
     for (std::size_t column = 0; column < found.columns.size(); ++column) {
-      ColumnTally& into = tally_.columns[column];
-      const ColumnTally& more = found.columns[column];
-      into.numbers += more.numbers;
-      into.numerals += more.numerals;
-      into.words += more.words;
-      into.missing += more.missing;
-      into.unseen += more.unseen;
-      join(into.moments, more.moments);
-      for (const auto& [name, seen] : more.names) {
-        count_name(into, column, name, {{file, start.line + seen.first.line}, seen.count});
-      }
+      tally_.columns[column].add(found.columns[column], {file, start.line},
+                                 most_names(encoding_.columns[column], options_));
     }
   }
 

@@ -1,33 +1,34 @@
 #include <algorithm>
-#include <cmath>
+#include <iterator>
 #include <utility>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "data/files/packing.hpp"
 #include "data/files/together.hpp"
+#include "data/sampling/sources.hpp"
+#include "data/tables/doubts.hpp"
+#include "data/tables/inheriting.hpp"
 #include "data/tables/table.hpp"
 
 namespace lockstep::data::tables {
 namespace {
 
-/// With more values than this, most of which occur once, a column names rows and not kinds of them.
-constexpr std::size_t most_rare_names = 50;
-/// Statistics keep this many bits of the deviation, so that how the rows are spread over files
-/// leaves no trace in them.
-constexpr int statistics_bits = 26;
-
 std::string pack(const Layout& layout) {
   Packer packer;
   packer.put(layout.separator).put(layout.notation).put(layout.header_line);
-  packer.put(layout.has_title).put(layout.start);
+  packer.put(layout.has_title)
+      .put(layout.start)
+      .put(layout.keeps_empty_rows)
+      .put(layout.blank_rows_end);
   for (const std::string& name : layout.names) packer.put(name);
   return packer.take();
 }
 
 Layout unpack(Unpacker from) {
-  Layout layout{from.get<char>(), from.get<Notation>(), from.get<std::int64_t>(), from.get<bool>(),
-                from.get<Position>()};
+  Layout layout{from.get<char>(),        from.get<Notation>(), from.get<std::int64_t>(),
+                from.get<bool>(),        from.get<Position>(), from.get<bool>(),
+                from.get<std::int64_t>()};
   while (!from.empty()) layout.names.emplace_back(from.text());
   return layout;
 }
@@ -47,137 +48,92 @@ void find_layouts(std::span<TableFile> files, const OpenOptions& options,
   }
 }
 
-/// The columns are those of the training set, or else of the first file that has any.
-void find_columns(Table& table, Format format, const OpenOptions& options) {
-  Expectation expected{.usual_separator = format == Format::tsv ? '\t' : ','};
-  std::span<TableFile> rest = table.files;
-  if (options.like) {
-    if (!options.like->table) {
-      reject("{} is a table, but the training data was none. Give data of the same format.",
-             table.name);
-    }
-    table.encoding = *options.like->table;
-    std::vector<std::string>& missing = table.encoding.missing;
-    missing.insert(missing.end(), options.table.missing.begin(), options.table.missing.end());
-  }
-  for (; table.encoding.columns.empty(); rest = rest.subspan(1)) {
-    if (rest.empty()) reject("{} has no rows. Copy or save it again.", table.name);
-    expected.names = label_keys(options);
-    find_layouts(rest.first(1), options, expected);
-    if (rest.front().layout.names.empty()) continue;
-    table.encoding = choose_columns(rest.front().file.name, rest.front().layout, options);
-  }
-  expected.has_header = table.encoding.has_header;
-  for (const Column& column : table.encoding.columns) {
+/// What a file is to have, going by the columns that are known so far.
+Expectation expectation_of(const TableEncoding& encoding, Format format,
+                           const OpenOptions& options) {
+  Expectation expected{
+      .usual_separator = format == Format::tsv ? '\t' : ',',
+      .has_header = encoding.has_header,
+      .has_several_columns =
+          options.labelled || std::ranges::count(encoding.columns, Use::input, &Column::use) > 1,
+      .keeps_empty_rows = options.like && !options.labelled};
+  if (encoding.columns.empty()) expected.names = label_keys(options);
+  for (const Column& column : encoding.columns) {
     if (column.use != Use::none) expected.names.push_back(column.name);
   }
-  find_layouts(rest, options, expected);
+  return expected;
+}
+
+/// The columns of the training set or of the run to start from. Empty where there are none.
+TableEncoding inherited_columns(const std::string& name, const OpenOptions& options) {
+  if (options.like && !options.like->table) {
+    reject("{} is a table, but the training data was none. Give data of the same format.", name);
+  }
+  const std::optional<Encoding>& earlier = options.like ? options.like : options.start_from;
+  if (earlier && earlier->table) return inherit(*earlier->table, options.table);
+  if (earlier) require_same_scaling(name, *earlier, options.table.scaling);
+  return {};
+}
+
+/// Of a training set, the first file that has any columns decides what they are for.
+void find_columns(Table& table, Format format, const OpenOptions& options) {
+  TableEncoding& encoding = table.encoding = inherited_columns(table.name, options);
+  std::span<TableFile> rest = table.files;
+  for (bool decided = options.like.has_value(); !decided; rest = rest.subspan(1)) {
+    if (rest.empty()) reject("{} has no rows. Copy or save it again.", table.name);
+    find_layouts(rest.first(1), options, expectation_of(encoding, format, options));
+    const TableFile& first = rest.front();
+    decided = !first.layout.names.empty();
+    if (decided && encoding.columns.empty()) {
+      encoding = choose_columns(first.file.name, first.layout, options);
+    } else if (decided) {
+      adapt(encoding, first.file.name, first.layout, options);
+    }
+  }
+  find_layouts(rest, options, expectation_of(encoding, format, options));
   for (TableFile& file : table.files) {
-    file.cells = match_columns(file.file.name, file.layout, table.encoding, options);
+    file.cells = match_columns(file.file.name, file.layout, encoding, options);
   }
 }
 
-/// Whether any column was taken for the wrong thing. A column holds names only if next to nothing
-/// in it looks like a number, so that typos among numbers are bad cells and no categories.
+/// An input holds names only if it has no number, or next to nothing that looks like one, so that
+/// typos among numbers are bad cells and no categories.
+bool holds_names(const Column& column, const ColumnTally& found) {
+  // Classes such as 10-19 or >50 are common, and so are a few that are digits.
+  if (column.use == Use::label) return found.words + found.numerals > found.numbers;
+  if (found.numbers == 0) return found.words + found.numerals > 0;
+  return found.words > 10 * (found.numbers + found.numerals);
+}
+
+/// Whether any column was taken for the wrong thing.
 bool revise_contents(TableEncoding& encoding, const Tally& tally) {
   bool revised = false;
   for (std::size_t index = 0; index < encoding.columns.size(); ++index) {
     Column& column = encoding.columns[index];
-    const ColumnTally& found = tally.columns[index];
-    const bool is_label = column.use == Use::label;
-    if (column.content == Content::declared_names ||
-        (is_label && encoding.targets == Targets::values)) {
+    if (column.inherited || column.declared_numbers || column.content == Content::declared_names ||
+        (column.use == Use::label && encoding.targets == Targets::values)) {
       continue;
     }
-    // Classes such as 10-19 or >50 are common, and so are a few that are digits.
-    const std::int64_t figures = found.numbers + (is_label ? 0 : found.numerals);
-    const std::int64_t words = found.words + (is_label ? found.numerals : 0);
     const Content content =
-        words > (is_label ? 1 : 10) * figures ? Content::names : Content::numbers;
+        holds_names(column, tally.columns[index]) ? Content::names : Content::numbers;
     revised = std::exchange(column.content, content) != content || revised;
   }
   return revised;
 }
 
-bool are_ids(const ColumnTally& found) {
-  return found.names.size() > most_rare_names && 2 * std::ssize(found.names) > found.unseen;
-}
-
-void learn_categories(const Table& table, std::size_t index, Column& column) {
-  const ColumnTally& found = table.tally.columns[index];
-  const bool declared = column.content == Content::declared_names;
-  const std::size_t most = declared ? most_declared_categories : most_found_categories;
-  const std::string key = key_of(table.encoding, index);
-  const std::string place = fmt::format("{}, column {}", table.name, shown(column.name));
-  if (found.names.size() > most || (!declared && are_ids(found))) {
-    reject(
-        "{}: it has {}{} different texts, such as {}, like an id, a name or a date.\nLeave it out "
-        "with --drop-columns {}{}.",
-        place, found.names.size() > most ? "over " : "",
-        format_count(static_cast<std::int64_t>(std::min(found.names.size(), most))),
-        shown(found.names.begin()->first), key,
-        declared ? "" : ", or take them as categories with --category-columns " + key);
-  }
-  for (const auto& [name, occurrences] : found.names) column.categories.push_back(name);
-  // One word among a few numbers is more likely a mark for no value.
-  const auto is_word = [](const std::string& name) {
-    return classify(name, {}).kind == Cell::Kind::word;
-  };
-  if (!declared && found.numbers > 0 && std::ranges::count_if(column.categories, is_word) == 1) {
-    const std::string& word = *std::ranges::find_if(column.categories, is_word);
-    reject(
-        "{}: it has numbers and the word {}.\nGive --missing {} if that means no value, or "
-        "--category-columns {}.",
-        place, shown(word), typed(word), key);
-  }
-}
-
-void learn_scale(const Moments& moments, Scaling scaling, Column& column) {
-  const double deviation = std::sqrt(moments.squares / static_cast<double>(moments.count));
-  const bool varies = deviation > 0;
-  const double unit = varies ? std::ldexp(1.0, std::ilogb(deviation) - statistics_bits) : 0;
-  const auto rounded = [&](double value) {
-    return varies ? std::round(value / unit) * unit : value;
-  };
-  column.mean = rounded(moments.mean);
-  if (scaling == Scaling::pixels && column.use == Use::input) column.scale = pixel_scale;
-  if (scaling != Scaling::standard) return;
-  column.offset = column.mean;
-  if (varies) column.scale = rounded(deviation);
-}
-
-void learn(Table& table, const OpenOptions& options) {
-  TableEncoding& encoding = table.encoding;
-  std::int64_t inputs = 0;
-  for (std::size_t index = 0; index < encoding.columns.size(); ++index) {
-    Column& column = encoding.columns[index];
-    const ColumnTally& found = table.tally.columns[index];
-    if (column.use == Use::input && found.moments.count == 0 && found.names.empty()) {
-      column.use = Use::none;
-    } else if (column.use == Use::input && column.content != Content::numbers) {
-      learn_categories(table, index, column);
-    } else if (found.moments.count > 0 && (column.use == Use::input || !options.unit_targets)) {
-      learn_scale(found.moments, options.table.scaling, column);
+/// Tells each file which of its rows are held out, and returns whether any are. That depends on how
+/// many rows there are, so it takes a scan.
+bool mark_held_out(Table& table, const HeldOut& share) {
+  if (share.fraction == 0) return false;
+  std::size_t file = 0;
+  std::int64_t first = 0;
+  for (const std::int64_t id : held_out_ids(table.name, table.tally.rows, share)) {
+    while (id - first >= std::ssize(table.tally.files[file].offsets)) {
+      first += std::ssize(table.tally.files[file++].offsets);
     }
-    inputs += column.width();
+    table.files[file].held_out.push_back(table.tally.files[file].offsets[id - first]);
   }
-  if (inputs == 0) {
-    reject("{} has no column left for the input. Check --separator and --drop-columns.",
-           table.name);
-  }
-  if (inputs > most_inputs) {
-    reject(
-        "{}: a row becomes {} numbers, and the limit is {}. Leave columns out with --drop-columns.",
-        table.name, format_count(inputs), format_count(most_inputs));
-  }
-  const Shape& wanted = options.table.input_shape;
-  if (wanted.rank() > 0 && wanted.elements() != inputs) {
-    reject(
-        "--input-shape {} holds {} numbers, but a row of {} becomes {}. Check it and "
-        "--drop-columns.",
-        to_string(wanted), wanted.elements(), table.name, inputs);
-  }
-  encoding.shape = wanted.rank() > 0 ? wanted : Shape{inputs};
+  return true;
 }
 
 void check_for_sums(const Table& table) {
@@ -191,18 +147,39 @@ void check_for_sums(const Table& table) {
   }
 }
 
-void check_rows(const Table& table, std::int64_t most_bad) {
-  const Tally& tally = table.tally;
-  if (tally.rows == 0) reject("{} has no rows of data. Copy or save it again.", table.name);
-  if (tally.bad_rows <= most_bad && tally.bad_rows < tally.rows) return;
-  std::string message = fmt::format("{}, line {}{}", table.files[tally.bad_place.file].file.name,
-                                    tally.bad_place.line, tally.complaint);
-  if (tally.bad_rows > 1 || most_bad > 0) {
-    message += fmt::format("\nBad rows in all: {} of {}.", format_count(tally.bad_rows),
-                           format_count(tally.rows));
-    if (most_bad > 0) message += fmt::format(" --skip-bad is {}.", most_bad);
+std::string count_bad_rows(const Tally& tally, std::int64_t most_bad) {
+  if (tally.bad_rows == 1 && most_bad == 0) return "";
+  return fmt::format("Bad rows in all: {} of {}.{}", format_count(tally.bad_rows),
+                     format_count(tally.rows),
+                     most_bad > 0 ? fmt::format(" --skip-bad is {}.", most_bad) : "");
+}
+
+/// Stops reading the columns that made rows bad, and returns whether there were any.
+bool set_bad_columns_aside(Table& table) {
+  bool any = false;
+  for (std::size_t index = 0; index < table.tally.columns.size(); ++index) {
+    if (table.tally.columns[index].refused.empty()) continue;
+    for (TableFile& file : table.files) file.cells[index].reset();
+    any = true;
   }
-  throw InputError(message);
+  return any;
+}
+
+/// Refuses too many bad rows and all doubtful columns together.
+void check_contents(Table& table, const OpenOptions& options, std::int64_t chunk_bytes) {
+  const std::int64_t most_bad = options.table.most_bad_rows;
+  std::vector<Doubt> doubts;
+  std::string closing;
+  if (table.tally.bad_rows > most_bad || table.tally.bad_rows == table.tally.rows) {
+    doubts = doubts_on_rows(table, options);
+    closing = count_bad_rows(table.tally, most_bad);
+    // Columns are judged by the good rows, of which there may be none so far.
+    if (!options.like && set_bad_columns_aside(table)) {
+      table.tally = scan(table.files, table.encoding, options, Reach::all_rows, chunk_bytes);
+    }
+  }
+  std::ranges::move(doubts_on_columns(table, options), std::back_inserter(doubts));
+  if (!doubts.empty()) refuse(doubts, options, closing);
 }
 
 }  // namespace
@@ -220,41 +197,15 @@ Table study(const FileSet& files, std::vector<Bytes> bytes, const OpenOptions& o
   // The first rows nearly always tell what each column holds, and then one pass is enough.
   if (!options.like) revise_contents(table.encoding, scanned(Reach::first_rows));
   table.tally = scanned(Reach::all_rows);
-  if (!options.like && revise_contents(table.encoding, table.tally)) {
-    table.tally = scanned(Reach::all_rows);
+  if (table.tally.rows == 0) reject("{} has no rows of data. Copy or save it again.", table.name);
+  if (!options.like) {
+    const bool revised = revise_contents(table.encoding, table.tally);
+    if (mark_held_out(table, options.held_out) || revised) table.tally = scanned(Reach::all_rows);
   }
-  if (options.labelled) check_for_sums(table);
-  check_rows(table, options.table.most_bad_rows);
-  if (!options.like) learn(table, options);
+  check_for_sums(table);
+  check_contents(table, options, chunk_bytes);
+  learn(table, options);
   return table;
-}
-
-Classes find_classes(const Table& table, const OpenOptions& options) {
-  const std::size_t label = table.encoding.labels.front();
-  const Column& column = table.encoding.columns[label];
-  const ColumnTally& found = table.tally.columns[label];
-  if (!options.like && options.classes == 0 && column.content != Content::declared_names &&
-      are_ids(found)) {
-    reject(
-        "{}, column {}: {} rows have {} different labels, which are hardly classes.\nGive --loss "
-        "mse "
-        "to predict numbers, --label-key another column, or --classes {} if they are classes.",
-        table.name, shown(column.name), format_count(found.unseen),
-        format_count(std::ssize(found.names)), found.names.size());
-  }
-  std::vector<std::string> names;
-  for (const auto& [name, occurrences] : found.names) names.push_back(name);
-  Classes classes(std::move(names), options);
-  for (const auto& entry : found.names) {
-    const Place& place = entry.second.first;
-    try {
-      classes.number_of(entry.first);
-    } catch (const InputError& error) {
-      reject("{}, line {}, column {}: {}", table.files[place.file].file.name, place.line,
-             shown(column.name), error.what());
-    }
-  }
-  return classes;
 }
 
 }  // namespace lockstep::data::tables

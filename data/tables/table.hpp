@@ -1,10 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
-#include "data/files/classes.hpp"
 #include "data/tables/scan.hpp"
 
 namespace lockstep::data::tables {
@@ -17,13 +18,28 @@ struct Table {
   Tally tally;
 };
 
-/// Finds each file's layout and columns, and indexes the rows. Without `options.like`, it learns
-/// the encoding from them. All ranks call it together, and all throw the same InputError.
+/// Finds each file's layout and columns, indexes the rows, and learns from them what the encoding
+/// does not inherit. All ranks call it together, and all throw the same InputError.
 Table study(const FileSet& files, std::vector<Bytes> bytes, const OpenOptions& options,
             std::int64_t chunk_bytes);
 
+/// A column's classes or new categories, one for all spellings of a word unless it is declared.
+Names values_of(const Table& table, std::size_t column);
+
+/// Gives the columns their categories and statistics, and the input its shape.
+void learn(Table& table, const OpenOptions& options);
+
+struct TableClasses {
+  /// For the label's Field.
+  std::int64_t count = 0;
+  /// For the Encoding.
+  std::vector<std::string> names;
+  /// Of every label that the good rows have, as it is spelt there.
+  std::map<std::string, std::int32_t, std::less<>> numbers;
+};
+
 /// Of a table whose label is a class. Throws InputError for one that training did not have.
-Classes find_classes(const Table& table, const OpenOptions& options);
+TableClasses find_classes(const Table& table, const OpenOptions& options);
 
 /// Lines for the user on how the table was read.
 std::vector<std::string> describe(const Table& table, const OpenOptions& options);

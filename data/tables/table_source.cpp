@@ -28,7 +28,7 @@ class TableSource final : public Source, public Annotated {
     }
     if (options.labelled && columns.targets == Targets::classes) {
       classes_ = find_classes(table, options);
-      fields_.push_back({"label", DType::i32, {}, classes_->count()});
+      fields_.push_back({"label", DType::i32, {}, classes_->count});
     } else if (options.labelled) {
       fields_.push_back({"label", DType::f32, {std::ssize(columns.labels)}});
     }
@@ -42,6 +42,7 @@ class TableSource final : public Source, public Annotated {
 
     columns_ = std::move(table.encoding);
     files_ = std::move(table.files);
+    for (TableFile& file : files_) file.held_out = std::vector<std::int64_t>();
     indices_ = std::move(table.tally.files);
     longest_row_ = table.tally.longest_row;
     for (const FileIndex& index : indices_)
@@ -65,12 +66,18 @@ class TableSource final : public Source, public Annotated {
 
   void read(const ExampleKey& key, std::span<void* const> to) const override {
     const std::size_t file = file_of(key.id);
-    const Row& row = fetch(file, key.id);
+    const Row& row = fetch(file, key.id, Row::Quoted::tidied);
     const RowRules rules(files_[file], columns_, unit_targets_);
-    if (!rules.fits(row) || !encode(row, files_[file].cells, rules, to)) {
-      throw BadExample(fmt::format("{}, line {}{}", files_[file].file.name, line_of(file, key.id),
-                                   rules.complaint(row)));
+    if (rules.fits(row) && encode(row, files_[file].cells, rules, to)) return;
+    const std::string& name = files_[file].file.name;
+    const std::vector<Position>& bad_rows = indices_[file].bad_rows;
+    const std::int64_t offset = offset_of(file, key.id);
+    const auto bad = std::ranges::lower_bound(bad_rows, offset, {}, &Position::offset);
+    // All bad rows were found at the start, so any other is no fault of one example.
+    if (bad == bad_rows.end() || bad->offset != offset) {
+      fail("{}: the file has changed since it was opened. Do not change it during a run.", name);
     }
+    throw BadExample(fmt::format("{}, line {}{}", name, bad->line, rules.complaint(row)));
   }
 
   void will_read(Range ids) const override {
@@ -86,7 +93,7 @@ class TableSource final : public Source, public Annotated {
   std::vector<std::string> annotations(std::int64_t id) const override {
     if (kept_names_.empty()) return {};
     const std::size_t file = file_of(id);
-    const std::vector<std::string_view>& cells = fetch(file, id).cells();
+    const std::vector<std::string_view>& cells = fetch(file, id, Row::Quoted::verbatim).cells();
     std::vector<std::string> texts;
     for (const std::size_t cell : kept_[file])
       texts.emplace_back(cell < cells.size() ? cells[cell] : "");
@@ -97,7 +104,7 @@ class TableSource final : public Source, public Annotated {
   Encoding encoding_of(const TableEncoding& columns) const {
     Encoding encoding{.table = std::make_shared<TableEncoding>(columns),
                       .targets = targets_of(columns)};
-    if (classes_) encoding.classes = classes_->names();
+    if (classes_) encoding.classes = classes_->names;
     return encoding;
   }
 
@@ -129,25 +136,15 @@ class TableSource final : public Source, public Annotated {
   }
 
   /// It lasts until the thread's next call.
-  const Row& fetch(std::size_t file, std::int64_t id) const {
+  const Row& fetch(std::size_t file, std::int64_t id, Row::Quoted quoted) const {
     thread_local std::string text;
     thread_local Row row;
     const std::int64_t offset = offset_of(file, id);
     if (std::cmp_less(text.capacity(), longest_row_)) text.reserve(longest_row_);
     text.resize(std::min(offset_of(file, id + 1) - offset, longest_row_));
     files_[file].bytes.read(offset, text);
-    row.parse(text, files_[file].layout.separator);
+    row.parse(text, files_[file].layout.separator, quoted);
     return row;
-  }
-
-  std::int64_t line_of(std::size_t file, std::int64_t id) const {
-    const FileIndex& index = indices_[file];
-    const std::int64_t offset = offset_of(file, id);
-    const Position mark =
-        *(std::ranges::upper_bound(index.marks, offset, {}, &Position::offset) - 1);
-    std::string before(offset - mark.offset, '\0');
-    files_[file].bytes.read(mark.offset, before);
-    return mark.line + count_lines(before);
   }
 
   /// Whether the row was good.
@@ -162,7 +159,9 @@ class TableSource final : public Source, public Annotated {
       const Cell cell = rules.classify(index, text);
       if (!rules.accepts(index, cell)) return false;
       if (column.use == Use::label && classes_) {
-        *static_cast<std::int32_t*>(to[1]) = classes_->number_of(name_of(text, cell, scratch));
+        const auto found = classes_->numbers.find(name_of(text, cell, scratch));
+        if (found == classes_->numbers.end()) return false;
+        *static_cast<std::int32_t*>(to[1]) = found->second;
       } else if (column.use == Use::label) {
         static_cast<float*>(
             to[1])[std::ranges::find(columns_.labels, index) - columns_.labels.begin()] =
@@ -179,7 +178,7 @@ class TableSource final : public Source, public Annotated {
   bool unit_targets_;
   std::vector<std::string> notes_;
   std::vector<Field> fields_;
-  std::optional<Classes> classes_;
+  std::optional<TableClasses> classes_;
   Encoding encoding_;
   /// The encoding's, with the words for no value that only these files have.
   TableEncoding columns_;
@@ -224,6 +223,7 @@ Dataset open_table(const FileSet& files, const OpenOptions& options) {
 }
 
 Dataset open_table_text(std::string text, const OpenOptions& options, std::int64_t chunk_bytes) {
+  if (!io::is_utf8(options.text_encoding)) text = io::decode_text(text, options.text_encoding);
   const std::int64_t size = std::ssize(text);
   const auto held = std::make_shared<const std::string>(std::move(text));
   const tables::Bytes bytes{size, [held](std::int64_t offset, std::span<char> to) {

@@ -9,7 +9,8 @@
 
 namespace lockstep::data {
 
-/// The rows of CSV or TSV files. All ranks call it together.
+/// The rows of CSV or TSV files, which must be UTF-8 where `files` has them. All ranks call it
+/// together.
 Dataset open_table(const FileSet& files, const OpenOptions& options);
 
 /// The same from the bytes of one file, which messages call "table.csv". The ranks index it in

@@ -1,64 +1,19 @@
 #include <array>
 #include <random>
 
-#include <fmt/ranges.h>
-
 #include <lockstep/collectives/communicator.hpp>
 #include <lockstep/data/annotated.hpp>
 #include <lockstep/io/arrays.hpp>
 
 #include "data/allocations.hpp"
 #include "data/tables/csv.hpp"
-#include "data/tables/table_source.hpp"
-#include "support/catch.hpp"
+#include "data/tables/reading.hpp"
 #include "support/temp_dir.hpp"
 
 namespace lockstep::data {
 namespace {
 
-using test::mentions;
-using Texts = std::vector<std::string>;
-using Rows = std::vector<std::vector<float>>;
-
 const std::filesystem::path fixtures = LOCKSTEP_TABLE_FIXTURES;
-const OpenOptions unscaled{.table = {.scaling = Scaling::none}};
-
-/// The input, and then the label.
-std::vector<float> example(const Dataset& dataset, std::int64_t id) {
-  const std::vector<Field>& fields = dataset->fields();
-  const std::int64_t inputs = fields[0].shape.elements();
-  std::vector<float> values(inputs + (fields.size() > 1 ? fields[1].shape.elements() : 0));
-  std::int32_t label = 0;
-  const bool has_class = fields.back().dtype == DType::i32;
-  const std::array<void*, 2> to{values.data(),
-                                has_class ? static_cast<void*>(&label) : values.data() + inputs};
-  dataset->read({id}, std::span(to).first(fields.size()));
-  if (has_class) values.back() = static_cast<float>(label);
-  return values;
-}
-
-Rows rows_of(const Dataset& dataset) {
-  Rows rows;
-  for (std::int64_t id = 0; id < dataset->size(); ++id) rows.push_back(example(dataset, id));
-  return rows;
-}
-
-Rows rows_of(const std::string& text, const OpenOptions& options = unscaled) {
-  return rows_of(open_table_text(text, options));
-}
-
-std::string refusal(const std::string& text, const OpenOptions& options = {}) {
-  try {
-    open_table_text(text, options);
-  } catch (const InputError& error) {
-    return error.what();
-  }
-  return "accepted";
-}
-
-std::string notes_of(const Dataset& dataset) {
-  return fmt::to_string(fmt::join(dataset->notes(), "\n"));
-}
 
 TEST_CASE("tables that pandas wrote give the numbers that pandas computes") {
   const Dataset plain = open(fixtures / "plain.csv");
@@ -132,15 +87,10 @@ TEST_CASE("what is in doubt is refused with the option that settles it") {
 }
 
 TEST_CASE("nothing that is nearly a number becomes a category") {
-  for (const std::string cell : {"n/a", "?", "12O", "inf", "1e99", "5%", "$5", "1 20", "0x10"}) {
+  for (const std::string cell : {"n/a", "?", "12O", "5%", "$5", "1 20", "0x10"}) {
     CHECK_THAT(refusal("age,label\n30,a\n41,b\n" + cell + ",a\n"),
                mentions("table.csv, line 4, column \"age\": expected a number, found \"" + cell) &&
                    mentions("--drop-columns age"));
-  }
-  for (const std::string cell : {"$5", "5 kg", "EUR 5", "2024-01-31", "2024-01-31T10:00:00Z"}) {
-    const std::string text = fmt::format("x,label\n{0},a\n{0},b\n", cell);
-    CHECK_THAT(refusal(text), mentions("--category-columns x"));
-    CHECK(rows_of(text, {.table = {.category_columns = {"x"}}}) == Rows{{1, 0}, {1, 1}});
   }
   std::string sparse = "x,label\n7,a\n";
   std::string ids = "name,x,label\n";
@@ -155,7 +105,6 @@ TEST_CASE("nothing that is nearly a number becomes a category") {
              mentions("--loss mse"));
   CHECK_THAT(refusal("x,label\n1,0\n2,1\n3,n/a\n"), mentions("line 4, column \"label\""));
   CHECK_THAT(refusal("x,label\n1,0.5\n2,1\n"), mentions("--loss mse"));
-  CHECK_THAT(notes_of(open_table_text("x,label\n1,Yes\n2,yes\n", {})), mentions("another value"));
   CHECK_THAT(notes_of(open_table_text(sparse, {.table = {.missing = {"?"}}})),
              mentions("line 2, column \"label\": \"a\" occurs only here"));
   CHECK_THAT(refusal("shop,x,y\na,1,2\nb,3,4\nTotal:,4,6\n\n", {.targets = Targets::values}),
@@ -180,7 +129,8 @@ TEST_CASE("what is no table, or past a limit, is refused") {
            {good + "2,\"b\n3,c\n", "line 3: a cell opens a quote"},
            {good + "2,\"b\n3,c\n4,\"d\n", "line 3: a cell opens a quote"},
            {good + "2,K\xF6ln\n", "line 3: the text is not UTF-8"},
-           {std::string("\xFF\xFEx\0,\0y\0", 8), "UTF-16"},
+           {std::string("\xFF\xFEx\0,\0y\0", 8), "line 1: the text is not UTF-8. Give --encoding"},
+           {std::string("x\0,\0y\0\n\0", 8), "--encoding"},
            {"PK\3\4 and so on", "Save it as CSV"},
            {good + std::string(tables::most_columns, ','), "200,000 cells"},
            {good + std::string(tables::most_row_bytes + 1, '1'),

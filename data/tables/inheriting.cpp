@@ -1,0 +1,183 @@
+#include "data/tables/inheriting.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "core/fail.hpp"
+
+namespace lockstep::data::tables {
+namespace {
+
+/// Finds the run's columns by the names and indices that they have in a new file.
+class ColumnFinder {
+ public:
+  ColumnFinder(const TableEncoding& encoding, const std::string& file, const Layout& layout)
+      : file_(file),
+        layout_(layout),
+        by_place_(layout.header_line == 0 || !encoding.has_header),
+        names_(names_of(encoding)),
+        index_(names_) {}
+
+  std::size_t cell_of(const std::string& key, std::string_view option) const {
+    return find_column(file_, layout_.names, key, option);
+  }
+
+  /// Empty if the run did not have it.
+  std::optional<std::size_t> column_at(std::size_t cell) const {
+    if (cell < names_.size() && (by_place_ || names_[cell] == layout_.names[cell])) return cell;
+    return by_place_ ? std::nullopt : index_.find(layout_.names[cell]);
+  }
+
+  bool by_place() const { return by_place_; }
+
+ private:
+  static std::vector<std::string> names_of(const TableEncoding& encoding) {
+    std::vector<std::string> names;
+    for (const Column& column : encoding.columns) names.push_back(column.name);
+    return names;
+  }
+
+  const std::string& file_;
+  const Layout& layout_;
+  bool by_place_;
+  std::vector<std::string> names_;
+  NameIndex index_;
+};
+
+[[noreturn]] void reject_change(std::string_view option, std::string_view change) {
+  reject(
+      "{} would {}, but the weights to start from were trained without that.\nLeave it out, or "
+      "train without --init.",
+      option, change);
+}
+
+bool is_scaled_so(const Column& column, Scaling scaling) {
+  return column.use != Use::input || column.content != Content::numbers ||
+         scaling == Scaling::standard ||
+         (column.offset == 0 && column.scale == (scaling == Scaling::pixels ? pixel_scale : 1));
+}
+
+/// An option that the run's columns overrule would otherwise be ignored in silence.
+void check_input_options(const TableEncoding& encoding, const ColumnFinder& finder,
+                         const TableOptions& options) {
+  const auto check = [&](std::string_view option, std::span<const std::string> keys, auto holds) {
+    for (const std::string& key : keys) {
+      const std::optional<std::size_t> index = finder.column_at(finder.cell_of(key, option));
+      if (!index || holds(encoding.columns[*index])) continue;
+      reject_change(option,
+                    "change how the column " + shown(encoding.columns[*index].name) + " is read");
+    }
+  };
+  check("--drop-columns", options.drop_columns,
+        [](const Column& column) { return column.use != Use::input; });
+  check("--category-columns", options.category_columns, [](const Column& column) {
+    return column.use != Use::input || column.content != Content::numbers;
+  });
+  check("--number-columns", options.number_columns, [](const Column& column) {
+    return column.use != Use::input || column.content == Content::numbers;
+  });
+  for (const Column& column : encoding.columns) {
+    if (!is_scaled_so(column, options.scaling))
+      reject_change("--scale", "scale the inputs otherwise");
+  }
+  if (options.input_shape.rank() > 0 && options.input_shape != encoding.shape) {
+    reject_change("--input-shape", "arrange the inputs otherwise");
+  }
+}
+
+/// The columns that the user names, or else the run's labels if the file has them, or else the one
+/// with a usual name. A column that the run did not have is added.
+std::vector<std::size_t> find_labels(TableEncoding& encoding, const ColumnFinder& finder,
+                                     const std::string& file, const Layout& layout,
+                                     const OpenOptions& options) {
+  if (!options.labelled) return {};
+  std::vector<std::size_t> cells;
+  for (const std::string& key : label_keys(options))
+    cells.push_back(finder.cell_of(key, "--label-key"));
+  if (cells.empty()) {
+    const NameIndex in_file(layout.names);
+    const auto is_there = [&](std::size_t label) {
+      return finder.by_place() || in_file.find(encoding.columns[label].name).has_value();
+    };
+    if (!encoding.labels.empty() && std::ranges::all_of(encoding.labels, is_there))
+      return encoding.labels;
+    cells.push_back(usual_label(file, layout));
+  }
+  std::vector<std::size_t> labels;
+  for (const std::size_t cell : cells) {
+    labels.push_back(finder.column_at(cell).value_or(encoding.columns.size()));
+    if (labels.back() == encoding.columns.size()) {
+      encoding.columns.push_back({.name = layout.names[cell], .use = Use::none});
+    }
+    if (encoding.columns[labels.back()].use == Use::input) {
+      reject_change("--label-key", "take " + shown(layout.names[cell]) + " out of the inputs");
+    }
+  }
+  return labels;
+}
+
+bool has_same_labels(const TableEncoding& encoding, const std::vector<std::size_t>& labels,
+                     const OpenOptions& options) {
+  const auto is_unscaled = [&](std::size_t label) {
+    return encoding.columns[label].offset == 0 && encoding.columns[label].scale == 1;
+  };
+  return encoding.targets == options.targets &&
+         std::ranges::is_permutation(labels, encoding.labels) &&
+         (!options.unit_targets || std::ranges::all_of(labels, is_unscaled));
+}
+
+}  // namespace
+
+TableEncoding inherit(const TableEncoding& earlier, const TableOptions& options) {
+  TableEncoding encoding = earlier;
+  for (Column& column : encoding.columns) column.inherited = true;
+  for (const std::string& word : options.missing) {
+    if (std::ranges::count(encoding.missing, word) == 0) encoding.missing.push_back(word);
+  }
+  return encoding;
+}
+
+void adapt(TableEncoding& encoding, const std::string& file, const Layout& layout,
+           const OpenOptions& options) {
+  const ColumnFinder finder(encoding, file, layout);
+  check_input_options(encoding, finder, options.table);
+  std::vector<std::size_t> labels = find_labels(encoding, finder, file, layout, options);
+  if (!has_same_labels(encoding, labels, options)) {
+    for (const std::size_t old : encoding.labels) {
+      encoding.columns[old] = {.name = encoding.columns[old].name, .use = Use::none};
+    }
+    for (const std::size_t label : labels) {
+      encoding.columns[label] = {.name = encoding.columns[label].name, .use = Use::none};
+    }
+    set_labels(encoding, std::move(labels), options.targets);
+  }
+  if (encoding.targets != Targets::classes || encoding.labels.empty()) return;
+  // The file may have other classes than the run, and may write them in another way.
+  Column& label = encoding.columns[encoding.labels.front()];
+  label.inherited = false;
+  for (const std::string& key : options.table.category_columns) {
+    if (folded(layout.names[finder.cell_of(key, "--category-columns")]) == folded(label.name)) {
+      label.content = Content::declared_names;
+    }
+  }
+}
+
+void require_same_scaling(const std::string& file, const Encoding& run, Scaling scaling) {
+  // Runs of release 0.1.0 do not tell whether their inputs were pixels.
+  const bool may_be_pixels = !run.storage || run.storage->pixels;
+  const bool may_be_plain = !run.storage || !run.storage->pixels;
+  if ((scaling == Scaling::pixels && may_be_pixels) || (scaling == Scaling::none && may_be_plain)) {
+    return;
+  }
+  reject(
+      "{} is a table, but the weights to start from were not trained on one.\nGive {}, so that "
+      "its numbers are scaled as their inputs were.",
+      file,
+      !run.storage    ? "--scale pixels or --scale none"
+      : may_be_pixels ? "--scale pixels"
+                      : "--scale none");
+}
+
+}  // namespace lockstep::data::tables

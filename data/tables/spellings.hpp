@@ -1,0 +1,44 @@
+// When two texts name the same category or class, and when one is likely a slip for the other.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace lockstep::data::tables {
+
+/// What true, false, yes, no or one of their initials says, in any letter case.
+std::optional<bool> truth_of(std::string_view text);
+
+/// Finds a name among others whatever its letter case. In codes of one or two letters, such as Aa
+/// and AA, the case does count, unless they are truth values.
+class Spellings {
+ public:
+  Spellings() = default;
+  explicit Spellings(std::span<const std::string> names);
+
+  /// The index of the first name that is the same word. It allocates nothing.
+  std::optional<std::size_t> find(std::string_view name) const;
+
+ private:
+  struct Order {
+    using is_transparent = void;
+    bool operator()(std::string_view left, std::string_view right) const;
+
+    bool only_truths;
+  };
+
+  std::map<std::string, std::size_t, Order> indices_{Order{false}};
+};
+
+/// Whether two names differ only in how their words are joined, or by a full stop at the end.
+bool is_respelling(std::string_view name, std::string_view other);
+
+/// Whether one slip of the hand, or two in a long word, turns `meant` into `typed`. Names that
+/// belong to a series, such as type_a and type_b or v1 and v2, are no slips for each other.
+bool is_typo(std::string_view typed, std::string_view meant);
+
+}  // namespace lockstep::data::tables
