@@ -1,7 +1,6 @@
 #include "data/array_source.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -11,11 +10,15 @@
 #include "core/fail.hpp"
 #include "core/hash.hpp"
 #include "core/text.hpp"
-#include "data/files/record.hpp"
 #include "data/labels.hpp"
+#include "io/input_file.hpp"
 
 namespace lockstep::data {
 namespace {
+
+/// A data set's sample of values has at most so many examples and bytes, but one of each file.
+constexpr std::int64_t sample_examples = 256;
+constexpr std::int64_t sample_bytes = 4 << 20;
 
 void check_not_empty(const ArrayInputs& inputs) {
   const Shape& shape = inputs.shape;
@@ -47,35 +50,51 @@ void check_pair(const ArrayInputs& inputs, const NamedArray& labels) {
   }
 }
 
-/// Reorders each example from [H, W, C] to [C, H, W] in place, so that no second copy is needed.
-void move_channels_first(Tensor& images) {
-  const std::size_t size = size_of(images.dtype());
-  const std::size_t pixel = images.shape()[3] * size;
+ValueRange sample_values(const ArrayInputs& inputs, std::int64_t files) {
+  const std::int64_t examples = inputs.shape[0];
+  const auto row_bytes =
+      static_cast<std::int64_t>(size_of(inputs.dtype)) * (inputs.shape.elements() / examples);
+  const std::int64_t count = std::clamp<std::int64_t>(
+      std::min(sample_examples, sample_bytes / row_bytes) / files, 1, examples);
+  ValueRange range;
+  for (std::int64_t i = 0; i < count; ++i) {
+    range.add(inputs.row(examples * i / count), inputs.row_type());
+  }
+  return range;
+}
+
+/// Reorders each example in place, so that no second copy is needed.
+void move_each_channels_first(Tensor& images, std::int64_t channels) {
   std::vector<std::byte> image(images.bytes().size() / images.shape()[0]);
-  std::byte* const end = images.bytes().data() + images.bytes().size();
-  for (std::byte* to = images.bytes().data(); to != end;) {
-    std::memcpy(image.data(), to, image.size());
-    for (std::size_t channel = 0; channel < pixel; channel += size) {
-      for (std::size_t from = channel; from < image.size(); from += pixel) {
-        to = std::copy_n(&image[from], size, to);
-      }
-    }
+  for (std::span rest = images.bytes(); !rest.empty(); rest = rest.subspan(image.size())) {
+    std::copy_n(rest.begin(), image.size(), image.begin());
+    move_channels_first(image, size_of(images.dtype()), channels, rest.data());
   }
 }
 
 /// Makes floats of the inputs as they are read.
 class ArraySource final : public Source {
  public:
-  ArraySource(ArrayInputs inputs, std::optional<Labels> labels)
+  ArraySource(ArrayInputs inputs, const InputFormat& format, std::optional<Labels> labels)
       : inputs_(std::move(inputs)),
+        format_(format),
         labels_(std::move(labels)),
-        fields_{{"input", DType::f32, example_shape(inputs_.shape)}} {
+        fields_{{"input", DType::f32, format.shape}} {
     if (labels_) fields_.push_back(labels_->field);
+    if (inputs_.values) {
+      if (format.interleaved) move_each_channels_first(*inputs_.values, format.shape[0]);
+      format_.interleaved = false;
+      inputs_.fingerprint = hash_bytes(inputs_.values->bytes());
+    }
+    inputs_.fingerprint = format.fingerprint(inputs_.fingerprint);
   }
 
   std::string name() const override { return inputs_.name; }
   std::int64_t size() const override { return inputs_.shape[0]; }
   const std::vector<Field>& fields() const override { return fields_; }
+  Encoding encoding() const override {
+    return {.input = format_.shape, .storage = format_.storage};
+  }
 
   std::uint64_t fingerprint() const override {
     return labels_ ? hash_bytes(labels_->rows.bytes(), inputs_.fingerprint) : inputs_.fingerprint;
@@ -109,54 +128,72 @@ class ArraySource final : public Source {
 
   void read_input(std::int64_t id, float* to) const {
     check_id(id);
-    using Kind = RecordInput::Kind;
+    const std::span<const std::byte> row = inputs_.row(id);
     try {
-      write_array({inputs_.interleaved ? Kind::interleaved : Kind::array, inputs_.row(id),
-                   inputs_.dtype, fields_[0].shape},
-                  to);
+      format_.write(row, inputs_.row_type(), to);
     } catch (const InputError& error) {
       throw BadExample(fmt::format("{}, example {}: {}", name(), id, error.what()));
     }
   }
 
   ArrayInputs inputs_;
+  InputFormat format_;
   std::optional<Labels> labels_;
   std::vector<Field> fields_;
 };
 
-std::shared_ptr<ArraySource> make_source(ArrayInputs inputs,
-                                         const std::optional<NamedArray>& labels,
+std::shared_ptr<ArraySource> make_source(Arrays arrays, const InputFormat& format,
+                                         const std::optional<ClassNumbers>& classes,
                                          const OpenOptions& options) {
-  check_not_empty(inputs);
-  if (!labels) {
-    check_has_features(inputs);
-    return std::make_shared<ArraySource>(std::move(inputs), std::nullopt);
+  std::optional<Labels> labels;
+  if (const std::optional<NamedArray>& stored = arrays.labels) {
+    labels = classes ? to_classes(stored->values, stored->name, *classes)
+                     : to_values(stored->values, stored->name, options.unit_targets,
+                                 format.storage.target_channels);
   }
-  check_pair(inputs, *labels);
-  return std::make_shared<ArraySource>(std::move(inputs),
-                                       to_labels(labels->values, labels->name, options));
+  return std::make_shared<ArraySource>(std::move(arrays.inputs), format, std::move(labels));
 }
 
 }  // namespace
 
-ArrayInputs in_memory(NamedArray array) {
-  const auto values = std::make_shared<Tensor>(std::move(array.values));
-  const Shape shape = values->shape();
-  if (size_of(values->dtype()) > sizeof(float)) *values = values->to(DType::f32);
-  if (has_channels_last(shape) && shape.elements() > 0) move_channels_first(*values);
-  return {.name = std::move(array.name),
-          .dtype = values->dtype(),
-          .shape = shape,
-          .fingerprint = hash_bytes(values->bytes()),
-          .row = [values](std::int64_t id) {
-            const std::size_t bytes = values->bytes().size() / values->shape()[0];
-            return values->bytes().subspan(id * bytes, bytes);
-          }};
+std::span<const std::byte> ArrayInputs::row(std::int64_t id) const {
+  if (!values) return read_row(id);
+  const std::size_t bytes = values->bytes().size() / shape[0];
+  return values->bytes().subspan(id * bytes, bytes);
 }
 
-Dataset array_source(ArrayInputs inputs, const std::optional<NamedArray>& labels,
-                     const OpenOptions& options) {
-  return make_source(std::move(inputs), labels, options);
+ArrayInputs in_memory(NamedArray array) {
+  const DType dtype = array.values.dtype();
+  const Shape shape = array.values.shape();
+  if (size_of(dtype) > sizeof(float)) array.values = array.values.to(DType::f32);
+  return {std::move(array.name), dtype, shape, std::move(array.values)};
+}
+
+ArraySummary summarize(const Arrays& arrays, std::size_t files, const OpenOptions& options,
+                       std::set<std::int64_t>& found) {
+  const auto& [inputs, labels] = arrays;
+  check_not_empty(inputs);
+  if (labels) check_pair(inputs, *labels);
+  check_has_features(inputs);
+  ArraySummary summary{{InputKind::array, inputs.dtype, inputs.shape.slice(1, inputs.shape.rank()),
+                        sample_values(inputs, static_cast<std::int64_t>(files))}};
+  if (!labels) return summary;
+  summary.label_width = label_width(labels->values, labels->name, options.targets);
+  if (options.targets == Targets::classes) find_class_numbers(labels->values, found);
+  return summary;
+}
+
+InputFormat settle_format(const ArraySummary& summary, const OpenOptions& options) {
+  InputFormat format = settle_inputs(summary.inputs, options);
+  if (options.labelled && options.targets == Targets::values) {
+    settle_targets(format, summary.label_width, options);
+  }
+  return format;
+}
+
+Dataset array_source(Arrays arrays, const InputFormat& format,
+                     const std::optional<ClassNumbers>& classes, const OpenOptions& options) {
+  return make_source(std::move(arrays), format, classes, options);
 }
 
 Dataset from_tensors(Tensor inputs, Tensor labels, std::int64_t classes) {
@@ -164,11 +201,22 @@ Dataset from_tensors(Tensor inputs, Tensor labels, std::int64_t classes) {
 }
 
 Dataset from_tensors(Tensor inputs, Tensor labels, const LabelOptions& options) {
-  const auto source = make_source(in_memory({"the input tensor", std::move(inputs)}),
-                                  NamedArray{"the label tensor", std::move(labels)},
-                                  {.classes = options.classes,
-                                   .targets = options.targets,
-                                   .unit_targets = options.unit_targets});
+  // A program numbers its classes as its model does.
+  const OpenOptions reading{.classes = options.classes,
+                            .targets = options.targets,
+                            .unit_targets = options.unit_targets,
+                            .layout = options.layout,
+                            .pixels = options.pixels,
+                            .first_label = 0};
+  Arrays arrays{in_memory({"the input tensor", std::move(inputs)}),
+                NamedArray{"the label tensor", std::move(labels)}};
+  std::set<std::int64_t> found;
+  const ArraySummary summary = summarize(arrays, 1, reading, found);
+  const InputFormat format =
+      io::naming(arrays.inputs.name, [&] { return settle_format(summary, reading); });
+  std::optional<ClassNumbers> classes;
+  if (options.targets == Targets::classes) classes.emplace(found, summary.label_width, reading);
+  const auto source = make_source(std::move(arrays), format, classes, reading);
   source->check_all();
   return source;
 }

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <set>
 #include <span>
 #include <string>
 
 #include <lockstep/core/tensor.hpp>
 #include <lockstep/data/datasets.hpp>
+
+#include "data/class_numbers.hpp"
 
 namespace lockstep::data {
 
@@ -20,14 +23,17 @@ struct Labels {
   void read(std::int64_t example, void* to) const;
 };
 
-/// Checks an array of labels, and makes classes or values of it.
-Labels to_labels(const Tensor& array, const std::string& name, const OpenOptions& options);
+// These take an array of labels, which messages call `name`.
 
-// These two check one label, and throw InputError with the cause alone.
+/// How many numbers one label has. Throws InputError unless the array's shape is that of labels.
+std::int64_t label_width(const Tensor& array, const std::string& name, Targets targets);
+/// Adds the class numbers that it holds. Other labels are reported by `to_classes`.
+void find_class_numbers(const Tensor& array, std::set<std::int64_t>& found);
+Labels to_classes(const Tensor& array, const std::string& name, const ClassNumbers& classes);
+/// A row that is a field with several `channels` gets them first.
+Labels to_values(const Tensor& array, const std::string& name, bool unit, std::int64_t channels);
 
-/// The class of a number or a one-hot row. It must be below `classes`, unless that is 0.
-std::int32_t to_class(std::span<const double> label, std::int64_t classes);
-/// Values must be finite and, with `unit`, from 0 to 1.
+/// Values must be finite and, with `unit`, from 0 to 1. Throws InputError with the cause alone.
 void check_targets(std::span<const float> targets, bool unit);
 
 }  // namespace lockstep::data

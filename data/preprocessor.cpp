@@ -47,7 +47,8 @@ Preprocessor::Preprocessor(const Encoding& encoding, const Shape& input)
       input_(input),
       image_(squeezed(encoding.input) == squeezed(input) && encoding.input.rank() == 3
                  ? encoding.input
-                 : input) {
+                 : input),
+      trained_{.input = image_, .storage = encoding.storage} {
   if (!table_) return;
   for (const Column& column : table_->columns) {
     if (column.use == tables::Use::input) names_.push_back(column.name);
@@ -67,28 +68,50 @@ void Preprocessor::expect(const Shape& stored) {
 
 void Preprocessor::aim(DType dtype, const Shape& array) {
   const Shape example = array.slice(1, array.rank());
-  raw_.dtype = dtype;
+  dtype_ = dtype;
   if (table_ && example.elements() != width()) {
     reject("each example has {}, and the model takes those of {}: {}.",
            plural(example.elements(), "number"), plural(width(), "column"), format_list(names_));
   }
   if (table_) return;
-  const bool as_input = example == input_ || (example.rank() <= 1 && example.elements() == width());
-  raw_.kind = !as_input && has_channels_last(array) ? RecordInput::Kind::interleaved
-                                                    : RecordInput::Kind::array;
-  expect(as_input ? image_ : example_shape(array));
+  const bool as_input = example.rank() <= 1 ? example.elements() == width()
+                                            : example.rank() == 2 && example == input_;
+  raw_ = as_input ? InputFormat{image_} : arrange_like(example, trained_);
+  expect(raw_.shape);
+}
+
+bool Preprocessor::holds_pixels(std::span<const std::byte> example) const {
+  const std::optional<Storage>& trained = trained_.storage;
+  if (!trained) return dtype_ == DType::u8;
+  if (trained->pixels && !is_floating(dtype_)) return true;
+  if (!trained->pixels && (dtype_ != DType::u8 || trained->input_type == DType::u8)) return false;
+  ValueRange values;
+  values.add(example, dtype_);
+  if (trained->pixels) {
+    if (values.most < 2) return false;
+    reject(
+        "it has the value {:g}, and the model was trained on pixels. Give them as u8, or as floats "
+        "from 0 to 1.",
+        values.most);
+  }
+  if (const auto pixels = are_pixels_to(*trained, raw_.shape, values.most)) return *pixels;
+  reject(
+      "it has bytes up to {:g}, and the model was trained on unscaled values from {:g} to {:g}. "
+      "Give floats, scaled as those were.",
+      values.most, trained->least, trained->most);
 }
 
 void Preprocessor::from_numbers(const std::byte* example, float* to) {
   if (!table_) {
-    raw_.bytes = {example, raw_.shape.elements() * size_of(raw_.dtype)};
-    write_array(raw_, room(to));
+    const std::span elements(example, raw_.shape.elements() * size_of(dtype_));
+    raw_.storage.pixels = holds_pixels(elements);
+    raw_.write(elements, dtype_, room(to));
     return transform(to);
   }
   std::array<char, 64> letters{};
   const auto read = [&](const Column& column, std::size_t index, float* place) {
     double number = 0;
-    convert(example + index * size_of(raw_.dtype), raw_.dtype, &number, DType::f64, 1);
+    convert(example + index * size_of(dtype_), dtype_, &number, DType::f64, 1);
     if (std::isnan(number)) return column.write({}, {}, place);
     if (column.content == Content::names) {
       reject("the column {} holds text. Give the rows as cells.", tables::shown(column.name));
@@ -97,7 +120,7 @@ void Preprocessor::from_numbers(const std::byte* example, float* to) {
       reject("the column {} has {}, which no f32 holds.", tables::shown(column.name), number);
     }
     const bool is_name = column.content == Content::declared_names;
-    column.write({Cell::Kind::number, number}, is_name ? spell(number, raw_.dtype, letters) : "",
+    column.write({Cell::Kind::number, number}, is_name ? spell(number, dtype_, letters) : "",
                  place);
   };
   from_row(read, to);
@@ -118,6 +141,11 @@ void Preprocessor::from_cells(const std::string_view* cells, float* to) {
 
 void Preprocessor::from_image(std::span<const std::byte> file, float* to) const {
   if (table_) reject("the model was trained on a table, so it takes no image file.");
+  if (trained_.storage && !trained_.storage->pixels &&
+      are_pixels_to(*trained_.storage, image_, 255) == false) {
+    reject(
+        "the model was trained on values that were not scaled to 0 to 1, as an image file's are.");
+  }
   images::load(file, transforms_, {}, image_, to);
 }
 

@@ -10,8 +10,8 @@
 #include <lockstep/data/encoding.hpp>
 #include <lockstep/data/transforms.hpp>
 
-#include "data/files/record.hpp"
 #include "data/images/resample.hpp"
+#include "data/storage.hpp"
 
 namespace lockstep::data {
 
@@ -37,6 +37,8 @@ class Preprocessor {
  private:
   /// Throws unless the transforms make the model's input of this.
   void expect(const Shape& stored);
+  /// Whether this example is to be divided by 255.
+  bool holds_pixels(std::span<const std::byte> example) const;
   template <class Read>
   void from_row(const Read& read, float* to);
   /// Where an example goes before any transform.
@@ -49,8 +51,11 @@ class Preprocessor {
   Shape input_;
   /// The input as [channels, height, width], where the training data was images.
   Shape image_;
-  /// The examples that it is aimed at. Their shape is that before any transform.
-  RecordInput raw_;
+  /// That of training, with `image_` as its input.
+  Encoding trained_;
+  /// Of the examples that it is aimed at. Their shape is that before any transform.
+  DType dtype_ = DType::f32;
+  InputFormat raw_;
   std::vector<float> untransformed_;
   images::Resampler resampler_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -15,7 +16,6 @@
 #include "data/files/npz.hpp"
 #include "data/files/open_files.hpp"
 #include "data/files/packing.hpp"
-#include "data/files/record.hpp"
 #include "io/parsers.hpp"
 
 namespace lockstep::data {
@@ -24,7 +24,61 @@ namespace {
 /// Of more than this in .npy files, an example is read when it is needed.
 constexpr std::int64_t most_bytes_in_memory = 64 << 20;
 
-/// What a rank tells the others of a file that it has loaded.
+using Load = std::function<std::optional<Arrays>(std::size_t file, const Pulse&)>;
+
+/// What all ranks have found in their files.
+struct Survey {
+  /// By file. Nothing for one without examples.
+  std::vector<std::optional<ArraySummary>> files;
+  std::set<std::int64_t> class_numbers;
+};
+
+/// Loads this rank's files into `arrays`.
+Survey survey_files(const FileSet& set, const OpenOptions& options, const Load& load,
+                    std::vector<std::optional<Arrays>>& arrays) {
+  const auto reports = on_each_rank(options.peers, [&](const Pulse& pulse) {
+    std::set<std::int64_t> found;
+    Packer report;
+    for (std::size_t i = 0; i < set.files.size(); ++i) {
+      if (!set.files[i].path.empty()) arrays[i] = load(i, pulse);
+      if (arrays[i]) report.put(i).put(summarize(*arrays[i], set.files.size(), options, found));
+      pulse();
+    }
+    return Packer().put(std::vector(found.begin(), found.end())).take() + report.take();
+  });
+  Survey survey{std::vector<std::optional<ArraySummary>>(set.files.size())};
+  for (const std::string& report : reports) {
+    Unpacker in(report);
+    for (const std::int64_t number : in.vector<std::int64_t>()) survey.class_numbers.insert(number);
+    while (!in.empty()) {
+      std::optional<ArraySummary>& file = survey.files[in.get<std::size_t>()];
+      file = file.value_or(in.get<ArraySummary>());
+    }
+  }
+  return survey;
+}
+
+/// A format for each file. Files of one type are judged by all their values together, and those of
+/// another type than the first as validation data would be.
+std::vector<InputFormat> settle_formats(const FileSet& set, const Survey& survey,
+                                        OpenOptions options) {
+  std::map<DType, ValueRange> ranges;
+  for (const auto& file : survey.files) {
+    if (file) ranges[file->inputs.dtype].add(file->inputs.values);
+  }
+  std::vector<InputFormat> formats(set.files.size());
+  for (std::size_t i = 0; i < formats.size(); ++i) {
+    std::optional<ArraySummary> file = survey.files[i];
+    if (!file) continue;
+    file->inputs.values = ranges[file->inputs.dtype];
+    formats[i] = io::naming(set.files[i].name, [&] { return settle_format(*file, options); });
+    if (trained_encoding(options) != nullptr) continue;
+    options.start_from = Encoding{.input = formats[i].shape, .storage = formats[i].storage};
+  }
+  return formats;
+}
+
+/// What a rank tells the others of a file that it has made examples of.
 struct Summary {
   std::int64_t size = 0;
   std::uint64_t fingerprint = 0;
@@ -36,16 +90,20 @@ struct Summary {
 /// The arrays of several files as one source, a part for each. A rank has only its host's.
 class ArrayFiles final : public Source {
  public:
-  /// `load` gives null for a file without examples.
-  ArrayFiles(const FileSet& set, const OpenOptions& options,
-             const std::function<Dataset(std::size_t file, const Pulse&)>& load)
+  /// `load` gives nothing for a file without examples.
+  ArrayFiles(const FileSet& set, const OpenOptions& options, const Load& load)
       : name_(set.name), notes_(set.notes), loaded_(set.files.size()) {
-    if (options.like) class_names_ = options.like->classes;
+    std::vector<std::optional<Arrays>> arrays(set.files.size());
+    const Survey survey = survey_files(set, options, load, arrays);
     const auto reports = on_each_rank(options.peers, [&](const Pulse& pulse) {
+      const std::vector<InputFormat> formats = settle_formats(set, survey, options);
+      const std::optional<ClassNumbers> classes = settle_encoding(survey, formats, options);
       Packer report;
       for (std::size_t i = 0; i < set.files.size(); ++i) {
-        if (!set.files[i].path.empty()) loaded_[i] = load(i, pulse);
-        if (loaded_[i]) report.put(i).put(summarize(*loaded_[i]));
+        if (!arrays[i]) continue;
+        loaded_[i] = array_source(std::move(*arrays[i]), formats[i], classes, options);
+        arrays[i].reset();
+        report.put(i).put(summary_of(*loaded_[i]));
         pulse();
       }
       return report.take();
@@ -66,9 +124,7 @@ class ArrayFiles final : public Source {
   std::vector<Part> parts() const override { return parts_; }
   std::uint64_t fingerprint() const override { return fingerprint_; }
   std::vector<std::string> notes() const override { return notes_; }
-  Encoding encoding() const override {
-    return {.classes = class_names_, .input = fields_[0].shape};
-  }
+  Encoding encoding() const override { return encoding_; }
 
   void read(const ExampleKey& key, std::span<void* const> to) const override {
     const auto [file, within] = locate(key);
@@ -81,7 +137,30 @@ class ArrayFiles final : public Source {
   }
 
  private:
-  static Summary summarize(const Source& file) {
+  /// Takes the encoding from the first file with examples. Gives the classes, if labels are such.
+  std::optional<ClassNumbers> settle_encoding(const Survey& survey,
+                                              const std::vector<InputFormat>& formats,
+                                              const OpenOptions& options) {
+    const auto first = std::ranges::find_if(survey.files, &std::optional<ArraySummary>::has_value);
+    if (first == survey.files.end()) return std::nullopt;
+    const InputFormat& format = formats[first - survey.files.begin()];
+    encoding_.input = format.shape;
+    if (options.like) encoding_.classes = options.like->classes;
+    Storage storage = format.storage;
+    std::optional<ClassNumbers> classes;
+    if (options.labelled && options.targets == Targets::classes) {
+      std::int64_t width = 1;
+      for (const auto& file : survey.files) width = std::max(width, file ? file->label_width : 1);
+      io::naming(options.labels.empty() ? name_ : options.labels.string(),
+                 [&] { classes.emplace(survey.class_numbers, width, options); });
+      encoding_.classes = classes->names();
+      storage.first_label = classes->first_label();
+    }
+    if (!reads_as_released(options)) encoding_.storage = storage;
+    return classes;
+  }
+
+  static Summary summary_of(const Source& file) {
     const Field& label = file.fields().back();
     return {file.size(), file.fingerprint(), file.fields()[0].shape, label.shape, label.classes};
   }
@@ -140,7 +219,7 @@ class ArrayFiles final : public Source {
   std::string name_;
   std::string first_name_;
   std::vector<std::string> notes_;
-  std::vector<std::string> class_names_;
+  Encoding encoding_;
   std::vector<Dataset> loaded_;
   std::vector<Field> fields_;
   std::vector<Part> parts_;
@@ -172,7 +251,7 @@ std::optional<ArrayInputs> left_on_disk(const std::shared_ptr<const OpenFiles>& 
     return ArrayInputs{file.name,
                        header.boolean ? DType::i8 : header.dtype,
                        header.shape,
-                       has_channels_last(header.shape),
+                       std::nullopt,
                        file.fingerprint,
                        [=](std::int64_t id) {
                          thread_local std::vector<std::byte> row;
@@ -183,12 +262,11 @@ std::optional<ArrayInputs> left_on_disk(const std::shared_ptr<const OpenFiles>& 
   });
 }
 
-/// Null for a file without examples, which is fine among others.
-Dataset to_source(ArrayInputs inputs, const std::optional<NamedArray>& labels,
-                  const OpenOptions& options) {
+/// Nothing for a file without examples, which is fine among others.
+std::optional<Arrays> paired(ArrayInputs inputs, std::optional<NamedArray> labels) {
   const auto is_empty = [](const Shape& shape) { return shape.rank() > 0 && shape[0] == 0; };
-  if (is_empty(inputs.shape) && (!labels || is_empty(labels->values.shape()))) return nullptr;
-  return array_source(std::move(inputs), labels, options);
+  if (is_empty(inputs.shape) && (!labels || is_empty(labels->values.shape()))) return std::nullopt;
+  return Arrays{std::move(inputs), std::move(labels)};
 }
 
 /// This rank's files of labels, one for each of its files of inputs.
@@ -232,10 +310,10 @@ Dataset open_arrays(const FileSet& files, const OpenOptions& options) {
     std::optional<ArrayInputs> inputs;
     if (stay_on_disk) inputs = left_on_disk(open_files, index);
     if (!inputs) inputs = in_memory(read_array(files.files[index].name, files.format));
-    if (!options.labelled) return to_source(std::move(*inputs), std::nullopt, options);
+    if (!options.labelled) return paired(std::move(*inputs), std::nullopt);
     if (!listed) listed = list_labels(files, options, pulse);
     const std::string labels = listed->name(listed->entries[next_labels++]);
-    return to_source(std::move(*inputs), read_array(labels, listed->format), options);
+    return paired(std::move(*inputs), read_array(labels, listed->format));
   };
   auto source = std::make_shared<ArrayFiles>(files, options, load);
   if (source->size() == 0) reject("{} holds no examples.", files.name);
@@ -263,7 +341,7 @@ Dataset open_npz(const FileSet& files, Role role, const OpenOptions& options) {
       inputs = named(pair->inputs);
       if (options.labelled) labels = named(pair->labels);
     });
-    return inputs ? to_source(in_memory(std::move(*inputs)), labels, options) : nullptr;
+    return inputs ? paired(in_memory(std::move(*inputs)), std::move(labels)) : std::nullopt;
   };
   auto source = std::make_shared<ArrayFiles>(files, options, load);
   if (source->size() == 0) {

@@ -25,7 +25,7 @@ void parse(std::string_view bytes, Record& to) {
     reject("its label is {}, and CIFAR-10 has 0 to 9. Download the file again.", label);
   }
   to.label.numbers.assign(1, label);
-  to.input = {RecordInput::Kind::array, bytes_of(bytes.substr(1)), DType::u8, {3, 32, 32}};
+  to.input = {InputKind::planar, bytes_of(bytes.substr(1)), DType::u8, {3, 32, 32}};
 }
 
 }  // namespace cifar10

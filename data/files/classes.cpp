@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -16,6 +17,11 @@ std::optional<std::int64_t> to_integer(std::string_view name) {
   const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), value);
   if (error != std::errc() || end != name.data() + name.size()) return std::nullopt;
   return value;
+}
+
+bool has_all(const std::vector<std::string>& known, const std::vector<std::string>& names) {
+  const std::set<std::string_view> set(known.begin(), known.end());
+  return std::ranges::all_of(names, [&](const auto& name) { return set.contains(name); });
 }
 
 }  // namespace
@@ -40,7 +46,12 @@ Classes::Classes(std::vector<std::string> found, const OpenOptions& options)
   }
   sort_names(found);
   names_ = std::move(found);
-  if (options.like) names_ = options.like->classes;
+  if (options.like) {
+    names_ = options.like->classes;
+  } else if (options.start_from && has_all(options.start_from->classes, names_) &&
+             (count_ == 0 || count_ >= std::ssize(options.start_from->classes))) {
+    names_ = options.start_from->classes;
+  }
   if (count_ > 0 && count_ < std::ssize(names_)) {
     reject("the data has {} classes, {}, but --classes is {}. Raise it, or leave it out.",
            format_count(std::ssize(names_)), format_list(names_), count_);

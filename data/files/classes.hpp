@@ -21,7 +21,8 @@ void sort_names(std::vector<std::string>& names);
 class Classes {
  public:
   /// From the names that all ranks found, in any order and with repeats. With `options.like`, the
-  /// classes are those of the training set. Throws InputError if `options.classes` is too few.
+  /// classes are those of the training set, and with `options.start_from` those of that run if it
+  /// has them all. Throws InputError if `options.classes` is too few.
   Classes(std::vector<std::string> found, const OpenOptions& options);
 
   /// For the label's Field.

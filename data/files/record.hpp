@@ -11,6 +11,8 @@
 
 #include <lockstep/core/tensor.hpp>
 
+#include "data/storage.hpp"
+
 namespace lockstep::data {
 
 /// The most that one record, member of a tar file or image file may take.
@@ -24,20 +26,12 @@ inline std::span<const std::byte> bytes_of(std::string_view text) {
 }
 
 struct RecordInput {
-  enum class Kind : std::uint8_t {
-    /// A JPEG or a PNG. It has no type or shape yet.
-    encoded,
-    array,
-    /// An array whose elements lie as [height, width, channels].
-    interleaved,
-    /// Bytes that came without a shape, and are taken for a row of u8.
-    bare,
-  };
+  using Kind = InputKind;
 
   Kind kind = Kind::encoded;
   std::span<const std::byte> bytes;
   DType dtype = DType::u8;
-  /// As the model gets it.
+  /// An encoded image has none yet.
   Shape shape;
 };
 
@@ -64,22 +58,13 @@ struct Wanted {
   bool label = true;
 };
 
-/// Whether an array of examples is taken for [N, height, width, channels].
-bool has_channels_last(const Shape& shape);
-
-/// What the model gets of each example in an array of this shape.
-Shape example_shape(const Shape& shape);
-
-/// Makes a .npy file's array the record's input, under the rules for whole arrays.
+/// Makes a .npy file's array the record's input.
 void set_npy_input(std::string_view npy, Record& record);
 
-/// Makes text the label's name, without the space and the byte-order mark around it.
+/// Makes UTF-8 text the label's name, without the space around it.
 void set_name(std::string_view text, RecordLabel& label);
 
 /// Turns a name such as "1.5 2" or "1.5,2" into numbers. False if it is something else.
 bool name_to_numbers(RecordLabel& label);
-
-/// Writes an input that is not encoded as floats, which must be finite. It divides u8 by 255.
-void write_array(const RecordInput& input, float* to);
 
 }  // namespace lockstep::data

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <array>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -8,11 +10,22 @@
 #include "data/files/survey.hpp"
 #include "data/images/images.hpp"
 #include "data/labels.hpp"
+#include "io/input_file.hpp"
 
 namespace lockstep::data {
 namespace {
 
-using Kind = RecordInput::Kind;
+/// Captions, or the examples' own names, would make a class of nearly each example.
+void check_not_captions(const std::vector<std::string>& names, std::int64_t examples) {
+  const auto has_space = [](const std::string& name) { return name.find(' ') != name.npos; };
+  const std::int64_t count = std::ssize(names);
+  const bool are_phrases = 2 * std::ranges::count_if(names, has_space) > count;
+  if (2 * count <= examples || count < (are_phrases ? 3 : 8)) return;
+  reject(
+      "its {} have {} different labels, such as \"{:.80}\", so these are captions or names, and no "
+      "classes. Choose the class with --label-key, or confirm them with --classes {}.",
+      plural(examples, "example"), format_count(count), names.front(), count);
+}
 
 class RecordSource final : public Source {
  public:
@@ -20,40 +33,37 @@ class RecordSource final : public Source {
       : records_(std::move(records)),
         transforms_(options.transforms),
         form_(usual_form(*records_, options)),
-        fields_{{"input", DType::f32, form_.input}},
-        unit_targets_(options.unit_targets) {
+        format_(io::naming(name(), [&] { return settle_inputs(form_.input, options); })),
+        fields_{{"input", DType::f32, format_.shape}},
+        unit_targets_(options.unit_targets),
+        as_released_(reads_as_released(options)) {
     if (options.like) class_names_ = options.like->classes;
     if (!options.labelled) return;
     if (options.targets == Targets::values) {
+      io::naming(name(), [&] { settle_targets(format_, form_.label_numbers, options); });
       fields_.push_back({"label", DType::f32, {form_.label_numbers}});
     } else {
       fields_.push_back({"label", DType::i32, {}, count_classes(options)});
     }
   }
 
-  bool holds_encoded_images() const { return form_.kind == Kind::encoded; }
+  bool holds_encoded_images() const { return form_.input.kind == InputKind::encoded; }
 
   std::string name() const override { return records_->name(); }
   std::int64_t size() const override { return records_->size(); }
   const std::vector<Field>& fields() const override { return fields_; }
   std::vector<Part> parts() const override { return records_->parts(); }
-  std::uint64_t fingerprint() const override { return records_->fingerprint(); }
+  std::uint64_t fingerprint() const override {
+    return format_.fingerprint(records_->fingerprint());
+  }
   Encoding encoding() const override {
-    Encoding encoding{.classes = class_names_, .input = form_.input};
+    Encoding encoding{.classes = class_names_, .input = format_.shape};
+    if (!as_released_) encoding.storage = format_.storage;
     if (holds_encoded_images()) images::note_transforms(transforms_, encoding);
     return encoding;
   }
   void will_read(Range ids) const override { records_->will_read(ids); }
-
-  std::vector<std::string> notes() const override {
-    std::vector<std::string> notes = records_->notes();
-    if (form_.kind == Kind::bare) {
-      notes.push_back(fmt::format(
-          "The inputs are {} without a height and a width. They are read as a row of pixels.",
-          plural(form_.input[0], "byte")));
-    }
-    return notes;
-  }
+  std::vector<std::string> notes() const override { return records_->notes(); }
 
   void read(const ExampleKey& key, std::span<void* const> to) const override {
     read_parts(key, static_cast<float*>(to[0]), fields_.size() > 1 ? to[1] : nullptr);
@@ -65,28 +75,62 @@ class RecordSource final : public Source {
   }
 
  private:
-  std::int64_t count_classes(const OpenOptions& options) {
-    const bool by_name = form_.label_numbers == 0 || !class_names_.empty();
-    // Nothing is to be learnt, which saves reading every record.
-    if (!by_name && options.classes > 0 && !options.like) return options.classes;
+  /// Each class's name or decimal number, and the first record that has it.
+  using Found = std::map<std::string, std::int64_t>;
 
-    const auto found = find_classes(*records_, form_, options);
-    if (found.empty()) reject_first_label(options);
+  std::int64_t count_classes(const OpenOptions& options) {
+    const bool are_names = form_.label_numbers == 0;
+    Found found;
+    // Where nothing is to be learnt, no record is read.
+    const bool may_be_names =
+        options.start_from && !options.start_from->classes.empty() && !options.first_label;
+    if (are_names || may_be_names || options.classes == 0 || options.like) {
+      found = find_classes(*records_, form_, options);
+      if (found.empty()) reject_first_label(options);
+    }
+    return are_names ? count_names(found, options) : count_numbers(found, options);
+  }
+
+  std::int64_t count_names(const Found& found, const OpenOptions& options) {
     std::vector<std::string> names;
     for (const auto& [name, id] : found) names.push_back(name);
-    // Class numbers stay as they are, even if some are not used.
-    const OpenOptions numbered{.classes = options.classes, .like = Encoding{}};
-    Classes classes(std::move(names), by_name ? options : numbered);
-    for (const auto& named : found) {
+    const bool are_known =
+        options.start_from && std::ranges::includes(std::set(options.start_from->classes.begin(),
+                                                             options.start_from->classes.end()),
+                                                    names);
+    if (records_->has_free_text() && options.classes == 0 && !options.like && !are_known) {
+      io::naming(name(), [&] { check_not_captions(names, size()); });
+    }
+    const Classes& classes = named_.emplace(std::move(names), options);
+    check_each(found, options.peers, [&](const std::string& name) { classes.number_of(name); });
+    class_names_ = classes.names();
+    return classes.count();
+  }
+
+  std::int64_t count_numbers(const Found& found, const OpenOptions& options) {
+    std::set<std::int64_t> numbers;
+    for (const auto& [digits, id] : found) numbers.insert(std::stoll(digits));
+    io::naming(name(), [&] { numbered_.emplace(numbers, form_.label_numbers, options); });
+    if (options.like || options.classes == 0) {
+      check_each(found, options.peers, [&](const std::string& digits) {
+        numbered_->number_of(std::array{std::stod(digits)});
+      });
+    }
+    format_.storage.first_label = numbered_->first_label();
+    class_names_ = numbered_->names();
+    return numbered_->count();
+  }
+
+  /// Puts a class's first record before the cause for which `check` refuses it.
+  template <class Check>
+  void check_each(const Found& found, const Peers& peers, const Check& check) const {
+    for (const auto& [name, id] : found) {
       try {
-        classes.number_of(named.first);
+        check(name);
       } catch (const InputError& error) {
-        reject("{}: {}", place_on_all_ranks(named.second, options.peers), error.what());
+        reject("{}: {}", place_on_all_ranks(id, peers), error.what());
       }
     }
-    if (!by_name) return std::max(classes.count(), options.classes > 0 ? 0 : form_.label_numbers);
-    class_names_ = classes.names();
-    return classes_.emplace(std::move(classes)).count();
   }
 
   /// Only a rank that has the file can name a sample of a tar file.
@@ -102,7 +146,8 @@ class RecordSource final : public Source {
       try {
         Record record;
         records_->read(0, {.input = false}, record);
-        name_class(record.label, form_, 0);
+        check_class(record.label, form_);
+        if (form_.label_numbers > 0) ClassNumbers({}, 1, {}).number_of(record.label.numbers);
         return name() + " changed while it was opened.";
       } catch (const InputError& error) {
         return records_->place(0) + ": " + error.what();
@@ -125,31 +170,36 @@ class RecordSource final : public Source {
   }
 
   void write_input(const RecordInput& input, const ExampleKey& key, float* to) const {
+    const bool is_encoded = input.kind == InputKind::encoded;
     if (holds_encoded_images()) {
-      if (input.kind == Kind::encoded) {
-        return images::load(input.bytes, transforms_, key, form_.input, to);
-      }
-      reject("its input is no JPEG or PNG, as the others are. Replace it, or remove the example.");
+      if (is_encoded) return images::load(input.bytes, transforms_, key, format_.shape, to);
+      reject("its input is no image file, as the others are. Replace it, or remove the example.");
     }
-    // Among millions of raw images, one begins as a JPEG does.
-    if (input.kind == Kind::encoded && form_.dtype == DType::u8 && form_.kind != Kind::array &&
-        std::ssize(input.bytes) == form_.input.elements()) {
-      return write_array({form_.kind, input.bytes, DType::u8, form_.input}, to);
+    const StoredInputs& usual = form_.input;
+    // Among many raw inputs, one begins as an image file does.
+    if (is_encoded && usual.kind != InputKind::array &&
+        input.bytes.size() == usual.shape.elements() * size_of(usual.dtype)) {
+      return format_.write(input.bytes, usual.dtype, to);
     }
-    if (input.kind == Kind::encoded || input.shape != form_.input) {
+    if (is_encoded || input.shape != usual.shape) {
       reject("its input is {}, where the others are {}. Fix it, or remove the example.",
-             input.kind == Kind::encoded ? "an encoded image" : to_string(input.shape),
-             to_string(form_.input));
+             is_encoded ? "an encoded image" : to_string(input.shape), to_string(usual.shape));
     }
-    write_array(input, to);
+    InputFormat format = format_;
+    if (as_released_) {
+      format.storage.pixels = input.dtype == DType::u8;
+    } else if (input.dtype != usual.dtype && (format.storage.pixels || input.dtype == DType::u8)) {
+      reject("its input is {}, where the others are {}. Store them all in one type.",
+             to_string(input.dtype), to_string(usual.dtype));
+    }
+    format.write(input.bytes, input.dtype, to);
   }
 
   void write_label(RecordLabel& label, void* to) const {
-    const Field& field = fields_[1];
-    if (field.dtype == DType::i32) {
-      name_class(label, form_, classes_ ? 0 : field.classes);
+    if (fields_[1].dtype == DType::i32) {
+      check_class(label, form_);
       *static_cast<std::int32_t*>(to) =
-          classes_ ? classes_->number_of(label.name) : to_class(label.numbers, field.classes);
+          named_ ? named_->number_of(label.name) : numbered_->number_of(label.numbers);
       return;
     }
     number_values(label);
@@ -157,17 +207,24 @@ class RecordSource final : public Source {
       reject("its label has {}, where the others have {}. Fix it, or remove the example.",
              plural(std::ssize(label.numbers), "number"), form_.label_numbers);
     }
-    convert(label.numbers.data(), DType::f64, to, DType::f32, form_.label_numbers);
-    check_targets(std::span(static_cast<const float*>(to), label.numbers.size()), unit_targets_);
+    thread_local std::vector<float> stored;
+    stored.resize(label.numbers.size());
+    convert(label.numbers.data(), DType::f64, stored.data(), DType::f32, form_.label_numbers);
+    check_targets(stored, unit_targets_);
+    move_channels_first(std::as_bytes(std::span(stored)), sizeof(float),
+                        format_.storage.target_channels, static_cast<std::byte*>(to));
   }
 
   std::unique_ptr<Records> records_;
   Transforms transforms_;
   Form form_;
+  InputFormat format_;
   std::vector<Field> fields_;
   bool unit_targets_;
-  /// Where classes go by name.
-  std::optional<Classes> classes_;
+  bool as_released_;
+  /// Of these two, classes have the one that suits their labels.
+  std::optional<Classes> named_;
+  std::optional<ClassNumbers> numbered_;
   std::vector<std::string> class_names_;
 };
 

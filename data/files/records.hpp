@@ -26,6 +26,9 @@ class Records {
   virtual std::vector<std::string> notes() const = 0;
   virtual void will_read(Range /*ids*/) const {}
 
+  /// Whether a label that is text may be anything, such as a caption, as a folder's name may not.
+  virtual bool has_free_text() const { return false; }
+
   /// The ranks that can read a record. Empty if all can.
   virtual std::span<const int> readers(std::int64_t id) const = 0;
   /// For messages, such as "a.tfrecord, record 7".

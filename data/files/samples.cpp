@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <utility>
 
 #include <nlohmann/json.hpp>
@@ -10,6 +11,7 @@
 #include "core/text.hpp"
 #include "data/files/names.hpp"
 #include "io/parsers.hpp"
+#include "io/text.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -23,6 +25,10 @@ constexpr std::size_t most_label_bytes = 1U << 20U;
 
 std::string_view stem_of(std::string_view field) {
   return field.substr(0, field.find('.'));
+}
+
+bool has_digit(std::string_view text) {
+  return text.find_first_of("0123456789") != text.npos;
 }
 
 bool is_label_name(std::string_view name) {
@@ -49,8 +55,10 @@ int fitness(const Sample::Field& field, Key part, std::string_view given) {
   if (part == Key::input) {
     return !is_label && (type == MemberType::image || type == MemberType::npy);
   }
-  if (is_label) return 2;
-  return type == MemberType::json || type == MemberType::text ? 1 : 0;
+  if (is_label) return 3;
+  if (type == MemberType::json || type == MemberType::text) return 2;
+  // The sample's own name may have a dot, as in 17.v2.cls.
+  return field.name.ends_with(".cls") ? 1 : 0;
 }
 
 const Json& label_in(const Json& object, std::string_view key) {
@@ -88,7 +96,9 @@ void parse_json_label(std::string_view text, std::string_view key, RecordLabel& 
 
 MemberType Sample::Field::type() const {
   const std::string_view extension = std::string_view(name).substr(name.rfind('.') + 1);
-  if (extension == "jpg" || extension == "jpeg" || extension == "png") return MemberType::image;
+  if (format_by_name("member." + std::string(extension)) == Format::images) {
+    return MemberType::image;
+  }
   if (extension == "npy") return MemberType::npy;
   if (extension == "json") return MemberType::json;
   return extension == "txt" ? MemberType::text : MemberType::other;
@@ -98,6 +108,45 @@ const Sample::Field* Sample::find(Key part, std::string_view given) const {
   const auto fit = [&](const Sample::Field& field) { return fitness(field, part, given); };
   const auto best = std::ranges::max_element(fields, {}, fit);
   return fit(*best) > 0 && std::ranges::count(fields, fit(*best), fit) == 1 ? &*best : nullptr;
+}
+
+void Sample::check_is_one_example(bool has_keys) const {
+  if (fields.size() < 2) return;
+  struct Group {
+    int members = 0;
+    bool has_input = false;
+  };
+  // The members by what stands between the first dot and the last.
+  std::map<std::string_view, Group> groups;
+  for (const Field& field : fields) {
+    const std::size_t dot = field.name.rfind('.');
+    Group& group = groups[std::string_view(field.name).substr(0, dot == field.name.npos ? 0 : dot)];
+    ++group.members;
+    group.has_input = group.has_input || fitness(field, Key::input, "") > 0;
+  }
+  std::vector<std::string_view> whole;
+  bool all_are_numbers = true;
+  for (const auto& [middle, group] : groups) {
+    if (group.has_input && group.members > 1 &&
+        (has_digit(middle) || !has_keys || middle.empty())) {
+      whole.push_back(middle);
+    }
+    all_are_numbers = all_are_numbers && group.has_input && has_digit(middle) &&
+                      middle.find_first_not_of("0123456789.") == middle.npos;
+  }
+  if (whole.size() < 2 && !(all_are_numbers && groups.size() > 1)) return;
+  const Field& dotted = *std::ranges::find_if(
+      fields, [](const Field& field) { return field.name.find('.') != field.name.npos; });
+  std::string renamed = dotted.name;
+  std::ranges::replace(std::span(renamed).first(renamed.rfind('.')), '.', '_');
+  reject(
+      "a sample's name ends at the first dot, so {} with {:.200} before that dot would be one "
+      "example. Rename them so that only the extension follows a dot, as {:.200}_{:.80} for "
+      "{:.200}.{:.80}.{}",
+      plural(std::ssize(fields), "member"), key, key, renamed, key, dotted.name,
+      has_digit(dotted.name.substr(0, dotted.name.rfind('.')))
+          ? ""
+          : " Only if they are one example's parts, give --input-key.");
 }
 
 void Sample::reject_missing(Key part, std::string_view given) const {
@@ -139,7 +188,7 @@ std::optional<Sample> Samples::next() {
 }
 
 void parse_member_label(std::string_view bytes, MemberType type, std::string_view key,
-                        RecordLabel& to) {
+                        const std::string& text_encoding, RecordLabel& to) {
   if (bytes.size() > most_label_bytes) {
     reject("its label has {}, and the limit is {}. Check --label-key.", format_bytes(bytes.size()),
            format_bytes(most_label_bytes));
@@ -152,7 +201,7 @@ void parse_member_label(std::string_view bytes, MemberType type, std::string_vie
     if (to.numbers.empty()) reject("its label is empty. Fill it in, or remove the example.");
     return;
   }
-  set_name(bytes, to);
+  set_name(io::decode_text(bytes, text_encoding), to);
   // A .cls holds a class number, where a .txt holds a name.
   if (type != MemberType::text) name_to_numbers(to);
 }

@@ -33,6 +33,9 @@ struct Sample {
 
   /// The field that `given` names, or else the one that is plainly meant. Null if there is none.
   const Field* find(Key part, std::string_view given) const;
+  /// Refuses members that are several examples whose names have a dot, as in leaf.0.png and
+  /// leaf.1.png. With `has_keys`, names without digits may be one example's parts.
+  void check_is_one_example(bool has_keys) const;
   /// Says why `find` found none.
   [[noreturn]] void reject_missing(Key part, std::string_view given) const;
 };
@@ -54,6 +57,6 @@ class Samples {
 
 /// Reads a member as a label. Of a JSON object it takes `key`, or else a usual one.
 void parse_member_label(std::string_view bytes, MemberType type, std::string_view key,
-                        RecordLabel& to);
+                        const std::string& text_encoding, RecordLabel& to);
 
 }  // namespace lockstep::data

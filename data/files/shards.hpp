@@ -16,6 +16,7 @@ class Shards : public Records {
   std::uint64_t fingerprint() const override { return fingerprint_; }
   std::vector<std::string> notes() const override { return notes_; }
   void will_read(Range ids) const override;
+  bool has_free_text() const override { return true; }
   std::span<const int> readers(std::int64_t id) const override;
   std::string place(std::int64_t id) const override;
 

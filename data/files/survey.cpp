@@ -17,6 +17,8 @@ namespace {
 using Kind = RecordInput::Kind;
 
 constexpr std::int64_t most_probes = 256;
+/// Of each probe's values.
+constexpr std::size_t most_sampled_bytes = 256U << 10U;
 /// A rank reads the labels of this many records in a row, so that its reads run forwards.
 constexpr std::int64_t run_length = 1024;
 
@@ -30,11 +32,14 @@ Form form_of(const Records& records, std::int64_t id, const OpenOptions& options
   records.read(id, {.label = options.labelled}, record);
   if (options.labelled && options.targets == Targets::values) number_values(record.label);
   const RecordInput& input = record.input;
-  return {input.kind, input.dtype,
-          input.kind == Kind::encoded
-              ? images::transformed_shape(images::probe(input.bytes), options.transforms)
-              : input.shape,
-          std::ssize(record.label.numbers)};
+  Form form{{input.kind, input.dtype, input.shape}, std::ssize(record.label.numbers)};
+  if (input.kind == Kind::encoded) {
+    form.input.shape = images::transformed_shape(images::probe(input.bytes), options.transforms);
+  } else {
+    form.input.values.add(input.bytes.first(std::min(input.bytes.size(), most_sampled_bytes)),
+                          input.dtype);
+  }
+  return form;
 }
 
 /// The good ones among evenly spread records.
@@ -72,7 +77,8 @@ Probe commonest(const std::vector<Probe>& probes, Trait trait) {
 
 /// Images agree without their channels, which are converted.
 Shape size_of_input(const Probe& probe) {
-  return probe.form.kind == Kind::encoded ? probe.form.input.slice(1, 3) : probe.form.input;
+  const StoredInputs& input = probe.form.input;
+  return input.kind == Kind::encoded ? input.shape.slice(1, 3) : input.shape;
 }
 
 /// A few odd ones are bad examples. More than a tenth are how the data is.
@@ -81,28 +87,30 @@ void check_sizes(const std::vector<Probe>& probes, const Probe& usual, const Rec
   const Shape size = size_of_input(usual);
   const auto is_odd = [&](const Probe& probe) { return size_of_input(probe) != size; };
   const auto odd_ones = std::ranges::count_if(probes, is_odd);
-  const bool are_images = usual.form.kind == Kind::encoded;
+  const bool are_images = usual.form.input.kind == Kind::encoded;
   if (odd_ones * 10 <= std::ssize(probes) || (odd_ones == 1 && !are_images)) return;
   const Probe& odd = *std::ranges::find_if(probes, is_odd);
   if (!are_images) {
     reject("the inputs differ in shape: {} has {}, and {} has {}. Store them all in one shape.",
-           records.place(usual.id), to_string(usual.form.input), records.place(odd.id),
-           to_string(odd.form.input));
+           records.place(usual.id), to_string(usual.form.input.shape), records.place(odd.id),
+           to_string(odd.form.input.shape));
   }
   const Shape other = size_of_input(odd);
   const char* const option = options.like ? "--val-transform" : "--augment";
+  // A photo's own size is far larger than models take.
+  const bool are_photos = std::max({size[0], size[1], other[0], other[1]}) > 256;
   reject(
       "the images differ in size: {} comes out {}x{} pixels, and {} {}x{}. Give them one size, as "
-      "with {} resize:{}x{}.",
+      "with {} {}.",
       records.place(usual.id), size[0], size[1], records.place(odd.id), other[0], other[1], option,
-      size[0], size[1]);
+      are_photos ? "resize:256,center-crop:224" : fmt::format("resize:{}x{}", size[0], size[1]));
 }
 
 }  // namespace
 
 Form usual_form(const Records& records, const OpenOptions& options) {
   std::vector<Probe> probes = probe(records, options);
-  const auto is_encoded = [](const Probe& probe) { return probe.form.kind == Kind::encoded; };
+  const auto is_encoded = [](const Probe& probe) { return probe.form.input.kind == Kind::encoded; };
   const bool encoded = is_encoded(commonest(probes, is_encoded));
   std::erase_if(probes, [&](const Probe& probe) { return is_encoded(probe) != encoded; });
 
@@ -112,19 +120,22 @@ Form usual_form(const Records& records, const OpenOptions& options) {
   form.label_numbers = commonest(probes, [](const Probe& probe) {
                          return probe.form.label_numbers;
                        }).form.label_numbers;
+  for (const Probe& probe : probes) {
+    if (probe.form.input.dtype == form.input.dtype) form.input.values.add(probe.form.input.values);
+  }
   if (!encoded) return form;
   // One image in color makes all so, unless the model was trained on grey ones.
   std::int64_t channels = 1;
-  for (const Probe& probe : probes) channels = std::max(channels, probe.form.input[0]);
-  if (options.like && options.like->input.rank() == 3) {
-    const std::int64_t trained = options.like->input[0];
-    if (trained == 1 || trained == 3) channels = trained;
+  for (const Probe& probe : probes) channels = std::max(channels, probe.form.input.shape[0]);
+  if (const Encoding* const trained = trained_encoding(options);
+      trained != nullptr && trained->input.rank() == 3) {
+    if (trained->input[0] == 1 || trained->input[0] == 3) channels = trained->input[0];
   }
-  form.input = form.input.with(0, channels);
+  form.input.shape = form.input.shape.with(0, channels);
   return form;
 }
 
-void name_class(RecordLabel& label, const Form& form, std::int64_t classes) {
+void check_class(RecordLabel& label, const Form& form) {
   const std::int64_t count = std::ssize(label.numbers);
   if (count == 0 && form.label_numbers == 0) return;
   if (count == 0) {
@@ -137,7 +148,7 @@ void name_class(RecordLabel& label, const Form& form, std::int64_t classes) {
     reject("its label has {}, unlike the others. Fix it, or remove the example.",
            plural(count, "number"));
   }
-  label.name = std::to_string(to_class(label.numbers, classes));
+  label.name = std::to_string(stored_class(label.numbers));
 }
 
 void number_values(RecordLabel& label) {
@@ -150,6 +161,8 @@ void number_values(RecordLabel& label) {
 std::map<std::string, std::int64_t> find_classes(const Records& records, const Form& form,
                                                  const OpenOptions& options) {
   const Peers& peers = options.peers;
+  const auto beyond = static_cast<double>(std::max(most_inferred_classes, options.classes) +
+                                          options.first_label.value_or(0));
   const auto by_rank = on_each_rank(peers, [&](const Pulse& pulse) {
     std::map<std::string, std::int64_t> mine;
     Record record;
@@ -157,9 +170,10 @@ std::map<std::string, std::int64_t> find_classes(const Records& records, const F
       if (owner_of(id / run_length, records.readers(id), peers) != peers.rank) continue;
       try {
         records.read(id, {.input = false}, record);
-        name_class(record.label, form,
-                   options.classes > most_inferred_classes ? options.classes : 0);
-        mine.try_emplace(record.label.name, id);
+        check_class(record.label, form);
+        // A wild number is a bad example, and no reason to refuse the others.
+        const bool is_wild = form.label_numbers == 1 && record.label.numbers[0] >= beyond;
+        if (!is_wild) mine.try_emplace(record.label.name, id);
       } catch (const InputError&) {
         // It is reported when it is read, where --skip-bad can pass it.
       }

@@ -11,10 +11,8 @@ namespace lockstep::data {
 
 /// What a record looks like.
 struct Form {
-  RecordInput::Kind kind = RecordInput::Kind::encoded;
-  DType dtype = DType::u8;
-  /// Of an encoded image, after the transforms.
-  Shape input;
+  /// The shape of an encoded image is that after the transforms.
+  StoredInputs input;
   /// How many numbers the label has. 0 for a name.
   std::int64_t label_numbers = 0;
 };
@@ -26,8 +24,9 @@ Form usual_form(const Records& records, const OpenOptions& options);
 std::map<std::string, std::int64_t> find_classes(const Records& records, const Form& form,
                                                  const OpenOptions& options);
 
-/// Leaves in `label.name` the class's name or its decimal number.
-void name_class(RecordLabel& label, const Form& form, std::int64_t classes);
+/// Refuses a class that is not given as the others are: as text, or as so many numbers. It leaves
+/// a number's digits in `label.name`.
+void check_class(RecordLabel& label, const Form& form);
 
 /// Leaves in `label.numbers` the values that it stands for.
 void number_values(RecordLabel& label);

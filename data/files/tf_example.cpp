@@ -17,6 +17,7 @@
 #include "core/text.hpp"
 #include "data/files/keys.hpp"
 #include "data/images/images.hpp"
+#include "io/text.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -221,21 +222,27 @@ bool is_serialized_tensor(std::string_view bytes) {
          comes(4, Fields::delimited) && value == std::ssize(bytes) - in.CurrentPosition();
 }
 
-void read_input(std::span<const Feature> features, const Feature& feature, Record& to) {
-  using Kind = RecordInput::Kind;
+void read_input(std::span<const Feature> features, const Feature& feature,
+                const ExampleOptions& options, Record& to) {
+  using Kind = InputKind;
   RecordInput& input = to.input;
   if (feature.type == Feature::bytes) {
     const std::string_view bytes = only_bytes(feature);
     input = {Kind::encoded, bytes_of(bytes)};
-    if (images::is_image(input.bytes) || feature.name == "image/encoded") return;
+    if (images::is_image(input.bytes)) return;
+    if (feature.name == "image/encoded" && !options.expects_raw) return;
     if (is_serialized_tensor(bytes)) {
       reject(
           "its feature \"{:.80}\" comes from tf.io.serialize_tensor. Store it as a list of floats, "
-          "a JPEG or PNG, or raw bytes.",
+          "an image file, or raw bytes.",
           feature.name);
     }
-    input.kind = Kind::bare;
-    input.shape = {std::ssize(bytes)};
+    const auto size = static_cast<std::int64_t>(size_of(options.bare_type));
+    if (std::ssize(bytes) % size != 0) {
+      reject("its feature \"{:.80}\" has {}, which are no whole number of {}. Check --input-type.",
+             feature.name, plural(std::ssize(bytes), "byte"), to_string(options.bare_type));
+    }
+    input = {Kind::bare, input.bytes, options.bare_type, {std::ssize(bytes) / size}};
   } else {
     to.floats.clear();
     for_each_number(feature, [&](double value) { to.floats.push_back(static_cast<float>(value)); });
@@ -247,11 +254,15 @@ void read_input(std::span<const Feature> features, const Feature& feature, Recor
   const std::int64_t count = input.shape[0];
   // Four bytes a pixel may as well be one float, so only a stated depth can be 4.
   std::int64_t depth = dimension(features, depth_names);
+  if (depth == 0 && options.input_shape.rank() == 3) depth = options.input_shape[0];
   if (depth == 0) depth = count == 3 * height * width ? 3 : 1;
   if (count % depth != 0 || count / depth != height * width) {
-    reject("its feature \"{:.80}\" has {}, which is no JPEG or PNG, nor {}x{} pixels of {}.",
-           feature.name, plural(count, feature.type == Feature::bytes ? "byte" : "number"), height,
-           width, plural(depth, "channel"));
+    reject("its feature \"{:.80}\" has {} of type {}, which are not {}x{} pixels of {}. {}",
+           feature.name, plural(count, "value"), to_string(input.dtype), height, width,
+           plural(depth, "channel"),
+           input.kind == Kind::bare
+               ? "Give the type, as in --input-type f32, or the channels with --input-shape."
+               : "Give the channels with --input-shape.");
   }
   input.kind = Kind::interleaved;
   input.shape = {depth, height, width};
@@ -259,15 +270,20 @@ void read_input(std::span<const Feature> features, const Feature& feature, Recor
 
 }  // namespace
 
-void parse_tf_example(std::string_view example, std::string_view input_key,
-                      std::string_view label_key, Wanted wanted, Record& to) {
+void parse_tf_example(std::string_view example, const ExampleOptions& options, Wanted wanted,
+                      Record& to) {
   check_record_size(std::ssize(example));
   thread_local std::vector<Feature> features;
   parse_features(example, features);
-  if (wanted.input) read_input(features, choose(features, Key::input, input_key, label_key), to);
+  if (wanted.input) {
+    const Feature& input = choose(features, Key::input, options.input_key, options.label_key);
+    read_input(features, input, options, to);
+  }
   if (!wanted.label) return;
-  const Feature& label = choose(features, Key::label, label_key, input_key);
-  if (label.type == Feature::bytes) return set_name(only_bytes(label), to.label);
+  const Feature& label = choose(features, Key::label, options.label_key, options.input_key);
+  if (label.type == Feature::bytes) {
+    return set_name(io::decode_text(only_bytes(label), options.text_encoding), to.label);
+  }
   to.label.numbers.clear();
   for_each_number(label, [&](double value) { to.label.numbers.push_back(value); });
 }

@@ -11,7 +11,13 @@ namespace {
 class TfRecords final : public Shards {
  public:
   TfRecords(FileSet set, const OpenOptions& options)
-      : Shards(std::move(set)), input_key_(options.input_key), label_key_(options.label_key) {
+      : Shards(std::move(set)),
+        options_{.input_key = options.input_key,
+                 .label_key = options.label_key,
+                 .bare_type = bare_type(options),
+                 .input_shape = options.input_shape,
+                 .expects_raw = options.input_type || options.input_shape.rank() > 0,
+                 .text_encoding = options.text_encoding} {
     const auto scan = [](const io::RandomFile& file, const Pulse& pulse) {
       const auto index = io::tfrecord::scan(file.size(), [&](std::int64_t offset, auto to) {
         file.read(offset, to);
@@ -29,7 +35,7 @@ class TfRecords final : public Shards {
   void read(std::int64_t id, Wanted wanted, Record& to) const override {
     const Position position = locate(id);
     read_bytes(position.file, extent(position), to.bytes);
-    parse_tf_example(io::tfrecord::payload_of(to.bytes), input_key_, label_key_, wanted, to);
+    parse_tf_example(io::tfrecord::payload_of(to.bytes), options_, wanted, to);
   }
 
  private:
@@ -38,8 +44,7 @@ class TfRecords final : public Shards {
     return {offsets[position.record], offsets[position.record + 1]};
   }
 
-  std::string input_key_;
-  std::string label_key_;
+  ExampleOptions options_;
   /// By file.
   std::vector<std::vector<std::int64_t>> offsets_;
 };

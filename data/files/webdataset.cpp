@@ -12,7 +12,11 @@ namespace {
 class WebDataset final : public Shards {
  public:
   WebDataset(FileSet set, const OpenOptions& options)
-      : Shards(std::move(set)), input_key_(options.input_key), label_key_(options.label_key) {
+      : Shards(std::move(set)),
+        input_key_(options.input_key),
+        label_key_(options.label_key),
+        text_encoding_(options.text_encoding),
+        as_released_(reads_as_released(options)) {
     const auto scan = [this](const auto& file, const Pulse& pulse) { return index(file, pulse); };
     for (const std::string& bytes : scan_files(options.peers, scan)) {
       Unpacker in(bytes);
@@ -40,7 +44,7 @@ class WebDataset final : public Shards {
     if (wanted.label) {
       if (entry.label.begin == 0) sample_at(position).reject_missing(Key::label, label_key_);
       read_bytes(position.file, entry.label, to.bytes);
-      parse_member_label(to.bytes, entry.label_type, label_key_, to.label);
+      parse_member_label(to.bytes, entry.label_type, label_key_, text_encoding_, to.label);
     }
     if (!wanted.input) return;
     read_bytes(position.file, entry.input, to.bytes);
@@ -64,6 +68,7 @@ class WebDataset final : public Shards {
     if (file.size() > 0) {
       Samples samples({0, file.size()}, [&](auto offset, auto to) { file.read(offset, to); });
       while (const std::optional<Sample> sample = samples.next()) {
+        if (!as_released_) sample->check_is_one_example(!input_key_.empty());
         Entry& entry = entries.emplace_back(Entry{sample->start});
         if (const Sample::Field* input = sample->find(Key::input, input_key_)) {
           entry.input = input->bytes;
@@ -98,6 +103,8 @@ class WebDataset final : public Shards {
 
   std::string input_key_;
   std::string label_key_;
+  std::string text_encoding_;
+  bool as_released_;
   /// By file.
   std::vector<std::vector<Entry>> entries_;
 };

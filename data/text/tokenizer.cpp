@@ -9,6 +9,7 @@
 #include <lockstep/data/text.hpp>
 
 #include "core/fail.hpp"
+#include "data/text/tokenizer_kind.hpp"
 #include "data/text/vocabulary.hpp"
 #include "data/text/word_splitter.hpp"
 
@@ -83,7 +84,9 @@ class WordEncoder {
 
 class Tokenizer::BytePairs {
  public:
-  explicit BytePairs(const std::filesystem::path& folder) : vocabulary_(folder) {}
+  explicit BytePairs(const std::filesystem::path& folder) : vocabulary_(folder) {
+    check_learnt_words(folder, vocabulary_, splitter_);
+  }
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
 

@@ -9,15 +9,15 @@
 #include <lockstep/io/atomic_file.hpp>
 
 #include "core/text.hpp"
-#include "io/input_file.hpp"
+#include "data/text/tokenizer_files.hpp"
+#include "data/text/tokenizer_kind.hpp"
 
 namespace lockstep::data {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t most_file_bytes = 64U << 20U;
-constexpr std::string_view remedy = "Copy vocab.json and merges.txt again, from the same model.";
+constexpr std::int64_t most_tokens = 500'000;
 
 /// Each byte's character in UTF-8: its own in Latin-1 if that is visible, else the next from
 /// U+0100.
@@ -70,20 +70,21 @@ std::string shown(std::string_view spelling) {
       .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-std::string read_whole(const fs::path& path) {
-  io::InputFile file(path);
-  file.expect_text();
-  std::optional<std::string> text = file.read_rest(most_file_bytes);
-  if (!text) reject("the file is over the limit of {}. {}", format_bytes(most_file_bytes), remedy);
-  return std::move(*text);
-}
-
-nlohmann::json parse_json(const std::string& text) {
-  try {
-    return nlohmann::json::parse(text);
-  } catch (const nlohmann::json::exception&) {
-    reject("this is not JSON, or it is cut off or damaged. {}", remedy);
-  }
+/// An object of plain values.
+nlohmann::json parse_map(std::string_view bytes) {
+  using Event = nlohmann::json::parse_event_t;
+  std::int64_t tokens = 0;
+  return parse_json(bytes, [&](int depth, Event event, nlohmann::json& /*value*/) {
+    const bool is_nested =
+        event == Event::array_start || (event == Event::object_start && depth > 0);
+    if (is_nested || (event == Event::value && depth == 0)) {
+      reject("it does not map tokens to their ids. {}", damage_remedy);
+    }
+    if (event == Event::key && ++tokens > most_tokens) {
+      reject("it has more than {} tokens, which is the limit.", format_count(most_tokens));
+    }
+    return true;
+  });
 }
 
 }  // namespace
@@ -93,12 +94,13 @@ Vocabulary::Vocabulary(const fs::path& folder) {
     reject("{} is a file. Give the folder that holds {} and {}.", folder.string(), tokens_file,
            merges_file);
   }
+  check_described_kind(folder);
   const Spellings tokens = io::naming(folder / tokens_file, [&] {
-    tokens_text_ = read_whole(folder / tokens_file);
+    tokens_text_ = read_tokenizer_file(folder / tokens_file);
     return parse_tokens();
   });
   io::naming(folder / merges_file, [&] {
-    merges_text_ = read_whole(folder / merges_file);
+    merges_text_ = read_tokenizer_file(folder / merges_file);
     parse_merges(tokens);
     check_all_made(tokens);
   });
@@ -109,9 +111,15 @@ void Vocabulary::save(const fs::path& folder) const {
   io::write_atomically(folder / merges_file, merges_text_);
 }
 
+std::vector<std::int32_t> Vocabulary::merged_tokens() const {
+  std::vector<std::int32_t> tokens;
+  for (const auto& [key, merge] : merges_) tokens.push_back(merge.token);
+  std::ranges::sort(tokens);
+  return tokens;
+}
+
 Vocabulary::Spellings Vocabulary::parse_tokens() {
-  const nlohmann::json json = parse_json(tokens_text_);
-  if (!json.is_object()) reject("it does not map tokens to their ids. {}", remedy);
+  const nlohmann::json json = parse_map(tokens_text_);
 
   const std::array<std::string, 256> alphabet = make_alphabet();
   std::unordered_map<std::string_view, char> byte_of;
@@ -120,13 +128,13 @@ Vocabulary::Spellings Vocabulary::parse_tokens() {
   Spellings tokens;
   bytes_.resize(json.size());
   for (const auto& [spelling, id] : json.get_ref<const nlohmann::json::object_t&>()) {
-    if (spelling.empty()) reject("it has an empty token. {}", remedy);
+    if (spelling.empty()) reject("it has an empty token. {}", damage_remedy);
     if (!id.is_number_unsigned() || id.get<std::uint64_t>() >= json.size()) {
       reject("the token {} needs an id from 0 to {}, as there are {}. {}", shown(spelling),
-             size() - 1, plural(size(), "token"), remedy);
+             size() - 1, plural(size(), "token"), damage_remedy);
     }
     const auto token = id.get<std::int32_t>();
-    if (!bytes_[token].empty()) reject("two tokens have the id {}. {}", token, remedy);
+    if (!bytes_[token].empty()) reject("two tokens have the id {}. {}", token, damage_remedy);
     bytes_[token] = to_bytes(spelling, byte_of);
     tokens.emplace(spelling, token);
     if (spelling == end_of_text_mark) end_of_text_ = token;
@@ -134,8 +142,8 @@ Vocabulary::Spellings Vocabulary::parse_tokens() {
   for (int byte = 0; byte < 256; ++byte) {
     const auto found = tokens.find(alphabet[byte]);
     if (found == tokens.end()) {
-      reject("it has no token for the byte {}, so it is not a byte-level encoding like GPT-2's. {}",
-             byte, remedy);
+      reject("it has no token for the byte {}, so it cannot encode every text as GPT-2's does. {}",
+             byte, other_kind_remedy);
     }
     byte_tokens_[byte] = found->second;
   }
@@ -143,22 +151,21 @@ Vocabulary::Spellings Vocabulary::parse_tokens() {
 }
 
 void Vocabulary::parse_merges(const Spellings& tokens) {
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  std::string_view rest = merges_text_;
-  if (rest.starts_with(byte_order_mark)) rest.remove_prefix(byte_order_mark.size());
+  const std::string text = io::decode_text(merges_text_);
+  std::string_view rest = text;
   for (std::int32_t number = 1; !rest.empty(); ++number) {
     std::string_view line = take_until(rest, "\n");
     const std::string left(take_word(line));
     const std::string right(take_word(line));
     if (left.empty() || (number == 1 && left.starts_with("#version"))) continue;
     if (right.empty() || !take_word(line).empty()) {
-      reject("line {} is not a pair of tokens. {}", number, remedy);
+      reject("line {} is not a pair of tokens. {}", number, damage_remedy);
     }
     const auto find = [&](const std::string& spelling) {
       const auto found = tokens.find(spelling);
       if (found == tokens.end()) {
         reject("line {} needs the token {}, which {} lacks. {}", number, shown(spelling),
-               tokens_file, remedy);
+               tokens_file, damage_remedy);
       }
       return found->second;
     };
@@ -176,8 +183,10 @@ void Vocabulary::check_all_made(const Spellings& tokens) const {
   for (const auto& [spelling, token] : tokens) made[token] = made[token] || is_special(spelling);
   const auto missing = std::find(made.begin(), made.end(), false) - made.begin();
   if (missing < size()) {
-    reject("it is cut off, or belongs to another {}: no line makes token {}, {}. {}", tokens_file,
-           missing, shown(bytes_[missing]), remedy);
+    reject(
+        "no line makes token {}, {}. Either it is cut off or belongs to another {}, or the "
+        "tokenizer has added tokens, which are not supported. {}",
+        missing, shown(bytes_[missing]), tokens_file, other_kind_remedy);
   }
 }
 

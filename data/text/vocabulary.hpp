@@ -34,6 +34,8 @@ class Vocabulary {
   std::int32_t token_of(char byte) const { return byte_tokens_[static_cast<unsigned char>(byte)]; }
   /// The token of `end_of_text_mark`, if there is one.
   std::optional<std::int32_t> end_of_text() const { return end_of_text_; }
+  /// Those that a merge makes, in order.
+  std::vector<std::int32_t> merged_tokens() const;
   /// Null if the two stay apart.
   const Merge* merge_of(std::int32_t left, std::int32_t right) const {
     const auto found = merges_.find(key_of(left, right));

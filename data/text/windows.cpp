@@ -21,11 +21,12 @@ namespace fs = std::filesystem;
 class Windows final : public Source {
  public:
   Windows(std::string name, std::shared_ptr<const Tokens> tokens, Range positions,
-          std::int64_t context, std::int64_t vocabulary)
+          std::int64_t context, std::int64_t vocabulary, std::optional<Storage> storage)
       : name_(std::move(name)),
         tokens_(std::move(tokens)),
         positions_(positions),
         context_(context),
+        storage_(storage),
         fields_{{"input", DType::i32, {context}, vocabulary},
                 {"label", DType::i32, {context}, vocabulary}} {}
 
@@ -36,6 +37,7 @@ class Windows final : public Source {
     return fingerprint_of("windows", tokens_->fingerprint(), positions_.begin, positions_.end,
                           context_);
   }
+  Encoding encoding() const override { return {.input = fields_[0].shape, .storage = storage_}; }
 
   void read(const ExampleKey& key, std::span<void* const> to) const override {
     if (key.id < 0 || key.id >= size()) fail("{} has no example {}", name_, key.id);
@@ -49,6 +51,7 @@ class Windows final : public Source {
   std::shared_ptr<const Tokens> tokens_;
   Range positions_;
   std::int64_t context_;
+  std::optional<Storage> storage_;
   std::vector<Field> fields_;
 };
 
@@ -85,7 +88,7 @@ Split open_text(const fs::path& path, const TextOptions& options) {
   const std::int64_t vocabulary =
       is_text || options.vocabulary == 0 ? options.tokenizer.vocabulary() : options.vocabulary;
   const std::shared_ptr<const Tokens> tokens =
-      is_text ? tokens_of_text(path, options.tokenizer) : tokens_of_file(path, vocabulary);
+      is_text ? tokens_of_text(path, options) : tokens_of_file(path, vocabulary, options);
 
   const std::string name = path.string();
   const std::int64_t size = tokens->size();
@@ -93,9 +96,11 @@ Split open_text(const fs::path& path, const TextOptions& options) {
     reject("{} has {}, and one example needs the context of {} and one more. Give a longer text.",
            name, plural(size, "token"), format_count(options.context));
   }
+  std::optional<Storage> storage;
+  if (!is_for_first_release(options)) storage = {.input_type = DType::i32};
   const auto windows = [&](std::string_view suffix, Range positions) {
     return std::make_shared<Windows>(name + std::string(suffix), tokens, positions, options.context,
-                                     vocabulary);
+                                     vocabulary, storage);
   };
   if (options.validation == 0) return {.train = windows("", {0, size})};
 

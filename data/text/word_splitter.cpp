@@ -52,33 +52,6 @@ pcre2_code* compile() {
   return code;
 }
 
-/// The bytes of the first character, or 0 if it is not well-formed UTF-8.
-std::size_t character_size(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return 1;
-  const std::size_t size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  if (lead < 0xC2 || lead > 0xF4 || text.size() < size) return 0;
-  char32_t code = lead & (0x7FU >> size);
-  for (const unsigned char next : text.substr(1, size - 1)) {
-    if ((next & 0xC0U) != 0x80) return 0;
-    code = code << 6U | (next & 0x3FU);
-  }
-  const bool overlong = (size == 3 && code < 0x800) || (size == 4 && code < 0x10000);
-  const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return overlong || surrogate || code > 0x10FFFF ? 0 : size;
-}
-
-/// The longest start of `text` that is UTF-8. PCRE2's own check would run again for every word.
-std::string_view valid_start(std::string_view text) {
-  std::size_t end = 0;
-  while (end < text.size()) {
-    const std::size_t size = character_size(text.substr(end));
-    if (size == 0) break;
-    end += size;
-  }
-  return text.substr(0, end);
-}
-
 }  // namespace
 
 WordSplitter::WordSplitter() : pattern_(compile(), pcre2_code_free) {}
@@ -88,14 +61,22 @@ void WordSplitter::split(std::string_view text,
   const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   if (!match) throw std::bad_alloc();
+  const auto match_start = [&](std::size_t size, std::uint32_t options) {
+    return pcre2_match(pattern_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), size, 0, options,
+                       match.get(), nullptr);
+  };
   const auto take = [&](std::size_t size) {
     visit(text.substr(0, size));
     text.remove_prefix(size);
   };
   while (!text.empty()) {
-    for (std::size_t valid = valid_start(text).size(); valid > 0;) {
-      const int result = pcre2_match(pattern_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
-                                     valid, 0, PCRE2_NO_UTF_CHECK, match.get(), nullptr);
+    // PCRE2 checks the text up to its first stray byte. It must not do so again for every word.
+    const int checked = match_start(text.size(), 0);
+    const bool has_stray_byte =
+        checked <= PCRE2_ERROR_UTF8_ERR1 && checked >= PCRE2_ERROR_UTF8_ERR21;
+    for (std::size_t valid = has_stray_byte ? pcre2_get_startchar(match.get()) : text.size();
+         valid > 0;) {
+      const int result = match_start(valid, PCRE2_NO_UTF_CHECK);
       if (result < 0) fail("PCRE2 cannot split the text into words: {}", describe(result));
       const std::size_t size = pcre2_get_ovector_pointer(match.get())[1];
       take(size);

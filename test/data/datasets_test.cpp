@@ -59,7 +59,7 @@ std::string idx_images() {
 }
 
 std::string idx_labels() {
-  return "\0\0\x08\1\0\0\0\2\1\4"s;
+  return "\0\0\x08\1\0\0\0\2\0\4"s;
 }
 
 TEST_CASE("every pixel is exactly its value divided by 255") {
@@ -93,8 +93,10 @@ TEST_CASE("images get their channels first") {
   CHECK(shape_from({2, 5, 6, 4}) == "[4, 5, 6]");
 
   const DType dtype = GENERATE(DType::i8, DType::f16, DType::f64);
-  CHECK(example(from_tensors(counting({2, 2, 2, 3}, dtype), counting({2})), 1).input ==
-        std::vector<float>{12, 15, 18, 21, 13, 16, 19, 22, 14, 17, 20, 23});
+  CHECK(example(from_tensors(counting({2, 2, 2, 3}, dtype), counting({2}),
+                             {.layout = ChannelLayout::channels_last}),
+                1)
+            .input == std::vector<float>{12, 15, 18, 21, 13, 16, 19, 22, 14, 17, 20, 23});
 }
 
 TEST_CASE("one-hot labels become classes, and their width the class count") {

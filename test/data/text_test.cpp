@@ -205,7 +205,10 @@ TEST_CASE("a tokenizer's files give the clean result or one error") {
   for (const auto& [damaged, cause] : std::map<std::string, std::string>{
            {vocab.substr(0, 500), "not JSON"},
            {"[1]", "does not map"},
-           {"\xFF\xFE{\0"s, "UTF-16"},
+           {"\xFF\xFE{\0"s, "not UTF-8"},
+           {std::string(1 << 20, '['), "does not map"},
+           {"{\"a\": " + std::string(1 << 20, '['), "does not map"},
+           {std::string(17 << 20, '['), "over the limit of 16"},
            {replaced(vocab, ": 257", ": 256"), "two tokens have the id 256"},
            {replaced(vocab, ": 257", ": 4294967553"), "\"aa\" needs an id"},
            {replaced(vocab, ": 257", ": \"257\""), "\"aa\" needs an id"},
@@ -222,15 +225,103 @@ TEST_CASE("a tokenizer's files give the clean result or one error") {
   }
 }
 
+TEST_CASE("a tokenizer of another kind is refused as such, and not as damaged") {
+  const auto other_kind = mentions("Only GPT-2's kind");
+  CHECK_THAT(refusal([] { tiny(replaced(vocab_json(), "\\u0104", "<pad>")); }),
+             mentions("no token for the byte 4") && other_kind && !mentions("again"));
+
+  const TempDir dir;
+  dir.write("vocab.json", vocab_json());
+  dir.write("merges.txt", merges_txt());
+  const auto describe = [&](std::string_view normalizer, std::string_view pre_tokenizer) {
+    dir.write("tokenizer.json",
+              fmt::format(R"({{"model": {{"vocab": {}}}, "normalizer": {}, "pre_tokenizer": {}}})",
+                          vocab_json(), normalizer, pre_tokenizer));
+    return Tokenizer(dir.path()).encode("abc");
+  };
+  const std::string byte_level = R"({"type": "ByteLevel", "add_prefix_space": false})";
+  const std::string digits =
+      R"({"type": "Sequence", "pretokenizers": [{"type": "Digits"}, )" + byte_level + "]}";
+  CHECK(describe("null", byte_level) == Ids{260});
+  CHECK_THAT(refusal([&] { describe("null", digits); }), mentions("Digits") && other_kind);
+  CHECK_THAT(refusal([&] { describe(R"({"type": "NFC"})", byte_level); }),
+             mentions("NFC") && other_kind);
+  CHECK_THAT(refusal([&] { describe("null", replaced(byte_level, "false", "true")); }),
+             mentions("a space before") && other_kind);
+
+  fs::remove(dir / "tokenizer.json");
+  dir.write("vocab.json", replaced(vocab_json(), "\"caa\"", "\"(aa\""));
+  dir.write("merges.txt", replaced(merges_txt(), "c aa", "( aa"));
+  CHECK_THAT(refusal([&] { return Tokenizer(dir.path()); }),
+             mentions("\"(aa\" spans") && other_kind);
+  dir.write("model.json", "{}");
+  CHECK(Tokenizer(dir.path()).encode("abc") == Ids{260});
+}
+
+TEST_CASE("a text in any encoding gives the tokens of its UTF-8") {
+  const TempDir dir;
+  const auto read = [&](const std::string& bytes, TextOptions options) {
+    options.context = 3;
+    return window(open_text(dir.write("a.txt", bytes), options).train, 0);
+  };
+  const Ids expected{'a', 0xC3, 0xA9, 'b'};
+  CHECK(read("a\xE9"
+             "b",
+             {.text_encoding = "cp1252"}) == expected);
+  CHECK(read("\xFF\xFE" + packed({'a', 0xE9, 'b'}, 2), {.text_encoding = "utf-16"}) == expected);
+  CHECK(read("\xEF\xBB\xBF"
+             "abc ab é",
+             {.tokenizer = tiny()}) == Ids{260, 261, ' ', 262});
+  CHECK_THAT(refusal("a.txt", "one\ntwo \xE9 three"),
+             mentions("line 2: the text is not UTF-8") && mentions("--encoding bytes"));
+
+  const std::string stray = "\xEF\xBB\xBF\xE9";
+  CHECK(read(stray, {.text_encoding = "bytes"}) == Ids{0xEF, 0xBB, 0xBF, 0xE9});
+  // A run of 0.1.0 has no storage, and learnt from the bytes as they were.
+  CHECK(read(stray, {.like = Encoding{}}) == Ids{0xEF, 0xBB, 0xBF, 0xE9});
+  CHECK(open_text(dir.write("b.txt", "abcd"), {.context = 3}).train->encoding().storage);
+}
+
+TEST_CASE("bare tokens that are wider than u16 need their type") {
+  const TempDir dir;
+  for (const Ids& tokens :
+       {Ids{1, 2, 3, 4, 5, 6, 7, 8, 9}, Ids{300, 150'000, 2, 3, 4, 5, 6, 7, 8}}) {
+    const TextOptions options{.context = 8, .token_type = DType::u32, .vocabulary = 150'001};
+    CHECK_THAT(refusal("a.bin", packed(tokens, 4)), mentions("--input-type u32"));
+    CHECK(window(open_text(dir.write("a.bin", packed(tokens, 4)), options).train, 0) == tokens);
+  }
+  const Ids sparse{1, 0, 2, 0, 3, 0, 4, 0, 5, 0, 6, 0, 7, 0, 8, 0};
+  CHECK_THAT(refusal("a.bin", packed(sparse, 4)), mentions("--input-type i64"));
+  const fs::path narrow = dir.write("b.bin", packed(sparse, 2));
+  CHECK(window(open_text(narrow, {.context = 15, .token_type = DType::u16}).train, 0) == sparse);
+  CHECK(window(open_text(narrow, {.context = 15, .like = Encoding{}}).train, 0) == sparse);
+}
+
+TEST_CASE("a text or token file that changes while it is read is no bad example") {
+  const TempDir dir;
+  for (const char* name : {"a.txt", "a.bin"}) {
+    const fs::path path = dir.write(name, "abcdefgh");
+    const Dataset train = open_text(path, {.context = 2, .vocabulary = 1 << 16}).train;
+    fs::resize_file(path, 2);
+    try {
+      window(train, 0);
+      FAIL("the change went unnoticed");
+    } catch (const Error& error) {
+      CHECK_THAT(error.what(), mentions(name));
+      CHECK(dynamic_cast<const InputError*>(&error) == nullptr);
+    }
+  }
+}
+
 TEST_CASE("a text becomes windows at a stride of the context") {
   const TempDir dir;
-  const Split bytes = open_text(dir.write("a.TXT", "\xEF\xBB\xBFgh\r\nij"), {.context = 3});
+  const Split bytes = open_text(dir.write("a.TXT", "\xEF\xBB\xBFghij\r\nkl"), {.context = 3});
   CHECK(bytes.validation == nullptr);
   CHECK(bytes.train->fields() ==
         std::vector<Field>{{"input", DType::i32, {3}, 256}, {"label", DType::i32, {3}, 256}});
   REQUIRE(bytes.train->size() == 2);
-  CHECK(window(bytes.train, 0) == Ids{0xEF, 0xBB, 0xBF, 'g'});
-  CHECK(window(bytes.train, 1) == Ids{'g', 'h', '\r', '\n'});
+  CHECK(window(bytes.train, 0) == Ids{'g', 'h', 'i', 'j'});
+  CHECK(window(bytes.train, 1) == Ids{'j', '\r', '\n', 'k'});
   CHECK_THROWS_WITH(window(bytes.train, 2), mentions("no example 2"));
 
   const Dataset pairs = open_text(dir.write("b", "abc ab é"),
@@ -279,9 +370,6 @@ TEST_CASE("tokens are read and checked only when they are needed") {
   const std::int64_t after = test::allocations();
   CHECK(after == before);
 
-  fs::resize_file(path, 2);
-  CHECK_THAT(refusal([&] { window(train, 0); }), mentions("a.bin: the file has shrunk"));
-
   const Dataset wide = open_text(dir.write("b.bin", llmc_file({0, 70'000, -1}, 4)),
                                  {.context = 1, .vocabulary = 70'001})
                            .train;
@@ -320,7 +408,7 @@ TEST_CASE("a text or token file that cannot be used is refused with the cause") 
   CHECK_THAT(refusal("a.txt", "version https://git-lfs.github.com"), mentions("Git LFS"));
   const std::string wide = packed(Ids(20, 'a'), 2);
   for (const std::string& file : {"\xFF\xFE" + wide, "\xFE\xFF" + wide, wide, wide.substr(1)}) {
-    CHECK_THAT(refusal("a.txt", file), mentions("UTF-16"));
+    CHECK_THAT(refusal("a.txt", file), mentions("--encoding") && mentions("utf-16"));
   }
 
   const TempDir dir;

@@ -20,6 +20,7 @@ constexpr Condition with_tables{[](const Settings& s) {
                                          may_be_tables(s, s.val_data);
                                 },
                                 "a CSV or TSV file as --data"};
+constexpr Condition with_bare_bytes{reads_files, "TFRecords or a token file as --data"};
 constexpr Condition with_images{[](const Settings& s) { return !s.language_model; }, "images"};
 constexpr Condition with_fashion_mnist{
     [](const Settings& s) { return find_dataset(s) != nullptr && s.data[0] == "fashion-mnist"; },
@@ -69,7 +70,7 @@ std::vector<Option> source_options() {
      .help_in_use = "That of the label [the run's]",
      .condition = with_records, .commands = in_trainers | in_eval},
     {.name = "encoding", .field = &Settings::encoding, .argument = "NAME",
-     .help = "Of tables and texts, such as cp1252 or utf-16 [UTF-8]",
+     .help = "Of tables, texts and labels, such as cp1252 or utf-16 [UTF-8]",
      .condition = with_any_files, .commands = in_readers, .on_resume = OnResume::free},
     {.name = "augment", .field = &Settings::augment, .argument = "LIST",
      .help = "Transforms of training images, such as\n"
@@ -91,6 +92,30 @@ std::vector<Option> source_options() {
   };
 }
 
+std::vector<Option> storage_options() {
+  return {
+    {.name = "scale", .field = &Settings::scale,
+     .help = "The inputs get mean 0 and deviation 1, stay as they are, or\n"
+             "are divided by 255 [standard for tables, else as they look]",
+     .help_in_use = "Whether arrays are divided by 255 [as in training]",
+     .choices = names_of(scalings), .condition = with_records, .commands = in_readers},
+    {.name = "layout", .field = &Settings::layout,
+     .help = "Where arrays have their channels [as their shape shows]",
+     .help_in_use = "Where arrays have their channels [as in training]",
+     .choices = names_of(layouts), .condition = with_records, .commands = in_readers},
+    {.name = "input-shape", .field = &Settings::input_shape, .argument = "C,H,W",
+     .help = "Arrange each row of a table, array or record as an image",
+     .bounds = {1, 1 << 20}, .condition = with_records, .commands = in_readers},
+    {.name = "input-type", .field = &Settings::input_type, .argument = "TYPE",
+     .help = "Of raw bytes in records, or of bare tokens, such as u8 or f32",
+     .choices = names_of(input_types), .condition = with_bare_bytes, .commands = in_readers},
+    {.name = "first-label", .field = &Settings::first_label, .argument = "N",
+     .help = "The label of the first class, in arrays and records [0]",
+     .help_in_use = "The label of the first class [as in training]",
+     .bounds = {0, 1e9}, .condition = with_records, .commands = in_trainers | in_eval},
+  };
+}
+
 std::vector<Option> table_options() {
   return {
     {.name = "drop-columns", .field = &Settings::drop_columns, .argument = "NAME,...",
@@ -108,13 +133,6 @@ std::vector<Option> table_options() {
     {.name = "missing", .field = &Settings::missing, .argument = "WORD,...",
      .help = "More words for a missing cell than NA, NaN, NULL and #N/A",
      .condition = with_tables, .commands = in_readers},
-    {.name = "scale", .field = &Settings::scale,
-     .help = "A table's numbers get mean 0 and deviation 1, stay as they\n"
-             "are, or are divided by 255 [standard]",
-     .choices = names_of(scalings), .condition = with_tables, .commands = in_trainers},
-    {.name = "input-shape", .field = &Settings::input_shape, .argument = "C,H,W",
-     .help = "Arrange each row of a table as an image",
-     .bounds = {1, 1 << 20}, .condition = with_tables, .commands = in_trainers},
     {.name = "separator", .field = &Settings::separator,
      .help = "What stands between a table's cells [as in each file]",
      .choices = names_of(separators), .condition = with_tables, .commands = in_readers},
@@ -147,7 +165,8 @@ std::vector<Option> viewing_options() {
 
 std::vector<Option> data_options() {
   std::vector<Option> all;
-  for (const auto& part : {source_options(), table_options(), viewing_options()}) {
+  for (const auto& part : 
+       {source_options(), storage_options(), table_options(), viewing_options()}) {
     all.insert(all.end(), part.begin(), part.end());
   }
   return all;

@@ -45,6 +45,17 @@ data::TableOptions table_options(const Settings& settings) {
   return table;
 }
 
+/// Whether --scale says that arrays hold pixels. Tables take it through their own options.
+std::optional<bool> pixels_of(const Settings& settings) {
+  if (settings.scale.empty()) return std::nullopt;
+  const data::Scaling scaling = named(scalings, settings.scale).value;
+  if (scaling != data::Scaling::standard) return scaling == data::Scaling::pixels;
+  if (may_be_tables(settings, settings.data)) return std::nullopt;
+  throw InputError(
+      "--scale standard is for tables.\nGive --scale none or --scale pixels, or normalize images "
+      "with --augment.");
+}
+
 }  // namespace
 
 FileFormat format_of(const Settings& settings, const data::Paths& paths) {
@@ -84,6 +95,11 @@ data::Transforms evaluation_transforms(const Settings& settings) {
   return transforms_of("--val-transform", settings.val_transform);
 }
 
+std::optional<DType> input_type(const Settings& settings) {
+  if (settings.input_type.empty()) return std::nullopt;
+  return named(input_types, settings.input_type).value;
+}
+
 data::OpenOptions open_options(const Settings& settings) {
   const models::Loss loss = named(losses, settings.loss).value;
   const bool has_classes = loss == models::Loss::cross_entropy;
@@ -93,7 +109,12 @@ data::OpenOptions open_options(const Settings& settings) {
                             .unit_targets = loss == models::Loss::bce,
                             .input_key = settings.input_key,
                             .text_encoding = settings.encoding,
+                            .pixels = pixels_of(settings),
+                            .input_type = input_type(settings),
+                            .input_shape = Shape(settings.input_shape),
                             .table = table_options(settings)};
+  if (!settings.layout.empty()) options.layout = named(layouts, settings.layout).value;
+  if (settings.first_label >= 0) options.first_label = settings.first_label;
   if (!settings.label_key.empty()) options.label_key = settings.label_key.front();
   if (!settings.shard_by.empty()) options.shard_by = named(shardings, settings.shard_by).value;
   return options;

@@ -122,7 +122,7 @@ TEST_CASE("a bad record, even the first, leaves the others usable") {
       {io::tfrecord::frame(""), "no features"},
   }));
   const fs::path path = files.put("a.tfrecord", bad + record({3, 4}, 1) + record({5, 6}, 2));
-  const Dataset dataset = open(path);
+  const Dataset dataset = open(path, {.first_label = 0});
   CHECK(dataset->fields()[1].classes == 3);
   CHECK_THAT(bad_example(dataset, 0), mentions(path.string() + ", record 0: ") && mentions(cause));
   CHECK(example(dataset, 2) == Example{{5, 6}, 2});

@@ -4,7 +4,7 @@ test(
   'files',
   executable(
     'test_files',
-    files('formats_test.cpp', 'ranks_test.cpp'),
+    files('formats_test.cpp', 'ranks_test.cpp', 'record_contents_test.cpp', 'storage_test.cpp'),
     cpp_args: files_fixtures,
     dependencies: [test_support, data, threads],
     override_options: unoptimized,

@@ -1,0 +1,189 @@
+// Where stored inputs and targets have their channels.
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+#include "data/storage.hpp"
+
+namespace lockstep::data {
+namespace {
+
+constexpr ChannelLayout first = ChannelLayout::channels_first;
+constexpr ChannelLayout last = ChannelLayout::channels_last;
+
+bool is_usual_channel_count(std::int64_t size) {
+  return size == 1 || size == 3 || size == 4;
+}
+
+/// Release 0.1.0 chose so, whatever the doubt.
+ChannelLayout guessed_layout(const Shape& shape) {
+  return shape.rank() == 3 && is_usual_channel_count(shape[2]) && !is_usual_channel_count(shape[0])
+             ? last
+             : first;
+}
+
+/// The layout of an example with three dimensions, if they leave no doubt. The channels are the
+/// dimension beside a square, or else the smallest.
+std::optional<ChannelLayout> plain_layout(const Shape& shape) {
+  const std::int64_t front = shape[0];
+  const std::int64_t back = shape[2];
+  const bool ends_square = shape[1] == back;
+  if (back > 4) {
+    const bool starts_square = front == shape[1] && front > 1;
+    if (!starts_square && (front <= 4 || ends_square || front < std::min(shape[1], back))) {
+      return first;
+    }
+  } else if (front == 1 ? shape[1] <= 4 || back == 1 : front == 3 && ends_square && back != 3) {
+    return first;
+  } else if (front > 4 && !ends_square && is_usual_channel_count(back)) {
+    return last;
+  }
+  return std::nullopt;
+}
+
+/// The layout that gives a trained model its number of channels, if just one does.
+std::optional<ChannelLayout> fitting_layout(const Shape& shape, const Shape& input) {
+  if (input.rank() != shape.rank() || shape[0] == shape[-1]) return std::nullopt;
+  if (shape[0] == input[0]) return first;
+  return shape[-1] == input[0] ? std::optional(last) : std::nullopt;
+}
+
+ChannelLayout layout_of_array(const Shape& shape, const OpenOptions& options) {
+  if (shape.rank() < 3) return options.layout.value_or(first);
+  const Encoding* const trained = trained_encoding(options);
+  if (is_of_first_release(trained)) return options.layout.value_or(guessed_layout(shape));
+  const auto fitting = trained != nullptr ? fitting_layout(shape, trained->input) : std::nullopt;
+  // Validation data gets the training set's options, and yet may be stored the other way.
+  if (options.layout && !(options.like && fitting)) return *options.layout;
+  if (fitting) return *fitting;
+  if (trained != nullptr && trained->storage && trained->input[0] == shape[0]) {
+    return trained->storage->layout;
+  }
+  if (shape.rank() > 3) return first;
+  if (const auto plain = plain_layout(shape)) return *plain;
+  reject(
+      "an example's shape, {}, does not show where its channels are. Give --layout channels-first "
+      "if it has {}, or --layout channels-last if it has {}.",
+      to_string(shape), plural(shape[0], "channel"), plural(shape[2], "channel"));
+}
+
+InputFormat arranged(const Shape& shape, ChannelLayout layout) {
+  return {shape, layout == last && shape.rank() >= 3 && shape[0] > 1, {.layout = layout}};
+}
+
+InputFormat arrange_array(const Shape& stored, ChannelLayout layout) {
+  if (stored.rank() == 2) return arranged(stored.prepend(1), layout);
+  if (stored.rank() < 2 || layout == first) return arranged(stored, layout);
+  return arranged(stored.slice(0, stored.rank() - 1).prepend(stored[-1]), layout);
+}
+
+/// Gives a row of numbers the shape of the option.
+InputFormat arrange_row(const StoredInputs& inputs, const OpenOptions& options) {
+  const Shape& shape = options.input_shape;
+  if (shape.elements() != inputs.shape.elements()) {
+    reject("--input-shape {} has {}, but an example has {} of type {}. Check it{}.",
+           to_string(shape), plural(shape.elements(), "value"), inputs.shape.elements(),
+           to_string(inputs.dtype), inputs.kind == InputKind::bare ? ", and --input-type" : "");
+  }
+  if (shape.rank() < 3 || shape[0] == 1) return arranged(shape, options.layout.value_or(first));
+  if (shape.rank() == 3 && plain_layout(shape) == last) {
+    reject(
+        "--input-shape has the channels first, however they are stored. Give --input-shape "
+        "{},{},{} --layout channels-last.",
+        shape[2], shape[0], shape[1]);
+  }
+  if (options.layout) return arranged(shape, *options.layout);
+  if (const auto trained = trained_storage(options)) return arranged(shape, trained->layout);
+  reject(
+      "a row of values does not show how its {} lie. Give --layout channels-last if those of a "
+      "pixel lie together, as in TensorFlow, or --layout channels-first if each is a plane.",
+      plural(shape[0], "channel"));
+}
+
+/// A run remembers that such records were planes only by its --input-shape.
+ChannelLayout layout_of_interleaved(const Shape& shape, const OpenOptions& options) {
+  if (options.input_shape.rank() > 0) {
+    return options.layout.value_or(
+        trained_storage(options).value_or(Storage{.layout = last}).layout);
+  }
+  if (shape[0] == 1) return options.layout.value_or(last);
+  if (options.layout != first || options.like) return last;
+  reject(
+      "records with a height and a width have their channels last. If these hold planes, give "
+      "--input-shape {},{},{} too.",
+      shape[0], shape[1], shape[2]);
+}
+
+InputFormat arrange(const StoredInputs& inputs, const OpenOptions& options) {
+  const Shape& shape = inputs.shape;
+  switch (inputs.kind) {
+    case InputKind::encoded:
+      return {shape, false, {.layout = options.layout.value_or(last)}};
+    case InputKind::interleaved:
+      return arranged(shape, layout_of_interleaved(shape, options));
+    case InputKind::planar:
+      return arranged(shape, first);
+    default:
+      if (shape.rank() == 1 && options.input_shape.rank() > 0) return arrange_row(inputs, options);
+      return arrange_array(shape, layout_of_array(shape, options));
+  }
+}
+
+}  // namespace
+
+InputFormat settle_layout(const StoredInputs& inputs, const OpenOptions& options) {
+  InputFormat format = arrange(inputs, options);
+  if (options.input_shape.rank() > 0 && options.input_shape != format.shape && !options.like) {
+    reject("the inputs have a shape of their own, {}. Leave out --input-shape.",
+           to_string(format.shape));
+  }
+  const bool was_interleaved =
+      inputs.kind == InputKind::array
+          ? arrange_array(inputs.shape, guessed_layout(inputs.shape)).interleaved
+          : inputs.kind == InputKind::interleaved && inputs.shape[0] > 1;
+  format.as_released = format.interleaved == was_interleaved;
+  return format;
+}
+
+void settle_targets(InputFormat& format, std::int64_t count, const OpenOptions& options) {
+  if (format.storage.layout != last || format.shape.rank() < 3) return;
+  const Encoding* const encoding = trained_encoding(options);
+  if (is_of_first_release(encoding) && (options.like || !options.layout)) return;
+  const Storage trained = trained_storage(options).value_or(Storage());
+  if (options.like && trained.layout == last) {
+    if (count % trained.target_channels == 0) {
+      format.storage.target_channels = trained.target_channels;
+    }
+    return;
+  }
+  const std::int64_t positions = format.shape.elements() / format.shape[0];
+  if (positions == 1 || count % positions != 0 || count == positions) return;
+  format.storage.target_channels = count / positions;
+  if (options.layout == last || trained.target_channels > 1) return;
+  reject(
+      "the inputs have their channels last, and a target's {} may be a flattened field of {} in "
+      "either order. Give --layout channels-last if theirs are last too, or else store both with "
+      "the channels first.",
+      plural(count, "value"), plural(count / positions, "channel"));
+}
+
+InputFormat arrange_like(const Shape& example, const Encoding& trained) {
+  if (example.rank() < 3) return arrange_array(example, first);
+  if (!trained.storage) {
+    return arrange_array(example, example == trained.input ? first : guessed_layout(example));
+  }
+  const ChannelLayout otherwise =
+      example[0] == trained.input[0] ? trained.storage->layout : guessed_layout(example);
+  return arrange_array(example, fitting_layout(example, trained.input).value_or(otherwise));
+}
+
+void move_channels_first(std::span<const std::byte> from, std::size_t size, std::size_t channels,
+                         std::byte* to) {
+  for (std::size_t channel = 0; channel < channels; ++channel) {
+    for (std::size_t at = channel * size; at < from.size(); at += channels * size) {
+      to = std::copy_n(&from[at], size, to);
+    }
+  }
+}
+
+}  // namespace lockstep::data

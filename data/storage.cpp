@@ -1,0 +1,241 @@
+#include "data/storage.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <vector>
+
+#include "core/fail.hpp"
+#include "core/hash.hpp"
+#include "core/text.hpp"
+#include "data/tables/columns.hpp"
+
+namespace lockstep::data {
+namespace {
+
+/// Bytes that all stay below this are flags, counts or codes, whatever their shape.
+constexpr float dim = 32;
+/// A row of bytes must reach this to pass for a flattened image, since percentages do not.
+constexpr float bright = 128;
+/// A shorter row than that of 8 by 8 pixels is no image.
+constexpr std::int64_t fewest_pixels = 64;
+
+bool is_square(std::int64_t count) {
+  const std::int64_t side = std::llround(std::sqrt(static_cast<double>(count)));
+  return side * side == count;
+}
+
+/// Whether it is an image, or a row as long as a square one in grey or in color.
+bool has_shape_of_image(const Shape& shape) {
+  const std::int64_t count = shape.elements();
+  return shape.rank() > 1 ||
+         (count >= fewest_pixels && (is_square(count) || (count % 3 == 0 && is_square(count / 3))));
+}
+
+/// Whether a training set's values of type u8 are pixels. Nothing if that is in doubt.
+std::optional<bool> are_pixels(const Shape& shape, float most) {
+  if (most == 0) return has_shape_of_image(shape);
+  if (most < dim) return false;
+  if (shape.rank() > 1 || (has_shape_of_image(shape) && most >= bright)) return true;
+  return shape.elements() < fewest_pixels ? std::optional(false) : std::nullopt;
+}
+
+/// Whether values of another type are the same pixels that a model was trained on.
+bool holds_pixels(const ValueRange& values) {
+  return values.least == 0 && values.most <= 255 &&
+         (values.most == 0 || values.most >= (values.whole ? 2 : dim));
+}
+
+/// Whether the model's inputs were from 0 to 1, or but a little beyond, as resampling leaves them.
+bool took_unit_range(const Storage& trained) {
+  return trained.pixels || (trained.least > -0.5F && trained.most < 2);
+}
+
+[[noreturn]] void reject_scale(const StoredInputs& inputs, const std::optional<Storage>& trained) {
+  std::string cause = "may or may not be pixels";
+  if (trained) {
+    cause = trained->pixels
+                ? "the model was trained on pixels from 0 to 255"
+                : fmt::format("the model was trained on unscaled values from about {:g} to {:g}",
+                              trained->least, trained->most);
+  }
+  reject(
+      "the inputs are {} from {:g} to {:g}, and {}. Give --scale pixels to divide them by 255, or "
+      "--scale none to take them as they are.",
+      to_string(inputs.dtype), inputs.values.least, inputs.values.most, cause);
+}
+
+bool settle_pixels(const StoredInputs& inputs, const Shape& shape, const OpenOptions& options) {
+  const ValueRange& values = inputs.values;
+  // Fractions from 0 to 1 have been divided already.
+  if (!values.whole && values.least == 0 && values.most <= 1) return false;
+  if (options.pixels) return *options.pixels;
+  const bool are_bytes = inputs.dtype == DType::u8;
+  if (is_of_first_release(trained_encoding(options))) return are_bytes;
+
+  const std::optional<Storage> trained = trained_storage(options);
+  std::optional<bool> pixels = false;
+  if (!trained) {
+    if (are_bytes) pixels = are_pixels(shape, values.most);
+  } else if (inputs.dtype == trained->input_type || (are_bytes && trained->pixels)) {
+    pixels = trained->pixels;
+  } else if (trained->pixels) {
+    pixels = holds_pixels(values) ? std::optional(true) : std::nullopt;
+  } else if (are_bytes) {
+    pixels = are_pixels_to(*trained, shape, values.most);
+  }
+  if (!pixels) reject_scale(inputs, trained);
+  return *pixels;
+}
+
+/// Image files always become values from 0 to 1.
+void check_scale_of_images(const OpenOptions& options) {
+  if (options.pixels == false) {
+    reject("image files are always scaled to 0 to 1. Leave out --scale none.");
+  }
+  const std::optional<Storage> trained = trained_storage(options);
+  if (options.pixels || !trained || took_unit_range(*trained)) return;
+  reject(
+      "image files are scaled to 0 to 1, and the model was trained on unscaled values from {:g} to "
+      "{:g}. Give arrays like those, or confirm with --scale pixels.",
+      trained->least, trained->most);
+}
+
+void check_bare_type(const StoredInputs& inputs, const OpenOptions& options) {
+  const std::int64_t bytes = inputs.shape.elements();
+  if (options.input_type || options.input_shape.rank() > 0 || bytes % 2 != 0) return;
+  if (trained_encoding(options) != nullptr) return;
+  reject(
+      "an input is {} without a type or a shape. Give the type, as in --input-type u8 or "
+      "--input-type f32, and for an image its shape too, as in --input-shape 3,32,32.",
+      plural(bytes, "byte"));
+}
+
+void to_floats(const std::byte* from, DType dtype, bool pixels, std::span<float> to) {
+  if (dtype != DType::u8 || !pixels) {
+    convert(from, dtype, to.data(), DType::f32, std::ssize(to));
+    if (pixels) std::ranges::for_each(to, [](float& value) { value /= 255; });
+    return;
+  }
+  // For every byte this has the bits of value / 255, as value * (1 / 255) has not, and it is
+  // quicker than dividing.
+  for (std::size_t i = 0; i < to.size(); ++i) {
+    to[i] = static_cast<float>(std::to_integer<int>(from[i]) * 3) * (1.0F / 765);
+  }
+}
+
+void check_finite(std::span<const float> input) {
+  const auto is_bad = [](float x) { return !std::isfinite(x); };
+  // Counting has no early exit, so it is vectorized.
+  if (std::ranges::count_if(input, is_bad) == 0) return;
+  const auto bad = std::ranges::find_if(input, is_bad);
+  reject("element {} is {} as an f32. Fill it in, or remove the example.", bad - input.begin(),
+         *bad);
+}
+
+}  // namespace
+
+void ValueRange::add(std::span<const std::byte> elements, DType dtype) {
+  const std::size_t size = size_of(dtype);
+  std::array<float, 256> values{};
+  while (elements.size() >= size) {
+    const std::span some = std::span(values).first(std::min(values.size(), elements.size() / size));
+    convert(elements.data(), dtype, some.data(), DType::f32, std::ssize(some));
+    elements = elements.subspan(some.size() * size);
+    for (const float value : some) {
+      if (std::isfinite(value)) add({value, value, value == std::trunc(value)});
+    }
+  }
+}
+
+void ValueRange::add(const ValueRange& other) {
+  least = std::min(least, other.least);
+  most = std::max(most, other.most);
+  whole = whole && other.whole;
+}
+
+std::uint64_t InputFormat::fingerprint(std::uint64_t of_bytes) const {
+  if (as_released && storage.first_label == 0 && storage.target_channels == 1) return of_bytes;
+  const std::array<std::int64_t, 5> reading{static_cast<std::int64_t>(storage.input_type),
+                                            storage.pixels, interleaved, storage.first_label,
+                                            storage.target_channels};
+  return hash_bytes(std::as_bytes(std::span(reading)), of_bytes);
+}
+
+void InputFormat::write(std::span<const std::byte> elements, DType dtype, float* to) const {
+  const std::int64_t count = shape.elements();
+  if (interleaved) {
+    thread_local std::vector<float> values;
+    values.resize(count);
+    to_floats(elements.data(), dtype, storage.pixels, values);
+    const std::int64_t channels = shape[0];
+    float* next = to;
+    for (std::int64_t channel = 0; channel < channels; ++channel) {
+      for (std::int64_t i = channel; i < count; i += channels) *next++ = values[i];
+    }
+  } else {
+    to_floats(elements.data(), dtype, storage.pixels, std::span(to, count));
+  }
+  if (is_floating(dtype)) check_finite(std::span(to, count));
+}
+
+const Encoding* trained_encoding(const OpenOptions& options) {
+  if (options.like) return &*options.like;
+  return options.start_from ? &*options.start_from : nullptr;
+}
+
+bool is_of_first_release(const Encoding* trained) {
+  return trained != nullptr && !trained->storage && !trained->table;
+}
+
+std::optional<Storage> trained_storage(const OpenOptions& options) {
+  const Encoding* const trained = trained_encoding(options);
+  if (trained == nullptr) return std::nullopt;
+  if (!trained->table) return trained->storage;
+  // Arrays may follow a table whose numbers went in as they are, or as pixels.
+  Storage storage{.input_type = DType::f64};
+  for (const tables::Column& column : trained->table->columns) {
+    if (column.use != tables::Use::input) continue;
+    storage.pixels = storage.pixels || column.scale == tables::pixel_scale;
+    // The means are all that is kept of the range.
+    storage.least = std::min(storage.least, static_cast<float>(column.mean));
+    storage.most = std::max(storage.most, static_cast<float>(column.mean));
+  }
+  return storage;
+}
+
+bool reads_as_released(const OpenOptions& options) {
+  return is_of_first_release(trained_encoding(options)) && !options.pixels && !options.layout &&
+         !options.input_type && options.input_shape.rank() == 0 && !options.first_label;
+}
+
+DType bare_type(const OpenOptions& options) {
+  const Encoding* const trained = trained_encoding(options);
+  const bool is_known = trained != nullptr && trained->storage;
+  return options.input_type.value_or(is_known ? trained->storage->input_type : DType::u8);
+}
+
+InputFormat settle_inputs(const StoredInputs& inputs, const OpenOptions& options) {
+  if (inputs.kind == InputKind::bare) check_bare_type(inputs, options);
+  InputFormat format = settle_layout(inputs, options);
+  Storage& storage = format.storage;
+  if (inputs.kind == InputKind::encoded) {
+    check_scale_of_images(options);
+    storage = {.input_type = DType::u8, .pixels = true, .layout = storage.layout, .most = 255};
+    return format;
+  }
+  storage.input_type = inputs.dtype;
+  storage.pixels = settle_pixels(inputs, format.shape, options);
+  storage.least = inputs.values.least;
+  storage.most = inputs.values.most;
+  format.as_released = format.as_released && storage.pixels == (inputs.dtype == DType::u8);
+  return format;
+}
+
+std::optional<bool> are_pixels_to(const Storage& trained, const Shape& input, float most) {
+  if (most <= 1) return false;
+  if (took_unit_range(trained) && has_shape_of_image(input)) return true;
+  return most < dim || most <= 8 * trained.most ? std::optional(false) : std::nullopt;
+}
+
+}  // namespace lockstep::data

@@ -1,0 +1,288 @@
+// What arrays become by their type, their shape and their labels, in training and after it.
+#include <numeric>
+
+#include <lockstep/data/channels.hpp>
+#include <lockstep/io/arrays.hpp>
+
+#include "data/files/fixture.hpp"
+#include "data/preprocessor.hpp"
+
+namespace lockstep::test {
+namespace {
+
+using data::ChannelLayout;
+using data::Dataset;
+using data::Encoding;
+using data::OpenOptions;
+using Floats = std::vector<float>;
+using Names = std::vector<std::string>;
+
+constexpr ChannelLayout first = ChannelLayout::channels_first;
+constexpr ChannelLayout last = ChannelLayout::channels_last;
+
+/// An array that repeats `values`.
+Tensor filled(const Shape& shape, const Floats& values, DType dtype = DType::f32) {
+  Floats all(shape.elements());
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = values[i % values.size()];
+  return Tensor(shape, all).to(dtype);
+}
+
+Tensor counting(const Shape& shape) {
+  Floats all(shape.elements());
+  std::iota(all.begin(), all.end(), 0.0F);
+  return {shape, all};
+}
+
+void save(const std::filesystem::path& path, const Tensor& array) {
+  io::NpyWriter writer(path, array.dtype(), array.shape());
+  writer.append(array.view());
+  writer.commit();
+}
+
+Dataset open(const Tensor& inputs, const Tensor& labels, OpenOptions options) {
+  const Files files;
+  save(files / "x.npy", inputs);
+  save(files / "y.npy", labels);
+  options.labels = files / "y.npy";
+  return data::open(files / "x.npy", options);
+}
+
+Dataset open(const Tensor& inputs, const OpenOptions& options = {}) {
+  return open(inputs, filled({inputs.shape()[0]}, {0, 1}), options);
+}
+
+/// What a run keeps of it.
+Encoding saved(const Dataset& dataset) {
+  return data::encoding_from_json(to_json(dataset->encoding()));
+}
+
+float first_value(const Dataset& dataset) {
+  return example(dataset, 0).input[0];
+}
+
+Floats targets_of(const Dataset& dataset) {
+  Floats targets(dataset->fields()[1].shape.elements());
+  dataset->read_label({0}, targets.data());
+  return targets;
+}
+
+TEST_CASE("bytes are divided by 255 only where they are pixels") {
+  const auto read = [](const Shape& shape, float most, const OpenOptions& options = {}) {
+    return first_value(open(filled(shape, {most, 0}, DType::u8), options));
+  };
+  CHECK(read({2, 4}, 1) == 1);
+  CHECK(read({2, 28, 28}, 1) == 1);
+  CHECK(read({2, 784}, 16) == 16);
+  CHECK(read({2, 13}, 255) == 255);
+  CHECK(read({2, 4, 4}, 51) == 0.2F);
+  CHECK(read({2, 784}, 255) == 1);
+  CHECK(read({2, 3072}, 255) == 1);
+
+  CHECK_THAT(refusal([&] {
+               read({2, 128}, 255);
+             }),
+             mentions("x.npy: ") && mentions("--scale pixels") && mentions("--scale none"));
+  CHECK_THAT(refusal([&] { read({2, 100}, 100); }), mentions("--scale"));
+  CHECK(read({2, 128}, 255, {.pixels = true}) == 1);
+  CHECK(read({2, 784}, 255, {.pixels = false}) == 255);
+  CHECK(first_value(open(filled({2, 4}, {51}), {.pixels = true})) == 0.2F);
+}
+
+TEST_CASE("the same values give the same inputs in any type that a trained model is given") {
+  const std::vector types{DType::u8, DType::i16, DType::i64, DType::f32, DType::f64};
+  for (const Shape& shape : {Shape{2, 4, 4}, Shape{2, 5}}) {
+    for (const Floats& values : {Floats{200, 7, 0}, Floats{1, 0}}) {
+      for (const DType trained : types) {
+        const Dataset training = open(filled(shape, values, trained));
+        for (const DType given : types) {
+          CAPTURE(to_string(shape), values, to_string(trained), to_string(given));
+          const Tensor inputs = filled(shape, values, given);
+          CHECK(example(open(inputs, {.like = saved(training)}), 1) == example(training, 1));
+          CHECK(example(open(inputs, {.start_from = saved(training)}), 1) == example(training, 1));
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("pixels and their fractions stand for each other, and other values are in doubt") {
+  const Tensor bytes = filled({2, 4, 4}, {51, 255}, DType::u8);
+  const Tensor fractions = filled({2, 4, 4}, {0.2F, 1});
+  CHECK(first_value(open(fractions, {.like = saved(open(bytes))})) == 0.2F);
+  CHECK(first_value(open(bytes, {.like = saved(open(fractions))})) == 0.2F);
+
+  const Tensor standardized = filled({2, 4, 4}, {-1.5, 2.5});
+  CHECK_THAT(refusal([&] { open(standardized, {.like = saved(open(bytes))}); }),
+             mentions("from -1.5 to 2.5") && mentions("--scale none"));
+  CHECK_THAT(refusal([&] { open(bytes, {.like = saved(open(standardized))}); }),
+             mentions("--scale pixels"));
+  CHECK(first_value(open(standardized, {.pixels = false, .like = saved(open(bytes))})) == -1.5);
+  CHECK_THAT(refusal({fixtures / "images"},
+                     {.labelled = false, .like = saved(open(filled({2, 3, 5, 6}, {200})))}),
+             mentions("unscaled values from 0 to 200"));
+}
+
+TEST_CASE("files of one data set are scaled alike") {
+  const Files files;
+  save(files / "x0.npy", filled({1, 4, 4}, {1}, DType::u8));
+  save(files / "x1.npy", filled({1, 4, 4}, {255}, DType::u8));
+  save(files / "x2.npy", filled({1, 4, 4}, {51}));
+  const Dataset dataset = data::open(files / "x?.npy", {.labelled = false});
+  CHECK(example(dataset, 0).input[0] == 1 / 255.0F);
+  CHECK(example(dataset, 2).input[0] == 0.2F);
+}
+
+TEST_CASE("arrays follow a table of pixels") {
+  const Files files;
+  const Dataset table = data::open(fixtures / "table.csv.gz",
+                                   files.cached({.table = {.scaling = data::Scaling::pixels}}));
+  CHECK(first_value(open(filled({2, 90}, {51}), {.labelled = false, .like = saved(table)})) ==
+        0.2F);
+}
+
+TEST_CASE("a run of 0.1.0 reads its arrays as it did, with the same fingerprint") {
+  const Tensor flags = filled({2, 2, 8, 4}, {1, 0}, DType::u8);
+  const Tensor from_one = filled({2}, {1, 2});
+  const Encoding released{.input = {4, 2, 8}};
+  for (const OpenOptions& options :
+       {OpenOptions{.like = released}, OpenOptions{.start_from = released}}) {
+    const Dataset dataset = open(flags, from_one, options);
+    CHECK(dataset->fields() ==
+          std::vector<data::Field>{{"input", DType::f32, {4, 2, 8}}, {"label", DType::i32, {}, 3}});
+    CHECK(first_value(dataset) == 1 / 255.0F);
+    CHECK_FALSE(dataset->encoding().storage);
+    CHECK(dataset->fingerprint() !=
+          open(flags, from_one, {.layout = last, .first_label = 0})->fingerprint());
+  }
+  // That release gave these numbers.
+  CHECK(data::open(fixtures / "x.npy", {.labels = fixtures / "y.npy"})->fingerprint() ==
+        0xC2FAFE396DD7EFF0);
+  CHECK(data::open(fixtures / "raw.tfrecord")->fingerprint() == 0x30968F4D8FC617D6);
+}
+
+TEST_CASE("the layout is asked for where the shape leaves a doubt") {
+  const auto shape_of = [](const Shape& example, const OpenOptions& options = {}) {
+    return open(counting(example.prepend(2)), options)->fields()[0].shape;
+  };
+  for (const Shape& shape : {Shape{3, 32, 32}, Shape{13, 16, 16}, Shape{64, 7, 7}, Shape{2, 6, 9},
+                             Shape{3, 4, 4}, Shape{3, 1, 50}}) {
+    CHECK(shape_of(shape) == shape);
+  }
+  CHECK(shape_of({16, 12, 3}) == Shape{3, 16, 12});
+  for (const Shape& shape : {Shape{16, 16, 2}, Shape{2, 8, 4}, Shape{16, 16, 13}, Shape{3, 9, 3},
+                             Shape{8, 8, 8}, Shape{4, 4, 3}, Shape{7, 7, 64}, Shape{64, 4, 4}}) {
+    CHECK_THAT(refusal([&] { shape_of(shape); }), mentions("--layout channels-last"));
+    CHECK(shape_of(shape, {.layout = first}) == shape);
+    CHECK(shape_of(shape, {.layout = last}) == Shape{shape[2], shape[0], shape[1]});
+  }
+  CHECK(shape_of({5, 6, 7, 2}, {.layout = last}) == Shape{2, 5, 6, 7});
+}
+
+TEST_CASE("a trained model keeps its layout, and takes the other where the channels show it") {
+  const Tensor cube = counting({2, 2, 2, 2});
+  const Encoding trained = saved(open(cube, {.layout = last}));
+  const Floats expected{0, 2, 4, 6, 1, 3, 5, 7};
+  CHECK(example(open(cube, {.like = trained}), 0).input == expected);
+  CHECK(example(open(cube, {.start_from = trained}), 0).input == expected);
+  CHECK(open(counting({2, 2, 9, 9}), {.layout = last, .like = trained})->fields()[0].shape ==
+        Shape{2, 9, 9});
+
+  data::Preprocessor preprocessor(trained, trained.input);
+  Floats input(8);
+  preprocessor.aim(DType::f32, cube.shape());
+  preprocessor.from_numbers(cube.bytes().data(), input.data());
+  CHECK(input == expected);
+}
+
+TEST_CASE("examples in memory are scaled as the training set was, or refused") {
+  const auto read = [](const Tensor& training, const Tensor& given) {
+    const Encoding trained = saved(open(training));
+    data::Preprocessor preprocessor(trained, trained.input);
+    Floats input(trained.input.elements());
+    preprocessor.aim(given.dtype(), given.shape());
+    preprocessor.from_numbers(given.bytes().data(), input.data());
+    return input[0];
+  };
+  const auto image = [](float value, DType dtype) { return filled({2, 4, 4}, {value}, dtype); };
+  CHECK(read(image(1, DType::u8), image(1, DType::u8)) == 1);
+  CHECK(read(image(51, DType::f32), image(51, DType::u8)) == 51);
+  CHECK(read(image(0.2F, DType::f32), image(51, DType::u8)) == 0.2F);
+  CHECK(read(image(51, DType::u8), image(51, DType::i32)) == 0.2F);
+  CHECK(read(image(51, DType::u8), image(0.2F, DType::f32)) == 0.2F);
+  CHECK_THAT(refusal([&] { read(image(51, DType::u8), image(51, DType::f32)); }),
+             mentions("trained on pixels"));
+}
+
+TEST_CASE("targets that are flattened fields follow the inputs' channels, and come back") {
+  const Tensor inputs = counting({1, 5, 1, 3});
+  const Tensor fields = counting({1, 10});
+  OpenOptions options{.targets = data::Targets::values};
+  CHECK_THAT(refusal([&] { open(inputs, fields, options); }), mentions("--layout channels-last"));
+  CHECK(targets_of(open(inputs, counting({1, 5}), options)) == Floats{0, 1, 2, 3, 4});
+  CHECK(targets_of(open(counting({1, 3, 1, 5}), fields, options))[1] == 1);
+  CHECK_THAT(refusal([&] {
+               open(inputs, counting({1, 5, 1, 2}), options);
+             }),
+             mentions("reshape(N, -1)"));
+
+  options.layout = last;
+  const Dataset training = open(inputs, fields, options);
+  Floats targets = targets_of(training);
+  CHECK(targets == Floats{0, 2, 4, 6, 8, 1, 3, 5, 7, 9});
+  CHECK(targets_of(open(inputs, fields, {.targets = options.targets, .like = saved(training)})) ==
+        targets);
+  Floats restored(10);
+  data::restore_layout(saved(training), std::span(targets), std::span(restored));
+  CHECK(restored == Floats{0, 1, 2, 3, 4, 5, 6, 7, 8, 9});
+}
+
+TEST_CASE("a row of an array takes a shape") {
+  const Tensor rows = counting({2, 10});
+  CHECK(open(rows, {.input_shape = {1, 2, 5}})->fields()[0].shape == Shape{1, 2, 5});
+  CHECK_THAT(refusal([&] { open(rows, {.input_shape = {2, 1, 5}}); }), mentions("--layout"));
+  CHECK_THAT(refusal([&] { open(rows, {.input_shape = {1, 3, 3}}); }), mentions("9 values"));
+  CHECK(example(open(rows, {.layout = last, .input_shape = {2, 1, 5}}), 0).input[1] == 2);
+}
+
+TEST_CASE("an array's labels from 1 are asked about, and then name the classes") {
+  const Tensor inputs = counting({3, 2});
+  const Tensor labels = filled({3}, {1, 2, 3});
+  CHECK_THAT(refusal([&] { open(inputs, labels, {}); }),
+             mentions("y.npy: the labels run from 1 to 3") && mentions("--first-label 1"));
+  CHECK_THAT(refusal([&] { open(inputs, labels, {.classes = 3}); }), mentions("--first-label 1"));
+  CHECK(open(inputs, labels, {.first_label = 0})->fields()[1].classes == 4);
+  CHECK(open(inputs, labels, {.classes = 4})->fields()[1].classes == 4);
+
+  const Dataset training = open(inputs, labels, {.first_label = 1});
+  CHECK(training->fields()[1].classes == 3);
+  CHECK(training->encoding().classes == Names{"1", "2", "3"});
+  CHECK(example(training, 2).label == 2);
+  for (const OpenOptions& options :
+       {OpenOptions{.like = saved(training)}, OpenOptions{.start_from = saved(training)}}) {
+    const Dataset some = open(inputs, filled({3}, {2}), options);
+    CHECK(some->fields()[1].classes == 3);
+    CHECK(example(some, 0).label == 1);
+  }
+  const Tensor from_zero = filled({3}, {0, 1});
+  CHECK_THAT(refusal([&] { open(inputs, from_zero, {.like = saved(training)}); }),
+             mentions("numbers from 1 to 3"));
+  CHECK(open(inputs, from_zero, {.start_from = saved(training)})->encoding().classes.empty());
+}
+
+TEST_CASE("classes keep the numbers of the run that they start from, if it has them all") {
+  Encoding run = saved(data::open(fixtures / "images"));
+  const data::Paths two{fixtures / "images/bee", fixtures / "images/cow"};
+  const Dataset kept = data::open(two, {.start_from = run});
+  CHECK(kept->encoding().classes == Names{"ant", "bee", "cow"});
+  CHECK(example(kept, 0).label == 1);
+  run.classes = {"ant", "bee", "dog"};
+  CHECK(data::open(two, {.start_from = run})->encoding().classes == Names{"bee", "cow"});
+
+  run.classes = {"-1", "0", "1", "2"};
+  for (const char* name : {"raw.tfrecord", "compressed.npz"}) {
+    CHECK(example(data::open(fixtures / name, {.start_from = run}), 4).label == 2);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::test
