@@ -22,7 +22,10 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::size_t length_bytes = 8;
-constexpr std::uint64_t most_header_bytes = 100'000'000;
+/// Room for 100,000 tensors. The format allows 100 MB, which would take gigabytes to parse.
+constexpr std::uint64_t most_header_bytes = 16U << 20U;
+/// In one entry. Only the metadata has more than a few.
+constexpr std::int64_t most_values = 100'000;
 constexpr std::string_view metadata_key = "__metadata__";
 /// In the order of DType.
 constexpr std::array<std::string_view, 12> type_names{"U8",  "I8",  "U16", "I16",  "U32", "I32",
@@ -90,8 +93,16 @@ std::vector<Entry> parse_header(const std::string& text) {
   std::vector<Entry> entries;
   std::set<std::string> names;
   std::string name;
+  std::int64_t values = 0;
   const auto visit = [&](int depth, Event event, const Json& value) {
-    if (depth > 3) reject("the header is damaged: it nests too deeply.");
+    if (depth > 3 || (depth > 1 && event == Event::object_start)) {
+      reject("the header is damaged: it nests too deeply.");
+    }
+    values = depth > 1 ? values + 1 : 0;
+    if (values > most_values) {
+      reject("the header is damaged: \"{:.200}\" has more than {} values.", name,
+             format_count(most_values));
+    }
     if (depth != 1 || event == Event::object_start || event == Event::array_start) return true;
     if (event == Event::key) {
       name = value.get<std::string>();
@@ -119,8 +130,8 @@ TensorMap parse_safetensors(InputFile& file) {
     file.reject_kind("a safetensors file");
   }
   if (header_bytes > most_header_bytes) {
-    reject("the header is damaged: it claims {}, and the format's limit is 100 MB.",
-           format_bytes(header_bytes));
+    reject("its header claims {}, and the limit is {}.", format_bytes(header_bytes),
+           format_bytes(most_header_bytes));
   }
   std::vector<Entry> entries = parse_header(file.read(header_bytes));
   std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
@@ -155,7 +166,9 @@ void write_safetensors(const std::filesystem::path& path, const TensorMap& tenso
     return size_of(a->second.dtype()) > size_of(b->second.dtype());
   });
 
+  // Older releases of transformers refuse a file that does not say whose layouts it has.
   Json entries = Json::object();
+  entries[metadata_key]["format"] = "pt";
   std::size_t offset = 0;
   for (const auto* named : order) {
     const auto& [name, tensor] = *named;

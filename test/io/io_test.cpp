@@ -251,8 +251,9 @@ TEST_CASE("a safetensors file's bytes are fixed, with wider types first after a 
   const TempDir dir;
   write_safetensors(dir / "file", {{"a", Tensor({1}, std::vector<std::uint8_t>{7})},
                                    {"b", Tensor({}, std::vector{1.0F})}});
-  const std::string header = R"({"a":{"data_offsets":[4,5],"dtype":"U8","shape":[1]},)"
-                             R"("b":{"data_offsets":[0,4],"dtype":"F32","shape":[]}}       )";
+  const std::string header = R"({"__metadata__":{"format":"pt"},)"
+                             R"("a":{"data_offsets":[4,5],"dtype":"U8","shape":[1]},)"
+                             R"("b":{"data_offsets":[0,4],"dtype":"F32","shape":[]}})";
   CHECK(header.size() % 8 == 0);
   CHECK(read_file(dir / "file") == with_length(header, 8) + "\0\0\x80\x3F\7"s);
 }
@@ -269,7 +270,12 @@ TEST_CASE("a safetensors header must describe its data exactly") {
                        offsets);
   };
   const std::string first = entry("a", "[2]", "[0,2]") + ",";
+  std::string long_shape = "[1";
+  for (int axis = 0; axis < 100'000; ++axis) long_shape += ",1";
   const std::vector<std::pair<std::string, std::string>> cases{
+      {entry("a", (long_shape + "]").c_str(), "[0,4]"), "more than 100,000 values"},
+      {R"("a":[{},{}])", "nests too deeply"},
+      {std::string(16U << 20U, ' '), "the limit is 16"},
       {first + entry("b", "[3]", "[1,4]"), "\"b\" overlaps"},
       {first + entry("b", "[1]", "[3,4]"), "\"b\" follows a gap"},
       {first + entry("a", "[2]", "[2,4]"), "\"a\" is used twice"},
