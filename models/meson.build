@@ -17,10 +17,10 @@ models = declare_dependency(
       'objective.cpp',
       'resnet.cpp',
     ),
-    dependencies: [nn, toml],
+    dependencies: [io, nn],
     # This code only records graphs, once.
     override_options: ['optimization=1'],
     gnu_symbol_visibility: hidden,
   ),
-  dependencies: nn,
+  dependencies: [io, nn],
 )

@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
-#include <variant>
-#include <vector>
+
+#include <lockstep/io/toml.hpp>
 
 namespace lockstep::models {
 
@@ -19,17 +19,7 @@ struct Place {
   [[noreturn]] void refuse(std::string_view message) const;
 };
 
-struct Entry {
-  enum class Kind : std::uint8_t { scalar, list, table };
-
-  /// As it was typed. Empty in a list.
-  std::string key;
-  std::int64_t line = 0;
-  Kind kind = Kind::scalar;
-  /// A date or a time is none of these.
-  std::variant<std::monostate, bool, std::int64_t, double, std::string> value;
-  std::vector<Entry> items;
-};
+using Entry = io::TomlEntry;
 
 struct Document {
   std::string text;

@@ -28,7 +28,7 @@ MODULES = {
     "optim": Module("src/optim", "core device"),
     "collectives": Module("collectives", "core device"),
     "data": Module("data", "core io"),
-    "models": Module("models", "core graph nn", public_only=True),
+    "models": Module("models", "core io graph nn", public_only=True),
     "train": Module("src/train", INTERFACES),
     "app": Module("src/app", f"{INTERFACES} models train lockstep", public_only=True),
     # The headers right in include/lockstep gather those of the modules.

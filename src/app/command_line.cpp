@@ -8,11 +8,11 @@
 #include <CLI/Formatter.hpp>
 #include <fmt/ranges.h>
 
-#include <lockstep/core/spelling.hpp>
 #include <lockstep/core/version.hpp>
 
 #include "app/catalog.hpp"
 #include "app/help.hpp"
+#include "app/suggestions.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -83,10 +83,11 @@ Value read_value(const Option& option, const CLI::Option& given) {
   const std::string typed = word.substr(0, word.find('='));
   std::vector<std::string> names = option_names(command.id);
   names.insert(names.end(), {"help", "version"});
-  const auto meant =
-      closest(typed.substr(std::min(typed.find_first_not_of('-'), typed.size())), names);
-  throw InputError(fmt::format("unknown option {}.\n{}", typed,
-                               meant ? "Did you mean --" + *meant + "?" : "See --help."));
+  const std::optional<Suggestion> meant =
+      suggest_option(typed.substr(std::min(typed.find_first_not_of('-'), typed.size())), names);
+  throw InputError(fmt::format(
+      "unknown option {}.\n{}", typed,
+      meant ? fmt::format("Did you mean --{}?{}", meant->name, meant->remark) : "See --help."));
 }
 
 }  // namespace

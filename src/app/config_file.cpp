@@ -1,26 +1,25 @@
 #include "app/config_file.hpp"
 
 #include <algorithm>
-#include <cerrno>
-#include <fstream>
-#include <sstream>
-#include <system_error>
 #include <utility>
 
 #include <fmt/ranges.h>
-#include <toml++/toml.h>
 
 #include <lockstep/core/error.hpp>
-#include <lockstep/core/spelling.hpp>
 #include <lockstep/core/version.hpp>
+#include <lockstep/io/text.hpp>
+#include <lockstep/io/toml.hpp>
+
+#include "app/suggestions.hpp"
 
 namespace lockstep::app {
 namespace {
 
 namespace fs = std::filesystem;
+using Entry = io::TomlEntry;
 
-/// A shell may have expanded a pattern into thousands of paths.
-constexpr std::size_t most_bytes = 4096 * 1024;
+/// A shell may have expanded a pattern into 100,000 paths, which a run keeps with their folder.
+constexpr std::size_t most_mib = 32;
 
 std::string replaced(std::string_view name, char from, char to) {
   std::string result(name);
@@ -32,128 +31,16 @@ std::string key_of(std::string_view name) {
   return replaced(name, '-', '_');
 }
 
-std::string read_text(const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text(most_bytes + 1, '\0');
-  file.read(text.data(), std::ssize(text));
-  if (!file.is_open() || file.bad()) {
-    const std::string cause = std::generic_category().message(errno);
-    throw InputError(
-        fmt::format("cannot read {}: {}.\nGive --config a TOML file, such as a run's config.toml.",
-                    path.string(), cause));
-  }
-  text.resize(static_cast<std::size_t>(file.gcount()));
-  if (text.size() > most_bytes) {
-    throw InputError(fmt::format("{} is larger than {} KiB, which is too much for a config file",
-                                 path.string(), most_bytes / 1024));
-  }
-  return text;
-}
-
-[[noreturn]] void reject_at(const fs::path& path, const toml::source_region& place,
-                            std::string_view message) {
-  throw InputError(fmt::format("{}, line {}: {}", path.string(), place.begin.line, message));
-}
-
-toml::table parse_file(const fs::path& path) {
-  try {
-    return toml::parse(read_text(path));
-  } catch (const toml::parse_error& error) {
-    reject_at(path, error.source(),
-              fmt::format("{}.\nA config file is TOML in UTF-8, with lines such as "
-                          "model = \"cnn\" and lr = 0.002.",
-                          error.description()));
-  }
-}
-
-template <class Node>
-std::string spell(const Node& node) {
-  std::ostringstream text;
-  text << toml::toml_formatter(node, toml::format_flags::allow_unicode_strings);
-  return text.str();
-}
-
-template <class T>
-std::optional<Value> list_of(const toml::array& array) {
-  std::vector<T> items;
-  for (const toml::node& item : array) {
-    if (!item.is<T>()) return std::nullopt;
-    items.push_back(item.as<T>()->get());
-  }
-  return items;
-}
-
-std::optional<Value> value_of(const Option& option, const toml::node& node) {
-  if (const auto* flag = node.as_boolean()) return flag->get();
-  if (const auto* text = node.as_string()) {
-    if (option.kind() == Kind::paths) return std::vector{text->get()};
-    return option.kind() == Kind::texts ? parse(option, text->get()) : text->get();
-  }
-  if (const auto* real = node.as_floating_point()) return real->get();
-  if (const auto* integer = node.as_integer()) {
-    if (option.kind() == Kind::real) return static_cast<double>(integer->get());
-    // Such as a column's index.
-    if (option.kind() == Kind::texts || option.kind() == Kind::text) {
-      return parse(option, std::to_string(integer->get()));
-    }
-    return integer->get();
-  }
-  if (!node.is_array()) return std::nullopt;
-  return option.kind() == Kind::integers ? list_of<std::int64_t>(*node.as_array())
-                                         : list_of<std::string>(*node.as_array());
-}
-
-std::string describe_unknown(std::string_view key, const toml::node& node) {
-  if (node.is_table()) {
-    return fmt::format("unknown table [{}].\nAll keys stand at the top level.", key);
-  }
-  const auto meant = closest(replaced(key, '_', '-'), option_names(in_train));
-  return fmt::format("unknown key \"{}\".\n{}", key,
-                     meant ? "Did you mean " + key_of(*meant) + "?"
-                           : "The keys are the names of the options in --help.");
-}
-
-std::string describe_mismatch(std::string_view key, const Option& option, const toml::node& node) {
-  const Kind kind = option.kind();
-  const bool takes_text =
-      kind == Kind::text || kind == Kind::path || kind == Kind::paths || kind == Kind::duration;
-  std::string_view advice;
-  if (node.is_string() && !takes_text) advice = ".\nLeave the quotes out.";
-  if (!node.is_string() && takes_text) advice = ".\nPut text in quotes.";
-  if (!node.is_array() && kind == Kind::integers) advice = ".\nA list reads [30, 60].";
-  return fmt::format("{}: expected {}, found {:.60}{}", key, describe_values(option), spell(node),
-                     advice);
-}
-
-void read_entry(const fs::path& path, const toml::key& key, const toml::node& node, Layer& layer) {
-  const auto refuse = [&](const std::string& message) { reject_at(path, key.source(), message); };
-  const std::string name = replaced(key, '_', '-');
-  const Option* const flag = name.starts_with("no-") ? find_option(name.substr(3)) : nullptr;
-  const bool negated = flag != nullptr && flag->kind() == Kind::flag;
-  const Option* const option = negated ? flag : find_option(name);
-  if (option == nullptr || node.is_table()) return refuse(describe_unknown(key, node));
-  if (!option->applies_to(in_train)) return refuse(key_of(name) + " does not apply to training");
-  if (option->name == "config") return refuse("a config file cannot name another");
-  if (layer.contains(option)) return refuse(key_of(option->name) + " is given twice");
-  if (layer.contains(find_option(option->rival))) {
-    return refuse(fmt::format("{} and {} exclude each other.\nGive only one of them.", key.str(),
-                              key_of(option->rival)));
-  }
-  std::optional<Value> value = value_of(*option, node);
-  if (!value || !takes(*option, *value)) return refuse(describe_mismatch(key, *option, node));
-  if (negated) value = !std::get<bool>(*value);
-  layer[option] = with_paths_from(*option, *std::move(value), path.parent_path());
-}
-
 struct Spelling {
+  std::string operator()(std::monostate /*date*/) const { return "a date or time"; }
   std::string operator()(bool flag) const { return fmt::to_string(flag); }
   std::string operator()(std::int64_t integer) const { return fmt::to_string(integer); }
   /// The shortest digits that give the same number; toml++ would write 17.
   std::string operator()(double real) const {
     const std::string digits = fmt::to_string(real);
-    return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
+    return digits.find_first_of(".en") == std::string::npos ? digits + ".0" : digits;
   }
-  std::string operator()(const std::string& text) const { return spell(toml::value(text)); }
+  std::string operator()(const std::string& text) const { return io::quote_toml(text); }
   template <class T>
   std::string operator()(const std::vector<T>& list) const {
     std::vector<std::string> items(list.size());
@@ -162,12 +49,126 @@ struct Spelling {
   }
 };
 
+std::string spell(const Entry& entry) {
+  if (entry.kind == Entry::Kind::scalar) return std::visit(Spelling{}, entry.value);
+  if (entry.kind == Entry::Kind::table) return "a table";
+  std::vector<std::string> items;
+  for (const Entry& item : entry.items) items.push_back(spell(item));
+  return fmt::format("[{}]", fmt::join(items, ", "));
+}
+
+template <class T>
+std::optional<Value> list_of(const Entry& list) {
+  std::vector<T> items;
+  for (const Entry& item : list.items) {
+    if (!std::holds_alternative<T>(item.value)) return std::nullopt;
+    items.push_back(std::get<T>(item.value));
+  }
+  return items;
+}
+
+std::optional<Value> value_of(const Option& option, const Entry& entry) {
+  if (const auto* flag = std::get_if<bool>(&entry.value)) return *flag;
+  if (const auto* text = std::get_if<std::string>(&entry.value)) {
+    if (option.kind() == Kind::paths) return std::vector{*text};
+    return option.kind() == Kind::texts ? parse(option, *text) : *text;
+  }
+  if (const auto* real = std::get_if<double>(&entry.value)) return *real;
+  if (const auto* integer = std::get_if<std::int64_t>(&entry.value)) {
+    if (option.kind() == Kind::real) return static_cast<double>(*integer);
+    // Such as a column's index.
+    if (option.kind() == Kind::texts || option.kind() == Kind::text) {
+      return parse(option, std::to_string(*integer));
+    }
+    return *integer;
+  }
+  if (entry.kind != Entry::Kind::list) return std::nullopt;
+  return option.kind() == Kind::integers ? list_of<std::int64_t>(entry)
+                                         : list_of<std::string>(entry);
+}
+
+std::string describe_unknown(const Entry& entry) {
+  if (entry.kind == Entry::Kind::table) {
+    return fmt::format("unknown table [{:.100}].\nAll keys stand at the top level.", entry.key);
+  }
+  const std::optional<Suggestion> meant = suggest_option(entry.key, option_names(in_train));
+  return fmt::format("unknown key \"{:.100}\".\n{}", entry.key,
+                     meant ? fmt::format("Did you mean {}?{}", key_of(meant->name), meant->remark)
+                           : "The keys are the names of the options in --help.");
+}
+
+/// Only what would mend the line.
+std::string_view advise(const Option& option, const Entry& entry) {
+  const Kind kind = option.kind();
+  const auto* const text = std::get_if<std::string>(&entry.value);
+  if (text != nullptr && text->empty()) return ".\nGive a value, or leave the line out.";
+  if (kind == Kind::integers)
+    return entry.kind == Entry::Kind::list ? "" : ".\nA list reads [30, 60].";
+  if (kind == Kind::flag || kind == Kind::integer || kind == Kind::real) {
+    return text != nullptr && parse(option, *text) ? ".\nLeave the quotes out." : "";
+  }
+  const auto is_text = [](const Entry& one) {
+    return std::holds_alternative<std::string>(one.value);
+  };
+  if (entry.kind == Entry::Kind::list) {
+    if (kind != Kind::texts && kind != Kind::paths) return ".\nGive one text, without brackets.";
+    if (std::ranges::all_of(entry.items, is_text)) return "";
+  }
+  return text == nullptr ? ".\nPut text in quotes." : "";
+}
+
+void read_entry(const fs::path& path, const Entry& entry, Layer& layer) {
+  const auto refuse = [&](const std::string& message) {
+    throw InputError(fmt::format("{}, line {}: {}", path.string(), entry.line, message));
+  };
+  const std::string name = replaced(entry.key, '_', '-');
+  const Option* const flag = name.starts_with("no-") ? find_option(name.substr(3)) : nullptr;
+  const bool negated = flag != nullptr && flag->kind() == Kind::flag;
+  const Option* const option = negated ? flag : find_option(name);
+  if (option == nullptr || entry.kind == Entry::Kind::table) return refuse(describe_unknown(entry));
+  if (!option->applies_to(in_train)) return refuse(key_of(name) + " does not apply to training");
+  if (option->name == "config") return refuse("a config file cannot name another");
+  if (layer.contains(option)) return refuse(key_of(option->name) + " is given twice");
+  if (layer.contains(find_option(option->rival))) {
+    return refuse(fmt::format("{} and {} exclude each other.\nGive only one of them.", entry.key,
+                              key_of(option->rival)));
+  }
+  std::optional<Value> value = value_of(*option, entry);
+  if (!value || !takes(*option, *value)) {
+    return refuse(fmt::format("{}: expected {}, found {:.60}{}", entry.key,
+                              describe_values(*option), spell(entry), advise(*option, entry)));
+  }
+  if (negated) value = !std::get<bool>(*value);
+  layer[option] = with_paths_from(*option, *std::move(value), path.parent_path());
+}
+
+/// A run whose config.toml is past a limit could be neither evaluated nor repeated.
+void require_readable(const std::string& text) {
+  try {
+    if (text.size() > most_mib << 20U) {
+      throw InputError(fmt::format("config.toml would be larger than {} MiB", most_mib));
+    }
+    io::parse_toml(text, "config.toml");
+  } catch (const InputError& error) {
+    throw InputError(fmt::format(
+        "a run cannot keep so many paths: {}.\nGive their folder, or a pattern in quotes.",
+        error.what()));
+  }
+}
+
 }  // namespace
 
 Layer read_config(const fs::path& path) {
-  const toml::table table = parse_file(path);
+  const std::optional<std::string> text = io::read_text_file(path, most_mib << 20U);
+  if (!text) {
+    throw InputError(fmt::format("{} is larger than {} MiB, the limit for a config file",
+                                 path.string(), most_mib));
+  }
+  const Entry top =
+      io::parse_toml(*text, path.string(),
+                     "A config file is TOML, with lines such as model = \"cnn\" and lr = 0.002.");
   Layer layer;
-  for (const auto& [key, node] : table) read_entry(path, key, node, layer);
+  for (const Entry& entry : top.items) read_entry(path, entry, layer);
   return layer;
 }
 
@@ -193,6 +194,7 @@ std::string format_config(const Layer& values, const Layer& beside) {
       text += fmt::format("{} = {}\n", key_of(option.name), format_value(value));
     }
   }
+  require_readable(text);
   return text;
 }
 

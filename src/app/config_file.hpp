@@ -12,7 +12,8 @@ namespace lockstep::app {
 Layer read_config(const std::filesystem::path& path);
 
 /// A config file that gives these values from any working directory, less those of one launch.
-/// The paths in `beside` start at its own folder, and replace those in `values`.
+/// The paths in `beside` start at its own folder, and replace those in `values`. Throws
+/// InputError if `read_config` would refuse it for its size.
 std::string format_config(const Layer& values, const Layer& beside = {});
 
 /// A value as TOML spells it, on one line.

@@ -22,6 +22,7 @@ app = declare_dependency(
       'rates.cpp',
       'resolve.cpp',
       'saved_run.cpp',
+      'suggestions.cpp',
       'train.cpp',
       'trained_model.cpp',
       'value.cpp',
@@ -31,7 +32,7 @@ app = declare_dependency(
     app_data_sources,
     app_runs_sources,
     app_show_data_sources,
-    dependencies: [app_needs, dependency('CLI11', include_type: 'system'), json, toml],
+    dependencies: [app_needs, dependency('CLI11', include_type: 'system'), json],
     # This code runs once, and its header-only libraries take long to optimize.
     override_options: ['optimization=1'],
     gnu_symbol_visibility: hidden,

@@ -33,6 +33,8 @@ std::optional<std::string> closest(std::string_view typed, std::span<const std::
   std::optional<std::string> best;
   std::size_t least = (word.size() + 1) / 3 + 1;
   for (const std::string& name : names) {
+    // So a word of megabytes costs no more than a short one.
+    if (word.size() >= name.size() + least) continue;
     const bool abbreviates = word.size() >= 3 && name.starts_with(word);
     const std::size_t edits = std::min(distance(word, name), abbreviates ? 1 : least);
     if (edits < least) {

@@ -119,9 +119,14 @@ std::string spell(std::string_view text) {
   return spelled.str();
 }
 
-bool reads_back(const std::string& spelled, std::string_view bytes) {
+/// The formatter would change bytes that the parser refuses, and say nothing.
+bool fits_in_string(std::string_view bytes) {
+  const auto is_ascii = [](unsigned char byte) { return byte < 128; };
+  if (std::ranges::all_of(bytes, is_ascii)) return true;
+  std::string without_syntax(bytes);
+  std::ranges::replace_if(without_syntax, is_ascii, 'a');
   try {
-    return toml::parse("text = " + spelled)["text"].value<std::string_view>() == bytes;
+    return !toml::parse("text = '" + without_syntax + "'").empty();
   } catch (const toml::parse_error&) {
     return false;
   }
@@ -140,9 +145,7 @@ TomlEntry parse_toml(std::string_view text, std::string_view name, std::string_v
 }
 
 std::string quote_toml(std::string_view bytes) {
-  std::string spelled = spell(bytes);
-  const bool is_ascii = std::ranges::all_of(bytes, [](unsigned char byte) { return byte < 128; });
-  if (is_ascii || reads_back(spelled, bytes)) return spelled;
+  if (fits_in_string(bytes)) return spell(bytes);
   return fmt::format("{{ {} = {} }}", encoded_key, spell(percent_encode(bytes)));
 }
 

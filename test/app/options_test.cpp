@@ -223,6 +223,8 @@ TEST_CASE("a bad command line is refused by name") {
 
 TEST_CASE("a bad config file is refused with its name and line") {
   const TempDir folder;
+  std::string dotted;
+  for (int part = 0; part < 40'000; ++part) dotted += "a.";
   for (const auto& [line, cause] : std::vector<std::pair<std::string, std::string>>{
            {"batchsize = 3", "Did you mean batch_size?"},
            {"batch_size = \"3\"", "Leave the quotes out"},
@@ -233,6 +235,9 @@ TEST_CASE("a bad config file is refused with its name and line") {
            {"timeout = 00:10:00", "Put text in quotes"},
            {"lr_milestones = [1, 2.5]", "expected a list"},
            {"freeze = [1]", "expected a list of names"},
+           {"label_key = \"\"", "found \"\".\nGive a value, or leave the line out"},
+           {"learning_rate = 1", "Did you mean lr?"},
+           {dotted + "b=1", "nested more than 16 deep"},
            {"top_k = 1", "does not apply"},
            {"steps = 3", "exclude each other"},
            {"eval_every = 1", "given twice"},
@@ -241,7 +246,10 @@ TEST_CASE("a bad config file is refused with its name and line") {
     CHECK_THAT(refusal(with_config(folder, "epochs = 1\neval-every = 1\n" + line)),
                mentions("a.toml, line 3") && mentions(cause));
   }
-  CHECK_THAT(refusal(with_config(folder, std::string(5'000'000, '\n'))), mentions("larger than"));
+  for (const std::string line : {"lr = 'fast'", "schedule = 'linear'", "freeze = 'a,,b'"}) {
+    CHECK_THAT(refusal(with_config(folder, line)), mentions("expected") && !mentions("quotes"));
+  }
+  CHECK_THAT(refusal(with_config(folder, std::string(34'000'000, '\n'))), mentions("larger than"));
   CHECK_THAT(refusal("--config " + folder.path().string()), mentions("cannot read"));
 }
 
@@ -260,6 +268,37 @@ TEST_CASE("a written config gives the same values back, and no folder") {
   values.erase(find_option("out"));
   again.values.erase(find_option("config"));
   CHECK(again.values == values);
+}
+
+TEST_CASE("a written config gives back a shell's 45,000 paths, and those that are not UTF-8") {
+  const TempDir folder;
+  const Option* const data = find_option("data");
+  std::vector<std::string> paths{"/caf\xE9/100%25.csv"};
+  for (int part = 0; part < 45'000; ++part) {
+    paths.push_back("/" + std::string(100, 'd') + "/" + std::to_string(part) + ".csv");
+  }
+  const Layer values{{data, paths}, {find_option("labels"), std::string("/\xFF.npy")}};
+  CHECK((read_config(folder.write("a.toml", format_config(values))) == values));
+  CHECK_THROWS_WITH(format_config({{data, std::vector(34, "/" + std::string(1'000'000, 'd'))}}),
+                    mentions("cannot keep so many paths"));
+}
+
+TEST_CASE("another framework's name for an option leads to ours") {
+  for (const auto& [line, advice] : std::vector<std::pair<std::string, std::string>>{
+           {"--learning-rate 1", "--lr?"},
+           {"--learning_rate=1", "--lr?"},
+           {"--lerning-rate 1", "--lr?"},
+           {"--resume a", "--out? A run resumes when"},
+           {"--resume_from_checkpoint a", "--out?"},
+           {"--output_dir a", "--out?"},
+           {"predict a --output b", "--to?"},
+           {"--num_train_epochs 1", "--epochs?"},
+           {"--per_device_train_batch_size 1", "--batch-size? It counts the examples of all ranks"},
+           {"--validation_split 0.1", "--val-split?"},
+           {"generate a --max_new_tokens 1", "--length?"}}) {
+    CHECK_THAT(refusal(line), mentions("Did you mean " + advice));
+  }
+  CHECK_THAT(refusal("eval a --learning-rate 1"), mentions("See --help"));
 }
 
 TEST_CASE("paths in a config file start at its folder, and names stay names") {

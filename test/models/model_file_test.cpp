@@ -245,7 +245,7 @@ TEST_CASE("a file as people type it gives the clean file's model") {
                                     "type = 'batch_norm', epsilon = 0.001, activation = 'relu'",
                                     "type = 'max_pool', kernel = 2", "type = 'global_pool'", head});
   CHECK(lines(parse(typed).model(images())) == lines(parse(clean).model(images())));
-  CHECK(parse(typed).text() == typed);
+  CHECK(parse(typed).text() == typed.substr(3));
   CHECK(parse("Family = 'GPT_Nano'").family() == "gpt-nano");
 }
 
@@ -330,9 +330,8 @@ TEST_CASE("a file past a limit is refused") {
                 {Shape{1, 100, 100}});
   check_refused(std::string(70'000, '#'), 0, "larger than 64 KiB");
   std::string dotted = "a";
-  for (int part = 0; part < 4096; ++part) dotted += ".a";
+  for (int part = 0; part < 30'000; ++part) dotted += ".a";
   check_refused(dotted + " = 1", 1, "nested more than 16");
-  check_refused(dotted + ".a = 1", 0, "more than 4096 dots");
   check_refused("a = " + std::string(20, '[') + std::string(20, ']'), 1, "nested more than 16");
 }
 
