@@ -55,6 +55,10 @@ std::optional<std::int64_t> Architecture::standard_classes() const {
   return impl_->signature.classes;
 }
 
+const Traits& Architecture::traits() const {
+  return impl_->traits;
+}
+
 const std::string& Architecture::text() const {
   return impl_->text;
 }

@@ -15,6 +15,7 @@ class Architecture::Impl {
   Signature signature;
   /// Is given a task that the signature has settled.
   std::function<Model(const Task&)> make;
+  Traits traits;
   std::string text;
 };
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <numeric>
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <lockstep/core/error.hpp>
 #include <lockstep/graph/graph.hpp>
@@ -56,7 +56,12 @@ Impl read_resnet(Table& top, ResNetSize size, const Signature& signature) {
         fmt::format("there are {} blocks, and the limit is {}", blocks, most_blocks));
   }
   return {.signature = signature,
-          .make = [size](const Task& task) { return resnet(size, options_of(task)); }};
+          .make = [size](const Task& task) { return resnet(size, options_of(task)); },
+          .traits = {{"depths", {fmt::format("{}", size.depths)}},
+                     {"widths", {fmt::format("{}", size.widths)}},
+                     {"bottleneck", {fmt::to_string(size.bottleneck)}},
+                     {"stem", {size.imagenet_stem ? "\"imagenet\"" : "\"small\""}},
+                     {"activation", {"\"relu\""}}}};
 }
 
 Impl read_gpt(Table& top, GptSize size) {
@@ -75,7 +80,14 @@ Impl read_gpt(Table& top, GptSize size) {
     return gpt(fitted,
                {options.input.elements(), options.dropout, options.objective.label_smoothing});
   };
-  return {.signature = {true, Shape{size.context}, size.vocabulary}, .make = make};
+  return {.signature = {true, Shape{size.context}, size.vocabulary},
+          .make = make,
+          .traits = {{"layers", {std::to_string(size.layers)}},
+                     {"heads", {std::to_string(size.heads)}},
+                     {"width", {std::to_string(size.width)}},
+                     {"context", {std::to_string(size.context)}},
+                     {"activation", {"\"gelu_tanh\""}},
+                     {"epsilon", {"1e-05"}}}};
 }
 
 struct Family {

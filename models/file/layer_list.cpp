@@ -47,7 +47,8 @@ std::string read_name(Table& table, std::size_t position) {
 
 class Reader {
  public:
-  Reader(const Tokens& tokens, const Place& top) : network_{tokens, {{"input", top}}} {
+  Reader(const Tokens& tokens, const Place& top, Traits& traits)
+      : network_{tokens, {{"input", top}}}, traits_(traits) {
     type_names_.emplace_back("block");
   }
 
@@ -97,11 +98,16 @@ class Reader {
     }
     const Layer* const owner = type.ties ? read_tie(table, type, scope) : nullptr;
     layer.variables = owner != nullptr ? owner->variables : layer.name;
-    const Reading reading{table, network_.tokens, owner != nullptr && owner->type == "embedding"};
+    const Reading reading{table, traits_, network_.tokens,
+                          owner != nullptr && owner->type == "embedding"};
     layer.record = type.read(reading);
     if (const auto index = table.choice("activation", activation_names_)) {
       layer.activation = activations()[*index].name;
       layer.activate = activations()[*index].read(reading);
+    }
+    for (const std::string& name : activation_names_) {
+      if (name == layer.type || name == layer.activation)
+        traits_["activation"].insert('"' + name + '"');
     }
     table.finish();
     check_count(table, type.name, layer.inputs.size(), type.inputs);
@@ -189,6 +195,7 @@ class Reader {
   }
 
   Network network_;
+  Traits& traits_;
   std::map<std::string, Named> names_;
   /// Those of layer_types(), and then "block".
   std::vector<std::string> type_names_ = names_of(layer_types());
@@ -214,9 +221,11 @@ Architecture::Impl read_layer_list(Table& top) {
         "the file describes no model.\nList [[layer]] tables, or name a family, as in "
         "family = \"resnet20\".");
   }
-  return {
-      .signature = signature,
-      .make = std::bind_front(make_model, Reader(tokens, top.place()).read(top.tables("layer")))};
+  Traits traits;
+  Network network = Reader(tokens, top.place(), traits).read(top.tables("layer"));
+  return {.signature = signature,
+          .make = std::bind_front(make_model, std::move(network)),
+          .traits = std::move(traits)};
 }
 
 }  // namespace lockstep::models

@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include <fmt/format.h>
+
 #include <lockstep/core/error.hpp>
 #include <lockstep/nn/init.hpp>
 #include <lockstep/nn/layers.hpp>
@@ -102,6 +104,7 @@ Recorder batch_norm(const Reading& layer) {
 
 Recorder layer_norm(const Reading& layer) {
   const float epsilon = layer.table.real("epsilon", 0, 1, 1e-5F);
+  layer.traits["epsilon"].insert(fmt::to_string(epsilon));
   return [=](const Call& call) { return nn::layer_norm(call.name, call.x(), epsilon); };
 }
 
@@ -132,6 +135,7 @@ Recorder add_positions(const Reading& layer) {
 Recorder attention(const Reading& layer) {
   const bool language_model = layer.tokens.context.has_value();
   const std::int64_t heads = layer.table.integer("heads", any_size);
+  layer.traits["heads"].insert(fmt::to_string(heads));
   const bool causal = layer.table.flag("causal", language_model);
   if (language_model && !causal) {
     layer.table.place("causal").refuse(

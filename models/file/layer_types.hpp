@@ -29,6 +29,8 @@ struct Tokens {
 /// What a layer is told as it is read.
 struct Reading {
   Table& table;
+  /// Gets what the layer has that no shape of a weight shows.
+  Traits& traits;
   const Tokens& tokens;
   bool tied_to_embedding = false;
 };

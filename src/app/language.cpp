@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "app/pretrained.hpp"
+
 namespace lockstep::app {
 namespace {
 
@@ -24,7 +26,7 @@ void settle_context(Resolved& resolved) {
 void settle_tokenizer(Resolved& resolved) {
   const Settings& settings = resolved.settings;
   if (!settings.tokenizer.empty() || settings.init.empty()) return;
-  const std::filesystem::path beside = std::filesystem::absolute(settings.init).parent_path();
+  const std::filesystem::path beside = std::filesystem::absolute(folder_of_weights(settings.init));
   if (data::Tokenizer::is_in(beside)) resolved.settle("tokenizer", beside.string());
 }
 

@@ -23,6 +23,8 @@ struct Resolved {
   Layer given;
   /// A line for each option that the user gave to no effect.
   std::vector<std::string> notices;
+  /// The transform that the files beside --init added, if they added one.
+  std::string pretrained_normalization;
 
   bool has(std::string_view name) const { return values.contains(find_option(name)); }
   bool was_given(std::string_view name) const { return given.contains(find_option(name)); }

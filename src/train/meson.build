@@ -39,6 +39,7 @@ train = declare_dependency(
       'summary.cpp',
       'trainer.cpp',
       'variables.cpp',
+      'weight_names.cpp',
       'weights.cpp',
     ),
     checkpoint_sources,

@@ -88,12 +88,14 @@ Trainer::Trainer(Strategy& strategy, const Model& model, const optim::Optimizer&
                     {{"the seed", std::to_string(options.seed)},
                      {"the clip norm", fmt::format("{}", options.clip_norm)},
                      {"the optimizer", optim::describe(optimizer)},
+                     {"resuming", fmt::format("{}", options.resumes)},
                      {"the first weights", options.init.empty() ? "random ones" : "a file"}});
   impl_ = std::make_unique<Impl>(strategy, model, optimizer, options);
-  if (options.init.empty()) {
+  if (options.init.empty() || options.resumes) {
     initialize_weights(strategy, impl_->replica.variables(), options.seed);
   } else {
-    load_weights(strategy, impl_->replica.variables(), options.init, options.seed);
+    load_weights(strategy, impl_->replica.variables(), options.init, options.seed,
+                 options.init_classes);
   }
   for (const std::string& notice : strategy.communicator().take_notices()) strategy.print(notice);
   for (const std::string& notice : impl_->policy.notices) strategy.print(notice);

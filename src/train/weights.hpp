@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
 
 #include <lockstep/train/strategy.hpp>
 
@@ -15,11 +16,13 @@ namespace lockstep {
 /// Runs every variable's initializer.
 void initialize_weights(const Strategy& strategy, Variables& variables, std::uint64_t seed);
 
-/// Reads every variable from a safetensors file, and names the tensors that it does not use. Throws
-/// InputError for one that is missing or has another shape. Given `head_seed`, a head that the file
-/// has for another class count, or not at all, starts anew.
+/// Reads every variable from what `io::read_weights` takes. Throws InputError for one that is
+/// missing or has another shape, and for a tensor that would be lost. Given `head_seed`, the head
+/// starts anew for the classes that the file lacks, and must then not be frozen. `classes` is as
+/// `TrainerOptions::init_classes`.
 void load_weights(const Strategy& strategy, Variables& variables, const std::filesystem::path& path,
-                  std::optional<std::uint64_t> head_seed);
+                  std::optional<std::uint64_t> head_seed,
+                  std::span<const std::int64_t> classes = {});
 
 /// The same on this rank alone, from tensors that messages call `name`.
 void set_weights(Variables& variables, const std::string& name, TensorMap tensors);

@@ -2,8 +2,8 @@ test(
   'models',
   executable(
     'test_models',
-    files('model_file_test.cpp', 'parity_test.cpp'),
-    dependencies: [models, train, test_support],
+    files('loading_test.cpp', 'model_file_test.cpp', 'parity_test.cpp', 'pretrained_test.cpp'),
+    dependencies: [app, test_support],
     cpp_args: [
       '-DEXAMPLES="@0@"'.format(meson.project_source_root() / 'docs/examples/models'),
       '-DFIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures'),

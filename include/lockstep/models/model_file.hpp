@@ -3,8 +3,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -42,6 +44,9 @@ struct Standard {
   bool language_model = false;
 };
 
+/// What a network is made of, in the keys and spelling of a model file: {"heads", {"12"}}.
+using Traits = std::map<std::string, std::set<std::string>, std::less<>>;
+
 /// A network that takes its sizes from the data. It is built in, or described in TOML or C++.
 class LOCKSTEP_API Architecture {
  public:
@@ -58,7 +63,10 @@ class LOCKSTEP_API Architecture {
   /// The input's shape and the class count where the task has none, if the architecture has.
   std::optional<Shape> standard_input() const;
   std::optional<std::int64_t> standard_classes() const;
-  /// The file's bytes, to keep with a run. Empty without a file.
+  /// For comparing it with a pretrained model. A ResNet or GPT family gives its sizes, and a list
+  /// of layers what no weight's shape shows: heads, activations and layer norm's epsilon.
+  const Traits& traits() const;
+  /// The file's text, to keep with a run. Empty without a file.
   const std::string& text() const;
 
   /// An error in a layer comes when the model is recorded, and names its line and both shapes.
