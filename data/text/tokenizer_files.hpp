@@ -20,7 +20,7 @@ constexpr std::string_view damage_remedy = "Copy the tokenizer's files again, fr
 
 /// The file's bytes, as they are.
 inline std::string read_tokenizer_file(const std::filesystem::path& path) {
-  constexpr std::size_t most_bytes = 16U << 20U;
+  constexpr std::size_t most_bytes = 12U << 20U;
   io::InputFile file(path);
   file.expect_text();
   std::optional<std::string> bytes = file.read_rest(most_bytes);

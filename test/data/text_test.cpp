@@ -208,7 +208,7 @@ TEST_CASE("a tokenizer's files give the clean result or one error") {
            {"\xFF\xFE{\0"s, "not UTF-8"},
            {std::string(1 << 20, '['), "does not map"},
            {"{\"a\": " + std::string(1 << 20, '['), "does not map"},
-           {std::string(17 << 20, '['), "over the limit of 16"},
+           {std::string(13 << 20, '['), "over the limit of 12"},
            {replaced(vocab, ": 257", ": 256"), "two tokens have the id 256"},
            {replaced(vocab, ": 257", ": 4294967553"), "\"aa\" needs an id"},
            {replaced(vocab, ": 257", ": \"257\""), "\"aa\" needs an id"},
