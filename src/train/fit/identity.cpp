@@ -10,6 +10,8 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include <lockstep/io/safetensors.hpp>
+
 #include "core/fail.hpp"
 #include "optim/update.hpp"
 #include "train/policy.hpp"
@@ -32,6 +34,12 @@ std::string describe(const data::Source* source) {
                      source->fingerprint());
 }
 
+std::string describe_weights(const std::filesystem::path& init) {
+  std::vector<std::string> checksums;
+  for (const auto& file : io::weight_files(init)) checksums.push_back(checksum_of_file(file));
+  return fmt::format("a file with checksum {}", fmt::join(checksums, "+"));
+}
+
 std::string describe_combining(const TrainerOptions& options) {
   if (options.exact)
     return fmt::format(", on exact sums of micro-batches of {}", options.micro_batch);
@@ -49,8 +57,7 @@ std::vector<Setting> settings_of(const Trainer& trainer, const data::Source& sou
   return {
       {"the training data", describe(&source)},
       {"the validation data", describe(options.validation.get())},
-      {first_weights,
-       own.init.empty() ? random_weights : "a file with checksum " + checksum_of_file(own.init)},
+      {first_weights, own.init.empty() ? random_weights : describe_weights(own.init)},
       {"the seed", fmt::to_string(own.seed)},
       {"the optimizer", optim::describe(trainer.optimizer()) + describe_combining(own)},
       {"clip_norm", fmt::to_string(own.clip_norm)},
