@@ -31,6 +31,8 @@ struct CommandLine {
   /// The folder of a finished run, for the commands that use one.
   std::filesystem::path run;
   Layer options;
+  /// Whether `options` has those of --config too.
+  bool has_read_config = false;
   /// The answer to --help or --version, which is printed in place of running the command.
   std::string reply;
   /// As the program was started, with its own name.

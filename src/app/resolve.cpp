@@ -139,9 +139,21 @@ void Resolved::settle(std::string_view name, const Value& value) {
   settings = settings_of(values, settings.language_model);
 }
 
-Resolved resolve(const CommandLine& line, const Layer& inherited) {
+CommandLine with_config_read(CommandLine line) {
   const std::filesystem::path config = settings_of(line.options).config;
-  const Layer given = merge({config.empty() ? Layer() : read_config(config), line.options});
+  if (config.empty() || line.has_read_config) return line;
+  // A file that a full disk or a failed script left empty would train the default model.
+  if (std::error_code ignored; std::filesystem::file_size(config, ignored) == 0) {
+    throw InputError(
+        fmt::format("{} is empty.\nWrite its options, or leave --config out.", config.string()));
+  }
+  line.options = merge({read_config(config), line.options});
+  line.has_read_config = true;
+  return line;
+}
+
+Resolved resolve(const CommandLine& line, const Layer& inherited) {
+  const Layer given = with_config_read(line).options;
   Layer chosen = merge({inherited, given});
   const Program& program = line.program;
   const Option* const names_model = find_option("model");

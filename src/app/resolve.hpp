@@ -32,6 +32,10 @@ struct Resolved {
   void settle(std::string_view name, const Value& value);
 };
 
+/// The line with the options of its --config beneath its own. The file is read only once, since it
+/// may be a pipe. Throws InputError.
+CommandLine with_config_read(CommandLine line);
+
 /// Lays the command line over its --config, what it inherits from a run, the recipes and the
 /// defaults. Throws InputError.
 Resolved resolve(const CommandLine& line, const Layer& inherited = {});

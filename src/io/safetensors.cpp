@@ -22,9 +22,9 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::size_t length_bytes = 8;
-/// Room for 100,000 tensors. The format allows 100 MB, which would take gigabytes to parse.
+/// The format allows 100 MB, which would take gigabytes to parse.
 constexpr std::uint64_t most_header_bytes = 16U << 20U;
-/// In one entry. Only the metadata has more than a few.
+/// Of the entries, and of the values in one. Only the metadata has more than a few.
 constexpr std::int64_t most_values = 100'000;
 constexpr std::string_view metadata_key = "__metadata__";
 /// In the order of DType.
@@ -107,6 +107,9 @@ std::vector<Entry> parse_header(const std::string& text) {
     if (event == Event::key) {
       name = value.get<std::string>();
       if (!names.insert(name).second) reject("the name \"{:.200}\" is used twice.", name);
+      if (std::ssize(names) > most_values) {
+        reject("it has more than {} tensors, which is the limit.", format_count(most_values));
+      }
       return true;
     }
     if (name == metadata_key) {

@@ -13,13 +13,13 @@
 namespace lockstep {
 namespace {
 
-/// A longer name is no variable's, and is not taken apart.
-constexpr std::size_t longest_name = 2000;
+/// A name of more parts is taken as it is.
+constexpr int most_parts = 32;
 
 using Parts = std::vector<std::string>;
 
 Parts split(std::string_view name) {
-  if (name.size() > longest_name) return {std::string(name)};
+  if (std::ranges::count(name, '.') >= most_parts) return {std::string(name)};
   Parts parts(1);
   for (const char letter : name) {
     if (letter == '.') {

@@ -40,6 +40,13 @@ TEST_CASE("a frozen head of random numbers is refused before a folder is made") 
   CHECK_FALSE(fs::exists(space / "run"));
 }
 
+TEST_CASE("a config file may be a pipe") {
+  const Workspace space;
+  require_success(space.shell("echo 'steps = 3' | " + train_app() +
+                              " --config /dev/stdin --model mlp --out run" + files));
+  CHECK(Json::parse(read_file(space / "run/summary.json")).at("steps") == 3);
+}
+
 TEST_CASE("a run reads its own config.toml, whatever its working folder is called") {
   const Workspace space;
   const std::string folder = GENERATE("exp[1]", "exp{1..2}", "caf\xE9");

@@ -301,6 +301,14 @@ TEST_CASE("a safetensors header must describe its data exactly") {
   }
 }
 
+TEST_CASE("a safetensors header has a limit on its tensors") {
+  std::string header = R"({"__metadata__":null)";
+  for (int tensor = 0; tensor < 100'000; ++tensor) {
+    header += fmt::format(R"(,"{}":{{"dtype":"U8","shape":[0],"data_offsets":[0,0]}})", tensor);
+  }
+  CHECK_THAT(refusal(read_safetensors, with_length(header + "}", 8)), mentions("100,000 tensors"));
+}
+
 TEST_CASE("a file cut at any length is called cut off") {
   const TempDir dir;
   for (const auto& [read, plain] : samples()) {
