@@ -21,11 +21,15 @@ dependencies:
   - nlohmann_json
   - tomlplusplus
   - pcre2
+  - libutf8proc
   - xxhash
   - zlib
   - libarchive
   - libjpeg-turbo
   - libpng
+  - libtiff
+  - libwebp-base
+  - freeimage
   - libexif
   - libprotobuf
   - isa-l

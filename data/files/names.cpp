@@ -11,10 +11,16 @@ namespace {
 
 /// The first match counts. TensorFlow Datasets numbers its shards after the extension, and MNIST's
 /// own names are train-images-idx3-ubyte and train-images.idx3-ubyte.
-constexpr std::array<std::pair<const char*, Format>, 18> patterns{{
+constexpr std::array<std::pair<const char*, Format>, 24> patterns{{
     {"*.jpg", Format::images},
     {"*.jpeg", Format::images},
     {"*.png", Format::images},
+    {"*.bmp", Format::images},
+    {"*.pgm", Format::images},
+    {"*.ppm", Format::images},
+    {"*.tif", Format::images},
+    {"*.tiff", Format::images},
+    {"*.webp", Format::images},
     {"*.npy", Format::npy},
     {"*.npz", Format::npz},
     {"*.csv", Format::csv},

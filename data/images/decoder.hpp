@@ -31,7 +31,9 @@ struct Orientation {
   bool mirrored = false;
 };
 
-/// From an EXIF block that begins with `exif_signature`. Upright if the block is damaged.
+/// From the value of the tag in a TIFF or in EXIF.
+Orientation orientation_of_tag(unsigned tag);
+/// From an EXIF block, with or without `exif_signature`. Upright if the block is damaged.
 Orientation orientation_of(std::span<const unsigned char> exif);
 constexpr std::string_view exif_signature{"Exif\0\0", 6};
 
@@ -63,7 +65,7 @@ class Decoder {
 
   virtual Header header() const = 0;
   /// `decode` can shrink the image by any power of two up to this.
-  virtual int greatest_reduction() const = 0;
+  virtual int greatest_reduction() const { return 1; }
   /// Decodes a part of the reduced image. It may be called once.
   virtual Pixels decode(int reduction, Range rows, Range columns, PixelMemory& memory) = 0;
 };
@@ -72,8 +74,16 @@ class Decoder {
 std::unique_ptr<Decoder> open_image(std::span<const std::byte> encoded);
 std::unique_ptr<Decoder> open_jpeg(std::span<const std::byte> encoded);
 std::unique_ptr<Decoder> open_png(std::span<const std::byte> encoded);
+std::unique_ptr<Decoder> open_tiff(std::span<const std::byte> encoded);
+std::unique_ptr<Decoder> open_webp(std::span<const std::byte> encoded);
+std::unique_ptr<Decoder> open_bmp(std::span<const std::byte> encoded);
+std::unique_ptr<Decoder> open_pnm(std::span<const std::byte> encoded);
 
-/// Throws BadExample for a size past the limit.
+/// A part of an image that was decoded whole. The fourth lane is alpha, or else constant. Throws
+/// BadExample if the picture lies in that lane alone, since it is dropped.
+Pixels part_of(const Pixels& whole, const Size& size, Range rows, Range columns);
+
+/// Throws BadExample for a size that is empty or past the limit.
 void check_size(const Size& size);
 /// Throw BadExample, in the same words for every format.
 [[noreturn]] void refuse_cut_short(std::string_view format);

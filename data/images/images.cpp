@@ -96,7 +96,7 @@ void load(std::span<const std::byte> encoded, const Transforms& transforms, cons
   const int reduction = reduce(view, *decoder);
   resampler.aim(view, header.orientation.transposed);
   Pixels pixels = decoder->decode(reduction, resampler.rows(), resampler.columns(), memory);
-  if (header.color && shape[0] == 1) {
+  if (pixels.lanes == color_lanes && shape[0] == 1) {
     const auto keep =
         pixels.sample == DType::u8 ? keep_luma<std::uint8_t> : keep_luma<std::uint16_t>;
     keep(pixels, resampler.rows().size(), resampler.columns().size());

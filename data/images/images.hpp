@@ -12,7 +12,7 @@ namespace lockstep::data::images {
 
 class Resampler;
 
-/// Whether the bytes begin as a JPEG or a PNG does.
+/// Whether the bytes begin as those of an image that can be decoded.
 bool is_image(std::span<const std::byte> bytes);
 
 /// [channels, height, width] of the upright image, from its header. Grey has 1 channel, all else 3.

@@ -3,7 +3,6 @@
 #include <csetjmp>
 #include <new>
 #include <string>
-#include <vector>
 
 #include <png.h>
 
@@ -37,26 +36,24 @@ class PngDecoder final : public Decoder {
     Header header{size(), color()};
     png_uint_32 count = 0;
     png_bytep bytes = nullptr;
-    if (png_get_eXIf_1(png_, info_, &count, &bytes) != 0) {
-      std::vector<unsigned char> exif(exif_signature.size() + count);
-      std::copy_n(bytes, count,
-                  std::copy(exif_signature.begin(), exif_signature.end(), exif.data()));
-      header.orientation = orientation_of(exif);
-    }
+    if (png_get_eXIf_1(png_, info_, &count, &bytes) != 0)
+      header.orientation = orientation_of({bytes, count});
     return header;
   }
 
-  int greatest_reduction() const override { return 1; }
-
   /// Reads the whole file, whose checksums cover the rows outside the crop too.
   Pixels decode(int /*reduction*/, Range rows, Range columns, PixelMemory& memory) override {
-    const int lanes = color() ? color_lanes : 1;
+    // An image with alpha is judged as a whole, so that it is bad in all epochs or in none.
+    const bool alpha = has_alpha();
+    const Range kept = alpha ? Range{0, size().height} : rows;
+    const int lanes = color() || alpha ? color_lanes : 1;
     const DType sample = png_get_bit_depth(png_, info_) == 16 ? DType::u16 : DType::u8;
     int passes = 0;
     guarded([&] {
       png_set_expand(png_);
-      // Alpha is left out, or lies unread in the fourth lane.
-      if (color()) {
+      // Alpha lies in the fourth lane. A transparent shade of grey is left out.
+      if (lanes == color_lanes) {
+        png_set_gray_to_rgb(png_);
         png_set_filler(png_, 0, PNG_FILLER_AFTER);
       } else {
         png_set_strip_alpha(png_);
@@ -67,18 +64,19 @@ class PngDecoder final : public Decoder {
     });
 
     const auto row_bytes = static_cast<std::int64_t>(png_get_rowbytes(png_, info_));
-    std::byte* const pixels = memory.reserve(rows.size() * row_bytes);
+    std::byte* const pixels = memory.reserve(kept.size() * row_bytes);
     guarded([&] {
       const std::int64_t height = size().height;
       for (int pass = 0; pass < passes; ++pass) {
         for (std::int64_t row = 0; row < height; ++row) {
-          const bool wanted = row >= rows.begin && row < rows.end;
-          std::byte* const to = wanted ? pixels + (row - rows.begin) * row_bytes : nullptr;
+          const bool wanted = row >= kept.begin && row < kept.end;
+          std::byte* const to = wanted ? pixels + (row - kept.begin) * row_bytes : nullptr;
           png_read_row(png_, reinterpret_cast<png_bytep>(to), nullptr);
         }
       }
       png_read_end(png_, nullptr);
     });
+    if (alpha) return part_of({pixels, row_bytes, sample, lanes}, size(), rows, columns);
     return {pixels + columns.begin * lanes * size_of(sample), row_bytes, sample, lanes};
   }
 
@@ -87,6 +85,11 @@ class PngDecoder final : public Decoder {
     return {png_get_image_height(png_, info_), png_get_image_width(png_, info_)};
   }
   bool color() const { return (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) != 0; }
+  bool has_alpha() const {
+    const png_byte type = png_get_color_type(png_, info_);
+    return (type & PNG_COLOR_MASK_ALPHA) != 0 ||
+           (type == PNG_COLOR_TYPE_PALETTE && png_get_valid(png_, info_, PNG_INFO_tRNS) != 0);
+  }
 
   static void read_bytes(png_structp png, png_bytep to, std::size_t count) {
     PngDecoder& self = *static_cast<PngDecoder*>(png_get_io_ptr(png));

@@ -228,14 +228,14 @@ TEST_CASE("a folder of images has a folder for each class") {
   const Files files;
   for (const char* name :
        {"a/10/x.png", "a/9/deep/x.PNG", "a/9/_DSC1.png", "a/9/._x.png", "a/__MACOSX/9/x.png",
-        "a/.hidden/x.png", "a/9/Thumbs.db", "a/9/x.webp"}) {
+        "a/.hidden/x.png", "a/9/Thumbs.db", "a/9/x.heic"}) {
     files.copy("images/ant/00.png", name);
   }
   const Dataset dataset = open(files / "a");
   CHECK(dataset->size() == 3);
   CHECK(dataset->encoding().classes == Names{"9", "10"});
   CHECK(example(dataset, 0).label == 1);
-  CHECK_THAT(dataset->notes().at(0), mentions("1 file") && mentions("x.webp"));
+  CHECK_THAT(dataset->notes().at(0), mentions("1 file") && mentions("x.heic"));
   CHECK(open({fixtures / "images/cow", fixtures / "images/ant/"})->encoding().classes ==
         Names{"ant", "cow"});
 

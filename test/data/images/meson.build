@@ -3,7 +3,7 @@ test(
   'images',
   executable(
     'test_images',
-    files('../allocations.cpp', 'images_test.cpp'),
+    files('../allocations.cpp', 'formats_test.cpp', 'images_test.cpp'),
     cpp_args: image_fixtures,
     dependencies: [test_support, data, dependency('zlib')],
     override_options: unoptimized,
