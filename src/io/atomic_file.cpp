@@ -1,8 +1,16 @@
+// The file is written without a name, so that a killed process leaves nothing. Where the file
+// system cannot do that, as on NFS, it has a temporary name and a lock, and a later writer removes
+// it.
 #include <cerrno>
+#include <chrono>
 #include <cstdio>
 #include <random>
+#include <system_error>
+#include <utility>
 
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <lockstep/io/atomic_file.hpp>
@@ -14,15 +22,50 @@
 namespace lockstep::io {
 namespace {
 
-[[noreturn]] void reject_path(const std::filesystem::path& path) {
+namespace fs = std::filesystem;
+
+[[noreturn]] void reject_path(const fs::path& path) {
   const std::string cause = describe_errno();
   reject("cannot write {}: {}", path.string(), cause);
 }
 
+fs::path folder_of(const fs::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+/// Random, because hosts that share a folder may share process ids too.
+fs::path temporary_beside(const fs::path& path) {
+  std::random_device random;
+  return path.parent_path() / fmt::format(".partial-{:08x}{:08x}", random(), random());
+}
+
+/// The only path to a file without a name.
+std::string path_to(const Descriptor& file) {
+  return fmt::format("/proc/self/fd/{}", file.get());
+}
+
+/// Removes the temporary files of killed writers. Some mounts keep locks within a host, so a file
+/// must also have lain still for an hour. A failure loses only space.
+void remove_abandoned(const fs::path& folder) {
+  // Once is enough for a writer of many files.
+  thread_local fs::path previous;
+  if (std::exchange(previous, folder) == folder) return;
+  const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours(1);
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    const fs::path& path = entry->path();
+    if (fnmatch(".partial-????????????????", path.filename().c_str(), 0) != 0) continue;
+    std::error_code ignored;
+    if (entry->last_write_time(ignored) > long_ago) continue;
+    const Descriptor file(::open(path.c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+    if (file && ::flock(file.get(), LOCK_EX | LOCK_NB) == 0) fs::remove(path, ignored);
+  }
+}
+
 }  // namespace
 
-AtomicFile::AtomicFile(std::filesystem::path path)
-    : path_(std::move(path)), file_(std::make_unique<Descriptor>()) {
+AtomicFile::AtomicFile(std::filesystem::path path, const AtomicFileOptions& options)
+    : path_(std::move(path)), replaces_(options.replaces), file_(std::make_unique<Descriptor>()) {
   if (path_.empty()) reject("cannot write a file without a name");
   // Renaming would replace a device or a pipe, rather than write to it.
   struct stat existing {};
@@ -31,12 +74,19 @@ AtomicFile::AtomicFile(std::filesystem::path path)
   if (exists && !S_ISREG(existing.st_mode)) {
     reject("cannot write {}: it exists and is not a regular file", path_.string());
   }
-  // Random, because hosts that share a folder may share process ids too. Unlike mkstemp's files,
-  // this one gets the permissions that the user's umask asks for.
-  std::random_device random;
-  temporary_ = path_.parent_path() / fmt::format(".partial-{:08x}{:08x}", random(), random());
-  *file_ = Descriptor(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (!*file_) reject_path(path_);
+  const fs::path folder = folder_of(path_);
+  remove_abandoned(folder);
+
+  mode_t mode = exists ? existing.st_mode & 0666U : 0666U;
+  if (options.is_private) mode &= 0600U;
+  *file_ = Descriptor(::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode));
+  if (!*file_ || ::access(path_to(*file_).c_str(), F_OK) != 0) {
+    temporary_ = temporary_beside(path_);
+    *file_ = Descriptor(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    if (!*file_) reject_path(path_);
+  }
+  // Where this fails, so does the lock of whoever would remove the file.
+  static_cast<void>(::flock(file_->get(), LOCK_EX | LOCK_NB));
 }
 
 AtomicFile::~AtomicFile() {
@@ -53,13 +103,19 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
 
 void AtomicFile::commit() {
   check(::fsync(file_->get()) == 0);
+  if (!replaces_ && ::access(path_.c_str(), F_OK) == 0) return;
+  if (temporary_.empty()) {
+    // A link cannot take the place of another file, as renaming can.
+    temporary_ = temporary_beside(path_);
+    check(::linkat(AT_FDCWD, path_to(*file_).c_str(), AT_FDCWD, temporary_.c_str(),
+                   AT_SYMLINK_FOLLOW) == 0);
+  }
   check(::close(file_->release()) == 0);
   check(::rename(temporary_.c_str(), path_.c_str()) == 0);
   temporary_.clear();
 
   // The new name lasts only once its folder is on disk. EINVAL: this file system has no such step.
-  const std::filesystem::path parent = path_.has_parent_path() ? path_.parent_path() : ".";
-  const Descriptor folder(::open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const Descriptor folder(::open(folder_of(path_).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   check(folder && (::fsync(folder.get()) == 0 || errno == EINVAL));
 }
 

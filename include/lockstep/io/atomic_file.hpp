@@ -12,12 +12,20 @@ namespace lockstep::io {
 
 class Descriptor;
 
+struct AtomicFileOptions {
+  /// Whether only its owner may read it. Otherwise the umask decides, and the file that it
+  /// replaces.
+  bool is_private = false;
+  /// If not, a file that is already there at the commit stays, and this one is dropped.
+  bool replaces = true;
+};
+
 /// Writes a file that appears whole or not at all, even if the power fails. Failures throw Error.
 class LOCKSTEP_API AtomicFile {
  public:
   /// Starts a temporary file beside `path`, whose folder must exist. Throws InputError if it
   /// cannot.
-  explicit AtomicFile(std::filesystem::path path);
+  explicit AtomicFile(std::filesystem::path path, const AtomicFileOptions& options = {});
   /// Removes the temporary file, unless it was committed.
   ~AtomicFile();
   AtomicFile(const AtomicFile&) = delete;
@@ -33,6 +41,8 @@ class LOCKSTEP_API AtomicFile {
   void check(bool succeeded) const;
 
   std::filesystem::path path_;
+  bool replaces_;
+  /// Empty while the file has no name.
   std::filesystem::path temporary_;
   std::unique_ptr<Descriptor> file_;
 };
