@@ -6,6 +6,8 @@
 #include "core/fail.hpp"
 #include "data/files/array_files.hpp"
 #include "data/files/records.hpp"
+#include "data/files/repeats.hpp"
+#include "data/files/validation_files.hpp"
 #include "data/tables/columns.hpp"
 #include "data/tables/table_source.hpp"
 
@@ -69,13 +71,35 @@ Dataset open_set(const Agreement& files, Role role, const OpenOptions& options) 
   }
 }
 
+/// The options for a set that goes with `train`.
+OpenOptions like(const Source& train, OpenOptions options) {
+  options.like = train.encoding();
+  options.classes = train.fields().back().classes;
+  return options;
+}
+
+/// The examples that the files bring for training, none of which validation may see.
+Dataset open_training_set(const Agreement& files, const OpenOptions& options) {
+  Dataset train = open_set(files, Role::training, options);
+  if (files.listing.is_validation_set && !open_set(files, Role::test, like(*train, options))) {
+    reject("{}", nothing_left_to_train_on(files.name));
+  }
+  if (options.held_out.fraction > 0) {
+    on_each_rank(options.peers, [&](const Pulse&) {
+      refuse_copied_files(files.listing, *train);
+      return "";
+    });
+  }
+  return train;
+}
+
 }  // namespace
 
 Dataset open(const Paths& paths, const OpenOptions& options) {
   const Agreement files = agree_on_files(paths, options);
   check_options(files, options);
   const Dataset test = options.like ? open_set(files, Role::test, options) : nullptr;
-  return test ? test : open_set(files, Role::training, options);
+  return test ? test : open_training_set(files, options);
 }
 
 Dataset open(const fs::path& path, const OpenOptions& options) {
@@ -90,10 +114,8 @@ Split open_split(const Paths& paths, const OpenOptions& options,
                  const std::optional<Transforms>& validation_transforms) {
   const Agreement files = agree_on_files(paths, options);
   check_options(files, options);
-  const Dataset train = open_set(files, Role::training, options);
-  OpenOptions like_training = options;
-  like_training.like = train->encoding();
-  like_training.classes = train->fields().back().classes;
+  const Dataset train = open_training_set(files, options);
+  OpenOptions like_training = like(*train, options);
   like_training.transforms = validation_transforms.value_or(options.transforms.for_evaluation());
   return {train, open_set(files, Role::test, like_training)};
 }

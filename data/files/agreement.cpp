@@ -15,6 +15,7 @@
 #include "data/files/names.hpp"
 #include "data/files/packing.hpp"
 #include "data/files/unpack.hpp"
+#include "data/files/validation_files.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -22,8 +23,6 @@ namespace {
 namespace fs = std::filesystem;
 using Entry = Listing::Entry;
 
-/// A data set of no more than this is compared byte for byte.
-constexpr std::int64_t most_bytes_in_full = 256 << 20;
 /// Of more images, only this many are opened: every rank would otherwise open millions.
 constexpr std::size_t most_images_opened = 10'000;
 
@@ -44,23 +43,37 @@ std::vector<std::string> on_each_host(const Peers& peers,
   });
 }
 
+/// Makes a listing that has only the validation set's files one that has found nothing. Formats
+/// that may bring both sets must be opened to tell.
+void drop_validation_set(Listing& listing, const std::string& name) {
+  if (!listing.is_validation_set) return;
+  if (listing.format == Format::npz || listing.format == Format::cifar10) return;
+  listing.is_validation_set = false;
+  listing.entries.clear();
+  for (Listing::Argument& argument : listing.arguments) {
+    if (argument.missing.empty()) argument.missing = nothing_left_to_train_on(name);
+  }
+}
+
 /// Lists this rank's files, agrees on the format, and refuses paths that give too few ranks a file.
-Listing list_together(const Paths& paths, const OpenOptions& options) {
+Listing list_together(const Paths& paths, const std::string& name, const OpenOptions& options) {
   const Peers& peers = options.peers;
   Listing listing;
   const auto reports = on_each_host(peers, [&](const Pulse& pulse) {
     listing = list_files(paths, options, pulse);
+    drop_validation_set(listing, name);
     std::vector<char> found;
     for (const auto& argument : listing.arguments) {
       found.push_back(argument.missing.empty() ? 1 : 0);
     }
-    return Packer().put(listing.format).put(found).take();
+    return Packer().put(listing.format).put(listing.is_validation_set).put(found).take();
   });
   std::vector<int> finders;
   int first = -1;
   for (int rank = 0; rank < peers.ranks(); ++rank) {
     Unpacker report(reports[rank]);
     const auto format = report.get<Format>();
+    if (report.get<bool>()) listing.is_validation_set = true;
     const std::string_view found = report.text();
     finders.resize(std::max(finders.size(), found.size()), -1);
     for (std::size_t i = 0; i < found.size(); ++i) {
@@ -96,7 +109,7 @@ std::int64_t total_bytes(const std::vector<Entry>& entries) {
   return total;
 }
 
-/// Fills in the entries' contents.
+/// Fills in the entries' contents, and the snapshots.
 void look_at_files(Agreement& files, ShardBy shard_by, const Pulse& pulse) {
   std::vector<Entry>& entries = files.listing.entries;
   const bool are_images = files.listing.format == Format::images;
@@ -106,7 +119,7 @@ void look_at_files(Agreement& files, ShardBy shard_by, const Pulse& pulse) {
     for (std::size_t i = 0; i < entries.size(); i += stride) {
       const std::string name = files.listing.name(entries[i]);
       try {
-        look(io::RandomFile(are_images ? fs::path(name) : files.paths[i]), entries[i].contents);
+        look(io::RandomFile(are_images ? fs::path(name) : files.local[i].path), i);
       } catch (const InputError& error) {
         // An image that cannot be read is one bad example.
         if (!are_images) reject("{}: {}", name, error.what());
@@ -114,12 +127,15 @@ void look_at_files(Agreement& files, ShardBy shard_by, const Pulse& pulse) {
       pulse();
     }
   };
-  for_each_file([](const io::RandomFile& file, Contents& contents) {
-    contents = {file.size(), sample_hash(file)};
+  for_each_file([&](const io::RandomFile& file, std::size_t i) {
+    if (!are_images) files.local[i].snapshot = take_snapshot(file);
+    entries[i].contents =
+        are_images ? Contents{file.size(), sample_hash(file)} : files.local[i].snapshot.contents;
   });
   if (stride > 1 || total_bytes(entries) > most_bytes_in_full) return;
-  for_each_file([&](const io::RandomFile& file, Contents& contents) {
-    contents.whole = whole_hash(file, pulse);
+  for_each_file([&](const io::RandomFile& file, std::size_t i) {
+    entries[i].contents.whole = whole_hash(file, pulse);
+    if (!are_images) files.local[i].snapshot.contents = entries[i].contents;
   });
 }
 
@@ -230,7 +246,7 @@ void join(Agreement& files, const std::vector<View>& views, const Peers& peers) 
 
   Listing& listing = files.listing;
   std::vector<Entry> entries;
-  std::vector<fs::path> paths;
+  std::vector<LocalFile> local;
   std::map<std::vector<int>, int> sets{{{}, 0}};
   std::map<std::string_view, int> prefixes;
   for (Joined* file : order) {
@@ -247,14 +263,14 @@ void join(Agreement& files, const std::vector<View>& views, const Peers& peers) 
     if (is_new) listing.readers.push_back(file->readers);
     entry.readers = set->second;
     entries.push_back(std::move(entry));
-    if (!are_images) paths.push_back(file->mine >= 0 ? files.paths[file->mine] : fs::path());
+    if (!are_images) local.push_back(file->mine >= 0 ? files.local[file->mine] : LocalFile());
   }
   // As if one host had them all, so that the fingerprint does not depend on where they lie.
   if (!all_in_full || total_bytes(entries) > most_bytes_in_full) {
     for (Entry& entry : entries) entry.contents.whole = 0;
   }
   listing.entries = std::move(entries);
-  files.paths = std::move(paths);
+  files.local = std::move(local);
 }
 
 }  // namespace
@@ -263,14 +279,15 @@ Agreement agree_on_files(const Paths& paths, const OpenOptions& options) {
   const Peers& peers = options.peers;
   const bool by_host = options.shard_by == ShardBy::host;
   const std::vector<std::string> names(paths.begin(), paths.end());
-  Agreement files{format_list(names, 2), list_together(paths, options)};
+  Agreement files{format_list(names, 2)};
+  files.listing = list_together(paths, files.name, options);
   const Format format = files.listing.format;
   if (format != Format::images) {
     for (const Entry& entry : files.listing.entries) {
-      files.paths.emplace_back(files.listing.name(entry));
+      files.local.push_back({files.listing.name(entry)});
     }
     // Arrays are read once from start to end, which needs no copy.
-    if (format != Format::idx && format != Format::npy) unpack_all(files.paths, options);
+    if (format != Format::idx && format != Format::npy) unpack_all(files, options);
   }
 
   const std::vector<std::string> digests = on_each_host(peers, [&](const Pulse& pulse) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -9,14 +10,22 @@
 
 namespace lockstep::data {
 
+/// Where this rank reads a file. The path is empty if it cannot.
+struct LocalFile {
+  std::filesystem::path path;
+  Snapshot snapshot;
+};
+
 /// The files of a data set, as all ranks agree on them.
 struct Agreement {
   /// What messages call the whole.
   std::string name;
   /// Its entries are in the same order on all ranks. Those of other hosts are among them.
   Listing listing;
-  /// Where this rank reads each entry, or nothing if it cannot. Empty for images, which are many.
-  std::vector<std::filesystem::path> paths;
+  /// One for each entry. Empty for images, which are many.
+  std::vector<LocalFile> local;
+  /// Null unless it holds some of them.
+  std::shared_ptr<const Cache> cache;
 };
 
 /// Lists, unpacks and compares every rank's files. All ranks call it together, and all throw the

@@ -4,6 +4,12 @@
 #include <vector>
 
 namespace lockstep::data {
+namespace {
+
+/// A hash of every byte chains those of pieces of this size.
+constexpr std::int64_t piece_bytes = 1 << 20;
+
+}  // namespace
 
 std::uint64_t sample_hash(const io::RandomFile& file) {
   constexpr std::int64_t block = 16 << 10;
@@ -19,16 +25,30 @@ std::uint64_t sample_hash(const io::RandomFile& file) {
 }
 
 std::uint64_t whole_hash(const io::RandomFile& file, const Pulse& pulse) {
-  constexpr std::int64_t block = 1 << 20;
   std::vector<std::byte> bytes;
   std::uint64_t hash = 1;
-  for (std::int64_t offset = 0; offset < file.size(); offset += block) {
-    bytes.resize(std::min(block, file.size() - offset));
+  for (std::int64_t offset = 0; offset < file.size(); offset += piece_bytes) {
+    bytes.resize(std::min(piece_bytes, file.size() - offset));
     file.read(offset, bytes);
     hash = hash_bytes(bytes, hash);
     pulse();
   }
   return hash;
+}
+
+std::uint64_t whole_hash(std::span<const std::byte> bytes) {
+  std::uint64_t hash = 1;
+  while (!bytes.empty()) {
+    const std::span piece = bytes.first(std::min(piece_bytes, std::ssize(bytes)));
+    hash = hash_bytes(piece, hash);
+    bytes = bytes.subspan(piece.size());
+  }
+  return hash;
+}
+
+Snapshot take_snapshot(const io::RandomFile& file) {
+  file.wait_for_next_tick();
+  return {file.stamp(), {file.size(), sample_hash(file)}};
 }
 
 }  // namespace lockstep::data

@@ -2,12 +2,17 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include <lockstep/data/datasets.hpp>
 
+#include "data/files/contents.hpp"
+
 namespace lockstep::data {
+
+class Cache;
 
 /// One file of a data set.
 struct DataFile {
@@ -21,7 +26,15 @@ struct DataFile {
   std::uint64_t fingerprint = 0;
   /// The ranks that have it. Empty if all do.
   std::vector<int> readers;
+  /// Of what `path` holds, by which OpenFiles notices a change.
+  Snapshot snapshot;
+  /// Keeps an unpacked copy from being removed.
+  std::shared_ptr<const Cache> cache;
 };
+
+/// A file that is read as it is, and that the ranks do not compare. Throws InputError, with the
+/// cause alone.
+DataFile examine_file(const std::filesystem::path& path);
 
 /// A data set's files, in the order that all ranks agree on.
 struct FileSet {

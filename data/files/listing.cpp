@@ -1,7 +1,8 @@
 #include "data/files/listing.hpp"
 
 #include <algorithm>
-#include <system_error>
+#include <map>
+#include <optional>
 #include <unordered_set>
 #include <utility>
 
@@ -9,14 +10,16 @@
 #include "core/text.hpp"
 #include "data/files/names.hpp"
 #include "data/files/patterns.hpp"
+#include "data/files/validation_files.hpp"
+#include "data/files/walk.hpp"
 
 namespace lockstep::data {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// Deeper than this, a link leads back to its own folder.
-constexpr int most_depth = 24;
+/// Of more images, no rank asks which are links to one file.
+constexpr std::size_t most_images_identified = 100'000;
 
 constexpr const char* format_advice =
     "Give --format: csv, tsv, tfrecord, webdataset, images, cifar10, npz, npy or idx.";
@@ -29,75 +32,47 @@ struct Candidate {
   bool in_folder;
 };
 
-/// Calls `found(key)` for the files below `prefix + folder`, until it returns false.
-template <class Found>
-bool walk(const std::string& prefix, const std::string& folder, const Found& found, int depth = 0) {
-  const std::string path = prefix + folder;
-  if (depth > most_depth) {
-    reject("{}: folders lie more than {} deep. Remove the link that loops.", path, most_depth);
-  }
-  std::error_code error;
-  for (fs::directory_iterator entry(path, error), end; entry != end; entry.increment(error)) {
-    const std::string_view name = base_name(entry->path().native());
-    if (is_clutter(name)) continue;
-    std::string key = folder + std::string(name);
-    std::error_code broken_link;  // Whoever reads it will say so.
-    const bool go_on = entry->is_directory(broken_link) ? walk(prefix, key + '/', found, depth + 1)
-                                                        : found(std::move(key));
-    if (!go_on) return false;
-  }
-  if (error) reject("{}: cannot read the folder: {}.", path, error.message());
-  return true;
-}
+/// Files that were left out for one reason.
+struct LeftOut {
+  std::int64_t count = 0;
+  std::string first;
 
-/// Calls `found(key, in_folder)` for the files of one argument, until it returns false.
-template <class Found>
-Listing::Argument visit(const std::string& path, const Found& found) {
-  const auto in_folder = [&](std::string key) { return found(std::move(key), true); };
-  std::error_code error;
-  if (is_pattern(path)) {
-    const std::string prefix = fixed_prefix(path);
-    for (const std::string& match : matches_of(path)) {
-      std::string key = match.substr(prefix.size());
-      if (key.ends_with('/')) key.pop_back();
-      const fs::path steps = key;
-      if (std::any_of(steps.begin(), steps.end(), [](auto& s) { return is_clutter(s.native()); })) {
-        continue;
-      }
-      const bool go_on = fs::is_directory(match, error) ? walk(prefix, key + '/', in_folder)
-                                                        : found(std::move(key), false);
-      if (!go_on) break;
-    }
-    return {prefix, fmt::format("{} matches no file of data. Check the pattern.", path)};
+  void add(const std::string& name) {
+    if (count++ == 0 || name < first) first = name;
   }
-  if (fs::is_directory(path, error)) {
-    const std::string prefix = path.ends_with('/') ? path : path + '/';
-    walk(prefix, "", in_folder);
-    return {prefix, fmt::format("{}: this is a folder, with no file of data in it.", path)};
-  }
-  if (error) return {"", fmt::format("{}: cannot read it: {}.", path, error.message())};
-  const std::string_view name = base_name(path);
-  found(std::string(name), false);
-  return {path.substr(0, path.size() - name.size()), ""};
-}
+};
 
 class Lister {
  public:
-  Lister(const OpenOptions& options, const Pulse& pulse) : options_(options), pulse_(pulse) {
+  Lister(const OpenOptions& options, const Paths& validation, const Pulse& pulse)
+      : options_(options), validation_(validation, pulse), pulse_(pulse) {
     listing_.format = options.format;
   }
 
   void add(const std::string& path) {
     std::vector<Candidate> found;
-    Listing::Argument argument = visit(path, [&](std::string key, bool in_folder) {
-      const Format format = format_by_name(key);
-      found.push_back({std::move(key), format, in_folder});
+    const std::int64_t held_out_before = held_out_.count;
+    Listing::Argument argument = visit_files(path, [&](const std::string& prefix, FoundFile file) {
+      if (validation_.has(prefix + file.key, file.may_be_link)) {
+        held_out_.add(prefix + file.key);
+      } else {
+        const Format format = format_by_name(file.key);
+        found.push_back({std::move(file.key), format, file.in_folder});
+      }
       pulse_();
       return true;
     });
     std::ranges::sort(found, {}, &Candidate::key);
+    // What stays of a folder of validation files may be a README alone.
+    const bool has_lost_files = held_out_.count > held_out_before;
+    if (has_lost_files && options_.format == Format::by_extension) {
+      std::erase_if(found, [&](const Candidate& file) {
+        return file.in_folder && file.format == Format::by_extension;
+      });
+    }
     choose(found, argument.prefix);
-    if (!found.empty()) argument.missing.clear();
+    if (!found.empty() || has_lost_files) argument.missing.clear();
+    leave_out_copies(found, argument.prefix);
     if (!is_pattern(path)) refuse_mixed_sets(found, argument.prefix);
     if (listing_.format == Format::images && options_.labelled) {
       put_classes_first(found, argument.prefix, is_pattern(path));
@@ -109,11 +84,18 @@ class Lister {
     listing_.arguments.push_back(std::move(argument));
   }
 
+  bool has_only_validation_files() const { return listing_.entries.empty() && held_out_.count > 0; }
+
   Listing finish() && {
     if (listing_.arguments.size() > 1) refuse_repeats();
-    if (left_out_ > 0) {
+    if (options_.held_out.fraction > 0) refuse_links_to_one_file();
+    if (other_kinds_.count > 0) {
       listing_.notes.push_back(fmt::format("Left out {} of another kind, such as {}.",
-                                           plural(left_out_, "file"), first_left_out_));
+                                           plural(other_kinds_.count, "file"), other_kinds_.first));
+    }
+    if (held_out_.count > 0) {
+      listing_.notes.push_back(fmt::format("Left out {} of the validation set, such as {}.",
+                                           plural(held_out_.count, "file"), held_out_.first));
     }
     return std::move(listing_);
   }
@@ -133,7 +115,7 @@ class Lister {
                               : Format::by_extension;
     std::erase_if(found, [&](const Candidate& file) {
       if (!file.in_folder || file.format == wanted) return false;
-      if (left_out_++ == 0) first_left_out_ = prefix + file.key;
+      other_kinds_.add(prefix + file.key);
       return true;
     });
   }
@@ -161,19 +143,27 @@ class Lister {
     reject("{}: its name does not tell its format. {}", name, format_advice);
   }
 
-  /// Training on a download's whole folder would train on its test set, or make classes of the
-  /// sets.
+  /// Images may be equal by chance, and so may arrays of labels. For those, `require_held_out`
+  /// compares the examples.
+  void leave_out_copies(std::vector<Candidate>& found, const std::string& prefix) {
+    const Format format = listing_.format;
+    if (format == Format::images || format == Format::npy || format == Format::idx) return;
+    std::erase_if(found, [&](const Candidate& file) {
+      pulse_();
+      if (!validation_.has_copy(prefix + file.key, pulse_)) return false;
+      held_out_.add(prefix + file.key);
+      return true;
+    });
+  }
+
+  /// Training on a download's whole folder would train on its test set. Images have rules of their
+  /// own, in class_folders.cpp.
   void refuse_mixed_sets(const std::vector<Candidate>& found, const std::string& folder) const {
-    if (listing_.format == Format::cifar10) return;
+    if (listing_.format == Format::cifar10 || listing_.format == Format::images) return;
     std::string_view training;
     std::string_view test;
-    std::string_view previous;
     for (const Candidate& file : found) {
-      std::string_view name = file.key;
-      if (listing_.format == Format::images) name = name.substr(0, name.find('/') + 1);
-      if (name == std::exchange(previous, name)) continue;
-      // Of images only whole folder names count, since "bullet train" and "test tube" are classes.
-      if (listing_.format == Format::images && name.find_first_of(" _-") != name.npos) continue;
+      const std::string_view name = file.key;
       const bool is_training = mentions(name, Role::training);
       const bool is_test = mentions(name, Role::test);
       if (is_training && !is_test && training.empty()) training = name;
@@ -227,13 +217,32 @@ class Lister {
     }
   }
 
+  /// Without a split, links are a way to give some examples more weight.
+  void refuse_links_to_one_file() const {
+    if (listing_.format == Format::images && listing_.entries.size() > most_images_identified)
+      return;
+    std::map<std::pair<std::uint64_t, std::uint64_t>, const Listing::Entry*> seen;
+    for (const Listing::Entry& entry : listing_.entries) {
+      pulse_();
+      const std::optional<io::FileStamp> stamp = io::stamp_of(listing_.name(entry));
+      if (!stamp) continue;
+      if (const auto [first, is_new] = seen.emplace(stamp->identity, &entry); !is_new) {
+        reject(
+            "{} and {} are one file, so --val-split would put its examples in both sets. Leave one "
+            "out.",
+            listing_.name(*first->second), listing_.name(entry));
+      }
+    }
+  }
+
   const OpenOptions& options_;
+  ValidationFiles validation_;
   const Pulse& pulse_;
   Listing listing_;
   /// The file that settled the format.
   std::string first_name_;
-  std::int64_t left_out_ = 0;
-  std::string first_left_out_;
+  LeftOut other_kinds_;
+  LeftOut held_out_;
 };
 
 }  // namespace
@@ -250,26 +259,17 @@ Listing list_files(const Paths& paths, const OpenOptions& options, const Pulse& 
     const std::string_view name = base_name(path);
     return is_clutter(name) && name != "." && name != "..";
   });
-  Lister lister(options, pulse);
-  for (const std::string& path : wanted.empty() ? expanded : wanted) lister.add(path);
-  return std::move(lister).finish();
-}
+  if (wanted.empty()) wanted = std::move(expanded);
 
-Format format_of(const Paths& paths) {
-  Format format = Format::by_extension;
-  try {
-    for (const std::string& path : expand_ranges(paths)) {
-      visit(path, [&](const std::string& key, bool) {
-        if (format == Format::by_extension) format = format_by_name(key);
-        return format == Format::by_extension;
-      });
-      if (format == Format::by_extension) format = format_by_name(path);
-      if (format != Format::by_extension) break;
-    }
-  } catch (const InputError&) {
-    // Opening says what is wrong, on all ranks.
-  }
-  return format;
+  Lister lister(options, options.like ? Paths() : options.validation, pulse);
+  for (const std::string& path : wanted) lister.add(path);
+  if (!lister.has_only_validation_files()) return std::move(lister).finish();
+
+  Lister of_all(options, {}, pulse);
+  for (const std::string& path : wanted) of_all.add(path);
+  Listing listing = std::move(of_all).finish();
+  listing.is_validation_set = true;
+  return listing;
 }
 
 }  // namespace lockstep::data

@@ -6,19 +6,10 @@
 
 #include <lockstep/data/datasets.hpp>
 
+#include "data/files/contents.hpp"
 #include "data/files/together.hpp"
 
 namespace lockstep::data {
-
-/// What ranks compare of a file. Each is 0 if it was not looked at.
-struct Contents {
-  std::int64_t bytes = 0;
-  /// Hashes: of a few blocks, and of every byte.
-  std::uint64_t sampled = 0;
-  std::uint64_t whole = 0;
-
-  bool operator==(const Contents&) const = default;
-};
 
 /// The files that one rank finds. There may be millions, so it holds little for each.
 struct Listing {
@@ -45,13 +36,15 @@ struct Listing {
   /// Sets of ranks. The first is empty, and stands for all.
   std::vector<std::vector<int>> readers{{}};
   std::vector<std::string> notes;
+  /// Whether every file is in `OpenOptions::validation`. Then none has been left out.
+  bool is_validation_set = false;
 
   /// As the user knows it.
   std::string name(const Entry& entry) const;
 };
 
-/// Expands ranges, patterns and folders. A path that gives nothing is no error yet, since another
-/// host may have it.
+/// Expands ranges, patterns and folders, and leaves out the validation set's files. A path that
+/// gives nothing is no error yet, since another host may have it.
 Listing list_files(const Paths& paths, const OpenOptions& options, const Pulse& pulse);
 
 }  // namespace lockstep::data

@@ -2,7 +2,9 @@ files_sources = files(
   'agreement.cpp',
   'archive.cpp',
   'array_files.cpp',
+  'cache.cpp',
   'cifar10.cpp',
+  'class_folders.cpp',
   'classes.cpp',
   'contents.cpp',
   'file_set.cpp',
@@ -16,6 +18,7 @@ files_sources = files(
   'patterns.cpp',
   'record.cpp',
   'record_source.cpp',
+  'repeats.cpp',
   'samples.cpp',
   'shards.cpp',
   'survey.cpp',
@@ -23,6 +26,8 @@ files_sources = files(
   'tfrecords.cpp',
   'together.cpp',
   'unpack.cpp',
+  'validation_files.cpp',
+  'walk.cpp',
   'webdataset.cpp',
 )
 files_needs = [

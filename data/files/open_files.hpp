@@ -14,13 +14,16 @@
 
 namespace lockstep::data {
 
-/// Reads any number of files through a few descriptors, from several threads at once.
+/// Reads any number of files through a few descriptors, from several threads at once. It gives
+/// only the bytes that a file had when the data set was opened.
 class OpenFiles {
  public:
-  explicit OpenFiles(std::vector<DataFile> files) : files_(std::move(files)) {}
+  explicit OpenFiles(std::vector<DataFile> files)
+      : files_(std::move(files)), stamps_(files_.size()) {}
 
   const std::vector<DataFile>& files() const { return files_; }
-  /// Throws Error, and not InputError, since a file that cannot be read is no fault of one example.
+  /// Throws Error, and not InputError, since a file that has changed or cannot be read is no fault
+  /// of one example.
   void read(std::size_t file, std::int64_t offset, std::span<std::byte> to) const;
   /// Asks the system to fetch these bytes ahead.
   void will_read(std::size_t file, Range bytes) const;
@@ -32,9 +35,13 @@ class OpenFiles {
     std::shared_ptr<const io::RandomFile> open;
   };
 
-  std::shared_ptr<const io::RandomFile> open(std::size_t file) const;
+  /// Opens the file anew if its slot holds another, or holds `stale`.
+  std::shared_ptr<const io::RandomFile> open(std::size_t file,
+                                             const io::RandomFile* stale = nullptr) const;
 
   std::vector<DataFile> files_;
+  /// The stamp under which each file last proved to be the same. Its slot's mutex guards it.
+  mutable std::vector<io::FileStamp> stamps_;
   /// File `i` stays open until another needs slot `i % 64`.
   mutable std::array<Slot, 64> slots_;
 };

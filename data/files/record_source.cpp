@@ -5,11 +5,13 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/hash.hpp"
 #include "core/text.hpp"
 #include "data/files/classes.hpp"
 #include "data/files/survey.hpp"
 #include "data/images/images.hpp"
 #include "data/labels.hpp"
+#include "data/sampling/stored.hpp"
 #include "io/input_file.hpp"
 
 namespace lockstep::data {
@@ -27,7 +29,7 @@ void check_not_captions(const std::vector<std::string>& names, std::int64_t exam
       plural(examples, "example"), format_count(count), names.front(), count);
 }
 
-class RecordSource final : public Source {
+class RecordSource final : public Source, public StoredExamples {
  public:
   RecordSource(std::unique_ptr<Records> records, const OpenOptions& options)
       : records_(std::move(records)),
@@ -72,6 +74,13 @@ class RecordSource final : public Source {
   void read_label(const ExampleKey& key, void* to) const override {
     if (fields_.size() == 1) return read_parts(key, static_cast<float*>(to), nullptr);
     read_parts(key, nullptr, to);
+  }
+
+  std::uint64_t digest(std::int64_t id) const override {
+    if (!holds_encoded_images()) return digest_of_fields(*this, id);
+    Record record;
+    records_->read(id, {.label = false}, record);
+    return hash_bytes(record.input.bytes);
   }
 
  private:

@@ -1,19 +1,16 @@
-// The cache needs no lock. A copy appears by renaming, whole or not at all, and jobs that race
-// write the same bytes. Its name is made of the gzipped file's size, time and sampled hash; the
-// sample includes gzip's own checksum of all the contents.
 #include "data/files/unpack.hpp"
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <optional>
-#include <system_error>
-
-#include <lockstep/io/atomic_file.hpp>
+#include <utility>
 
 #include "core/fail.hpp"
-#include "data/files/contents.hpp"
+#include "core/text.hpp"
+#include "data/files/cache.hpp"
+#include "data/tables/csv.hpp"
 #include "io/input_file.hpp"
+#include "io/text.hpp"
 #include "io/tfrecord.hpp"
 
 namespace lockstep::data {
@@ -21,16 +18,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path cache_folder(const OpenOptions& options) {
-  if (!options.cache.empty()) return options.cache;
-  for (const auto& [variable, below] : {std::pair{"LOCKSTEP_CACHE", ""},
-                                        {"XDG_CACHE_HOME", "lockstep"},
-                                        {"HOME", ".cache/lockstep"}}) {
-    const char* const folder = std::getenv(variable);
-    if (folder != nullptr && *folder != '\0') return fs::path(folder) / below;
-  }
-  reject("there is no folder to unpack it into. Set LOCKSTEP_CACHE to one.");
-}
+/// How the files become their copies, apart from gzip.
+struct Unpacking {
+  bool is_table = false;
+  /// Empty if the bytes stay as they are.
+  std::string encoding;
+};
 
 bool is_gzipped(const io::RandomFile& file) {
   std::array<char, io::tfrecord::header_bytes> start{};
@@ -41,82 +34,89 @@ bool is_gzipped(const io::RandomFile& file) {
   return text.starts_with(io::gzip_magic) && !io::tfrecord::parse_header(text);
 }
 
-bool is_there(const fs::path& path) {
-  std::error_code unreachable;
-  return fs::exists(path, unreachable);
+/// The length of the last line, of which `before` bytes may precede `text`. A line that the table's
+/// reader would refuse is refused now, and not after gigabytes of it have been written.
+std::size_t measure_last_line(std::string_view text, std::size_t before) {
+  const std::size_t end = text.find_last_of("\r\n");
+  const std::size_t length = end == text.npos ? before + text.size() : text.size() - end - 1;
+  if (length <= tables::most_row_bytes) return length;
+  reject("a row may have at most {}, and a line is longer. Save so wide a table as .npy.",
+         format_bytes(tables::most_row_bytes));
 }
 
-/// Calls `write`, and gives its errors the remedy.
-template <class Write>
-void writing_cache(const std::string& host, const Write& write) {
-  try {
-    write();
-  } catch (const Error& error) {
-    reject(
-        "cannot unpack it on {}: {}. Set LOCKSTEP_CACHE to a folder with room, or gunzip the file.",
-        host, error.what());
-  }
-}
-
-void unpack(const fs::path& from, const fs::path& to, const std::string& host, const Pulse& pulse) {
-  io::InputFile packed(from, io::InputFile::Empty::allowed);
-  std::optional<io::AtomicFile> copy;
-  writing_cache(host, [&] {
-    std::error_code error;
-    fs::create_directories(to.parent_path(), error);
-    if (error) fail("cannot create {}: {}", to.parent_path().string(), error.message());
-    copy.emplace(to);
-  });
-  std::vector<std::byte> block(1U << 20U);
-  while (const std::size_t count = packed.read_some(block)) {
-    writing_cache(host, [&] { copy->write(std::span(block).first(count)); });
+void unpack_file(const fs::path& path, const Unpacking& unpacking, const Cache::Append& append,
+                 const Pulse& pulse) {
+  io::InputFile file(path, io::InputFile::Empty::allowed);
+  std::optional<io::TextDecoder> decoder;
+  if (!unpacking.encoding.empty()) decoder.emplace(unpacking.encoding);
+  std::string block(256U << 10U, '\0');
+  std::string decoded;
+  std::size_t line_bytes = 0;
+  while (const std::size_t count = file.read_some(std::as_writable_bytes(std::span(block)))) {
+    std::string_view bytes(block.data(), count);
+    if (decoder) {
+      decoded.clear();
+      decoder->decode(bytes, decoded);
+      bytes = decoded;
+    }
+    if (unpacking.is_table) line_bytes = measure_last_line(bytes, line_bytes);
+    append(std::as_bytes(std::span(bytes)));
     pulse();
   }
-  packed.expect_end();
-  // On NFS, replacing a copy would break the job that reads it.
-  if (!is_there(to)) writing_cache(host, [&] { copy->commit(); });
+  file.expect_end();
+  if (decoder) decoder->finish();
 }
 
 }  // namespace
 
-void unpack_all(std::vector<fs::path>& files, const OpenOptions& options) {
+void unpack_all(Agreement& files, const OpenOptions& options) {
   const Peers& peers = options.peers;
-  std::vector<std::pair<fs::path, fs::path>> jobs;
+  const auto& hosts = peers.hosts;
+  const Format format = files.listing.format;
+  Unpacking unpacking{.is_table = format == Format::csv || format == Format::tsv};
+  if (unpacking.is_table && !io::is_utf8(options.text_encoding)) {
+    unpacking.encoding = options.text_encoding;
+  }
+
+  std::vector<fs::path*> waiting;
   const std::vector<std::string> needs = on_each_rank(peers, [&](const Pulse& pulse) {
-    for (fs::path& path : files) {
+    for (LocalFile& file : files.local) {
       pulse();
-      io::naming(path, [&] {
-        const io::RandomFile file(path);
-        if (!is_gzipped(file)) return;
-        const fs::path copy =
-            cache_folder(options) / fmt::format("{:016x}-{:x}", sample_hash(file), file.changed());
-        jobs.emplace_back(path, copy);
-        path = copy;
+      io::naming(file.path, [&] {
+        if (!is_gzipped(io::RandomFile(file.path)) && unpacking.encoding.empty()) return;
+        if (!files.cache) files.cache = std::make_shared<Cache>(options.cache, hosts[peers.rank]);
+        waiting.push_back(&file.path);
       });
     }
-    return jobs.empty() ? "" : "gzipped";
+    return waiting.empty() ? "" : "copies";
   });
   if (std::ranges::all_of(needs, &std::string::empty)) return;
 
   // Whether the cache is shared by all, by a host or by none, one of these fills it without waste.
-  const auto& hosts = peers.hosts;
+  const std::int64_t rank_on_host =
+      std::count(hosts.begin(), hosts.begin() + peers.rank, hosts[peers.rank]);
   const std::array<std::pair<std::int64_t, std::int64_t>, 3> shares{{
       {peers.rank, peers.ranks()},
-      {std::count(hosts.begin(), hosts.begin() + peers.rank, hosts[peers.rank]),
-       std::ranges::count(hosts, hosts[peers.rank])},
+      {rank_on_host, std::ranges::count(hosts, hosts[peers.rank])},
       {0, 1},
   }};
   for (const auto& share : shares) {
     on_each_rank(peers, [&](const Pulse& pulse) {
-      for (std::int64_t i = share.first; i < std::ssize(jobs); i += share.second) {
-        const auto& job = jobs[i];
-        if (!is_there(job.second)) {
-          io::naming(job.first, [&] { unpack(job.first, job.second, hosts[peers.rank], pulse); });
-        }
+      for (std::int64_t i = share.first; i < std::ssize(waiting); i += share.second) {
+        if (waiting[i] == nullptr) continue;
+        fs::path& path = *std::exchange(waiting[i], nullptr);
+        const auto write = [&](const auto& append) { unpack_file(path, unpacking, append, pulse); };
+        path = io::naming(
+            path, [&] { return files.cache->copy_of(path, unpacking.encoding, write, pulse); });
+        pulse();
       }
       return "";
     });
   }
+  on_each_rank(peers, [&](const Pulse& pulse) {
+    if (files.cache && rank_on_host == 0) files.cache->prune(pulse);
+    return "";
+  });
 }
 
 }  // namespace lockstep::data

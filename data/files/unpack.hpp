@@ -1,14 +1,13 @@
 #pragma once
 
-#include <filesystem>
-#include <vector>
-
 #include <lockstep/data/datasets.hpp>
+
+#include "data/files/agreement.hpp"
 
 namespace lockstep::data {
 
-/// Replaces each of this rank's gzipped files by its unpacked copy in the cache, which it makes if
-/// there is none. All ranks call it together.
-void unpack_all(std::vector<std::filesystem::path>& files, const OpenOptions& options);
+/// Has this rank read a copy in the cache in place of each file that is gzipped, or is a table in
+/// another encoding than UTF-8. All ranks call it together.
+void unpack_all(Agreement& files, const OpenOptions& options);
 
 }  // namespace lockstep::data

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "data/images/images.hpp"
 #include "data/images/resample.hpp"
+#include "data/sampling/stored.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -18,7 +19,7 @@ struct Scratch {
 };
 
 /// Transforms images that another source gives as floats.
-class TransformedSource final : public SourceWrapper {
+class TransformedSource final : public SourceWrapper, public StoredExamples {
  public:
   TransformedSource(Dataset dataset, Transforms transforms)
       : SourceWrapper(std::move(dataset)),
@@ -62,6 +63,8 @@ class TransformedSource final : public SourceWrapper {
     if (fields_.size() == 1) return read(key, {&to, 1});
     inner().read_label(key, to);
   }
+
+  std::uint64_t digest(std::int64_t id) const override { return digest_of_example(inner(), id); }
 
  private:
   Transforms transforms_;

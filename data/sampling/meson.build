@@ -5,6 +5,7 @@ sampling_sources = files(
   'concatenate.cpp',
   'functions.cpp',
   'loader.cpp',
+  'overlap.cpp',
   'permutation.cpp',
   'rank_tensors.cpp',
   'sampler.cpp',

@@ -66,13 +66,8 @@ class TokensInMemory final : public Tokens {
 /// It reads rather than maps, so that a file that shrinks is an error and not a SIGBUS.
 class TokensOnDisk final : public Tokens {
  public:
-  TokensOnDisk(const fs::path& path, std::int64_t bytes, Layout layout, std::int64_t vocabulary)
-      : files_({DataFile{.name = path.string(), .path = path, .bytes = bytes}}),
-        layout_(layout),
-        vocabulary_(vocabulary) {
-    // The file stays open from now on, whatever becomes of its name.
-    files_.read(0, 0, {});
-  }
+  TokensOnDisk(const fs::path& path, Layout layout, std::int64_t vocabulary)
+      : files_({examine_file(path)}), layout_(layout), vocabulary_(vocabulary) {}
 
   std::int64_t size() const override { return layout_.count; }
 
@@ -243,7 +238,7 @@ std::unique_ptr<Tokens> tokens_of_text(const fs::path& path, const TextOptions& 
     if (tokenizer.is_bytes() && !file.is_gzipped() && (as_bytes || io::is_utf8(encoding))) {
       const std::int64_t bytes = file.size_on_disk();
       const std::int64_t start = as_bytes ? 0 : start_of_text(file);
-      return std::make_unique<TokensOnDisk>(path, bytes, Layout{start, 1, bytes - start},
+      return std::make_unique<TokensOnDisk>(path, Layout{start, 1, bytes - start},
                                             tokenizer.vocabulary());
     }
     std::optional<std::string> text = file.read_rest(most_encoded_bytes);
@@ -261,7 +256,7 @@ std::unique_ptr<Tokens> tokens_of_file(const fs::path& path, std::int64_t vocabu
   return io::naming(path, [&] {
     io::InputFile file(path);
     const Layout layout = layout_of(file, options);
-    return std::make_unique<TokensOnDisk>(path, file.size_on_disk(), layout, vocabulary);
+    return std::make_unique<TokensOnDisk>(path, layout, vocabulary);
   });
 }
 

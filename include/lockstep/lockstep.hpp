@@ -12,6 +12,7 @@
 #include <lockstep/data/annotated.hpp>
 #include <lockstep/data/datasets.hpp>
 #include <lockstep/data/loader.hpp>
+#include <lockstep/data/overlap.hpp>
 #include <lockstep/data/pipeline.hpp>
 #include <lockstep/data/sampler.hpp>
 #include <lockstep/data/sheet.hpp>

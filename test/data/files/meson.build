@@ -1,6 +1,18 @@
 files_fixtures = '-DLOCKSTEP_FILES_FIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures')
 
 test(
+  'file_guards',
+  executable(
+    'test_file_guards',
+    files('cache_test.cpp', 'changes_test.cpp', 'class_folders_test.cpp', 'overlap_test.cpp', 'patterns_test.cpp'),
+    cpp_args: files_fixtures,
+    dependencies: [test_support, data, threads, dependency('zlib')],
+    override_options: unoptimized,
+  ),
+  suite: 'unit',
+)
+
+test(
   'files',
   executable(
     'test_files',

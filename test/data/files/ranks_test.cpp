@@ -1,12 +1,12 @@
 // Finding files, alone and with other ranks, which are threads.
 #include <atomic>
-#include <barrier>
 #include <functional>
 #include <numeric>
 #include <thread>
 
 #include "data/files/agreement.hpp"
 #include "data/files/fixture.hpp"
+#include "data/files/hosts.hpp"
 #include "data/files/together.hpp"
 
 namespace lockstep::test {
@@ -24,33 +24,6 @@ using Names = std::vector<std::string>;
 
 std::vector<data::DataFile> files_of(const data::Paths& paths, const OpenOptions& options) {
   return data::to_file_set(data::agree_on_files(paths, options)).files;
-}
-
-/// Runs a rank on each of the hosts. Returns the InputError's message, which all must share.
-std::string run_ranks(const Names& hosts, const std::function<void(const Peers&)>& body) {
-  std::barrier barrier(std::ssize(hosts));
-  Names board(hosts.size());
-  Names errors(hosts.size());
-  const auto run = [&](int rank) {
-    const auto all_gather = [&](std::string_view bytes) {
-      board[rank] = bytes;
-      barrier.arrive_and_wait();
-      Names all = board;
-      barrier.arrive_and_wait();
-      return all;
-    };
-    try {
-      body({rank, hosts, all_gather});
-    } catch (const InputError& error) {
-      errors[rank] = error.what();
-    }
-  };
-  {
-    std::vector<std::jthread> threads;
-    for (int rank = 0; rank < std::ssize(hosts); ++rank) threads.emplace_back(run, rank);
-  }
-  CHECK(errors == Names(hosts.size(), errors[0]));
-  return errors[0];
 }
 
 struct Opened {
@@ -120,28 +93,6 @@ TEST_CASE("paths, folders, patterns and ranges give files in one order") {
   CHECK(found(files, {"d/*"}).size() == 2);
 }
 
-TEST_CASE("a gzipped file is unpacked once, and again when it changes") {
-  const Files files;
-  const fs::path path = files.copy("png-0.tar.gz", "a.tgz");
-  const auto copy = [&] { return files_of({path}, files.cached()).at(0).path; };
-  const fs::path first = copy();
-  const auto written = fs::last_write_time(first) - std::chrono::hours(1);
-  fs::last_write_time(first, written);
-  CHECK(copy() == first);
-  CHECK(fs::last_write_time(first) == written);
-
-  const auto time = fs::last_write_time(path);
-  fs::last_write_time(files.copy("png-1.tar.gz", "a.tgz"), time);
-  CHECK(example(open(path, files.cached()), 0) == expected(7));
-
-  const std::string packed = read_file(fixtures / "npy.tar.gz");
-  CHECK_THAT(refusal({files.put("cut.tgz", packed.substr(0, packed.size() - 4))}, files.cached()),
-             mentions("cut.tgz: the gzipped data is cut off"));
-  CHECK(count_files(files / ".cache") == 2);
-  CHECK_THAT(refusal({path}, {.cache = path / "cache"}),
-             mentions("a.tgz: cannot unpack") && mentions("LOCKSTEP_CACHE"));
-}
-
 TEST_CASE("ranks and jobs may race to unpack") {
   const Files files;
   for (const std::string host : {"a/", "b/"}) {
@@ -157,7 +108,7 @@ TEST_CASE("ranks and jobs may race to unpack") {
   REQUIRE(opened.error.empty());
   for (const Dataset& dataset : opened.by_rank) CHECK(example(dataset, 11) == expected(11));
   for (const Dataset& dataset : alone) CHECK(example(dataset, 11) == expected(11));
-  CHECK(count_files(files / "a/.cache") == 2);
+  CHECK(copies_in(files / "a/.cache").size() == 2);
 }
 
 TEST_CASE("any number of ranks builds the same index") {
@@ -295,7 +246,7 @@ TEST_CASE("the fingerprint follows the contents, and not their place") {
                                                 {"png-0.tar.gz", "png-1.tar.gz"},
                                                 {"keras.npz", "compressed.npz"}}));
   const auto fingerprint = [&](const fs::path& path) {
-    return open(path, files.cached())->fingerprint();
+    return open(path, files.cached({.first_label = 0}))->fingerprint();
   };
   CHECK(fingerprint(files.copy(name, "moved-" + name)) == fingerprint(fixtures / name));
   CHECK(fingerprint(files.copy(changed, name)) != fingerprint(fixtures / name));

@@ -1,0 +1,22 @@
+// Guards against using one example or file for two purposes.
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include <lockstep/core/api.hpp>
+#include <lockstep/data/datasets.hpp>
+
+namespace lockstep::data {
+
+/// Throws InputError if more of the validation examples are in the training set than chance
+/// explains, going by how often examples repeat within a set. It compares them as they are before
+/// any transform, and of large sets it reads a sample. All ranks call it together.
+LOCKSTEP_API void require_held_out(const Source& train, const Source& validation,
+                                   const Peers& peers = {});
+
+/// Every file that these files, folders, ranges and patterns stand for, of whatever format. It
+/// involves no other rank and throws no InputError.
+LOCKSTEP_API std::vector<std::filesystem::path> files_of(const Paths& paths);
+
+}  // namespace lockstep::data
