@@ -7,6 +7,7 @@
 #include <optional>
 
 #include <nlohmann/json.hpp>
+#include <utf8proc.h>
 
 namespace lockstep::data::tables {
 namespace {
@@ -163,8 +164,9 @@ bool is_too_large(std::string_view text) {
 
 bool may_mean_no_value(std::string_view text) {
   // A comma would part it in two on the command line.
-  return text.size() < 20 && std::ranges::none_of(text, is_digit) &&
-         text.find(',') == std::string_view::npos;
+  if (text.size() >= 20 || text.find(',') != std::string_view::npos) return false;
+  // A spreadsheet's errors, such as #DIV/0!, may have digits.
+  return text.starts_with('#') || std::ranges::none_of(folded(text), is_digit);
 }
 
 char decimal_shown(std::string_view text) {
@@ -188,12 +190,26 @@ std::string_view name_of(std::string_view text, const Cell& cell, std::array<cha
           std::to_chars(first, first + scratch.size(), static_cast<std::int64_t>(cell.value)).ptr};
 }
 
+std::string_view normal_form(std::string_view text, LetterCase letters, NormalScratch& scratch) {
+  const auto options = static_cast<utf8proc_option_t>(
+      UTF8PROC_COMPAT | UTF8PROC_COMPOSE | UTF8PROC_IGNORE | UTF8PROC_STRIPCC | UTF8PROC_LUMP |
+      (letters == LetterCase::folded ? UTF8PROC_CASEFOLD : 0));
+  // Encoding the characters again in place needs a byte beyond them.
+  const utf8proc_ssize_t room = std::ssize(scratch) - 1;
+  const utf8proc_ssize_t count =
+      utf8proc_decompose(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text),
+                         scratch.data(), room, options);
+  if (count < 0 || count > room) return text;
+  const utf8proc_ssize_t bytes = utf8proc_reencode(scratch.data(), count, options);
+  if (bytes < 0) return text;
+  return {reinterpret_cast<const char*>(scratch.data()), static_cast<std::size_t>(bytes)};
+}
+
 std::string folded(std::string_view name) {
-  std::string result(name);
-  for (char& letter : result) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-    if (letter == '_' || letter == '-' || letter == '\n') letter = ' ';
-  }
+  NormalScratch scratch;
+  std::string result(normal_form(name, LetterCase::folded, scratch));
+  std::ranges::replace_if(
+      result, [](char letter) { return letter == '_' || letter == '-'; }, ' ');
   return result;
 }
 

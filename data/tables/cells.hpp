@@ -56,7 +56,16 @@ bool may_be_grouped(std::string_view text);
 /// numbers makes pandas write them so.
 std::string_view name_of(std::string_view text, const Cell& cell, std::array<char, 24>& scratch);
 
-/// A column's name as it is compared: without letter case, and with _ and - as spaces.
+enum class LetterCase : std::uint8_t { kept, folded };
+
+/// Holds the normal form of a text of up to 255 characters.
+using NormalScratch = std::array<std::int32_t, 256>;
+
+/// Unicode's NFKC without invisible characters, so that texts which look the same are equal. A text
+/// that is too long for the scratch space, or is not UTF-8, stays as it is.
+std::string_view normal_form(std::string_view text, LetterCase letters, NormalScratch& scratch);
+
+/// A column's name as it is compared: normal, without letter case, and with _ and - as spaces.
 std::string folded(std::string_view name);
 
 /// In quotes, on one line and not too long, for messages.

@@ -15,4 +15,4 @@ tables_sources = files(
   'table_source.cpp',
   'tally.cpp',
 )
-tables_needs = []
+tables_needs = [dependency('libutf8proc', include_type: 'system')]

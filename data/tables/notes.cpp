@@ -109,7 +109,8 @@ void describe_values(const Table& table, std::size_t index, Lines& notes) {
     notes.push_back(fmt::format("{}, line {}, column {}: {} {}", table.files[place.file].file.name,
                                 place.line, shown(column.name), shown(entry->first), remark));
   };
-  note_first(found.names, "is the same value as its other spellings in upper or lower case",
+  note_first(found.names,
+             "is the same value as another, in a different letter case or Unicode form",
              [&](const auto& entry) { return !values.contains(entry.first); });
   note_first(values, "occurs only in held-out rows, so the model cannot learn it",
              [](const auto& entry) { return entry.second.in_training() == 0; });

@@ -1,8 +1,7 @@
 #include "data/tables/spellings.hpp"
 
 #include <algorithm>
-
-#include "data/tables/cells.hpp"
+#include <utility>
 
 namespace lockstep::data::tables {
 namespace {
@@ -13,10 +12,6 @@ constexpr std::size_t shortest_long_word = 8;
 
 char lower(char letter) {
   return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-}
-
-char unchanged(char letter) {
-  return letter;
 }
 
 bool spells(std::string_view text, std::string_view word) {
@@ -61,22 +56,28 @@ std::optional<bool> truth_of(std::string_view text) {
   return std::nullopt;
 }
 
-bool Spellings::Order::operator()(std::string_view left, std::string_view right) const {
-  const auto letters_of = [this](std::string_view name) {
-    return only_truths || name.size() >= shortest_word || spells(name, "no") ? lower : unchanged;
-  };
-  return std::ranges::lexicographical_compare(left, right, {}, letters_of(left), letters_of(right));
-}
-
 Spellings::Spellings(std::span<const std::string> names)
-    : indices_(Order{std::ranges::all_of(
-          names, [](const std::string& name) { return truth_of(name).has_value(); })}) {
-  for (std::size_t index = 0; index < names.size(); ++index) indices_.emplace(names[index], index);
+    : only_truths_(std::ranges::all_of(
+          names, [](const std::string& name) { return truth_of(name).has_value(); })) {
+  NormalScratch scratch;
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    indices_.emplace(key_of(names[index], scratch), index);
+  }
 }
 
 std::optional<std::size_t> Spellings::find(std::string_view name) const {
-  const auto found = indices_.find(name);
+  if (indices_.empty()) return std::nullopt;
+  NormalScratch scratch;
+  const auto found = indices_.find(key_of(name, scratch));
   return found == indices_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::string_view Spellings::key_of(std::string_view name, NormalScratch& scratch) const {
+  const std::string_view key = normal_form(name, LetterCase::folded, scratch);
+  const auto letters = std::ranges::count_if(key, [](char byte) { return (byte & 0xC0) != 0x80; });
+  const bool is_word =
+      only_truths_ || std::cmp_greater_equal(letters, shortest_word) || key == "no";
+  return is_word ? key : normal_form(name, LetterCase::kept, scratch);
 }
 
 bool is_respelling(std::string_view name, std::string_view other) {

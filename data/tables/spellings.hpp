@@ -2,19 +2,22 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "data/tables/cells.hpp"
+
 namespace lockstep::data::tables {
 
 /// What true, false, yes, no or one of their initials says, in any letter case.
 std::optional<bool> truth_of(std::string_view text);
 
-/// Finds a name among others whatever its letter case. In codes of one or two letters, such as Aa
-/// and AA, the case does count, unless they are truth values.
+/// Finds a name among others whatever its letter case and Unicode form. In codes of one or two
+/// letters, such as Aa and AA, the case does count, unless they are truth values.
 class Spellings {
  public:
   Spellings() = default;
@@ -24,14 +27,10 @@ class Spellings {
   std::optional<std::size_t> find(std::string_view name) const;
 
  private:
-  struct Order {
-    using is_transparent = void;
-    bool operator()(std::string_view left, std::string_view right) const;
+  std::string_view key_of(std::string_view name, NormalScratch& scratch) const;
 
-    bool only_truths;
-  };
-
-  std::map<std::string, std::size_t, Order> indices_{Order{false}};
+  bool only_truths_ = false;
+  std::map<std::string, std::size_t, std::less<>> indices_;
 };
 
 /// Whether two names differ only in how their words are joined, or by a full stop at the end.

@@ -61,6 +61,17 @@ TEST_CASE("a word is one value in any letter case, but a short code is not") {
         Rows{{1, 0, 0}, {0, 1, 1}});
 }
 
+TEST_CASE("texts that look the same are one value, and one column's name") {
+  const Texts cities{"K\u00F6ln",      "K\u00F6ln\u00AD", "K\u00D6LN",
+                     "\uFF2B\u00F6ln", "K\u00F6ln\u200B", "Koln"};
+  const Dataset train = open_table_text(table_of("r\u00E9gion", cities), {});
+  CHECK(rows_of(train) == Rows{{0, 1, 0}, {0, 1, 1}, {0, 1, 0}, {0, 1, 1}, {0, 1, 0}, {1, 0, 1}});
+  CHECK(rows_of("re\u0301gion,label\nko\u0308ln,1\n", {.like = train->encoding()}) ==
+        Rows{{0, 1, 1}});
+  const Texts long_ones{std::string(300, 'a'), std::string(300, 'a') + 'b'};
+  CHECK(rows_of(table_of("x", long_ones)) == Rows{{1, 0, 0}, {0, 1, 1}});
+}
+
 TEST_CASE("truth values are 1 and 0 under binary cross-entropy") {
   const OpenOptions bce{.targets = Targets::values, .unit_targets = true, .table = unscaled.table};
   CHECK(rows_of("size,label\n1,Yes\n2,No\n3,TRUE\n4,f\n", bce) ==
