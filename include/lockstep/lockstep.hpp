@@ -10,6 +10,7 @@
 #include <lockstep/core/tensor.hpp>
 #include <lockstep/core/version.hpp>
 #include <lockstep/data/annotated.hpp>
+#include <lockstep/data/channels.hpp>
 #include <lockstep/data/datasets.hpp>
 #include <lockstep/data/loader.hpp>
 #include <lockstep/data/overlap.hpp>
