@@ -3,9 +3,10 @@
 #
 #   sbatch --nodes 4 --cpus-per-task 32 scripts/slurm/cpu.sbatch --model resnet20 --out runs/a ...
 #
-# The arguments are train_app's. sbatch's own options win over those below; a rank for each socket,
-# with all of its cores, suits most nodes. Submit it from Lockstep's folder, or export LOCKSTEP,
-# or have an installed Lockstep on PATH.
+# The arguments are train_app's, and may start with another of its commands, such as eval.
+# sbatch's own options win over those below; a rank for each socket, with all of its cores, suits
+# most nodes. Submit it from Lockstep's folder, or export LOCKSTEP, or have an installed Lockstep on
+# PATH.
 #SBATCH --job-name=lockstep
 #SBATCH --ntasks-per-node=2
 #SBATCH --cpus-per-task=2

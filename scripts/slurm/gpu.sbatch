@@ -3,8 +3,9 @@
 #
 #   sbatch --nodes 2 scripts/slurm/gpu.sbatch --model resnet50 --precision bf16 --out runs/a ...
 #
-# The arguments are train_app's. sbatch's own options win over those below. Ask for as many ranks as
-# GPUs, and for GPUs by node: --gpus-per-task hides them from one another, and NCCL then fails.
+# The arguments are train_app's, and may start with another of its commands, such as eval.
+# sbatch's own options win over those below. Ask for as many ranks as GPUs, and for GPUs by node:
+# --gpus-per-task hides them from one another, and NCCL then fails.
 # Submit it from Lockstep's folder, or export LOCKSTEP, or have an installed Lockstep on PATH.
 #SBATCH --job-name=lockstep
 #SBATCH --ntasks-per-node=4
