@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .forecast import Forecast
-from .points import CROWDED, FAILED, Point, ideal
+from .points import FAILED, Point, ideal
 from .results import PARTS, Bandwidth, Sweep
 from .svg import LEFT, Axis, Chart, linear_axis, log_axis, short
 from .units import figure, plural, show_bytes, show_rate
@@ -84,8 +84,8 @@ def throughput(sweep: Sweep, points: list[Point], baseline: Point | None) -> Cha
         else:
             color = "red" if point.status == FAILED else "faint"
             chart.text(chart.at_foot(point.ranks), point.status, color)
-    if any(point.status == CROWDED for point in points):
-        chart.key("oversubscribed: not counted", "faint", "ring")
+    if uncounted := sorted({point.status for point in ran if not point.counts}):
+        chart.key(f"{' or '.join(uncounted)}: not counted", "faint", "ring")
     return chart
 
 
@@ -133,7 +133,7 @@ def split_bars(title: str, subtitle: str, rows: list[tuple[int, dict[str, float]
 
 
 def step_split(sweep: Sweep, points: list[Point]) -> Chart:
-    rows = [(p.ranks, p.split_ms, "" if p.counts else ", oversubscribed") for p in points]
+    rows = [(p.ranks, p.split_ms, "" if p.counts else f", {p.status}") for p in points]
     return split_bars("Where a mean step goes", describe_sweep(sweep), rows)
 
 

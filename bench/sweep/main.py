@@ -105,6 +105,7 @@ def run_sweep(words: list[str]) -> int:
         started=now(),
         versions=find_versions(job.program, options.launcher),
         environment={k: v for k, v in sorted(os.environ.items()) if k.startswith(STEERING)},
+        most_load=options.most_load,
     )
     out = command_line.out_folder(options, "scaling")
     sweep = Sweep(setup)

@@ -15,6 +15,7 @@ from .forecast import Premise
 from .job import Refusal
 from .launchers import ROOT, Launcher, Mpirun, Netns, Slurm
 from .network import Network
+from .results import MOST_LOAD
 
 USAGE = """%(prog)s [--mode weak|strong] [--ranks 1,2,4] [--launcher mpirun|slurm|netns]
                      [--out DIR] [more] -- OPTIONS"""
@@ -50,6 +51,8 @@ def make_parser() -> argparse.ArgumentParser:
             ("repeats", count, "3", "runs of each rank count, in turn with the others"),
             ("run-time", time, "5s", "of the first point's runs, without --steps or --epochs"),
             ("timeout", time, "15m", "a run that takes longer has failed"),
+            ("most-load", {**count, "metavar": "PERCENT"}, str(MOST_LOAD),
+             "of a rank's cores that other programs may take in a run that counts"),
             ("program", file, None, "yours, with train_app's options [build/train_app]"),
             ("allreduce", file, None, "bench_allreduce [beside the program, or in build/]"),
         ],

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from .results import PARTS, Run, Sweep
-from .seats import find_crowding
+from .seats import find_crowding, other_load
 from .units import figure, plural
 
-MEASURED, CROWDED, FAILED, NOT_RUN = "measured", "oversubscribed", "failed", "not run"
+MEASURED, CROWDED, DISTURBED = "measured", "oversubscribed", "disturbed"
+FAILED, NOT_RUN = "failed", "not run"
 FEWEST_STEPS = 5
 WIDE_SPREAD = 0.2
 REMEDIES = {
@@ -20,6 +21,14 @@ REMEDIES = {
         "model with batch norm --batch-norm local."
     ),
     "waiting": "The ranks are uneven: look for other load on their cores, or try --balance.",
+}
+#: The ranks of one host have no link between them.
+REMEDIES_ON_ONE_HOST = {
+    **REMEDIES,
+    "communication": (
+        "A larger batch helps, as do fewer ranks with more --threads, and for a model with batch "
+        "norm --batch-norm local."
+    ),
 }
 
 
@@ -84,11 +93,23 @@ def summarize(sweep: Sweep, ranks: int) -> Point:
         return Point(ranks, FAILED if failed else NOT_RUN, remarks=remarks)
     cores = sweep.setup.cores_per_rank
     crowding = max(find_crowding(run.seats, cores, run.on_gpus) for run in runs)
+    loads = [other_load(run.seats, cores) for run in runs]
+    quiet = [run for run, load in zip(runs, loads) if 100 * load <= sweep.setup.most_load]
+    if crowding:
+        status, notes = CROWDED, [f"not counted: {crowding}"]
+    elif not quiet:
+        status = DISTURBED
+        notes = [f"not counted: other programs took {min(loads):.0%} or more of a rank's cores"]
+    else:
+        status, notes = MEASURED, find_doubts(quiet, cores)
+        if dropped := len(runs) - len(quiet):
+            notes.append(f"{plural(dropped, 'repeat')} left out, which other programs disturbed")
+        runs = quiet
     middle = runs[len(runs) // 2]
     split = middle.summary.get("step_split_ms") or {}
     return Point(
         ranks=ranks,
-        status=CROWDED if crowding else MEASURED,
+        status=status,
         hosts=len({seat.host for seat in middle.seats}),
         batch_size=middle.batch_size,
         repeats=len(runs),
@@ -97,10 +118,7 @@ def summarize(sweep: Sweep, ranks: int) -> Point:
         slowest=runs[0].throughput,
         fastest=runs[-1].throughput,
         split_ms={part: split[part] for part in PARTS if split.get(part) is not None},
-        remarks=[
-            *([f"not counted: {crowding}"] if crowding else find_doubts(runs, cores)),
-            *remarks,
-        ],
+        remarks=notes + remarks,
     )
 
 
@@ -128,7 +146,9 @@ def conclude(mode: str, points: list[Point]) -> str:
     """How the job scales to the most ranks that count, and which part of the step is to blame."""
     counted = [point for point in points if point.counts]
     if len(counted) < 2:
-        return "Fewer than two points count, so this sweep shows no scaling."
+        busy = any(point.status == DISTURBED for point in points)
+        advice = " Run it again on cores that nothing else uses." if busy else ""
+        return f"Fewer than two points count, so this sweep shows no scaling.{advice}"
     first, last = counted[0], counted[-1]
     verdict = (
         f"{last.ranks} ranks train {last.speedup:.2f} times as fast as the baseline of "
@@ -142,7 +162,8 @@ def conclude(mode: str, points: list[Point]) -> str:
     worst = max(PARTS, key=losses.__getitem__)
     if losses[worst] <= 0:
         return verdict
+    remedies = REMEDIES_ON_ONE_HOST if last.hosts == 1 else REMEDIES
     return (
         f"{verdict} The largest loss is in {worst}, {figure(losses[worst])} ms of a mean step of "
-        f"{figure(sum(last.split_ms.values()))} ms. {REMEDIES[worst]}"
+        f"{figure(sum(last.split_ms.values()))} ms. {remedies[worst]}"
     )

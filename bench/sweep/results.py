@@ -10,6 +10,7 @@ from .traces import Profile, Sum
 
 #: The parts of a step, as summary.json names them.
 PARTS = ("input", "compute", "communication", "waiting")
+MOST_LOAD = 10
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Setup:
     started: str
     versions: dict[str, str]
     environment: dict[str, str]
+    #: The percentage of a rank's cores that other programs may take in a run that counts.
+    most_load: int = MOST_LOAD
 
 
 @dataclass

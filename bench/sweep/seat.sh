@@ -1,6 +1,7 @@
 #!/bin/sh
-# seat.sh COMMAND...: says where this rank runs, in the line that seats.py reads, and becomes the
-# command. So a sweep records the hardware and binding that each run really had.
+# seat.sh COMMAND...: says where this rank runs, runs the command, and says how busy its cores were,
+# in the lines that seats.py reads. So a sweep records the hardware, binding and load that each run
+# really had.
 
 GPUS=$(nvidia-smi --query-gpu=uuid,name,driver_version --format=csv,noheader 2>/dev/null) || GPUS=
 GPUS=$GPUS awk '
@@ -37,4 +38,30 @@ GPUS=$GPUS awk '
       ENVIRON["CUDA_VISIBLE_DEVICES"], "end"
   }
 ' /proc/self/status /proc/meminfo /proc/cpuinfo
-exec "$@"
+
+# Prints three times in seconds: the machine's uptime, the time in which this rank's processors were
+# busy or were taken by a hypervisor, and the time that this shell's children have used. Interrupts
+# are left out, since the job's own messages cause them.
+clocks() {
+  LC_ALL=C awk -v ticks="$(getconf CLK_TCK)" '
+    FILENAME == "/proc/uptime" { uptime = $1 }
+    FILENAME ~ /[0-9]\/stat$/ { children = $16 + $17 }
+    /^Cpus_allowed_list:/ {
+      split($2, ranges, ",")
+      for (i in ranges) {
+        last = split(ranges[i], ends, "-")
+        for (cpu = ends[1] + 0; cpu <= ends[last] + 0; ++cpu) allowed["cpu" cpu] = 1
+      }
+    }
+    FILENAME == "/proc/stat" && $1 in allowed { busy += $2 + $3 + $4 + $9 }
+    END { printf "%.2f %.2f %.2f", uptime, busy / ticks, children / ticks }
+  ' /proc/uptime "/proc/$$/stat" /proc/self/status /proc/stat
+}
+
+# A launcher signals the command too, and must not take this shell's end for the rank's.
+trap : TERM USR1
+before=$(clocks)
+"$@"
+status=$?
+echo "lockstep-load ${PMIX_RANK:-0} $before $(clocks) end"
+exit "$status"

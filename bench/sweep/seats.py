@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 SCRIPT = Path(__file__).resolve().with_name("seat.sh")
+#: What the launcher's own work, and the rounding of the kernel's clocks, may add to a core's time.
+LAUNCHER_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,11 @@ class Seat:
     kernel: str
     #: The UUID, name and driver of each GPU that the rank sees.
     gpus: list[str]
+    #: How long the rank ran, for how long its cores were busy meanwhile, and how much of that was
+    #: the rank's own work.
+    seconds: float = 0
+    busy_seconds: float = 0
+    own_seconds: float = 0
 
 
 def parse_seat(line: str, under_slurm: bool) -> Seat:
@@ -44,9 +51,20 @@ def parse_seat(line: str, under_slurm: bool) -> Seat:
     )
 
 
+def with_load(seat: Seat, clocks: str) -> Seat:
+    """From the three times before the rank's run, and the three after it."""
+    times = list(map(float, clocks.split()))
+    if not times:
+        return seat
+    seconds, busy, own = (round(after - before, 2) for before, after in zip(times, times[3:]))
+    return replace(seat, seconds=seconds, busy_seconds=busy, own_seconds=own)
+
+
 def read_seats(output: str, under_slurm: bool) -> list[Seat]:
     lines = re.findall(r"lockstep-seat\t((?:[^\t\n]*\t){11})end", output)
-    return sorted((parse_seat(line[:-1], under_slurm) for line in lines), key=lambda s: s.rank)
+    seats = sorted((parse_seat(line[:-1], under_slurm) for line in lines), key=lambda s: s.rank)
+    clocks = dict(re.findall(r"lockstep-load (\d+)((?: \d+\.\d+){6}) end", output))
+    return [with_load(seat, clocks.get(str(seat.rank), "")) for seat in seats]
 
 
 def by_machine(seats: list[Seat]) -> list[list[Seat]]:
@@ -67,6 +85,21 @@ def find_crowding(seats: list[Seat], cores_per_rank: int, on_gpus: bool) -> str:
         if on_gpus and len(ranks) > gpus > 0:
             return f"{ranks[0].host} has {gpus} of the {len(ranks)} GPUs needed"
     return ""
+
+
+def other_load(seats: list[Seat], cores_per_rank: int) -> float:
+    """The share of their cores that other programs took from the ranks that lost the most."""
+    sharers: dict[tuple[str, tuple[int, ...]], list[Seat]] = {}
+    for seat in seats:
+        sharers.setdefault((seat.machine, tuple(seat.cores)), []).append(seat)
+    worst = 0.0
+    for ranks in sharers.values():
+        longest = max(ranks, key=lambda seat: seat.seconds)
+        others = longest.busy_seconds - sum(seat.own_seconds for seat in ranks) - LAUNCHER_SECONDS
+        if others > 0 and longest.seconds > 0:
+            left = len(longest.cores) - others / longest.seconds
+            worst = max(worst, 1 - left / (len(ranks) * cores_per_rank))
+    return min(worst, 1.0)
 
 
 def show_cores(cores: list[int]) -> str:

@@ -16,7 +16,7 @@ from sweep.forecast import Premise
 from sweep.outputs import as_csv, write_all
 from sweep.points import points_of
 from sweep.results import PARTS, Bandwidth, Run, Setup, Sweep
-from sweep.seats import Seat, find_crowding, read_seats, show_cores
+from sweep.seats import Seat, find_crowding, other_load, read_seats, show_cores
 
 SEAT = Seat(0, "a", "a", [0], None, "Some CPU", 8, "6.1", [])
 
@@ -74,6 +74,29 @@ class Points(unittest.TestCase):
         )
         self.assertEqual([p.efficiency for p in points], [None, 1, None])
 
+    def test_a_repeat_that_other_programs_disturbed_does_not_count(self) -> None:
+        def disturbed(run: Run) -> Run:
+            last = replace(run.seats[-1], seconds=10, busy_seconds=10, own_seconds=4.9)
+            return replace(run, seats=[*run.seats[:-1], last])
+
+        runs = [repeat(1, 10), disturbed(repeat(1, 20)), disturbed(repeat(1, 20))]
+        findings = Findings.of(sweep_of("weak", [1, 2], [*runs, disturbed(repeat(2, 20))]), None)
+        one, two = findings.points
+        self.assertEqual((one.status, one.repeats, one.step_ms), ("measured", 1, 10))
+        self.assertEqual((two.status, two.efficiency), ("disturbed", None))
+        self.assertIn("took 50%", two.remarks[0])
+        self.assertIn("cores that nothing else uses", findings.conclusion)
+
+    def test_a_faster_link_is_advised_only_between_hosts(self) -> None:
+        def advice(second_host: str) -> str:
+            run = repeat(2, 20, 200)
+            run.seats[1] = replace(run.seats[1], host=second_host)
+            return Findings.of(sweep_of("weak", [1, 2], [repeat(1, 10), run]), None).conclusion
+
+        self.assertIn("faster link", advice("b"))
+        self.assertIn("loss is in communication", advice("a"))
+        self.assertNotRegex(advice("a"), "link|--compress")
+
     def test_a_batch_that_the_data_cannot_fill_counts_as_what_it_holds(self) -> None:
         [point] = points_of(sweep_of("weak", [4], [replace(repeat(4, 10), batch_size=400)]))
         self.assertEqual(point.examples_per_second, 10000)
@@ -105,6 +128,16 @@ class Seats(unittest.TestCase):
         self.assertIn("1.5 of the 2", find_crowding(seats("150000 100000"), 1, on_gpus=False))
         self.assertIn("1 of the 2", find_crowding(seats("", True), 1, on_gpus=False))
         self.assertEqual(show_cores([0, 1, 2, 3, 8]), "0-3,8")
+
+    def test_load_counts_only_where_it_leaves_the_ranks_too_few_cores(self) -> None:
+        def unbound(ranks: int, others: float) -> list[Seat]:
+            busy = 10 * (ranks + others) + 0.1
+            seat = replace(SEAT, cores=[0, 1, 2, 3], seconds=10, busy_seconds=busy, own_seconds=10)
+            return [seat] * ranks
+
+        self.assertAlmostEqual(other_load(unbound(4, 0), 1), 0)
+        self.assertAlmostEqual(other_load(unbound(1, 3), 1), 0)
+        self.assertAlmostEqual(other_load(unbound(2, 1), 2), 0.25)
 
 
 class Files(unittest.TestCase):

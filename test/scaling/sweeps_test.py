@@ -35,7 +35,8 @@ class Sweeps(unittest.TestCase):
     def start(self, line: str, around: str = "") -> subprocess.Popen[str]:
         command = [*shlex.split(around), str(ROOT / "bench/scaling"), "--program", "./app"]
         return subprocess.Popen(
-            [*command, "--out", "out", *shlex.split(line)],
+            # Whatever else runs beside the tests must not decide which points count.
+            [*command, "--out", "out", "--most-load", "100", *shlex.split(line)],
             cwd=self.folder,
             env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1"},
             stdout=subprocess.PIPE,
@@ -116,6 +117,19 @@ class Sweeps(unittest.TestCase):
         self.assertEqual([run["summary"]["examples_seen"] for run in (one, two)], [60, 60])
         self.assertIn("--threads 1 --checkpoint-every 0", two["command"])
         self.assertIn("Open MPI", result["setup"]["versions"]["MPI"])
+
+    def test_a_point_whose_core_another_program_uses_does_not_count(self) -> None:
+        pinned = f"taskset --cpu-list {min(os.sched_getaffinity(0))}"
+        with subprocess.Popen([*pinned.split(), "sh", "-c", "while :; do :; done"]) as rival:
+            try:
+                self.script("app", TRAIN_APP, "sleep 1")
+                line = f"--ranks 1 {QUICK} --most-load 10 --launcher-args '--bind-to none'"
+                result = self.sweep(f"{line} -- {TINY}", 0, pinned)
+            finally:
+                rival.kill()
+        [point] = result["points"]
+        self.assertEqual((point["status"], point["efficiency"]), ("disturbed", None))
+        self.assertIn("other programs took", point["remarks"][0])
 
     def test_a_job_that_is_refused_leaves_the_folder_free(self) -> None:
         self.assertIn("Did you mean mlp?", self.finish(self.start("--ranks 1 -- --model mlpp"), 2))
