@@ -14,6 +14,7 @@
 #include "cpu/kernels.hpp"
 #include "cpu/norms.hpp"
 #include "cpu/products.hpp"
+#include "cpu/spin_throttle.hpp"
 #include "cpu/stacked_products.hpp"
 
 namespace lockstep::cpu {
@@ -22,7 +23,12 @@ namespace {
 /// Does its work at once, so there is never anything to wait for.
 class CpuStream final : public Stream {
  public:
-  void run(Kernel& kernel, Launch launch) override { kernel.run(launch); }
+  explicit CpuStream(Threads threads) : threads_(threads) {}
+
+  void run(Kernel& kernel, Launch launch) override {
+    throttle_spinning(threads_);
+    kernel.run(launch);
+  }
   // An empty buffer is a null pointer, which memcpy and memset may not be given.
   void copy(void* to, const void* from, std::size_t bytes) override {
     if (bytes > 0) std::memmove(to, from, bytes);
@@ -36,6 +42,9 @@ class CpuStream final : public Stream {
   std::unique_ptr<Recording> capture(const std::function<void()>& /*enqueue*/) override {
     fail("a CPU's stream cannot capture");
   }
+
+ private:
+  Threads threads_;
 };
 
 class CpuEvent final : public Event {
@@ -59,7 +68,7 @@ class CpuDevice final : public Device {
   std::size_t available_bytes() const override { return available_host_memory(); }
   Buffer allocate(std::size_t bytes) override { return Buffer::host(bytes); }
   Buffer allocate_staging(std::size_t bytes) override { return Buffer::host(bytes); }
-  std::unique_ptr<Stream> make_stream() override { return std::make_unique<CpuStream>(); }
+  std::unique_ptr<Stream> make_stream() override { return std::make_unique<CpuStream>(threads_); }
   std::unique_ptr<Event> make_event() override { return std::make_unique<CpuEvent>(); }
 
   std::unique_ptr<Kernel> prepare(const kernels::Spec& spec, const Operands& operands) override {

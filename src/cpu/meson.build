@@ -31,6 +31,7 @@ cpu = declare_dependency(
       'losses.cpp',
       'moving.cpp',
       'pooling.cpp',
+      'spin_throttle.cpp',
       'stacked_matmul.cpp',
       'transpose.cpp',
       'updates.cpp',
