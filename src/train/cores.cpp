@@ -19,6 +19,8 @@
 namespace lockstep {
 namespace {
 
+namespace fs = std::filesystem;
+
 /// One cpu_set_t ends at 1,024 processors, and the system refuses a mask that is too small.
 using Mask = std::array<cpu_set_t, 16>;
 
@@ -53,40 +55,79 @@ std::map<int, int> unbound_cores() {
       .get();
 }
 
-/// How many cores' worth of time a container allows. Its affinity mask still shows the whole host.
-double quota_in_cores() {
+constexpr double unlimited = std::numeric_limits<int>::max();
+
+/// The number in one of a launcher's variables, or 0.
+int number_in(const char* variable) {
+  const char* const text = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
+  return text != nullptr ? std::max(std::atoi(text), 0) : 0;
+}
+
+/// The quota of one control group, of version 2 or 1. Without a limit they hold "max" and -1.
+double quota_of_group(const fs::path& group) {
   double quota = 0;
   double period = 0;
-  const bool limited =
-      static_cast<bool>(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period);
-  return limited ? quota / period : std::numeric_limits<int>::max();
+  const bool is_set = (std::ifstream(group / "cpu.max") >> quota >> period) ||
+                      ((std::ifstream(group / "cpu.cfs_quota_us") >> quota) &&
+                       (std::ifstream(group / "cpu.cfs_period_us") >> period));
+  return is_set && quota > 0 && period > 0 ? quota / period : unlimited;
+}
+
+/// How many cores SLURM has given a rank. It need not bind the rank to them.
+double slurm_share(const Placement& own, std::ptrdiff_t ranks_on_host) {
+  const double of_task = own.slurm_task_cpus;
+  const double of_host = own.slurm_host_cpus / static_cast<double>(ranks_on_host);
+  // mpirun may start fewer ranks than SLURM has tasks, each with the CPUs of several.
+  const double share = own.launched > 0 || of_task == 0 ? std::max(of_task, of_host) : of_task;
+  return share > 0 ? share : unlimited;
 }
 
 /// This rank's placement, as numbers in a text.
 std::string own_placement() {
   const std::map<int, int> unbound = unbound_cores();
   const int cpus_a_core = unbound.begin()->second;
-  double granted = std::min(static_cast<double>(unbound.size()), quota_in_cores());
+  double granted = std::min(static_cast<double>(unbound.size()), cpu_quota());
+  const int slurm_host_cpus = number_in("SLURM_CPUS_ON_NODE");
   // SLURM need not confine a job to its share of the host.
-  if (const char* cpus = std::getenv("SLURM_CPUS_ON_NODE")) {  // NOLINT(concurrency-mt-unsafe)
-    granted = std::min(granted, std::strtod(cpus, nullptr) / cpus_a_core);
+  if (slurm_host_cpus > 0) {
+    granted = std::min(granted, static_cast<double>(slurm_host_cpus) / cpus_a_core);
   }
-  const char* launched =
-      std::getenv("OMPI_COMM_WORLD_LOCAL_SIZE");  // NOLINT(concurrency-mt-unsafe)
-  std::string text = fmt::format("{} {} {}", granted >= 1 ? static_cast<int>(granted) : 1,
-                                 cpus_a_core, launched != nullptr ? std::atoi(launched) : 0);
+  std::string text = fmt::format("{} {} {} {} {}", granted >= 1 ? static_cast<int>(granted) : 1,
+                                 cpus_a_core, number_in("OMPI_COMM_WORLD_LOCAL_SIZE"),
+                                 number_in("SLURM_CPUS_PER_TASK"), slurm_host_cpus);
   for (const auto& [core, cpus] : own_cores()) text += fmt::format(" {}", core);
   return text;
 }
 
 }  // namespace
 
+double cpu_quota(const fs::path& membership, const fs::path& mount) {
+  double least = quota_of_group(mount);
+  std::ifstream lines(membership);
+  for (std::string id, controllers, path; std::getline(lines, id, ':') &&
+                                          std::getline(lines, controllers, ':') &&
+                                          std::getline(lines, path);) {
+    // Version 1 has a folder for each set of controllers. Version 2 names none.
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
+      continue;
+    }
+    // Each ancestor's quota holds too. A container sees its own group as the root.
+    fs::path group = mount / controllers;
+    least = std::min(least, quota_of_group(group));
+    for (const fs::path& name : fs::path(path).relative_path()) {
+      least = std::min(least, quota_of_group(group /= name));
+    }
+  }
+  return least;
+}
+
 std::vector<Placement> gather_placements(Communicator& communicator) {
   std::vector<Placement> placements;
   for (const std::string& text : communicator.all_gather_text(own_placement())) {
     Placement placement{communicator.hosts()[placements.size()]};
     std::istringstream numbers(text);
-    numbers >> placement.granted >> placement.cpus_a_core >> placement.launched;
+    numbers >> placement.granted >> placement.cpus_a_core >> placement.launched >>
+        placement.slurm_task_cpus >> placement.slurm_host_cpus;
     placement.cores.assign(std::istream_iterator<int>(numbers), {});
     placements.push_back(std::move(placement));
   }
@@ -108,10 +149,10 @@ int choose_threads(std::span<const Placement> placements, std::size_t rank) {
   const Placement& own = placements[rank];
   const auto neighbours = std::ranges::count(placements, own.host, &Placement::host);
   // The masks of processes outside the communicator are unknown, so all get the same.
-  const double allowed = own.launched > neighbours
-                             ? static_cast<double>(own.granted) / own.launched
-                             : quota_in_cores() / static_cast<double>(neighbours);
-  return std::clamp(static_cast<int>(allowed), 1, fair_threads(placements, rank));
+  const double allowed = own.launched > neighbours ? static_cast<double>(own.granted) / own.launched
+                                                   : cpu_quota() / static_cast<double>(neighbours);
+  return std::clamp(static_cast<int>(std::min(allowed, slurm_share(own, neighbours))), 1,
+                    fair_threads(placements, rank));
 }
 
 std::optional<std::string> binding_warning(std::span<const Placement> placements) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <optional>
 #include <span>
 #include <string>
@@ -22,7 +23,15 @@ struct Placement {
   int cpus_a_core = 1;
   /// The processes that mpirun started on the host, or 0. A host program may keep some to itself.
   int launched = 0;
+  /// The CPUs that SLURM has given each task, and the job on this host; 0 where it does not say.
+  int slurm_task_cpus = 0;
+  int slurm_host_cpus = 0;
 };
+
+/// How many cores' worth of time this process's control groups allow, as a container's or a systemd
+/// unit's do. Its affinity mask still shows the whole host.
+double cpu_quota(const std::filesystem::path& membership = "/proc/self/cgroup",
+                 const std::filesystem::path& mount = "/sys/fs/cgroup");
 
 /// Every rank's placement. All ranks call it together.
 std::vector<Placement> gather_placements(Communicator& communicator);
@@ -30,7 +39,7 @@ std::vector<Placement> gather_placements(Communicator& communicator);
 /// A rank's fair share of its cores: a core that `n` ranks may use counts 1 / n. At least 1.
 int fair_threads(std::span<const Placement> placements, std::size_t rank);
 
-/// The same for this process, and within the container's CPU quota.
+/// The same for this process, and within the CPU quota and what SLURM has given it.
 int choose_threads(std::span<const Placement> placements, std::size_t rank);
 
 /// Names the flag that mends it, if binding leaves half or more of some host's cores idle.
