@@ -5,6 +5,7 @@
 #include <memory>
 #include <new>
 #include <string_view>
+#include <system_error>
 #include <vector>
 
 #include <fcntl.h>
@@ -31,16 +32,43 @@ constexpr std::string_view before_checksum = ",\n  \"checksum\": \"";
   throw Damaged(fmt::format("{} {}", path.filename().string(), how));
 }
 
-void read_in_pieces(const fs::path& path, const std::function<void(std::string_view)>& take) {
+/// Whether an error of the system tells what is under a name, and not that the storage has failed.
+bool means_absent(int error) {
+  return error == ENOENT || error == ENOTDIR || error == EISDIR || error == ELOOP;
+}
+
+/// Such an error says nothing about the file, which must therefore not be passed over.
+[[noreturn]] void unreadable(const fs::path& path, int error) {
+  fail(
+      "cannot read {}: {}.\nNothing was changed. Launch the same command once it can be read, or "
+      "remove its checkpoint if it is lost for good.",
+      path.string(), std::generic_category().message(error));
+}
+
+/// Returns 0, or the system's error.
+int try_to_read(const fs::path& path, const std::function<void(std::string_view)>& take,
+                off_t& offset) {
   const io::Descriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  if (!file || (offset > 0 && ::lseek(file.get(), offset, SEEK_SET) < 0)) return errno;
   std::vector<char> buffer(std::size_t{256} << 10);
-  while (file) {
+  while (true) {
     const ssize_t count = ::read(file.get(), buffer.data(), buffer.size());
-    if (count == 0) return;
-    if (count < 0 && errno != EINTR) break;
-    if (count > 0) take({buffer.data(), static_cast<std::size_t>(count)});
+    if (count == 0) return 0;
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return errno;
+    take({buffer.data(), static_cast<std::size_t>(count)});
+    offset += count;
   }
-  damaged(path, "cannot be read: " + describe_errno());
+}
+
+void read_in_pieces(const fs::path& path, const std::function<void(std::string_view)>& take) {
+  off_t offset = 0;
+  int error = try_to_read(path, take, offset);
+  // Opening it anew is the cure for a stale handle of NFS.
+  if (error == ESTALE) error = try_to_read(path, take, offset);
+  if (error == 0) return;
+  if (!means_absent(error)) unreadable(path, error);
+  damaged(path, "cannot be read: " + std::generic_category().message(error));
 }
 
 /// A record's text, from that of its other members less the closing brace.
@@ -91,9 +119,14 @@ std::string checksum_of_file(const fs::path& path) {
 }
 
 bool is_there(const fs::path& path) {
-  // Whatever hinders this look also hinders what follows it, which reports the cause.
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
+  std::error_code error;
+  if (fs::exists(fs::symlink_status(path, error))) return true;
+  // What is wrong with the path itself also hinders what follows, which reports the cause.
+  if (means_absent(error.value()) || error == std::errc::permission_denied ||
+      error == std::errc::filename_too_long) {
+    return false;
+  }
+  fail("cannot read {}: {}", path.string(), error.message());
 }
 
 void sync_to_disk(const fs::path& path) {

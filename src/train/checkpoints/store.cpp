@@ -74,7 +74,7 @@ std::vector<std::int64_t> CheckpointStore::steps() const {
     const std::int64_t step = std::strtoll(&name[prefix.size()], nullptr, 10);
     if (step > 0 && path == path_of(step)) found.push_back(step);
   }
-  if (error && is_there(folder_)) reject("cannot read {}: {}", folder_.string(), error.message());
+  if (error && is_there(folder_)) fail("cannot read {}: {}", folder_.string(), error.message());
   std::ranges::sort(found, std::greater());
   return found;
 }
@@ -97,6 +97,7 @@ Json CheckpointStore::find_newest() {
     } catch (const Damaged& how) {
       if (newest_ > 0) continue;
       damage_.push_back(fmt::format("{} is damaged: {}", path_of(step).string(), how.what()));
+      damaged_steps_.push_back(step);
     }
   }
   return newest;
@@ -121,6 +122,10 @@ void CheckpointStore::tidy() {
   for (const std::int64_t step : steps()) {
     remove_leftovers(path_of(step));
     if (step <= newest_) continue;
+    if (std::ranges::count(damaged_steps_, step) == 0) {
+      fail("{} has appeared since the folder was read.\nLaunch the same command again.",
+           path_of(step).string());
+    }
     const fs::path aside = folder_ / ("damaged-" + path_of(step).filename().string());
     fs::remove_all(aside);
     fs::rename(path_of(step), aside);

@@ -25,7 +25,8 @@ class CheckpointStore {
   std::filesystem::path path_of(std::int64_t step) const;
 
   /// Finds the newest whose files are whole, and returns its manifest: null if there is none.
-  /// Throws InputError if any has a later format. It changes no file.
+  /// Throws InputError if any has a later format, and Error if the storage fails. It changes no
+  /// file.
   Json find_newest();
   /// A line for each that it had to pass over.
   const std::vector<std::string>& damage() const { return damage_; }
@@ -48,6 +49,7 @@ class CheckpointStore {
   std::filesystem::path folder_;
   std::int64_t newest_ = 0;
   std::vector<std::string> damage_;
+  std::vector<std::int64_t> damaged_steps_;
 };
 
 }  // namespace lockstep
