@@ -5,7 +5,8 @@
 namespace lockstep::collectives {
 
 /// While one exists, all ranks are known to be inside Lockstep. None can be late from a host
-/// program's work, so the timeout holds for an adopted communicator too.
+/// program's work, so the timeout holds for an adopted communicator too. Nor does the rank pause on
+/// purpose, so the job ends if its process does nothing for that long.
 class Attendance {
  public:
   explicit Attendance(Communicator& communicator);

@@ -51,6 +51,7 @@ void Engine::configure(const CommunicatorOptions& options) {
 
 void Engine::set_step(std::int64_t step) {
   status_.step = step;
+  status_.on_duty = step >= 0 || attendances_ > 0;
   job_->board().post(status_);
 }
 
@@ -117,6 +118,9 @@ void Engine::abandon() {
 
 void Engine::attend(int change) {
   attendances_ += change;
+  // After an exception the step stays, for the message, though the rank has left it.
+  status_.on_duty = attendances_ > 0;
+  job_->board().post(status_);
   job_->board().set_timeout(timeout());
 }
 
@@ -226,7 +230,12 @@ void Engine::finish(Flight& flight) {
 }
 
 bool Engine::overdue(Patience& patience) {
-  if (patience.pause() > long_wait && (pulse_.heard() || job_->hears_farewell())) patience.reset();
+  if (patience.pause() > long_wait) {
+    StatusBoard& board = job_->board();
+    // A wait has its own deadline, and is no stall.
+    board.give_sign_of_life();
+    if (pulse_.heard() || job_->hears_farewell() || board.take_extension()) patience.reset();
+  }
   return std::chrono::floor<std::chrono::milliseconds>(patience.waited()) >= timeout();
 }
 

@@ -27,6 +27,7 @@ host_collectives = declare_dependency(
   link_with: static_library(
     'host_collectives',
     files(
+      'activity.cpp',
       'barrier.cpp',
       'blocks.cpp',
       'broadcast.cpp',
@@ -41,6 +42,7 @@ host_collectives = declare_dependency(
       'progress_thread.cpp',
       'pulse.cpp',
       'ring.cpp',
+      'stall_monitor.cpp',
       'threads/thread_job.cpp',
       'threads/thread_transport.cpp',
       'topology.cpp',

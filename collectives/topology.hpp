@@ -38,4 +38,7 @@ class Topology {
   std::vector<std::vector<int>> members_;
 };
 
+/// The name of the host that this process runs on.
+std::string host_name();
+
 }  // namespace lockstep::collectives

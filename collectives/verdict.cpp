@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <utility>
 #include <vector>
 
 #include <fmt/core.h>
+
+#include <lockstep/core/spelling.hpp>
 
 #include "core/text.hpp"
 
@@ -124,7 +127,9 @@ Complaint verdict(std::span<const Report> reports, std::span<const std::string> 
 void announce(const Complaint& complaint) {
   std::string message = fmt::format("{}: ", program_invocation_short_name);
   const std::string indent(message.size(), ' ');
-  for (const char letter : complaint.text.substr(0, complaint.text.find_last_not_of('\n') + 1)) {
+  // A message may quote a name from a user's file.
+  const std::string text = printable(complaint.text, "\n\t");
+  for (const char letter : text.substr(0, text.find_last_not_of('\n') + 1)) {
     message += letter;
     if (letter == '\n') message += indent;
   }
@@ -132,6 +137,11 @@ void announce(const Complaint& complaint) {
   // One write, so that no other output lands inside it. If it fails, nobody is left to tell.
   static_cast<void>(std::fflush(stdout));
   static_cast<void>(std::fwrite(message.data(), 1, message.size(), stderr));
+}
+
+void end_process(const Complaint& complaint) {
+  announce(complaint);
+  std::_Exit(static_cast<int>(complaint.code));
 }
 
 }  // namespace lockstep::collectives

@@ -26,5 +26,7 @@ Complaint verdict(std::span<const Report> reports, std::span<const std::string> 
 
 /// Writes the message to stderr, after the program's name, and flushes what is still buffered.
 void announce(const Complaint& complaint);
+/// Announces it, and ends this process alone. The launcher, if there is one, then ends the rest.
+[[noreturn]] void end_process(const Complaint& complaint);
 
 }  // namespace lockstep::collectives

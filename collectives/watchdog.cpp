@@ -53,7 +53,7 @@ constexpr auto time_for_dismissed = 1s;
 
 }  // namespace
 
-enum class Watchdog::Purpose : std::uint8_t { answer, question, hush, dismissal };
+enum class Watchdog::Purpose : std::uint8_t { answer, question, hush, dismissal, extension };
 
 struct Watchdog::Note {
   int sender = 0;
@@ -115,8 +115,7 @@ void Watchdog::run() {
     own_report().status = board_.read();
     if (news) take_complaint(*news);
     read_notes();
-    if (board_.take_sign_of_life()) sleep_.wake();
-    if (sleep_.overslept(own_report().status, board_.timeout())) complain(asleep(board_.timeout()));
+    if (wants_extension_.exchange(false)) send_to_others(Purpose::extension);
     if (alarmed_ && (rank_ == 0 || Clock::now() - *alarmed_ > time_for_first)) open_inquiry();
     empty_outbox();
   }
@@ -137,18 +136,22 @@ void Watchdog::take_complaint(const Complaint& complaint) {
 
 void Watchdog::read_notes() {
   while (inbox_->done()) {
-    const Note& note = *note_;
-    if (note.purpose == Purpose::hush) exit_in_silence();
-    if (note.purpose == Purpose::dismissal) leave();
-    if (!alarmed_) alarmed_ = Clock::now();
-    reports_.at(static_cast<std::size_t>(note.sender)) = {
-        true, note.status, {note.cause, note.code, std::string(note.text.data(), note.length)}};
-    judge_ = std::min(judge_, note.sender);
-    if (note.purpose == Purpose::question) {
-      send(note.sender, Purpose::answer);
-      open_inquiry();
-    }
+    take_note(*note_);
     inbox_->receive(Transfer::anyone, 0, std::as_writable_bytes(std::span(note_.get(), 1)));
+  }
+}
+
+void Watchdog::take_note(const Note& note) {
+  if (note.purpose == Purpose::extension) return board_.extend_wait();
+  if (note.purpose == Purpose::hush) exit_in_silence();
+  if (note.purpose == Purpose::dismissal) leave();
+  if (!alarmed_) alarmed_ = Clock::now();
+  reports_.at(static_cast<std::size_t>(note.sender)) = {
+      true, note.status, {note.cause, note.code, std::string(note.text.data(), note.length)}};
+  judge_ = std::min(judge_, note.sender);
+  if (note.purpose == Purpose::question) {
+    send(note.sender, Purpose::answer);
+    open_inquiry();
   }
 }
 
@@ -156,9 +159,7 @@ void Watchdog::read_notes() {
 void Watchdog::open_inquiry() {
   if (opened_ || judge_ != rank_) return;
   opened_ = Clock::now();
-  for (int other = 0; other < std::ssize(hosts_); ++other) {
-    if (other != rank_) send(other, Purpose::question);
-  }
+  send_to_others(Purpose::question);
 }
 
 bool Watchdog::verdict_is_due() const {
@@ -212,6 +213,12 @@ void Watchdog::send(int to, Purpose purpose) {
     letter.transfer->send(to, 0, letter.bytes);
   } catch (const Error&) {
     outbox_.pop_back();  // A rank that cannot be reached shows as silent.
+  }
+}
+
+void Watchdog::send_to_others(Purpose purpose) {
+  for (int other = 0; other < std::ssize(hosts_); ++other) {
+    if (other != rank_) send(other, purpose);
   }
 }
 

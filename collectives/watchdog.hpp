@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <functional>
@@ -11,7 +12,6 @@
 #include <thread>
 #include <vector>
 
-#include "collectives/sleep_monitor.hpp"
 #include "collectives/status.hpp"
 #include "collectives/transport.hpp"
 
@@ -34,6 +34,8 @@ class Watchdog {
 
   /// Has the job ended within seconds. Any thread may call it, and the first complaint counts.
   void complain(const Complaint& complaint);
+  /// Asks the other ranks to count their timeout anew. Any thread may call it.
+  void ask_for_extension() { wants_extension_ = true; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -47,11 +49,13 @@ class Watchdog {
   void run();
   void take_complaint(const Complaint& complaint);
   void read_notes();
+  void take_note(const Note& note);
   void open_inquiry();
   bool verdict_is_due() const;
   void close_inquiry();
   [[noreturn]] void leave();
   void send(int to, Purpose purpose);
+  void send_to_others(Purpose purpose);
   void empty_outbox();
   Report& own_report() { return reports_[static_cast<std::size_t>(rank_)]; }
 
@@ -66,7 +70,6 @@ class Watchdog {
   std::unique_ptr<Note> note_;
   std::unique_ptr<Transfer> inbox_;
   std::vector<Letter> outbox_;
-  SleepMonitor sleep_;
   /// The lowest rank that is known to be alive.
   int judge_;
   /// When this rank learnt that the job must end.
@@ -78,6 +81,7 @@ class Watchdog {
   std::condition_variable wake_;
   std::optional<Complaint> complaint_;
   bool stop_ = false;
+  std::atomic<bool> wants_extension_ = false;
   std::thread thread_;
 };
 

@@ -11,11 +11,6 @@
 
 namespace lockstep::collectives {
 
-void end_process(const Complaint& complaint) {
-  announce(complaint);
-  std::_Exit(static_cast<int>(complaint.code));
-}
-
 void end_all_processes(const Complaint& complaint) {
   announce(complaint);
   // Open MPI 4 would bury our message under a banner. Setting this parameter from the start would
@@ -29,14 +24,14 @@ void end_all_processes(const Complaint& complaint) {
   std::_Exit(static_cast<int>(complaint.code));
 }
 
-Fuse::Fuse(std::chrono::milliseconds timeout, std::string message)
+Fuse::Fuse(std::chrono::milliseconds timeout, std::function<std::string()> message)
     : thread_([timeout, text = std::move(message), defused = defuse_.get_future()] {
-        // However short the timeout, MPI needs a moment. A longer time would overflow the clock.
-        const auto bounded = std::clamp<std::chrono::milliseconds>(timeout, std::chrono::seconds(5),
-                                                                   std::chrono::years(1));
-        if (defused.wait_for(bounded) == std::future_status::timeout) {
-          end_process({Cause::timeout, ExitCode::failed, text});
+        // Counting ticks leaves out the time in which the job was suspended.
+        constexpr std::chrono::milliseconds tick(250);
+        for (auto left = std::max(timeout, shortest); left.count() > 0; left -= tick) {
+          if (defused.wait_for(tick) == std::future_status::ready) return;
         }
+        end_process({Cause::timeout, ExitCode::failed, text()});
       }) {}
 
 }  // namespace lockstep::collectives

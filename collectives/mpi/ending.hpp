@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <future>
 #include <string>
 #include <thread>
@@ -10,14 +11,15 @@
 
 namespace lockstep::collectives {
 
-/// Ends this process alone. The launcher, if there is one, then ends the rest.
-[[noreturn]] void end_process(const Complaint& complaint);
 [[noreturn]] void end_all_processes(const Complaint& complaint);
 
 /// Bounds an MPI call that cannot be polled: ends the process unless it is destroyed in time.
 class Fuse {
  public:
-  Fuse(std::chrono::milliseconds timeout, std::string message);
+  /// However short the timeout, MPI needs a moment.
+  static constexpr std::chrono::milliseconds shortest = std::chrono::seconds(5);
+
+  Fuse(std::chrono::milliseconds timeout, std::function<std::string()> message);
   Fuse(const Fuse&) = delete;
   Fuse& operator=(const Fuse&) = delete;
   ~Fuse() { defuse_.set_value(); }

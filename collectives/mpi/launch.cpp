@@ -1,12 +1,20 @@
 #include "collectives/mpi/launch.hpp"
 
+#include <bit>
 #include <charconv>
 #include <cstdint>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <set>
 #include <string_view>
+#include <vector>
 
 #include <fmt/core.h>
 #include <mpi.h>
+
+#include "collectives/topology.hpp"
+#include "core/text.hpp"
 
 namespace lockstep::collectives {
 namespace {
@@ -26,7 +34,60 @@ bool in_slurm_step() {
   return step && *step >= 0 && *step < first_special_step && !number_in("SLURM_PTY_PORT");
 }
 
+/// The rank that the launcher has given this process.
+std::int64_t launched_rank() {
+  return number_in("PMIX_RANK").value_or(number_in("PMI_RANK").value_or(0));
+}
+
+/// Whether a signal or a debugger has stopped the process that has this folder in /proc.
+bool is_stopped(const std::filesystem::path& process) {
+  std::string line;
+  std::getline(std::ifstream(process / "stat"), line);
+  const std::size_t name_end = line.rfind(") ");
+  return name_end != std::string::npos && (line[name_end + 2] == 'T' || line[name_end + 2] == 't');
+}
+
+/// The ranks of this job that are stopped on this host.
+std::set<std::int64_t> stopped_ranks() {
+  constexpr std::string_view rank_is = "PMIX_RANK=";
+  const char* const job = std::getenv("PMIX_NAMESPACE");  // NOLINT(concurrency-mt-unsafe)
+  if (job == nullptr) return {};
+  std::set<std::int64_t> ranks;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/proc", error), end; entry != end;
+       entry.increment(error)) {
+    if (!is_stopped(*entry)) continue;
+    std::ifstream environment(entry->path() / "environ");
+    bool in_job = false;
+    std::optional<std::int64_t> rank;
+    for (std::string variable; std::getline(environment, variable, '\0');) {
+      if (variable == fmt::format("PMIX_NAMESPACE={}", job)) in_job = true;
+      if (variable.starts_with(rank_is)) rank = std::atoll(&variable[rank_is.size()]);
+    }
+    if (in_job && rank) ranks.insert(*rank);
+  }
+  return ranks;
+}
+
 }  // namespace
+
+std::chrono::seconds stagger_of_start() {
+  constexpr std::chrono::seconds time_for_launcher(4);
+  return time_for_launcher * std::bit_width(static_cast<std::uint64_t>(launched_rank()));
+}
+
+std::string describe_failed_start(std::chrono::milliseconds timeout) {
+  const std::string host = host_name();
+  std::vector<std::string> stopped;
+  for (const std::int64_t rank : stopped_ranks()) {
+    stopped.push_back(fmt::format("rank {} on {}", rank, host));
+  }
+  return fmt::format(
+      "rank {} on {} timed out while MPI was starting, after {:g} s.\n{}.", launched_rank(), host,
+      std::chrono::duration<double>(timeout).count(),
+      stopped.empty() ? "Check that every rank was launched, and can reach the others"
+                      : fmt::format("A signal or a debugger has stopped {}", format_list(stopped)));
+}
 
 void prepare_mpi() {
   // For each shared window, this component of Open MPI 5 prints an error that means nothing.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <string>
 
@@ -15,5 +16,12 @@ void prepare_mpi();
 /// Whether srun has started this process with neither PMIx nor PMI-2, by which MPI finds the
 /// others.
 bool srun_keeps_ranks_apart();
+
+/// How much longer than the timeout this rank waits for MPI to start. The ranks cannot agree on a
+/// message yet, so the lowest gives up first, and the launcher ends the others before they speak.
+std::chrono::seconds stagger_of_start();
+
+/// The message of a rank for which MPI has not started in time.
+std::string describe_failed_start(std::chrono::milliseconds timeout);
 
 }  // namespace lockstep::collectives

@@ -1,4 +1,6 @@
 // Ranks as MPI processes: all that mpirun or srun launched, or those of a program's communicator.
+#include "collectives/mpi/mpi_job.hpp"
+
 #include <algorithm>
 #include <array>
 #include <cstdio>
@@ -16,6 +18,7 @@
 #include "collectives/mpi/launch.hpp"
 #include "collectives/mpi/mpi_memory.hpp"
 #include "collectives/mpi/mpi_transport.hpp"
+#include "collectives/stall_monitor.hpp"
 #include "collectives/verdict.hpp"
 #include "collectives/watchdog.hpp"
 #include "core/fail.hpp"
@@ -100,6 +103,13 @@ class MpiJob final : public Job {
     if (hosts_.size() > 1 && allows_threads_) {
       watchdog_.emplace(notes_, board_, rank_, hosts_, end_all_processes);
     }
+    monitor_.emplace(
+        std::span(&board_, 1),
+        StallMonitor::Actions{.on_stall = [this](const Complaint& stall) { report_stall(stall); },
+                              .on_blocked_output =
+                                  [this] {
+                                    if (watchdog_) watchdog_->ask_for_extension();
+                                  }});
   }
 
   /// On an exception it frees no communicator, since an MPI may wait there for the other ranks.
@@ -143,10 +153,11 @@ class MpiJob final : public Job {
   }
 
   void leave(std::chrono::milliseconds timeout) override {
-    const Fuse fuse(
-        timeout, fmt::format("{} timed out in {}.\n"
-                             "A rank stopped after the last collective; the work is complete.",
-                             name(), owner_ == Owner::lockstep ? "MPI_Finalize" : "MPI_Comm_free"));
+    const Fuse fuse(timeout, [this] {
+      return fmt::format(
+          "{} timed out in {}.\nA rank stopped after the last collective; the work is complete.",
+          name(), owner_ == Owner::lockstep ? "MPI_Finalize" : "MPI_Comm_free");
+    });
     depart();
     if (owner_ == Owner::lockstep) return check_mpi(MPI_Finalize(), "MPI_Finalize");
     memory_.close();
@@ -160,8 +171,16 @@ class MpiJob final : public Job {
     return fmt::format("rank {} on {}", rank, hosts_[static_cast<std::size_t>(rank)]);
   }
 
+  /// It runs on the monitor's thread, which may not be allowed to call MPI.
+  void report_stall(const Complaint& stall) {
+    if (watchdog_) return watchdog_->complain(stall);
+    if (!allows_threads_) end_process(in_own_name(stall));
+    end_all_processes(in_own_name(stall));
+  }
+
   /// The part of leaving that waits for nobody.
   void depart() {
+    monitor_.reset();
     watchdog_.reset();
     left_ = true;
     if (farewell_) farewell_->bid();
@@ -201,6 +220,7 @@ class MpiJob final : public Job {
   MpiMemory memory_{data_.communicator(), Topology(hosts_), rank_};
   StatusBoard board_;
   std::optional<Watchdog> watchdog_;
+  std::optional<StallMonitor> monitor_;
   /// These two are for a program's communicator.
   std::optional<Farewell> farewell_;
   std::optional<AtFinalize> at_finalize_;
@@ -216,14 +236,22 @@ Communicator join(MPI_Comm parent, Owner owner, std::chrono::milliseconds latene
 }
 
 }  // namespace
+
+Communicator join_world(std::chrono::milliseconds timeout) {
+  const std::chrono::milliseconds limit =
+      std::clamp<std::chrono::milliseconds>(timeout, Fuse::shortest, std::chrono::years(1)) +
+      stagger_of_start();
+  const Fuse fuse(limit, [limit] { return describe_failed_start(limit); });
+  start_mpi();
+  Communicator world = join(MPI_COMM_WORLD, Owner::lockstep);
+  world.configure({.timeout = timeout});
+  return world;
+}
+
 }  // namespace collectives
 
 Communicator Communicator::world() {
-  const collectives::Fuse fuse(CommunicatorOptions{}.timeout,
-                               "timed out while MPI was starting.\n"
-                               "Check that every rank was launched, and can reach the others.");
-  collectives::start_mpi();
-  return collectives::join(MPI_COMM_WORLD, collectives::Owner::lockstep);
+  return collectives::join_world(CommunicatorOptions{}.timeout);
 }
 
 Communicator adopt(MPI_Comm ranks, std::chrono::milliseconds lateness) {
@@ -237,8 +265,9 @@ Communicator adopt(MPI_Comm ranks, std::chrono::milliseconds lateness) {
   int between_groups = 0;
   collectives::check_mpi(MPI_Comm_test_inter(ranks, &between_groups), "MPI_Comm_test_inter");
   if (between_groups != 0) fail("adopt was given an intercommunicator. Merge its groups first.");
-  const collectives::Fuse fuse(std::max(CommunicatorOptions{}.timeout, lateness),
-                               "timed out in adopt.\nAll ranks of the communicator must call it.");
+  const collectives::Fuse fuse(std::max(CommunicatorOptions{}.timeout, lateness), [] {
+    return "timed out in adopt.\nAll ranks of the communicator must call it.";
+  });
   return collectives::join(ranks, collectives::Owner::program, lateness);
 }
 

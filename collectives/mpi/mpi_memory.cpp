@@ -59,9 +59,10 @@ std::size_t MpiMemory::room() const {
 
 Buffer MpiMemory::map(std::size_t bytes, std::chrono::milliseconds timeout) {
   if (host_ == MPI_COMM_NULL) return {};
-  const Fuse fuse(timeout,
-                  "timed out while MPI was allocating shared memory.\n"
-                  "Check that it has room for the window, or use --collective ring.");
+  const Fuse fuse(timeout, [] {
+    return "timed out while MPI was allocating shared memory.\n"
+           "Check that it has room for the window, or use --collective ring.";
+  });
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   auto size = static_cast<MPI_Aint>(place_ == 0 ? bytes + page : 0);
   void* base = nullptr;

@@ -1,35 +1,24 @@
-// Ranks as threads of one process. Where processes would end, these throw.
+// Ranks as threads of one process. Where processes would end, these throw. Only a thread that is
+// stuck cannot, so a stall ends the process.
 #include "collectives/threads/thread_job.hpp"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
-#include <climits>
 #include <exception>
 #include <map>
 #include <mutex>
 #include <thread>
 #include <utility>
 
-#include <unistd.h>
-
 #include "collectives/engine.hpp"
+#include "collectives/stall_monitor.hpp"
 #include "collectives/threads/thread_transport.hpp"
 #include "collectives/verdict.hpp"
 #include "core/fail.hpp"
-#include "core/text.hpp"
 
 namespace lockstep {
 namespace collectives {
 namespace {
-
-std::string host_name() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  if (gethostname(name.data(), name.size()) != 0) {
-    fail("cannot read the host's name: {}.", describe_errno());
-  }
-  return name.data();
-}
 
 /// The memory that the threads of one host are mapping. The first to come allocates it, and the
 /// last takes it off the table.
@@ -48,7 +37,30 @@ struct Team {
 
   /// Keeps the first failure. The later ones are its echoes.
   void record(std::exception_ptr exception) {
+    const std::lock_guard lock(failure_mutex);
     if (!failed.exchange(true)) first_failure = std::move(exception);
+  }
+
+  /// Threads need no watchdog to ask how far the others have come.
+  std::vector<Report> reports() const {
+    std::vector<Report> all;
+    all.reserve(boards.size());
+    for (const StatusBoard& board : boards) all.push_back({true, board.read()});
+    return all;
+  }
+
+  /// If a rank has failed before, the stall only keeps that message from getting out.
+  [[noreturn]] void end_stalled(const Complaint& stall) {
+    const std::lock_guard lock(failure_mutex);
+    try {
+      if (first_failure) std::rethrow_exception(first_failure);
+    } catch (const std::exception& error) {
+      end_process({Cause::error, ExitCode::failed, error.what()});
+    } catch (...) {  // NOLINT(bugprone-empty-catch): it has no message
+    }
+    std::vector<Report> all = reports();
+    for (Report& report : all) report.complaint = stall;
+    end_process(verdict(all, hosts));
   }
 
   std::vector<std::string> hosts;
@@ -58,8 +70,14 @@ struct Team {
   std::vector<Mailbox> mailboxes;
   std::vector<StatusBoard> boards;
   std::atomic<bool> failed = false;
-  /// Read only once the threads have ended.
+  std::mutex failure_mutex;
   std::exception_ptr first_failure;
+  StallMonitor monitor{boards,
+                       {.on_stall = [this](const Complaint& stall) { end_stalled(stall); },
+                        .on_blocked_output =
+                            [this] {
+                              for (StatusBoard& board : boards) board.extend_wait();
+                            }}};
 };
 
 class ThreadMemory final : public SharedMemory {
@@ -102,20 +120,19 @@ class ThreadJob final : public Job {
   }
 
   [[noreturn]] void abort(const Complaint& complaint) override {
-    const std::string text = complaint.cause == Cause::timeout ? blame(complaint) : complaint.text;
+    const bool is_timeout = complaint.cause <= Cause::timeout;
+    const std::string text = is_timeout ? blame(complaint) : complaint.text;
     const std::exception_ptr exception = complaint.code == ExitCode::bad_input
                                              ? std::make_exception_ptr(InputError(text))
                                              : std::make_exception_ptr(Error(text));
     team_.record(exception);
+    if (is_timeout) team_.monitor.expire();
     std::rethrow_exception(exception);
   }
 
  private:
-  /// Threads need no watchdog to ask how far the others have come.
   std::string blame(const Complaint& complaint) const {
-    std::vector<Report> reports;
-    reports.reserve(team_.boards.size());
-    for (const StatusBoard& other : team_.boards) reports.push_back({true, other.read()});
+    std::vector<Report> reports = team_.reports();
     reports[static_cast<std::size_t>(rank_)].complaint = complaint;
     return verdict(reports, team_.hosts).text;
   }

@@ -6,6 +6,8 @@
 
 #include <fmt/ranges.h>
 
+#include <lockstep/core/spelling.hpp>
+
 namespace lockstep {
 
 std::string format_bytes(std::size_t bytes) {
@@ -31,6 +33,24 @@ std::string format_list(std::span<const std::string> items, std::size_t most) {
     return fmt::format("{} and {} more", fmt::join(items.first(most), ", "), items.size() - most);
   }
   return fmt::format("{} and {}", fmt::join(items.first(items.size() - 1), ", "), items.back());
+}
+
+std::string printable(std::string_view text, std::string_view kept) {
+  std::string shown;
+  for (std::size_t index = 0; index < text.size(); ++index) {
+    const auto byte = static_cast<unsigned char>(text[index]);
+    const auto next = static_cast<unsigned char>(index + 1 < text.size() ? text[index + 1] : 0);
+    // UTF-8 writes the second set of controls, U+0080 to U+009F, in two bytes.
+    if (byte == 0xC2 && next >= 0x80 && next <= 0x9F) {
+      shown += fmt::format("\\u{:04x}", next);
+      ++index;
+    } else if ((byte < ' ' || byte == 0x7F) && kept.find(text[index]) == std::string_view::npos) {
+      shown += fmt::format("\\x{:02x}", byte);
+    } else {
+      shown += text[index];
+    }
+  }
+  return shown;
 }
 
 std::string describe_errno() {

@@ -7,6 +7,8 @@
 #include <lockstep/train/stopping.hpp>
 #include <lockstep/train/strategy.hpp>
 
+#include "collectives/attendance.hpp"
+#include "collectives/mpi/mpi_job.hpp"
 #include "train/fit/process.hpp"
 
 namespace lockstep {
@@ -17,6 +19,7 @@ std::optional<std::string> run_body(Communicator& world,
                                     const std::function<void(Communicator&)>& body) {
   try {
     body(world);
+    process::throw_if_halted();
   } catch (const Stopped& stopped) {
     return stopped.what();
   }
@@ -37,15 +40,14 @@ void end_stopped(Communicator& world, const std::string& message) {
   world.finalize();
 }
 
-}  // namespace
-
-int run(int /*argc*/, char** argv, const std::function<void(Communicator&)>& body) {
+int run_job(const char* program, std::chrono::milliseconds timeout,
+            const std::function<void(Communicator&)>& body) {
   std::optional<Communicator> world;
   try {
     process::take_over();
-    world = Communicator::world();
+    world = collectives::join_world(timeout);
   } catch (const std::exception& error) {
-    std::cerr << argv[0] << ": " << error.what() << '\n';
+    std::cerr << program << ": " << error.what() << '\n';
     const bool bad_input = dynamic_cast<const InputError*>(&error) != nullptr;
     return static_cast<int>(bad_input ? ExitCode::bad_input : ExitCode::failed);
   }
@@ -63,6 +65,20 @@ int run(int /*argc*/, char** argv, const std::function<void(Communicator&)>& bod
     world->abort(ExitCode::failed, "an exception that is no std::exception");
   }
   return static_cast<int>(ExitCode::finished);
+}
+
+}  // namespace
+
+int run(int /*argc*/, char** argv, const std::function<void(Communicator&)>& body) {
+  return run_job(argv[0], CommunicatorOptions{}.timeout, body);
+}
+
+int run_watched(int /*argc*/, char** argv, std::chrono::milliseconds timeout,
+                const std::function<void(Communicator&)>& body) {
+  return run_job(argv[0], timeout, [&](Communicator& communicator) {
+    const collectives::Attendance attendance(communicator);
+    body(communicator);
+  });
 }
 
 int run(int argc, char** argv, const std::function<void(Strategy&)>& body) {

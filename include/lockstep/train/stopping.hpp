@@ -1,6 +1,10 @@
-// Ending a job early, so that the same command goes on with it.
+// Ending a job early: so that the same command goes on with it, or because it has stalled.
 #pragma once
 
+#include <chrono>
+#include <functional>
+
+#include <lockstep/collectives/communicator.hpp>
 #include <lockstep/core/api.hpp>
 #include <lockstep/core/error.hpp>
 
@@ -13,9 +17,9 @@ class LOCKSTEP_API Stopped : public Error {
   using Error::Error;
 };
 
-/// While one exists, SIGTERM and a first SIGINT do not end a process that `run` owns, but are
-/// noted, as SIGUSR1 always is. `fit` holds them itself; hold them earlier to cover a long
-/// start-up.
+/// While one exists, SIGHUP, SIGPIPE and a first SIGTERM or SIGINT do not end a process that `run`
+/// owns, but are noted, as SIGUSR1 always is. `fit` holds them itself; hold them earlier to cover a
+/// long start-up.
 class LOCKSTEP_API HeldSignals {
  public:
   HeldSignals();
@@ -25,11 +29,16 @@ class LOCKSTEP_API HeldSignals {
 
   /// The signal that has asked this process to end, or 0. It costs no system call.
   int caught() const;
-  /// Holds them no longer. If a SIGTERM or SIGINT has come, it takes its course now.
+  /// Holds them no longer. If one has come, it takes its course now.
   void let_through();
 
  private:
   bool holding_ = true;
 };
+
+/// As `run`, for a program that never pauses on purpose. The timeout holds from MPI's start on, and
+/// the job also ends if a rank does nothing for that long outside `fit`. A `Strategy` sets its own.
+LOCKSTEP_API int run_watched(int argc, char** argv, std::chrono::milliseconds timeout,
+                             const std::function<void(Communicator&)>& body);
 
 }  // namespace lockstep

@@ -14,6 +14,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "collectives/activity.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 
@@ -108,6 +109,7 @@ std::optional<std::string> living_holder(const fs::path& path, Kernel kernel,
   constexpr int looks = 5 * beats_in_a_lease;
   for (int look = 0; look < looks; ++look) {
     std::this_thread::sleep_for(options.lease / looks);
+    collectives::note_progress();
     const std::string now = read_text(path);
     if (now != text) return now.empty() ? std::nullopt : std::optional(now);
   }

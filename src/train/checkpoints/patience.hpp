@@ -10,11 +10,15 @@
 
 namespace lockstep {
 
-/// Returns once rank 0's `task`, if it has one, has ended. What it threw, all ranks throw. A task
-/// that takes an hour ends the job.
-void await_rank_0(Communicator& communicator, std::future<void>& task);
+/// Runs `work` on a thread of rank 0. What it throws, all ranks throw. It may take any time, but
+/// the job ends if the thread does nothing for as long as the timeout.
+void on_rank_0(Communicator& communicator, const std::function<void()>& work);
 
-/// Runs `work` on a thread of rank 0, and waits for it in that way.
+/// The same for work that saves. To give up would lose it, and a sync to disk shows no progress, so
+/// this waits for an hour whatever the timeout is.
 void patiently_on_rank_0(Communicator& communicator, const std::function<void()>& work);
+
+/// Waits in that way for rank 0's `task`, if it has one.
+void await_rank_0(Communicator& communicator, std::future<void>& task);
 
 }  // namespace lockstep

@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <lockstep/core/spelling.hpp>
+
 #include "train/fit/process_status.hpp"
 
 namespace lockstep {
@@ -63,7 +65,7 @@ void Console::print(std::string_view line) {
     put("\r");
     put(erase_to_end);
   }
-  put(line);
+  put(printable(line, "\n\t"));
   put("\n");
   if (!status_.empty()) draw_status();
   flush();

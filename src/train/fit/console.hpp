@@ -15,7 +15,8 @@ class Console {
   Console(const Console&) = delete;
   Console& operator=(const Console&) = delete;
 
-  /// Prints a line above the status line.
+  /// Prints a line above the status line. Its control characters are spelled out, since it may
+  /// quote a user's file.
   void print(std::string_view line);
 
   /// Whether the output ends up on a terminal, even by way of mpirun.

@@ -18,11 +18,15 @@ enum class Work : std::uint8_t {
   paused,
   /// It was stopped from outside, so the process should end.
   halted,
+  /// The same, but it had no folder to save in.
+  abandoned,
 };
 
 constexpr const char* unfinished = "the run is not finished. Launch the same command to go on.";
 
 Work work_left();
 void set_work_left(Work work);
+/// Throws Stopped if the latest `fit` was halted, and Error if it was abandoned.
+void throw_if_halted();
 
 }  // namespace lockstep::process

@@ -28,8 +28,10 @@ std::optional<std::uint32_t> number_in(const char* variable) {
 }
 
 std::optional<seconds> ask_squeue(std::uint32_t job) {
-  const std::string command =
-      fmt::format("timeout -s KILL 10 squeue -h -j {} -o '%A %L' 2>/dev/null", job);
+  // A busy controller fails to answer now and then.
+  const std::string command = fmt::format(
+      "ask() {{ timeout -s KILL 10 squeue -h -j {} -o '%A %L' 2>/dev/null; }}; ask || ask || ask",
+      job);
   const auto close = [](std::FILE* pipe) { pclose(pipe); };
   const std::unique_ptr<std::FILE, decltype(close)> answer(popen(command.c_str(), "re"), close);
   // The id of a job array's last task also lists its siblings.

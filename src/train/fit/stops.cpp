@@ -28,12 +28,21 @@ struct Reason {
 };
 
 /// A person's wish comes first, since batch scripts restart a job for the other reasons.
-constexpr std::array reasons{Reason{flag::request, Ending::request, "a stop was requested"},
-                             Reason{flag::interrupt, Ending::interrupt, "interrupted (SIGINT)"},
-                             Reason{flag::terminate, Ending::signal, "received SIGTERM"},
-                             Reason{flag::user_signal, Ending::signal, "received SIGUSR1"},
-                             Reason{flag::max_time, Ending::time, "--max-time is up"},
-                             Reason{flag::time_limit, Ending::time, "SLURM's time limit is near"}};
+constexpr std::array reasons{
+    Reason{flag::request, Ending::request, "a stop was requested"},
+    Reason{flag::interrupt, Ending::interrupt, "interrupted (SIGINT)"},
+    Reason{flag::terminate, Ending::signal, "received SIGTERM"},
+    Reason{flag::user_signal, Ending::signal, "received SIGUSR1"},
+    Reason{flag::hangup, Ending::signal, "lost its terminal or its reader (SIGHUP or SIGPIPE)"},
+    Reason{flag::max_time, Ending::time, "--max-time is up"},
+    Reason{flag::time_limit, Ending::time, "SLURM's time limit is near"}};
+
+std::uint16_t flag_of(int signal) {
+  if (signal == SIGINT) return flag::interrupt;
+  if (signal == SIGTERM) return flag::terminate;
+  if (signal == SIGUSR1) return flag::user_signal;
+  return signal == SIGHUP || signal == SIGPIPE ? flag::hangup : 0;
+}
 
 /// A longer time would overflow the clock.
 Clock::time_point from_now(std::chrono::milliseconds time) {
@@ -91,10 +100,8 @@ class StopWatch final : public FitObserver {
 
  private:
   std::uint16_t own_flags() const {
-    const int signal = signals_.caught();
     const Clock::time_point now = Clock::now();
-    return (signal == SIGINT ? flag::interrupt : 0) | (signal == SIGTERM ? flag::terminate : 0) |
-           (signal == SIGUSR1 ? flag::user_signal : 0) | (now >= max_time_ ? flag::max_time : 0) |
+    return flag_of(signals_.caught()) | (now >= max_time_ ? flag::max_time : 0) |
            (now >= time_limit_ ? flag::time_limit : 0) |
            (folder_ != nullptr && folder_->lock().stop_requested() ? flag::request : 0);
   }
