@@ -8,7 +8,7 @@
 
 #include "core/fail.hpp"
 #include "core/host_memory.hpp"
-#include "cpu/amx/matmul.hpp"
+#include "cpu/amx/self_check.hpp"
 #include "cpu/ceilings.hpp"
 #include "cpu/intrinsics.hpp"
 #include "cpu/kernels.hpp"
@@ -54,14 +54,15 @@ class CpuEvent final : public Event {
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int threads) : threads_(threads) {}
+  /// AMX checks itself here, so that no kernel has to wait or allocate for that.
+  explicit CpuDevice(int threads) : threads_(threads), has_amx_(amx::trusted()) {}
 
   DeviceKind kind() const override { return DeviceKind::cpu; }
   Precision precision() const override { return Precision::fp32; }
   bool asynchronous() const override { return false; }
   std::string identity() const override { return "cpu"; }
   std::string description() const override {
-    return fmt::format("cpu ({}{})", isa::name, amx::available() ? ", amx" : "");
+    return fmt::format("cpu ({}{})", isa::name, has_amx_ ? ", amx" : "");
   }
   Ceilings measure_ceilings() override { return cpu::measure_ceilings(threads_); }
 
@@ -77,6 +78,7 @@ class CpuDevice final : public Device {
 
  private:
   Threads threads_;
+  bool has_amx_;
 };
 
 }  // namespace
@@ -84,6 +86,10 @@ class CpuDevice final : public Device {
 std::unique_ptr<Device> make_device(int threads) {
   if (threads < 1) reject("a rank cannot compute on {} threads; ask for at least 1", threads);
   return std::make_unique<CpuDevice>(threads);
+}
+
+std::optional<std::string> amx_fault() {
+  return amx::fault();
 }
 
 int library_instructions() {

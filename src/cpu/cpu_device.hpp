@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string>
 
 #include "device/device.hpp"
 
@@ -8,6 +10,9 @@ namespace lockstep::cpu {
 
 /// A device whose kernels run on the calling thread and `threads - 1` more.
 std::unique_ptr<Device> make_device(int threads);
+
+/// Why this process leaves its processor's AMX unused, if that has failed its check.
+std::optional<std::string> amx_fault();
 
 /// Stands for the instructions that oneDNN picks on this processor, as the program runs.
 int library_instructions();

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/fail.hpp"
+#include "core/text.hpp"
 #include "cpu/cpu_device.hpp"
 #include "cuda/cuda_device.hpp"
 #include "train/agreement.hpp"
@@ -13,10 +14,6 @@
 
 namespace lockstep {
 namespace {
-
-std::string name_of(Precision precision) {
-  return std::array{"fp32", "tf32", "bf16"}.at(static_cast<std::size_t>(precision));
-}
 
 /// As asked for, or else GPUs if every rank has one and none was asked to do without.
 DeviceKind choose_kind(Communicator& communicator, std::optional<DeviceKind> asked,
@@ -32,12 +29,7 @@ DeviceKind choose_kind(Communicator& communicator, std::optional<DeviceKind> ask
                     communicator.hosts()[communicator.rank()]));
   }
   const auto first = std::ranges::find_if_not(obstacles, &std::string::empty);
-  if (first == obstacles.end()) {
-    notices.emplace_back(
-        "found a GPU. Lockstep's CUDA back end has not yet been run on one: check it with "
-        "scripts/gpu-check, or use --device cpu");
-    return DeviceKind::cuda;
-  }
+  if (first == obstacles.end()) return DeviceKind::cuda;
   if (std::ranges::any_of(obstacles, &std::string::empty)) {
     const auto rank = first - obstacles.begin();
     notices.push_back(
@@ -55,6 +47,19 @@ int local_rank(Communicator& communicator, DeviceKind kind) {
   return static_cast<int>(std::count(all.begin(), all.begin() + communicator.rank(), own));
 }
 
+/// One line for the job, however many ranks it concerns.
+void note_amx_faults(Communicator& communicator, DeviceKind kind,
+                     std::vector<std::string>& notices) {
+  const std::vector<std::string> faults =
+      communicator.all_gather_text(kind == DeviceKind::cpu ? cpu::amx_fault().value_or("") : "");
+  const auto first = std::ranges::find_if_not(faults, &std::string::empty);
+  if (first == faults.end()) return;
+  notices.push_back(
+      fmt::format("AMX failed its check, and is off for {}: on {}, {}",
+                  plural(std::ssize(faults) - std::ranges::count(faults, ""), "rank"),
+                  name_of_rank(communicator, static_cast<int>(first - faults.begin())), *first));
+}
+
 /// All that decides how a rank rounds. Two builds may fuse other multiplications with their
 /// additions, also for one instruction set.
 std::string arithmetic_of(const Device& device) {
@@ -67,6 +72,10 @@ bool all_give(Communicator& communicator, const std::string& text) {
 }
 
 }  // namespace
+
+std::string name_of(Precision precision) {
+  return std::array{"fp32", "tf32", "bf16"}.at(static_cast<std::size_t>(precision));
+}
 
 std::unique_ptr<Device> open_device(DeviceKind kind, int gpu, Precision precision, int threads) {
   if (gpu < 0) reject("there is no GPU number {}", gpu);
@@ -82,6 +91,7 @@ Backend open_backend(Communicator& communicator, const StrategyOptions& options,
   require_agreement(communicator, {{"the precision", name_of(options.precision)}});
   std::vector<std::string> notices;
   const DeviceKind kind = choose_kind(communicator, options.device, notices);
+  note_amx_faults(communicator, kind, notices);
   Backend backend = connect(
       communicator, open_device(kind, local_rank(communicator, kind), options.precision, threads));
   backend.notices.insert(backend.notices.begin(), notices.begin(), notices.end());

@@ -24,6 +24,9 @@ struct Backend {
   bool all_asynchronous = false;
 };
 
+/// As --precision spells it.
+std::string name_of(Precision precision);
+
 /// This rank alone. The number of a GPU counts modulo those that it sees.
 std::unique_ptr<Device> open_device(DeviceKind kind, int gpu, Precision precision, int threads);
 

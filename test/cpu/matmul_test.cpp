@@ -12,6 +12,8 @@
 #include <lockstep/core/random.hpp>
 
 #include "cpu/amx/matmul.hpp"
+#include "cpu/amx/self_check.hpp"
+#include "cpu/products/vectors.hpp"
 #include "cpu/threads.hpp"
 #include "support/catch.hpp"
 
@@ -103,6 +105,17 @@ constexpr std::array large{Sizes{96, 96, 96}, Sizes{91, 119, 300}, Sizes{63, 290
                            Sizes{250, 251, 31}};
 
 }  // namespace
+
+// Otherwise the cases below would pass on the vectors.
+TEST_CASE("Where there is AMX, it passes its check and takes the large products", "[products]") {
+  CHECK(cpu::amx::fault().value_or("") == "");
+  Case one(large[0], 0, 0);
+  const std::vector<double> chosen = one.computed();
+  cpu::multiply_on_vectors(one.product(), Buffer::host(cpu::multiply_scratch_bytes).data());
+  // The two round differently.
+  const bool as_vectors = std::equal(chosen.begin(), chosen.end(), one.product().c.data);
+  CHECK(as_vectors != cpu::amx::available());
+}
 
 TEST_CASE("A product reads and writes parts of larger matrices", "[products]") {
   const unsigned layout = GENERATE(0U, 1U, 2U, 3U);

@@ -17,7 +17,7 @@ test(
   'emulated_amx',
   executable(
     'test_emulated_amx',
-    files('matmul_test.cpp'),
+    files('amx_check_test.cpp', 'matmul_test.cpp'),
     amx_sources,
     matmul_sources,
     include_directories: include_directories('emulator'),
@@ -26,6 +26,17 @@ test(
     override_options: unoptimized,
   ),
   env: {'OMP_WAIT_POLICY': 'passive'},
+  suite: 'unit',
+)
+
+test(
+  'faulty_amx',
+  executable(
+    'test_faulty_amx',
+    files('faulty_amx_test.cpp'),
+    dependencies: [models, train, test_support],
+    override_options: unoptimized,
+  ),
   suite: 'unit',
 )
 

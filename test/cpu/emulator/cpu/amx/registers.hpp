@@ -12,6 +12,8 @@ namespace lockstep::cpu::amx {
 class Registers {
  public:
   static bool exist() { return true; }
+  /// A test may plant one. It changes each tile that has been loaded.
+  static inline void (*fault)(Tile& loaded) = nullptr;
 
   template <int... R>
   void zero() const {
@@ -20,6 +22,7 @@ class Registers {
   template <int R>
   void load(const Tile& from) const {
     tiles_[R] = from;
+    if (fault != nullptr) fault(tiles_[R]);
   }
   template <int R>
   void store(Tile& to) const {

@@ -1,0 +1,49 @@
+// AMX's check of itself, on emulated instructions with planted faults.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <string>
+#include <utility>
+
+#include "cpu/amx/registers.hpp"
+#include "cpu/amx/self_check.hpp"
+#include "support/catch.hpp"
+
+namespace lockstep::test {
+namespace {
+
+using cpu::amx::Registers;
+using cpu::amx::Tile;
+
+std::string found_with(void (*fault)(Tile& loaded)) {
+  Registers::fault = fault;
+  const auto found = cpu::amx::compare_with_vectors();
+  Registers::fault = nullptr;
+  return found.value_or("");
+}
+
+/// Of the numbers that the check draws, only the lowest thirds are this small throughout a tile.
+void lose_lowest_thirds(Tile& tile) {
+  for (const auto& row : tile.rows) {
+    if (std::ranges::any_of(row, [](float pair) { return std::abs(pair) > 0x1p-15F; })) return;
+  }
+  tile = {};
+}
+
+}  // namespace
+
+TEST_CASE("Sound instructions pass AMX's check", "[amx]") {
+  CHECK(found_with(nullptr) == "");
+  CHECK(cpu::amx::trusted());
+}
+
+TEST_CASE("AMX's check finds wrong rows, lost precision and NaNs", "[amx]") {
+  const auto differs = mentions("on AMX differs from the vector kernels'");
+  CHECK_THAT(found_with([](Tile& tile) { std::swap(tile.rows[14], tile.rows[15]); }), differs);
+  CHECK_THAT(found_with(lose_lowest_thirds), differs);
+  CHECK_THAT(
+      found_with([](Tile& tile) { tile.rows[3][5] = std::numeric_limits<float>::quiet_NaN(); }),
+      differs);
+}
+
+}  // namespace lockstep::test
