@@ -35,6 +35,9 @@ class CudaDevice final : public Device {
   bool asynchronous() const override { return true; }
   std::string identity() const override { return gpu_.uuid; }
   std::string description() const override { return fmt::format("cuda ({})", gpu_.name); }
+  std::string software() const override {
+    return fmt::format("{}, {}", cuda_versions(), Libraries::versions());
+  }
 
   std::size_t available_bytes() const override {
     make_current(gpu_.index);

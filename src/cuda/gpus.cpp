@@ -97,6 +97,15 @@ std::optional<std::string> why_unavailable() {
   }
 }
 
+std::string cuda_versions() {
+  int driver = 0;
+  int runtime = 0;
+  check(cudaDriverGetVersion(&driver), "asking for the driver's version");
+  check(cudaRuntimeGetVersion(&runtime), "asking for the runtime's version");
+  return fmt::format("a driver for CUDA {}, the runtime of CUDA {}", version_text(driver),
+                     version_text(runtime));
+}
+
 Gpu open_gpu(int local_rank, Precision precision) {
   Gpu gpu = inspect(local_rank % count_gpus());
   if (precision != Precision::fp32 && gpu.architecture < ampere) {

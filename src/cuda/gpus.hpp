@@ -21,6 +21,9 @@ struct Gpu {
 /// Whether a GPU can run a build with machine code for `built`, and PTX for the last of those.
 bool can_run(int architecture, std::span<const int> built);
 
+/// Such as "a driver for CUDA 13.1, the runtime of CUDA 13.0".
+std::string cuda_versions();
+
 /// Chooses as `make_device` says, and makes that GPU current. Throws InputError if it is no use.
 Gpu open_gpu(int local_rank, Precision precision);
 

@@ -23,6 +23,10 @@ void* find(const char* function) {
   static const auto real = reinterpret_cast<decltype(&function)>(find(#function)); \
   return real(__VA_ARGS__)
 
+size_t cublasLtGetVersion() {
+  LOCKSTEP_FORWARD(cublasLtGetVersion, );
+}
+
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
   LOCKSTEP_FORWARD(cublasLtCreate, handle);
 }

@@ -73,6 +73,8 @@ class Device {
   virtual std::string identity() const = 0;
   /// For the start-up line, such as "cpu (avx2)".
   virtual std::string description() const = 0;
+  /// The versions of the driver and the libraries that it computes with, if it has any.
+  virtual std::string software() const { return {}; }
   /// It takes a fraction of a second. Zeros on a device that has no way to.
   virtual Ceilings measure_ceilings() { return {}; }
 

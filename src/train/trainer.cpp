@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "train/agreement.hpp"
+#include "train/gpu_check.hpp"
 #include "train/inputs.hpp"
 #include "train/internals.hpp"
 #include "train/local_rounds.hpp"
@@ -63,7 +64,8 @@ struct Trainer::Impl {
         room(free_memory(strategy)),
         replica(strategy, training, evaluation, options.seed, options.micro_batch, policy),
         stepper(replica, training, policy, optimizer, options.clip_norm),
-        numbering(training) {
+        numbering(training),
+        gpu_check(training, replica) {
     if (policy.alone) rounds.emplace(replica, stepper);
   }
 
@@ -79,6 +81,7 @@ struct Trainer::Impl {
   Replica replica;
   Stepper stepper;
   Numbering numbering;
+  GpuCheck gpu_check;
   std::optional<LocalRounds> rounds;
 };
 
@@ -148,8 +151,10 @@ StepResult Trainer::step(const data::Batch& batch, const StepOptions& options) {
 }
 
 void Trainer::start_step(const data::Batch& batch, const StepOptions& options) {
-  impl_->stepping().start(impl_->numbering.complete(batch),
-                          options.lr.value_or(optim::learning_rate(optimizer())), options);
+  const data::Batch& numbered = impl_->numbering.complete(batch);
+  impl_->gpu_check.run(numbered);
+  impl_->stepping().start(numbered, options.lr.value_or(optim::learning_rate(optimizer())),
+                          options);
   leave_step(strategy());
 }
 

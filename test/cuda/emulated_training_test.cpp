@@ -2,6 +2,7 @@
 // every step from the third on is a captured graph.
 #include <tuple>
 
+#include "cuda/check_rig.hpp"
 #include "support/catch.hpp"
 #include "train/fixture.hpp"
 
@@ -34,6 +35,7 @@ Change train(const Model& model, const data::Dataset& dataset, DeviceKind device
 }
 
 void check_against_cpu(const Model& model, const data::Dataset& dataset) {
+  const EmptyCache cache;
   const Change cpu = train(model, dataset, DeviceKind::cpu, Precision::fp32);
   // bf16 has 8 bits, and each ReLU that rounding flips changes a whole path of the gradient.
   for (const auto& [precision, of_weights, of_loss] :
@@ -44,24 +46,6 @@ void check_against_cpu(const Model& model, const data::Dataset& dataset) {
     CHECK(gpu.validation_loss == Approx(cpu.validation_loss).epsilon(of_loss));
   }
 }
-
-class Counting final : public data::Source {
- public:
-  std::string name() const override { return "counting"; }
-  std::int64_t size() const override { return 12; }
-  const std::vector<data::Field>& fields() const override { return fields_; }
-  void read(const data::ExampleKey& key, std::span<void* const> to) const override {
-    for (int field = 0; field < 2; ++field) {
-      for (int place = 0; place < 5; ++place) {
-        static_cast<std::int32_t*>(to[field])[place] =
-            static_cast<std::int32_t>((key.id + place + field) % 11);
-      }
-    }
-  }
-
- private:
-  std::vector<data::Field> fields_{{"input", DType::i32, {5}, 11}, {"label", DType::i32, {5}, 11}};
-};
 
 }  // namespace
 
@@ -74,8 +58,7 @@ TEST_CASE("A ResNet trains as on a CPU", "[training]") {
 }
 
 TEST_CASE("A GPT trains as on a CPU", "[training]") {
-  check_against_cpu(models::gpt({11, 8, 16, 2, 1}, {.tokens = 5, .dropout = 0.1F}),
-                    std::make_shared<Counting>());
+  check_against_cpu(models::gpt({11, 8, 16, 2, 1}, {.tokens = 5, .dropout = 0.1F}), tiny_tokens());
 }
 
 }  // namespace lockstep::test

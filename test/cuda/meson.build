@@ -1,3 +1,25 @@
+check_rig = declare_dependency(
+  link_with: static_library(
+    'check_rig',
+    files('check_rig.cpp'),
+    dependencies: [train_fixture, test_support],
+    override_options: unoptimized,
+  ),
+  dependencies: [train_fixture, test_support],
+)
+
+# A GPU's check against the CPU needs no CUDA.
+test(
+  'gpu_check',
+  executable(
+    'test_gpu_check',
+    files('gpu_check_test.cpp'),
+    dependencies: [check_rig, delayed_device],
+    override_options: unoptimized,
+  ),
+  suite: 'unit',
+)
+
 if not has_cuda
   subdir_done()
 endif
@@ -42,10 +64,10 @@ test(
   'cuda_emulated',
   executable(
     'test_cuda_emulated',
-    files('emulated_test.cpp', 'emulated_training_test.cpp') + library_tests,
+    files('emulated_check_test.cpp', 'emulated_test.cpp', 'emulated_training_test.cpp') + library_tests,
     link_whole: device_tests,
     # The emulator comes first, so that the trainer links to it and not to the real back end.
-    dependencies: [cuda_emulated, conformance, train_fixture],
+    dependencies: [cuda_emulated, conformance, check_rig],
     override_options: unoptimized,
   ),
   suite: 'emulated',

@@ -30,6 +30,14 @@ Libraries::Libraries(Precision precision) : precision_(precision) {
   cudnn_.reset(for_convolutions);
 }
 
+std::string Libraries::versions() {
+  const auto dotted = [](std::size_t version) {
+    return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  };
+  return fmt::format("cuBLASLt {} and cuDNN {}", dotted(cublasLtGetVersion()),
+                     dotted(cudnnGetVersion()));
+}
+
 void Libraries::Destroy::operator()(cublasLtContext* handle) const {
   cublasLtDestroy(handle);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include <lockstep/device/kernel.hpp>
 
@@ -17,6 +18,9 @@ class Libraries {
  public:
   /// For the GPU that is current.
   explicit Libraries(Precision precision);
+
+  /// Such as "cuBLASLt 13.1.0 and cuDNN 9.19.0".
+  static std::string versions();
 
   Precision precision() const { return precision_; }
   cublasLtContext* cublas() const { return cublas_.get(); }

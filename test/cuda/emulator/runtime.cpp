@@ -183,6 +183,11 @@ cudaError_t cudaDriverGetVersion(int* version) {
   return cudaSuccess;
 }
 
+cudaError_t cudaRuntimeGetVersion(int* version) {
+  *version = CUDART_VERSION;
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDeviceCount(int* count) {
   if (machine().driver_version / 1000 < CUDART_VERSION / 1000)
     return refuse(cudaErrorInsufficientDriver);

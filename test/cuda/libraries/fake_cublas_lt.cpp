@@ -176,6 +176,10 @@ const char* cublasLtGetStatusString(cublasStatus_t status) {
   return status == CUBLAS_STATUS_INVALID_VALUE ? "invalid value" : "execution failed";
 }
 
+std::size_t cublasLtGetVersion() {
+  return 130100;
+}
+
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
   return create(handle, cublasLtContext{});
 }

@@ -205,6 +205,10 @@ void cudnnGetLastErrorString(char* message, std::size_t /*room*/) {
   message[0] = '\0';
 }
 
+std::size_t cudnnGetVersion() {
+  return 91900;
+}
+
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
   *handle = new cudnnContext;
   return CUDNN_STATUS_SUCCESS;
