@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <unordered_set>
 #include <utility>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "data/files/class_folders.hpp"
 #include "data/files/names.hpp"
 #include "data/files/patterns.hpp"
 #include "data/files/validation_files.hpp"
@@ -104,6 +106,7 @@ class Lister {
   /// Settles the format, and removes the other files that lie in folders.
   void choose(std::vector<Candidate>& found, const std::string& prefix) {
     if (options_.format == Format::by_extension) infer_format(found, prefix);
+    if (listing_.format == Format::images && options_.labelled) refuse_lost_class(found, prefix);
     // Where no name has the extension of --format, as with Spark's part-00000, those without count.
     const bool any_named = std::ranges::any_of(
         found, [&](const auto& file) { return file.format == listing_.format; });
@@ -136,6 +139,23 @@ class Lister {
     }
     if (!found.empty() && listing_.format == Format::by_extension) {
       reject_unknown(prefix + found.front().key);
+    }
+  }
+
+  /// A class would vanish if its folder held only images that are not read.
+  static void refuse_lost_class(const std::vector<Candidate>& found, const std::string& prefix) {
+    std::set<std::string_view> classes;
+    for (const Candidate& file : found) {
+      if (file.format == Format::images) classes.insert(class_of(file.key));
+    }
+    if (classes.empty()) return;
+    for (const Candidate& file : found) {
+      if (classes.contains(class_of(file.key)) || !file.in_folder) continue;
+      if (file.key.find('/') == std::string::npos || !is_other_image(file.key)) continue;
+      reject(
+          "{}{} is in a format that is not read, and its class has no other image. Convert such "
+          "images to JPEG or PNG, or move the folder away.",
+          prefix, file.key);
     }
   }
 

@@ -59,6 +59,15 @@ Format format_by_name(std::string_view name) {
   return Format::by_extension;
 }
 
+bool is_other_image(std::string_view name) {
+  constexpr std::array<std::string_view, 14> extensions{".avif", ".cr2",  ".dcm",  ".dng",  ".exr",
+                                                        ".gif",  ".heic", ".heif", ".jfif", ".jp2",
+                                                        ".jxl",  ".nef",  ".pbm",  ".tga"};
+  const std::string lower = lower_case(name);
+  return std::ranges::any_of(extensions,
+                             [&](auto extension) { return lower.ends_with(extension); });
+}
+
 std::string_view to_string(Format format) {
   constexpr std::array<std::string_view, 10> names{
       "auto", "idx", "npy", "npz", "csv", "tsv", "tfrecord", "webdataset", "images", "cifar10"};

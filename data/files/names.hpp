@@ -17,6 +17,9 @@ std::string lower_case(std::string_view text);
 /// By the extension, in any letter case and before any ".gz". Format::by_extension if unknown.
 Format format_by_name(std::string_view name);
 
+/// Whether the extension is that of an image which is not read, such as ".heic".
+bool is_other_image(std::string_view name);
+
 /// As --format spells it.
 std::string_view to_string(Format format);
 

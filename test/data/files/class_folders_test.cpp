@@ -22,6 +22,15 @@ TEST_CASE("every extension that torchvision takes is an image, in any letter cas
   CHECK(example(dataset, 8).input == expected(0).input);
 }
 
+TEST_CASE("a class whose images cannot be read does not vanish") {
+  const Files files;
+  fill(files, {"ash", "elm"});
+  for (const char* name : {"ash/1.heic", "annotations/0.xml", "demo.gif"}) files.put(name, "x");
+  CHECK(data::open(files.path())->size() == 2);
+  files.put("oak/0.HEIC", "x");
+  CHECK_THAT(refusal({files.path()}), mentions("oak/0.HEIC is in a format that is not read"));
+}
+
 TEST_CASE("the sets of a download do not become classes") {
   const Files files;
   fill(files, {"a/seg_train/ash", "a/seg_train/elm", "a/seg_test/ash", "a/seg_test/elm"});
