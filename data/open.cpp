@@ -82,7 +82,7 @@ OpenOptions like(const Source& train, OpenOptions options) {
 Dataset open_training_set(const Agreement& files, const OpenOptions& options) {
   Dataset train = open_set(files, Role::training, options);
   if (files.listing.is_validation_set && !open_set(files, Role::test, like(*train, options))) {
-    reject("{}", nothing_left_to_train_on(files.name));
+    reject("{}", nothing_left_to_train_on(files.name, options.validation));
   }
   if (options.held_out.fraction > 0) {
     on_each_rank(options.peers, [&](const Pulse&) {

@@ -45,13 +45,14 @@ std::vector<std::string> on_each_host(const Peers& peers,
 
 /// Makes a listing that has only the validation set's files one that has found nothing. Formats
 /// that may bring both sets must be opened to tell.
-void drop_validation_set(Listing& listing, const std::string& name) {
+void drop_validation_set(Listing& listing, const std::string& name, const Paths& validation) {
   if (!listing.is_validation_set) return;
   if (listing.format == Format::npz || listing.format == Format::cifar10) return;
   listing.is_validation_set = false;
   listing.entries.clear();
+  const std::string complaint = nothing_left_to_train_on(name, validation);
   for (Listing::Argument& argument : listing.arguments) {
-    if (argument.missing.empty()) argument.missing = nothing_left_to_train_on(name);
+    if (argument.missing.empty()) argument.missing = complaint;
   }
 }
 
@@ -61,7 +62,7 @@ Listing list_together(const Paths& paths, const std::string& name, const OpenOpt
   Listing listing;
   const auto reports = on_each_host(peers, [&](const Pulse& pulse) {
     listing = list_files(paths, options, pulse);
-    drop_validation_set(listing, name);
+    drop_validation_set(listing, name, options.validation);
     std::vector<char> found;
     for (const auto& argument : listing.arguments) {
       found.push_back(argument.missing.empty() ? 1 : 0);

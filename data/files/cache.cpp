@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdlib>
 #include <ctime>
 #include <fstream>
 #include <optional>
@@ -20,6 +19,7 @@
 
 #include <lockstep/io/atomic_file.hpp>
 
+#include "core/cache_folder.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "data/files/contents.hpp"
@@ -34,12 +34,7 @@ constexpr std::time_t longest_unused = 30 * day;
 constexpr const char* lock_name = "lock";
 
 fs::path default_cache_folder() {
-  for (const auto& [variable, below] : {std::pair{"LOCKSTEP_CACHE", ""},
-                                        {"XDG_CACHE_HOME", "lockstep"},
-                                        {"HOME", ".cache/lockstep"}}) {
-    const char* const folder = std::getenv(variable);
-    if (folder != nullptr && *folder != '\0') return fs::path(folder) / below;
-  }
+  if (const std::optional<fs::path> folder = cache_folder()) return *folder;
   reject("there is no folder to unpack it into. Set LOCKSTEP_CACHE to one.");
 }
 

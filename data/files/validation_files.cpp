@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "core/fail.hpp"
+#include "core/text.hpp"
 #include "data/files/contents.hpp"
 #include "data/files/names.hpp"
 #include "data/files/walk.hpp"
@@ -66,11 +67,11 @@ bool ValidationFiles::has_copy(const std::string& path, const Pulse& pulse) cons
   }
 }
 
-std::string nothing_left_to_train_on(const std::string& name) {
+std::string nothing_left_to_train_on(const std::string& name, const Paths& validation) {
   return fmt::format(
-      "all of {} is in the validation set too, so nothing is left to train on. Give --val-data "
-      "other files, or use --val-split.",
-      name);
+      "all of {} is in the validation set too, in {}, so nothing is left to train on. Give "
+      "--val-data other files, or use --val-split.",
+      name, format_list(std::vector<std::string>(validation.begin(), validation.end()), 2));
 }
 
 }  // namespace lockstep::data

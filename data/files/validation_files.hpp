@@ -37,6 +37,6 @@ class ValidationFiles {
 };
 
 /// The complaint about a training set that has only the validation set's files.
-std::string nothing_left_to_train_on(const std::string& name);
+std::string nothing_left_to_train_on(const std::string& name, const Paths& validation);
 
 }  // namespace lockstep::data

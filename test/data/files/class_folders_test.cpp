@@ -74,6 +74,18 @@ TEST_CASE("a validation folder without class folders is told so") {
              mentions("lie in one folder, flat_val") && mentions("predict"));
 }
 
+TEST_CASE("the classes of a run keep their numbers, unless there is a new one") {
+  const Files files;
+  fill(files, {"all/ash", "all/elm", "all/oak", "some/elm", "some/oak", "other/elm", "other/yew"});
+  const data::OpenOptions options{.start_from = data::open(files / "all")->encoding()};
+  const data::Dataset some = data::open(files / "some", options);
+  CHECK(some->encoding().classes == Names{"ash", "elm", "oak"});
+  CHECK(example(some, 0).label == 1);
+  const data::Dataset other = data::open(files / "other", options);
+  CHECK(other->encoding().classes == Names{"elm", "yew"});
+  CHECK(example(other, 0).label == 0);
+}
+
 TEST_CASE("class numbers that torchvision orders otherwise are pointed out") {
   const Files files;
   fill(files, {"a/0", "a/1", "a/2", "a/10", "b/00", "b/01", "b/02", "b/10"});

@@ -78,7 +78,8 @@ TEST_CASE("the validation set's files are left out of training, by whatever path
     CHECK(train->fingerprint() == alone);
     CHECK_THAT(train->notes().at(0), mentions("1 file of the validation set"));
   }
-  CHECK_THAT(refusal({named}, options), mentions("nothing is left to train on"));
+  CHECK_THAT(refusal({named}, options),
+             mentions("nothing is left to train on") && mentions(options.validation[0].string()));
 }
 
 TEST_CASE("a validation folder beside the class folders is no class") {
