@@ -31,7 +31,7 @@ struct Digest {
 };
 
 /// The least hash of any short run of tokens. A passage that two texts cut into windows at other
-/// places still gives most of its windows the digest of one in the other text.
+/// places still gives many of its windows the digest of one in the other text.
 std::uint64_t digest_of_tokens(std::span<const std::byte> tokens) {
   constexpr std::size_t width = sizeof(std::int32_t);
   const std::size_t run = std::clamp<std::size_t>(tokens.size() / width / 2, 1, 32) * width;
