@@ -3,6 +3,7 @@ checkpoint_sources = files(
   'files.cpp',
   'folder_lock.cpp',
   'patience.cpp',
+  'saved_weights.cpp',
   'store.cpp',
   'writer.cpp',
 )
