@@ -1,6 +1,11 @@
+#include <string>
+#include <vector>
+
+#include <lockstep/core/error.hpp>
 #include <lockstep/graph/graph.hpp>
 #include <lockstep/models/objective.hpp>
 #include <lockstep/nn/losses.hpp>
+#include <lockstep/nn/ops.hpp>
 
 namespace lockstep::models {
 namespace {
@@ -18,6 +23,21 @@ void add_cross_entropy(Graph& graph, Value logits, float smoothing) {
   }
 }
 
+/// Multiplies each element by its scale. An offset would cancel in a difference, so it takes none.
+Value in_label_units(Value values, const std::vector<float>& scales) {
+  if (scales.empty()) return values;
+  if (values.shape().elements() != std::ssize(scales)) {
+    throw InputError("the model's output is " + to_string(values.shape()) + ", and there are " +
+                     std::to_string(scales.size()) + " labels");
+  }
+  const Value row = nn::flatten(values);
+  std::vector<Value> columns;
+  for (std::int64_t column = 0; column < std::ssize(scales); ++column) {
+    columns.push_back(nn::scale(nn::slice(row, 0, {column, column + 1}), scales[column]));
+  }
+  return nn::concatenate(columns, 0);
+}
+
 }  // namespace
 
 void add_objective(Value output, const Objective& objective) {
@@ -29,7 +49,8 @@ void add_objective(Value output, const Objective& objective) {
   const Value targets = graph.input("label", output.shape());
   if (objective.loss == Loss::mse) {
     graph.minimize(nn::mse(output, targets));
-    graph.metric("mae", nn::mae(output, targets));
+    const Value predicted = in_label_units(output, objective.label_scales);
+    graph.metric("mae", nn::mae(predicted, in_label_units(targets, objective.label_scales)));
   } else {
     graph.minimize(nn::bce(output, targets));
     graph.metric("accuracy", nn::binary_accuracy(output, targets));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include <lockstep/core/api.hpp>
 #include <lockstep/graph/value.hpp>
@@ -14,6 +15,9 @@ struct Objective {
   Loss loss = Loss::cross_entropy;
   /// For cross-entropy.
   float label_smoothing = 0;
+  /// For mse, where the labels are standardized: each one's `data::Target::scale`, which puts mae
+  /// into the labels' own units.
+  std::vector<float> label_scales = {};
 };
 
 /// Ends a model: names `output` "logits", adds the input "label", and sets the loss and metrics.
