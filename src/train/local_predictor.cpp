@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include <lockstep/data/channels.hpp>
 #include <lockstep/io/safetensors.hpp>
 #include <lockstep/train/local_predictor.hpp>
 
@@ -134,6 +135,10 @@ struct LocalPredictor::Impl {
     for (Number* next = to; const Port& output : outputs) {
       convert(output.row(row), output.type.dtype, next, dtype_of<Number>(), output.width());
       next += output.width();
+    }
+    if (const Port& first = outputs[0]; first.type.dtype == DType::f32) {
+      data::restore_layout(encoding, std::span(first.floats(row), first.width()),
+                           std::span(to, first.width()));
     }
     for (const data::Target& target : encoding.targets) {
       *to = static_cast<Number>(target.offset + target.scale * *to);

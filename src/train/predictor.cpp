@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <utility>
 
 #include <lockstep/train/predictor.hpp>
 
@@ -9,6 +10,7 @@
 #include "train/fit/bad_examples.hpp"
 #include "train/inputs.hpp"
 #include "train/internals.hpp"
+#include "train/mirror.hpp"
 #include "train/replica.hpp"
 #include "train/weights.hpp"
 
@@ -88,13 +90,44 @@ Predictor::Predictor(Strategy& strategy, const Model& model, const PredictorOpti
   load_weights(strategy, impl_->replica.variables(), options.weights, std::nullopt);
 }
 
+Predictor::Predictor(Strategy& strategy, const Model& model, TensorMap variables,
+                     const PredictorOptions& options)
+    : impl_(std::make_unique<Impl>(strategy, model, options)) {
+  on_rank_0(strategy.communicator(), [&] {
+    set_weights(impl_->replica.variables(), options.weights.string(), std::move(variables));
+    return std::string();
+  });
+  broadcast_variables(strategy.communicator(), impl_->replica.variables());
+}
+
 Predictor::~Predictor() = default;
+
+std::optional<Shape> Predictor::output_shape(std::string_view name) const {
+  const Program& program = impl_->prediction;
+  const auto output = std::ranges::find(program.outputs, name, &NamedValue::name);
+  if (output == program.outputs.end()) return std::nullopt;
+  return program.types[output->value].shape;
+}
 
 Evaluation Predictor::evaluate(const data::Dataset& dataset, std::int64_t batch_size) {
   BadExamples bad(impl_->replica.strategy(), impl_->skip_bad);
   Evaluation result = impl_->replica.evaluate(bad.watch(dataset), batch_size);
   if (const std::optional<InputError> error = bad.after_evaluation()) throw InputError(*error);
   return result;
+}
+
+void Predictor::for_each_batch(const data::Dataset& dataset, std::int64_t batch_size,
+                               const Visitor& visit) {
+  const Strategy& strategy = impl_->replica.strategy();
+  // It only leaves the bad examples out. Reporting them is for `evaluate`.
+  BadExamples bad(strategy, impl_->skip_bad);
+  data::Loader loader = impl_->replica.read_once(
+      impl_->evaluation, impl_->skip_bad > 0 ? bad.watch(dataset) : dataset, batch_size);
+  while (const data::Batch* batch = loader.next()) {
+    if (!batch->ids.empty()) visit(*batch, predict(*batch));
+    // Meeting after each batch keeps a slow rank from falling a whole timeout behind.
+    strategy.communicator().barrier();
+  }
 }
 
 void Predictor::predict(const data::Dataset& dataset, std::int64_t batch_size, const Sink& sink) {

@@ -61,7 +61,7 @@ class LOCKSTEP_API LocalPredictor {
   void predict(std::span<const float> rows, std::span<float> results);
   void predict(std::span<const double> rows, std::span<double> results);
   /// Examples along the first dimension, as in a .npy file: tokens, or images of any size that the
-  /// transforms take, with the channels first or last. Pixels of type u8 are divided by 255.
+  /// transforms take, with the channels first or last. Pixels are divided by 255, as in training.
   void predict(const TensorView& examples, std::span<float> results);
   /// Rows of a table's cells, with a point before the decimals.
   void predict(std::span<const std::string_view> cells, std::span<float> results);

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string_view>
 
 #include <lockstep/core/api.hpp>
 #include <lockstep/core/tensor.hpp>
@@ -31,14 +32,25 @@ class LOCKSTEP_API Predictor {
  public:
   /// Gets the model's outputs for consecutive examples, each with a row per example.
   using Sink = std::function<void(const TensorMap& outputs)>;
+  /// Gets one rank's share of a batch, labels included, and the model's outputs for it.
+  using Visitor = std::function<void(const data::Batch& batch, const TensorMap& outputs)>;
 
   Predictor(Strategy& strategy, const Model& model, const PredictorOptions& options);
+  /// From rank 0's `variables`. `options.weights` is not read, and only names them in messages.
+  Predictor(Strategy& strategy, const Model& model, TensorMap variables,
+            const PredictorOptions& options);
   ~Predictor();
   Predictor(const Predictor&) = delete;
   Predictor& operator=(const Predictor&) = delete;
 
+  /// This rank alone: the shape of an output for one example. Empty if the model has no such
+  /// output.
+  std::optional<Shape> output_shape(std::string_view name) const;
+
   /// The model's metrics over every example once. `batch_size` is over all ranks.
   Evaluation evaluate(const data::Dataset& dataset, std::int64_t batch_size);
+  /// For metrics of your own: every example that `evaluate` counts goes to `visit` on one rank.
+  void for_each_batch(const data::Dataset& dataset, std::int64_t batch_size, const Visitor& visit);
   /// The ranks share the work, and rank 0's `sink` gets every example once, in order. The data set
   /// need not have the last fields, such as labels, if no output depends on them.
   void predict(const data::Dataset& dataset, std::int64_t batch_size, const Sink& sink);
