@@ -1,7 +1,6 @@
 #include <chrono>
 #include <filesystem>
 #include <future>
-#include <iostream>
 #include <string>
 #include <thread>
 #include <utility>
@@ -12,6 +11,7 @@
 
 #include "app/commands.hpp"
 #include "app/config_file.hpp"
+#include "app/data/outputs.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -58,8 +58,10 @@ int main(int argc, char** argv, const std::vector<OwnModel>& models) {
     CommandLine line = parse_command_line(commands, {argv + 1, argv + argc}, program);
     line.words.assign(argv, argv + argc);
     if (line.command != &commands.front()) signals.let_through();
-    if (line.reply.empty()) return line.command->run(communicator, line);
-    if (communicator.rank() == 0) std::cout << line.reply << std::flush;
+    if (line.reply.empty()) line.command->run(communicator, line);
+    // Even without a reply, this reports earlier output that was lost. Training's result is its
+    // folder, whatever became of its log.
+    if (communicator.rank() == 0 && line.command != &commands.front()) print_result(line.reply);
   });
 }
 

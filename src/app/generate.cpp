@@ -1,11 +1,14 @@
 #include <algorithm>
 #include <array>
+#include <string>
+#include <string_view>
 
 #include <fmt/core.h>
 
 #include <lockstep/train/sampling.hpp>
 
 #include "app/commands.hpp"
+#include "app/data/outputs.hpp"
 #include "app/language.hpp"
 #include "app/trained_model.hpp"
 
@@ -27,6 +30,32 @@ std::vector<float> next_logits(Predictor& predictor, std::span<const std::int32_
   const auto row = logits.values<float>().subspan((seen - 1) * vocabulary, vocabulary);
   return {row.begin(), row.end()};
 }
+
+/// Prints a text as it grows, up to the mark that ends it. A model of bytes spells the mark out, so
+/// what may be its beginning is held back.
+class TextPrinter {
+ public:
+  /// Returns whether the text goes on.
+  bool add(std::string_view piece) {
+    held_ += piece;
+    if (const std::size_t end = held_.find(end_of_text); end != std::string::npos) {
+      held_.resize(end);
+      return false;
+    }
+    std::size_t sure = 0;
+    while (!end_of_text.starts_with(std::string_view(held_).substr(sure))) ++sure;
+    print_result(held_.substr(0, sure));
+    held_.erase(0, sure);
+    return true;
+  }
+
+  void finish() { print_result(held_ + '\n'); }
+
+ private:
+  static constexpr std::string_view end_of_text = "<|endoftext|>";
+
+  std::string held_;
+};
 
 }  // namespace
 
@@ -52,18 +81,20 @@ void generate(Communicator& communicator, const CommandLine& line) {
 
   const bool speaks = communicator.rank() == 0;
   if (speaks) print_result(settings.prompt);
-  for (std::int64_t draw = 0; draw < settings.length; ++draw) {
+  TextPrinter printer;
+  std::array<std::int32_t, 1> goes_on{1};
+  for (std::int64_t draw = 0; draw < settings.length && goes_on[0] != 0; ++draw) {
     if (speaks) {
       std::vector<float> logits = next_logits(predictor, text, window);
       // A padded vocabulary ends in tokens that stand for no text.
       logits.resize(std::min(std::ssize(logits), tokenizer.vocabulary()));
       text.push_back(sample_token(logits, sampling, draw));
-      print_result(tokenizer.decode(std::span(text).last(1)));
+      goes_on[0] = printer.add(tokenizer.decode(std::span(text).last(1))) ? 1 : 0;
     }
     // One text is no work to share. The others wait a token at a time, well within the timeout.
-    communicator.barrier();
+    communicator.broadcast(goes_on);
   }
-  if (speaks) print_result("\n");
+  if (speaks) printer.finish();
 }
 
 }  // namespace lockstep::app

@@ -25,6 +25,11 @@ constexpr const char* model_copy = "model.toml";
 constexpr const char* encoding_file = "encoding.json";
 constexpr std::array tokenizer_files{"vocab.json", "merges.txt"};
 
+bool has(const fs::path& folder, const char* name) {
+  std::error_code ignored;
+  return fs::exists(folder / name, ignored);
+}
+
 std::string read_bytes(const fs::path& path) {
   std::ostringstream bytes;
   if (!(bytes << std::ifstream(path, std::ios::binary).rdbuf())) {
@@ -33,7 +38,8 @@ std::string read_bytes(const fs::path& path) {
   return bytes.str();
 }
 
-std::string describe_model(const Resolved& resolved, const models::Task& task, bool has_encoding) {
+std::string describe_model(const Resolved& resolved, const models::Task& task, bool has_encoding,
+                           const std::string& split_digest) {
   const Settings& settings = resolved.settings;
   const Shape input = task.input.value_or(Shape());
   Json model{{"format_version", format_version},
@@ -47,26 +53,8 @@ std::string describe_model(const Resolved& resolved, const models::Task& task, b
     model["transforms"] = transforms.to_string();
   }
   if (has_encoding) model["encoding"] = encoding_file;
+  model["split_digest"] = split_digest;
   return model.dump(2) + '\n';
-}
-
-void require_finished(const fs::path& folder) {
-  const auto has = [&](const char* name) {
-    std::error_code ignored;
-    return fs::exists(folder / name, ignored);
-  };
-  const auto refuse = [&](std::string_view cause) {
-    throw InputError(fmt::format("{} {}", folder.string(), cause));
-  };
-  if (!has("metrics.jsonl") && !has("model.json")) {
-    refuse("is not a run's folder.\nGive the folder that training saved, or --model with --init.");
-  }
-  if (!has("summary.json")) {
-    refuse("holds a run that has not finished.\nWait for it, or train again if it has failed.");
-  }
-  if (!has("model.json")) {
-    refuse("has no model.json.\nGive --model, and its model.safetensors with --init.");
-  }
 }
 
 /// Returns `parse(text)`, and puts the file's name into its errors.
@@ -95,6 +83,8 @@ SavedRun parse_model(const Json& model, const fs::path& folder) {
                                  model.at("format_version").dump(), format_version));
   }
   SavedRun run{.encoding = {.input = Shape(model.at("input").get<std::vector<std::int64_t>>())}};
+  if (model.contains("split_digest"))
+    run.split_digest = model.at("split_digest").get<std::string>();
   const auto set = [&](std::string_view name, const Value& value) {
     const Option* const option = find_option(name);
     if (!takes(*option, value)) throw InputError(fmt::format("it has an invalid {}", name));
@@ -102,7 +92,6 @@ SavedRun parse_model(const Json& model, const fs::path& folder) {
   };
   const std::string name = model.at("model");
   set("model", name == model_copy ? (folder / name).string() : name);
-  set("init", (folder / "model.safetensors").string());
   set("loss", model.at("loss").get<std::string>());
   set("label-smoothing", model.at("label_smoothing").get<double>());
   const bool language_model = model.contains("vocabulary");
@@ -117,11 +106,11 @@ SavedRun parse_model(const Json& model, const fs::path& folder) {
 }  // namespace
 
 std::map<std::string, std::string> files_to_keep(const Resolved& resolved, const models::Task& task,
-                                                 const data::Source& training) {
-  const data::Encoding encoding = training.encoding();
-  const bool has_encoding = encoding.table || !encoding.classes.empty();
+                                                 const data::Encoding& encoding,
+                                                 const std::string& split_digest) {
+  const bool has_encoding = encoding.table || encoding.storage || !encoding.classes.empty();
   std::map<std::string, std::string> files{
-      {"model.json", describe_model(resolved, task, has_encoding)}};
+      {"model.json", describe_model(resolved, task, has_encoding, split_digest)}};
   // config.toml names the copies, so that it repeats the run whatever becomes of the originals.
   Layer copies;
   if (const std::string& text = resolved.architecture.text(); !text.empty()) {
@@ -136,21 +125,46 @@ std::map<std::string, std::string> files_to_keep(const Resolved& resolved, const
   return files;
 }
 
+const Value* SavedRun::find(std::string_view name) const {
+  const auto found = model.find(find_option(name));
+  return found != model.end() ? &found->second : nullptr;
+}
+
 SavedRun read_run(const fs::path& folder) {
-  require_finished(folder);
-  bool has_encoding = false;
-  SavedRun run = parse_file(folder / "model.json", [&](const std::string& text) {
-    const Json model = Json::parse(text);
-    has_encoding = model.contains("encoding");
-    return parse_model(model, folder);
-  });
-  if (has_encoding) run.encoding = parse_file(folder / encoding_file, data::encoding_from_json);
-  run.validated = parse_file(folder / "summary.json", [](const std::string& text) {
-    const Json count = Json::parse(text).value("val_examples", Json());
-    return count.is_null() ? std::nullopt : std::optional(count.get<std::int64_t>());
-  });
-  run.training = read_config(folder / "config.toml");
+  SavedRun run;
+  const bool has_model = has(folder, "model.json");
+  bool needs_encoding = !has_model;
+  if (has_model) {
+    run = parse_file(folder / "model.json", [&](const std::string& text) {
+      const Json model = Json::parse(text);
+      needs_encoding = model.contains("encoding");
+      return parse_model(model, folder);
+    });
+  }
+  if (needs_encoding || has(folder, encoding_file)) {
+    run.encoding = parse_file(folder / encoding_file, data::encoding_from_json);
+  }
+  if (!has_model && !run.encoding.transforms.empty()) {
+    run.model[find_option("val-transform")] = run.encoding.transforms;
+  }
   return run;
+}
+
+Layer read_training_options(const fs::path& folder) {
+  return has(folder, "config.toml") ? read_config(folder / "config.toml") : Layer();
+}
+
+std::map<std::string, std::string> read_run_files(const fs::path& folder) {
+  std::map<std::string, std::string> files;
+  for (const char* name : {"config.toml", encoding_file, "model.json", model_copy, "run.json",
+                           tokenizer_files[0], tokenizer_files[1]}) {
+    // Whoever needs an empty file refuses it.
+    if (std::error_code ignored; !has(folder, name) || fs::is_empty(folder / name, ignored)) {
+      continue;
+    }
+    files[name] = parse_file(folder / name, [](std::string bytes) { return bytes; });
+  }
+  return files;
 }
 
 }  // namespace lockstep::app

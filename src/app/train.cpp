@@ -3,14 +3,18 @@
 
 #include <fmt/chrono.h>
 
+#include <lockstep/train/freezing.hpp>
 #include <lockstep/train/stopping.hpp>
 #include <lockstep/train/trainer.hpp>
 
 #include "app/catalog.hpp"
 #include "app/commands.hpp"
 #include "app/data/inputs.hpp"
+#include "app/pretrained.hpp"
 #include "app/rates.hpp"
+#include "app/runs/origin.hpp"
 #include "app/runs/resuming.hpp"
+#include "app/runs/split.hpp"
 #include "app/saved_run.hpp"
 #include "app/wiring.hpp"
 
@@ -18,7 +22,7 @@ namespace lockstep::app {
 namespace {
 
 models::Task task_for(const Resolved& resolved, const data::Source& source) {
-  models::Task task = task_of(resolved);
+  models::Task task = task_of(resolved, source.encoding());
   const data::Field& label = source.fields().back();
   task.input = source.fields().front().shape;
   if (!task.classes) task.classes = label.classes > 0 ? label.classes : label.shape.elements();
@@ -56,18 +60,40 @@ FitOptions fit_options(const Settings& settings, const data::Split& data) {
           .profile = settings.profile};
 }
 
-FitResult fit(Communicator& communicator, Resolved resolved) {
+/// A resumed run reads its data as it did before, which explains errors that a new run would not
+/// get.
+data::Split open_training_data(Communicator& communicator, const Origin& origin) {
+  try {
+    return open_data(origin.resolved, communicator, origin.history);
+  } catch (const InputError& error) {
+    if (!origin.history.resumes) throw;
+    throw InputError(
+        fmt::format("{}\n{} holds a run, which can only go on with its own data. For a new run, "
+                    "give another --out.",
+                    error.what(), origin.resolved.settings.out.string()));
+  }
+}
+
+FitResult fit(Communicator& communicator, Origin origin) {
   const auto start = std::chrono::steady_clock::now();
+  Resolved& resolved = origin.resolved;
   Strategy strategy(communicator, strategy_options(resolved.settings));
-  const data::Split data = open_data(resolved, communicator);
+  const data::Split data = open_training_data(communicator, origin);
+  if (!origin.history.resumes) require_pixels(resolved, *data.train);
   settle_warmup(resolved, *data.train);
 
   Settings settings = with_scaled_rates(resolved.settings);
-  if (can_do_without_init(communicator, settings)) settings.init.clear();
+  const bool goes_on = has_progress(communicator, settings);
+  if (goes_on && is_init_gone(communicator, settings)) settings.init.clear();
   const models::Task task = task_for(resolved, *data.train);
   FitOptions options = fit_options(settings, data);
   options.settings = fixed_settings(resolved);
-  if (strategy.rank() == 0) options.files = files_to_keep(resolved, task, *data.train);
+  if (strategy.rank() == 0) {
+    // A run that resumes has recorded its digest already.
+    const std::string digest =
+        origin.history.resumes ? "" : digest_of_split(communicator, settings);
+    options.files = files_to_keep(resolved, task, data.train->encoding(), digest);
+  }
 
   strategy.print(strategy.description());
   for (const std::string& notice : resolved.notices) strategy.print(notice);
@@ -77,9 +103,13 @@ FitResult fit(Communicator& communicator, Resolved resolved) {
         resolved.settings.lr, settings.scale_lr, settings.lr, settings.batch_size,
         options.schedule.warmup_steps));
   }
-  Trainer trainer(strategy, resolved.architecture.model(task),
-                  named(built_in_optimizers(), settings.optimizer).make(settings),
-                  trainer_options(settings));
+  const Model model = resolved.architecture.model(task);
+  if (settings.init.empty() && !goes_on) require_trainable_head(model, settings.freeze);
+  TrainerOptions training = trainer_options(settings);
+  training.init_classes = origin.init_classes(data.train->encoding(), task.classes.value_or(0));
+  training.resumes = goes_on;
+  Trainer trainer(strategy, model, named(built_in_optimizers(), settings.optimizer).make(settings),
+                  training);
   if (settings.max_time.count() > 0) {
     options.max_time = std::chrono::floor<std::chrono::milliseconds>(
         start + settings.max_time - std::chrono::steady_clock::now());
@@ -87,7 +117,7 @@ FitResult fit(Communicator& communicator, Resolved resolved) {
   return trainer.fit(data.train, options);
 }
 
-FitResult fit_on_threads(const Communicator& processes, const Resolved& resolved) {
+FitResult fit_on_threads(const Communicator& processes, const Origin& origin) {
   if (processes.size() > 1) {
     throw InputError(
         fmt::format("--replicas runs its ranks in one process, and {} were launched.\nLeave out "
@@ -95,8 +125,8 @@ FitResult fit_on_threads(const Communicator& processes, const Resolved& resolved
                     processes.size()));
   }
   FitResult result;
-  run_on_threads(static_cast<int>(resolved.settings.replicas), [&](Communicator& replicas) {
-    FitResult own = fit(replicas, resolved);
+  run_on_threads(static_cast<int>(origin.resolved.settings.replicas), [&](Communicator& replicas) {
+    FitResult own = fit(replicas, origin);
     if (replicas.rank() == 0) result = std::move(own);
   });
   return result;
@@ -105,13 +135,14 @@ FitResult fit_on_threads(const Communicator& processes, const Resolved& resolved
 }  // namespace
 
 void train(Communicator& communicator, const CommandLine& line) {
-  const Resolved resolved = resolve(line);
+  const Origin origin = find_origin(communicator, line);
+  const Resolved& resolved = origin.resolved;
   // Mistakes in these should not wait until the data is read, or for the first evaluation.
   checkpoint_options(resolved.settings);
   monitor_of(resolved.settings);
   require_same_options(communicator, resolved.values);
-  const FitResult result = resolved.settings.replicas > 1 ? fit_on_threads(communicator, resolved)
-                                                          : fit(communicator, resolved);
+  const FitResult result = resolved.settings.replicas > 1 ? fit_on_threads(communicator, origin)
+                                                          : fit(communicator, origin);
   if (!result.stopped()) return;
   throw Stopped(fmt::format("to resume the run, launch this on any number of ranks:\n{}",
                             resume_command(line, resolved.settings, result.out)));

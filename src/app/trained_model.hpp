@@ -1,11 +1,11 @@
 #pragma once
 
 #include <optional>
-#include <string_view>
 
 #include <lockstep/train/predictor.hpp>
 
-#include "app/resolve.hpp"
+#include "app/data/answers.hpp"
+#include "app/runs/choosing.hpp"
 
 namespace lockstep::app {
 
@@ -13,29 +13,32 @@ namespace lockstep::app {
 /// which leaves stdout to the result. All ranks make each call together.
 class TrainedModel {
  public:
-  /// Resolves the options, but loads no weights yet. Throws InputError.
+  /// Throws InputError.
   TrainedModel(Communicator& communicator, const CommandLine& line);
 
-  const Resolved& resolved() const { return resolved_; }
-  const Settings& settings() const { return resolved_.settings; }
+  const ModelChoice& choice() const { return choice_; }
+  const Resolved& resolved() const { return choice_.resolved; }
+  const Settings& settings() const { return resolved().settings; }
   /// How a run's training data became numbers. Empty without a run.
-  const std::optional<data::Encoding>& encoding() const { return encoding_; }
+  const std::optional<data::Encoding>& encoding() const { return choice_.history.encoding; }
+  /// What the outputs for these examples stand for.
+  Meaning meaning(const data::Source& source) const;
 
-  /// The model for inputs of this shape. A run's model keeps its own, unless it takes tokens.
-  Predictor load(const Shape& input);
+  /// The model for inputs of this shape. A run's model keeps its own, unless it takes tokens. It
+  /// can be loaded once.
+  Predictor load(const Shape& input) { return load(task_for(input)); }
   /// The same for the inputs of a source, whose notes it prints.
   Predictor load(const data::Source& source);
 
  private:
-  std::optional<data::Encoding> encoding_;
-  Resolved resolved_;
+  models::Task task_for(const Shape& input) const;
+  Predictor load(const models::Task& task);
+
+  ModelChoice choice_;
   Strategy strategy_;
 };
 
 /// Throws InputError if a model of the user's has no output of that name.
 const Tensor& logits_in(const TensorMap& outputs);
-
-/// Writes to stdout at once. Throws if it cannot, since the text is all that the command is for.
-void print_result(std::string_view text);
 
 }  // namespace lockstep::app

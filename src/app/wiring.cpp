@@ -37,7 +37,7 @@ TrainerOptions trainer_options(const Settings& settings) {
   return options;
 }
 
-models::Task task_of(const Resolved& resolved) {
+models::Task task_of(const Resolved& resolved, const data::Encoding& encoding) {
   const Settings& settings = resolved.settings;
   models::Task task;
   if (settings.classes > 0) task.classes = settings.classes;
@@ -45,6 +45,9 @@ models::Task task_of(const Resolved& resolved) {
   if (resolved.has("dropout")) task.dropout = static_cast<float>(settings.dropout);
   if (resolved.has("loss")) task.objective.loss = named(losses, settings.loss).value;
   task.objective.label_smoothing = static_cast<float>(settings.label_smoothing);
+  for (const data::Target& target : encoding.targets) {
+    task.objective.label_scales.push_back(static_cast<float>(target.scale));
+  }
   return task;
 }
 

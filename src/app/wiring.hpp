@@ -21,7 +21,7 @@ inline constexpr auto compressions =
 StrategyOptions strategy_options(const Settings& settings);
 TrainerOptions trainer_options(const Settings& settings);
 
-/// What the options tell the model. The data has the say on the rest.
-models::Task task_of(const Resolved& resolved);
+/// What the options and the labels' scales tell the model. The data has the say on the rest.
+models::Task task_of(const Resolved& resolved, const data::Encoding& encoding);
 
 }  // namespace lockstep::app

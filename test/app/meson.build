@@ -2,7 +2,7 @@ test(
   'app',
   executable(
     'test_app',
-    files('../data/allocations.cpp', 'fit_test.cpp', 'options_test.cpp'),
+    files('../data/allocations.cpp', 'fit_test.cpp', 'options_test.cpp', 'saved_weights_test.cpp'),
     dependencies: [app, json, test_support, train_fixture],
     override_options: unoptimized,
   ),
@@ -18,7 +18,7 @@ test(
   'train_app',
   executable(
     'test_train_app',
-    files('models_test.cpp', 'ranks_test.cpp', 'train_app_test.cpp', 'workspace.cpp'),
+    files('models_test.cpp', 'ranks_test.cpp', 'starting_test.cpp', 'train_app_test.cpp', 'workspace.cpp'),
     dependencies: [json, test_support, train_fixture],
     cpp_args: [
       '-DTRAIN_APP="@0@"'.format(train_app.full_path()),
@@ -28,6 +28,30 @@ test(
   ),
   depends: [for_other_cpu, train_app],
   # These tests are about CPUs, also on a machine with a GPU.
+  env: {'CUDA_VISIBLE_DEVICES': ''},
+  suite: 'process',
+  timeout: 300,
+)
+
+test(
+  'commands',
+  executable(
+    'test_commands',
+    files(
+      'answers_test.cpp',
+      'held_out_test.cpp',
+      'run_weights_test.cpp',
+      'session.cpp',
+      'workspace.cpp',
+    ),
+    dependencies: [json, test_support, train_fixture],
+    cpp_args: [
+      '-DTRAIN_APP="@0@"'.format(train_app.full_path()),
+      '-DFIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures'),
+    ],
+    override_options: unoptimized,
+  ),
+  depends: train_app,
   env: {'CUDA_VISIBLE_DEVICES': ''},
   suite: 'process',
   timeout: 300,

@@ -63,6 +63,7 @@ void check_reproduces(const Json& summary, const std::string& output) {
   const Json metrics = Json::parse(output);
   CHECK(metrics.size() >= 3);
   for (const auto& item : metrics.items()) {
+    if (item.value().is_object()) continue;
     CHECK(item.value().get<double>() == Approx(summary.at("val_" + item.key()).get<double>()));
   }
 }
@@ -87,7 +88,7 @@ TEST_CASE("a ResNet's run evaluates and predicts on any ranks, once moved and on
       3, "predict --model run/model.toml --init run/model.safetensors --data val/x.npy --to a.csv");
   const std::vector<std::string> rows = split(read_file(space / "a.csv"), '\n');
   REQUIRE(rows.size() == 14);
-  CHECK(rows[0] == "class,probability");
+  CHECK(rows[0] == "class,probability,probability_0,probability_1,probability_2,probability_3");
   for (std::size_t example = 0; example < 13; ++example) {
     const auto own = std::span(logits).subspan(4 * example, 4);
     const auto best = std::ranges::max_element(own);
@@ -189,7 +190,8 @@ TEST_CASE("tables train, and a run answers a raw table with names or in the labe
   CHECK_THAT(asked.err, mentions("1 in \"area\"") && mentions("such as \"city9\""));
   const Texts names = split(read_file(space / "a.csv"), '\n');
   REQUIRE(names.size() == 5);
-  CHECK(names[0] == "id,price,class,probability");
+  CHECK(names[0] ==
+        "id,price,class,probability,probability_-5,probability_=let,\"probability_a,b\"");
   CHECK(names[1].starts_with("'@a,-1,'=let,"));
   CHECK(names[2].starts_with("b,-2,-5,"));
   CHECK(names[3].starts_with("'+c,-3,\"a,b\","));
@@ -200,7 +202,8 @@ TEST_CASE("tables train, and a run answers a raw table with names or in the labe
   CHECK(std::stod(split(prices.at(1), ',').at(1)) == Approx(-39'500).margin(3000));
   CHECK(std::stod(split(prices.at(2), ',').at(1)) == Approx(-99'500).margin(3000));
   check_refused(space.train(1, "predict b --data 'n*.csv' --to new.csv"), "would overwrite");
-  check_refused(space.train(1, "eval --model mlp --init a/model.safetensors --data new.csv"),
+  fs::copy(space / "a/model.safetensors", space / "alone.safetensors");
+  check_refused(space.train(1, "eval --model mlp --init alone.safetensors --data new.csv"),
                 "run's folder");
 }
 
@@ -251,8 +254,10 @@ TEST_CASE("a folder of images trains, and predict names each file and its class"
                              "run");
   check_reproduces(summary, space.output(1, "eval run"));
   space.output(3, "predict run --data new --to out.csv");
-  CHECK_THAT(read_file(space / "out.csv"),
-             mentions("file,class,probability\nnew/a.png,light,") && mentions("\nnew/b.png,dark,"));
+  CHECK_THAT(
+      read_file(space / "out.csv"),
+      mentions("file,class,probability,probability_dark,probability_light\nnew/a.png,light,") &&
+          mentions("\nnew/b.png,dark,"));
 }
 
 TEST_CASE("a language model learns a text and continues it, the same on any ranks") {

@@ -35,16 +35,17 @@ TEST_CASE("a run learns, says so in plain lines, and fills a new folder") {
     const std::string name = file.filename();
     names.insert(name.starts_with("events.out.tfevents.") ? "events" : name);
   }
-  CHECK(names == std::set<std::string>{"checkpoints", "config.toml", "events", "metrics.jsonl",
-                                       "model.json", "model.safetensors", "run.json",
-                                       "summary.json"});
+  CHECK(names == std::set<std::string>{"checkpoints", "config.toml", "encoding.json", "events",
+                                       "metrics.jsonl", "model.json", "model.safetensors",
+                                       "run.json", "summary.json"});
 
   const Json summary = Json::parse(read_file(run / "summary.json"));
   std::string keys;
   for (const auto& item : summary.items()) keys += item.key() + ' ';
   CHECK(
       keys ==
-      "format_version ranks steps examples_seen train_loss val_loss val_accuracy val_examples "
+      "format_version ranks steps skipped_steps examples_seen bad_examples train_loss "
+      "val_loss val_accuracy val_examples "
       "median_step_ms examples_per_second step_split_ms replica_hashes peak_rss_mib ending best ");
   CHECK((summary["ranks"] == 2 && summary["steps"] == 24 && summary["examples_seen"] == 8 * 47));
   CHECK(summary["val_accuracy"] > 0.9);
@@ -126,7 +127,7 @@ TEST_CASE("bad input gives one message and exit code 2, and leaves the folder fr
            {"--data cut.npy", "cut.npy"},
            {"--classes 3", "y.npy"},
            {"--val-data val/x.npy", "--val-labels"},
-           {"--model cnn --init taken/model.safetensors", "[128, 256] there"},
+           {"--model cnn --init taken/model.safetensors", "lacks conv1.bias"},
            {"--device cuda", "--device cpu"},
            {"--precision bf16", "bf16 needs a GPU"},
            {"--out x.npy/run", "x.npy is a file"},

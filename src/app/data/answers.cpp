@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <set>
 #include <span>
 #include <utility>
 #include <vector>
@@ -10,6 +11,7 @@
 #include <fmt/ranges.h>
 
 #include <lockstep/core/error.hpp>
+#include <lockstep/data/channels.hpp>
 #include <lockstep/io/arrays.hpp>
 #include <lockstep/io/atomic_file.hpp>
 
@@ -36,22 +38,51 @@ void restore_units(std::span<float> values, std::span<const data::Target> target
   }
 }
 
+/// Minus infinity rules a class out. Any other number that is not finite leaves no answer.
+bool is_answer(std::span<const float> row, models::Loss loss) {
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  if (loss != models::Loss::cross_entropy) return std::ranges::all_of(row, is_finite);
+  return std::ranges::any_of(row, is_finite) &&
+         std::ranges::all_of(row, [](float logit) { return logit < INFINITY; });
+}
+
+/// A batch's outputs in the labels' own units and layout. `first` counts the examples before it.
+Tensor checked_rows(const Tensor& logits, const Meaning& meaning, std::int64_t first) {
+  Tensor outputs = logits.to(DType::f32);
+  restore_units(outputs.values<float>(), meaning.encoding.targets);
+  Tensor rows(DType::f32, logits.shape());
+  const std::int64_t count = rows.shape()[0];
+  const std::size_t width = rows.shape().elements() / count;
+  for (std::int64_t row = 0; row < count; ++row) {
+    const std::span<float> values = rows.values<float>().subspan(row * width, width);
+    data::restore_layout(meaning.encoding, outputs.values<float>().subspan(row * width, width),
+                         values);
+    if (is_answer(values, meaning.loss)) continue;
+    throw InputError(
+        fmt::format("the model's output for row {} is not finite, so no file was written.\nLook in "
+                    "that example "
+                    "for a number far outside the range of the training data.",
+                    first + row + 1));
+  }
+  return rows;
+}
+
 class ArrayWriter final : public AnswerWriter {
  public:
-  ArrayWriter(const fs::path& path, const Shape& whole, std::vector<data::Target> targets)
-      : file_(path, DType::f32, whole), targets_(std::move(targets)) {}
+  ArrayWriter(const fs::path& path, const Shape& whole, Meaning meaning)
+      : file_(path, DType::f32, whole), meaning_(std::move(meaning)) {}
 
   void append(const Tensor& logits) override {
-    Tensor rows = logits.to(DType::f32);
-    restore_units(rows.values<float>(), targets_);
-    file_.append(rows.view());
+    file_.append(checked_rows(logits, meaning_, example_).view());
+    example_ += logits.shape()[0];
   }
 
   void commit() override { file_.commit(); }
 
  private:
   io::NpyWriter file_;
-  std::vector<data::Target> targets_;
+  Meaning meaning_;
+  std::int64_t example_ = 0;
 };
 
 class CsvWriter final : public AnswerWriter {
@@ -65,9 +96,10 @@ class CsvWriter final : public AnswerWriter {
     }
     std::vector<std::string> names;
     if (meaning_.annotated) names = meaning_.annotated->annotation_names();
+    std::set<std::string> taken(names.begin(), names.end());
     for (std::string& name : answer_names()) {
       // The true label may be among the kept columns.
-      while (std::ranges::count(names, name) > 0) name.insert(0, "predicted_");
+      while (!taken.insert(name).second) name.insert(0, "predicted_");
       names.push_back(name);
     }
     std::ranges::transform(names, names.begin(), csv_cell);
@@ -75,7 +107,8 @@ class CsvWriter final : public AnswerWriter {
   }
 
   void append(const Tensor& logits) override {
-    const std::span<const float> all = logits.values<float>();
+    const Tensor rows = checked_rows(logits, meaning_, example_);
+    const std::span<const float> all = rows.values<float>();
     std::string text;
     for (std::size_t first = 0; first < all.size(); first += width_, ++example_) {
       if (meaning_.annotated) {
@@ -91,10 +124,16 @@ class CsvWriter final : public AnswerWriter {
 
  private:
   std::vector<std::string> answer_names() const {
-    if (meaning_.loss == models::Loss::cross_entropy) return {"class", "probability"};
+    std::vector<std::string> names;
+    if (meaning_.loss == models::Loss::cross_entropy) {
+      names = {"class", "probability"};
+      for (std::size_t column = 0; column < width_; ++column) {
+        names.push_back("probability_" + meaning_.name_of(column));
+      }
+      return names;
+    }
     const std::vector<data::Target>& targets = meaning_.encoding.targets;
     const std::string kind = meaning_.loss == models::Loss::mse ? "value" : "probability";
-    std::vector<std::string> names;
     for (std::size_t column = 0; column < width_; ++column) {
       if (targets.size() == width_) {
         names.push_back(targets[column].name);
@@ -105,19 +144,19 @@ class CsvWriter final : public AnswerWriter {
     return names;
   }
 
-  std::string answer(std::span<const float> logits) const {
+  std::string answer(std::span<const float> row) const {
+    std::vector<float> values(row.begin(), row.end());
     if (meaning_.loss == models::Loss::cross_entropy) {
-      const auto best = std::ranges::max_element(logits);
+      const std::size_t best = std::ranges::max_element(row) - row.begin();
       double sum = 0;
-      for (const float logit : logits) sum += std::exp(logit - *best);
-      const std::vector<std::string>& classes = meaning_.encoding.classes;
-      const std::size_t number = best - logits.begin();
-      return fmt::format(
-          "{},{}\n", number < classes.size() ? csv_cell(classes[number]) : std::to_string(number),
-          static_cast<float>(1 / sum));
+      for (float& value : values) {
+        value = std::exp(value - row[best]);
+        sum += value;
+      }
+      for (float& value : values) value = static_cast<float>(value / sum);
+      return fmt::format("{},{},{}\n", csv_cell(meaning_.name_of(best)), values[best],
+                         fmt::join(values, ","));
     }
-    std::vector<float> values(logits.begin(), logits.end());
-    restore_units(values, meaning_.encoding.targets);
     if (meaning_.loss == models::Loss::bce) {
       for (float& value : values) value = 1 / (1 + std::exp(-value));
     }
@@ -132,15 +171,22 @@ class CsvWriter final : public AnswerWriter {
 
 }  // namespace
 
+std::string Meaning::name_of(std::size_t output) const {
+  if (output < encoding.classes.size()) return encoding.classes[output];
+  return output < encoding.targets.size() ? encoding.targets[output].name : std::to_string(output);
+}
+
 std::unique_ptr<AnswerWriter> make_writer(const fs::path& path, const Shape& whole,
                                           Meaning meaning) {
   if (path.extension() == ".csv")
     return std::make_unique<CsvWriter>(path, whole, std::move(meaning));
-  return std::make_unique<ArrayWriter>(path, whole, meaning.encoding.targets);
+  return std::make_unique<ArrayWriter>(path, whole, std::move(meaning));
 }
 
 std::string csv_cell(std::string_view text) {
-  const bool is_formula = text.find_first_of("=+-@\t\r") == 0 && !is_signed_number(text);
+  // A spreadsheet may trim the spaces first.
+  const std::string_view word = text.substr(std::min(text.find_first_not_of(' '), text.size()));
+  const bool is_formula = word.find_first_of("=+-@\t\r\n") == 0 && !is_signed_number(word);
   std::string cell = is_formula ? "'" : "";
   for (const char letter : text) cell.append(letter == '"' ? 2 : 1, letter);
   // Some spreadsheets split at semicolons and tabs too.

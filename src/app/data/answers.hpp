@@ -17,7 +17,7 @@ namespace lockstep::app {
 class AnswerWriter {
  public:
   virtual ~AnswerWriter() = default;
-  /// The rows of the next examples.
+  /// The rows of the next examples. Throws InputError for a row that holds no answer, such as NaN.
   virtual void append(const Tensor& logits) = 0;
   virtual void commit() = 0;
 };
@@ -28,6 +28,9 @@ struct Meaning {
   data::Encoding encoding;
   /// May be null.
   std::shared_ptr<const data::Annotated> annotated;
+
+  /// That of an output's class or label, or else its number.
+  std::string name_of(std::size_t output) const;
 };
 
 /// For a .npy or .csv file. `whole` is the shape of all examples' outputs together.

@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include <lockstep/core/spelling.hpp>
+#include <lockstep/data/overlap.hpp>
 
 #include "app/data/reading.hpp"
 #include "app/language.hpp"
@@ -41,7 +42,8 @@ void reject_misspelt_name(const fs::path& path) {
                   data.string(), settings.model.string()));
 }
 
-data::Split open_text(const Resolved& resolved, const data::Paths& paths, double validation) {
+data::Split open_text(const Resolved& resolved, const data::Paths& paths, double validation,
+                      const std::optional<data::Encoding>& like) {
   reject_misspelt_name(paths.front());
   const std::optional<data::TextFormat> format = format_of(resolved.settings, paths).text;
   if (!format) reject_kind(resolved.settings, paths.front());
@@ -52,6 +54,8 @@ data::Split open_text(const Resolved& resolved, const data::Paths& paths, double
   data::TextOptions options = resolved.language;
   options.format = *format;
   options.text_encoding = resolved.settings.encoding;
+  options.token_type = input_type(resolved.settings);
+  options.like = like;
   options.validation = validation;
   if (format == data::TextFormat::text) require_tokenizer(resolved);
   return data::open_text(paths.front(), options);
@@ -122,10 +126,23 @@ data::OpenOptions options_for(const Settings& settings, Communicator& communicat
   return options;
 }
 
+/// Tells the reader of --data what it must not learn from, and what is settled already.
+data::OpenOptions for_training(data::OpenOptions options, const Settings& settings,
+                               const History& history) {
+  options.start_from = history.encoding;
+  if (history.is_from_first_release) return options;
+  options.held_out = {settings.val_split, static_cast<std::uint64_t>(settings.seed)};
+  options.validation = settings.val_data;
+  if (!settings.val_labels.empty()) options.validation.push_back(settings.val_labels);
+  return options;
+}
+
 /// --data, with the validation set that it brings or that --val-split takes from it.
-data::Split open_files(const Settings& settings, Communicator& communicator) {
-  data::OpenOptions options =
-      options_for(settings, communicator, settings.data, training_transforms(settings));
+data::Split open_files(const Settings& settings, Communicator& communicator,
+                       const History& history) {
+  data::OpenOptions options = for_training(
+      options_for(settings, communicator, settings.data, training_transforms(settings)), settings,
+      history);
   const data::Transforms for_evaluation = evaluation_transforms(settings);
   if (!settings.val_data.empty()) return {.train = data::open(settings.data, options)};
   if (settings.val_split == 0) return data::open_split(settings.data, options, for_evaluation);
@@ -141,7 +158,7 @@ data::Split open_files(const Settings& settings, Communicator& communicator) {
 data::Dataset open_val_data(const Resolved& resolved, Communicator& communicator,
                             const std::optional<data::Encoding>& like, std::int64_t classes) {
   const Settings& settings = resolved.settings;
-  if (settings.language_model) return open_text(resolved, settings.val_data, 0).train;
+  if (settings.language_model) return open_text(resolved, settings.val_data, 0, like).train;
   data::OpenOptions options =
       options_for(settings, communicator, settings.val_data, evaluation_transforms(settings));
   options.labels = settings.val_labels;
@@ -158,61 +175,70 @@ data::Dataset held_out_or_all(const data::Split& split) {
       "{} data is endless, so it only serves training.\nGive --data a file.", split.train->name()));
 }
 
+void require_encoding_of_tables(const Settings& settings,
+                                const std::optional<data::Encoding>& trained) {
+  if (trained || !are_tables(settings, settings.data)) return;
+  throw InputError(
+      "a table is read by the columns and statistics of training, which weights alone do not "
+      "tell.\nGive the run's folder in place of --model and --init.");
+}
+
 /// Files that a trained model is used on.
 data::Dataset open_like(const Settings& settings, data::OpenOptions options,
                         const std::optional<data::Encoding>& trained) {
-  if (!trained && are_tables(settings, settings.data)) {
-    throw InputError(
-        "a table is read by the columns and statistics of training, which weights alone do not "
-        "tell.\nGive the run's folder in place of --model and --init.");
-  }
-  if (settings.val_split == 0 && !trained) {
+  require_encoding_of_tables(settings, trained);
+  if (!trained)
     return held_out_or_all(data::open_split(settings.data, options, options.transforms));
-  }
-  // With `like`, files that bring a test set would give that, and the share is of the other.
-  if (settings.val_split == 0 || (trained && trained->table)) options.like = trained;
-  const data::Dataset dataset = data::open(settings.data, options);
-  if (trained && !options.like && dataset->encoding().classes != trained->classes) {
-    throw InputError(
-        fmt::format("{} has other classes than the run was trained on.\nLeave --val-split out, or "
-                    "give the training data.",
-                    dataset->name()));
-  }
-  return held_out_or_all(hold_out(settings, dataset));
+  options.like = trained;
+  return data::open(settings.data, options);
 }
 
 }  // namespace
 
-data::Split open_data(const Resolved& resolved, Communicator& communicator) {
+data::Split open_data(const Resolved& resolved, Communicator& communicator,
+                      const History& history) {
   const Settings& settings = resolved.settings;
   data::Split split;
   if (const DatasetEntry* dataset = find_dataset(settings)) {
     split = open_built_in(resolved, *dataset);
     require_loss_of_classes(settings, *dataset);
   } else if (settings.language_model) {
-    split = open_text(resolved, settings.data, settings.val_split);
+    split = open_text(resolved, settings.data, settings.val_split,
+                      history.resumes ? history.encoding : std::nullopt);
   } else {
-    split = open_files(settings, communicator);
+    split = open_files(settings, communicator, history);
   }
   if (!settings.val_data.empty()) {
     split.validation = open_val_data(
         resolved, communicator, split.train->encoding(),
         settings.classes > 0 ? settings.classes : split.train->fields().back().classes);
+    if (!history.resumes) {
+      data::require_held_out(*split.train, *split.validation, data::Peers::of(communicator));
+    }
   }
   return split;
 }
 
 data::Dataset open_for_evaluation(const Resolved& resolved, Communicator& communicator,
-                                  const std::optional<data::Encoding>& trained) {
+                                  const History& history) {
   const Settings& settings = resolved.settings;
-  if (!settings.val_data.empty())
-    return open_val_data(resolved, communicator, trained, settings.classes);
-  if (find_dataset(settings) != nullptr || settings.language_model) {
-    return held_out_or_all(open_data(resolved, communicator));
+  if (!settings.val_data.empty()) {
+    return open_val_data(resolved, communicator, history.encoding, settings.classes);
   }
-  return open_like(
-      settings, options_for(settings, communicator, settings.data, evaluation_transforms(settings)),
-      trained);
+  if (find_dataset(settings) != nullptr) {
+    return held_out_or_all(open_data(resolved, communicator, history));
+  }
+  if (settings.language_model) {
+    return held_out_or_all(
+        open_text(resolved, settings.data, settings.val_split, history.encoding));
+  }
+  const data::OpenOptions options =
+      options_for(settings, communicator, settings.data, evaluation_transforms(settings));
+  if (settings.val_split == 0) return open_like(settings, options, history.encoding);
+  require_encoding_of_tables(settings, history.encoding);
+  // The share is one of the training data, so that is opened as a resumed run would open it.
+  return hold_out(settings, data::open(settings.data, for_training(options, settings, history)))
+      .validation;
 }
 
 Questions open_for_prediction(const Resolved& resolved, Communicator& communicator,
@@ -221,7 +247,7 @@ Questions open_for_prediction(const Resolved& resolved, Communicator& communicat
   if (const DatasetEntry* dataset = find_dataset(settings)) {
     return {held_out_or_all(open_built_in(resolved, *dataset))};
   }
-  if (settings.language_model) return {open_text(resolved, settings.data, 0).train};
+  if (settings.language_model) return {open_text(resolved, settings.data, 0, trained).train};
   data::OpenOptions options =
       options_for(settings, communicator, settings.data, evaluation_transforms(settings));
   options.labelled = false;

@@ -12,12 +12,22 @@
 
 namespace lockstep::app {
 
-/// The training and validation sets.
-data::Split open_data(const Resolved& resolved, Communicator& communicator);
+/// What an earlier run settles about the reading of the data.
+struct History {
+  /// That of the run whose weights are used. Without one, the data gives it.
+  std::optional<data::Encoding> encoding;
+  /// Whether the data is that run's own, and so was checked when the run began.
+  bool resumes = false;
+  /// Release 0.1.0 left no validation file out of the training data, and its runs go on alike.
+  bool is_from_first_release = false;
+};
 
-/// The validation set that the options give, or else all of --data. `trained` is a run's encoding.
+/// The training and validation sets.
+data::Split open_data(const Resolved& resolved, Communicator& communicator, const History& history);
+
+/// The validation set that the options give, or else all of --data.
 data::Dataset open_for_evaluation(const Resolved& resolved, Communicator& communicator,
-                                  const std::optional<data::Encoding>& trained);
+                                  const History& history);
 
 struct Questions {
   data::Dataset dataset;

@@ -2,5 +2,7 @@ app_data_sources = files(
   'answers.cpp',
   'inputs.cpp',
   'options.cpp',
+  'outputs.cpp',
   'reading.cpp',
+  'scores.cpp',
 )

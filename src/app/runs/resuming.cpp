@@ -14,7 +14,7 @@ namespace {
 /// Without the lines that are empty or only a comment, and without a line's outer spaces.
 std::string describe_model_file(const std::string& text) {
   constexpr const char* spaces = " \t\r";
-  std::istringstream lines(text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text);
+  std::istringstream lines(text);
   std::string kept = "a model file\n";
   for (std::string line; std::getline(lines, line);) {
     const std::size_t first = line.find_first_not_of(spaces);
@@ -46,6 +46,11 @@ std::string quote(const std::string& word) {
   std::string quoted = "'";
   for (const char letter : word) quoted += letter == '\'' ? R"('\'')" : std::string(1, letter);
   return quoted + "'";
+}
+
+/// Rank 0's answer, on all ranks.
+bool agree(Communicator& communicator, bool answer) {
+  return !communicator.broadcast_text(answer ? "yes" : "").empty();
 }
 
 }  // namespace
@@ -95,11 +100,15 @@ std::vector<Setting> fixed_settings(const Resolved& resolved) {
   return settings;
 }
 
-bool can_do_without_init(Communicator& communicator, const Settings& settings) {
+bool has_progress(Communicator& communicator, const Settings& settings) {
+  return agree(communicator, communicator.rank() == 0 && !settings.out.empty() &&
+                                 lockstep::has_progress(settings.out));
+}
+
+bool is_init_gone(Communicator& communicator, const Settings& settings) {
   std::error_code ignored;
-  const bool can = communicator.rank() == 0 && !settings.init.empty() && !settings.out.empty() &&
-                   !std::filesystem::exists(settings.init, ignored) && has_progress(settings.out);
-  return !communicator.broadcast_text(can ? "yes" : "").empty();
+  return agree(communicator,
+               communicator.rank() == 0 && !std::filesystem::exists(settings.init, ignored));
 }
 
 std::string resume_command(const CommandLine& line, const Settings& settings,

@@ -20,8 +20,11 @@ Monitor monitor_of(const Settings& settings);
 /// The options that must not change, under their own names.
 std::vector<Setting> fixed_settings(const Resolved& resolved);
 
-/// Whether --init is gone, and the run no longer needs it. All ranks call it together.
-bool can_do_without_init(Communicator& communicator, const Settings& settings);
+/// Whether --out holds trained weights to go on from. All ranks call it together.
+bool has_progress(Communicator& communicator, const Settings& settings);
+
+/// Whether --init no longer exists, which a run with progress can bear. All ranks call it together.
+bool is_init_gone(Communicator& communicator, const Settings& settings);
 
 /// The command line for a shell, with `out` as its --out if it had none.
 std::string resume_command(const CommandLine& line, const Settings& settings,

@@ -3,6 +3,7 @@
 #include <lockstep/train/fit.hpp>
 
 #include "app/commands.hpp"
+#include "app/data/outputs.hpp"
 
 namespace lockstep::app {
 
@@ -14,7 +15,7 @@ void stop(Communicator& communicator, const CommandLine& line) {
   }
   const std::optional<std::string> job = request_stop(line.run);
   if (!job) throw InputError(fmt::format("no job is running in {}", line.run.string()));
-  fmt::print("asked {} to save and exit\n", *job);
+  print_result(fmt::format("asked {} to save and exit\n", *job));
 }
 
 }  // namespace lockstep::app

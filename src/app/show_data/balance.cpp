@@ -6,6 +6,8 @@
 
 #include <fmt/core.h>
 
+#include <lockstep/core/spelling.hpp>
+
 namespace lockstep::app {
 namespace {
 
@@ -106,6 +108,7 @@ std::string class_balance(Communicator& communicator, const data::Split& split,
         count_labels(communicator, "validation", *split.validation, label.classes, most_bad));
   }
   std::vector<std::string> names = split.train->encoding().classes;
+  for (std::string& name : names) name = printable(name);
   while (std::ssize(names) < label.classes) names.push_back(std::to_string(names.size()));
   names.emplace_back("(bad)");
   return tabulate(names, tallies);

@@ -3,11 +3,14 @@
 
 #include <fmt/core.h>
 
+#include <lockstep/core/spelling.hpp>
 #include <lockstep/data/sheet.hpp>
 
 #include "app/catalog.hpp"
 #include "app/commands.hpp"
 #include "app/data/inputs.hpp"
+#include "app/data/outputs.hpp"
+#include "app/runs/origin.hpp"
 #include "app/show_data/balance.hpp"
 #include "app/show_data/steps.hpp"
 
@@ -27,13 +30,13 @@ std::string_view format_name(const Settings& settings) {
 
 std::string describe(std::string_view title, const data::Source& source) {
   std::string text = fmt::format(
-      "{}: {}\n  examples: {}\n", title, source.name(),
+      "{}: {}\n  examples: {}\n", title, printable(source.name()),
       source.size() == data::Source::endless ? "without end" : std::to_string(source.size()));
   for (const data::Field& field : source.fields()) {
     text += fmt::format("  {}: {} {}", field.name, to_string(field.dtype), to_string(field.shape));
     text += field.classes > 0 ? fmt::format(", {} classes\n", field.classes) : "\n";
   }
-  for (const std::string& note : source.notes()) text += fmt::format("  {}\n", note);
+  for (const std::string& note : source.notes()) text += fmt::format("  {}\n", printable(note));
   return text;
 }
 
@@ -75,11 +78,13 @@ void check_sheet_name(const std::filesystem::path& sheet) {
 }  // namespace
 
 void show_data(Communicator& communicator, const CommandLine& line) {
-  const Resolved resolved = resolve(line);
+  const Origin origin = find_origin(communicator, line);
+  const Resolved& resolved = origin.resolved;
   const Settings& settings = resolved.settings;
   require_same_options(communicator, resolved.values);
   check_sheet_name(settings.sheet);
-  const data::Split split = open_data(resolved, communicator);
+  if (communicator.rank() == 0) refuse_to_replace_input("--sheet", settings.sheet, settings);
+  const data::Split split = open_data(resolved, communicator, origin.history);
   const data::Sampler sampler = sampler_for(settings, *split.train, communicator.size());
 
   // The labels may take a while, so what is known already comes first.
@@ -87,7 +92,7 @@ void show_data(Communicator& communicator, const CommandLine& line) {
     for (const std::string& notice : resolved.notices) std::cout << notice << '\n';
     std::cout << "format: " << format_name(settings) << '\n' << describe("training", *split.train);
     if (split.validation) std::cout << describe("validation", *split.validation);
-    std::cout << describe(sampler) << std::flush;
+    print_result(describe(sampler));
   }
   const std::string balance = class_balance(communicator, split, settings.skip_bad);
   if (communicator.rank() != 0) return;
@@ -102,7 +107,6 @@ void show_data(Communicator& communicator, const CommandLine& line) {
         "\n{} shows the first {} of training\n", settings.sheet.string(),
         keys.size() == 1 ? "example" : fmt::format("{} examples", keys.size()));
   }
-  std::cout << std::flush;
 }
 
 }  // namespace lockstep::app

@@ -32,7 +32,7 @@ bool is_good(const data::Source& source, const data::ExampleKey& key) {
 
 void list_steps(std::ostream& out, const data::Sampler& sampler, std::int64_t steps) {
   data::Position position = sampler.start();
-  for (std::int64_t step = 1; step <= steps; ++step) {
+  for (std::int64_t step = 1; step <= steps && out; ++step) {
     for (int rank = 0; rank < sampler.options().ranks; ++rank) {
       out << "step " << step << ", epoch " << position.epoch() + 1 << ", rank " << rank << ":";
       for (const std::int64_t id : sampler.ids(position, rank)) out << ' ' << id;

@@ -1,0 +1,117 @@
+// No example that a run is scored on is one that it learnt from.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <fstream>
+
+#include <fmt/ranges.h>
+
+#include <lockstep/io/arrays.hpp>
+
+#include "app/session.hpp"
+
+namespace lockstep::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+const std::string brief = " --model net.toml --steps 2 ";
+
+void write_noise(const Session& space, const std::string& name, int rows, int first) {
+  space.write_table(name, "a,b,label", rows, [&](int row) {
+    return fmt::format("{},{},{}", noise(first + row), noise(first + row + 1000), "xy"[row % 2]);
+  });
+}
+
+TEST_CASE("a validation file that --data covers is left out, and a copy of the data is refused") {
+  const Session space;
+  write_noise(space, "t/train.csv", 40, 0);
+  write_noise(space, "t/val.csv", 10, 40);
+  const std::string job = "--model net.toml --epochs 2 --data t/*.csv --val-data t/val.csv --out a";
+  REQUIRE(space.run(job + " --stop-at-step 1").exit_code == 75);
+  space.output(job);
+  CHECK(Json::parse(read_file(space / "a/summary.json"))["examples_seen"] == 80);
+  CHECK(space.eval("a")["examples"] == 10);
+
+  fs::copy(space / "t/train.csv", space / "copy.csv");
+  check_refused(space.run(brief + "--data t/train.csv --val-data copy.csv"), "validation set too");
+}
+
+TEST_CASE("a language model is not validated on the text that it trains on") {
+  const Session space;
+  std::string text;
+  for (int index = 0; index < 800; ++index) text += static_cast<char>('a' + 26 * noise(index));
+  space.write("a.txt", text);
+  space.write("copy.txt", text);
+  for (const std::string name : {"a.txt", "copy.txt"}) {
+    check_refused(space.run("--model gpt.toml --steps 1 --data a.txt --val-data " + name), name);
+  }
+
+  space.output("--model gpt.toml --steps 1 --data a.txt --val-split 0.2 --out run");
+  CHECK(space.eval("run --context 8")["examples"] == 19);
+  std::ranges::rotate(text, text.begin() + 400);
+  space.write("a.txt", text);
+  check_refused(space.run("eval run"), "has changed");
+}
+
+TEST_CASE("a table's statistics come from the rows that are not held out") {
+  const Session space;
+  // Each row adds a bit of its own to the sum, so the mean tells how many were counted.
+  space.write_table("t.csv", "a,label", 20, [](int row) {
+    return fmt::format("{},{}", 1 << (row * 7 % 20), "xy"[row % 2]);
+  });
+  space.output(brief + "--data t.csv --val-split 0.25 --out a");
+  const Json column = Json::parse(read_file(space / "a/encoding.json"))["table"]["columns"][0];
+  CHECK(std::popcount(static_cast<unsigned>(std::lround(15 * column["mean"].get<double>()))) == 15);
+}
+
+TEST_CASE("eval scores the run's own split, or refuses") {
+  const Session space;
+  write_noise(space, "t.csv", 40, 0);
+  space.output(brief + "--data t.csv --val-split 0.25 --seed 3 --out a");
+  const Json own = space.eval("a");
+  CHECK(own["loss"] == Json::parse(read_file(space / "a/summary.json"))["val_loss"]);
+  fs::copy(space / "t.csv", space / "moved.csv");
+  CHECK(space.eval("a --data moved.csv --val-split 0.25 --seed 3") == own);
+  check_refused(space.run("eval a --seed 4"), "which had --seed 3");
+  check_refused(space.run("eval a --val-split 0.5"), "which had --val-split 0.25");
+
+  std::vector<std::string> lines = split(read_file(space / "t.csv"), '\n');
+  std::sort(lines.begin() + 1, lines.end());
+  space.write("t.csv", fmt::format("{}\n", fmt::join(lines, "\n")));
+  for (const char* words :
+       {"a", "a --data t.csv --val-split 0.25", "--model net.toml --init a/model.safetensors"}) {
+    check_refused(space.run(std::string("eval ") + words), "has changed");
+  }
+
+  space.output(brief + "--data t.csv --out all");
+  check_refused(space.run("eval all --val-split 0.25"), "which had no --val-split");
+}
+
+TEST_CASE("eval sees an edit in a part of a large file that the fingerprint does not sample") {
+  const Session space;
+  // Past its header, the file is a hole, which takes no room on the disk.
+  constexpr std::int64_t rows = 4400;
+  constexpr std::int64_t width = 65536;
+  const std::string header =
+      fmt::format("{{'descr': '|u1', 'fortran_order': False, 'shape': ({}, {}), }}", rows, width);
+  space.write("big.npy", fmt::format("\x93NUMPY\1{0}{1}{0}{2:117}\n", '\0', char{118}, header));
+  fs::resize_file(space / "big.npy", 128 + rows * width);
+  Tensor labels(DType::i32, {rows});
+  for (int row = 0; row < rows; ++row) labels.values<std::int32_t>()[row] = row % 2;
+  io::NpyWriter writer(space / "labels.npy", DType::i32, {rows});
+  writer.append(labels.view());
+  writer.commit();
+
+  space.write("linear.toml", "family = 'mlp'\nhidden = [2]\n");
+  space.output(
+      "--model linear.toml --data big.npy --labels labels.npy --val-split 0.001 --steps 1 "
+      "--batch-size 2 --out a");
+  fs::last_write_time(space / "big.npy", fs::last_write_time(space / "x.npy"));
+  CHECK(space.eval("a")["examples"] == 4);
+  std::fstream(space / "big.npy", std::ios::in | std::ios::out).seekp(rows * width / 2).put('\1');
+  check_refused(space.run("eval a"), "has changed");
+}
+
+}  // namespace
+}  // namespace lockstep::test
