@@ -77,6 +77,7 @@ Evaluation Replica::evaluate(const data::Dataset& dataset, std::int64_t batch_si
   record_.reset(*stream_);
   while (const data::Batch* batch = loader.next()) {
     check_batch(evaluation_, *batch);
+    gpu_check_.run(*batch);
     for_micro_batches(*batch, [&](Range part) {
       evaluator_.run(*batch, part, *stream_);
       record_.add_partials(*stream_);

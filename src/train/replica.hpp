@@ -10,6 +10,7 @@
 
 #include "device/staged.hpp"
 #include "train/executor.hpp"
+#include "train/gpu_check.hpp"
 #include "train/policy.hpp"
 #include "train/step_record.hpp"
 #include "train/variables.hpp"
@@ -73,6 +74,7 @@ class Replica {
   StepRecord record_;
   Workspace workspace_;
   Executor evaluator_;
+  GpuCheck gpu_check_{evaluation_, *this};
 };
 
 }  // namespace lockstep

@@ -38,7 +38,7 @@ class BestWeights final : public FitObserver {
           "training has failed");
     }
     TensorMap last = trainer_.state();
-    patiently_on_rank_0(trainer_.strategy().communicator(), [&] {
+    on_rank_0(trainer_.strategy().communicator(), [&] {
       if (folder_ != nullptr) copy_ = read(result.best->step);
       copy_.merge(last);
     });

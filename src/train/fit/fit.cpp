@@ -97,16 +97,19 @@ void train(Steps& steps, const Observers& observers, FitState& state, bool runs_
 
 process::Work work_left(const FitState& state) {
   if (!state.result.stopped()) return process::Work::none;
-  if ((state.asked & flag::from_outside) != 0) return process::Work::halted;
   // Without a folder, the same command has nothing to go on from.
-  return state.result.out.empty() ? process::Work::none : process::Work::paused;
+  const bool saved = !state.result.out.empty();
+  if ((state.asked & flag::from_outside) != 0) {
+    return saved ? process::Work::halted : process::Work::abandoned;
+  }
+  return saved ? process::Work::paused : process::Work::none;
 }
 
 }  // namespace
 
 FitResult Trainer::fit(const data::Dataset& dataset, const FitOptions& options) {
   // A second phase must not start from the weights of a first that was cut short.
-  if (process::work_left() == process::Work::halted) throw Stopped(process::unfinished);
+  process::throw_if_halted();
   const HeldSignals held;
   const data::Sampler sampler = preflight(*this, dataset, options);
   const collectives::Attendance attendance(strategy().communicator());
