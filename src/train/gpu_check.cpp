@@ -35,7 +35,8 @@ std::int64_t examples_to_check(const Program& program, std::int64_t available) {
   for (const ValueType& type : program.types) {
     if (type.per_example) largest = std::max(largest, type.shape.elements());
   }
-  return std::min({available, most_examples, ceil_div(most_activation_elements, largest + 1)});
+  return std::min(available,
+                  std::clamp<std::int64_t>(most_activation_elements / largest, 1, most_examples));
 }
 
 /// Owns the first examples of a batch.

@@ -1,10 +1,10 @@
 // Runs a program on a device, and repeats each of its kernels on the CPU.
 //
 // Comparing only the loss and the gradient would prove little. Rounding flips ReLUs and maxima, and
-// a deep network amplifies that, until a sound ResNet's gradient in bf16 has little in common with
-// the CPU's. So the CPU starts each kernel from the inputs that the device had, and errors never
-// add up. If every kernel agrees, and none of their results is overwritten, the loss and the
-// gradient are right.
+// a deep network amplifies that, until a tolerance for a sound ResNet in bf16 would let most faults
+// through. So the CPU starts each kernel from the inputs that the device had, and errors never add
+// up. If every kernel agrees, and none of their results is overwritten, the loss and the gradient
+// are right.
 #pragma once
 
 #include <cstddef>
