@@ -42,6 +42,7 @@ test(
       'held_out_test.cpp',
       'run_weights_test.cpp',
       'session.cpp',
+      'stored_inputs_test.cpp',
       'workspace.cpp',
     ),
     dependencies: [json, test_support, train_fixture],
