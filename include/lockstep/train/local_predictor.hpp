@@ -65,7 +65,7 @@ class LOCKSTEP_API LocalPredictor {
   void predict(const TensorView& examples, std::span<float> results);
   /// Rows of a table's cells, with a point before the decimals.
   void predict(std::span<const std::string_view> cells, std::span<float> results);
-  /// The bytes of JPEG or PNG files. Their decoders do allocate.
+  /// The bytes of image files. Their decoders do allocate.
   void predict(std::span<const std::span<const std::byte>> images, std::span<float> results);
 
  private:
