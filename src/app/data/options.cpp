@@ -70,7 +70,7 @@ std::vector<Option> source_options() {
      .help_in_use = "That of the label [the run's]",
      .condition = with_records, .commands = in_trainers | in_eval},
     {.name = "encoding", .field = &Settings::encoding, .argument = "NAME",
-     .help = "Of tables, texts and labels, such as cp1252 or utf-16 [UTF-8]",
+     .help = "Of tables, texts and labels, such as cp1252 or utf-16 [utf-8]",
      .condition = with_any_files, .commands = in_readers, .on_resume = OnResume::free},
     {.name = "augment", .field = &Settings::augment, .argument = "LIST",
      .help = "Transforms of training images, such as\n"
@@ -110,7 +110,7 @@ std::vector<Option> storage_options() {
      .help = "Of raw bytes in records, or of bare tokens, such as u8 or f32",
      .choices = names_of(input_types), .condition = with_bare_bytes, .commands = in_readers},
     {.name = "first-label", .field = &Settings::first_label, .argument = "N",
-     .help = "The label of the first class, in arrays and records [0]",
+     .help = "The label of the first class [0, unless they start at 1]",
      .help_in_use = "The label of the first class [as in training]",
      .bounds = {0, 1e9}, .condition = with_records, .commands = in_trainers | in_eval},
   };
