@@ -65,7 +65,9 @@ void Console::print(std::string_view line) {
     put("\r");
     put(erase_to_end);
   }
-  put(printable(line, "\n\t"));
+  // Lines of progress are plain, and must cost no allocation.
+  const bool is_plain = std::ranges::all_of(line, [](char c) { return c >= ' ' && c <= '~'; });
+  is_plain ? put(line) : put(printable(line, "\n\t"));
   put("\n");
   if (!status_.empty()) draw_status();
   flush();
