@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include <lockstep/data/datasets.hpp>
+#include <lockstep/data/pipeline.hpp>
 #include <lockstep/data/transforms.hpp>
 #include <lockstep/train/fit.hpp>
 
@@ -139,13 +140,14 @@ std::vector<float> read_input(const data::Source& source, std::int64_t id) {
 
 /// What a normalization makes of a black and a white pixel, in each channel.
 std::vector<float> normalized_extremes(const std::string& normalization, std::int64_t channels) {
-  Tensor pixels(DType::f32, {1, channels, 1, 2});
-  for (std::int64_t channel = 0; channel < channels; ++channel) {
-    pixels.values<float>()[2 * channel + 1] = 1;
-  }
-  return read_input(*data::transform(data::from_tensors(std::move(pixels), Tensor(DType::i32, {1})),
-                                     data::Transforms(normalization)),
-                    0);
+  const data::Dataset pixels =
+      data::from_function(1, {{"input", DType::f32, {channels, 1, 2}}},
+                          [](const data::ExampleKey& /*key*/, data::Example example) {
+                            const std::span<float> values = example.field<float>(0);
+                            for (std::size_t at = 0; at < values.size(); ++at)
+                              values[at] = static_cast<float>(at % 2);
+                          });
+  return read_input(*data::transform(pixels, data::Transforms(normalization)), 0);
 }
 
 }  // namespace

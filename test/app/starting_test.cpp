@@ -53,10 +53,11 @@ TEST_CASE("a run reads its own config.toml, whatever its working folder is calle
   fs::create_directory(space / folder);
   for (int part = 0; part < 2; ++part) {
     std::string table = "x,label\n";
-    for (int row = 0; row < 10; ++row) table += fmt::format("{}.5,{}\n", row * 7 % 5, row % 2);
+    for (int row = 0; row < 10; ++row)
+      table += fmt::format("{}.5,{}\n", row * 7 % 10 + 20 * part, row % 2);
     space.write(fmt::format("{}/p{}.csv", folder, part), table);
   }
-  const std::string there = "cd '" + folder + "' && " + train_app();
+  const std::string there = "env -C '" + folder + "' " + train_app();
   require_success(space.shell(there + " --data 'p*.csv' --val-split 0.25 --steps 2 --out ../a"));
   const ProcessResult evaluation = space.shell(train_app() + " eval a");
   require_success(evaluation);

@@ -142,7 +142,7 @@ TEST_CASE("inputs that are no pixels from 0 to 1 are not normalized unasked") {
   const auto check = [&](float value, const std::string& augment) {
     const Resolved resolved = hub.settled("--model resnet18 --data x.npy --augment " + augment);
     const data::Dataset plain =
-        data::from_tensors(Tensor({1, 3, 2, 2}, std::vector(12, value)), Tensor(DType::i32, {1}));
+        data::from_tensors(Tensor({1, 3, 8, 8}, std::vector(192, value)), Tensor(DType::i32, {1}));
     require_pixels(resolved, *data::transform(plain, data::Transforms(resolved.settings.augment)));
   };
   for (const float pixel : {0.0F, 1.0F}) CHECK_NOTHROW(check(pixel, "resize:2"));
