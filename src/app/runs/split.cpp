@@ -1,5 +1,6 @@
 #include "app/runs/split.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <fstream>
@@ -41,24 +42,29 @@ std::uint64_t hash_time(const fs::path& path) {
   return XXH3_64bits(seconds.data(), seconds.size());
 }
 
-/// A table's fingerprint covers every byte, and that of a folder of images every file. Where hosts
-/// have different files, no rank sees them all.
+/// A table's fingerprint covers every byte, and that of a folder of images each one's class and
+/// size. Where hosts have different files, no rank sees them all.
 bool needs_digest(const Settings& settings) {
   return settings.val_split > 0 && find_dataset(settings) == nullptr &&
          settings.shard_by != "host" && !are_tables(settings, settings.data) &&
          file_format(settings, settings.data) != data::Format::images;
 }
 
+/// A folder may hold notes and labels too. Where no name tells the format, every file counts.
+std::vector<fs::path> data_files(const Settings& settings) {
+  std::vector<fs::path> files = data::files_of(settings.data);
+  const auto is_other = [format = file_format(settings, settings.data)](const fs::path& file) {
+    return data::format_of({file}) != format;
+  };
+  if (!std::ranges::all_of(files, is_other)) std::erase_if(files, is_other);
+  return files;
+}
+
 }  // namespace
 
 std::string digest_of_split(Communicator& communicator, const Settings& settings) {
   if (!needs_digest(settings)) return "";
-  std::vector<fs::path> files = data::files_of(settings.data);
-  // A folder may hold notes and logs too.
-  const data::Format format = data::format_of(settings.data);
-  std::erase_if(files, [&](const fs::path& file) {
-    return format != data::Format::by_extension && data::format_of({file}) != format;
-  });
+  const std::vector<fs::path> files = data_files(settings);
   std::uintmax_t bytes = 0;
   for (const fs::path& file : files) bytes += fs::file_size(file);
   // A sum, since the fingerprint has the files' order, and their names may change.
