@@ -8,6 +8,7 @@
 #include "data/sampling/sources.hpp"
 #include "train/agreement.hpp"
 #include "train/fit/bad_examples.hpp"
+#include "train/gpu_check.hpp"
 #include "train/inputs.hpp"
 #include "train/internals.hpp"
 #include "train/mirror.hpp"
@@ -82,6 +83,7 @@ struct Predictor::Impl {
   Replica replica;
   Executor executor;
   Numbering numbering;
+  GpuCheck gpu_check{prediction, replica};
   const std::int64_t skip_bad;
 };
 
@@ -150,6 +152,7 @@ TensorMap Predictor::predict(const data::Batch& examples) {
   const data::Batch& batch = impl_->numbering.complete(examples);
   const Program& program = impl_->prediction;
   check_batch(program, batch);
+  impl_->gpu_check.run_alone(batch);
   TensorMap outputs;
   for (const NamedValue& output : program.outputs) {
     const TensorType type = program.types[output.value].in_batch(std::ssize(batch.ids));

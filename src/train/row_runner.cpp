@@ -37,6 +37,7 @@ RowRunner::RowRunner(const Model& model, const LocalOptions& options)
       settings_(*device_),
       workspace_(*device_),
       executor_(program_, pins_of(program_, variables_, settings_.device()), workspace_),
+      gpu_check_({program_, variables_, workspace_, *stream_}, options.threads),
       inputs_(ports_of(program_, program_.inputs)),
       outputs_(ports_of(program_, program_.outputs)) {
   if (inputs_.empty()) reject("the model's outputs depend on no input");
@@ -71,6 +72,7 @@ void RowRunner::run(std::int64_t first, std::int64_t rows) {
     return TensorView{input.type.dtype, input.type.shape.prepend(rows), input.memory.data()};
   });
   check_batch(program_, batch_);
+  gpu_check_.run_alone(batch_);
   const Plan& plan = executor_.run(batch_, {0, rows}, *stream_);
   for (const Port& output : outputs_) {
     stream_->copy(output.memory.data(), plan.address_of(output.value), output.bytes(rows));

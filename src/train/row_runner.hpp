@@ -12,6 +12,7 @@
 #include "device/staged.hpp"
 #include "device/step_state.hpp"
 #include "train/executor.hpp"
+#include "train/gpu_check.hpp"
 #include "train/variables.hpp"
 
 namespace lockstep {
@@ -55,6 +56,7 @@ class RowRunner {
   Staged<StepSettings> settings_;
   Workspace workspace_;
   Executor executor_;
+  GpuCheck gpu_check_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   std::vector<std::int64_t> ids_;
