@@ -89,11 +89,12 @@ TEST_CASE("fit counts every example, and logs and evaluates when it is told to")
 
 TEST_CASE("fit skips steps that are not finite, but not ten in a row") {
   const TempDir folder;
-  FitOptions options{.epochs = 2, .batch_size = 1, .shuffle = false, .out = folder / "a"};
-  CHECK(std::isfinite(fit(2, std::make_shared<Poisoned>(11, Range{0, 9}), options).train_loss));
+  // In a run this long, ten steps are within the share that may be skipped.
+  FitOptions options{.epochs = 1, .batch_size = 1, .shuffle = false, .out = folder / "a"};
+  CHECK(std::isfinite(fit(2, std::make_shared<Poisoned>(1100, Range{0, 9}), options).train_loss));
   CHECK(read_log(options.out).at(0)["gradient_norm"].is_null());
   options.out = folder / "b";
-  CHECK_THROWS_WITH(fit(2, std::make_shared<Poisoned>(11, Range{1, 11}), options),
+  CHECK_THROWS_WITH(fit(2, std::make_shared<Poisoned>(1100, Range{1, 11}), options),
                     mentions("10 steps in a row, up to step 11"));
 }
 
