@@ -16,6 +16,7 @@ app = declare_dependency(
       'generate.cpp',
       'help.cpp',
       'hub_config.cpp',
+      'labels.cpp',
       'language.cpp',
       'options.cpp',
       'predict.cpp',

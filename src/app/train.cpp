@@ -10,6 +10,7 @@
 #include "app/catalog.hpp"
 #include "app/commands.hpp"
 #include "app/data/inputs.hpp"
+#include "app/labels.hpp"
 #include "app/pretrained.hpp"
 #include "app/rates.hpp"
 #include "app/runs/origin.hpp"
@@ -79,7 +80,10 @@ FitResult fit(Communicator& communicator, Origin origin) {
   Resolved& resolved = origin.resolved;
   Strategy strategy(communicator, strategy_options(resolved.settings));
   const data::Split data = open_training_data(communicator, origin);
-  if (!origin.history.resumes) require_pixels(resolved, *data.train);
+  if (!origin.history.resumes) {
+    require_pixels(resolved, *data.train);
+    require_two_classes(communicator, *data.train);
+  }
   settle_warmup(resolved, *data.train);
 
   Settings settings = with_scaled_rates(resolved.settings);
@@ -89,10 +93,11 @@ FitResult fit(Communicator& communicator, Origin origin) {
   FitOptions options = fit_options(settings, data);
   options.settings = fixed_settings(resolved);
   if (strategy.rank() == 0) {
-    // A run that resumes has recorded its digest already.
-    const std::string digest =
-        origin.history.resumes ? "" : digest_of_split(communicator, settings);
-    options.files = files_to_keep(resolved, task, data.train->encoding(), digest);
+    const SplitDigest digest = digest_of_split(communicator, settings);
+    options.files = files_to_keep(resolved, task, data.train->encoding(), digest.text);
+    // The data may move between jobs, and the times of its files would then differ.
+    if (digest.is_of_contents)
+      options.settings.push_back({"the training data's digest", digest.text});
   }
 
   strategy.print(strategy.description());

@@ -116,10 +116,12 @@ void Stepper::check_exact(std::int64_t batch_size) const {
       most_exact_micro_batches, batch_size, least);
 }
 
-void Stepper::check_batch_norm(std::int64_t batch_size, std::int64_t largest_share) const {
+void Stepper::check_batch_norm(std::int64_t batch_size, std::int64_t largest_share,
+                               bool resumes) const {
   const auto leaves_one = [&](std::int64_t examples) {
     const std::int64_t micro_batch = replica_.micro_batch_of(examples);
-    return micro_batch == 1 || (examples > 0 && examples % micro_batch == 1);
+    // A run that has begun with an example left over cannot change its batch size.
+    return micro_batch == 1 || (!resumes && examples > 0 && examples % micro_batch == 1);
   };
   const int ranks = communicator_.size();
   const bool is_even = largest_share == ceil_div(batch_size, ranks);
@@ -149,7 +151,6 @@ MemoryPlan Stepper::plan(std::int64_t batch_size, MemoryPlan memory, std::size_t
   const std::int64_t examples = memory.examples;
   check_exact(batch_size);
   check_micro_batches(examples);
-  check_batch_norm(batch_size, examples);
   memory.micro_batch = replica_.micro_batch_of(examples);
   memory.variables = padded_end(replica_.variables().slots()) * sizeof(float);
   memory.gradient = reducer_.bytes(false);

@@ -29,6 +29,8 @@ class Stepper final : public Stepping {
   /// needs to `memory`. Throws InputError if such a step cannot run, as when it needs more than
   /// `room` bytes.
   MemoryPlan plan(std::int64_t batch_size, MemoryPlan memory, std::size_t room);
+  /// Throws InputError if each step would give a batch norm one value alone.
+  void check_batch_norm(std::int64_t batch_size, std::int64_t largest_share, bool resumes) const;
   /// Enqueues a step. Nothing in it waits for the host.
   void start(const data::Batch& batch, double lr, const StepOptions& options) override;
   /// Waits for the oldest step that has been started.
@@ -69,7 +71,6 @@ class Stepper final : public Stepping {
   optim::UpdateOperands update_operands() const;
   void check_exact(std::int64_t batch_size) const;
   void check_micro_batches(std::int64_t examples) const;
-  void check_batch_norm(std::int64_t batch_size, std::int64_t largest_share) const;
 
   Replica& replica_;
   Communicator& communicator_;

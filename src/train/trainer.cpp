@@ -114,10 +114,11 @@ Trainer::~Trainer() = default;
 
 std::string Trainer::plan(std::int64_t batch_size, std::int64_t largest_share) {
   if (batch_size < 1) reject("the batch size cannot be {}", batch_size);
+  if (largest_share <= 0) largest_share = ceil_div(batch_size, strategy().ranks());
+  impl_->stepper.check_batch_norm(batch_size, largest_share, options().resumes);
   const MemoryPlan memory = impl_->stepper.plan(
       batch_size,
-      {.examples = largest_share > 0 ? largest_share : ceil_div(batch_size, strategy().ranks()),
-       .optimizer = impl_->rounds ? impl_->rounds->bytes() : 0},
+      {.examples = largest_share, .optimizer = impl_->rounds ? impl_->rounds->bytes() : 0},
       impl_->room);
   return fmt::format("{}\nplanned memory {}{}", summarize(impl_->evaluation), to_string(memory),
                      impl_->policy.sharded ? "; the update is sharded" : "");

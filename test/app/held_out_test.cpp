@@ -37,6 +37,20 @@ TEST_CASE("a validation file that --data covers is left out, and a copy of the d
   check_refused(space.run(brief + "--data t/train.csv --val-data copy.csv"), "validation set too");
 }
 
+TEST_CASE("a run that starts from another holds out what that one did") {
+  const Session space;
+  write_noise(space, "t.csv", 60, 0);
+  const std::string data = brief + "--data t.csv ";
+  space.output(data + "--val-split 0.25 --seed 5 --out parent");
+  space.output(data + "--val-split 0.25 --init parent --lr 0 --out child");
+  CHECK(space.eval("child")["loss"] == space.eval("parent")["loss"]);
+  for (const char* other : {"--val-split 0.25 --seed 6", "--val-split 0.5"}) {
+    check_refused(space.run(data + "--init parent " + other), "its --val-split 0.25 and --seed 5");
+  }
+  space.output(data + "--out whole");
+  check_refused(space.run(data + "--init whole --val-split 0.25"), "that whole was trained on");
+}
+
 TEST_CASE("a language model is not validated on the text that it trains on") {
   const Session space;
   std::string text;

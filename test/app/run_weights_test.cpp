@@ -176,6 +176,31 @@ TEST_CASE("only rank 0 needs to see a run") {
   }
 }
 
+TEST_CASE("a run resumes with its own command after the run that it started from has gone on") {
+  const Session space;
+  space.write_table("t.csv", "a,label", 40,
+                    [](int row) { return fmt::format("{},{}", noise(row), "xy"[row % 2]); });
+  const std::string job =
+      GENERATE(as<std::string>(), "--keep-checkpoints 1", "--keep-checkpoints 9") +
+      " --model net.toml --data t.csv --steps 4 ";
+  REQUIRE(space.run(job + "--stop-at-step 2 --out parent").exit_code == 75);
+  REQUIRE(space.run(job + "--init parent --stop-at-step 2 --out child").exit_code == 75);
+  space.output("--out parent");
+  CHECK_THAT(space.output(job + "--init parent --out child"), mentions("resuming from step 2"));
+}
+
+TEST_CASE("examples of one class are refused, and one example of another is found") {
+  const Session space;
+  for (const int other : {-1, 77}) {
+    space.write_table("t.csv", "a,label", 200, [&](int row) {
+      return fmt::format("{},{}", noise(row), row == other ? "dog" : "cat");
+    });
+    const ProcessResult result = space.run("--model net.toml --data t.csv --steps 1");
+    if (other < 0) check_refused(result, "has the class cat, so there is nothing to learn");
+    if (other > 0) CHECK(result.exit_code == 0);
+  }
+}
+
 TEST_CASE("runs of release 0.1.0 resume, evaluate and predict with the encoding that they stored") {
   const Session space;
   fs::copy(FIXTURES "/release-0.1.0", space.path(), fs::copy_options::recursive);

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <limits>
 
+#include <lockstep/train/saved_weights.hpp>
+
 #include "runs/job.hpp"
 
 namespace lockstep::test {
@@ -122,6 +124,17 @@ TEST_CASE("a last update that overflows fails the run") {
   Job job = small_job(folder.path(), 1);
   job.optimizer = optim::Sgd{.lr = 3e38, .weight_decay = 1e3};
   check_failed(job, "head.weight is not finite");
+  CHECK_THROWS_WITH(read_saved_weights(job.out), mentions("has failed: head.weight is not finite"));
+  CHECK(read_saved_weights(job.out, "last").variables.contains("head.weight"));
+}
+
+TEST_CASE("a model whose validation loss is not finite fails the run") {
+  const TempDir folder;
+  Job job = small_job(folder.path(), 2);
+  job.options.validation = with_value(4, std::numeric_limits<float>::infinity(), 100);
+  job.options.monitor.patience = GENERATE(0, 2);
+  check_failed(job, job.options.monitor.patience > 0 ? "val_loss was never finite"
+                                                     : "the validation loss is not finite");
 }
 
 TEST_CASE("batch norm is refused where each step would give it one value") {
@@ -140,6 +153,12 @@ TEST_CASE("batch norm is refused where each step would give it one value") {
   refusal(3, 5, {.batch_norm = BatchNorm::local});
   refusal(2, 2, {.sync_every = 2});
   refusal(3, 9, {.micro_batch = 4, .exact = true});
+
+  Job resumed = small_job({}, 2);
+  resumed.ranks = 1;
+  resumed.options.batch_size = 9;
+  resumed.trainer = {.micro_batch = 4, .resumes = true};
+  CHECK(resumed.run().steps == 2);
 
   // The ranks' single examples are normalized together, and an image has many values.
   CHECK(Job{.model = normed_mlp(), .options = {.steps = 2, .batch_size = 2}}.run().steps == 2);
@@ -222,6 +241,24 @@ TEST_CASE("the best model outlives a stop, and more patience goes on from the la
   job.options.monitor.patience = 6;
   job.run();
   check_same_run(job, unbroken);
+}
+
+TEST_CASE("a damaged best checkpoint does not become the model") {
+  const TempDir folder;
+  Job job = overfitting_job(folder.path());
+  const std::int64_t best = job.in({}).run().best.value().step;
+  job.run(best + 1);
+  const fs::path checkpoint = job.checkpoint(static_cast<int>(best));
+  std::string bytes = read_file(checkpoint / "model.safetensors");
+  bytes.back() ^= 1;
+  io::write_atomically(checkpoint / "model.safetensors", bytes);
+  CHECK_THROWS_WITH(job.run(), mentions("does not match its checksum"));
+  CHECK_FALSE(fs::exists(job.out / "model.safetensors"));
+
+  fs::remove_all(checkpoint);
+  const FitResult result = job.run();
+  CHECK(result.validation.value().metrics.at("loss") > result.best.value().value);
+  CHECK_FALSE(job.read("run.json").contains("model_step"));
 }
 
 TEST_CASE("data that can no longer be read ends the job with a checkpoint") {

@@ -6,8 +6,11 @@
 #include <system_error>
 #include <utility>
 
+#include <fmt/core.h>
+
 #include "app/pretrained.hpp"
 #include "app/runs/finding.hpp"
+#include "app/value.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -43,6 +46,8 @@ Layer inherit(const SavedRun& run, const Layer& training, const Layer& given) {
   const auto gives = [&](std::string_view name) { return given.contains(find_option(name)); };
   std::vector<std::string_view> names{"model", "tokenizer", "augment"};
   if (!gives("augment")) names.emplace_back("val-transform");
+  // The seed decides which examples are held out.
+  if (gives("val-split")) names.emplace_back("seed");
   if (run.find("context") != nullptr) names.emplace_back("classes");
   if (run.encoding.table && !gives("label-key")) names.emplace_back("loss");
   Layer layer;
@@ -65,6 +70,45 @@ void complete_transforms(Resolved& resolved, const SavedRun& run) {
     if (list.empty() || !resolved.has(name)) continue;
     resolved.settle(name, completed_transforms(list, trained));
   }
+}
+
+bool is_same_path(const fs::path& first, const fs::path& second) {
+  std::error_code ignored;
+  return fs::weakly_canonical(fs::absolute(first), ignored) ==
+         fs::weakly_canonical(fs::absolute(second), ignored);
+}
+
+/// Any other share of the parent's data has examples that its weights were trained on.
+void require_parents_split(const Settings& settings, const SharedRun& parent) {
+  Settings trained;
+  for (const auto& [option, value] : read_training_options(parent.path())) {
+    store(*option, value, trained);
+  }
+  const bool is_same_draw = settings.val_split == trained.val_split &&
+                            (settings.language_model || settings.seed == trained.seed);
+  if (settings.val_split == 0 || is_same_draw ||
+      !std::ranges::equal(settings.data, trained.data, is_same_path)) {
+    return;
+  }
+  throw InputError(fmt::format(
+      "--val-split would hold out examples that {} was trained on.\n{}", parent.name().string(),
+      trained.val_split > 0
+          ? fmt::format("Give its --val-split {} and --seed {}.", trained.val_split, trained.seed)
+          : "Give other examples with --val-data."));
+}
+
+/// The file that --init stands for. A run's folder stands for its newest weights. When a run
+/// resumes, it stands for those that the run started from, which may have been pruned since.
+std::string weights_of(const RunPath& init, const SharedRun& resumed) {
+  if (resumed) {
+    std::string started_from = text_in(read_training_options(resumed.path()), "init");
+    const std::optional<RunPath> run = find_run(started_from);
+    if (std::error_code ignored; !started_from.empty() && !fs::exists(started_from, ignored)) {
+      return started_from;
+    }
+    if (run && !init.names_weights() && is_same_path(run->folder, init.folder)) return started_from;
+  }
+  return init.read_weights().file.string();
 }
 
 /// What a model's outputs are called. Empty where they only have numbers.
@@ -116,7 +160,7 @@ Origin find_origin(Communicator& communicator, CommandLine line) {
   if (parent) parent_run = read_run(parent.path());
   // A checkpoint that a run has long since started from may have been pruned.
   if (std::error_code ignored; init && (!resumed || fs::exists(text_in(given, "init"), ignored))) {
-    line.options[find_option("init")] = init->read_weights().file.string();
+    line.options[find_option("init")] = weights_of(*init, resumed);
   }
 
   History history;
@@ -133,6 +177,7 @@ Origin find_origin(Communicator& communicator, CommandLine line) {
   }
   Resolved resolved = resolve(line, inherited);
   if (parent && !history.is_from_first_release) complete_transforms(resolved, *parent_run);
+  if (parent && !resumed) require_parents_split(resolved.settings, parent);
   if (resumed || !parent) settle_pretrained(communicator, line, resolved);
   return {std::move(resolved), std::move(history), std::move(parent_run)};
 }

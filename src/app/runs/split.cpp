@@ -62,8 +62,8 @@ std::vector<fs::path> data_files(const Settings& settings) {
 
 }  // namespace
 
-std::string digest_of_split(Communicator& communicator, const Settings& settings) {
-  if (!needs_digest(settings)) return "";
+SplitDigest digest_of_split(Communicator& communicator, const Settings& settings) {
+  if (!needs_digest(settings)) return {};
   const std::vector<fs::path> files = data_files(settings);
   std::uintmax_t bytes = 0;
   for (const fs::path& file : files) bytes += fs::file_size(file);
@@ -72,14 +72,14 @@ std::string digest_of_split(Communicator& communicator, const Settings& settings
   for (const fs::path& file : files) {
     sum += bytes <= most_hashed_bytes ? hash_contents(communicator, file) : hash_time(file);
   }
-  return fmt::format("{:016x}", sum);
+  return {fmt::format("{:016x}", sum), bytes <= most_hashed_bytes};
 }
 
 void RecordedSplit::require_same(Communicator& communicator, const Settings& settings,
                                  const data::Source& validation) const {
   const bool checks_digest = communicator.rank() == 0 && !digest.empty();
   if (validation.fingerprint() == fingerprint &&
-      (!checks_digest || digest_of_split(communicator, settings) == digest)) {
+      (!checks_digest || digest_of_split(communicator, settings).text == digest)) {
     return;
   }
   throw InputError(fmt::format(

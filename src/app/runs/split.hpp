@@ -13,9 +13,15 @@
 
 namespace lockstep::app {
 
+struct SplitDigest {
+  std::string text;
+  /// Otherwise it is one of the times of the files' last changes.
+  bool is_of_contents = false;
+};
+
 /// Changes with any edit of the files that --val-split divides, where their fingerprint may only
 /// sample them. Empty where it is not needed. It involves no other rank.
-std::string digest_of_split(Communicator& communicator, const Settings& settings);
+SplitDigest digest_of_split(Communicator& communicator, const Settings& settings);
 
 /// What a run has recorded of its validation set.
 struct RecordedSplit {

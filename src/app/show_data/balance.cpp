@@ -8,6 +8,8 @@
 
 #include <lockstep/core/spelling.hpp>
 
+#include "app/labels.hpp"
+
 namespace lockstep::app {
 namespace {
 
@@ -20,14 +22,6 @@ struct Tally {
   /// By class, and last of the labels that could not be read.
   std::vector<std::int64_t> counts;
 };
-
-/// The examples of a part that fall to this rank, counted from the part's first.
-Range own_share(const data::Part& part, const Communicator& communicator) {
-  if (part.readers.empty()) return share_of(part.size, communicator.rank(), communicator.size());
-  const auto place = std::ranges::find(part.readers, communicator.rank());
-  if (place == part.readers.end()) return {};
-  return share_of(part.size, place - part.readers.begin(), std::ssize(part.readers));
-}
 
 Tally count_labels(Communicator& communicator, std::string title, const data::Source& source,
                    std::int64_t classes, std::int64_t most_bad) {

@@ -30,7 +30,7 @@ Checkpoints::Checkpoints(Trainer& trainer, const std::filesystem::path& folder, 
   CheckpointStore& store = impl_->store;
   Json manifest;
   TensorMap state;
-  on_rank_0(strategy.communicator(), [&] {
+  on_thread_of_rank_0(strategy.communicator(), [&] {
     // The lock reports a folder that could not be made.
     std::error_code ignored;
     std::filesystem::create_directories(folder, ignored);
@@ -47,7 +47,7 @@ Checkpoints::Checkpoints(Trainer& trainer, const std::filesystem::path& folder, 
     impl_->resumed = {manifest.at("step"), manifest.at("numbers")};
     impl_->latest = impl_->resumed.step;
   }
-  on_rank_0(strategy.communicator(), [&] { store.tidy(); });
+  on_thread_of_rank_0(strategy.communicator(), [&] { store.tidy(); });
 }
 
 Checkpoints::~Checkpoints() = default;

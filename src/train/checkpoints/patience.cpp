@@ -47,7 +47,7 @@ void await(Communicator& communicator, std::future<void>& task,
 
 }  // namespace
 
-void on_rank_0(Communicator& communicator, const std::function<void()>& work) {
+void on_thread_of_rank_0(Communicator& communicator, const std::function<void()>& work) {
   using collectives::Activity;
   std::promise<Activity> started;
   std::future<Activity> thread = started.get_future();

@@ -12,7 +12,7 @@ namespace lockstep {
 
 /// Runs `work` on a thread of rank 0. What it throws, all ranks throw. It may take any time, but
 /// the job ends if the thread does nothing for as long as the timeout.
-void on_rank_0(Communicator& communicator, const std::function<void()>& work);
+void on_thread_of_rank_0(Communicator& communicator, const std::function<void()>& work);
 
 /// The same for work that saves. To give up would lose it, and a sync to disk shows no progress, so
 /// this waits for an hour whatever the timeout is.

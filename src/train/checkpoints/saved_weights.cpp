@@ -35,6 +35,7 @@ class Snapshot {
       read_final_record();
     }
     const std::int64_t step = step_of(checkpoint);
+    if (checkpoint.empty()) require_no_failure(step);
     if (std::ranges::count(steps_, step) > 0) return read_checkpoint(step);
     if (step == model_step_) return read_model();
     reject("{} has no checkpoint of step {}.\n{}", run_.string(), step, choices());
@@ -54,6 +55,15 @@ class Snapshot {
     } catch (const Damaged& how) {
       reject("{} is damaged: {}.\nRestore that file.", run_.string(), how.what());
     }
+  }
+
+  void require_no_failure(std::int64_t step) const {
+    const Json state = manifest_of(step).value("state", Json());
+    if (!state.contains("failure")) return;
+    reject(
+        "{} holds a run that has failed: {}.\nTrain again, or give --checkpoint to use its weights "
+        "all the same.",
+        run_.string(), state.at("failure").get<std::string>());
   }
 
   std::int64_t step_of(std::string_view checkpoint) const {

@@ -1,11 +1,12 @@
 // A run with patience ends with the weights of its best evaluation. Its last checkpoint keeps those
 // of the last step, so that more patience can extend it.
-#include <filesystem>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include <fmt/core.h>
 
-#include <lockstep/io/safetensors.hpp>
+#include <lockstep/train/saved_weights.hpp>
 
 #include "core/fail.hpp"
 #include "train/checkpoints/patience.hpp"
@@ -31,37 +32,43 @@ class BestWeights final : public FitObserver {
     if (!state.is_finished() || state.is_at_best()) return;
     FitResult& result = state.result;
     if (!result.best) {
-      return state.end_with(
-          Error(fmt::format("training has failed: val_{} was never finite.\nLook for huge values "
-                            "in the validation set, or lower the learning rate.",
-                            options_.monitor.metric)),
-          "training has failed");
+      return state.fail_for(
+          fmt::format("val_{} was never finite", options_.monitor.metric),
+          "Lower the learning rate, or look for huge values in the validation set.");
     }
-    TensorMap last = trainer_.state();
-    on_rank_0(trainer_.strategy().communicator(), [&] {
+    const Strategy& strategy = trainer_.strategy();
+    Communicator& communicator = strategy.communicator();
+    on_thread_of_rank_0(communicator, [&] {
       if (folder_ != nullptr) copy_ = read(result.best->step);
-      copy_.merge(last);
     });
+    // A run may have had neither checkpoints nor patience when it was at its best.
+    if (communicator.broadcast_text(copy_.empty() ? "" : "found").empty()) {
+      return strategy.print(
+          fmt::format("the model is the last step's, since the best, of step {}, has no checkpoint",
+                      result.best->step));
+    }
+    copy_.merge(trainer_.state());
     trainer_.restore(std::exchange(copy_, {}));
+    state.model_step = result.best->step;
     result.replica_hashes = trainer_.check_replicas();
     // A checkpoint of release 0.1.0 has only the monitored metric of it.
     state.best_evaluation.metrics[options_.monitor.metric] = result.best->value;
     state.best_evaluation.examples = result.validation.value().examples;
     result.validation = state.best_evaluation;
-    trainer_.strategy().print(fmt::format("the model is that of step {}, whose val_{} was the best",
-                                          result.best->step, options_.monitor.metric));
+    strategy.print(fmt::format("the model is that of step {}, whose val_{} was the best",
+                               result.best->step, options_.monitor.metric));
   }
 
  private:
   TensorMap read(std::int64_t step) const {
-    const std::filesystem::path checkpoint = folder_->checkpoints().path_of(step);
-    if (!is_there(checkpoint)) {
-      reject(
-          "the best weights were those of step {}, and {} is gone.\nPut it back, or leave "
-          "--patience out to end with the last step's.",
-          step, checkpoint.string());
+    if (!is_there(folder_->checkpoints().path_of(step))) return {};
+    try {
+      return read_saved_weights(folder_->path(), std::to_string(step)).variables;
+    } catch (const InputError& error) {
+      const std::string_view message = error.what();
+      reject("{}\nIt has the best weights. Restore it, or remove it to end with the last step's.",
+             message.substr(0, message.find('\n')));
     }
-    return io::read_safetensors(checkpoint / CheckpointStore::model_file);
   }
 
   Trainer& trainer_;

@@ -1,6 +1,7 @@
 // A run that has not learnt must not be called finished. This ends it with the cause.
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,8 +31,8 @@ std::string first_not_finite(const TensorMap& variables) {
 
 class DivergenceWatch final : public FitObserver {
  public:
-  explicit DivergenceWatch(const Trainer& trainer)
-      : trainer_(trainer), strategy_(trainer.strategy()) {}
+  DivergenceWatch(const Trainer& trainer, const Monitor& monitor)
+      : trainer_(trainer), strategy_(trainer.strategy()), keeps_best_(monitor.patience > 0) {}
 
   void on_start(FitState& state) override { end_if_hopeless(state); }
 
@@ -61,15 +62,21 @@ class DivergenceWatch final : public FitObserver {
     if (!state.is_finished()) return;
     if (state.non_finite_steps * steps_per_skip > state.result.steps) return end_for_skips(state);
     if (state.result.skipped_steps == state.result.steps) {
-      return end(state, "no step had an example to learn from",
-                 state.bad_examples.empty()
-                     ? "All labels are below 0, and so are ignored. Check the labels."
-                     : "--skip-bad has left them all out. Mend the examples.");
+      return state.fail_for("no step had an example to learn from",
+                            state.bad_examples.empty()
+                                ? "All labels are below 0, and so are ignored. Check the labels."
+                                : "--skip-bad has left them all out. Mend the examples.");
     }
     // The last update can overflow, and no later gradient would show it.
     const std::string name =
         on_rank_0(strategy_.communicator(), [&] { return first_not_finite(trainer_.variables()); });
-    if (!name.empty()) end(state, name + " is not finite", advice(state));
+    if (!name.empty()) state.fail_for(name + " is not finite", advice(state));
+    // With patience, the model is that of the best evaluation, whose metric is finite.
+    const std::optional<Evaluation>& last = state.result.validation;
+    if (!keeps_best_ && last && last->examples > 0 && !std::isfinite(last->metrics.at("loss"))) {
+      state.fail_for("the validation loss is not finite",
+                     "Lower the learning rate, or look for huge values in the validation set.");
+    }
   }
 
  private:
@@ -82,16 +89,11 @@ class DivergenceWatch final : public FitObserver {
   }
 
   void end_for_skips(FitState& state) const {
-    end(state,
+    state.fail_for(
         fmt::format("{} of {} {} skipped for numbers that are not finite, and a run may skip 1%",
                     state.non_finite_steps, plural(state.result.steps, "step"),
                     state.non_finite_steps == 1 ? "was" : "were"),
         advice(state));
-  }
-
-  static void end(FitState& state, const std::string& cause, const std::string& remedy) {
-    state.end_with(Error(fmt::format("training has failed: {}.\n{}", cause, remedy)),
-                   "training has failed");
   }
 
   std::string advice(const FitState& state) const {
@@ -117,12 +119,13 @@ class DivergenceWatch final : public FitObserver {
 
   const Trainer& trainer_;
   const Strategy& strategy_;
+  bool keeps_best_;
 };
 
 }  // namespace
 
-std::unique_ptr<FitObserver> watch_divergence(const Trainer& trainer) {
-  return std::make_unique<DivergenceWatch>(trainer);
+std::unique_ptr<FitObserver> watch_divergence(const Trainer& trainer, const Monitor& monitor) {
+  return std::make_unique<DivergenceWatch>(trainer, monitor);
 }
 
 }  // namespace lockstep

@@ -33,7 +33,7 @@ class Observers {
     all_.push_back(timing_.time_steps());
     if (can_time_ranks(strategy)) all_.push_back(watch_pace(trainer, steps, options.balance));
     all_.push_back(average_loss());
-    all_.push_back(watch_divergence(trainer));
+    all_.push_back(watch_divergence(trainer, options.monitor));
     all_.push_back(compare_replicas(trainer, options.check_every));
     std::vector<FitObserver*> evaluators;
     if (options.validation) {

@@ -18,7 +18,7 @@ class RunFolder;
 std::unique_ptr<FitObserver> average_loss();
 
 /// Counts and reports skipped steps, and fails a run that has not learnt.
-std::unique_ptr<FitObserver> watch_divergence(const Trainer& trainer);
+std::unique_ptr<FitObserver> watch_divergence(const Trainer& trainer, const Monitor& monitor);
 
 /// Compares the replicas every so many steps, and when the run is finished.
 std::unique_ptr<FitObserver> compare_replicas(Trainer& trainer, std::int64_t every);

@@ -84,7 +84,7 @@ class Outcome final : public FitObserver {
       Json record = folder_->prepare_to_save();
       io::write_safetensors(*folder_ / RunFolder::model_file, std::exchange(model, {}));
       record["state"] = save_state(state);
-      if (options_.monitor.patience > 0) record["model_step"] = state.result.best.value().step;
+      if (state.model_step) record["model_step"] = *state.model_step;
       write_record(*folder_ / RunFolder::record_file, record);
     });
     const std::vector<double> peaks = gather_peak_rss_mib(trainer_.strategy().communicator());
@@ -125,7 +125,7 @@ class Outcome final : public FitObserver {
                {"value", best->value},
                {"model", is_there(model) ? Json(model.lexically_relative(folder_->path()).string())
                                          : Json()}};
-      if (is_there(model) && !state.is_at_best() && options_.monitor.patience == 0) {
+      if (is_there(model) && !state.is_at_best() && !state.model_step) {
         trainer_.strategy().print(fmt::format("the best val_{} was {:#.4g}, after step {}: {}",
                                               options_.monitor.metric, best->value, best->step,
                                               model.string()));

@@ -148,7 +148,7 @@ class Survey {
 void restore_trainer(Trainer& trainer, const std::optional<Survey>& survey, bool has_checkpoint,
                      const FitState& state) {
   TensorMap tensors = has_checkpoint ? TensorMap() : trainer.state();
-  on_rank_0(trainer.strategy().communicator(), [&] { survey->read_into(tensors); });
+  on_thread_of_rank_0(trainer.strategy().communicator(), [&] { survey->read_into(tensors); });
   try {
     trainer.restore(tensors);
   } catch (const InputError& error) {
@@ -173,7 +173,7 @@ OpenRun open_run(Trainer& trainer, const data::Source& source, const data::Sampl
   Communicator& communicator = trainer.strategy().communicator();
   OpenRun run;
   std::optional<Survey> survey;
-  on_rank_0(communicator, [&] {
+  on_thread_of_rank_0(communicator, [&] {
     run.folder = std::make_unique<RunFolder>(options.out, options.number_out);
     survey.emplace(trainer, source, sampler, options, *run.folder);
   });
@@ -188,7 +188,7 @@ OpenRun open_run(Trainer& trainer, const data::Source& source, const data::Sampl
   if (run.was_finished) {
     report_finished(trainer, state);
   } else {
-    on_rank_0(communicator, [&] { survey->begin(state, files_of(source, options)); });
+    patiently_on_rank_0(communicator, [&] { survey->begin(state, files_of(source, options)); });
   }
   return run;
 }

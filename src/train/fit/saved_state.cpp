@@ -90,6 +90,7 @@ Json save_state(const FitState& state) {
   const NamedLosses& losses = state.last.losses;
   for (const std::string& name : losses.names()) saved["losses"][name] = losses.at(name);
   if (state.step.span > 1) saved["span"] = state.step.span;
+  if (!state.failure.empty()) saved["failure"] = state.failure;
   saved["position"] = state.position.numbers();
   if (const std::optional<Evaluation>& validation = state.result.validation) {
     saved["validation"] = write_evaluation(*validation);

@@ -83,6 +83,11 @@ struct FitState {
   std::uint16_t asked = 0;
   /// Says more than `result.ending`, such as "SIGUSR1".
   std::string cause;
+  /// Why the run has not learnt, if so. Its checkpoint says it too, so that it is not taken for one
+  /// of a run that was only stopped.
+  std::string failure;
+  /// The step whose weights the trainer has in the end, if that is not the last.
+  std::optional<std::int64_t> model_step;
   /// What all ranks throw, once the run is saved.
   std::exception_ptr fault;
 
@@ -92,6 +97,10 @@ struct FitState {
     if (fault) return;
     fault = std::make_exception_ptr(error);
     cause = why;
+  }
+  void fail_for(const std::string& reason, const std::string& remedy) {
+    if (!fault) failure = reason;
+    end_with(Error("training has failed: " + reason + ".\n" + remedy), "training has failed");
   }
   bool is_at_best() const { return result.best && result.best->step == step.number; }
   bool just_evaluated() const { return evaluated_at == result.steps; }
