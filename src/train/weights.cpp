@@ -87,7 +87,8 @@ class WeightsFile {
   std::string load(const std::optional<FineTuning>& tuning) {
     const std::optional<std::int64_t> classes = tuning ? classes_in_file() : std::nullopt;
     const bool fits_head = classes && (!tuning->classes.empty() || *classes != classes_in_model());
-    if (fits_head && *classes == 0) drop_other_head();
+    const std::int64_t stored_classes = classes.value_or(0);
+    if (fits_head && stored_classes == 0) drop_other_head();
     require_all_variables(fits_head);
     require_all_used();
 
@@ -95,13 +96,13 @@ class WeightsFile {
     for (const Slot& slot : variables_.slots()) {
       const auto stored = tensors_.find(slot.variable->name);
       if (fits_head && slot.variable->options.class_axis) {
-        variables_.write(slot, fitted_head(slot, *classes, *tuning));
+        variables_.write(slot, fitted_head(slot, stored_classes, *tuning));
         head.push_back(slot.variable->name);
       } else if (stored != tensors_.end()) {
         variables_.write(slot, checked(stored->second, slot.type));
       }
     }
-    return fits_head ? describe_head(head, *classes, *tuning) : "";
+    return fits_head ? describe_head(head, stored_classes, *tuning) : "";
   }
 
  private:

@@ -165,7 +165,7 @@ std::vector<Option> viewing_options() {
 
 std::vector<Option> data_options() {
   std::vector<Option> all;
-  for (const auto& part : 
+  for (const auto& part :
        {source_options(), storage_options(), table_options(), viewing_options()}) {
     all.insert(all.end(), part.begin(), part.end());
   }

@@ -1,4 +1,4 @@
-// The formats beside JPEG and PNG, with the files of fixtures/make_formats.py.
+// The formats beside JPEG and PNG, with the files of fixtures/make_other_formats.py.
 #include <string>
 
 #include <lockstep/io/safetensors.hpp>
