@@ -38,13 +38,14 @@ bool go_by_name(const std::set<std::int64_t>& found, const OpenOptions& options)
   return !found.empty() && std::ranges::all_of(found, is_named);
 }
 
-std::int64_t settle_first_label(const std::set<std::int64_t>& found, const OpenOptions& options) {
+std::int64_t settle_first_label(const std::set<std::int64_t>& found, const OpenOptions& options,
+                                bool are_from_zero) {
   if (options.first_label) return *options.first_label;
   const std::int64_t trained = trained_first_label(options);
   if (options.like || found.empty()) return trained;
   const std::int64_t least = *found.begin();
   if (trained > 0 && least >= trained) return trained;
-  if (least != 1 || options.classes > 0 || reads_as_released(options)) return 0;
+  if (least != 1 || are_from_zero || options.classes > 0 || reads_as_released(options)) return 0;
   reject(
       "the labels run from 1 to {}, and none is 0. Give --first-label 1 if the classes are "
       "numbered from 1, or --first-label 0 if class 0 has no example here.",
@@ -54,7 +55,7 @@ std::int64_t settle_first_label(const std::set<std::int64_t>& found, const OpenO
 }  // namespace
 
 ClassNumbers::ClassNumbers(const std::set<std::int64_t>& found, std::int64_t width,
-                           const OpenOptions& options)
+                           const OpenOptions& options, bool are_from_zero)
     : count_(options.classes), is_count_given_(options.classes > 0) {
   if (count_ < 0 || count_ > most_classes) {
     reject("--classes must be from 1 to 2^31 - 1, not {}", count_);
@@ -69,7 +70,7 @@ ClassNumbers::ClassNumbers(const std::set<std::int64_t>& found, std::int64_t wid
     names_ = named_->names();
     return;
   }
-  if (width == 1) first_label_ = settle_first_label(found, options);
+  if (width == 1) first_label_ = settle_first_label(found, options, are_from_zero);
   if (options.like) names_ = options.like->classes;
   if (is_count_given_) return;
   if (names_ && !names_->empty()) {

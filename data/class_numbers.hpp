@@ -16,8 +16,9 @@ namespace lockstep::data {
 class ClassNumbers {
  public:
   /// `found` has the stored numbers of all ranks, unless the options give the class count. A label
-  /// has `width` numbers.
-  ClassNumbers(const std::set<std::int64_t>& found, std::int64_t width, const OpenOptions& options);
+  /// has `width` numbers. With `are_from_zero`, a least label of 1 raises no doubt.
+  ClassNumbers(const std::set<std::int64_t>& found, std::int64_t width, const OpenOptions& options,
+               bool are_from_zero = false);
 
   /// For the label's Field.
   std::int64_t count() const { return count_; }

@@ -8,6 +8,7 @@
 #include "data/files/records.hpp"
 #include "data/files/repeats.hpp"
 #include "data/files/validation_files.hpp"
+#include "data/sampling/overlap.hpp"
 #include "data/tables/columns.hpp"
 #include "data/tables/table_source.hpp"
 
@@ -89,6 +90,7 @@ Dataset open_training_set(const Agreement& files, const OpenOptions& options) {
       refuse_copied_files(files.listing, *train);
       return "";
     });
+    refuse_copied_examples(*train, options.peers);
   }
   return train;
 }

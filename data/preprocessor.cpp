@@ -84,9 +84,13 @@ bool Preprocessor::holds_pixels(std::span<const std::byte> example) const {
   const std::optional<Storage>& trained = trained_.storage;
   if (!trained) return dtype_ == DType::u8;
   if (trained->pixels && !is_floating(dtype_)) return true;
-  if (!trained->pixels && (dtype_ != DType::u8 || trained->input_type == DType::u8)) return false;
+  const bool is_unscaled =
+      !trained->pixels && (dtype_ != DType::u8 || trained->input_type == DType::u8);
+  // A single row may have an outlier, so only an image is judged by its values.
+  if (is_unscaled && raw_.shape.rank() < 2) return false;
   ValueRange values;
   values.add(example, dtype_);
+  if (is_unscaled) return values.whole && are_undivided(*trained, values);
   if (trained->pixels) {
     if (values.most < 2) return false;
     reject(

@@ -65,10 +65,23 @@ bool took_unit_range(const Storage& trained) {
       to_string(inputs.dtype), inputs.values.least, inputs.values.most, cause);
 }
 
+/// Nothing multiplies fractions by 255, so a model of unscaled pixels cannot take them.
+void refuse_fractions(const std::optional<Storage>& trained, const Shape& shape) {
+  if (!trained || trained->pixels || !has_shape_of_image(shape)) return;
+  if (trained->least < 0 || trained->most < bright || trained->most > 255) return;
+  reject(
+      "the inputs are fractions from 0 to 1, and the model was trained on unscaled values from 0 "
+      "to {:g}. Scale them as those were, or give --scale none to take them as they are.",
+      trained->most);
+}
+
 bool settle_pixels(const StoredInputs& inputs, const Shape& shape, const OpenOptions& options) {
   const ValueRange& values = inputs.values;
   // Fractions from 0 to 1 have been divided already.
-  if (!values.whole && values.least == 0 && values.most <= 1) return false;
+  if (!values.whole && values.least == 0 && values.most <= 1) {
+    if (!options.pixels) refuse_fractions(trained_storage(options), shape);
+    return false;
+  }
   if (options.pixels) return *options.pixels;
   const bool are_bytes = inputs.dtype == DType::u8;
   if (is_of_first_release(trained_encoding(options))) return are_bytes;
@@ -77,6 +90,8 @@ bool settle_pixels(const StoredInputs& inputs, const Shape& shape, const OpenOpt
   std::optional<bool> pixels = false;
   if (!trained) {
     if (are_bytes) pixels = are_pixels(shape, values.most);
+  } else if (trained_encoding(options)->storage && are_undivided(*trained, values)) {
+    pixels = values.whole && has_shape_of_image(shape) ? std::optional(true) : std::nullopt;
   } else if (inputs.dtype == trained->input_type || (are_bytes && trained->pixels)) {
     pixels = trained->pixels;
   } else if (trained->pixels) {
@@ -230,6 +245,10 @@ InputFormat settle_inputs(const StoredInputs& inputs, const OpenOptions& options
   storage.most = inputs.values.most;
   format.as_released = format.as_released && storage.pixels == (inputs.dtype == DType::u8);
   return format;
+}
+
+bool are_undivided(const Storage& trained, const ValueRange& values) {
+  return !trained.pixels && took_unit_range(trained) && holds_pixels(values) && values.most >= dim;
 }
 
 std::optional<bool> are_pixels_to(const Storage& trained, const Shape& input, float most) {

@@ -88,6 +88,9 @@ void settle_targets(InputFormat& format, std::int64_t count, const OpenOptions& 
 /// The shape and the layout alone, of an array for a trained model.
 InputFormat arrange_like(const Shape& example, const Encoding& trained);
 
+/// Whether values look like pixels from 0 to 255, where the model's came from 0 to 1.
+bool are_undivided(const Storage& trained, const ValueRange& values);
+
 /// Whether values of type u8 are pixels to a model that was trained on unscaled values of another
 /// type. Nothing if that is in doubt.
 std::optional<bool> are_pixels_to(const Storage& trained, const Shape& input, float most);

@@ -40,6 +40,8 @@ class Cifar10 final : public Shards {
     }
   }
 
+  bool numbers_classes_from_zero() const override { return true; }
+
   void read(std::int64_t id, Wanted /*wanted*/, Record& to) const override {
     const Position position = locate(id);
     read_bytes(position.file, extent(position), to.bytes);

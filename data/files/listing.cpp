@@ -14,6 +14,7 @@
 #include "data/files/patterns.hpp"
 #include "data/files/validation_files.hpp"
 #include "data/files/walk.hpp"
+#include "data/storage.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -105,8 +106,11 @@ class Lister {
  private:
   /// Settles the format, and removes the other files that lie in folders.
   void choose(std::vector<Candidate>& found, const std::string& prefix) {
+    const bool as_released = options_.labelled && reads_as_released(options_);
+    if (as_released) forget_later_formats(found);
     if (options_.format == Format::by_extension) infer_format(found, prefix);
-    if (listing_.format == Format::images && options_.labelled) refuse_lost_class(found, prefix);
+    if (listing_.format == Format::images && options_.labelled && !as_released)
+      refuse_lost_class(found, prefix);
     // Where no name has the extension of --format, as with Spark's part-00000, those without count.
     const bool any_named = std::ranges::any_of(
         found, [&](const auto& file) { return file.format == listing_.format; });
@@ -121,6 +125,22 @@ class Lister {
       other_kinds_.add(prefix + file.key);
       return true;
     });
+  }
+
+  /// Release 0.1.0 left other images than JPEG and PNG out of a folder, and its runs go on alike.
+  static void forget_later_formats(std::vector<Candidate>& found) {
+    const auto is_later = [](const Candidate& file) {
+      return file.in_folder && file.format == Format::images && !is_jpeg_or_png(file.key);
+    };
+    // A folder of nothing else cannot be such a run's own.
+    if (std::ranges::all_of(found, [&](const Candidate& file) {
+          return is_later(file) || file.format == Format::by_extension;
+        })) {
+      return;
+    }
+    for (Candidate& file : found) {
+      if (is_later(file)) file.format = Format::by_extension;
+    }
   }
 
   void infer_format(const std::vector<Candidate>& found, const std::string& prefix) {

@@ -59,6 +59,12 @@ Format format_by_name(std::string_view name) {
   return Format::by_extension;
 }
 
+bool is_jpeg_or_png(std::string_view name) {
+  std::string lower = lower_case(name);
+  if (lower.ends_with(".gz")) lower.resize(lower.size() - 3);
+  return lower.ends_with(".jpg") || lower.ends_with(".jpeg") || lower.ends_with(".png");
+}
+
 bool is_other_image(std::string_view name) {
   constexpr std::array<std::string_view, 14> extensions{".avif", ".cr2",  ".dcm",  ".dng",  ".exr",
                                                         ".gif",  ".heic", ".heif", ".jfif", ".jp2",

@@ -20,6 +20,8 @@ Format format_by_name(std::string_view name);
 /// Whether the extension is that of an image which is not read, such as ".heic".
 bool is_other_image(std::string_view name);
 
+bool is_jpeg_or_png(std::string_view name);
+
 /// As --format spells it.
 std::string_view to_string(Format format);
 

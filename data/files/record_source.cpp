@@ -76,11 +76,11 @@ class RecordSource final : public Source, public StoredExamples {
     read_parts(key, nullptr, to);
   }
 
-  std::uint64_t digest(std::int64_t id) const override {
+  Digest digest(std::int64_t id) const override {
     if (!holds_encoded_images()) return digest_of_fields(*this, id);
     Record record;
     records_->read(id, {.label = false}, record);
-    return hash_bytes(record.input.bytes);
+    return digest_of_values(record.input.bytes, 1);
   }
 
  private:
@@ -119,7 +119,10 @@ class RecordSource final : public Source, public StoredExamples {
   std::int64_t count_numbers(const Found& found, const OpenOptions& options) {
     std::set<std::int64_t> numbers;
     for (const auto& [digits, id] : found) numbers.insert(std::stoll(digits));
-    io::naming(name(), [&] { numbered_.emplace(numbers, form_.label_numbers, options); });
+    io::naming(name(), [&] {
+      numbered_.emplace(numbers, form_.label_numbers, options,
+                        records_->numbers_classes_from_zero());
+    });
     if (options.like || options.classes == 0) {
       check_each(found, options.peers, [&](const std::string& digits) {
         numbered_->number_of(std::array{std::stod(digits)});

@@ -29,6 +29,9 @@ class Records {
   /// Whether a label that is text may be anything, such as a caption, as a folder's name may not.
   virtual bool has_free_text() const { return false; }
 
+  /// Whether the format itself says that the first class is 0.
+  virtual bool numbers_classes_from_zero() const { return false; }
+
   /// The ranks that can read a record. Empty if all can.
   virtual std::span<const int> readers(std::int64_t id) const = 0;
   /// For messages, such as "a.tfrecord, record 7".

@@ -1,5 +1,6 @@
 #include "data/files/repeats.hpp"
 
+#include <algorithm>
 #include <map>
 #include <vector>
 
@@ -25,13 +26,17 @@ void refuse_copied_files(const Listing& listing, const Source& source) {
     ++compared;
   }
 
-  std::size_t pairs = 0;
-  for (const auto& [contents, files] : by_contents) pairs += files.size() == 2 ? 1 : 0;
-  // Chance leaves about a third of the files in exact pairs at most, and copying a folder all.
-  const bool are_mostly_paired = 2 * pairs > compared * 3 / 4;
+  std::map<std::size_t, std::size_t> groups_by_size;
+  for (const auto& [contents, files] : by_contents) ++groups_by_size[files.size()];
+  // Chance leaves about a third of the files in groups of one size at most, and copying a folder
+  // all.
+  const bool are_mostly_copied = std::ranges::any_of(groups_by_size, [&](const auto& entry) {
+    const auto [size, groups] = entry;
+    return size > 1 && groups + 2 >= size && size * groups > compared * 3 / 4;
+  });
   for (const auto& [contents, files] : by_contents) {
     if (files.size() == 1) continue;
-    if (!are_mostly_paired && parts[files[0]].size < least_examples_beyond_chance) continue;
+    if (!are_mostly_copied && parts[files[0]].size < least_examples_beyond_chance) continue;
     reject(
         "{} is a copy of {}, so --val-split would put its examples in both sets. Leave the copies "
         "out.",

@@ -64,7 +64,10 @@ void unpack_file(const fs::path& path, const Unpacking& unpacking, const Cache::
     pulse();
   }
   file.expect_end();
-  if (decoder) decoder->finish();
+  if (!decoder) return;
+  decoded.clear();
+  decoder->finish(decoded);
+  append(std::as_bytes(std::span(decoded)));
 }
 
 }  // namespace

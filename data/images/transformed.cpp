@@ -64,7 +64,7 @@ class TransformedSource final : public SourceWrapper, public StoredExamples {
     inner().read_label(key, to);
   }
 
-  std::uint64_t digest(std::int64_t id) const override { return digest_of_example(inner(), id); }
+  Digest digest(std::int64_t id) const override { return digest_of_example(inner(), id); }
 
  private:
   Transforms transforms_;

@@ -1,10 +1,15 @@
-// In coarse data, equal examples occur by chance, so the test looks at those that occur exactly
-// twice. If both sets were drawn alike, such a pair lies anywhere, and the sets' sizes give the
-// chance that it has one example in each. Copying makes only pairs of that kind.
+// In coarse data, equal examples occur by chance, so copies must be told from those. There are two
+// signs. If both sets were drawn alike, equal examples lie anywhere, and the sets' sizes give the
+// chance that a pair has one in each. And chance makes more examples that are equal in half of
+// their values than in all, which copying does not.
+#include "data/sampling/overlap.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include <lockstep/data/overlap.hpp>
@@ -24,11 +29,17 @@ namespace {
 constexpr double false_alarms = 1e-3;
 /// A smaller share of copies cannot move a score by much, and public data sets have some.
 constexpr double least_share_copied = 0.01;
+/// Where the examples alone show the copying, it takes this share and so many different ones.
+constexpr double least_share_repeated = 0.05;
+constexpr std::int64_t least_repeated = 12;
+/// A few examples that each occur more often than this are a coarse grid, and no copied set.
+constexpr std::int64_t most_whole_copies = 4;
 
-struct Digest {
+struct Sampled {
   std::int64_t id = 0;
-  std::uint64_t hash = 0;
+  Digest digest;
 };
+using Sample = std::vector<Sampled>;
 
 /// The least hash of any short run of tokens. A passage that two texts cut into windows at other
 /// places still gives many of its windows the digest of one in the other text.
@@ -51,7 +62,7 @@ std::int64_t sample_size(const Source& source) {
 }
 
 /// Of a random sample, without the bad examples. The ranks share the reading, and all get all.
-std::vector<Digest> sample_digests(const Source& source, std::uint64_t seed, const Peers& peers) {
+Sample sample_digests(const Source& source, std::uint64_t seed, const Peers& peers) {
   const Permutation order(source.size(), Random(seed, Purpose::named("overlap")));
   std::vector<std::int64_t> ids(sample_size(source));
   for (std::int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = order[i];
@@ -59,7 +70,7 @@ std::vector<Digest> sample_digests(const Source& source, std::uint64_t seed, con
 
   const auto by_rank = on_each_rank(peers, [&](const Pulse& pulse) {
     constexpr std::size_t run_length = 64;
-    std::vector<Digest> mine;
+    Sample mine;
     std::size_t next = 0;
     std::int64_t end = 0;
     for (const Part& part : source.parts()) {
@@ -75,13 +86,29 @@ std::vector<Digest> sample_digests(const Source& source, std::uint64_t seed, con
     }
     return Packer().put(mine).take();
   });
-  std::vector<Digest> all;
+  Sample all;
   for (const std::string& bytes : by_rank) {
-    const std::vector<Digest> some = Unpacker(bytes).vector<Digest>();
+    const Sample some = Unpacker(bytes).vector<Sampled>();
     all.insert(all.end(), some.begin(), some.end());
   }
-  std::ranges::sort(all, {}, &Digest::id);
+  std::ranges::sort(all, {}, &Sampled::id);
   return all;
+}
+
+/// Whether examples hold so much that `repeated` of them cannot occur again by chance: half of an
+/// input tells them apart, although the other half varies too.
+bool are_rich(const Sample& sample, std::int64_t repeated) {
+  if (repeated < least_repeated) return false;
+  std::unordered_set<std::uint64_t> wholes;
+  std::array<std::unordered_set<std::uint64_t>, 2> halves;
+  for (const auto& [id, digest] : sample) {
+    wholes.insert(digest.whole);
+    halves[0].insert(digest.halves[0]);
+    halves[1].insert(digest.halves[1]);
+  }
+  const auto [fewer, more] = std::minmax({std::ssize(halves[0]), std::ssize(halves[1])});
+  const std::int64_t near_misses = std::ssize(wholes) - more;
+  return fewer >= least_repeated && 4 * near_misses <= repeated;
 }
 
 /// What two samples have in common.
@@ -92,14 +119,17 @@ struct Overlap {
   /// Of the examples that occur exactly twice: once in each set, or twice in one.
   double pairs_across = 0;
   double pairs_within = 0;
-  bool training_repeats = false;
+  /// The different examples in each set, and in both.
+  double kinds_in_train = 0;
+  double kinds_in_validation = 0;
+  double kinds_in_both = 0;
   /// The validation examples that are in the training set, and the ids of the first in both.
   std::int64_t shared = 0;
   std::int64_t first_in_validation = 0;
   std::int64_t first_in_train = 0;
 };
 
-Overlap find_overlap(const std::vector<Digest>& train, const std::vector<Digest>& validation) {
+Overlap find_overlap(const Sample& train, const Sample& validation) {
   struct Occurrences {
     std::int64_t in_train = 0;
     std::int64_t in_validation = 0;
@@ -107,14 +137,17 @@ Overlap find_overlap(const std::vector<Digest>& train, const std::vector<Digest>
   };
   std::unordered_map<std::uint64_t, Occurrences> by_hash;
   Overlap overlap{static_cast<double>(train.size()), static_cast<double>(validation.size())};
-  for (const Digest& example : train) {
-    Occurrences& found = by_hash[example.hash];
+  for (const Sampled& example : train) {
+    Occurrences& found = by_hash[example.digest.whole];
     found.train_id = example.id;
-    if (++found.in_train > 1) overlap.training_repeats = true;
+    if (found.in_train++ == 0) ++overlap.kinds_in_train;
   }
-  for (const Digest& example : validation) {
-    Occurrences& found = by_hash[example.hash];
-    ++found.in_validation;
+  for (const Sampled& example : validation) {
+    Occurrences& found = by_hash[example.digest.whole];
+    if (found.in_validation++ == 0) {
+      ++overlap.kinds_in_validation;
+      if (found.in_train > 0) ++overlap.kinds_in_both;
+    }
     if (found.in_train > 0 && overlap.shared++ == 0) {
       overlap.first_in_validation = example.id;
       overlap.first_in_train = found.train_id;
@@ -129,6 +162,7 @@ Overlap find_overlap(const std::vector<Digest>& train, const std::vector<Digest>
 
 /// Chernoff's bound on the chance of so many successes or more, where each try has the chance `p`.
 double binomial_tail(double successes, double tries, double p) {
+  if (successes == 0) return 1;
   const double share = successes / tries;
   if (share <= p) return 1;
   const double failures = tries - successes;
@@ -136,25 +170,106 @@ double binomial_tail(double successes, double tries, double p) {
                   (failures > 0 ? failures * std::log((1 - p) / (1 - share)) : 0));
 }
 
-bool is_beyond_chance(const Overlap& overlap, std::int64_t train_size) {
-  if (overlap.pairs_across == 0) return false;
+/// Whether too many pairs of equal examples lie across the sets, where each does so with the chance
+/// `p`. `weight` is the share of the validation set that one such pair stands for.
+bool is_excess(double across, double within, double p, double weight) {
+  constexpr int tests = 3;
+  return (across - within * p / (1 - p)) * weight >= least_share_copied &&
+         binomial_tail(across, across + within, p) < false_alarms / tests;
+}
+
+/// `sampled` is the share of the training set that was compared.
+bool is_beyond_chance(const Overlap& overlap, double sampled) {
+  if (overlap.shared == 0) return false;
   // However few the examples are, this is no accident.
   const bool all_are_shared = static_cast<double>(overlap.shared) == overlap.validation;
-  if (all_are_shared && overlap.shared > 1 && !overlap.training_repeats) return true;
+  if (all_are_shared && overlap.shared > 1 && overlap.pairs_across > 0 &&
+      overlap.kinds_in_train == overlap.train) {
+    return true;
+  }
 
+  // One set may repeat its examples on purpose, so each is also taken alone to show what chance
+  // does.
+  const auto is_excess_for = [&](double size, double kinds, double other_kinds) {
+    return is_excess(overlap.kinds_in_both, size - kinds, other_kinds / (other_kinds + size / 2),
+                     1 / (overlap.kinds_in_validation * sampled));
+  };
   const double all = overlap.train + overlap.validation;
-  const double across = 2 * overlap.train * overlap.validation / (all * all);
-  const double pairs = overlap.pairs_across + overlap.pairs_within;
-  const double copies = overlap.pairs_across - overlap.pairs_within * across / (1 - across);
-  const double share =
-      copies / overlap.validation * static_cast<double>(train_size) / overlap.train;
-  return share >= least_share_copied &&
-         binomial_tail(overlap.pairs_across, pairs, across) < false_alarms;
+  return is_excess(overlap.pairs_across, overlap.pairs_within,
+                   2 * overlap.train * overlap.validation / (all * all),
+                   1 / (overlap.validation * sampled)) ||
+         is_excess_for(overlap.train, overlap.kinds_in_train, overlap.kinds_in_validation) ||
+         is_excess_for(overlap.validation, overlap.kinds_in_validation, overlap.kinds_in_train);
+}
+
+/// How the examples of one sample repeat.
+struct Repeats {
+  /// By a count of 2 or more, the different examples that occur so often.
+  std::map<std::int64_t, std::int64_t> kinds_by_count;
+  std::int64_t kinds = 0;
+  /// All that have an equal, and the ids of the first two.
+  std::int64_t examples = 0;
+  std::int64_t original = 0;
+  std::int64_t copy = 0;
+};
+
+Repeats find_repeats(const Sample& sample) {
+  struct Occurrences {
+    std::int64_t first = 0;
+    std::int64_t count = 0;
+  };
+  std::unordered_map<std::uint64_t, Occurrences> by_hash;
+  Repeats repeats;
+  for (const auto& [id, digest] : sample) {
+    Occurrences& found = by_hash.try_emplace(digest.whole, Occurrences{id}).first->second;
+    if (++found.count != 2 || repeats.kinds++ > 0) continue;
+    repeats.original = found.first;
+    repeats.copy = id;
+  }
+  for (const auto& [hash, found] : by_hash) {
+    if (found.count == 1) continue;
+    ++repeats.kinds_by_count[found.count];
+    repeats.examples += found.count;
+  }
+  return repeats;
+}
+
+/// `sampled` is the share of the set that `sample` is.
+bool are_copies(const Repeats& repeats, const Sample& sample, double sampled) {
+  double with_equal = 0;
+  for (const auto& [count, kinds] : repeats.kinds_by_count) {
+    // Chance gives about a third of the examples one count at most, and copying a whole set all.
+    if (count <= most_whole_copies && kinds >= 4 * least_repeated &&
+        4 * count * kinds > 3 * std::ssize(sample)) {
+      return true;
+    }
+    // A sample has both of a pair more seldom than the set has.
+    with_equal += static_cast<double>(count * kinds) / (count == 2 ? sampled : 1);
+  }
+  return with_equal >= least_share_repeated * static_cast<double>(sample.size()) &&
+         are_rich(sample, repeats.kinds);
+}
+
+double share_sampled(const Sample& sample, const Source& source) {
+  return static_cast<double>(sample.size()) / static_cast<double>(source.size());
 }
 
 }  // namespace
 
-std::uint64_t digest_of_fields(const Source& source, std::int64_t id) {
+Digest digest_of_values(std::span<const std::byte> values, std::size_t width) {
+  Digest digest{hash_bytes(values)};
+  std::vector<std::byte> half;
+  for (std::size_t parity = 0; parity < 2; ++parity) {
+    half.resize((values.size() / width + 1 - parity) / 2 * width);
+    for (std::size_t at = 0; at < half.size(); at += width) {
+      std::copy_n(&values[2 * at + parity * width], width, &half[at]);
+    }
+    digest.halves[parity] = hash_bytes(half);
+  }
+  return digest;
+}
+
+Digest digest_of_fields(const Source& source, std::int64_t id) {
   const std::vector<Field>& fields = source.fields();
   std::vector<std::vector<std::byte>> values(fields.size());
   std::vector<void*> destinations;
@@ -164,27 +279,49 @@ std::uint64_t digest_of_fields(const Source& source, std::int64_t id) {
   }
   source.read({id}, destinations);
   const bool is_text = fields.front().classes > 0 && fields.front().shape == fields.back().shape;
-  if (is_text) return digest_of_tokens(values.front());
-  std::uint64_t hash = 0;
-  for (const std::vector<std::byte>& value : values) hash = hash_bytes(value, hash);
-  return hash;
+  if (is_text) return {digest_of_tokens(values.front())};
+  Digest digest = digest_of_values(values.front(), size_of(fields.front().dtype));
+  for (std::size_t i = 1; i < values.size(); ++i)
+    digest.whole = hash_bytes(values[i], digest.whole);
+  return digest;
 }
 
-std::uint64_t digest_of_example(const Source& source, std::int64_t id) {
+Digest digest_of_example(const Source& source, std::int64_t id) {
   const auto* const stored = dynamic_cast<const StoredExamples*>(&source);
   return stored != nullptr ? stored->digest(id) : digest_of_fields(source, id);
+}
+
+void refuse_copied_examples(const Source& source, const Peers& peers) {
+  const Sample sample = sample_digests(source, 0, peers);
+  const Repeats repeats = find_repeats(sample);
+  if (!are_copies(repeats, sample, share_sampled(sample, source))) return;
+  // Ranks may know the set by different paths, and are to give one message.
+  on_each_rank(peers, [&](const Pulse&) -> std::string {
+    reject(
+        "{} repeats its examples, so --val-split would put them in both sets: of {} compared, {} "
+        "have a copy. Example {} is example {} again, counted from 0. Remove the copies, or set "
+        "examples aside for --val-data before you oversample the others.",
+        source.name(), format_count(std::ssize(sample)), format_count(repeats.examples),
+        repeats.copy, repeats.original);
+  });
 }
 
 void require_held_out(const Source& train, const Source& validation, const Peers& peers) {
   for (const std::int64_t size : {train.size(), validation.size()}) {
     if (size == 0 || size == Source::endless) return;
   }
-  const std::vector<Digest> of_train = sample_digests(train, 0, peers);
-  const Overlap overlap = find_overlap(of_train, sample_digests(validation, 1, peers));
+  Sample both = sample_digests(train, 0, peers);
+  const Sample of_validation = sample_digests(validation, 1, peers);
+  const Overlap overlap = find_overlap(both, of_validation);
+  const double sampled = share_sampled(both, train);
+  both.insert(both.end(), of_validation.begin(), of_validation.end());
+  const bool are_copied =
+      overlap.kinds_in_both >= least_share_repeated * overlap.kinds_in_validation * sampled &&
+      are_rich(both, static_cast<std::int64_t>(overlap.kinds_in_both));
   const bool are_same = train.fingerprint() != 0 &&
                         train.fingerprint() == validation.fingerprint() &&
                         train.size() == validation.size() && overlap.shared > 0;
-  if (!are_same && !is_beyond_chance(overlap, train.size())) return;
+  if (!are_same && !are_copied && !is_beyond_chance(overlap, sampled)) return;
   // Ranks may know the sets by different paths, and are to give one message.
   on_each_rank(peers, [&](const Pulse&) -> std::string {
     reject(

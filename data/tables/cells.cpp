@@ -158,6 +158,19 @@ bool is_amount(std::string_view text) {
          figures.find(en_dash) == std::string_view::npos;
 }
 
+bool is_date_or_time(std::string_view text) {
+  const std::size_t first = text.find_first_of(digits);
+  if (first == std::string_view::npos || !is_numeral(text)) return false;
+  const std::string_view figures = text.substr(first, text.find_last_of(digits) + 1 - first);
+  if (figures.find_first_of("/:") != std::string_view::npos) return true;
+  const std::size_t dash = figures.find('-');
+  if (dash == std::string_view::npos) return false;
+  const bool is_month = figures.size() <= 7 && dash == 4 && figures.find_first_not_of(digits) == 4;
+  // A range has a second dash only as a sign.
+  const std::size_t last = figures.rfind('-');
+  return is_month || (last > dash && is_digit(figures[last - 1]));
+}
+
 bool is_too_large(std::string_view text) {
   return is_infinity(text) || !fits_a_float(parse_any_number(text).value_or(0));
 }

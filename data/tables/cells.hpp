@@ -40,6 +40,9 @@ bool is_word(std::string_view text);
 /// Whether it is one number with a unit or a sign, such as $12 or 5%, and no range, date or time.
 bool is_amount(std::string_view text);
 
+/// Whether it is such as 2024-01-31, 2024-01, 1/31/24 or 9:30, and no range such as 18-24.
+bool is_date_or_time(std::string_view text);
+
 /// Whether it is a number beyond the range of a float.
 bool is_too_large(std::string_view text);
 

@@ -56,6 +56,7 @@ void Row::parse(std::string_view text, char separator, Quoted quoted) {
   flaw_ = Flaw::none;
   // Where files were joined, any row may be the first of one.
   std::string_view rest = io::without_mark(text);
+  mark_bytes_ = text.size() - rest.size();
   while (true) {
     skip_blanks(rest, separator);
     if (rest.starts_with('"')) {
@@ -164,7 +165,7 @@ void RowReader::check_row() {
     reject("a row may have at most {} and {} cells. Save so wide a table as .npy.",
            format_bytes(most_row_bytes), format_count(most_columns));
   }
-  decoder_.finish();
+  decoder_.finish(decoded_);
 }
 
 void RowReader::skip_line(std::int64_t limit) {

@@ -32,6 +32,8 @@ class Row {
   const std::vector<std::string_view>& cells() const { return cells_; }
   /// All its bytes, with the line's end.
   std::string_view text() const { return text_; }
+  /// Those of them that are a byte-order mark.
+  std::size_t mark_bytes() const { return mark_bytes_; }
   /// More than 1 where quotes hold line breaks.
   std::int64_t lines() const { return lines_; }
   Flaw flaw() const { return flaw_; }
@@ -45,6 +47,7 @@ class Row {
   /// Holds the cells that had doubled quotes.
   std::string unquoted_;
   std::string_view text_;
+  std::size_t mark_bytes_ = 0;
   std::int64_t lines_ = 0;
   Flaw flaw_ = Flaw::none;
 };

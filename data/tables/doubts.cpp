@@ -23,8 +23,10 @@ constexpr std::size_t most_shown = 20;
 constexpr std::int64_t most_rare_values = 50;
 /// Fewer rows are enough where the column's name says so too.
 constexpr std::int64_t least_named_ids = 10;
-/// So few amounts, if they recur, are levels such as a tariff's.
+/// So few amounts or dates, if they recur, are levels such as a tariff's.
 constexpr std::int64_t most_levels = 12;
+/// Fewer cells may all have a new category by chance.
+constexpr std::int64_t least_recoded_cells = 10;
 /// Each pair of classes is compared, so there may not be many.
 constexpr std::size_t most_compared_classes = 1000;
 
@@ -95,8 +97,8 @@ class ColumnCheck {
         fmt::format("Leave it out with --drop-columns {}{}.", key_,
                     declared ? "" : ", or take them as categories with --category-columns " + key_);
     const std::int64_t count = std::ssize(values_);
-    if (!declared && 2 * count_values(is_amount) > count &&
-        (count > most_levels || 2 * count > found_.unseen)) {
+    const bool are_levels = count <= most_levels && 2 * count <= found_.unseen;
+    if (!declared && !are_levels && 2 * count_values(is_amount) > count) {
       return doubt(
           drop_option, key_,
           fmt::format(
@@ -104,7 +106,8 @@ class ColumnCheck {
               "if they are measurements. {}",
               shown(first_value(is_amount)), remedy));
     }
-    const bool are_dates = found_.numerals > found_.words && count > most_rare_values;
+    const bool are_dates = (found_.numerals > found_.words && count > most_rare_values) ||
+                           (!are_levels && 2 * count_values(is_date_or_time) > count);
     if (found_.names.size() > most ||
         (!declared && (are_dates || are_ids(values_, found_.unseen)))) {
       const bool is_over = found_.names.size() > most;
@@ -123,6 +126,20 @@ class ColumnCheck {
         fmt::format("it has numbers and the word {}.\nGive --missing {} if that means no value, or "
                     "--category-columns {}.",
                     shown(word), typed(word), key_));
+  }
+
+  /// Of a column whose categories are those of training.
+  std::optional<Doubt> of_unseen() const {
+    const std::int64_t filled = table_.tally.rows - table_.tally.bad_rows - found_.missing;
+    if (found_.unseen < std::max(filled, least_recoded_cells)) return std::nullopt;
+    const std::string& word = values_.begin()->first;
+    return doubt(
+        {}, {},
+        fmt::format("none of its {} has a category that training had: {} is not among {}.\nWrite "
+                    "them as in training. If they are new, name them with --missing, as in "
+                    "--missing {}, or train without the column.",
+                    plural(filled, "cell"), shown(word), format_list(column_.categories, 5),
+                    typed(word)));
   }
 
   std::optional<Doubt> of_classes(const OpenOptions& options) const {
@@ -171,8 +188,8 @@ class ColumnCheck {
         {}, {},
         fmt::format(
             "a class seems to be misspelt: {}.\nFix the labels, or confirm with --classes {} "
-            "that they all are classes.",
-            format_list(slips, most_shown), values_.size()));
+            "or --category-columns {} that they all are classes.",
+            format_list(slips, most_shown), values_.size(), key_));
   }
 
   std::int64_t count_values(Test test) const {
@@ -260,10 +277,14 @@ std::vector<Doubt> doubts_on_columns(const Table& table, const OpenOptions& opti
   std::vector<Doubt> doubts;
   for (std::size_t index = 0; index < table.encoding.columns.size(); ++index) {
     const Column& column = table.encoding.columns[index];
-    if (column.inherited || column.use == Use::none) continue;
+    if (column.use == Use::none) continue;
     const ColumnCheck check(table, index);
     std::optional<Doubt> doubt;
-    if (column.use == Use::input) {
+    if (column.inherited) {
+      // With `start_from` too, it is the validation set of a run that resumes.
+      if (column.use == Use::input && options.like && !options.start_from)
+        doubt = check.of_unseen();
+    } else if (column.use == Use::input) {
       doubt = column.content == Content::numbers ? check.of_numbers() : check.of_categories();
     } else if (table.encoding.targets == Targets::classes) {
       doubt = check.of_classes(options);

@@ -59,12 +59,6 @@ Head read_head(const Bytes& bytes, Position place, char separator, std::int64_t 
         (head.rows.size() < head_rows && place.offset - head.rows[0].start.offset < head_bytes)) {
       const Row* const row = reader.next();
       if (row == nullptr) break;
-      // Bytes that are all valid in UTF-8 need not be text, and ASCII in UTF-16 is not.
-      if (head.rows.empty() && row->text().find('\0') != std::string_view::npos) {
-        reject(
-            "the file has zero bytes, which UTF-8 text has not. Give --encoding the one that it "
-            "has, such as utf-16le.");
-      }
       const Position start = std::exchange(place, {reader.offset(), place.line + row->lines()});
       if (row->extent() == 0 || start.line < first_line) continue;
       const bool flawed = row->flaw() != Row::Flaw::none;
@@ -273,7 +267,9 @@ Position skip_preamble(const std::string& name, const Bytes& bytes, char& separa
     const io::InputFile file(std::as_bytes(std::span(buffer)));
     if (file.has_long_signature()) file.reject_kind("a table");
   });
-  const std::string_view text = io::without_mark(buffer);
+  Row first;
+  first.parse(buffer, ',');
+  const std::string_view text = std::string_view(buffer).substr(first.mark_bytes());
   Position start{.offset = std::ssize(buffer) - std::ssize(text)};
   if (text.starts_with("sep=") && text.find_first_of("\r\n") == 5 &&
       separators.find(text[4]) != std::string_view::npos) {

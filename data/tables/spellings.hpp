@@ -16,8 +16,9 @@ namespace lockstep::data::tables {
 /// What true, false, yes, no or one of their initials says, in any letter case.
 std::optional<bool> truth_of(std::string_view text);
 
-/// Finds a name among others whatever its letter case and Unicode form. In codes of one or two
-/// letters, such as Aa and AA, the case does count, unless they are truth values.
+/// Finds a name among others whatever its Unicode form, and a word in lower, UPPER or Title case
+/// alike. The case does count in codes: those of one or two letters other than truth values, those
+/// with digits or signs, and all names where some differ as AaBb and AABB do.
 class Spellings {
  public:
   Spellings() = default;
@@ -30,6 +31,7 @@ class Spellings {
   std::string_view key_of(std::string_view name, NormalScratch& scratch) const;
 
   bool only_truths_ = false;
+  bool are_codes_ = false;
   std::map<std::string, std::size_t, std::less<>> indices_;
 };
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <utility>
 
@@ -136,10 +137,40 @@ bool mark_held_out(Table& table, const HeldOut& share) {
   return true;
 }
 
-void check_for_sums(const Table& table) {
+/// Whether a number in the file's last row is the sum or the mean of those above it.
+bool ends_in_sum(const TableFile& file, const Pulse& pulse) {
+  constexpr double rounding = 0.005;
+  const Notation notation{file.layout.notation.decimal, true};
+  std::vector<Moments> above(file.layout.names.size());
+  bool is_sum = false;
+  RowReader reader(file.bytes, file.layout.start.offset, file.layout.separator);
+  while (const Row* const row = reader.next()) {
+    pulse();
+    if (row->extent() > 0) is_sum = false;
+    for (std::size_t column = 0; column < std::min(row->extent(), above.size()); ++column) {
+      const Cell cell = classify(row->cells()[column], notation);
+      if (cell.kind != Cell::Kind::number) continue;
+      Moments& others = above[column];
+      const auto is_near = [&](double value) {
+        return std::abs(cell.value - value) < rounding * std::abs(value);
+      };
+      is_sum = is_sum || is_near(others.mean * static_cast<double>(others.count)) ||
+               (others.least < others.most && is_near(others.mean));
+      others.add(cell.value);
+    }
+  }
+  return is_sum;
+}
+
+void check_for_sums(const Table& table, const Peers& peers) {
   for (std::size_t file = 0; file < table.files.size(); ++file) {
     const FileIndex& index = table.tally.files[file];
     if (index.closing_sum == 0 || index.sums > 1) continue;
+    const std::array owner{owner_of(file, table.files[file].file.readers, peers)};
+    const auto verdicts = share_tasks(peers, owner, [&](std::size_t /*task*/, const Pulse& pulse) {
+      return ends_in_sum(table.files[file], pulse) ? "sum" : "";
+    });
+    if (verdicts.front().empty()) continue;
     reject(
         "{}, line {}: the last row looks like a total of the others.\nRemove it, or move it up if "
         "it is an example.",
@@ -202,7 +233,7 @@ Table study(const FileSet& files, std::vector<Bytes> bytes, const OpenOptions& o
     const bool revised = revise_contents(table.encoding, table.tally);
     if (mark_held_out(table, options.held_out) || revised) table.tally = scanned(Reach::all_rows);
   }
-  check_for_sums(table);
+  check_for_sums(table, options.peers);
   check_contents(table, options, chunk_bytes);
   learn(table, options);
   return table;

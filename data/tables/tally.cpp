@@ -75,20 +75,22 @@ void Moments::add(const Moments& more) {
 }
 
 void SerialNumbers::add(double value) {
-  if (repeats > most_repeats) return;
-  if (value != std::trunc(value)) {
-    repeats = most_repeats + 1;
-  } else if (smallest.size() < most_serials || value < smallest.back()) {
-    const auto place = std::ranges::lower_bound(smallest, value);
-    repeats += place != smallest.end() && *place == value ? 1 : 0;
-    smallest.insert(place, value);
-    if (smallest.size() > most_serials) smallest.pop_back();
+  if (value != std::trunc(value)) *this = {.has_fraction = true};
+  const bool is_full = smallest.size() == most_serials || repeats > most_repeats;
+  if (has_fraction || (is_full && value >= smallest.back())) return;
+  const auto place = std::ranges::lower_bound(smallest, value);
+  repeats += place != smallest.end() && *place == value ? 1 : 0;
+  smallest.insert(place, value);
+  while (smallest.size() > 1) {
+    const std::int64_t before_last = repeats - (smallest.end()[-1] == smallest.end()[-2] ? 1 : 0);
+    if (smallest.size() <= most_serials && before_last <= most_repeats) break;
+    smallest.pop_back();
+    repeats = before_last;
   }
-  if (repeats > most_repeats) smallest.clear();
 }
 
 void SerialNumbers::add(const SerialNumbers& more) {
-  if (more.repeats > most_repeats) *this = more;
+  if (more.has_fraction) *this = more;
   for (const double value : more.smallest) add(value);
 }
 
@@ -116,6 +118,7 @@ void ColumnTally::pack(Packer& to) const {
   to.put(numbers).put(numerals).put(words);
   pack_names(refused, to);
   to.put(missing).put(unseen).put(moments).put(serials.smallest).put(serials.repeats);
+  to.put(serials.has_fraction);
   pack_names(names, to);
 }
 
@@ -128,7 +131,7 @@ ColumnTally ColumnTally::unpack(Unpacker& from) {
           .missing = count(),
           .unseen = count(),
           .moments = from.get<Moments>(),
-          .serials = {from.vector<double>(), count()},
+          .serials = {from.vector<double>(), count(), from.get<bool>()},
           .names = unpack_names(from)};
 }
 

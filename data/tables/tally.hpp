@@ -56,9 +56,11 @@ struct Moments {
 /// The smallest values of a column, for as long as it might be one that numbers the rows. They are
 /// the same in any order of the rows, so sorting or shuffling hides nothing.
 struct SerialNumbers {
-  /// In order. Empty once a fraction or many repeats have ruled the column out.
+  /// In order, and no further than it takes to see many repeats. Empty if there is a fraction.
   std::vector<double> smallest;
+  /// Among those.
   std::int64_t repeats = 0;
+  bool has_fraction = false;
 
   void add(double value);
   void add(const SerialNumbers& more);

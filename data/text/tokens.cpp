@@ -198,21 +198,14 @@ Layout layout_of(io::InputFile& file, const TextOptions& options) {
 }
 
 /// The text of `bytes`, which are the start of a file or, with `is_whole`, all of it.
-std::string decode(std::string_view bytes, const std::string& encoding, bool is_whole) {
-  io::TextDecoder decoder(encoding);
+std::string decode(std::string_view bytes, io::TextDecoder& decoder, bool is_whole) {
   std::string text;
   try {
     decoder.decode(bytes, text);
-    if (is_whole) decoder.finish();
+    if (is_whole) decoder.finish(text);
   } catch (const io::BadText& error) {
     reject("{} To learn from its bytes as they are, give --encoding {}.", error.what(),
            no_encoding);
-  }
-  if (std::string_view(text).substr(0, header_bytes).find('\0') != text.npos) {
-    reject(
-        "it has zero bytes, as UTF-8 text has not. Give --encoding the one that it has, such as "
-        "utf-16le, or --encoding {} to learn from its bytes as they are.",
-        no_encoding);
   }
   return text;
 }
@@ -221,8 +214,9 @@ std::string decode(std::string_view bytes, const std::string& encoding, bool is_
 std::int64_t start_of_text(io::InputFile& file) {
   const auto size = static_cast<std::size_t>(file.size_on_disk());
   const std::string start = file.read(std::min(size, most_checked_bytes));
-  decode(start, "", start.size() == size);
-  return std::ssize(start) - std::ssize(io::without_mark(start));
+  io::TextDecoder decoder("");
+  decode(start, decoder, start.size() == size);
+  return static_cast<std::int64_t>(decoder.mark_bytes());
 }
 
 }  // namespace
@@ -246,7 +240,10 @@ std::unique_ptr<Tokens> tokens_of_text(const fs::path& path, const TextOptions& 
       reject("over {} of text is too much to encode at every start. Make a token file of it.",
              format_bytes(most_encoded_bytes));
     }
-    if (!as_bytes) text = decode(*text, encoding, /*is_whole=*/true);
+    if (!as_bytes) {
+      io::TextDecoder decoder(encoding);
+      text = decode(*text, decoder, /*is_whole=*/true);
+    }
     return std::make_unique<TokensInMemory>(tokenizer.encode(*text));
   });
 }

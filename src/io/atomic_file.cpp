@@ -103,16 +103,24 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
 
 void AtomicFile::commit() {
   check(::fsync(file_->get()) == 0);
-  if (!replaces_ && ::access(path_.c_str(), F_OK) == 0) return;
-  if (temporary_.empty()) {
-    // A link cannot take the place of another file, as renaming can.
+  // A link cannot take the place of another file, as renaming can.
+  const std::string written = temporary_.empty() ? path_to(*file_) : temporary_.string();
+  const auto link_as = [&](const fs::path& name) {
+    return ::linkat(AT_FDCWD, written.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  };
+  const bool is_linked = !replaces_ && link_as(path_);
+  // Another writer was first. Only on a file system without links can one still come between.
+  if (!replaces_ && !is_linked && (errno == EEXIST || ::access(path_.c_str(), F_OK) == 0)) return;
+  if (!is_linked && temporary_.empty()) {
     temporary_ = temporary_beside(path_);
-    check(::linkat(AT_FDCWD, path_to(*file_).c_str(), AT_FDCWD, temporary_.c_str(),
-                   AT_SYMLINK_FOLLOW) == 0);
+    check(link_as(temporary_));
   }
   check(::close(file_->release()) == 0);
-  check(::rename(temporary_.c_str(), path_.c_str()) == 0);
-  temporary_.clear();
+  if (!temporary_.empty()) {
+    check((is_linked ? ::unlink(temporary_.c_str())
+                     : ::rename(temporary_.c_str(), path_.c_str())) == 0);
+    temporary_.clear();
+  }
 
   // The new name lasts only once its folder is on disk. EINVAL: this file system has no such step.
   const Descriptor folder(::open(folder_of(path_).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));

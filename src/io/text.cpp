@@ -34,7 +34,7 @@ std::string decode_whole(std::string_view bytes, TextDecoder decoder) {
   std::string text;
   text.reserve(bytes.size());
   decoder.decode(bytes, text);
-  decoder.finish();
+  decoder.finish(text);
   return text;
 }
 
@@ -83,12 +83,25 @@ void TextDecoder::decode(std::string_view bytes, std::string& text) {
 
 void TextDecoder::append(std::string_view decoded, std::string& text) {
   if (decoded.empty()) return;
-  line_ += std::ranges::count(decoded, '\n');
-  text += std::exchange(at_start_, false) ? without_mark(decoded) : decoded;
+  const std::size_t nul = decoded.find('\0');
+  line_ += std::ranges::count(decoded.substr(0, nul), '\n');
+  if (nul != std::string_view::npos) throw BadText(line_, "it has a NUL, so " + complaint_);
+  if (std::exchange(at_start_, false)) {
+    mark_bytes_ = decoded.size() - without_mark(decoded).size();
+    decoded.remove_prefix(mark_bytes_);
+  }
+  text += decoded;
 }
 
-void TextDecoder::finish() const {
-  if (!unfinished_.empty()) throw BadText(line_, complaint_);
+void TextDecoder::finish(std::string& text) {
+  std::array<char, 64> block{};
+  char* to = block.data();
+  std::size_t room = block.size();
+  const std::size_t result = ::iconv(converter_.get(), nullptr, nullptr, &to, &room);
+  if (!unfinished_.empty() || result == static_cast<std::size_t>(-1)) {
+    throw BadText(line_, complaint_);
+  }
+  append({block.data(), to}, text);
 }
 
 std::string decode_text(std::string_view bytes) {

@@ -1,5 +1,5 @@
-// The one place where bytes become text, which is UTF-8 without a byte-order mark. An encoding has
-// a name that iconv knows, and no name means UTF-8. Nothing is guessed.
+// The one place where bytes become text, which is UTF-8 without a byte-order mark or a NUL. An
+// encoding has a name that iconv knows, and no name means UTF-8. Nothing is guessed.
 #pragma once
 
 #include <cstdint>
@@ -31,8 +31,11 @@ class TextDecoder {
 
   /// Appends the text of the next bytes to `text`.
   void decode(std::string_view bytes, std::string& text);
-  /// Checks that the bytes so far do not end within a character.
-  void finish() const;
+  /// Checks that the bytes so far do not end within a character, and appends the last one where it
+  /// was held back for an accent that might follow.
+  void finish(std::string& text);
+  /// The size in UTF-8 of the byte-order mark that was left out, or 0.
+  std::size_t mark_bytes() const { return mark_bytes_; }
 
  private:
   struct Close {
@@ -47,6 +50,7 @@ class TextDecoder {
   /// The start of a character whose end is in the next piece.
   std::string unfinished_;
   std::int64_t line_ = 1;
+  std::size_t mark_bytes_ = 0;
   bool at_start_ = true;
 };
 

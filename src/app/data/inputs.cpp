@@ -131,7 +131,10 @@ data::OpenOptions for_training(data::OpenOptions options, const Settings& settin
                                const History& history) {
   options.start_from = history.encoding;
   if (history.is_from_first_release) return options;
-  options.held_out = {settings.val_split, static_cast<std::uint64_t>(settings.seed)};
+  // A run that resumes has its statistics, and its split was checked when it began.
+  if (!history.resumes) {
+    options.held_out = {settings.val_split, static_cast<std::uint64_t>(settings.seed)};
+  }
   options.validation = settings.val_data;
   if (!settings.val_labels.empty()) options.validation.push_back(settings.val_labels);
   return options;
@@ -156,13 +159,16 @@ data::Split open_files(const Settings& settings, Communicator& communicator,
 }
 
 data::Dataset open_val_data(const Resolved& resolved, Communicator& communicator,
-                            const std::optional<data::Encoding>& like, std::int64_t classes) {
+                            const std::optional<data::Encoding>& like, std::int64_t classes,
+                            bool resumes) {
   const Settings& settings = resolved.settings;
   if (settings.language_model) return open_text(resolved, settings.val_data, 0, like).train;
   data::OpenOptions options =
       options_for(settings, communicator, settings.val_data, evaluation_transforms(settings));
   options.labels = settings.val_labels;
   options.like = like;
+  // This tells the reader that the run has been validated on these files before.
+  if (resumes) options.start_from = like;
   if (options.targets == data::Targets::classes) options.classes = classes;
   return data::open(settings.val_data, options);
 }
@@ -211,7 +217,8 @@ data::Split open_data(const Resolved& resolved, Communicator& communicator,
   if (!settings.val_data.empty()) {
     split.validation = open_val_data(
         resolved, communicator, split.train->encoding(),
-        settings.classes > 0 ? settings.classes : split.train->fields().back().classes);
+        settings.classes > 0 ? settings.classes : split.train->fields().back().classes,
+        history.resumes);
     if (!history.resumes) {
       data::require_held_out(*split.train, *split.validation, data::Peers::of(communicator));
     }
@@ -223,7 +230,8 @@ data::Dataset open_for_evaluation(const Resolved& resolved, Communicator& commun
                                   const History& history) {
   const Settings& settings = resolved.settings;
   if (!settings.val_data.empty()) {
-    return open_val_data(resolved, communicator, history.encoding, settings.classes);
+    return open_val_data(resolved, communicator, history.encoding, settings.classes,
+                         /*resumes=*/false);
   }
   if (find_dataset(settings) != nullptr) {
     return held_out_or_all(open_data(resolved, communicator, history));

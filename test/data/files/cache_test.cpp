@@ -1,6 +1,8 @@
 // The copies of gzipped files, and the temporary files behind them.
+#include <barrier>
 #include <chrono>
 #include <csignal>
+#include <thread>
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -176,6 +178,27 @@ TEST_CASE("a writer removes the temporary files that killed ones left") {
   io::write_atomically(files / "answers.csv", "whole");
   CHECK_FALSE(fs::exists(abandoned));
   for (const fs::path& path : {locked, recent, foreign}) CHECK(fs::exists(path));
+}
+
+TEST_CASE("of writers that finish together and may not replace, one file stays") {
+  const Files files;
+  for (int round = 0; round < 100; ++round) {
+    const fs::path path = files / std::to_string(round);
+    std::array<std::string, 4> seen;
+    std::barrier written(std::ssize(seen));
+    std::vector<std::jthread> writers;
+    for (std::size_t writer = 0; writer < seen.size(); ++writer) {
+      writers.emplace_back([&, writer] {
+        io::AtomicFile file(path, {.replaces = false});
+        file.write(std::to_string(writer));
+        written.arrive_and_wait();
+        file.commit();
+        seen[writer] = read_file(path);
+      });
+    }
+    writers.clear();
+    REQUIRE(std::ranges::count(seen, read_file(path)) == std::ssize(seen));
+  }
 }
 
 }  // namespace

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <random>
 
+#include <fmt/core.h>
+
 #include <lockstep/data/overlap.hpp>
 #include <lockstep/data/pipeline.hpp>
 
@@ -231,6 +233,77 @@ TEST_CASE("a passage of the training text is found wherever its windows are cut"
   };
   CHECK_THAT(verdict(windows(0, 500), windows(13'013, 60)), mentions("not held out"));
   CHECK(verdict(windows(0, 500), windows(16'013, 60)) == accepted);
+}
+
+Values joined(Values first, const Values& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+/// A table with a row of two inputs for each value.
+std::string table_of(const Values& values, int levels = 100'003) {
+  std::string text = "x,z,label\n";
+  for (const int value : values) {
+    std::mt19937 random(value);
+    const std::array cells{random() % levels, random() % levels, random() % 2};
+    text += fmt::format("{}.5,{}.5,{}\n", cells[0], cells[1], cells[2]);
+  }
+  return text;
+}
+
+TEST_CASE("copies are found where either set, or both, repeat their examples") {
+  const Values some = counting(0, 100);
+  const Values all = counting(0, 300);
+  CHECK_THAT(verdict(joined(all, all), some), mentions("not held out"));
+  CHECK_THAT(verdict(all, joined(some, some)), mentions("not held out"));
+  CHECK(verdict(joined(all, all), counting(300, 100)) == accepted);
+
+  const Files files;
+  const Dataset train = data::open(files.put("t.csv", table_of(joined(all, all))));
+  CHECK_THAT(verdict(train, data::open(files.put("v.csv", table_of(joined(some, some))),
+                                       {.like = train->encoding()})),
+             mentions("not held out"));
+
+  std::mt19937 random(4);
+  for (const unsigned kinds : {16, 300, 1000, 5000}) {
+    const Values coarse = drawn(300, kinds, random);
+    CHECK(verdict(joined(coarse, coarse), drawn(100, kinds, random)) == accepted);
+  }
+}
+
+TEST_CASE("a share is not held out of copied examples, but of coarse ones") {
+  const Files files;
+  const OpenOptions split{.held_out = {0.25}};
+  const auto verdict_on = [&](const std::string& table) {
+    return refusal({files.put("t.csv", table)}, split);
+  };
+  const Values all = counting(0, 400);
+  CHECK_THAT(verdict_on(table_of(joined(all, all))),
+             mentions("800 have a copy") && mentions("Example 400 is example 0"));
+  CHECK_THAT(verdict_on(table_of(joined(all, all), 100)), mentions("repeats its examples"));
+  std::mt19937 random(5);
+  CHECK_THAT(verdict_on(table_of(joined(all, drawn(300, 30, random)))),
+             mentions("repeats its examples"));
+  CHECK(verdict_on(table_of(joined(all, counting(0, 5)))) == accepted);
+  for (const int levels : {2, 5, 12, 20, 40, 100})
+    CHECK(verdict_on(table_of(all, levels)) == accepted);
+
+  for (const std::string folder : {"one", "two", "three"}) copy_images(files, folder);
+  CHECK_THAT(refusal({files / "one", files / "two", files / "three"}, split),
+             mentions("is a copy of"));
+}
+
+TEST_CASE("a run of release 0.1.0 lists only the images that it did") {
+  const Files files;
+  copy_images(files, "u");
+  data::Encoding run = data::open(files / "u")->encoding();
+  run.storage.reset();
+  const std::uint64_t before = data::open(files / "u", {.start_from = run})->fingerprint();
+  files.put("u/ant/x.pgm", "P5\n6 5\n255\n" + std::string(30, 'a'));
+  CHECK(data::open(files / "u", {.start_from = run})->fingerprint() == before);
+  CHECK(data::open(files / "u", {.like = run})->size() == 12);
+  CHECK(data::open(files / "u", {.labelled = false, .like = run})->size() == 13);
+  CHECK(data::open(files / "u")->size() == 13);
 }
 
 }  // namespace

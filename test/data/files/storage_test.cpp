@@ -207,6 +207,7 @@ TEST_CASE("examples in memory are scaled as the training set was, or refused") {
   CHECK(read(image(1, DType::u8), image(1, DType::u8)) == 1);
   CHECK(read(image(51, DType::f32), image(51, DType::u8)) == 51);
   CHECK(read(image(0.2F, DType::f32), image(51, DType::u8)) == 0.2F);
+  CHECK(read(image(0.2F, DType::f32), image(51, DType::f32)) == 0.2F);
   CHECK(read(image(51, DType::u8), image(51, DType::i32)) == 0.2F);
   CHECK(read(image(51, DType::u8), image(0.2F, DType::f32)) == 0.2F);
   CHECK_THAT(refusal([&] { read(image(51, DType::u8), image(51, DType::f32)); }),
@@ -282,6 +283,27 @@ TEST_CASE("classes keep the numbers of the run that they start from, if it has t
   for (const char* name : {"raw.tfrecord", "compressed.npz"}) {
     CHECK(example(data::open(fixtures / name, {.start_from = run}), 4).label == 2);
   }
+}
+
+TEST_CASE("pixels and fractions are told apart where both are floats") {
+  const Tensor pixels = filled({2, 4, 4}, {51, 255});
+  const Tensor fractions = filled({2, 4, 4}, {0.2F, 1});
+  const Encoding run = saved(open(fractions));
+  CHECK(first_value(open(pixels, {.like = run})) == 0.2F);
+  CHECK(first_value(open(pixels, {.pixels = false, .like = run})) == 51);
+  CHECK_THAT(refusal([&] {
+               open(filled({2, 4, 4}, {50.5, 255}), {.like = run});
+             }),
+             mentions("--scale pixels"));
+  CHECK_THAT(refusal([&] { open(fractions, {.like = saved(open(pixels))}); }),
+             mentions("fractions from 0 to 1"));
+}
+
+TEST_CASE("CIFAR-10's classes count from 0, whichever a file has") {
+  const Files files;
+  const Dataset batch =
+      data::open(files.put("data_batch_1.bin", std::string(3073, '\1') + std::string(3073, '\2')));
+  CHECK(example(batch, 0).label == 1);
 }
 
 }  // namespace

@@ -190,5 +190,45 @@ TEST_CASE("the layouts of well-known data sets are read, or get advice that work
         std::vector<float>{1, 2000, 24, 1});
 }
 
+TEST_CASE("codes that differ in letter case stay apart") {
+  for (const Texts& codes : {Texts{"AABB", "AaBb", "aabb"}, Texts{"C7", "CM7", "Cm7"}}) {
+    CHECK(rows_of(table_of("x", codes)) == Rows{{1, 0, 0, 0}, {0, 1, 0, 1}, {0, 0, 1, 0}});
+    const std::string text = with_classes({{codes[0], 9}, {codes[1], 9}, {codes[2], 9}});
+    CHECK_THAT(refusal(text), mentions("--category-columns label"));
+    CHECK(open_table_text(text, {.classes = 3})->encoding().classes == codes);
+  }
+  CHECK(rows_of(table_of("x", Texts{"New York", "NEW YORK", "new york"})) ==
+        Rows{{1, 0}, {1, 1}, {1, 0}});
+}
+
+TEST_CASE("a rare class that differs by a syllable is not misspelt") {
+  for (const Texts& names : {Texts{"verified", "unverified"}, Texts{"hypothyroid", "hyperthyroid"},
+                             Texts{"typical", "atypical"}, Texts{"microcytic", "macrocytic"}}) {
+    CHECK(refusal(with_classes({{names[0], 200}, {names[1], 9}, {"other", 100}})) == "accepted");
+  }
+}
+
+TEST_CASE("row numbers with a few repeats are found in either order") {
+  std::vector<int> ids;
+  for (int id = 1; id <= 3000; ++id) ids.insert(ids.end(), id % 100 == 0 ? 2 : 1, id);
+  if (GENERATE(false, true)) std::ranges::reverse(ids);
+  CHECK_THAT(refusal(table_of("Id", ids)), mentions("numbers the rows"));
+}
+
+TEST_CASE("dates and times are categories only if a few recur, and ranges always") {
+  const auto verdict = [](std::string_view form, int kinds) {
+    Texts cells;
+    for (int row = 0; row < 150; ++row) {
+      cells.push_back(fmt::format(fmt::runtime(form), 1 + row % kinds));
+    }
+    return refusal(table_of("x", cells));
+  };
+  for (const std::string_view form : {"2024-01-{:02}", "0:{:02}", "1/{}/24", "20{:02}-01"}) {
+    CHECK_THAT(verdict(form, 30), mentions("a date") && mentions("--category-columns x"));
+    CHECK(verdict(form, 4) == "accepted");
+  }
+  CHECK(verdict("{0}0-{0}9", 30) == "accepted");
+}
+
 }  // namespace
 }  // namespace lockstep::data

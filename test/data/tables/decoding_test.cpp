@@ -29,7 +29,7 @@ TEST_CASE("text is decoded the same wherever its pieces are cut") {
       for (std::size_t at = 0; at < bytes.size(); at += piece) {
         decoder.decode(bytes.substr(at, piece), decoded);
       }
-      decoder.finish();
+      decoder.finish(decoded);
       CHECK(decoded == text);
     }
   }
@@ -80,6 +80,19 @@ TEST_CASE("files with byte-order marks can be joined") {
   CHECK(rows_of(part + part) == Rows{{1, 0}, {1, 0}});
   CHECK(rows_of("\uFEFF1,0\n\uFEFF2,1\n", {.label_key = "1", .table = unscaled.table}) ==
         Rows{{1, 0}, {2, 1}});
+}
+
+TEST_CASE("a last letter that an accent might have followed is kept") {
+  CHECK(io::decode_text("AB", "cp1258") == "AB");
+  const test::TempDir folder;
+  const Dataset table = open(folder.write("t.csv", "x,label\n1,A\n2,AB"),
+                             {.text_encoding = "cp1258", .cache = folder / "cache"});
+  CHECK(table->encoding().classes == Texts{"A", "AB"});
+}
+
+TEST_CASE("a NUL is no text, on whatever line") {
+  CHECK_THROWS_WITH(io::decode_text("a\nb\0\n"s), mentions("line 2: it has a NUL"));
+  CHECK_THAT(refusal("x,label\n1,a\n2,b\0\n"s), mentions("line 3") && mentions("--encoding"));
 }
 
 }  // namespace

@@ -160,5 +160,25 @@ TEST_CASE("a row that goes bad during a run is an error of the file, and no bad 
   }
 }
 
+TEST_CASE("a last row named Total is an example unless it sums up the others") {
+  const OpenOptions options{.labelled = false, .like = encoding_of("x,label\n1,a\n3,b\n")};
+  CHECK(rows_of("name,x\nTotal,3\n", options) == Rows{{1}});
+  CHECK(rows_of("name,x\nShell,1\nEni,1\nTotal,3\n", options).size() == 3);
+  CHECK_THAT(refusal("name,x\nShell,1\nEni,3\nTotal,2\n", options), mentions("like a total"));
+}
+
+TEST_CASE("a column with none of training's categories is refused") {
+  OpenOptions options{.labelled = false, .like = encoding_of("sex,label\nmale,a\nfemale,b\n")};
+  std::string recoded = "sex\n";
+  for (int row = 0; row < 5; ++row) recoded += "m\nf\n";
+  CHECK_THAT(refusal(recoded, options), mentions("\"sex\": none of its 10 cells"));
+  CHECK(refusal(recoded + "male\n", options) == "accepted");
+  CHECK(refusal("sex\nm\nf\n", options) == "accepted");
+  CHECK(refusal(recoded, {.labelled = false, .like = options.like, .start_from = options.like}) ==
+        "accepted");
+  options.table.missing = {"m", "f"};
+  CHECK(rows_of(recoded, options)[0] == std::vector<float>{0, 0});
+}
+
 }  // namespace
 }  // namespace lockstep::data
