@@ -20,6 +20,7 @@
 #include "data/files/packing.hpp"
 #include "data/files/together.hpp"
 #include "data/sampling/permutation.hpp"
+#include "data/sampling/sources.hpp"
 #include "data/sampling/stored.hpp"
 
 namespace lockstep::data {
@@ -32,6 +33,8 @@ constexpr double least_share_copied = 0.01;
 /// Where the examples alone show the copying, it takes this share and so many different ones.
 constexpr double least_share_repeated = 0.05;
 constexpr std::int64_t least_repeated = 12;
+/// Beyond this share of examples with a copy, those without one would be no fair validation set.
+constexpr double most_share_left_out = 0.4;
 /// A few examples that each occur more often than this are a coarse grid, and no copied set.
 constexpr std::int64_t most_whole_copies = 4;
 
@@ -295,6 +298,10 @@ void refuse_copied_examples(const Source& source, const Peers& peers) {
   const Sample sample = sample_digests(source, 0, peers);
   const Repeats repeats = find_repeats(sample);
   if (!are_copies(repeats, sample, share_sampled(sample, source))) return;
+  const bool can_leave_out = sample_size(source) == source.size() &&
+                             static_cast<double>(repeats.examples) <
+                                 most_share_left_out * static_cast<double>(sample.size());
+  if (can_leave_out) return;
   // Ranks may know the set by different paths, and are to give one message.
   on_each_rank(peers, [&](const Pulse&) -> std::string {
     reject(
@@ -304,6 +311,36 @@ void refuse_copied_examples(const Source& source, const Peers& peers) {
         source.name(), format_count(std::ssize(sample)), format_count(repeats.examples),
         repeats.copy, repeats.original);
   });
+}
+
+Split hold_out(const Dataset& dataset, const HeldOut& share, const Peers& peers) {
+  Split split = hold_out(dataset, share.fraction, share.seed);
+  if (!split.validation || sample_size(*dataset) < dataset->size()) return split;
+  const Sample all = sample_digests(*dataset, 0, peers);
+  if (!are_copies(find_repeats(all), all, 1)) return split;
+
+  const std::vector<std::int64_t> held = held_out_ids(dataset->name(), dataset->size(), share);
+  std::unordered_set<std::uint64_t> in_training;
+  for (const auto& [id, digest] : all) {
+    if (!std::ranges::binary_search(held, id)) in_training.insert(digest.whole);
+  }
+  std::vector<std::int64_t> kept;
+  for (std::int64_t place = 0; place < std::ssize(held); ++place) {
+    // A bad example has no digest, and stays to be reported.
+    const auto found = std::ranges::lower_bound(all, held[place], {}, &Sampled::id);
+    const bool has_digest = found != all.end() && found->id == held[place];
+    if (!has_digest || !in_training.contains(found->digest.whole)) kept.push_back(place);
+  }
+  if (kept.size() == held.size()) return split;
+  if (kept.empty()) {
+    reject(
+        "each example that --val-split holds out has a copy among the others. Remove the copies.");
+  }
+  std::string note = fmt::format("{}: validation leaves out {} of its {}, which training has too",
+                                 dataset->name(), format_count(std::ssize(held) - std::ssize(kept)),
+                                 plural(std::ssize(held), "example"));
+  split.validation = select(split.validation, std::move(kept), std::move(note));
+  return split;
 }
 
 void require_held_out(const Source& train, const Source& validation, const Peers& peers) {

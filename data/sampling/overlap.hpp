@@ -5,8 +5,9 @@
 
 namespace lockstep::data {
 
-/// Throws InputError if a random split would put copies of many examples in both sets. Of a large
-/// set it reads a sample. All ranks call it together.
+/// Throws InputError if a random split would put copies of many examples in both sets, and
+/// `hold_out` could not leave them out. Of a large set it reads a sample. All ranks call it
+/// together.
 void refuse_copied_examples(const Source& source, const Peers& peers);
 
 }  // namespace lockstep::data

@@ -7,6 +7,7 @@
 #include <lockstep/data/pipeline.hpp>
 
 #include "core/fail.hpp"
+#include "core/hash.hpp"
 #include "core/text.hpp"
 #include "data/sampling/fingerprint.hpp"
 #include "data/sampling/least_that.hpp"
@@ -51,6 +52,7 @@ class Subset final : public Selection {
     std::function<std::int64_t(std::int64_t)> inner_id;
     /// Tells this choice from others.
     std::uint64_t fingerprint = 0;
+    std::vector<std::string> notes;
   };
 
   Subset(Dataset whole, Choice choice) : Selection(std::move(whole)), choice_(std::move(choice)) {}
@@ -59,6 +61,12 @@ class Subset final : public Selection {
   std::int64_t size() const override { return choice_.size; }
   std::uint64_t fingerprint() const override {
     return fingerprint_of("subset", inner().fingerprint(), choice_.fingerprint);
+  }
+
+  std::vector<std::string> notes() const override {
+    std::vector<std::string> all = inner().notes();
+    all.insert(all.end(), choice_.notes.begin(), choice_.notes.end());
+    return all;
   }
 
   std::vector<Part> parts() const override {
@@ -149,6 +157,18 @@ Dataset take(Dataset dataset, std::int64_t count) {
   return std::make_shared<Subset>(
       std::move(dataset), Subset::Choice{"first " + format_count(count), count, std::identity(),
                                          fingerprint_of("take", count)});
+}
+
+Dataset select(Dataset dataset, std::vector<std::int64_t> ids, std::string note) {
+  const std::int64_t size = std::ssize(ids);
+  const std::uint64_t fingerprint = hash_bytes(std::as_bytes(std::span(ids)));
+  return std::make_shared<Subset>(
+      std::move(dataset),
+      Subset::Choice{"without copies",
+                     size,
+                     [ids = std::move(ids)](std::int64_t id) { return ids[id]; },
+                     fingerprint,
+                     {std::move(note)}});
 }
 
 std::vector<std::int64_t> held_out_ids(const std::string& name, std::int64_t size,

@@ -37,6 +37,9 @@ std::string describe(const std::vector<Field>& fields);
 std::vector<std::int64_t> held_out_ids(const std::string& name, std::int64_t size,
                                        const HeldOut& share);
 
+/// The examples with these ids, which must rise. `note` tells the user why the others are left out.
+Dataset select(Dataset dataset, std::vector<std::int64_t> ids, std::string note);
+
 /// Throws InputError if it is null.
 const Source& required(const Dataset& dataset);
 

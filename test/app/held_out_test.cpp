@@ -3,9 +3,12 @@
 #include <bit>
 #include <cmath>
 #include <fstream>
+#include <set>
 
 #include <fmt/ranges.h>
 
+#include <lockstep/data/datasets.hpp>
+#include <lockstep/data/pipeline.hpp>
 #include <lockstep/io/arrays.hpp>
 
 #include "app/session.hpp"
@@ -35,6 +38,36 @@ TEST_CASE("a validation file that --data covers is left out, and a copy of the d
 
   fs::copy(space / "t/train.csv", space / "copy.csv");
   check_refused(space.run(brief + "--data t/train.csv --val-data copy.csv"), "validation set too");
+}
+
+TEST_CASE("validation leaves out the rows that training has a copy of") {
+  const Session space;
+  // The last 60 rows repeat the first 60.
+  space.write_table("t.csv", "a,b,label", 460, [](int line) {
+    const int row = line % 400;
+    return fmt::format("{},{},{}", noise(row), noise(row + 1000), "xy"[row % 2]);
+  });
+  const std::string job = brief + "--data t.csv --val-split 0.25 --out a ";
+  REQUIRE(space.run(job + "--stop-at-step 1").exit_code == 75);
+  CHECK_THAT(space.output(job), mentions("of its 115 examples, which training has too"));
+
+  const data::Dataset ids =
+      data::from_function(460, {{"id", DType::i32}}, [](auto& key, data::Example to) {
+        to.field<std::int32_t>(0)[0] = static_cast<std::int32_t>(key.id);
+      });
+  const data::Dataset part = data::hold_out(ids, 0.25).validation;
+  std::set<std::int32_t> held;
+  for (std::int64_t place = 0; place < part->size(); ++place) {
+    std::int32_t id = 0;
+    part->read_label({place}, &id);
+    held.insert(id);
+  }
+  const auto unseen = std::ranges::count_if(held, [&](std::int32_t id) {
+    return (id >= 60 && id < 400) || held.contains(id < 60 ? id + 400 : id - 400);
+  });
+  REQUIRE(unseen < 115);
+  CHECK(Json::parse(read_file(space / "a/summary.json"))["val_examples"] == unseen);
+  CHECK(space.eval("a")["examples"] == unseen);
 }
 
 TEST_CASE("a run that starts from another holds out what that one did") {

@@ -15,6 +15,10 @@ namespace lockstep::data {
 LOCKSTEP_API void require_held_out(const Source& train, const Source& validation,
                                    const Peers& peers = {});
 
+/// Like the other `hold_out`. But where examples repeat beyond chance, as rows of public tables
+/// often do, validation leaves out those that training has too. All ranks call it together.
+LOCKSTEP_API Split hold_out(const Dataset& dataset, const HeldOut& share, const Peers& peers);
+
 /// Every file that these files, folders, ranges and patterns stand for, of whatever format. It
 /// involves no other rank and throws no InputError.
 LOCKSTEP_API std::vector<std::filesystem::path> files_of(const Paths& paths);

@@ -85,8 +85,20 @@ std::vector<data::Field> standard_fields(const Resolved& resolved) {
   return {{"input", DType::f32, *input}, {"label", DType::f32, {classes}}};
 }
 
+data::HeldOut share_of(const Settings& settings) {
+  return {settings.val_split, static_cast<std::uint64_t>(settings.seed)};
+}
+
 data::Split hold_out(const Settings& settings, const data::Dataset& dataset) {
-  return data::hold_out(dataset, settings.val_split, static_cast<std::uint64_t>(settings.seed));
+  return data::hold_out(dataset, settings.val_split, share_of(settings).seed);
+}
+
+/// Opens --data, and holds out the share of --val-split.
+data::Split open_and_hold_out(const Settings& settings, const data::OpenOptions& options,
+                              const History& history) {
+  const data::Dataset all = data::open(settings.data, options);
+  if (history.is_from_first_release) return hold_out(settings, all);
+  return data::hold_out(all, share_of(settings), options.peers);
 }
 
 data::Split open_built_in(const Resolved& resolved, const DatasetEntry& dataset) {
@@ -132,9 +144,7 @@ data::OpenOptions for_training(data::OpenOptions options, const Settings& settin
   options.start_from = history.encoding;
   if (history.is_from_first_release) return options;
   // A run that resumes has its statistics, and its split was checked when it began.
-  if (!history.resumes) {
-    options.held_out = {settings.val_split, static_cast<std::uint64_t>(settings.seed)};
-  }
+  if (!history.resumes) options.held_out = share_of(settings);
   options.validation = settings.val_data;
   if (!settings.val_labels.empty()) options.validation.push_back(settings.val_labels);
   return options;
@@ -149,11 +159,11 @@ data::Split open_files(const Settings& settings, Communicator& communicator,
   const data::Transforms for_evaluation = evaluation_transforms(settings);
   if (!settings.val_data.empty()) return {.train = data::open(settings.data, options)};
   if (settings.val_split == 0) return data::open_split(settings.data, options, for_evaluation);
-  data::Split split = hold_out(settings, data::open(settings.data, options));
+  data::Split split = open_and_hold_out(settings, options, history);
   // Images are transformed as they are decoded, so other transforms need another source.
   if (for_evaluation.to_string() != options.transforms.to_string()) {
     options.transforms = for_evaluation;
-    split.validation = hold_out(settings, data::open(settings.data, options)).validation;
+    split.validation = open_and_hold_out(settings, options, history).validation;
   }
   return split;
 }
@@ -245,8 +255,7 @@ data::Dataset open_for_evaluation(const Resolved& resolved, Communicator& commun
   if (settings.val_split == 0) return open_like(settings, options, history.encoding);
   require_encoding_of_tables(settings, history.encoding);
   // The share is one of the training data, so that is opened as a resumed run would open it.
-  return hold_out(settings, data::open(settings.data, for_training(options, settings, history)))
-      .validation;
+  return open_and_hold_out(settings, for_training(options, settings, history), history).validation;
 }
 
 Questions open_for_prediction(const Resolved& resolved, Communicator& communicator,
