@@ -84,6 +84,9 @@ FitResult fit(Communicator& communicator, Origin origin) {
     require_pixels(resolved, *data.train);
     require_two_classes(communicator, *data.train);
   }
+  if (origin.init_data && data.validation) {
+    origin.init_data->require_unseen(communicator, resolved.settings, *data.validation);
+  }
   settle_warmup(resolved, *data.train);
 
   Settings settings = with_scaled_rates(resolved.settings);

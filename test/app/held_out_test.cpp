@@ -82,6 +82,18 @@ TEST_CASE("a run that starts from another holds out what that one did") {
   }
   space.output(data + "--out whole");
   check_refused(space.run(data + "--init whole --val-split 0.25"), "that whole was trained on");
+  check_refused(space.run("--init whole --steps 2"), "Give --data");
+
+  // One row fewer shifts the share onto rows that were trained on.
+  write_noise(space, "parent.csv", 300, 0);
+  write_noise(space, "shifted.csv", 298, 2);
+  write_noise(space, "new.csv", 300, 300);
+  space.output(brief + "--data parent.csv --val-split 0.25 --out first");
+  const std::string child = brief + "--init first --val-split 0.25 --data ";
+  space.output(child + "new.csv");
+  check_refused(space.run(child + "shifted.csv"), "that first was trained on");
+  write_noise(space, "parent.csv", 298, 2);
+  check_refused(space.run(child + "parent.csv"), "The files have changed since");
 }
 
 TEST_CASE("a language model is not validated on the text that it trains on") {

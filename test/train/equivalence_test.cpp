@@ -112,6 +112,11 @@ Case draw_case(std::int64_t number) {
   if (kind != Kind::local_sgd && dice.one_in(2)) drawn.trainer.clip_norm = 0.3;
   if (kind == Kind::exact) drawn.trainer.micro_batch = unit * dice.size(1 + batch / 32, 16);
   drawn.first = draw_split(dice, drawn);
+  if (limits.weights > 0 && kind == Kind::synchronous) {
+    // Only the ranks of one host choose by the size.
+    drawn.first.hosts.assign(std::max<std::size_t>(drawn.first.hosts.size(), 2), "a");
+    drawn.first.update = UpdateMode::automatic;
+  }
   drawn.second = draw_split(dice, drawn);
   return drawn;
 }

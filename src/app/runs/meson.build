@@ -3,6 +3,7 @@ app_runs_sources = files(
   'finding.cpp',
   'options.cpp',
   'origin.cpp',
+  'parent_data.cpp',
   'resuming.cpp',
   'split.cpp',
   'stop.cpp',

@@ -8,9 +8,9 @@
 
 #include <fmt/core.h>
 
+#include "app/catalog.hpp"
 #include "app/pretrained.hpp"
 #include "app/runs/finding.hpp"
-#include "app/value.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -32,12 +32,10 @@ fs::path run_to_resume(const fs::path& out) {
   return has_begun ? out : fs::path();
 }
 
-/// Whether the line has only options that may change when a run resumes, and names no input.
-bool leaves_the_training_open(const CommandLine& line) {
-  return std::ranges::all_of(line.options, [](const auto& entry) {
-    const Option& option = *entry.first;
-    const bool is_input = option.name == "data" || option.name == "init" || option.name == "config";
-    return option.on_resume != OnResume::same && !is_input;
+bool names_no_input(const CommandLine& line) {
+  return std::ranges::none_of(line.options, [](const auto& entry) {
+    const std::string_view name = entry.first->name;
+    return name == "data" || name == "model" || name == "init" || name == "config";
   });
 }
 
@@ -72,31 +70,6 @@ void complete_transforms(Resolved& resolved, const SavedRun& run) {
   }
 }
 
-bool is_same_path(const fs::path& first, const fs::path& second) {
-  std::error_code ignored;
-  return fs::weakly_canonical(fs::absolute(first), ignored) ==
-         fs::weakly_canonical(fs::absolute(second), ignored);
-}
-
-/// Any other share of the parent's data has examples that its weights were trained on.
-void require_parents_split(const Settings& settings, const SharedRun& parent) {
-  Settings trained;
-  for (const auto& [option, value] : read_training_options(parent.path())) {
-    store(*option, value, trained);
-  }
-  const bool is_same_draw = settings.val_split == trained.val_split &&
-                            (settings.language_model || settings.seed == trained.seed);
-  if (settings.val_split == 0 || is_same_draw ||
-      !std::ranges::equal(settings.data, trained.data, is_same_path)) {
-    return;
-  }
-  throw InputError(fmt::format(
-      "--val-split would hold out examples that {} was trained on.\n{}", parent.name().string(),
-      trained.val_split > 0
-          ? fmt::format("Give its --val-split {} and --seed {}.", trained.val_split, trained.seed)
-          : "Give other examples with --val-data."));
-}
-
 /// The file that --init stands for. A run's folder stands for its newest weights. When a run
 /// resumes, it stands for those that the run started from, which may have been pruned since.
 std::string weights_of(const RunPath& init, const SharedRun& resumed) {
@@ -106,7 +79,8 @@ std::string weights_of(const RunPath& init, const SharedRun& resumed) {
     if (std::error_code ignored; !started_from.empty() && !fs::exists(started_from, ignored)) {
       return started_from;
     }
-    if (run && !init.names_weights() && is_same_path(run->folder, init.folder)) return started_from;
+    if (run && !init.names_weights() && fs::equivalent(run->folder, init.folder))
+      return started_from;
   }
   return init.read_weights().file.string();
 }
@@ -149,7 +123,7 @@ Origin find_origin(Communicator& communicator, CommandLine line) {
   const Layer& given = line.options;
   const SharedRun resumed(communicator,
                           is_root && trains ? run_to_resume(text_in(given, "out")) : fs::path());
-  if (resumed && leaves_the_training_open(line)) {
+  if (resumed && names_no_input(line)) {
     line.options[find_option("config")] = (resumed.path() / "config.toml").string();
     line = with_config_read(std::move(line));
   }
@@ -177,9 +151,16 @@ Origin find_origin(Communicator& communicator, CommandLine line) {
   }
   Resolved resolved = resolve(line, inherited);
   if (parent && !history.is_from_first_release) complete_transforms(resolved, *parent_run);
-  if (parent && !resumed) require_parents_split(resolved.settings, parent);
+  std::optional<ParentData> parent_data;
+  if (parent_run && !resumed) parent_data = find_parent_data(line.program, parent, *parent_run);
+  if (parent_data && !resolved.was_given("data") &&
+      find_dataset(parent_data->resolved.settings) == nullptr) {
+    throw InputError(
+        fmt::format("--init takes the weights of {}, but not its examples.\nGive --data.",
+                    parent.name().string()));
+  }
   if (resumed || !parent) settle_pretrained(communicator, line, resolved);
-  return {std::move(resolved), std::move(history), std::move(parent_run)};
+  return {std::move(resolved), std::move(history), std::move(parent_run), std::move(parent_data)};
 }
 
 }  // namespace lockstep::app

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "app/data/inputs.hpp"
+#include "app/runs/parent_data.hpp"
 #include "app/saved_run.hpp"
 
 namespace lockstep::app {
@@ -17,6 +18,8 @@ struct Origin {
   History history;
   /// The run that --init names, if it names one.
   std::optional<SavedRun> init;
+  /// What that run was trained on, when a new run starts from it.
+  std::optional<ParentData> init_data;
 
   /// For `TrainerOptions::init_classes`, where the model has so many outputs.
   std::vector<std::int64_t> init_classes(const data::Encoding& encoding,
