@@ -35,7 +35,9 @@ void check_options(const Agreement& files, const OpenOptions& options) {
 }
 
 /// One set of CIFAR-10's files. Given alone, test_batch.bin is like any other file.
-Dataset open_cifar10(FileSet set, Role role, const OpenOptions& options) {
+Dataset open_cifar10(FileSet set, Role role, OpenOptions options) {
+  // The format says that they are pixels, however dark they are.
+  if (!options.pixels && !options.like && !options.start_from) options.pixels = true;
   const auto is_test = [](const DataFile& file) {
     return lower_case(base_name(file.name)).starts_with("test_batch.");
   };
