@@ -45,6 +45,8 @@ std::int64_t settle_first_label(const std::set<std::int64_t>& found, const OpenO
   if (options.like || found.empty()) return trained;
   const std::int64_t least = *found.begin();
   if (trained > 0 && least >= trained) return trained;
+  // Beside a lone 1, the other labels are no class numbers, such as -1, and have their own error.
+  if (found.size() == 1) return 0;
   if (least != 1 || are_from_zero || options.classes > 0 || reads_as_released(options)) return 0;
   reject(
       "the labels run from 1 to {}, and none is 0. Give --first-label 1 if the classes are "
@@ -124,7 +126,8 @@ std::int32_t ClassNumbers::number_of(std::span<const double> label) const {
 std::int64_t stored_class(std::span<const double> label) {
   const double number = label.size() == 1 ? label[0] : from_one_hot(label);
   if (number != std::trunc(number) || number < 0 || number > 0x1p53) {
-    reject("the label {} is not a class. Number the classes 0, 1, 2 and so on.", number);
+    reject("the label {} is not a class. Number the classes 0, 1, 2 and so on{}.", number,
+           number == -1 ? ": for -1 and +1, save (y > 0)" : "");
   }
   return static_cast<std::int64_t>(number);
 }

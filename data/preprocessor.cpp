@@ -90,7 +90,8 @@ bool Preprocessor::holds_pixels(std::span<const std::byte> example) const {
   if (is_unscaled && raw_.shape.rank() < 2) return false;
   ValueRange values;
   values.add(example, dtype_);
-  if (is_unscaled) return values.whole && are_undivided(*trained, values);
+  if (is_unscaled && !count_as_bytes(*trained, values))
+    return values.whole && are_undivided(*trained, values);
   if (trained->pixels) {
     if (values.most < 2) return false;
     reject(
@@ -100,7 +101,8 @@ bool Preprocessor::holds_pixels(std::span<const std::byte> example) const {
   }
   if (const auto pixels = are_pixels_to(*trained, raw_.shape, values.most)) return *pixels;
   reject(
-      "it has bytes up to {:g}, and the model was trained on unscaled values from {:g} to {:g}. "
+      "it has whole numbers up to {:g}, and the model was trained on unscaled values from {:g} to "
+      "{:g}. "
       "Give floats, scaled as those were.",
       values.most, trained->least, trained->most);
 }
@@ -116,7 +118,11 @@ void Preprocessor::from_numbers(const std::byte* example, float* to) {
   const auto read = [&](const Column& column, std::size_t index, float* place) {
     double number = 0;
     convert(example + index * size_of(dtype_), dtype_, &number, DType::f64, 1);
-    if (std::isnan(number)) return column.write({}, {}, place);
+    const auto is_it = [&](double mark) {
+      return number == (dtype_ == DType::f32 ? static_cast<float>(mark) : mark);
+    };
+    if (std::isnan(number) || std::ranges::any_of(table_->missing_numbers, is_it))
+      return column.write({}, {}, place);
     if (column.content == Content::names) {
       reject("the column {} holds text. Give the rows as cells.", tables::shown(column.name));
     }
@@ -133,7 +139,7 @@ void Preprocessor::from_numbers(const std::byte* example, float* to) {
 void Preprocessor::from_cells(const std::string_view* cells, float* to) {
   const auto read = [&](const Column& column, std::size_t index, float* place) {
     const std::string_view text = trimmed(cells[index]);
-    const Cell cell = column.classify(text, {.decimal = '.'}, table_->missing);
+    const Cell cell = column.classify(text, {.decimal = '.'}, *table_);
     if (column.content == Content::numbers && cell.kind > Cell::Kind::number) {
       reject("the column {} has {}, which is no number. Leave a missing one empty.",
              tables::shown(column.name), tables::shown(text));

@@ -17,6 +17,8 @@ namespace {
 constexpr float dim = 32;
 /// A row of bytes must reach this to pass for a flattened image, since percentages do not.
 constexpr float bright = 128;
+/// On the scale from -1 to 1, a sample of images has a value below this.
+constexpr float nearly_black = -0.98F;
 /// A shorter row than that of 8 by 8 pixels is no image.
 constexpr std::int64_t fewest_pixels = 64;
 
@@ -75,8 +77,25 @@ void refuse_fractions(const std::optional<Storage>& trained, const Shape& shape)
       trained->most);
 }
 
+/// Images are commonly scaled to 0 to 1 or to -1 to 1, and only the sign of black tells which.
+void refuse_other_sign(const ValueRange& values, const Shape& shape, const OpenOptions& options) {
+  // With `start_from`, the run resumes, or is free to learn another scale.
+  if (options.pixels || options.start_from || !options.like || !options.like->storage) return;
+  const Storage& trained = *options.like->storage;
+  if (trained.pixels || values.whole || !has_shape_of_image(shape) ||
+      std::max(trained.most, values.most) > 1)
+    return;
+  const auto [lower, higher] = std::minmax(trained.least, values.least);
+  if (lower < -1 || lower > nearly_black || higher != 0) return;
+  reject(
+      "the inputs run from {:g} to {:g}, and the model was trained on values from {:g} to {:g}. "
+      "Scale them as those were, or give --scale none to take them as they are.",
+      values.least, values.most, trained.least, trained.most);
+}
+
 bool settle_pixels(const StoredInputs& inputs, const Shape& shape, const OpenOptions& options) {
   const ValueRange& values = inputs.values;
+  refuse_other_sign(values, shape, options);
   // Fractions from 0 to 1 have been divided already.
   if (!values.whole && values.least == 0 && values.most <= 1) {
     if (!options.pixels) refuse_fractions(trained_storage(options), shape);
@@ -92,6 +111,8 @@ bool settle_pixels(const StoredInputs& inputs, const Shape& shape, const OpenOpt
     if (are_bytes) pixels = are_pixels(shape, values.most);
   } else if (trained_encoding(options)->storage && are_undivided(*trained, values)) {
     pixels = values.whole && has_shape_of_image(shape) ? std::optional(true) : std::nullopt;
+  } else if (trained_encoding(options)->storage && count_as_bytes(*trained, values)) {
+    pixels = are_pixels_to(*trained, shape, values.most);
   } else if (inputs.dtype == trained->input_type || (are_bytes && trained->pixels)) {
     pixels = trained->pixels;
   } else if (trained->pixels) {
@@ -249,6 +270,11 @@ InputFormat settle_inputs(const StoredInputs& inputs, const OpenOptions& options
 
 bool are_undivided(const Storage& trained, const ValueRange& values) {
   return !trained.pixels && took_unit_range(trained) && holds_pixels(values) && values.most >= dim;
+}
+
+bool count_as_bytes(const Storage& trained, const ValueRange& values) {
+  return !trained.pixels && trained.input_type != DType::u8 && values.whole &&
+         holds_pixels(values) && values.most >= dim;
 }
 
 std::optional<bool> are_pixels_to(const Storage& trained, const Shape& input, float most) {

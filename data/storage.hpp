@@ -91,6 +91,9 @@ InputFormat arrange_like(const Shape& example, const Encoding& trained);
 /// Whether values look like pixels from 0 to 255, where the model's came from 0 to 1.
 bool are_undivided(const Storage& trained, const ValueRange& values);
 
+/// Whether values of any type are judged as those of type u8 would be, by `are_pixels_to`.
+bool count_as_bytes(const Storage& trained, const ValueRange& values);
+
 /// Whether values of type u8 are pixels to a model that was trained on unscaled values of another
 /// type. Nothing if that is in doubt.
 std::optional<bool> are_pixels_to(const Storage& trained, const Shape& input, float most);

@@ -146,13 +146,22 @@ Cell classify(std::string_view text, Notation notation, std::span<const std::str
   return {parse_any_number(text) ? Cell::Kind::unusable : Cell::Kind::numeral};
 }
 
+std::vector<double> numbers_among(std::span<const std::string> words) {
+  std::vector<double> numbers;
+  for (const std::string& word : words) {
+    const Cell cell = classify(word, {});
+    if (cell.kind == Cell::Kind::number) numbers.push_back(cell.value);
+  }
+  return numbers;
+}
+
 bool is_word(std::string_view text) {
   return classify(text, {}).kind == Cell::Kind::word;
 }
 
 bool is_amount(std::string_view text) {
   const std::size_t first = text.find_first_of(digits);
-  if (first == std::string_view::npos || !is_numeral(text)) return false;
+  if (first == std::string_view::npos || !is_numeral(text) || is_date_or_time(text)) return false;
   const std::string_view figures = text.substr(first, text.find_last_of(digits) - first);
   return figures.find_first_of("-/:") == std::string_view::npos &&
          figures.find(en_dash) == std::string_view::npos;
@@ -163,6 +172,11 @@ bool is_date_or_time(std::string_view text) {
   if (first == std::string_view::npos || !is_numeral(text)) return false;
   const std::string_view figures = text.substr(first, text.find_last_of(digits) + 1 - first);
   if (figures.find_first_of("/:") != std::string_view::npos) return true;
+  // Between two points, thousands have three digits and a month has fewer.
+  if (std::ranges::count(figures, '.') == 2 && figures.rfind('.') - figures.find('.') <= 3 &&
+      figures.find_first_not_of("0123456789.") == std::string_view::npos) {
+    return true;
+  }
   const std::size_t dash = figures.find('-');
   if (dash == std::string_view::npos) return false;
   const bool is_month = figures.size() <= 7 && dash == 4 && figures.find_first_not_of(digits) == 4;
@@ -224,6 +238,16 @@ std::string folded(std::string_view name) {
   std::ranges::replace_if(
       result, [](char letter) { return letter == '_' || letter == '-'; }, ' ');
   return result;
+}
+
+bool is_named_as_id(const std::string& name) {
+  constexpr auto words =
+      std::to_array<std::string_view>({"id", "index", "idx", "row", "no", "no.", "nr", "#"});
+  const std::string plain = folded(name);
+  const bool follows_lower_case =
+      name.size() > 2 && name[name.size() - 3] >= 'a' && name[name.size() - 2] == 'I';
+  return std::ranges::count(words, plain) > 0 || plain.ends_with(" id") ||
+         (plain.ends_with("id") && follows_lower_case);
 }
 
 std::string shown(std::string_view text) {

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace lockstep::data::tables {
 
@@ -35,12 +36,16 @@ struct Cell {
 /// `missing` holds the user's own words for no value.
 Cell classify(std::string_view text, Notation notation, std::span<const std::string> missing = {});
 
+/// The values of those words that are plainly numbers.
+std::vector<double> numbers_among(std::span<const std::string> words);
+
 bool is_word(std::string_view text);
 
 /// Whether it is one number with a unit or a sign, such as $12 or 5%, and no range, date or time.
 bool is_amount(std::string_view text);
 
-/// Whether it is such as 2024-01-31, 2024-01, 1/31/24 or 9:30, and no range such as 18-24.
+/// Whether it is such as 2024-01-31, 2024-01, 1/31/24, 31.01.24 or 9:30, and no range such as
+/// 18-24.
 bool is_date_or_time(std::string_view text);
 
 /// Whether it is a number beyond the range of a float.
@@ -70,6 +75,9 @@ std::string_view normal_form(std::string_view text, LetterCase letters, NormalSc
 
 /// A column's name as it is compared: normal, without letter case, and with _ and - as spaces.
 std::string folded(std::string_view name);
+
+/// Whether a column's name is such as Id, row_id, PassengerId or No.
+bool is_named_as_id(const std::string& name);
 
 /// In quotes, on one line and not too long, for messages.
 std::string shown(std::string_view text);

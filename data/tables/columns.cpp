@@ -68,11 +68,17 @@ std::int64_t Column::width() const {
   return content == Content::numbers ? 1 : std::ssize(categories);
 }
 
-Cell Column::classify(std::string_view text, Notation notation,
-                      std::span<const std::string> missing) const {
-  const Cell cell = tables::classify(text, notation, missing);
+Cell Column::classify(std::string_view text, Notation notation, const TableEncoding& table) const {
+  const Cell cell = tables::classify(text, notation, table.missing);
+  // Among names, 007 is not 7, though 7.0 is.
+  if (cell.kind == Cell::Kind::number &&
+      std::ranges::count(table.missing_numbers, cell.value) > 0 &&
+      (content == Content::numbers || text.find_first_of(".,") != std::string_view::npos)) {
+    return {};
+  }
   const bool is_name = cell.kind == Cell::Kind::missing && !text.empty() &&
-                       content == Content::declared_names && std::ranges::count(missing, text) == 0;
+                       content == Content::declared_names &&
+                       std::ranges::count(table.missing, text) == 0;
   return is_name ? Cell{Cell::Kind::word} : cell;
 }
 
@@ -164,7 +170,10 @@ void set_labels(TableEncoding& encoding, std::vector<std::size_t> labels, Target
 TableEncoding choose_columns(const std::string& file, const Layout& layout,
                              const OpenOptions& options) {
   const std::vector<std::string>& names = layout.names;
-  TableEncoding encoding{.has_header = layout.header_line > 0, .missing = options.table.missing};
+  TableEncoding encoding{.has_header = layout.header_line > 0,
+                         .missing = options.table.missing,
+                         .missing_numbers = numbers_among(options.table.missing),
+                         .decimal = options.table.decimal};
   std::vector<Column>& columns = encoding.columns;
   for (const std::string& name : names) columns.push_back({.name = name});
   for (Column& column : columns) {
@@ -202,10 +211,18 @@ TableEncoding choose_columns(const std::string& file, const Layout& layout,
   return encoding;
 }
 
+bool goes_by_place(const Layout& layout, const TableEncoding& encoding) {
+  return !layout.names.empty() && (layout.header_line == 0 || !encoding.has_header);
+}
+
+bool has_label_places(const Layout& layout, const TableEncoding& encoding) {
+  return goes_by_place(layout, encoding) && layout.names.size() == encoding.columns.size();
+}
+
 Cells match_columns(const std::string& file, const Layout& layout, const TableEncoding& encoding,
                     const OpenOptions& options) {
   if (layout.names.empty()) return Cells(encoding.columns.size());
-  if (layout.header_line == 0 || !encoding.has_header) {
+  if (goes_by_place(layout, encoding)) {
     return match_by_place(file, layout, encoding, options.labelled);
   }
   const NameIndex index(layout.names);

@@ -55,9 +55,8 @@ struct Column {
   std::optional<std::size_t> find_category(std::string_view category) const;
   /// The places that it has in the input.
   std::int64_t width() const;
-  /// What a cell holds, in this column. `missing` has the user's words for no value.
-  Cell classify(std::string_view text, Notation notation,
-                std::span<const std::string> missing) const;
+  /// What a cell holds, in this column of `table`.
+  Cell classify(std::string_view text, Notation notation, const TableEncoding& table) const;
   /// What the model gets of a number, or of a missing one.
   float scaled(const Cell& cell) const;
   /// Of an input: fills its places. A name that training did not have is none of the categories.
@@ -77,6 +76,11 @@ struct TableEncoding {
   std::vector<std::string> missing;
   /// Of the input before any transform.
   Shape shape;
+  /// The numbers among `missing`, which match however they are written. Runs of release 0.1.0 have
+  /// none, and go on training without.
+  std::vector<double> missing_numbers;
+  /// The decimal mark that the user gave for training, or 0.
+  char decimal = 0;
 };
 
 namespace tables {
@@ -115,6 +119,12 @@ std::size_t find_column(const std::string& file, std::span<const std::string> na
 
 /// For each column of the encoding, its cell in this file's rows, unless it is not read.
 using Cells = std::vector<std::optional<std::size_t>>;
+
+/// Whether either side has no header.
+bool goes_by_place(const Layout& layout, const TableEncoding& encoding);
+
+/// Whether the file goes by place and has a cell for each label, which may also be any other.
+bool has_label_places(const Layout& layout, const TableEncoding& encoding);
 
 /// By name or, where either side has no header, by place. Throws InputError if one is not there.
 Cells match_columns(const std::string& file, const Layout& layout, const TableEncoding& encoding,

@@ -1,7 +1,6 @@
 #include "data/tables/doubts.hpp"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <optional>
 #include <set>
@@ -17,6 +16,7 @@ namespace {
 
 constexpr std::string_view drop_option = "--drop-columns";
 constexpr std::string_view missing_option = "--missing";
+constexpr std::string_view decimal_option = "--decimal";
 
 constexpr std::size_t most_shown = 20;
 /// With more values than this, most of which occur once, a column names rows and not kinds of them.
@@ -32,27 +32,6 @@ constexpr std::size_t most_compared_classes = 1000;
 
 bool are_ids(const Names& names, std::int64_t cells) {
   return std::ssize(names) > most_rare_values && 2 * std::ssize(names) > cells;
-}
-
-/// Such as Id, row_id, PassengerId or No.
-bool is_named_as_id(const std::string& name) {
-  constexpr auto words =
-      std::to_array<std::string_view>({"id", "index", "idx", "row", "no", "no.", "nr", "#"});
-  const std::string plain = folded(name);
-  const bool follows_lower_case =
-      name.size() > 2 && name[name.size() - 3] >= 'a' && name[name.size() - 2] == 'I';
-  return std::ranges::count(words, plain) > 0 || plain.ends_with(" id") ||
-         (plain.ends_with("id") && follows_lower_case);
-}
-
-/// A measurement that often has a neighbour at a distance of 1 repeats itself about as often. Row
-/// numbers do not, however many rows were removed.
-bool numbers_the_rows(const Column& column, const SerialNumbers& serials) {
-  const std::int64_t count = std::ssize(serials.smallest);
-  const std::int64_t repeats = serials.count_steps(0);
-  if (is_named_as_id(column.name)) return count >= least_named_ids && 16 * repeats <= count;
-  return count > most_rare_values &&
-         serials.count_steps(1) >= std::max(most_rare_values / 2, count / 3) + 8 * repeats;
 }
 
 /// The common class that a class is likely meant to be, or null.
@@ -81,7 +60,7 @@ class ColumnCheck {
         key_(key_of(table.encoding, index)) {}
 
   std::optional<Doubt> of_numbers() const {
-    if (!numbers_the_rows(column_, found_.serials)) return std::nullopt;
+    if (!numbers_the_rows(column_.name, found_.serials)) return std::nullopt;
     return doubt(
         drop_option, key_,
         fmt::format("it numbers the rows, like an id, so the model would learn their order.\n"
@@ -132,14 +111,22 @@ class ColumnCheck {
   std::optional<Doubt> of_unseen() const {
     const std::int64_t filled = table_.tally.rows - table_.tally.bad_rows - found_.missing;
     if (found_.unseen < std::max(filled, least_recoded_cells)) return std::nullopt;
-    const std::string& word = values_.begin()->first;
+    // All the words at once, and those that were given, since only the last --missing counts.
+    std::vector<std::string> words;
+    for (const std::string& word : table_.encoding.missing) words.push_back(typed(word));
+    bool can_be_typed = found_.names.size() <= most_new_categories;
+    for (const auto& [word, occurrences] : found_.names) {
+      words.push_back(typed(word));
+      can_be_typed = can_be_typed && word.find(',') == std::string::npos;
+    }
     return doubt(
         {}, {},
         fmt::format("none of its {} has a category that training had: {} is not among {}.\nWrite "
-                    "them as in training. If they are new, name them with --missing, as in "
-                    "--missing {}, or train without the column.",
-                    plural(filled, "cell"), shown(word), format_list(column_.categories, 5),
-                    typed(word)));
+                    "them as in training. If they are new, {} for answers that ignore the column.",
+                    plural(filled, "cell"), shown(values_.begin()->first),
+                    format_list(column_.categories, 5),
+                    can_be_typed ? fmt::format("give --missing {}", fmt::join(words, ","))
+                                 : "empty the cells"));
   }
 
   std::optional<Doubt> of_classes(const OpenOptions& options) const {
@@ -223,8 +210,24 @@ std::pair<Place, Doubt> doubt_on_cells(const Table& table, std::size_t index,
   Doubt doubt{
       fmt::format("{}, line {}{}", file.file.name, seen.first.line, rules.complaint(index, text))};
   const Column& column = table.encoding.columns[index];
+  const ColumnTally& found = table.tally.columns[index];
+  const Layout& layout = file.layout;
+  // Between commas, a point is only assumed.
+  if (may_be_grouped(text) && (layout.notation.decimal == ',' ||
+                               (layout.notation.decimal == '.' && layout.separator != ','))) {
+    doubt.option = decimal_option;
+    doubt.values = {layout.notation.decimal == ',' ? "comma" : "point"};
+  }
   if (column.use == Use::label || may_be_grouped(text)) return {seen.first, doubt};
-  if (refused.size() < ColumnTally::most_refused &&
+  // Several words that fill most of a column are no marks for gaps in it.
+  const bool is_text = found.words > found.numbers && refused.size() > 1;
+  if (is_text && column.inherited) {
+    doubt.message = fmt::format(
+        "{}, line {}, column {}: it holds text such as {}, where training had numbers.\n"
+        "Write it as in training, and empty the cells that have no value.",
+        file.file.name, seen.first.line, shown(column.name), shown(text));
+  }
+  if (!is_text && refused.size() < ColumnTally::most_refused &&
       std::ranges::all_of(refused, may_mean_no_value, &Names::value_type::first)) {
     doubt.option = missing_option;
     for (const auto& [word, occurrences] : refused) doubt.values.push_back(typed(word));
@@ -251,10 +254,29 @@ std::string joint_remedy(std::span<const Doubt> doubts, const TableOptions& tabl
     remedy += fmt::format(" {} {}", option, fmt::join(values, ","));
     in_all += values.size();
   }
-  return in_all > 1 ? "\nTo settle them in one command, give" + remedy : "";
+  if (const auto doubt = std::ranges::find(doubts, decimal_option, &Doubt::option);
+      doubt != doubts.end()) {
+    remedy += fmt::format(" {} {}", decimal_option, doubt->values.front());
+    ++in_all;
+  }
+  if (in_all <= 1) return "";
+  const bool settles_all = std::ranges::none_of(doubts, &std::string_view::empty, &Doubt::option);
+  return (settles_all ? "\nTo settle them in one command, give"
+                      : "\nSome need a choice or an edit, as said above. For the others, give") +
+         remedy;
 }
 
 }  // namespace
+
+/// A measurement that often has a neighbour at a distance of 1 repeats itself about as often. Row
+/// numbers do not, however many rows were removed.
+bool numbers_the_rows(const std::string& name, const SerialNumbers& serials) {
+  const std::int64_t count = std::ssize(serials.smallest);
+  const std::int64_t repeats = serials.count_steps(0);
+  if (is_named_as_id(name)) return count >= least_named_ids && 16 * repeats <= count;
+  return count > most_rare_values &&
+         serials.count_steps(1) >= std::max(most_rare_values / 2, count / 3) + 8 * repeats;
+}
 
 std::vector<Doubt> doubts_on_rows(const Table& table, const OpenOptions& options) {
   const Tally& tally = table.tally;

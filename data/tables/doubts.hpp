@@ -19,6 +19,9 @@ struct Doubt {
   std::vector<std::string> values;
 };
 
+/// Whether a column of this name and these values is like an id.
+bool numbers_the_rows(const std::string& name, const SerialNumbers& serials);
+
 /// The first bad cell of each column and the first row that is bad as a whole, in the files' order.
 std::vector<Doubt> doubts_on_rows(const Table& table, const OpenOptions& options);
 

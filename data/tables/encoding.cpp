@@ -22,6 +22,7 @@ constexpr int format_version = 1;
 constexpr std::array<std::string_view, 3> uses{"none", "input", "label"};
 constexpr std::array<std::string_view, 3> contents{"numbers", "names", "declared names"};
 constexpr std::array<std::string_view, 2> targets{"classes", "values"};
+constexpr std::array<std::string_view, 2> decimals{"point", "comma"};
 constexpr std::array<std::string_view, 2> layouts{"channels-first", "channels-last"};
 
 template <class Enum>
@@ -83,9 +84,12 @@ Json write_table(const TableEncoding& table) {
       json.update({{"mean", column.mean}, {"offset", column.offset}, {"scale", column.scale}});
     }
   }
-  return {{"columns", columns},         {"labels", table.labels},
-          {"header", table.has_header}, {"targets", targets[static_cast<int>(table.targets)]},
-          {"missing", table.missing},   {"shape", write_shape(table.shape)}};
+  Json json{{"columns", columns},         {"labels", table.labels},
+            {"header", table.has_header}, {"targets", targets[static_cast<int>(table.targets)]},
+            {"missing", table.missing},   {"shape", write_shape(table.shape)}};
+  if (!table.missing_numbers.empty()) json["missing_numbers"] = table.missing_numbers;
+  if (table.decimal != 0) json["decimal"] = table.decimal == ',' ? "comma" : "point";
+  return json;
 }
 
 Column read_column(const Json& json) {
@@ -125,6 +129,9 @@ TableEncoding read_table(const Json& json) {
   for (const Json& column : json.at("columns")) table.columns.push_back(read_column(column));
   json.at("labels").get_to(table.labels);
   json.at("missing").get_to(table.missing);
+  table.missing_numbers = json.value("missing_numbers", std::vector<double>());
+  if (json.contains("decimal"))
+    table.decimal = ".,"[read_choice<int>(json.at("decimal"), decimals)];
   if (!is_sound(table)) reject("the encoding's columns do not agree with one another");
   return table;
 }

@@ -130,12 +130,17 @@ bool has_same_labels(const TableEncoding& encoding, const std::vector<std::size_
 
 }  // namespace
 
-TableEncoding inherit(const TableEncoding& earlier, const TableOptions& options) {
+TableEncoding inherit(const TableEncoding& earlier, const OpenOptions& options) {
   TableEncoding encoding = earlier;
   for (Column& column : encoding.columns) column.inherited = true;
-  for (const std::string& word : options.missing) {
+  for (const std::string& word : options.table.missing) {
     if (std::ranges::count(encoding.missing, word) == 0) encoding.missing.push_back(word);
   }
+  // A run that resumes must read its rows as it did.
+  if (!options.start_from || encoding.missing != earlier.missing) {
+    encoding.missing_numbers = numbers_among(encoding.missing);
+  }
+  if (options.table.decimal != 0) encoding.decimal = options.table.decimal;
   return encoding;
 }
 

@@ -9,7 +9,7 @@ namespace lockstep::data::tables {
 
 /// All columns of `options.like` or `options.start_from`, with the user's further words for no
 /// value.
-TableEncoding inherit(const TableEncoding& earlier, const TableOptions& options);
+TableEncoding inherit(const TableEncoding& earlier, const OpenOptions& options);
 
 /// Fits inherited columns to a new training file. The inputs stay as they are. The labels are
 /// learnt anew if they are other columns or of another kind. Throws InputError for an option that

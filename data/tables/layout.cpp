@@ -20,6 +20,8 @@ constexpr std::size_t head_rows = 1000;
 constexpr std::size_t least_head_rows = 4;
 constexpr std::int64_t head_bytes = 256 << 10;
 constexpr std::size_t most_title_rows = 50;
+/// Fewer cells may run 1, 2, 3 by chance.
+constexpr std::size_t least_counted_rows = 10;
 constexpr std::string_view separators = ",;\t|";
 
 struct HeadRow {
@@ -29,6 +31,7 @@ struct HeadRow {
   /// The cells up to the last that is not empty.
   std::size_t extent = 0;
   bool flawed = false;
+  bool starts_with_quote = false;
 };
 
 /// A file's first rows that are not empty, as one separator splits them.
@@ -62,8 +65,12 @@ Head read_head(const Bytes& bytes, Position place, char separator, std::int64_t 
       const Position start = std::exchange(place, {reader.offset(), place.line + row->lines()});
       if (row->extent() == 0 || start.line < first_line) continue;
       const bool flawed = row->flaw() != Row::Flaw::none;
-      head.rows.push_back(
-          {start, place, {row->cells().begin(), row->cells().end()}, row->extent(), flawed});
+      head.rows.push_back({start,
+                           place,
+                           {row->cells().begin(), row->cells().end()},
+                           row->extent(),
+                           flawed,
+                           row->text().substr(row->mark_bytes()).starts_with('"')});
       // Of equally common counts the later wins, since titles come first.
       const std::size_t width = row->cells().size();
       if (!flawed && ++counts[width] >= head.regular) {
@@ -115,11 +122,36 @@ Head choose_separator(const std::string& name, const Bytes& bytes, Position star
            shown({&best.separator, 1}), shown({&rival, 1}));
   }
   // Spaces are common within cells, so they separate only where nothing else can.
-  if (best.width == 1 && best.error.empty() && expected.has_several_columns) {
+  if (best.width <= 1 && best.error.empty() && expected.has_several_columns) {
     Head spaced = read_head(bytes, start, ' ', first_line);
     if (spaced.width > 1 && 2 * spaced.regular > spaced.rows.size()) return spaced;
   }
   return best;
+}
+
+/// Whether the first row is a header without a cell above the rows' names, as R's write.table
+/// leaves it. One that lacks another name, or has unquoted decimal commas below it, must not pass.
+bool omits_row_names(const Head& head) {
+  if (head.rows.size() < 2) return false;
+  const HeadRow& header = head.rows.front();
+  if (head.width < 3 || header.cells.size() + 1 != head.width ||
+      !std::ranges::all_of(header.cells, is_word)) {
+    return false;
+  }
+  std::set<std::string_view> names;
+  bool are_quoted = true;
+  bool are_whole = true;
+  bool count_up = true;
+  for (const HeadRow& row : std::span(head.rows).subspan(1)) {
+    const std::string& name = row.cells.front();
+    if (!names.insert(name).second) return false;
+    are_quoted = are_quoted && row.starts_with_quote;
+    are_whole = are_whole && name.find_first_not_of("0123456789") == std::string::npos;
+    count_up = count_up && name == std::to_string(names.size());
+  }
+  if (is_named_as_id(header.cells.front()) && count_up && !are_quoted) return false;
+  return (header.starts_with_quote && (are_quoted || are_whole)) ||
+         (count_up && names.size() >= least_counted_rows);
 }
 
 /// Titles and remarks fill few cells, though a spreadsheet pads them to the table's width.
@@ -226,8 +258,11 @@ std::vector<std::string> names_in(const std::string& name, std::span<const HeadR
       header.flawed) {
     reject(
         "{}: the header has {}, but the rows below have {}. Name every column, put cells that hold "
-        "the separator in quotes, or check --separator and --header.",
-        place, plural(std::ssize(header.cells), "cell"), head.width);
+        "the separator in quotes, or check --separator and --header.{}",
+        place, plural(std::ssize(header.cells), "cell"), head.width,
+        header.cells.size() + 1 == head.width
+            ? " If the first column names the rows, put a separator in front of the header."
+            : "");
   }
   std::vector<std::string> names = header.cells;
   names.resize(used);
@@ -243,7 +278,7 @@ std::vector<std::string> names_in(const std::string& name, std::span<const HeadR
   return names;
 }
 
-char find_decimal(std::span<const HeadRow> rows, char separator) {
+Notation find_notation(std::span<const HeadRow> rows, char separator, char trained) {
   std::int64_t points = 0;
   std::int64_t commas = 0;
   for (const HeadRow& row : rows) {
@@ -253,8 +288,9 @@ char find_decimal(std::span<const HeadRow> rows, char separator) {
       commas += mark == ',' ? 1 : 0;
     }
   }
-  if (commas > points) return ',';
-  return points > 0 || separator == ',' ? '.' : 0;
+  const char mark = commas > points ? ',' : points > 0 ? '.' : '\0';
+  if (trained != 0 && (mark == 0 || mark == trained)) return {trained, true};
+  return {mark == 0 && separator == ',' ? '.' : mark};
 }
 
 /// Where the table starts, after the line "sep=;" that Excel obeys.
@@ -296,13 +332,18 @@ Layout find_layout(const std::string& name, const Bytes& bytes, const TableOptio
   char separator = options.separator;
   const Position top = skip_preamble(name, bytes, separator);
   const std::int64_t stated = options.header.value_or(0);
-  const Head head = separator != 0 ? read_head(bytes, top, separator, stated)
-                                   : choose_separator(name, bytes, top, expected, stated);
+  Head head = separator != 0 ? read_head(bytes, top, separator, stated)
+                             : choose_separator(name, bytes, top, expected, stated);
   if (!head.error.empty()) reject("{}, {}", name, head.error);
   if (stated > 0 && bytes.size > 0 && (head.rows.empty() || head.rows[0].start.line != stated)) {
     reject("{}: --header is {}, but no row starts on that line.", name, stated);
   }
   if (head.rows.empty()) return {.start = {bytes.size}};
+  if (options.header != 0 && omits_row_names(head)) {
+    HeadRow& header = head.rows.front();
+    header.cells.emplace(header.cells.begin());
+    ++header.extent;
+  }
 
   const auto [first, has_header] = options.header ? std::pair<std::size_t, bool>(0, stated > 0)
                                                   : find_start(name, head, options, expected);
@@ -315,7 +356,8 @@ Layout find_layout(const std::string& name, const Bytes& bytes, const TableOptio
                 .keeps_empty_rows = expected.keeps_empty_rows};
   if (layout.keeps_empty_rows && !has_header && first == 0) layout.start = top;
   if (options.decimal == 0) {
-    layout.notation.decimal = find_decimal(rows.subspan(has_header ? 1 : 0), head.separator);
+    layout.notation =
+        find_notation(rows.subspan(has_header ? 1 : 0), head.separator, expected.decimal);
   }
   if (has_header) {
     layout.names = names_in(name, rows, head);

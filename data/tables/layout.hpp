@@ -46,6 +46,8 @@ struct Expectation {
   bool has_several_columns = false;
   /// Whether each row is a question, whose answer must keep its place even if it is empty.
   bool keeps_empty_rows = false;
+  /// The decimal mark that the user gave for training. It holds unless the file shows the other.
+  char decimal = 0;
 };
 
 /// Throws InputError, with the option that settles it, where the file leaves a doubt.

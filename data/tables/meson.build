@@ -8,6 +8,7 @@ tables_sources = files(
   'layout.cpp',
   'learning.cpp',
   'notes.cpp',
+  'places.cpp',
   'rows.cpp',
   'scan.cpp',
   'spellings.cpp',

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "core/text.hpp"
+#include "data/tables/places.hpp"
 #include "data/tables/table.hpp"
 
 namespace lockstep::data::tables {
@@ -41,13 +42,15 @@ void describe_layouts(const Table& table, const OpenOptions& options, Lines& not
       remark(fmt::format("the text above line {} is no part of the table",
                          layout.header_line > 0 ? layout.header_line : layout.start.line));
     }
-    if (layout.header_line == 0 && !options.table.header) {
-      remark("no header was found, so columns go by their place");
-    }
+    if (goes_by_place(layout, table.encoding)) remark(describe_places(layout, table.encoding));
     if (layout.separator == ' ' && options.table.separator == 0)
       remark("spaces separate the cells");
     if (layout.notation.decimal == ',' && !layout.notation.stated)
       remark("decimals follow a comma");
+    if (layout.notation.stated && options.table.decimal == 0) {
+      remark(fmt::format("decimals follow a {}, as in training",
+                         layout.notation.decimal == ',' ? "comma" : "point"));
+    }
     if (options.like) continue;
     if (const Lines extra = further_columns(file, table.encoding); !extra.empty()) {
       remark(fmt::format("left out, since {} lacks them: {}",

@@ -44,7 +44,7 @@ bool RowRules::fits(const Row& row) const {
 
 Cell RowRules::classify(std::size_t column, std::string_view text) const {
   const Column& rule = encoding_.columns[column];
-  const Cell cell = rule.classify(text, file_.layout.notation, encoding_.missing);
+  const Cell cell = rule.classify(text, file_.layout.notation, encoding_);
   if (cell.kind == Cell::Kind::word && rule.use == Use::label && unit_targets_) {
     if (const auto truth = truth_of(text)) return {Cell::Kind::number, *truth ? 1.0 : 0.0};
   }

@@ -76,7 +76,7 @@ Findings unpack(Unpacker from) {
 /// One more than a column may have, so that too many show.
 std::size_t most_names(const Column& column, const OpenOptions& options) {
   if (column.use == Use::label) return std::max(options.classes, most_inferred_classes) + 1;
-  if (column.inherited) return 1;
+  if (column.inherited) return most_new_categories + 1;
   return 1 + (column.content == Content::names ? most_found_categories : most_declared_categories);
 }
 
@@ -154,8 +154,12 @@ class ChunkReader {
   void sum_up(const Row& row, const Occurrences& here) {
     std::array<char, 24> scratch{};
     for (std::size_t column = 0; column < cells_.size(); ++column) {
-      if (!file_.cells[column]) continue;
       const Column& rule = encoding_.columns[column];
+      if (!file_.cells[column]) {
+        if (rule.use == Use::label && has_label_places(file_.layout, encoding_))
+          sum_up_unread(row, column);
+        continue;
+      }
       const Cell& cell = cells_[column];
       ColumnTally& tally = found_.columns[column];
       const bool is_class = rule.use == Use::label && encoding_.targets == Targets::classes;
@@ -166,11 +170,19 @@ class ChunkReader {
         if (rule.find_category(name)) continue;
         ++tally.unseen;
         count_name(tally.names, name, here, most_names(rule, options_));
-      } else if (!rule.inherited) {
+      } else if (!rule.inherited || goes_by_place(file_.layout, encoding_)) {
         if (here.held_out == 0) tally.moments.add(cell.value);
         if (rule.use == Use::input && !rule.declared_numbers) tally.serials.add(cell.value);
       }
     }
+  }
+
+  /// The cell in the label's place, which no answer needs, shows whether the places are right.
+  void sum_up_unread(const Row& row, std::size_t column) {
+    const Cell cell = rules_.classify(column, row.cells()[column]);
+    if (cell.kind != Cell::Kind::number) return;
+    found_.columns[column].moments.add(cell.value);
+    found_.columns[column].serials.add(cell.value);
   }
 
   /// Keeps what a message needs of a bad row: the cells that are not accepted, or its own flaw.

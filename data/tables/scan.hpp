@@ -15,6 +15,8 @@ namespace lockstep::data::tables {
 /// The most categories of a column that is not said to have them, and of one that is.
 constexpr std::size_t most_found_categories = 1000;
 constexpr std::size_t most_declared_categories = 100'000;
+/// Of those that training did not have, so many are kept for messages.
+constexpr std::size_t most_new_categories = 20;
 
 /// Where a file's examples are.
 struct FileIndex {

@@ -10,6 +10,7 @@
 #include "data/sampling/sources.hpp"
 #include "data/tables/doubts.hpp"
 #include "data/tables/inheriting.hpp"
+#include "data/tables/places.hpp"
 #include "data/tables/table.hpp"
 
 namespace lockstep::data::tables {
@@ -57,7 +58,8 @@ Expectation expectation_of(const TableEncoding& encoding, Format format,
       .has_header = encoding.has_header,
       .has_several_columns =
           options.labelled || std::ranges::count(encoding.columns, Use::input, &Column::use) > 1,
-      .keeps_empty_rows = options.like && !options.labelled};
+      .keeps_empty_rows = options.like && !options.labelled,
+      .decimal = encoding.decimal};
   if (encoding.columns.empty()) expected.names = label_keys(options);
   for (const Column& column : encoding.columns) {
     if (column.use != Use::none) expected.names.push_back(column.name);
@@ -71,7 +73,7 @@ TableEncoding inherited_columns(const std::string& name, const OpenOptions& opti
     reject("{} is a table, but the training data was none. Give data of the same format.", name);
   }
   const std::optional<Encoding>& earlier = options.like ? options.like : options.start_from;
-  if (earlier && earlier->table) return inherit(*earlier->table, options.table);
+  if (earlier && earlier->table) return inherit(*earlier->table, options);
   if (earlier) require_same_scaling(name, *earlier, options.table.scaling);
   return {};
 }
@@ -209,6 +211,8 @@ void check_contents(Table& table, const OpenOptions& options, std::int64_t chunk
       table.tally = scan(table.files, table.encoding, options, Reach::all_rows, chunk_bytes);
     }
   }
+  // A column in the wrong place is the cause of whatever else is in doubt.
+  if (const auto misfit = doubt_on_places(table, options)) refuse({&*misfit, 1}, options, "");
   std::ranges::move(doubts_on_columns(table, options), std::back_inserter(doubts));
   if (!doubts.empty()) refuse(doubts, options, closing);
 }

@@ -16,6 +16,15 @@ namespace lockstep::data {
 namespace tables {
 namespace {
 
+/// For the fingerprint, which release 0.1.0 took without these.
+Encoding without_spellings(Encoding encoding) {
+  auto table = std::make_shared<TableEncoding>(*encoding.table);
+  table->missing_numbers.clear();
+  table->decimal = 0;
+  encoding.table = std::move(table);
+  return encoding;
+}
+
 /// Reads and encodes a row when it is asked for. Of the rows it holds only the offsets.
 class TableSource final : public Source, public Annotated {
  public:
@@ -37,7 +46,7 @@ class TableSource final : public Source, public Annotated {
     encoding_ = options.like ? *options.like : encoding_of(columns);
     encoding_.input = columns.shape;
     encoding_.transforms.clear();
-    const std::string described = to_json(encoding_);
+    const std::string described = to_json(without_spellings(encoding_));
     fingerprint_ = hash_bytes(std::as_bytes(std::span(described)), table.tally.hash);
 
     columns_ = std::move(table.encoding);

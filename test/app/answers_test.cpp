@@ -60,6 +60,21 @@ TEST_CASE("mae is in the labels' units, for labels of any scale") {
   }
 }
 
+TEST_CASE("answers keep the digits of labels that are large beside their spread") {
+  const Session space;
+  space.write_table("t.csv", "x,label", 30, [](int row) {
+    return fmt::format("{},{}", noise(row), 1234567890.0 + row % 5);
+  });
+  space.output(brief + "--data t.csv --loss mse --out a");
+  space.output("predict a --data t.csv --to a.csv");
+  const auto answers = space.cells("a.csv");
+  double error = 0;
+  for (int row = 0; row < 30; ++row) {
+    error += std::abs(std::stod(answers.at(row + 1)[0]) - (1234567890.0 + row % 5)) / 30;
+  }
+  CHECK(error == Approx(space.eval("a --data t.csv")["mae"].get<double>()).epsilon(1e-3));
+}
+
 TEST_CASE("predict gives each class's probability, and eval its recall and precision") {
   const Session space;
   write_kinds(space, "t.csv");

@@ -30,12 +30,25 @@ bool is_signed_number(std::string_view text) {
          std::from_chars(digits.data(), last, value).ptr == last;
 }
 
-/// Puts rows of outputs back into the labels' own units.
-void restore_units(std::span<float> values, std::span<const data::Target> targets) {
-  for (std::size_t index = 0; !targets.empty() && index < values.size(); ++index) {
+/// An f32 is too coarse for labels that are large beside their spread, such as times.
+DType answer_type(const Meaning& meaning) {
+  const auto is_large = [](const data::Target& target) {
+    return std::abs(target.offset) > 256 * target.scale;
+  };
+  return std::ranges::any_of(meaning.encoding.targets, is_large) ? DType::f64 : DType::f32;
+}
+
+/// Rows of outputs in the labels' own units.
+Tensor in_units(const Tensor& outputs, const Meaning& meaning) {
+  const std::vector<data::Target>& targets = meaning.encoding.targets;
+  if (targets.empty()) return outputs.to(DType::f32);
+  Tensor wide = outputs.to(DType::f64);
+  const std::span<double> values = wide.values<double>();
+  for (std::size_t index = 0; index < values.size(); ++index) {
     const data::Target& target = targets[index % targets.size()];
-    values[index] = static_cast<float>(target.offset + target.scale * values[index]);
+    values[index] = target.offset + target.scale * values[index];
   }
+  return wide.to(answer_type(meaning));
 }
 
 /// Minus infinity rules a class out. Any other number that is not finite leaves no answer.
@@ -48,8 +61,8 @@ bool is_answer(std::span<const float> row, models::Loss loss) {
 
 /// A batch's outputs in the labels' own units and layout. `first` counts the examples before it.
 Tensor checked_rows(const Tensor& logits, const Meaning& meaning, std::int64_t first) {
-  Tensor outputs = logits.to(DType::f32);
-  restore_units(outputs.values<float>(), meaning.encoding.targets);
+  Tensor answers = in_units(logits, meaning);
+  Tensor outputs = answers.to(DType::f32);
   Tensor rows(DType::f32, logits.shape());
   const std::int64_t count = rows.shape()[0];
   const std::size_t width = rows.shape().elements() / count;
@@ -64,13 +77,14 @@ Tensor checked_rows(const Tensor& logits, const Meaning& meaning, std::int64_t f
                     "for a number far outside the range of the training data.",
                     first + row + 1));
   }
-  return rows;
+  // Only a table's labels have units, and those have no layout.
+  return answers.dtype() == DType::f64 ? std::move(answers) : std::move(rows);
 }
 
 class ArrayWriter final : public AnswerWriter {
  public:
   ArrayWriter(const fs::path& path, const Shape& whole, Meaning meaning)
-      : file_(path, DType::f32, whole), meaning_(std::move(meaning)) {}
+      : file_(path, answer_type(meaning), whole), meaning_(std::move(meaning)) {}
 
   void append(const Tensor& logits) override {
     file_.append(checked_rows(logits, meaning_, example_).view());
@@ -108,14 +122,17 @@ class CsvWriter final : public AnswerWriter {
 
   void append(const Tensor& logits) override {
     const Tensor rows = checked_rows(logits, meaning_, example_);
-    const std::span<const float> all = rows.values<float>();
+    const std::size_t count = rows.shape().elements();
     std::string text;
-    for (std::size_t first = 0; first < all.size(); first += width_, ++example_) {
+    for (std::size_t first = 0; first < count; first += width_, ++example_) {
       if (meaning_.annotated) {
         for (const std::string& kept : meaning_.annotated->annotations(example_))
           text += csv_cell(kept) + ',';
       }
-      text += answer(all.subspan(first, width_));
+      text +=
+          rows.dtype() == DType::f64
+              ? fmt::format("{}\n", fmt::join(rows.values<double>().subspan(first, width_), ","))
+              : answer(rows.values<float>().subspan(first, width_));
     }
     file_.write(text);
   }

@@ -122,6 +122,30 @@ TEST_CASE("pixels and their fractions stand for each other, and other values are
              mentions("unscaled values from 0 to 200"));
 }
 
+TEST_CASE("a model of images from -1 to 1 refuses other scales in any type") {
+  const Tensor centred = filled({2, 4, 4}, {-1, 0.25});
+  const Tensor fractions = filled({2, 4, 4}, {0, 0.5});
+  const Encoding run = saved(open(centred));
+  for (const DType type : {DType::u8, DType::i64, DType::f32}) {
+    CHECK_THAT(refusal([&] {
+                 open(filled({2, 4, 4}, {0, 164}, type), {.like = run});
+               }),
+               mentions("--scale none"));
+  }
+  CHECK_THAT(refusal([&] { open(fractions, {.like = run}); }), mentions("from -1 to 0.25"));
+  CHECK_THAT(refusal([&] { open(centred, {.like = saved(open(fractions))}); }),
+             mentions("--scale none"));
+  CHECK(first_value(open(fractions, {.pixels = false, .like = run})) == 0);
+  CHECK(first_value(open(fractions, {.like = saved(open(filled({2, 4, 4}, {-0.5, 0.5})))})) == 0);
+}
+
+TEST_CASE("labels of -1 and +1 are refused for the -1") {
+  CHECK_THAT(refusal([] {
+               open(counting({2, 3}), filled({2}, {1, -1}), {});
+             }),
+             mentions("the label -1 is not a class"));
+}
+
 TEST_CASE("files of one data set are scaled alike") {
   const Files files;
   save(files / "x0.npy", filled({1, 4, 4}, {1}, DType::u8));

@@ -6,6 +6,7 @@ test(
       '../allocations.cpp',
       'columns_test.cpp',
       'decoding_test.cpp',
+      'new_files_test.cpp',
       'tables_test.cpp',
       'trained_test.cpp',
     ),
