@@ -249,6 +249,7 @@ TEST_CASE("a bad config file is refused with its name and line") {
   for (const std::string line : {"lr = 'fast'", "schedule = 'linear'", "freeze = 'a,,b'"}) {
     CHECK_THAT(refusal(with_config(folder, line)), mentions("expected") && !mentions("quotes"));
   }
+  // NOLINTNEXTLINE(bugprone-string-constructor): it is meant to pass the limit
   CHECK_THAT(refusal(with_config(folder, std::string(34'000'000, '\n'))), mentions("larger than"));
   CHECK_THAT(refusal(with_config(folder, "")), mentions("a.toml is empty"));
   CHECK_THAT(refusal("--config " + folder.path().string()), mentions("cannot read"));

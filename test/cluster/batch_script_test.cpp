@@ -37,7 +37,7 @@ class Site : public TempDir {
                      const std::string& environment = "") const {
     fs::remove(*this / "calls");
     const Command start{"env", "PATH=" + (*this / "bin").string() + ":/usr/bin:/bin",
-                        "LOCKSTEP=" SOURCE_ROOT, "TRAIN_APP=app", "SLURM_JOB_ID=7"};
+                        std::string("LOCKSTEP=") + SOURCE_ROOT, "TRAIN_APP=app", "SLURM_JOB_ID=7"};
     Command command = words(line);
     command[0] = script("slurm/" + command[0]);
     const ProcessResult result = TrackedJob(path(), start + words(environment) + command).finish();

@@ -96,7 +96,9 @@ class OwnApp(InFolder):
         table = "--data sales.csv --label-key price --loss mse --val-split 0.2 --batch-size 8"
         for out, dropout in (("a", 0), ("b", 0.9)):
             self.output(f"{OWN_APP} {table} --epochs 10 --dropout {dropout} --out {out}")
-        self.assertLess(self.summary("a")["val_mae"], 0.2)
+        columns = json.loads((self.folder / "a/encoding.json").read_text())["table"]["columns"]
+        (deviation,) = (column["scale"] for column in columns if column["name"] == "price")
+        self.assertLess(self.summary("a")["val_mae"], 0.2 * deviation)
         self.assertGreater(self.summary("b")["train_loss"], 2 * self.summary("a")["train_loss"])
 
         self.output(f"{OWN_APP} --data-dir . --classes 12 --steps 1 --out c")
