@@ -167,7 +167,8 @@ ModelChoice choose_model(Communicator& communicator, CommandLine line) {
   if (path) weights = path->read_weights(value_in<std::string>(line.options, "checkpoint"));
   line.options[find_option("init")] = communicator.broadcast_text(weights.file.string());
   std::optional<RecordedSplit> split;
-  if (scores_own_split(line)) {
+  const bool is_own_split = scores_own_split(line);
+  if (is_own_split) {
     require_same_draw(line, folder.name(), training);
     split = recorded_split(folder, run);
   }
@@ -177,7 +178,7 @@ ModelChoice choose_model(Communicator& communicator, CommandLine line) {
   }
   return {.resolved = std::move(resolved),
           .history = {.encoding = run.encoding,
-                      .resumes = split.has_value(),
+                      .resumes = is_own_split,
                       .is_from_first_release = !run.split_digest},
           .split = std::move(split),
           .run_inputs = inputs_of(folder.name(), training),
