@@ -45,8 +45,6 @@ std::int64_t settle_first_label(const std::set<std::int64_t>& found, const OpenO
   if (options.like || found.empty()) return trained;
   const std::int64_t least = *found.begin();
   if (trained > 0 && least >= trained) return trained;
-  // Beside a lone 1, the other labels are no class numbers, such as -1, and have their own error.
-  if (found.size() == 1) return 0;
   if (least != 1 || are_from_zero || options.classes > 0 || reads_as_released(options)) return 0;
   reject(
       "the labels run from 1 to {}, and none is 0. Give --first-label 1 if the classes are "

@@ -66,6 +66,8 @@ void find_class_numbers(const Tensor& array, std::set<std::int64_t>& found) {
         label == std::trunc(label)) {
       found.insert(static_cast<std::int64_t>(label));
     }
+    // A negative label has its own error, which a question about the first label would hide.
+    if (label < 0) found.insert(0);
     // One too many is enough to refuse them, unless their count is given.
     if (std::ssize(found) > most_inferred_classes) return;
   }

@@ -22,8 +22,9 @@ Command app(const std::string& options) {
 
 /// See faulty_files.cpp.
 Command with_fault(const std::string& fault, const std::string& file, const Command& command) {
-  return Command{"env", "LD_PRELOAD=" FAULTY_FILES, "ASAN_OPTIONS=verify_asan_link_order=0",
-                 "FILE_FAULT=" + fault, "FAULTY_FILE=" + file} +
+  return Command{"env", std::string("LD_PRELOAD=") + FAULTY_FILES,
+                 "ASAN_OPTIONS=verify_asan_link_order=0", "FILE_FAULT=" + fault,
+                 "FAULTY_FILE=" + file} +
          command;
 }
 
