@@ -89,6 +89,7 @@ TEST_CASE("a run that skips more than 1% of its steps fails, also when it is lau
   Job hopeless = job.in(folder.path() / "hopeless");
   hopeless.data = with_value(16, std::numeric_limits<float>::infinity(), 100);
   check_failed(hopeless, "training has failed: 10 of ");
+  REQUIRE_FALSE(hopeless.checkpoints().empty());
   CHECK(hopeless.checkpoints().back() < 25);
 }
 

@@ -78,12 +78,13 @@ std::optional<ParentData> find_parent_data(const Program& program, const SharedR
                          .command = &commands.front(),
                          .options = read_training_options(parent.path())};
   if (line.options.empty()) return std::nullopt;
+  History history;
+  history.encoding = run.encoding;
+  history.resumes = true;
+  history.is_from_first_release = !run.split_digest;
   try {
-    return ParentData{
-        parent.name(),
-        resolve(line),
-        {.encoding = run.encoding, .resumes = true, .is_from_first_release = !run.split_digest},
-        read_validation_fingerprint(parent.path())};
+    return ParentData{parent.name(), resolve(line), history,
+                      read_validation_fingerprint(parent.path())};
   } catch (const InputError&) {
     return std::nullopt;
   }
