@@ -15,6 +15,7 @@ namespace {
 constexpr int most_depth = 16;
 constexpr std::int64_t most_keys = 20'000;
 constexpr std::int64_t most_items = 250'000;
+constexpr std::size_t longest_word = 1U << 20U;
 constexpr std::string_view encoded_key = "percent_encoded";
 
 [[noreturn]] void reject_depth(std::string_view name, std::int64_t line) {
@@ -43,6 +44,7 @@ void check_limits(std::string_view text, std::string_view name) {
   std::int64_t keys = 0;
   std::int64_t items = 0;
   int dots = 0;
+  std::size_t word = 0;
   for (std::size_t at = 0; at < text.size();) {
     const char letter = text[at];
     const auto line = [&] { return 1 + std::ranges::count(text.substr(0, at), '\n'); };
@@ -55,11 +57,18 @@ void check_limits(std::string_view text, std::string_view name) {
     if (letter == ',' && ++items >= most_items) {
       reject("{}, line {}: the limit is {} items", name, line(), format_count(most_items));
     }
-    if (letter == '"' || letter == '\'') {
-      at = skip_string(text, at);
-    } else {
-      at = letter == '#' ? text.find('\n', at) : at + 1;
+    if (letter == '#') {
+      word = at = text.find('\n', at);
+      continue;
     }
+    if (std::string_view(" \t\n=,").find(letter) != std::string_view::npos) word = at + 1;
+    const bool is_quote = letter == '"' || letter == '\'';
+    const std::size_t next = is_quote ? std::min(skip_string(text, at), text.size()) : at + 1;
+    if (next - word > longest_word) {
+      reject("{}, line {}: the limit for a key or a value is {}", name, line(),
+             format_bytes(longest_word));
+    }
+    at = next;
   }
 }
 

@@ -48,6 +48,11 @@ TEST_CASE("TOML has limits on its keys and its items") {
   CHECK_THROWS_WITH(parse_toml(repeated("[[a]]\n", 10'001), "a.toml"), mentions("20,000 keys"));
   CHECK_THROWS_WITH(parse_toml("a = [" + repeated("1,", 250'000) + "1]", "a.toml"),
                     mentions("250,000 items"));
+  const std::string word = repeated(std::string(1024, 'a'), 1025);
+  for (const std::string& line : {word + " = 1", "a = '" + word + "'"}) {
+    CHECK_THROWS_WITH(parse_toml(line, "a.toml"), mentions("a key or a value is 1.0 MiB"));
+  }
+  CHECK(parse_toml("#" + word + "\na = 1", "a.toml").items.size() == 1);
 }
 
 TEST_CASE("any bytes come back from their TOML spelling") {
