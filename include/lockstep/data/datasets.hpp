@@ -85,7 +85,8 @@ struct OpenOptions {
   /// The training set's, when opening data to validate or predict on.
   std::optional<Encoding> like;
   /// That of the run whose weights this training set starts from. The inputs are read by it, and
-  /// so are the labels, unless they have classes that it lacks.
+  /// so are the labels, unless they have classes that it lacks. Beside `like`, it says that a run
+  /// which resumes has been validated on these files, so that no doubt about them is raised again.
   std::optional<Encoding> start_from;
   /// The validation set's files. Those that the paths cover too are left out.
   Paths validation;
