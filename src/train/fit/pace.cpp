@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <string>
 #include <utility>
 #include <vector>
@@ -75,7 +76,7 @@ class Pace final : public FitObserver {
   }
 
   void divide(const FitState& state) {
-    const std::string cause = describe_straggler();
+    const std::string cause = fmt::to_string(describe_straggler());
     try {
       steps_.divide(balancer_.proposal());
     } catch (const InputError& error) {
@@ -94,17 +95,20 @@ class Pace final : public FitObserver {
   void report(double seconds) {
     lost_seconds_ += balancer_.gain() * seconds;
     if (lost_seconds_ < 1 || std::exchange(reported_, true)) return;
-    strategy_.print(fmt::format("{}, which costs {:.0f}% of each step{}", describe_straggler(),
-                                100 * balancer_.gain(), could_balance_ ? ". Add --balance" : ""));
+    fmt::memory_buffer line = describe_straggler();
+    fmt::format_to(std::back_inserter(line), ", which costs {:.0f}% of each step{}",
+                   100 * balancer_.gain(), could_balance_ ? ". Add --balance" : "");
+    strategy_.print({line.data(), line.size()});
   }
 
-  std::string describe_straggler() const {
-    return fmt::format("{} takes {:.1f} times as long for an example as the fastest",
-                       name_of(balancer_.straggler()), balancer_.slowness());
-  }
-
-  std::string name_of(int rank) const {
-    return fmt::format("rank {} ({})", rank, communicator_.hosts().at(rank));
+  /// In a buffer on the stack, since a steady step allocates nothing, however slow a rank is.
+  fmt::memory_buffer describe_straggler() const {
+    fmt::memory_buffer text;
+    const int rank = balancer_.straggler();
+    fmt::format_to(std::back_inserter(text),
+                   "rank {} ({}) takes {:.1f} times as long for an example as the fastest", rank,
+                   communicator_.hosts().at(rank), balancer_.slowness());
+    return text;
   }
 
   const Strategy& strategy_;
