@@ -49,19 +49,18 @@ void Plan::compile(std::size_t index, Device& device) {
     // A sum over no examples. So kernels never meet an empty batch.
     instruction.action = Instruction::Action::zero;
   } else {
-    const Operands operands = operands_of(node);
+    const Operands operands = operands_of(program_, node, batch_);
     instruction.kernel = prepare_kernel(*node.operation, device, operands);
     instruction.scratch_block = memory_.blocks.size();
     memory_.blocks.push_back({instruction.kernel->scratch_bytes(), index, index});
   }
 }
 
-Operands Plan::operands_of(const Node& node) const {
+Operands operands_of(const Program& program, const Node& node, std::int64_t batch) {
   Operands operands;
-  for (const ValueId id : node.inputs)
-    operands.inputs.push_back(program_.types[id].in_batch(batch_));
+  for (const ValueId id : node.inputs) operands.inputs.push_back(program.types[id].in_batch(batch));
   for (const ValueId id : node.outputs)
-    operands.outputs.push_back(program_.types[id].in_batch(batch_));
+    operands.outputs.push_back(program.types[id].in_batch(batch));
   return operands;
 }
 

@@ -15,6 +15,9 @@ namespace lockstep {
 
 class Plan;
 
+/// The types that a node's kernel works on, in a batch of this size.
+Operands operands_of(const Program& program, const Node& node, std::int64_t batch);
+
 /// What one of a plan's kernels has taken so far, on the host's clock.
 struct KernelTime {
   std::int64_t calls = 0;
@@ -51,7 +54,9 @@ class Plan {
   const Operation& operation(std::size_t index) const {
     return *instructions_[index].node->operation;
   }
-  Operands operands(std::size_t index) const { return operands_of(*instructions_[index].node); }
+  Operands operands(std::size_t index) const {
+    return operands_of(program_, *instructions_[index].node, batch_);
+  }
 
  private:
   struct Instruction {
@@ -67,7 +72,6 @@ class Plan {
   };
 
   void compile(std::size_t index, Device& device);
-  Operands operands_of(const Node& node) const;
   void execute(const Instruction& instruction, Stream& stream, RankLink& link,
                KernelTime* time) const;
   std::size_t bytes_of(ValueId value) const;

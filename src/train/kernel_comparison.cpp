@@ -16,6 +16,7 @@
 #include "device/staged.hpp"
 #include "device/step_state.hpp"
 #include "graph/builtin.hpp"
+#include "graph/plan.hpp"
 #include "train/backends.hpp"
 #include "train/replica.hpp"
 
@@ -155,7 +156,7 @@ class ComparingStream final : public Stream {
 
   void run(Kernel& kernel, Launch launch) override {
     const Operation& operation = advance();
-    const Operands operands = operands_of(program_.nodes[node_]);
+    const Operands operands = operands_of(program_, program_.nodes[node_], examples_);
     std::optional<Reference> reference;
     if (is_due(operation, operands, launch)) reference.emplace(operation, operands, *cpu_);
     if (reference && reference->exists()) {
@@ -197,15 +198,6 @@ class ComparingStream final : public Stream {
     if (comparison_.kernels++ > 0) ++node_;
     while (!has_kernel(program_.nodes.at(node_))) ++node_;
     return *program_.nodes[node_].operation;
-  }
-
-  Operands operands_of(const Node& node) const {
-    Operands operands;
-    for (const ValueId id : node.inputs)
-      operands.inputs.push_back(program_.types[id].in_batch(examples_));
-    for (const ValueId id : node.outputs)
-      operands.outputs.push_back(program_.types[id].in_batch(examples_));
-    return operands;
   }
 
   bool is_due(const Operation& operation, const Operands& operands, const Launch& launch) {
