@@ -37,6 +37,15 @@ toml = dependency('tomlplusplus', include_type: 'system')
 # The library exports only what LOCKSTEP_API marks.
 hidden = 'inlineshidden'
 
+# Most of a source's compile time goes into the standard headers and their templates. So the sources
+# of a target compile as one unit, and their private names must differ. Only kernels, whose speed
+# depends on what the compiler inlines, compile alone and at -O3.
+one_unit = ['unity=on', 'unity_size=1000']
+is_release = get_option('optimization') == '3'
+# For code that runs in each step or for each example, and for code that runs once.
+warm_code = one_unit + (is_release ? ['optimization=2'] : [])
+cold_code = one_unit + (is_release ? ['optimization=1'] : [])
+
 # Sets `has_cuda` and the CUDA libraries' dependencies.
 subdir('src/cuda/toolkit')
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "collectives/attendance.hpp"
+#include "collectives/timeout_scope.hpp"
 #include "collectives/verdict.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -253,11 +253,11 @@ void Engine::post_waiting(bool waiting) {
   job_->board().post(status_);
 }
 
-Attendance::Attendance(Communicator& communicator) : communicator_(communicator) {
+TimeoutScope::TimeoutScope(Communicator& communicator) : communicator_(communicator) {
   Communicator::Impl::of(communicator_).attend(1);
 }
 
-Attendance::~Attendance() {
+TimeoutScope::~TimeoutScope() {
   Communicator::Impl::of(communicator_).attend(-1);
 }
 

@@ -44,7 +44,7 @@ class Engine {
   void finalize();
   /// Makes no further use of the transport, which is about to end.
   void abandon();
-  /// Counts an `Attendance` in or out.
+  /// Counts a `TimeoutScope` in or out.
   void attend(int change);
   /// How long a wait may last at the moment.
   std::chrono::milliseconds timeout() const;

@@ -62,7 +62,7 @@ collectives = declare_dependency(
   link_with: static_library(
     'collectives',
     files(
-      'device_sums.cpp',
+      'device_collectives.cpp',
       'devices/additions.cpp',
       'devices/direct_lane.cpp',
       'devices/polled_sums.cpp',

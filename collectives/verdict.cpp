@@ -9,8 +9,6 @@
 
 #include <fmt/core.h>
 
-#include <lockstep/core/spelling.hpp>
-
 #include "core/text.hpp"
 
 namespace lockstep::collectives {
@@ -128,7 +126,7 @@ void announce(const Complaint& complaint) {
   std::string message = fmt::format("{}: ", program_invocation_short_name);
   const std::string indent(message.size(), ' ');
   // A message may quote a name from a user's file.
-  const std::string text = printable(complaint.text, "\n\t");
+  const std::string text = for_display(complaint.text);
   for (const char letter : text.substr(0, text.find_last_not_of('\n') + 1)) {
     message += letter;
     if (letter == '\n') message += indent;

@@ -9,6 +9,7 @@ data = declare_dependency(
     files(
       'array_source.cpp',
       'class_numbers.cpp',
+      'distributed.cpp',
       'fashion_mnist.cpp',
       'fields.cpp',
       'labels.cpp',

@@ -88,7 +88,7 @@ Dataset open_training_set(const Agreement& files, const OpenOptions& options) {
     reject("{}", nothing_left_to_train_on(files.name, options.validation));
   }
   if (options.held_out.fraction > 0) {
-    on_each_rank(options.peers, [&](const Pulse&) {
+    on_each_rank(options.peers, [&](const Heartbeat&) {
       refuse_copied_files(files.listing, *train);
       return "";
     });

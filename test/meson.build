@@ -6,6 +6,7 @@ add_test_setup('patient', is_default: true, timeout_multiplier: 20)
 
 # Test code gains little from the optimizer, and compiles several times faster without it.
 unoptimized = ['optimization=0']
+test_code = one_unit + unoptimized
 
 test_support = declare_dependency(
   link_with: static_library(

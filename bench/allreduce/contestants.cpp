@@ -5,7 +5,7 @@
 
 #include <mpi.h>
 
-#include "collectives/device_sums.hpp"
+#include "collectives/device_collectives.hpp"
 #include "collectives/mpi/mpi_transport.hpp"
 #include "cuda/cuda_device.hpp"
 
@@ -58,7 +58,7 @@ class MpiSum final : public Contestant {
 /// A route between GPUs, as the trainer takes it.
 class DeviceSum final : public Contestant {
  public:
-  DeviceSum(std::shared_ptr<Device> device, std::unique_ptr<DeviceSums> sums, DType dtype,
+  DeviceSum(std::shared_ptr<Device> device, std::unique_ptr<DeviceCollectives> sums, DType dtype,
             std::size_t bytes)
       : device_(std::move(device)),
         sums_(std::move(sums)),
@@ -88,7 +88,7 @@ class DeviceSum final : public Contestant {
   }
 
   std::shared_ptr<Device> device_;
-  std::unique_ptr<DeviceSums> sums_;
+  std::unique_ptr<DeviceCollectives> sums_;
   DType dtype_;
   Buffer host_;
   Buffer memory_;
@@ -123,7 +123,8 @@ std::vector<std::unique_ptr<Contestant>> make_contestants(Communicator& world,
                                        .segment_bytes = options.segment_bytes};
     if (gpu) {
       world.configure(settings);
-      auto sums = collectives::make_device_sums(world, *gpu, placement_of(world, *gpu), notices);
+      auto sums =
+          collectives::make_device_collectives(world, *gpu, placement_of(world, *gpu), notices);
       notices.push_back(algorithm.name + " is " + sums->description());
       contestants.push_back(
           std::make_unique<DeviceSum>(gpu, std::move(sums), options.dtype, bytes));

@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t staged_depth = 8;
 
 /// Started sums go in one lane. A sum that is needed at once has another, and so overtakes them.
-class PolledSums final : public DeviceSums {
+class PolledSums final : public DeviceCollectives {
  public:
   PolledSums(Engine& engine, Device& device, std::string description, std::unique_ptr<Lane> started,
              std::unique_ptr<Lane> urgent)
@@ -23,11 +23,11 @@ class PolledSums final : public DeviceSums {
         urgent_(std::move(urgent)) {}
 
   std::string description() const override { return description_; }
-  bool recordable() const override { return false; }
+  bool capturable() const override { return false; }
   Buffer allocate(std::size_t bytes) override { return engine_.share(device_.allocate(bytes)); }
 
   /// A lane knows no shares, so a scatter is a whole sum.
-  void start(Elements elements, const SumOptions& options, Stream& stream) override {
+  void start(Elements elements, const ReduceOptions& options, Stream& stream) override {
     const bool compresses = options.compression != Compression::none;
     if (compresses && !compressed_) {
       compressed_ = make_staged_lane(engine_, device_, default_chunk_bytes, staged_depth,
@@ -110,8 +110,8 @@ constexpr std::int64_t direct_segment_bytes = 1 << 20;
 
 }  // namespace
 
-std::unique_ptr<DeviceSums> make_staged_sums(Communicator& communicator, Device& device,
-                                             std::int64_t chunk_bytes) {
+std::unique_ptr<DeviceCollectives> make_staged_sums(Communicator& communicator, Device& device,
+                                                    std::int64_t chunk_bytes) {
   Engine& engine = Communicator::Impl::of(communicator);
   return std::make_unique<PolledSums>(
       engine, device, engine.ring_description() + ", staged through the host",
@@ -119,7 +119,7 @@ std::unique_ptr<DeviceSums> make_staged_sums(Communicator& communicator, Device&
       make_staged_lane(engine, device, std::min(chunk_bytes, urgent_bytes), 2));
 }
 
-std::unique_ptr<DeviceSums> make_direct_sums(Communicator& communicator, Device& device) {
+std::unique_ptr<DeviceCollectives> make_direct_sums(Communicator& communicator, Device& device) {
   Engine& engine = Communicator::Impl::of(communicator);
   const std::int64_t segment_bytes = engine.segment_bytes_or(direct_segment_bytes);
   return std::make_unique<PolledSums>(

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "collectives/device_sums.hpp"
+#include "collectives/device_collectives.hpp"
 
 namespace lockstep::collectives {
 
@@ -13,10 +13,10 @@ namespace lockstep::collectives {
 constexpr std::int64_t default_chunk_bytes = 1 << 20;
 
 /// Through pinned memory, in chunks of `chunk_bytes`, a multiple of 8.
-std::unique_ptr<DeviceSums> make_staged_sums(Communicator& communicator, Device& device,
-                                             std::int64_t chunk_bytes = default_chunk_bytes);
+std::unique_ptr<DeviceCollectives> make_staged_sums(Communicator& communicator, Device& device,
+                                                    std::int64_t chunk_bytes = default_chunk_bytes);
 
 /// In place, for a transport that reads and writes the device's memory.
-std::unique_ptr<DeviceSums> make_direct_sums(Communicator& communicator, Device& device);
+std::unique_ptr<DeviceCollectives> make_direct_sums(Communicator& communicator, Device& device);
 
 }  // namespace lockstep::collectives

@@ -3,7 +3,8 @@
 
 namespace lockstep::collectives {
 
-std::unique_ptr<DeviceSums> make_nccl_sums(Communicator& /*communicator*/, Device& /*device*/) {
+std::unique_ptr<DeviceCollectives> make_nccl_sums(Communicator& /*communicator*/,
+                                                  Device& /*device*/) {
   reject("this build has no NCCL.\nBuild with -Dcuda=enabled, or use --collective mpi.");
 }
 

@@ -14,7 +14,7 @@
 namespace lockstep::collectives {
 namespace {
 
-class NcclSums final : public DeviceSums {
+class NcclSums final : public DeviceCollectives {
  public:
   NcclSums(Communicator& communicator, Device& device)
       : device_(device),
@@ -33,10 +33,10 @@ class NcclSums final : public DeviceSums {
   std::string description() const override {
     return always_ring_ ? "ring over NCCL" : "NCCL's all-reduce";
   }
-  bool recordable() const override { return true; }
+  bool capturable() const override { return true; }
   Buffer allocate(std::size_t bytes) override { return device_.allocate(bytes); }
 
-  void start(Elements elements, const SumOptions& options, Stream& stream) override {
+  void start(Elements elements, const ReduceOptions& options, Stream& stream) override {
     started_ |= enqueue(options.scatter ? Kind::reduce_scatter : Kind::all_reduce, elements,
                         options.compression, stream);
   }
@@ -92,7 +92,7 @@ class NcclSums final : public DeviceSums {
 
 }  // namespace
 
-std::unique_ptr<DeviceSums> make_nccl_sums(Communicator& communicator, Device& device) {
+std::unique_ptr<DeviceCollectives> make_nccl_sums(Communicator& communicator, Device& device) {
   return std::make_unique<NcclSums>(communicator, device);
 }
 

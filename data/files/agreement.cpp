@@ -10,10 +10,10 @@
 
 #include "core/fail.hpp"
 #include "core/hash.hpp"
+#include "core/packing.hpp"
 #include "core/text.hpp"
 #include "data/files/contents.hpp"
 #include "data/files/names.hpp"
-#include "data/files/packing.hpp"
 #include "data/files/unpack.hpp"
 #include "data/files/validation_files.hpp"
 
@@ -32,10 +32,10 @@ std::string describe_rank(const Peers& peers, std::size_t rank) {
 
 /// Like `on_each_rank`, for work whose errors may be those of one host alone.
 std::vector<std::string> on_each_host(const Peers& peers,
-                                      const std::function<std::string(const Pulse&)>& work) {
-  return on_each_rank(peers, [&](const Pulse& pulse) {
+                                      const std::function<std::string(const Heartbeat&)>& work) {
+  return on_each_rank(peers, [&](const Heartbeat& heartbeat) {
     try {
-      return work(pulse);
+      return work(heartbeat);
     } catch (const InputError& error) {
       if (std::ranges::count(peers.hosts, peers.hosts[0]) == peers.ranks()) throw;
       reject("on {}: {}", describe_rank(peers, peers.rank), error.what());
@@ -60,8 +60,8 @@ void drop_validation_set(Listing& listing, const std::string& name, const Paths&
 Listing list_together(const Paths& paths, const std::string& name, const OpenOptions& options) {
   const Peers& peers = options.peers;
   Listing listing;
-  const auto reports = on_each_host(peers, [&](const Pulse& pulse) {
-    listing = list_files(paths, options, pulse);
+  const auto reports = on_each_host(peers, [&](const Heartbeat& heartbeat) {
+    listing = list_files(paths, options, heartbeat);
     drop_validation_set(listing, name, options.validation);
     std::vector<char> found;
     for (const auto& argument : listing.arguments) {
@@ -90,7 +90,7 @@ Listing list_together(const Paths& paths, const std::string& name, const OpenOpt
     if (first < 0) first = rank;
     listing.format = format;
   }
-  on_each_rank(peers, [&](const Pulse&) {
+  on_each_rank(peers, [&](const Heartbeat&) {
     if (listing.arguments.empty() && finders.empty()) reject("no data is given. Name its files.");
     for (std::size_t i = 0; i < listing.arguments.size(); ++i) {
       const std::string& missing = listing.arguments[i].missing;
@@ -111,7 +111,7 @@ std::int64_t total_bytes(const std::vector<Entry>& entries) {
 }
 
 /// Fills in the entries' contents, and the snapshots.
-void look_at_files(Agreement& files, ShardBy shard_by, const Pulse& pulse) {
+void look_at_files(Agreement& files, ShardBy shard_by, const Heartbeat& heartbeat) {
   std::vector<Entry>& entries = files.listing.entries;
   const bool are_images = files.listing.format == Format::images;
   const std::size_t stride =
@@ -125,7 +125,7 @@ void look_at_files(Agreement& files, ShardBy shard_by, const Pulse& pulse) {
         // An image that cannot be read is one bad example.
         if (!are_images) reject("{}: {}", name, error.what());
       }
-      pulse();
+      heartbeat();
     }
   };
   for_each_file([&](const io::RandomFile& file, std::size_t i) {
@@ -135,7 +135,7 @@ void look_at_files(Agreement& files, ShardBy shard_by, const Pulse& pulse) {
   });
   if (stride > 1 || total_bytes(entries) > most_bytes_in_full) return;
   for_each_file([&](const io::RandomFile& file, std::size_t i) {
-    entries[i].contents.whole = whole_hash(file, pulse);
+    entries[i].contents.whole = whole_hash(file, heartbeat);
     if (!are_images) files.local[i].snapshot.contents = entries[i].contents;
   });
 }
@@ -291,8 +291,8 @@ Agreement agree_on_files(const Paths& paths, const OpenOptions& options) {
     if (format != Format::idx && format != Format::npy) unpack_all(files, options);
   }
 
-  const std::vector<std::string> digests = on_each_host(peers, [&](const Pulse& pulse) {
-    look_at_files(files, options.shard_by, pulse);
+  const std::vector<std::string> digests = on_each_host(peers, [&](const Heartbeat& heartbeat) {
+    look_at_files(files, options.shard_by, heartbeat);
     return std::to_string(digest_of(files.listing, by_host || format == Format::images));
   });
   std::vector<View> views;
@@ -306,8 +306,8 @@ Agreement agree_on_files(const Paths& paths, const OpenOptions& options) {
   if (!by_host) views.resize(2);
   std::vector<int> owners;
   for (const View& view : views) owners.push_back(view.ranks[0]);
-  const std::vector<std::string> lists =
-      share_tasks(peers, owners, [&](std::size_t, const Pulse&) { return pack(files.listing); });
+  const std::vector<std::string> lists = share_tasks(
+      peers, owners, [&](std::size_t, const Heartbeat&) { return pack(files.listing); });
   for (std::size_t i = 0; i < views.size(); ++i) views[i].listing = unpack(lists[i]);
   if (!by_host) reject_difference(views[0], views[1], peers);
   join(files, views, peers);

@@ -9,13 +9,13 @@
 #include <lockstep/io/arrays.hpp>
 
 #include "core/fail.hpp"
+#include "core/packing.hpp"
 #include "core/text.hpp"
 #include "data/array_source.hpp"
 #include "data/files/contents.hpp"
 #include "data/files/listing.hpp"
 #include "data/files/npz.hpp"
 #include "data/files/open_files.hpp"
-#include "data/files/packing.hpp"
 #include "io/parsers.hpp"
 
 namespace lockstep::data {
@@ -24,7 +24,7 @@ namespace {
 /// Of more than this in .npy files, an example is read when it is needed.
 constexpr std::int64_t most_bytes_in_memory = 64 << 20;
 
-using Load = std::function<std::optional<Arrays>(std::size_t file, const Pulse&)>;
+using Load = std::function<std::optional<Arrays>(std::size_t file, const Heartbeat&)>;
 
 /// What all ranks have found in their files.
 struct Survey {
@@ -36,13 +36,13 @@ struct Survey {
 /// Loads this rank's files into `arrays`.
 Survey survey_files(const FileSet& set, const OpenOptions& options, const Load& load,
                     std::vector<std::optional<Arrays>>& arrays) {
-  const auto reports = on_each_rank(options.peers, [&](const Pulse& pulse) {
+  const auto reports = on_each_rank(options.peers, [&](const Heartbeat& heartbeat) {
     std::set<std::int64_t> found;
     Packer report;
     for (std::size_t i = 0; i < set.files.size(); ++i) {
-      if (!set.files[i].path.empty()) arrays[i] = load(i, pulse);
+      if (!set.files[i].path.empty()) arrays[i] = load(i, heartbeat);
       if (arrays[i]) report.put(i).put(summarize(*arrays[i], set.files.size(), options, found));
-      pulse();
+      heartbeat();
     }
     return Packer().put(std::vector(found.begin(), found.end())).take() + report.take();
   });
@@ -95,7 +95,7 @@ class ArrayFiles final : public Source {
       : name_(set.name), notes_(set.notes), loaded_(set.files.size()) {
     std::vector<std::optional<Arrays>> arrays(set.files.size());
     const Survey survey = survey_files(set, options, load, arrays);
-    const auto reports = on_each_rank(options.peers, [&](const Pulse& pulse) {
+    const auto reports = on_each_rank(options.peers, [&](const Heartbeat& heartbeat) {
       const std::vector<InputFormat> formats = settle_formats(set, survey, options);
       const std::optional<ClassNumbers> classes = settle_encoding(survey, formats, options);
       Packer report;
@@ -104,12 +104,12 @@ class ArrayFiles final : public Source {
         loaded_[i] = array_source(std::move(*arrays[i]), formats[i], classes, options);
         arrays[i].reset();
         report.put(i).put(summary_of(*loaded_[i]));
-        pulse();
+        heartbeat();
       }
       return report.take();
     });
     // Ranks may know a file by different paths, and are to give one message.
-    on_each_rank(options.peers, [&](const Pulse&) {
+    on_each_rank(options.peers, [&](const Heartbeat&) {
       const std::vector<Summary> summaries = compare(reports, set, options.peers);
       for (std::size_t i = 0; i < summaries.size(); ++i) add(set.files[i], summaries[i], options);
       return "";
@@ -270,14 +270,14 @@ std::optional<Arrays> paired(ArrayInputs inputs, std::optional<NamedArray> label
 }
 
 /// This rank's files of labels, one for each of its files of inputs.
-Listing list_labels(const FileSet& inputs, const OpenOptions& options, const Pulse& pulse) {
+Listing list_labels(const FileSet& inputs, const OpenOptions& options, const Heartbeat& heartbeat) {
   if (options.labels.empty()) {
     reject(
         "{} comes without labels. Give their file with --labels, or with --val-labels for "
         "validation data.",
         inputs.name);
   }
-  Listing labels = list_files({options.labels}, options, pulse);
+  Listing labels = list_files({options.labels}, options, heartbeat);
   if (labels.entries.empty()) {
     reject("{}{}",
            options.peers.ranks() > 1 ? "on " + options.peers.hosts[options.peers.rank] + ": " : "",
@@ -306,12 +306,12 @@ Dataset open_arrays(const FileSet& files, const OpenOptions& options) {
   const auto open_files = std::make_shared<const OpenFiles>(files.files);
   std::optional<Listing> listed;
   std::size_t next_labels = 0;
-  const auto load = [&](std::size_t index, const Pulse& pulse) {
+  const auto load = [&](std::size_t index, const Heartbeat& heartbeat) {
     std::optional<ArrayInputs> inputs;
     if (stay_on_disk) inputs = left_on_disk(open_files, index);
     if (!inputs) inputs = in_memory(read_array(files.files[index].name, files.format));
     if (!options.labelled) return paired(std::move(*inputs), std::nullopt);
-    if (!listed) listed = list_labels(files, options, pulse);
+    if (!listed) listed = list_labels(files, options, heartbeat);
     const std::string labels = listed->name(listed->entries[next_labels++]);
     return paired(std::move(*inputs), read_array(labels, listed->format));
   };
@@ -322,7 +322,7 @@ Dataset open_arrays(const FileSet& files, const OpenOptions& options) {
 
 Dataset open_npz(const FileSet& files, Role role, const OpenOptions& options) {
   std::optional<Npz::Pair> chosen;
-  const auto load = [&](std::size_t index, const Pulse& pulse) {
+  const auto load = [&](std::size_t index, const Heartbeat& heartbeat) {
     const DataFile& file = files.files[index];
     std::optional<NamedArray> inputs;
     std::optional<NamedArray> labels;
@@ -330,7 +330,7 @@ Dataset open_npz(const FileSet& files, Role role, const OpenOptions& options) {
       const io::RandomFile bytes(file.path);
       const Npz npz(bytes.size(), [&](std::int64_t offset, std::span<std::byte> to) {
         bytes.read(offset, to);
-        pulse();
+        heartbeat();
       });
       const auto named = [&](const std::string& name) {
         return NamedArray{fmt::format("{} ({})", file.name, name), npz.read(name)};

@@ -17,12 +17,11 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include <lockstep/io/atomic_file.hpp>
-
-#include "core/cache_folder.hpp"
 #include "core/fail.hpp"
+#include "core/system.hpp"
 #include "core/text.hpp"
 #include "data/files/contents.hpp"
+#include "io/atomic_file.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -108,7 +107,8 @@ Cache::Cache(const fs::path& folder, std::string host)
 }
 
 fs::path Cache::copy_of(const fs::path& source, std::string_view form,
-                        const std::function<void(const Append&)>& write, const Pulse& pulse) const {
+                        const std::function<void(const Append&)>& write,
+                        const Heartbeat& heartbeat) const {
   const io::RandomFile file(source);
   const Snapshot snapshot = take_snapshot(file);
   const std::uint64_t version = hash_value(
@@ -117,7 +117,7 @@ fs::path Cache::copy_of(const fs::path& source, std::string_view form,
   const fs::path entry_path = folder_ / fmt::format("{:016x}.source", hash_text(form, place));
   const CacheEntry earlier = read_entry(entry_path);
   const bool is_known = earlier.version == version;
-  const std::uint64_t hash = is_known ? earlier.copy : hash_text(form, whole_hash(file, pulse));
+  const std::uint64_t hash = is_known ? earlier.copy : hash_text(form, whole_hash(file, heartbeat));
 
   const std::string name = name_of_copy(hash);
   hold(name);
@@ -146,12 +146,12 @@ fs::path Cache::copy_of(const fs::path& source, std::string_view form,
   return folder_ / name;
 }
 
-void Cache::prune(const Pulse& pulse) const {
+void Cache::prune(const Heartbeat& heartbeat) const {
   std::error_code error;
   for (fs::directory_iterator entry(folder_, error), end; entry != end; entry.increment(error)) {
     const std::string name = entry->path().filename();
     if (name != lock_name && time_unused(entry->path()) > longest_unused) remove_unless_held(name);
-    pulse();
+    heartbeat();
   }
 }
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "data/files/together.hpp"
+#include "data/distributed.hpp"
 #include "io/descriptor.hpp"
 
 namespace lockstep::data {
@@ -24,9 +24,9 @@ class Cache {
   /// `form` tells apart the copies that may be made of one file.
   std::filesystem::path copy_of(const std::filesystem::path& source, std::string_view form,
                                 const std::function<void(const Append&)>& write,
-                                const Pulse& pulse) const;
+                                const Heartbeat& heartbeat) const;
   /// Removes what no job has used for 30 days.
-  void prune(const Pulse& pulse) const;
+  void prune(const Heartbeat& heartbeat) const;
 
  private:
   void writing(const std::function<void()>& write) const;

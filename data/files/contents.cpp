@@ -24,14 +24,14 @@ std::uint64_t sample_hash(const io::RandomFile& file) {
   return hash;
 }
 
-std::uint64_t whole_hash(const io::RandomFile& file, const Pulse& pulse) {
+std::uint64_t whole_hash(const io::RandomFile& file, const Heartbeat& heartbeat) {
   std::vector<std::byte> bytes;
   std::uint64_t hash = 1;
   for (std::int64_t offset = 0; offset < file.size(); offset += piece_bytes) {
     bytes.resize(std::min(piece_bytes, file.size() - offset));
     file.read(offset, bytes);
     hash = hash_bytes(bytes, hash);
-    pulse();
+    heartbeat();
   }
   return hash;
 }

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "core/hash.hpp"
-#include "data/files/together.hpp"
+#include "data/distributed.hpp"
 #include "io/random_file.hpp"
 
 namespace lockstep::data {
@@ -41,7 +41,7 @@ std::uint64_t sample_hash(const io::RandomFile& file);
 
 /// A hash of every byte.
 std::uint64_t whole_hash(
-    const io::RandomFile& file, const Pulse& pulse = [] {});
+    const io::RandomFile& file, const Heartbeat& heartbeat = [] {});
 std::uint64_t whole_hash(std::span<const std::byte> bytes);
 
 /// Without the hash of every byte.

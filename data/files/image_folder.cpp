@@ -2,9 +2,9 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/packing.hpp"
 #include "data/files/class_folders.hpp"
 #include "data/files/contents.hpp"
-#include "data/files/packing.hpp"
 #include "data/files/records.hpp"
 
 namespace lockstep::data {
@@ -86,14 +86,14 @@ class ImageFolder final : public Records {
   /// Returns a hash of the sizes that no rank had seen, so that the fingerprint covers every image.
   std::uint64_t stamp_images(const Listing& listing, const Peers& peers) {
     const auto owner = [&](std::int64_t id) { return owner_of(id, readers(id), peers); };
-    const auto reports = on_each_rank(peers, [&](const Pulse& pulse) {
+    const auto reports = on_each_rank(peers, [&](const Heartbeat& heartbeat) {
       Packer report;
       for (std::int64_t id = 0; id < size(); ++id) {
         if (images_[id].version != 0 || owner(id) != peers.rank) continue;
         // If there is no stamp, the read will say why.
         const std::optional<io::FileStamp> stamp = io::stamp_of(place(id));
         report.put(stamp ? stamp->size : -1).put(stamp ? version_of(*stamp) : 0);
-        pulse();
+        heartbeat();
       }
       return report.take();
     });
@@ -157,7 +157,7 @@ class ImageFolder final : public Records {
 std::unique_ptr<Records> index_images(const Agreement& files, const OpenOptions& options) {
   if (options.labelled) {
     // Ranks may know a folder by different paths, and are to give one message.
-    on_each_rank(options.peers, [&](const Pulse&) {
+    on_each_rank(options.peers, [&](const Heartbeat&) {
       check_class_folders(files, options);
       return "";
     });

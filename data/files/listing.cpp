@@ -47,8 +47,8 @@ struct LeftOut {
 
 class Lister {
  public:
-  Lister(const OpenOptions& options, const Paths& validation, const Pulse& pulse)
-      : options_(options), validation_(validation, pulse), pulse_(pulse) {
+  Lister(const OpenOptions& options, const Paths& validation, const Heartbeat& heartbeat)
+      : options_(options), validation_(validation, heartbeat), heartbeat_(heartbeat) {
     listing_.format = options.format;
   }
 
@@ -62,7 +62,7 @@ class Lister {
         const Format format = format_by_name(file.key);
         found.push_back({std::move(file.key), format, file.in_folder});
       }
-      pulse_();
+      heartbeat_();
       return true;
     });
     std::ranges::sort(found, {}, &Candidate::key);
@@ -189,8 +189,8 @@ class Lister {
     const Format format = listing_.format;
     if (format == Format::images || format == Format::npy || format == Format::idx) return;
     std::erase_if(found, [&](const Candidate& file) {
-      pulse_();
-      if (!validation_.has_copy(prefix + file.key, pulse_)) return false;
+      heartbeat_();
+      if (!validation_.has_copy(prefix + file.key, heartbeat_)) return false;
       held_out_.add(prefix + file.key);
       return true;
     });
@@ -263,7 +263,7 @@ class Lister {
       return;
     std::map<std::pair<std::uint64_t, std::uint64_t>, const Listing::Entry*> seen;
     for (const Listing::Entry& entry : listing_.entries) {
-      pulse_();
+      heartbeat_();
       const std::optional<io::FileStamp> stamp = io::stamp_of(listing_.name(entry));
       if (!stamp) continue;
       if (const auto [first, is_new] = seen.emplace(stamp->identity, &entry); !is_new) {
@@ -277,7 +277,7 @@ class Lister {
 
   const OpenOptions& options_;
   ValidationFiles validation_;
-  const Pulse& pulse_;
+  const Heartbeat& heartbeat_;
   Listing listing_;
   /// The file that settled the format.
   std::string first_name_;
@@ -291,7 +291,7 @@ std::string Listing::name(const Entry& entry) const {
   return arguments[entry.argument].prefix + entry.key;
 }
 
-Listing list_files(const Paths& paths, const OpenOptions& options, const Pulse& pulse) {
+Listing list_files(const Paths& paths, const OpenOptions& options, const Heartbeat& heartbeat) {
   std::vector<std::string> expanded = expand_ranges(paths);
   // A shell's * brings these along. Alone, such a file is meant.
   std::vector<std::string> wanted = expanded;
@@ -301,11 +301,11 @@ Listing list_files(const Paths& paths, const OpenOptions& options, const Pulse& 
   });
   if (wanted.empty()) wanted = std::move(expanded);
 
-  Lister lister(options, options.like ? Paths() : options.validation, pulse);
+  Lister lister(options, options.like ? Paths() : options.validation, heartbeat);
   for (const std::string& path : wanted) lister.add(path);
   if (!lister.has_only_validation_files()) return std::move(lister).finish();
 
-  Lister of_all(options, {}, pulse);
+  Lister of_all(options, {}, heartbeat);
   for (const std::string& path : wanted) of_all.add(path);
   Listing listing = std::move(of_all).finish();
   listing.is_validation_set = true;

@@ -6,8 +6,8 @@
 
 #include <lockstep/data/datasets.hpp>
 
+#include "data/distributed.hpp"
 #include "data/files/contents.hpp"
-#include "data/files/together.hpp"
 
 namespace lockstep::data {
 
@@ -45,6 +45,6 @@ struct Listing {
 
 /// Expands ranges, patterns and folders, and leaves out the validation set's files. A path that
 /// gives nothing is no error yet, since another host may have it.
-Listing list_files(const Paths& paths, const OpenOptions& options, const Pulse& pulse);
+Listing list_files(const Paths& paths, const OpenOptions& options, const Heartbeat& heartbeat);
 
 }  // namespace lockstep::data

@@ -24,7 +24,6 @@ files_sources = files(
   'survey.cpp',
   'tf_example.cpp',
   'tfrecords.cpp',
-  'together.cpp',
   'unpack.cpp',
   'validation_files.cpp',
   'walk.cpp',

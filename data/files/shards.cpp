@@ -44,9 +44,9 @@ std::vector<std::string> Shards::scan_files(const Peers& peers, const Scan& scan
   for (const DataFile& file : files()) {
     owners.push_back(owner_of(owners.size(), file.readers, peers));
   }
-  return share_tasks(peers, owners, [&](std::size_t task, const Pulse& pulse) {
+  return share_tasks(peers, owners, [&](std::size_t task, const Heartbeat& heartbeat) {
     const DataFile& file = files()[task];
-    return io::naming(file.name, [&] { return scan(io::RandomFile(file.path), pulse); });
+    return io::naming(file.name, [&] { return scan(io::RandomFile(file.path), heartbeat); });
   });
 }
 

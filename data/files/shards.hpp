@@ -26,7 +26,7 @@ class Shards : public Records {
     std::size_t file;
     std::int64_t record;
   };
-  using Scan = std::function<std::string(const io::RandomFile&, const Pulse&)>;
+  using Scan = std::function<std::string(const io::RandomFile&, const Heartbeat&)>;
 
   explicit Shards(FileSet set);
 

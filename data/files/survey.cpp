@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/packing.hpp"
 #include "core/text.hpp"
 #include "data/files/classes.hpp"
-#include "data/files/packing.hpp"
 #include "data/images/images.hpp"
 #include "data/labels.hpp"
 
@@ -50,7 +50,7 @@ std::vector<Probe> probe(const Records& records, const OpenOptions& options) {
   for (std::int64_t i = 0; i < count; ++i) {
     owners.push_back(owner_of(i, records.readers(id_of(i)), options.peers));
   }
-  const auto results = share_tasks(options.peers, owners, [&](std::size_t task, const Pulse&) {
+  const auto results = share_tasks(options.peers, owners, [&](std::size_t task, const Heartbeat&) {
     try {
       return Packer().put(true).put(form_of(records, id_of(task), options)).take();
     } catch (const InputError& error) {
@@ -163,7 +163,7 @@ std::map<std::string, std::int64_t> find_classes(const Records& records, const F
   const Peers& peers = options.peers;
   const auto beyond = static_cast<double>(std::max(most_inferred_classes, options.classes) +
                                           options.first_label.value_or(0));
-  const auto by_rank = on_each_rank(peers, [&](const Pulse& pulse) {
+  const auto by_rank = on_each_rank(peers, [&](const Heartbeat& heartbeat) {
     std::map<std::string, std::int64_t> mine;
     Record record;
     for (std::int64_t id = 0; id < records.size(); ++id) {
@@ -179,7 +179,7 @@ std::map<std::string, std::int64_t> find_classes(const Records& records, const F
       }
       // One too many is enough for Classes to refuse.
       if (std::ssize(mine) > std::max(most_inferred_classes, options.classes)) break;
-      pulse();
+      heartbeat();
     }
     Packer packer;
     for (const auto& [name, id] : mine) packer.put(name).put(id);

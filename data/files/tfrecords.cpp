@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "data/files/packing.hpp"
+#include "core/packing.hpp"
 #include "data/files/shards.hpp"
 #include "data/files/tf_example.hpp"
 #include "io/tfrecord.hpp"
@@ -18,10 +18,10 @@ class TfRecords final : public Shards {
                  .input_shape = options.input_shape,
                  .expects_raw = options.input_type || options.input_shape.rank() > 0,
                  .text_encoding = options.text_encoding} {
-    const auto scan = [](const io::RandomFile& file, const Pulse& pulse) {
+    const auto scan = [](const io::RandomFile& file, const Heartbeat& heartbeat) {
       const auto index = io::tfrecord::scan(file.size(), [&](std::int64_t offset, auto to) {
         file.read(offset, to);
-        pulse();
+        heartbeat();
       });
       return Packer().put(index.offsets).put(index.digest).take();
     };

@@ -45,7 +45,7 @@ std::size_t measure_last_line(std::string_view text, std::size_t before) {
 }
 
 void unpack_file(const fs::path& path, const Unpacking& unpacking, const Cache::Append& append,
-                 const Pulse& pulse) {
+                 const Heartbeat& heartbeat) {
   io::InputFile file(path, io::InputFile::Empty::allowed);
   std::optional<io::TextDecoder> decoder;
   if (!unpacking.encoding.empty()) decoder.emplace(unpacking.encoding);
@@ -61,7 +61,7 @@ void unpack_file(const fs::path& path, const Unpacking& unpacking, const Cache::
     }
     if (unpacking.is_table) line_bytes = measure_last_line(bytes, line_bytes);
     append(std::as_bytes(std::span(bytes)));
-    pulse();
+    heartbeat();
   }
   file.expect_end();
   if (!decoder) return;
@@ -82,9 +82,9 @@ void unpack_all(Agreement& files, const OpenOptions& options) {
   }
 
   std::vector<fs::path*> waiting;
-  const std::vector<std::string> needs = on_each_rank(peers, [&](const Pulse& pulse) {
+  const std::vector<std::string> needs = on_each_rank(peers, [&](const Heartbeat& heartbeat) {
     for (LocalFile& file : files.local) {
-      pulse();
+      heartbeat();
       io::naming(file.path, [&] {
         if (!is_gzipped(io::RandomFile(file.path)) && unpacking.encoding.empty()) return;
         if (!files.cache) files.cache = std::make_shared<Cache>(options.cache, hosts[peers.rank]);
@@ -104,20 +104,22 @@ void unpack_all(Agreement& files, const OpenOptions& options) {
       {0, 1},
   }};
   for (const auto& share : shares) {
-    on_each_rank(peers, [&](const Pulse& pulse) {
+    on_each_rank(peers, [&](const Heartbeat& heartbeat) {
       for (std::int64_t i = share.first; i < std::ssize(waiting); i += share.second) {
         if (waiting[i] == nullptr) continue;
         fs::path& path = *std::exchange(waiting[i], nullptr);
-        const auto write = [&](const auto& append) { unpack_file(path, unpacking, append, pulse); };
+        const auto write = [&](const auto& append) {
+          unpack_file(path, unpacking, append, heartbeat);
+        };
         path = io::naming(
-            path, [&] { return files.cache->copy_of(path, unpacking.encoding, write, pulse); });
-        pulse();
+            path, [&] { return files.cache->copy_of(path, unpacking.encoding, write, heartbeat); });
+        heartbeat();
       }
       return "";
     });
   }
-  on_each_rank(peers, [&](const Pulse& pulse) {
-    if (files.cache && rank_on_host == 0) files.cache->prune(pulse);
+  on_each_rank(peers, [&](const Heartbeat& heartbeat) {
+    if (files.cache && rank_on_host == 0) files.cache->prune(heartbeat);
     return "";
   });
 }

@@ -19,10 +19,10 @@ constexpr std::int64_t least_bytes_of_copy = 1024;
 
 }  // namespace
 
-ValidationFiles::ValidationFiles(const Paths& paths, const Pulse& pulse) {
+ValidationFiles::ValidationFiles(const Paths& paths, const Heartbeat& heartbeat) {
   visit_files_leniently(paths, [&](const std::string& prefix, const FoundFile& file) {
     add(prefix + file.key, file.may_be_link);
-    pulse();
+    heartbeat();
     return true;
   });
 }
@@ -52,15 +52,15 @@ bool ValidationFiles::has(const std::string& path, bool may_be_link) const {
   return stamp && identities_.contains(stamp->identity);
 }
 
-bool ValidationFiles::has_copy(const std::string& path, const Pulse& pulse) const {
+bool ValidationFiles::has_copy(const std::string& path, const Heartbeat& heartbeat) const {
   if (by_sample_.empty()) return false;
   try {
     const io::RandomFile file(path);
     const auto [first, last] = by_sample_.equal_range(sample_hash(file));
     if (first == last) return false;
-    const std::uint64_t whole = whole_hash(file, pulse);
+    const std::uint64_t whole = whole_hash(file, heartbeat);
     return std::any_of(first, last, [&](const auto& candidate) {
-      return whole_hash(io::RandomFile(candidate.second), pulse) == whole;
+      return whole_hash(io::RandomFile(candidate.second), heartbeat) == whole;
     });
   } catch (const InputError&) {
     return false;  // Opening the file reports it.

@@ -9,20 +9,20 @@
 
 #include <lockstep/data/datasets.hpp>
 
-#include "data/files/together.hpp"
+#include "data/distributed.hpp"
 
 namespace lockstep::data {
 
 /// Knows the validation set's files on this host, under whatever name they come.
 class ValidationFiles {
  public:
-  ValidationFiles(const Paths& paths, const Pulse& pulse);
+  ValidationFiles(const Paths& paths, const Heartbeat& heartbeat);
 
   /// Whether the path leads to one of them. It asks the file system only if that may be so.
   bool has(const std::string& path, bool may_be_link) const;
   /// Whether the file has the bytes of one of them that is no image. Files so small that they may
   /// hold only a header are no copies.
-  bool has_copy(const std::string& path, const Pulse& pulse) const;
+  bool has_copy(const std::string& path, const Heartbeat& heartbeat) const;
 
  private:
   void add(const std::string& path, bool may_be_link);

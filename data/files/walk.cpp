@@ -4,11 +4,10 @@
 #include <system_error>
 #include <utility>
 
-#include <lockstep/data/overlap.hpp>
-
 #include "core/fail.hpp"
 #include "data/files/names.hpp"
 #include "data/files/patterns.hpp"
+#include "data/sampling/overlap.hpp"
 
 namespace lockstep::data {
 namespace {

@@ -1,8 +1,8 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/packing.hpp"
 #include "data/files/contents.hpp"
-#include "data/files/packing.hpp"
 #include "data/files/samples.hpp"
 #include "data/files/shards.hpp"
 
@@ -17,7 +17,9 @@ class WebDataset final : public Shards {
         label_key_(options.label_key),
         text_encoding_(options.text_encoding),
         as_released_(reads_as_released(options)) {
-    const auto scan = [this](const auto& file, const Pulse& pulse) { return index(file, pulse); };
+    const auto scan = [this](const auto& file, const Heartbeat& heartbeat) {
+      return index(file, heartbeat);
+    };
     for (const std::string& bytes : scan_files(options.peers, scan)) {
       Unpacker in(bytes);
       entries_.push_back(in.vector<Entry>());
@@ -62,7 +64,7 @@ class WebDataset final : public Shards {
     MemberType label_type = MemberType::other;
   };
 
-  std::string index(const io::RandomFile& file, const Pulse& pulse) const {
+  std::string index(const io::RandomFile& file, const Heartbeat& heartbeat) const {
     std::vector<Entry> entries;
     std::uint64_t digest = 0;
     if (file.size() > 0) {
@@ -79,7 +81,7 @@ class WebDataset final : public Shards {
           entry.label_type = label->type();
         }
         digest = hash_value(entry.input, hash_value(entry.label, digest));
-        pulse();
+        heartbeat();
       }
     }
     return Packer().put(entries).put(digest).take();

@@ -6,7 +6,6 @@
 #include <optional>
 #include <utility>
 
-#include <lockstep/core/spelling.hpp>
 #include <lockstep/data/transforms.hpp>
 
 #include "core/fail.hpp"

@@ -12,13 +12,11 @@
 #include <unordered_set>
 #include <vector>
 
-#include <lockstep/data/overlap.hpp>
-
 #include "core/fail.hpp"
 #include "core/hash.hpp"
+#include "core/packing.hpp"
 #include "core/text.hpp"
-#include "data/files/packing.hpp"
-#include "data/files/together.hpp"
+#include "data/distributed.hpp"
 #include "data/sampling/permutation.hpp"
 #include "data/sampling/sources.hpp"
 #include "data/sampling/stored.hpp"
@@ -71,7 +69,7 @@ Sample sample_digests(const Source& source, std::uint64_t seed, const Peers& pee
   for (std::int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = order[i];
   std::ranges::sort(ids);
 
-  const auto by_rank = on_each_rank(peers, [&](const Pulse& pulse) {
+  const auto by_rank = on_each_rank(peers, [&](const Heartbeat& heartbeat) {
     constexpr std::size_t run_length = 64;
     Sample mine;
     std::size_t next = 0;
@@ -84,7 +82,7 @@ Sample sample_digests(const Source& source, std::uint64_t seed, const Peers& pee
         } catch (const InputError&) {
           // It is reported when training reads it, where --skip-bad can pass it.
         }
-        pulse();
+        heartbeat();
       }
     }
     return Packer().put(mine).take();
@@ -303,7 +301,7 @@ void refuse_copied_examples(const Source& source, const Peers& peers) {
                                  most_share_left_out * static_cast<double>(sample.size());
   if (can_leave_out) return;
   // Ranks may know the set by different paths, and are to give one message.
-  on_each_rank(peers, [&](const Pulse&) -> std::string {
+  on_each_rank(peers, [&](const Heartbeat&) -> std::string {
     reject(
         "{} repeats its examples, so --val-split would put them in both sets: of {} compared, {} "
         "have a copy. Example {} is example {} again, counted from 0. Remove the copies, or set "
@@ -360,7 +358,7 @@ void require_held_out(const Source& train, const Source& validation, const Peers
                         train.size() == validation.size() && overlap.shared > 0;
   if (!are_same && !are_copied && !is_beyond_chance(overlap, sampled)) return;
   // Ranks may know the sets by different paths, and are to give one message.
-  on_each_rank(peers, [&](const Pulse&) -> std::string {
+  on_each_rank(peers, [&](const Heartbeat&) -> std::string {
     reject(
         "the validation set is not held out: of {} compared, {} has {} in common with {}. Its "
         "example {} is example {} there, counted from 0. Remove them from one of the sets, or use "

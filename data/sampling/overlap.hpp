@@ -1,9 +1,27 @@
+// Guards against using one example or file for two purposes.
 #pragma once
 
+#include <filesystem>
+#include <vector>
+
+#include <lockstep/data/datasets.hpp>
 #include <lockstep/data/peers.hpp>
 #include <lockstep/data/source.hpp>
 
 namespace lockstep::data {
+
+/// Throws InputError if more of the validation examples are in the training set than chance
+/// explains, going by how often examples repeat within a set. It compares them as they are before
+/// any transform, and of large sets it reads a sample. All ranks call it together.
+void require_held_out(const Source& train, const Source& validation, const Peers& peers = {});
+
+/// Like the other `hold_out`. But where examples repeat beyond chance, as rows of public tables
+/// often do, validation leaves out those that training has too. All ranks call it together.
+Split hold_out(const Dataset& dataset, const HeldOut& share, const Peers& peers);
+
+/// Every file that these files, folders, ranges and patterns stand for, of whatever format. It
+/// involves no other rank and throws no InputError.
+std::vector<std::filesystem::path> files_of(const Paths& paths);
 
 /// Throws InputError if a random split would put copies of many examples in both sets, and
 /// `hold_out` could not leave them out. Of a large set it reads a sample. All ranks call it

@@ -4,8 +4,8 @@
 #include <lockstep/data/pipeline.hpp>
 
 #include "core/fail.hpp"
-#include "data/files/packing.hpp"
-#include "data/files/together.hpp"
+#include "core/packing.hpp"
+#include "data/distributed.hpp"
 #include "data/sampling/fingerprint.hpp"
 #include "data/sampling/sources.hpp"
 
@@ -106,7 +106,7 @@ bool has_no_rows(const Tensor& tensor) {
 Dataset from_rank_tensors(const Peers& peers, Tensor inputs, Tensor labels,
                           const LabelOptions& options) {
   Dataset own;
-  const auto open_own = [&](const Pulse& /*pulse*/) {
+  const auto open_own = [&](const Heartbeat& /*heartbeat*/) {
     if (has_no_rows(inputs) && has_no_rows(labels)) return pack({});
     const bool are_bytes = inputs.dtype() == DType::u8;
     const std::uint64_t fingerprint = hash_bytes(inputs.bytes(), hash_bytes(labels.bytes()));

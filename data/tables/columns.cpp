@@ -5,8 +5,6 @@
 #include <charconv>
 #include <utility>
 
-#include <lockstep/core/spelling.hpp>
-
 #include "core/fail.hpp"
 #include "core/text.hpp"
 

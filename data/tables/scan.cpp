@@ -11,9 +11,9 @@
 
 #include "core/fail.hpp"
 #include "core/hash.hpp"
+#include "core/packing.hpp"
+#include "data/distributed.hpp"
 #include "data/files/classes.hpp"
-#include "data/files/packing.hpp"
-#include "data/files/together.hpp"
 
 namespace lockstep::data::tables {
 namespace {
@@ -258,8 +258,8 @@ class Scanner {
       for (const std::size_t index : pending) {
         owners.push_back(owner_of(index, files_[chunks[index].file].file.readers, options_.peers));
       }
-      const std::vector<std::string> results =
-          share_tasks(options_.peers, owners, [&](std::size_t task, const Pulse& /*pulse*/) {
+      const std::vector<std::string> results = share_tasks(
+          options_.peers, owners, [&](std::size_t task, const Heartbeat& /*heartbeat*/) {
             const Chunk& chunk = chunks[pending[task]];
             return pack(ChunkReader(files_[chunk.file], encoding_, options_).read(chunk));
           });

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/packing.hpp"
 #include "core/text.hpp"
-#include "data/files/packing.hpp"
-#include "data/files/together.hpp"
+#include "data/distributed.hpp"
 #include "data/sampling/sources.hpp"
 #include "data/tables/doubts.hpp"
 #include "data/tables/inheriting.hpp"
@@ -42,7 +42,7 @@ void find_layouts(std::span<TableFile> files, const OpenOptions& options,
     owners.push_back(owner_of(owners.size(), file.file.readers, options.peers));
   }
   const std::vector<std::string> layouts =
-      share_tasks(options.peers, owners, [&](std::size_t task, const Pulse& /*pulse*/) {
+      share_tasks(options.peers, owners, [&](std::size_t task, const Heartbeat& /*heartbeat*/) {
         return pack(find_layout(files[task].file.name, files[task].bytes, options.table, expected));
       });
   for (std::size_t file = 0; file < files.size(); ++file) {
@@ -140,14 +140,14 @@ bool mark_held_out(Table& table, const HeldOut& share) {
 }
 
 /// Whether a number in the file's last row is the sum or the mean of those above it.
-bool ends_in_sum(const TableFile& file, const Pulse& pulse) {
+bool ends_in_sum(const TableFile& file, const Heartbeat& heartbeat) {
   constexpr double rounding = 0.005;
   const Notation notation{file.layout.notation.decimal, true};
   std::vector<Moments> above(file.layout.names.size());
   bool is_sum = false;
   RowReader reader(file.bytes, file.layout.start.offset, file.layout.separator);
   while (const Row* const row = reader.next()) {
-    pulse();
+    heartbeat();
     if (row->extent() > 0) is_sum = false;
     for (std::size_t column = 0; column < std::min(row->extent(), above.size()); ++column) {
       const Cell cell = classify(row->cells()[column], notation);
@@ -169,9 +169,10 @@ void check_for_sums(const Table& table, const Peers& peers) {
     const FileIndex& index = table.tally.files[file];
     if (index.closing_sum == 0 || index.sums > 1) continue;
     const std::array owner{owner_of(file, table.files[file].file.readers, peers)};
-    const auto verdicts = share_tasks(peers, owner, [&](std::size_t /*task*/, const Pulse& pulse) {
-      return ends_in_sum(table.files[file], pulse) ? "sum" : "";
-    });
+    const auto verdicts =
+        share_tasks(peers, owner, [&](std::size_t /*task*/, const Heartbeat& heartbeat) {
+          return ends_in_sum(table.files[file], heartbeat) ? "sum" : "";
+        });
     if (verdicts.front().empty()) continue;
     reject(
         "{}, line {}: the last row looks like a total of the others.\nRemove it, or move it up if "

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/files/packing.hpp"
+#include "core/packing.hpp"
 
 namespace lockstep::data::tables {
 

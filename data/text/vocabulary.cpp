@@ -6,11 +6,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include <lockstep/io/atomic_file.hpp>
-
 #include "core/text.hpp"
 #include "data/text/tokenizer_files.hpp"
 #include "data/text/tokenizer_kind.hpp"
+#include "io/atomic_file.hpp"
 
 namespace lockstep::data {
 namespace {

@@ -10,10 +10,8 @@
 #include <lockstep/core/tensor.hpp>
 #include <lockstep/core/version.hpp>
 #include <lockstep/data/annotated.hpp>
-#include <lockstep/data/channels.hpp>
 #include <lockstep/data/datasets.hpp>
 #include <lockstep/data/loader.hpp>
-#include <lockstep/data/overlap.hpp>
 #include <lockstep/data/pipeline.hpp>
 #include <lockstep/data/sampler.hpp>
 #include <lockstep/data/sheet.hpp>
@@ -23,7 +21,6 @@
 #include <lockstep/graph/model.hpp>
 #include <lockstep/io/arrays.hpp>
 #include <lockstep/io/safetensors.hpp>
-#include <lockstep/io/text.hpp>
 #include <lockstep/models/model_file.hpp>
 #include <lockstep/models/models.hpp>
 #include <lockstep/nn/init.hpp>

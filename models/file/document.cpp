@@ -3,7 +3,8 @@
 #include <fmt/core.h>
 
 #include <lockstep/core/error.hpp>
-#include <lockstep/io/text.hpp>
+
+#include "io/text.hpp"
 
 namespace lockstep::models {
 

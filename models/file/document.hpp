@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include <lockstep/io/toml.hpp>
+#include "io/toml.hpp"
 
 namespace lockstep::models {
 

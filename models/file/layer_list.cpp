@@ -6,8 +6,7 @@
 
 #include <fmt/core.h>
 
-#include <lockstep/core/spelling.hpp>
-
+#include "core/text.hpp"
 #include "models/file/network.hpp"
 
 namespace lockstep::models {

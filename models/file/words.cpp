@@ -7,7 +7,7 @@
 
 #include <fmt/core.h>
 
-#include <lockstep/core/spelling.hpp>
+#include "core/text.hpp"
 
 namespace lockstep::models {
 namespace {

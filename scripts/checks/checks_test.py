@@ -59,7 +59,7 @@ class IncludeRules(unittest.TestCase):
             ("include/lockstep/core/c.hpp", "<mpi.h>", "only the standard library's"),
             ("include/lockstep/core/d.hpp", "<Eigen/Core>", "only the standard library's"),
             ("src/train/a.cpp", '"cpu/cpu_device.hpp"', "names a back end"),
-            ("src/app/a.cpp", '"core/fail.hpp"', "only public headers"),
+            ("src/app/a.cpp", '"graph/plan.hpp"', "only public headers"),
             ("models/a.cpp", '"graph/plan.hpp"', "only public headers"),
             ("src/device/a.hpp", "<cuda_bf16.h>", "belongs in src/cuda/ or collectives/nccl/"),
             ("collectives/a.cpp", "<nccl.h>", "belongs in collectives/nccl/"),

@@ -13,7 +13,8 @@ class Module(NamedTuple):
 
     folder: str
     may_include: str = ""
-    public_only: bool = False
+    # Of these modules, it may include only the public headers.
+    public_only: str = ""
 
 
 INTERFACES = "core io device graph nn optim collectives data"
@@ -28,9 +29,13 @@ MODULES = {
     "optim": Module("src/optim", "core device"),
     "collectives": Module("collectives", "core device"),
     "data": Module("data", "core io"),
-    "models": Module("models", "core io graph nn", public_only=True),
+    "models": Module("models", "core io graph nn", public_only="graph nn"),
     "train": Module("src/train", INTERFACES),
-    "app": Module("src/app", f"{INTERFACES} models train lockstep", public_only=True),
+    "app": Module(
+        "src/app",
+        f"{INTERFACES} models train lockstep",
+        public_only="device graph nn optim collectives models train",
+    ),
     # The headers right in include/lockstep gather those of the modules.
     "lockstep": Module("include/lockstep", f"{INTERFACES} models train"),
 }
@@ -88,8 +93,8 @@ def objection(source: str, module: str, header: str, target: str | None) -> str 
         return None if source == NAMES_BACK_ENDS else f"only {NAMES_BACK_ENDS} names a back end"
     if owner not in rules.may_include.split():
         return f"{module} may include only: {rules.may_include or 'itself'}"
-    if rules.public_only and not target.startswith(PUBLIC):
-        return f"{module} uses only public headers"
+    if owner in rules.public_only.split() and not target.startswith(PUBLIC):
+        return f"{module} uses only public headers of {owner}"
     return None
 
 

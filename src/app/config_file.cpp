@@ -7,10 +7,10 @@
 
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/version.hpp>
-#include <lockstep/io/text.hpp>
-#include <lockstep/io/toml.hpp>
 
 #include "app/suggestions.hpp"
+#include "io/text.hpp"
+#include "io/toml.hpp"
 
 namespace lockstep::app {
 namespace {

@@ -11,7 +11,8 @@
 
 #include <lockstep/core/error.hpp>
 #include <lockstep/data/transforms.hpp>
-#include <lockstep/io/text.hpp>
+
+#include "io/text.hpp"
 
 namespace lockstep::app {
 namespace {

@@ -7,12 +7,11 @@
 
 #include <fmt/ranges.h>
 
-#include <lockstep/core/spelling.hpp>
-
 #include "app/catalog.hpp"
 #include "app/config_file.hpp"
 #include "app/data/reading.hpp"
 #include "app/language.hpp"
+#include "core/text.hpp"
 
 namespace lockstep::app {
 namespace {

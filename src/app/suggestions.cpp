@@ -6,7 +6,7 @@
 #include <sstream>
 #include <vector>
 
-#include <lockstep/core/spelling.hpp>
+#include "core/text.hpp"
 
 namespace lockstep::app {
 namespace {

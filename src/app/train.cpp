@@ -3,7 +3,6 @@
 
 #include <fmt/chrono.h>
 
-#include <lockstep/train/freezing.hpp>
 #include <lockstep/train/stopping.hpp>
 #include <lockstep/train/trainer.hpp>
 

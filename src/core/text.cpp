@@ -1,14 +1,37 @@
 #include "core/text.hpp"
 
+#include <algorithm>
 #include <array>
+#include <atomic>
+#include <cctype>
 #include <cerrno>
+#include <numeric>
 #include <system_error>
+#include <utility>
+#include <vector>
 
 #include <fmt/ranges.h>
 
-#include <lockstep/core/spelling.hpp>
-
 namespace lockstep {
+namespace {
+
+std::atomic<MessageFilter> message_filter = nullptr;
+
+/// Levenshtein's distance: how many letters must be added, removed or replaced.
+std::size_t distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), std::size_t{0});
+  for (const char letter : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i) {
+      const std::size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
+      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
 
 std::string format_bytes(std::size_t bytes) {
   if (bytes < 1024) return plural(static_cast<std::int64_t>(bytes), "byte");
@@ -55,6 +78,55 @@ std::string printable(std::string_view text, std::string_view kept) {
 
 std::string describe_errno() {
   return std::generic_category().message(errno);
+}
+
+std::optional<std::string> closest(std::string_view typed, std::span<const std::string> names) {
+  std::string word(typed);
+  for (char& letter : word) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  std::optional<std::string> best;
+  std::size_t least = (word.size() + 1) / 3 + 1;
+  for (const std::string& name : names) {
+    // So a word of megabytes costs no more than a short one.
+    if (word.size() >= name.size() + least) continue;
+    const bool abbreviates = word.size() >= 3 && name.starts_with(word);
+    const std::size_t edits = std::min(distance(word, name), abbreviates ? 1 : least);
+    if (edits < least) {
+      least = edits;
+      best = name;
+    }
+  }
+  return best;
+}
+
+std::string name_of_rank(std::span<const std::string> hosts, std::int64_t rank) {
+  return fmt::format("rank {} ({})", rank, hosts[rank]);
+}
+
+std::string shell_quote(std::string_view text) {
+  constexpr std::string_view plain =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+,-./:=@_";
+  if (!text.empty() && text.find_first_not_of(plain) == text.npos) return std::string(text);
+  std::string word = "'";
+  for (const char letter : text) word += letter == '\'' ? R"('\'')" : std::string(1, letter);
+  return word + '\'';
+}
+
+void set_message_filter(MessageFilter filter) {
+  message_filter = filter;
+}
+
+bool displays_unchanged(std::string_view message) {
+  const bool filtered = message_filter != nullptr;
+  return std::ranges::all_of(message, [&](char letter) {
+    return letter >= ' ' && letter <= '~' && !(filtered && letter == '`');
+  });
+}
+
+std::string for_display(std::string_view message) {
+  const MessageFilter filter = message_filter;
+  return printable(filter != nullptr ? filter(message) : std::string(message), "\n\t");
 }
 
 }  // namespace lockstep

@@ -1,8 +1,9 @@
-// Numbers and lists as messages show them.
+// What messages are made of: numbers, lists, ranks, and words from the user.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,5 +24,26 @@ std::string format_list(std::span<const std::string> items, std::size_t most = 5
 
 /// The system's words for the calling thread's errno.
 std::string describe_errno();
+/// Such as "rank 3 (node-b)". `hosts` has the host name of every rank.
+std::string name_of_rank(std::span<const std::string> hosts, std::int64_t rank);
+/// The text as one word of a shell's command, in quotes only where it needs them.
+std::string shell_quote(std::string_view text);
+/// The name that `typed` most likely stands for, if any comes close.
+std::optional<std::string> closest(std::string_view typed, std::span<const std::string> names);
+/// The text with the characters that a terminal would obey spelled out, except those in `kept`.
+std::string printable(std::string_view text, std::string_view kept = {});
+
+/// The library's messages name an option as a C++ caller sets it, in backticks:
+///
+///   Give `FitOptions::skip_bad = 5` or more.
+///
+/// A program that has other names for the options, such as flags, translates them with a filter.
+/// The filter applies to all that the process prints from then on.
+using MessageFilter = std::string (*)(std::string_view message);
+void set_message_filter(MessageFilter filter);
+/// Whether `for_display` would leave the message as it is. It allocates nothing.
+bool displays_unchanged(std::string_view message);
+/// The message as it is printed: filtered, and harmless to a terminal.
+std::string for_display(std::string_view message);
 
 }  // namespace lockstep

@@ -7,7 +7,7 @@
 #include <oneapi/dnnl/dnnl.h>
 
 #include "core/fail.hpp"
-#include "core/host_memory.hpp"
+#include "core/system.hpp"
 #include "cpu/amx/self_check.hpp"
 #include "cpu/ceilings.hpp"
 #include "cpu/intrinsics.hpp"
@@ -39,7 +39,7 @@ class CpuStream final : public Stream {
   void record(Event& /*event*/) override {}
   void wait(Event& /*event*/) override {}
   void synchronize() override {}
-  std::unique_ptr<Recording> capture(const std::function<void()>& /*enqueue*/) override {
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& /*enqueue*/) override {
     fail("a CPU's stream cannot capture");
   }
 

@@ -61,19 +61,19 @@ void apply(const Launch& launch, Range elements, Step step) {
   });
 }
 
-/// A kernel that applies `step_for(launch, Verdict, Piece)` to each piece, if the verdict at
-/// `verdict_input` commits.
+/// A kernel that applies `step_for(launch, UpdateDecision, Piece)` to each piece, if the decision
+/// at `decision_input` commits.
 template <std::size_t... output, class StepFor>
 std::unique_ptr<Kernel> update(const std::vector<kernels::Segment>& segments, Threads threads,
-                               std::size_t verdict_input, StepFor step_for) {
+                               std::size_t decision_input, StepFor step_for) {
   return make_kernel([=, pieces = cut(segments)](const Launch& launch) {
-    const Verdict& verdict = *launch.input<Verdict>(verdict_input);
-    if (!verdict.commit) return;
+    const UpdateDecision& decision = *launch.input<UpdateDecision>(decision_input);
+    if (!decision.commit) return;
     threads.split(std::ssize(pieces), grain_for(piece_size), [&](Range share, int) {
       // The state of a weight that gets no gradient decays through the denormals.
       const FlushDenormals flush;
       for (std::int64_t index = share.begin; index < share.end; ++index)
-        apply<output...>(launch, pieces[index].elements, step_for(launch, verdict, pieces[index]));
+        apply<output...>(launch, pieces[index].elements, step_for(launch, decision, pieces[index]));
     });
   });
 }
@@ -110,19 +110,19 @@ std::unique_ptr<Kernel> prepare(const kernels::Decide& spec, const Operands& ope
   const std::int64_t segments = operands.inputs[1].shape.elements();
   return make_kernel([=](const Launch& launch) {
     const auto* squares = launch.input<double>(1);
-    Verdict& verdict = *launch.output<Verdict>(0);
+    UpdateDecision& decision = *launch.output<UpdateDecision>(0);
     const double* statistics = squares + segments - spec.statistics;
-    verdict = formulas::decide(verdict, std::accumulate(squares, statistics, 0.0),
-                               std::accumulate(statistics, squares + segments, 0.0),
-                               launch.input<Tally>(0)->count, spec.clip_norm);
+    decision = formulas::decide(decision, std::accumulate(squares, statistics, 0.0),
+                                std::accumulate(statistics, squares + segments, 0.0),
+                                launch.input<Tally>(0)->count, spec.clip_norm);
   });
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::SgdUpdate& spec, const Operands& /*operands*/,
                                 Threads threads) {
-  const auto step = [settings = spec.settings](const Launch& launch, const Verdict& verdict,
+  const auto step = [settings = spec.settings](const Launch& launch, const UpdateDecision& decision,
                                                const Piece& piece) {
-    return formulas::SgdStep(settings, rate_of(launch), verdict, piece.decays);
+    return formulas::SgdStep(settings, rate_of(launch), decision, piece.decays);
   };
   if (spec.settings.momentum == 0) return update<0>(spec.segments, threads, 2, step);
   return update<0, 1>(spec.segments, threads, 2, step);
@@ -130,18 +130,18 @@ std::unique_ptr<Kernel> prepare(const kernels::SgdUpdate& spec, const Operands& 
 
 std::unique_ptr<Kernel> prepare(const kernels::AdamWUpdate& spec, const Operands& /*operands*/,
                                 Threads threads) {
-  const auto step = [settings = spec.settings](const Launch& launch, const Verdict& verdict,
+  const auto step = [settings = spec.settings](const Launch& launch, const UpdateDecision& decision,
                                                const Piece& piece) {
-    return formulas::AdamWStep(settings, rate_of(launch), verdict, piece.decays);
+    return formulas::AdamWStep(settings, rate_of(launch), decision, piece.decays);
   };
   return update<0, 1, 2>(spec.segments, threads, 2, step);
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::LarsUpdate& spec, const Operands& /*operands*/,
                                 Threads threads) {
-  const auto step = [settings = spec.settings](const Launch& launch, const Verdict& verdict,
+  const auto step = [settings = spec.settings](const Launch& launch, const UpdateDecision& decision,
                                                const Piece& piece) {
-    return formulas::LarsStep(settings, rate_of(launch), verdict, piece.decays,
+    return formulas::LarsStep(settings, rate_of(launch), decision, piece.decays,
                               squares_of(launch, piece));
   };
   return update<0, 1>(spec.segments, threads, 2, step);
@@ -149,16 +149,16 @@ std::unique_ptr<Kernel> prepare(const kernels::LarsUpdate& spec, const Operands&
 
 std::unique_ptr<Kernel> prepare(const kernels::LambDirection& spec, const Operands& /*operands*/,
                                 Threads threads) {
-  const auto step = [settings = spec.settings](const Launch&, const Verdict& verdict,
+  const auto step = [settings = spec.settings](const Launch&, const UpdateDecision& decision,
                                                const Piece& piece) {
-    return formulas::LambDirectionStep(settings, verdict, piece.decays);
+    return formulas::LambDirectionStep(settings, decision, piece.decays);
   };
   return update<0, 1, 2>(spec.segments, threads, 1, step);
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::LambUpdate& spec, const Operands& /*operands*/,
                                 Threads threads) {
-  const auto step = [](const Launch& launch, const Verdict&, const Piece& piece) {
+  const auto step = [](const Launch& launch, const UpdateDecision&, const Piece& piece) {
     return formulas::LambStep(rate_of(launch), piece.decays, squares_of(launch, piece));
   };
   return update<0>(spec.segments, threads, 2, step);
@@ -167,7 +167,7 @@ std::unique_ptr<Kernel> prepare(const kernels::LambUpdate& spec, const Operands&
 std::unique_ptr<Kernel> prepare(const kernels::TrackStatistics& spec, const Operands& /*operands*/,
                                 Threads /*threads*/) {
   return make_kernel([=](const Launch& launch) {
-    if (!launch.input<Verdict>(2)->commit) return;
+    if (!launch.input<UpdateDecision>(2)->commit) return;
     const FlushDenormals flush;
     const double examples = launch.input<Tally>(1)->count;
     for (const auto& [elements, momentum] : spec.averages)

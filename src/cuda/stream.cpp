@@ -31,7 +31,7 @@ class CudaEvent final : public Event {
   Owned<cudaEvent_t, cudaEventDestroy> event_;
 };
 
-class CudaRecording final : public Recording {
+class CudaRecording final : public CapturedGraph {
  public:
   CudaRecording(int gpu, const Graph& graph) : gpu_(gpu) {
     cudaGraphExec_t executable = nullptr;
@@ -82,7 +82,7 @@ class CudaStream final : public Stream {
 
   void synchronize() override { check(cudaStreamSynchronize(current()), "waiting for the GPU"); }
 
-  std::unique_ptr<Recording> capture(const std::function<void()>& enqueue) override {
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& enqueue) override {
     // In the global mode, another rank's thread could spoil the capture by allocating.
     check(cudaStreamBeginCapture(current(), cudaStreamCaptureModeThreadLocal), "capturing a step");
     Graph graph;

@@ -1,5 +1,5 @@
 // Deciding and committing. A table in device memory gives each block a piece of a segment, so one
-// launch does for all variables. Only the device reads the verdict.
+// launch does for all variables. Only the device reads the decision.
 #include <algorithm>
 #include <utility>
 
@@ -28,19 +28,19 @@ class Table {
   std::shared_ptr<const Buffer> buffer_;
 };
 
-/// If the verdict at `verdict_input` commits, takes `step = step_for(Verdict, Piece)` for each
-/// piece, and calls `step(first input, outputs...)` for its elements.
+/// If the decision at `decision_input` commits, takes `step = step_for(UpdateDecision, Piece)` for
+/// each piece, and calls `step(first input, outputs...)` for its elements.
 template <int outputs, class StepFor>
-void update(const Launch& launch, const Table<Piece>& table, std::size_t verdict_input,
+void update(const Launch& launch, const Table<Piece>& table, std::size_t decision_input,
             StepFor step_for) {
   const Piece* pieces = table.data();
-  const auto* verdict = launch.input<Verdict>(verdict_input);
+  const auto* decision = launch.input<UpdateDecision>(decision_input);
   const float* input = launch.input(0);
   Lanes<void*, outputs> arrays;
   std::copy_n(launch.outputs.begin(), outputs, arrays.values);
   for_each_block(launch, table.size(), [=] __device__(std::int64_t index) {
-    if (!verdict->commit) return;
-    const auto step = step_for(*verdict, pieces[index]);
+    if (!decision->commit) return;
+    const auto step = step_for(*decision, pieces[index]);
     for_packs<Block, P>(pieces[index].elements, [&](Clipped<P> pack) {
       const P::Floats in = pack.load(input);
       auto out = make_lanes<outputs>([&](int array) { return pack.load(arrays[array]); });
@@ -113,12 +113,12 @@ std::unique_ptr<Kernel> prepare(const kernels::Decide& spec, const Operands& ope
   return make_kernel([=](const Launch& launch) {
     const auto* loss = launch.input<Tally>(0);
     const auto* squares = launch.input<double>(1);
-    auto* verdict = launch.output<Verdict>(0);
+    auto* decision = launch.output<UpdateDecision>(0);
     for_each_block(launch, 1, [=] __device__(std::int64_t) {
       const double sum = sum_of(squares, segments);
       const double of_statistics = sum_of(squares + segments, statistics);
       if (Block::thread() != 0) return;
-      *verdict = formulas::decide(*verdict, sum, of_statistics, loss->count, clip_norm);
+      *decision = formulas::decide(*decision, sum, of_statistics, loss->count, clip_norm);
     });
   });
 }
@@ -128,8 +128,8 @@ std::unique_ptr<Kernel> prepare(const kernels::SgdUpdate& spec, const Operands&)
   const Table<Piece> pieces(cut(spec.segments));
   return make_kernel([=](const Launch& launch) {
     const auto* step = launch.input<StepSettings>(1);
-    const auto step_for = [=] __device__(const Verdict& verdict, const Piece& piece) {
-      return formulas::SgdStep(settings, step->lr, verdict, piece.decays);
+    const auto step_for = [=] __device__(const UpdateDecision& decision, const Piece& piece) {
+      return formulas::SgdStep(settings, step->lr, decision, piece.decays);
     };
     if (settings.momentum == 0) return update<1>(launch, pieces, 2, step_for);
     update<2>(launch, pieces, 2, step_for);
@@ -141,9 +141,10 @@ std::unique_ptr<Kernel> prepare(const kernels::AdamWUpdate& spec, const Operands
   const Table<Piece> pieces(cut(spec.segments));
   return make_kernel([=](const Launch& launch) {
     const auto* step = launch.input<StepSettings>(1);
-    update<3>(launch, pieces, 2, [=] __device__(const Verdict& verdict, const Piece& piece) {
-      return formulas::AdamWStep(settings, step->lr, verdict, piece.decays);
-    });
+    update<3>(launch, pieces, 2,
+              [=] __device__(const UpdateDecision& decision, const Piece& piece) {
+                return formulas::AdamWStep(settings, step->lr, decision, piece.decays);
+              });
   });
 }
 
@@ -153,9 +154,10 @@ std::unique_ptr<Kernel> prepare(const kernels::LarsUpdate& spec, const Operands&
   return make_kernel([=](const Launch& launch) {
     const auto* step = launch.input<StepSettings>(1);
     const Norms norms(launch);
-    update<2>(launch, pieces, 2, [=] __device__(const Verdict& verdict, const Piece& piece) {
-      return formulas::LarsStep(settings, step->lr, verdict, piece.decays, norms.of(piece));
-    });
+    update<2>(
+        launch, pieces, 2, [=] __device__(const UpdateDecision& decision, const Piece& piece) {
+          return formulas::LarsStep(settings, step->lr, decision, piece.decays, norms.of(piece));
+        });
   });
 }
 
@@ -163,9 +165,10 @@ std::unique_ptr<Kernel> prepare(const kernels::LambDirection& spec, const Operan
   const optim::Lamb settings = spec.settings;
   const Table<Piece> pieces(cut(spec.segments));
   return make_kernel([=](const Launch& launch) {
-    update<3>(launch, pieces, 1, [=] __device__(const Verdict& verdict, const Piece& piece) {
-      return formulas::LambDirectionStep(settings, verdict, piece.decays);
-    });
+    update<3>(launch, pieces, 1,
+              [=] __device__(const UpdateDecision& decision, const Piece& piece) {
+                return formulas::LambDirectionStep(settings, decision, piece.decays);
+              });
   });
 }
 
@@ -174,7 +177,7 @@ std::unique_ptr<Kernel> prepare(const kernels::LambUpdate& spec, const Operands&
   return make_kernel([=](const Launch& launch) {
     const auto* step = launch.input<StepSettings>(1);
     const Norms norms(launch);
-    update<1>(launch, pieces, 2, [=] __device__(const Verdict&, const Piece& piece) {
+    update<1>(launch, pieces, 2, [=] __device__(const UpdateDecision&, const Piece& piece) {
       return formulas::LambStep(step->lr, piece.decays, norms.of(piece));
     });
   });
@@ -189,17 +192,17 @@ std::unique_ptr<Kernel> prepare(const kernels::TrackStatistics& spec, const Oper
   return make_kernel([=](const Launch& launch) {
     const kernels::Average* averages = average_table.data();
     const auto* examples = launch.input<Tally>(1);
-    update<1>(launch, pieces, 2, [=] __device__(const Verdict&, const Piece& piece) {
+    update<1>(launch, pieces, 2, [=] __device__(const UpdateDecision&, const Piece& piece) {
       return formulas::AverageStep(averages[piece.segment].momentum, examples->count);
     });
 
     const std::int64_t* counters = counter_table.data();
-    const auto* verdict = launch.input<Verdict>(2);
+    const auto* decision = launch.input<UpdateDecision>(2);
     auto* words = launch.output<std::uint32_t>(0);
     for_each(launch, counter_table.size(), [=] __device__(std::int64_t index) {
       // In halves, since a counter is aligned only as a float is.
       std::uint32_t* low = words + counters[index];
-      if (verdict->commit && ++low[0] == 0) ++low[1];
+      if (decision->commit && ++low[0] == 0) ++low[1];
     });
   });
 }

@@ -3,13 +3,14 @@
 namespace lockstep {
 
 BoundKernel::BoundKernel(Device& device, const kernels::Spec& spec,
-                         const std::vector<Placed>& inputs, const std::vector<Placed>& outputs) {
+                         const std::vector<TensorRef>& inputs,
+                         const std::vector<TensorRef>& outputs) {
   Operands operands;
-  for (const Placed& input : inputs) {
+  for (const TensorRef& input : inputs) {
     operands.inputs.push_back(input.type);
     inputs_.push_back(input.address);
   }
-  for (const Placed& output : outputs) {
+  for (const TensorRef& output : outputs) {
     operands.outputs.push_back(output.type);
     outputs_.push_back(output.address);
   }

@@ -8,7 +8,7 @@
 namespace lockstep {
 
 /// An operand and where it lies in device memory.
-struct Placed {
+struct TensorRef {
   TensorType type;
   void* address = nullptr;
 };
@@ -16,8 +16,8 @@ struct Placed {
 /// A kernel outside any plan, with fixed addresses and scratch memory of its own.
 class BoundKernel {
  public:
-  BoundKernel(Device& device, const kernels::Spec& spec, const std::vector<Placed>& inputs,
-              const std::vector<Placed>& outputs);
+  BoundKernel(Device& device, const kernels::Spec& spec, const std::vector<TensorRef>& inputs,
+              const std::vector<TensorRef>& outputs);
 
   void run(Stream& stream) const { stream.run(*kernel_, {inputs_, outputs_, scratch_.data()}); }
 

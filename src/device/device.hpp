@@ -25,9 +25,9 @@ class Event {
 class Stream;
 
 /// A stream's work, kept so that it can run again for the price of one call.
-class Recording {
+class CapturedGraph {
  public:
-  virtual ~Recording() = default;
+  virtual ~CapturedGraph() = default;
   virtual void replay(Stream& stream) = 0;
 };
 
@@ -49,7 +49,7 @@ class Stream {
   /// Calls `enqueue`, and keeps its work instead of running it: that on this stream, and on those
   /// that wait for its events, which it must wait for in turn. `enqueue` may not allocate, prepare
   /// or block. Only the streams of an asynchronous device can do this.
-  virtual std::unique_ptr<Recording> capture(const std::function<void()>& enqueue) = 0;
+  virtual std::unique_ptr<CapturedGraph> capture(const std::function<void()>& enqueue) = 0;
   /// The device library's own handle, if it has one.
   virtual void* native() const { return nullptr; }
 };

@@ -316,8 +316,9 @@ struct SumSquares {
   std::vector<Segment> segments;
 };
 
-/// loss Tally, squares f64 [segments] -> Verdict, updated. It commits if targets were counted and
-/// the norm is finite. Clipping multiplies by min(1, clip_norm / (norm + 1e-6)), as in PyTorch.
+/// loss Tally, squares f64 [segments] -> UpdateDecision, updated. It commits if targets were
+/// counted and the norm is finite. Clipping multiplies by min(1, clip_norm / (norm + 1e-6)), as in
+/// PyTorch.
 struct Decide {
   double clip_norm = 0;
   /// The last this many squares are those of running statistics. They are no part of the norm, but
@@ -325,14 +326,14 @@ struct Decide {
   std::int64_t statistics = 0;
 };
 
-/// gradient [n], StepSettings, Verdict -> weights [n], velocity? [n], both updated.
+/// gradient [n], StepSettings, UpdateDecision -> weights [n], velocity? [n], both updated.
 /// There is a velocity if there is momentum. The rate is StepSettings', here and below.
 struct SgdUpdate {
   optim::Sgd settings;
   std::vector<Segment> segments;
 };
 
-/// gradient [n], StepSettings, Verdict -> weights [n], mean [n], square [n], all updated.
+/// gradient [n], StepSettings, UpdateDecision -> weights [n], mean [n], square [n], all updated.
 struct AdamWUpdate {
   optim::AdamW settings;
   std::vector<Segment> segments;
@@ -341,23 +342,23 @@ struct AdamWUpdate {
 // LARS and LAMB scale the step of each segment that decays by a trust ratio, which is 1 for the
 // other segments and where a norm is 0. `*_squares` are f64 [segments], as SumSquares gives them.
 
-/// gradient [n], StepSettings, Verdict, gradient_squares, weight_squares -> weights [n], velocity
-/// [n], both updated. With g the scaled gradient: ratio = trust |w| / (|g| + decay |w|); velocity =
-/// momentum velocity + lr ratio (g + decay w); w -= velocity.
+/// gradient [n], StepSettings, UpdateDecision, gradient_squares, weight_squares -> weights [n],
+/// velocity [n], both updated. With g the scaled gradient: ratio = trust |w| / (|g| + decay |w|);
+/// velocity = momentum velocity + lr ratio (g + decay w); w -= velocity.
 struct LarsUpdate {
   optim::Lars settings;
   std::vector<Segment> segments;
 };
 
-/// weights [n], Verdict -> gradient [n], mean [n], square [n], all updated. The gradient becomes
-/// the direction: Adam's, with both bias corrections, plus decay w.
+/// weights [n], UpdateDecision -> gradient [n], mean [n], square [n], all updated. The gradient
+/// becomes the direction: Adam's, with both bias corrections, plus decay w.
 struct LambDirection {
   optim::Lamb settings;
   std::vector<Segment> segments;
 };
 
-/// direction [n], StepSettings, Verdict, direction_squares, weight_squares -> weights [n], updated:
-/// w -= lr (|w| / |direction|) direction.
+/// direction [n], StepSettings, UpdateDecision, direction_squares, weight_squares -> weights [n],
+/// updated: w -= lr (|w| / |direction|) direction.
 struct LambUpdate {
   std::vector<Segment> segments;
 };
@@ -368,7 +369,7 @@ struct Average {
   float momentum = 0;
 };
 
-/// sums [n], examples Tally, Verdict -> variables [m], updated. An average moves towards its
+/// sums [n], examples Tally, UpdateDecision -> variables [m], updated. An average moves towards its
 /// sum / examples.count. At each of `counters`, the two elements that hold an i64 gain 1.
 struct TrackStatistics {
   std::vector<Average> averages;

@@ -22,7 +22,7 @@ struct StepSettings {
 };
 
 /// What all ranks conclude from the reduced gradient. It persists from step to step.
-struct Verdict {
+struct UpdateDecision {
   /// Of the mean gradient, before clipping.
   double gradient_norm = 0;
   /// Turns the summed gradient into the clipped mean.

@@ -46,7 +46,7 @@ std::optional<std::size_t> block_to_reuse(const Program& program, std::size_t in
 
 }  // namespace
 
-Blocks find_blocks(const Program& program, std::int64_t batch, const Pins& pins) {
+Blocks find_blocks(const Program& program, std::int64_t batch, const FixedAddresses& pins) {
   const std::vector<std::size_t> last_read = find_last_reads(program);
   Blocks found{.block_of = std::vector<std::size_t>(program.types.size())};
 

@@ -12,7 +12,7 @@
 namespace lockstep {
 
 /// The values that lie outside the workspace, such as variables and gradients, and where.
-using Pins = std::map<ValueId, void*>;
+using FixedAddresses = std::map<ValueId, void*>;
 
 struct Block {
   std::size_t bytes = 0;
@@ -32,7 +32,7 @@ struct Blocks {
 };
 
 /// Groups the values of a batch of `batch` examples into blocks.
-Blocks find_blocks(const Program& program, std::int64_t batch, const Pins& pins);
+Blocks find_blocks(const Program& program, std::int64_t batch, const FixedAddresses& pins);
 
 /// Gives each block without a pin an offset, and returns the size of the workspace.
 std::size_t place_blocks(std::span<Block> blocks);

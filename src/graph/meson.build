@@ -8,7 +8,7 @@ graph = declare_dependency(
       'fuse.cpp',
       'graph.cpp',
       'memory.cpp',
-      'narrow.cpp',
+      'autocast.cpp',
       'plan.cpp',
       'program.cpp',
     ),

@@ -18,7 +18,7 @@ void run_kernel(Kernel& kernel, const Launch& launch, Stream& stream, KernelTime
 
 }  // namespace
 
-Plan::Plan(const Program& program, std::int64_t batch, Device& device, const Pins& pins)
+Plan::Plan(const Program& program, std::int64_t batch, Device& device, const FixedAddresses& pins)
     : program_(program), batch_(batch), memory_(find_blocks(program, batch, pins)) {
   for (std::size_t index = 0; index < program.nodes.size(); ++index) compile(index, device);
   const auto reads_seed = [&](const Instruction& instruction) {

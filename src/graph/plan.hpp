@@ -38,7 +38,7 @@ class PlanWatcher {
 class Plan {
  public:
   /// The program must outlive the plan. `batch` may be 0.
-  Plan(const Program& program, std::int64_t batch, Device& device, const Pins& pins);
+  Plan(const Program& program, std::int64_t batch, Device& device, const FixedAddresses& pins);
 
   std::size_t workspace_bytes() const { return workspace_bytes_; }
   /// Sets where the workspace lies. It costs nothing if that has not changed.

@@ -85,7 +85,7 @@ Program build_program(const Model& model, Mode mode, const RecordOptions& option
   for (NamedValue& sum : program.statistics) keep(sum, ++finished);
   for (NamedValue& tally : program.tallies) keep(tally, std::nullopt);
   prune(program);
-  if (options.narrow) narrow(program);
+  if (options.autocast) autocast(program);
   if (mode == Mode::prediction) drop_unread_last_inputs(program);
   return program;
 }

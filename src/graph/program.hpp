@@ -1,6 +1,7 @@
 // A recorded graph, and the passes that make it ready for a plan:
 //
-//   record ─► fuse ─► differentiate (training only) ─► store results ─► prune ─► narrow (bf16 only)
+//   record ─► fuse ─► differentiate (training only) ─► store results ─► prune ─► autocast (bf16
+//   only)
 #pragma once
 
 #include <cstdint>
@@ -29,7 +30,7 @@ struct RecordOptions {
   /// Shell patterns. One that names a layer freezes all its variables.
   std::vector<std::string> freeze;
   /// Whether activations are bf16.
-  bool narrow = false;
+  bool autocast = false;
 };
 
 struct Node {
@@ -134,7 +135,7 @@ void differentiate(Program& program);
 
 /// Makes the activations bf16, with casts around whatever needs f32: inputs, outputs, and
 /// operations that do not take bf16.
-void narrow(Program& program);
+void autocast(Program& program);
 
 /// Removes the nodes that no result needs.
 void prune(Program& program);

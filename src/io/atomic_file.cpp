@@ -1,6 +1,8 @@
 // The file is written without a name, so that a killed process leaves nothing. Where the file
 // system cannot do that, as on NFS, it has a temporary name and a lock, and a later writer removes
 // it.
+#include "io/atomic_file.hpp"
+
 #include <cerrno>
 #include <chrono>
 #include <cstdio>
@@ -12,8 +14,6 @@
 #include <fnmatch.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-
-#include <lockstep/io/atomic_file.hpp>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"

@@ -3,12 +3,13 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include <lockstep/core/error.hpp>
-#include <lockstep/io/text.hpp>
 
 namespace lockstep::io {
 
@@ -63,5 +64,10 @@ bool is_utf8(const std::string& encoding);
 
 /// For UTF-8 that is read in place: what follows its byte-order mark, if it has one.
 std::string_view without_mark(std::string_view text);
+
+/// The text of a UTF-8 file or pipe without its byte-order mark, or nothing if it has more than
+/// `most_bytes`. Throws an InputError that names the file if it cannot be read or is not UTF-8.
+std::optional<std::string> read_text_file(const std::filesystem::path& path,
+                                          std::size_t most_bytes);
 
 }  // namespace lockstep::io

@@ -1,10 +1,10 @@
+#include "io/toml.hpp"
+
 #include <algorithm>
 #include <charconv>
 #include <sstream>
 
 #include <toml++/toml.h>
-
-#include <lockstep/io/toml.hpp>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"

@@ -8,10 +8,10 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/io/safetensors.hpp>
-#include <lockstep/io/text.hpp>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "io/text.hpp"
 
 namespace lockstep::io {
 namespace {

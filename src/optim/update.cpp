@@ -63,14 +63,14 @@ class Update::Builder {
         device_(device),
         operands_(operands),
         settings_{record_type<StepSettings>(), operands.settings},
-        verdict_{record_type<Verdict>(), update.verdict_.data()} {}
+        decision_{record_type<UpdateDecision>(), update.decision_.data()} {}
 
   void decide(double clip_norm) {
     require_at_least_0("the clip norm", clip_norm);
-    const Placed loss{{DType::f64, {2}}, operands_.loss};
+    const TensorRef loss{{DType::f64, {2}}, operands_.loss};
     const std::vector<kernels::Average>& statistics = operands_.tracking.averages;
-    const Placed squares = sum_squares(operands_.gradient, statistics);
-    add(kernels::Decide{clip_norm, std::ssize(statistics)}, {loss, squares}, {verdict_});
+    const TensorRef squares = sum_squares(operands_.gradient, statistics);
+    add(kernels::Decide{clip_norm, std::ssize(statistics)}, {loss, squares}, {decision_});
     gradient_squares_ = {{DType::f64, {std::ssize(operands_.segments)}}, squares.address};
   }
 
@@ -78,7 +78,7 @@ class Update::Builder {
     require_fraction("the momentum", sgd.momentum);
     if (sgd.momentum > 0) add_state({"velocity"});
     for (const Window& in : windows()) {
-      add(kernels::SgdUpdate{sgd, in.segments}, {in.gradient, settings_, verdict_},
+      add(kernels::SgdUpdate{sgd, in.segments}, {in.gradient, settings_, decision_},
           in.with_state(in.weights));
     }
   }
@@ -87,7 +87,7 @@ class Update::Builder {
     require_moments(adam);
     add_state({"mean", "square"});
     for (const Window& in : windows()) {
-      add(kernels::AdamWUpdate{adam, in.segments}, {in.gradient, settings_, verdict_},
+      add(kernels::AdamWUpdate{adam, in.segments}, {in.gradient, settings_, decision_},
           in.with_state(in.weights));
     }
   }
@@ -96,10 +96,10 @@ class Update::Builder {
     require_fraction("the momentum", lars.momentum);
     require_at_least_0("the trust coefficient", lars.trust);
     add_state({"velocity"});
-    const Placed weight_squares = sum_squares(operands_.weights);
+    const TensorRef weight_squares = sum_squares(operands_.weights);
     for (const Window& in : windows()) {
       add(kernels::LarsUpdate{lars, in.segments},
-          {in.gradient, settings_, verdict_, gradient_squares_, weight_squares},
+          {in.gradient, settings_, decision_, gradient_squares_, weight_squares},
           in.with_state(in.weights));
     }
   }
@@ -108,14 +108,14 @@ class Update::Builder {
     require_moments(lamb);
     add_state({"mean", "square"});
     for (const Window& in : windows()) {
-      add(kernels::LambDirection{lamb, in.segments}, {in.weights, verdict_},
+      add(kernels::LambDirection{lamb, in.segments}, {in.weights, decision_},
           in.with_state(in.gradient));
     }
-    const Placed direction_squares = sum_squares(operands_.gradient);
-    const Placed weight_squares = sum_squares(operands_.weights);
+    const TensorRef direction_squares = sum_squares(operands_.gradient);
+    const TensorRef weight_squares = sum_squares(operands_.weights);
     for (const Window& in : windows()) {
       add(kernels::LambUpdate{in.segments},
-          {in.gradient, settings_, verdict_, direction_squares, weight_squares}, {in.weights});
+          {in.gradient, settings_, decision_, direction_squares, weight_squares}, {in.weights});
     }
   }
 
@@ -125,10 +125,10 @@ class Update::Builder {
     for (kernels::Average& average : tracking.averages) {
       average.elements = update_.holding(average.elements).elements;
     }
-    const Placed sums{{DType::f32, {operands_.gradient_arena}}, operands_.gradient};
-    const Placed examples{{DType::f64, {2}}, operands_.examples};
-    const Placed variables{{DType::f32, {operands_.variable_arena}}, operands_.weights};
-    add(tracking, {sums, examples, verdict_}, {variables});
+    const TensorRef sums{{DType::f32, {operands_.gradient_arena}}, operands_.gradient};
+    const TensorRef examples{{DType::f64, {2}}, operands_.examples};
+    const TensorRef variables{{DType::f32, {operands_.variable_arena}}, operands_.weights};
+    add(tracking, {sums, examples, decision_}, {variables});
   }
 
  private:
@@ -136,11 +136,11 @@ class Update::Builder {
   /// the variables alike.
   struct Window {
     std::vector<kernels::Segment> segments;
-    Placed weights;
-    Placed gradient;
-    std::vector<Placed> state;
+    TensorRef weights;
+    TensorRef gradient;
+    std::vector<TensorRef> state;
 
-    std::vector<Placed> with_state(const Placed& first) const {
+    std::vector<TensorRef> with_state(const TensorRef& first) const {
       std::vector outputs{first};
       outputs.insert(outputs.end(), state.begin(), state.end());
       return outputs;
@@ -174,8 +174,8 @@ class Update::Builder {
     return segments;
   }
 
-  void add(const kernels::Spec& spec, const std::vector<Placed>& inputs,
-           const std::vector<Placed>& outputs) {
+  void add(const kernels::Spec& spec, const std::vector<TensorRef>& inputs,
+           const std::vector<TensorRef>& outputs) {
     update_.actions_.emplace_back(
         [kernel = std::make_shared<BoundKernel>(device_, spec, inputs, outputs)](Stream& stream) {
           kernel->run(stream);
@@ -192,7 +192,7 @@ class Update::Builder {
   }
 
   /// The squared norm of each whole parameter in an arena, and then of each of `statistics`.
-  Placed sum_squares(float* arena, std::span<const kernels::Average> statistics = {}) {
+  TensorRef sum_squares(float* arena, std::span<const kernels::Average> statistics = {}) {
     std::vector<kernels::Segment> held = operands_.segments;
     for (const kernels::Average& statistic : statistics) held.push_back({statistic.elements});
     for (kernels::Segment& segment : held) {
@@ -214,14 +214,14 @@ class Update::Builder {
   Update& update_;
   Device& device_;
   const UpdateOperands& operands_;
-  Placed settings_;
-  Placed verdict_;
-  Placed gradient_squares_;
+  TensorRef settings_;
+  TensorRef decision_;
+  TensorRef gradient_squares_;
 };
 
 Update::Update(Device& device, const Optimizer& optimizer, double clip_norm,
                const UpdateOperands& operands)
-    : verdict_(device.allocate(sizeof(Verdict))) {
+    : decision_(device.allocate(sizeof(UpdateDecision))) {
   constexpr std::int64_t line = Buffer::alignment / sizeof(float);
   std::int64_t offset = 0;
   for (const Range elements : operands.shares) {

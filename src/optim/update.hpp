@@ -51,7 +51,7 @@ class Update {
 
   void run(Stream& stream) const;
   /// In device memory.
-  Verdict* verdict() const { return verdict_.as<Verdict>(); }
+  UpdateDecision* decision() const { return decision_.as<UpdateDecision>(); }
   const std::vector<State>& state() const { return state_; }
 
   /// The part of a variable that this rank updates, and where that begins in each array of state.
@@ -75,7 +75,7 @@ class Update {
   };
 
   std::vector<Share> shares_;
-  Buffer verdict_;
+  Buffer decision_;
   std::vector<State> state_;
   std::vector<Buffer> temporaries_;
   std::vector<std::function<void(Stream&)>> actions_;

@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "collectives/device_sums.hpp"
+#include "collectives/device_collectives.hpp"
 #include "train/buckets.hpp"
 
 namespace lockstep {
@@ -27,7 +27,7 @@ class Accumulator {
 };
 
 /// Adds in f32, and in place. A second arena is made once a step has several micro-batches.
-std::unique_ptr<Accumulator> make_float_accumulator(DeviceSums& sums, Device& device,
+std::unique_ptr<Accumulator> make_float_accumulator(DeviceCollectives& sums, Device& device,
                                                     std::span<const Bucket> buckets);
 
 /// The most micro-batches of a step, over all ranks, whose sum is sure to be exact.
@@ -36,7 +36,7 @@ constexpr std::int64_t most_exact_micro_batches = 1024;
 constexpr std::int64_t largest_exact_gradient = 131'072;
 
 /// Adds in fixed point, so that the result does not depend on which rank had which micro-batch.
-std::unique_ptr<Accumulator> make_exact_accumulator(DeviceSums& sums, Device& device,
+std::unique_ptr<Accumulator> make_exact_accumulator(DeviceCollectives& sums, Device& device,
                                                     std::span<const Bucket> buckets);
 
 }  // namespace lockstep

@@ -43,7 +43,7 @@ void require_agreement(Communicator& communicator, const std::vector<Fact>& fact
 
 Program agreed_program(const Strategy& strategy, const Model& model, Mode mode,
                        RecordOptions options) {
-  options.narrow = device_of(strategy).precision() == Precision::bf16;
+  options.autocast = device_of(strategy).precision() == Precision::bf16;
   Program program = build_program(model, mode, options);
   std::vector<Fact> facts;
   for (std::string& line : describe(program)) facts.push_back({"the model", std::move(line)});

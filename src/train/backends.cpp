@@ -110,8 +110,8 @@ Backend connect(Communicator& communicator, std::unique_ptr<Device> device) {
   const bool asynchronous = backend.device->asynchronous();
   backend.all_asynchronous =
       all_give(communicator, asynchronous ? "behind" : "at once") && asynchronous;
-  backend.sums =
-      collectives::make_device_sums(communicator, *backend.device, {shared}, backend.notices);
+  backend.sums = collectives::make_device_collectives(communicator, *backend.device, {shared},
+                                                      backend.notices);
   return backend;
 }
 

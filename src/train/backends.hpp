@@ -6,7 +6,7 @@
 
 #include <lockstep/train/strategy.hpp>
 
-#include "collectives/device_sums.hpp"
+#include "collectives/device_collectives.hpp"
 #include "device/device.hpp"
 
 namespace lockstep {
@@ -14,7 +14,7 @@ namespace lockstep {
 /// A rank's device, and how the ranks add up what lies on theirs.
 struct Backend {
   std::unique_ptr<Device> device;
-  std::unique_ptr<DeviceSums> sums;
+  std::unique_ptr<DeviceCollectives> sums;
   /// How many ranks use this device, this one included.
   int sharers = 1;
   std::vector<std::string> notices;

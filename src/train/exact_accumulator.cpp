@@ -19,13 +19,13 @@ constexpr kernels::Grid statistics_grid{0x1p-20, std::numeric_limits<double>::in
 
 class ExactAccumulator final : public Accumulator {
  public:
-  ExactAccumulator(DeviceSums& sums, Device& device, std::span<const Bucket> buckets)
+  ExactAccumulator(DeviceCollectives& sums, Device& device, std::span<const Bucket> buckets)
       : gradient_(device.allocate(buckets.back().elements.end * sizeof(float))),
         totals_(sums.allocate(buckets.back().elements.end * sizeof(double))) {
     for (const Bucket& bucket : buckets) {
       const auto [begin, end] = bucket.elements;
-      const Placed present{{DType::f32, {end - begin}}, gradient_.as<float>() + begin};
-      const Placed total{{DType::f64, {end - begin}}, totals_.as<double>() + begin};
+      const TensorRef present{{DType::f32, {end - begin}}, gradient_.as<float>() + begin};
+      const TensorRef total{{DType::f64, {end - begin}}, totals_.as<double>() + begin};
       const kernels::Grid grid = bucket.statistics ? statistics_grid : gradient_grid;
       parts_.push_back({{total.address, end - begin, DType::f64},
                         {device, kernels::AddOnGrid{grid, true}, {present}, {total}},
@@ -66,7 +66,7 @@ class ExactAccumulator final : public Accumulator {
 
 }  // namespace
 
-std::unique_ptr<Accumulator> make_exact_accumulator(DeviceSums& sums, Device& device,
+std::unique_ptr<Accumulator> make_exact_accumulator(DeviceCollectives& sums, Device& device,
                                                     std::span<const Bucket> buckets) {
   return std::make_unique<ExactAccumulator>(sums, device, buckets);
 }

@@ -31,8 +31,8 @@ class Workspace {
 class Executor {
  public:
   /// What it is given must outlive it. Only a program for training needs a link and a watcher.
-  Executor(const Program& program, Pins pins, Workspace& workspace, RankLink* link = nullptr,
-           PlanWatcher* watcher = nullptr)
+  Executor(const Program& program, FixedAddresses pins, Workspace& workspace,
+           RankLink* link = nullptr, PlanWatcher* watcher = nullptr)
       : program_(program),
         pins_(std::move(pins)),
         workspace_(workspace),
@@ -50,7 +50,7 @@ class Executor {
 
  private:
   const Program& program_;
-  Pins pins_;
+  FixedAddresses pins_;
   Workspace& workspace_;
   RankLink* link_;
   PlanWatcher* watcher_;

@@ -15,7 +15,7 @@ std::size_t padded(std::size_t bytes) {
 
 }  // namespace
 
-Feeder::Feeder(Device& device, DeviceSums& sums)
+Feeder::Feeder(Device& device, DeviceCollectives& sums)
     : device_(device),
       sums_(sums),
       copies_(device.make_stream()),

@@ -10,7 +10,7 @@
 
 #include <lockstep/data/batch.hpp>
 
-#include "collectives/device_sums.hpp"
+#include "collectives/device_collectives.hpp"
 #include "device/device.hpp"
 
 namespace lockstep {
@@ -18,7 +18,7 @@ namespace lockstep {
 class Feeder {
  public:
   /// Both must outlive it.
-  Feeder(Device& device, DeviceSums& sums);
+  Feeder(Device& device, DeviceCollectives& sums);
   ~Feeder();
   Feeder(const Feeder&) = delete;
   Feeder& operator=(const Feeder&) = delete;
@@ -34,7 +34,7 @@ class Feeder {
   void reserve(std::size_t bytes, Stream& compute);
 
   Device& device_;
-  DeviceSums& sums_;
+  DeviceCollectives& sums_;
   std::unique_ptr<Stream> copies_;
   std::unique_ptr<Event> landed_;
   std::unique_ptr<Event> vacated_;

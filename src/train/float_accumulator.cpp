@@ -8,7 +8,7 @@ namespace {
 
 class FloatAccumulator final : public Accumulator {
  public:
-  FloatAccumulator(DeviceSums& sums, Device& device, std::span<const Bucket> buckets)
+  FloatAccumulator(DeviceCollectives& sums, Device& device, std::span<const Bucket> buckets)
       : device_(device),
         buckets_(buckets),
         arena_(sums.allocate(buckets.back().elements.end * sizeof(float))) {}
@@ -41,8 +41,8 @@ class FloatAccumulator final : public Accumulator {
     carried_ = device_.allocate(arena_.bytes());
     for (const Bucket& bucket : buckets_) {
       const TensorType type{DType::f32, {bucket.elements.size()}};
-      const Placed present{type, gradient() + bucket.elements.begin};
-      const Placed earlier{type, carried_.as<float>() + bucket.elements.begin};
+      const TensorRef present{type, gradient() + bucket.elements.begin};
+      const TensorRef earlier{type, carried_.as<float>() + bucket.elements.begin};
       carries_.push_back({{device_, kernels::Add{}, {earlier, present}, {earlier}},
                           {device_, kernels::Add{}, {earlier, present}, {present}}});
     }
@@ -57,7 +57,7 @@ class FloatAccumulator final : public Accumulator {
 
 }  // namespace
 
-std::unique_ptr<Accumulator> make_float_accumulator(DeviceSums& sums, Device& device,
+std::unique_ptr<Accumulator> make_float_accumulator(DeviceCollectives& sums, Device& device,
                                                     std::span<const Bucket> buckets) {
   return std::make_unique<FloatAccumulator>(sums, device, buckets);
 }

@@ -8,9 +8,9 @@
 #include <optional>
 #include <vector>
 
-#include "core/cache_folder.hpp"
 #include "core/fail.hpp"
 #include "core/hash.hpp"
+#include "core/system.hpp"
 #include "core/text.hpp"
 #include "train/agreement.hpp"
 #include "train/backends.hpp"

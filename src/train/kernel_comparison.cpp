@@ -184,7 +184,7 @@ class ComparingStream final : public Stream {
     wait_(*reached_);
     stream_.synchronize();
   }
-  std::unique_ptr<Recording> capture(const std::function<void()>& /*enqueue*/) override {
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& /*enqueue*/) override {
     fail("a comparison with the CPU cannot be captured");
   }
 
@@ -328,7 +328,7 @@ Comparison compare_with_cpu(const ProgramOnDevice& subject, const data::Batch& e
   seed.host() = 0.75F;
 
   // Gradients have no pins, so they pass through the workspace and take no arena.
-  Pins pins{{program.step_settings, settings.device()}};
+  FixedAddresses pins{{program.step_settings, settings.device()}};
   for (const LossTerm& loss : program.losses) pins[loss.seed] = seed.device();
   for (const Variable& variable : program.variables)
     pins[variable.value] = subject.variables.address(*subject.variables.find(variable.name));

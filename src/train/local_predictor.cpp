@@ -6,7 +6,6 @@
 #include <optional>
 #include <utility>
 
-#include <lockstep/data/channels.hpp>
 #include <lockstep/io/safetensors.hpp>
 #include <lockstep/train/local_predictor.hpp>
 

@@ -24,7 +24,7 @@ LocalRounds::LocalRounds(Replica& replica, Stepper& stepper)
     kept_.push_back({present, device.allocate(bytes)});
   };
   const auto average = [&](float* values, std::int64_t count) {
-    const Placed all{{DType::f32, {count}}, values};
+    const TensorRef all{{DType::f32, {count}}, values};
     averaged_.push_back(
         {std::span(values, count),
          {device, kernels::Scale{}, {all, {{DType::f32, {1}}, weight_.device()}}, {all}}});
@@ -37,7 +37,7 @@ LocalRounds::LocalRounds(Replica& replica, Stepper& stepper)
     average(array.values.as<float>(),
             static_cast<std::int64_t>(array.values.bytes() / sizeof(float)));
   }
-  keep(stepper.update().verdict(), sizeof(Verdict));
+  keep(stepper.update().decision(), sizeof(UpdateDecision));
 }
 
 LocalRounds::~LocalRounds() {
@@ -150,7 +150,7 @@ void LocalRounds::mirror_counters() {
     stream.copy(counter, steps.data(), sizeof(steps));
     stream.synchronize();
   };
-  mirror(&stepper_.update().verdict()->commits);
+  mirror(&stepper_.update().decision()->commits);
   const Variables& variables = replica_.variables();
   for (const Slot& slot : variables.slots()) {
     if (slot.variable->kind == Variable::Kind::counter) mirror(variables.address(slot));

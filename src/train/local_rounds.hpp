@@ -65,7 +65,7 @@ class LocalRounds final : public Stepping {
   Replica& replica_;
   Stepper& stepper_;
   Communicator& communicator_;
-  DeviceSums& sums_;
+  DeviceCollectives& sums_;
   Staged<float> weight_;
   std::unique_ptr<Event> averaged_event_;
   std::vector<Kept> kept_;

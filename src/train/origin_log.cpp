@@ -11,7 +11,7 @@ OriginLog::OriginLog(Device& device, float* gradient, std::span<const Bucket> bu
       norm_(device.allocate(sizeof(double))) {
   for (const Bucket& bucket : buckets) {
     const std::int64_t count = bucket.elements.size();
-    const Placed values{{DType::f32, {count}}, gradient + bucket.elements.begin};
+    const TensorRef values{{DType::f32, {count}}, gradient + bucket.elements.begin};
     norms_.push_back({device,
                       kernels::SumSquares{{{.elements = {0, count}}}},
                       {values},

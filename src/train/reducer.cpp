@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-Reducer::Reducer(Replica& replica, DeviceSums& sums, const Program& training,
+Reducer::Reducer(Replica& replica, DeviceCollectives& sums, const Program& training,
                  const StepPolicy& policy)
     : sums_(sums),
       timeline_(timeline_of(replica.strategy())),

@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "collectives/device_sums.hpp"
+#include "collectives/device_collectives.hpp"
 #include "device/rank_link.hpp"
 #include "train/accumulator.hpp"
 #include "train/origin_log.hpp"
@@ -20,7 +20,8 @@ namespace lockstep {
 class Reducer final : public RankLink {
  public:
   /// All ranks construct it together. The replica, the sums and the policy must outlive it.
-  Reducer(Replica& replica, DeviceSums& sums, const Program& training, const StepPolicy& policy);
+  Reducer(Replica& replica, DeviceCollectives& sums, const Program& training,
+          const StepPolicy& policy);
 
   /// In device memory, laid out like the variables.
   float* gradient() const { return accumulator_->gradient(); }
@@ -45,7 +46,7 @@ class Reducer final : public RankLink {
   void take(std::size_t bucket, Stream& stream);
   void trace_buckets();
 
-  DeviceSums& sums_;
+  DeviceCollectives& sums_;
   Timeline& timeline_;
   const StepPolicy& policy_;
   std::vector<Bucket> buckets_;

@@ -36,7 +36,7 @@ class Replayer {
   struct Known {
     /// Numbers the captures, alike on all ranks. 0 before the first.
     std::int64_t capture = 0;
-    std::unique_ptr<Recording> recording;
+    std::unique_ptr<CapturedGraph> recording;
   };
 
   Communicator& communicator_;

@@ -42,8 +42,8 @@ Replica::Replica(Strategy& strategy, const Program& layout, const Program& evalu
   stream_->synchronize();
 }
 
-Pins Replica::pins_of(const Program& program) const {
-  Pins pins{{program.step_settings, settings_.device()}};
+FixedAddresses Replica::pins_of(const Program& program) const {
+  FixedAddresses pins{{program.step_settings, settings_.device()}};
   for (const Variable& variable : program.variables) {
     const Slot* slot = variables_.find(variable.name);
     if (slot == nullptr || slot->type != program.types[variable.value].in_batch(0)) {

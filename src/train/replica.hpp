@@ -39,7 +39,7 @@ class Replica {
   Workspace& workspace() { return workspace_; }
 
   /// Where the program's variables, settings and tallies lie.
-  Pins pins_of(const Program& program) const;
+  FixedAddresses pins_of(const Program& program) const;
 
   /// How many examples to compute at once, of a share of `examples`.
   std::int64_t micro_batch_of(std::int64_t examples) const {

@@ -19,8 +19,8 @@ std::vector<Port> ports_of(const Program& program, const auto& values) {
   return ports;
 }
 
-Pins pins_of(const Program& program, const Variables& variables, StepSettings* settings) {
-  Pins pins{{program.step_settings, settings}};
+FixedAddresses pins_of(const Program& program, const Variables& variables, StepSettings* settings) {
+  FixedAddresses pins{{program.step_settings, settings}};
   for (const Slot& slot : variables.slots()) pins[slot.variable->value] = variables.address(slot);
   return pins;
 }
@@ -30,8 +30,8 @@ Pins pins_of(const Program& program, const Variables& variables, StepSettings* s
 RowRunner::RowRunner(const Model& model, const LocalOptions& options)
     : device_(open_device(options.device, options.gpu, options.precision, options.threads)),
       stream_(device_->make_stream()),
-      program_(
-          build_program(model, Mode::prediction, {.narrow = options.precision == Precision::bf16})),
+      program_(build_program(model, Mode::prediction,
+                             {.autocast = options.precision == Precision::bf16})),
       variables_(program_, *device_, *stream_,
                  [this](std::size_t bytes) { return device_->allocate(bytes); }),
       settings_(*device_),

@@ -7,8 +7,8 @@
 #include <lockstep/train/stopping.hpp>
 #include <lockstep/train/strategy.hpp>
 
-#include "collectives/attendance.hpp"
 #include "collectives/mpi/mpi_job.hpp"
+#include "collectives/timeout_scope.hpp"
 #include "train/fit/process.hpp"
 
 namespace lockstep {
@@ -76,7 +76,7 @@ int run(int /*argc*/, char** argv, const std::function<void(Communicator&)>& bod
 int run_watched(int /*argc*/, char** argv, std::chrono::milliseconds timeout,
                 const std::function<void(Communicator&)>& body) {
   return run_job(argv[0], timeout, [&](Communicator& communicator) {
-    const collectives::Attendance attendance(communicator);
+    const collectives::TimeoutScope timeout_scope(communicator);
     body(communicator);
   });
 }

@@ -78,9 +78,9 @@ TensorMap collect_state(Replica& replica, const optim::Update& update, bool shar
   if (!keeps) return {};
 
   for (const Slot& slot : variables.slots()) state[slot.variable->name] = variables.read(slot);
-  Verdict verdict;
-  copy_now(replica.stream(), &verdict, update.verdict(), sizeof(verdict));
-  state[steps_name] = Tensor({}, std::vector{verdict.commits});
+  UpdateDecision decision;
+  copy_now(replica.stream(), &decision, update.decision(), sizeof(decision));
+  state[steps_name] = Tensor({}, std::vector{decision.commits});
   return state;
 }
 
@@ -97,8 +97,8 @@ void distribute_state(Replica& replica, const optim::Update& update, const Tenso
   });
   broadcast_variables(communicator, variables);
   communicator.broadcast(steps);
-  const Verdict verdict{.commits = steps[0]};
-  copy_now(replica.stream(), update.verdict(), &verdict, sizeof(verdict));
+  const UpdateDecision decision{.commits = steps[0]};
+  copy_now(replica.stream(), update.decision(), &decision, sizeof(decision));
 
   for (const optim::State& array : update.state()) {
     for (const Slot& slot : variables.trained()) {

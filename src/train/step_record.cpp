@@ -9,7 +9,7 @@ namespace {
 /// Exact for losses that add up to 8e9. A larger one is still worth reporting.
 constexpr kernels::Grid tally_grid{0x1p-20, std::numeric_limits<double>::infinity()};
 
-BoundKernel adder(Device& device, const Placed& partial, const Placed& totals, bool exact) {
+BoundKernel adder(Device& device, const TensorRef& partial, const TensorRef& totals, bool exact) {
   if (exact) return {device, kernels::AddOnGrid{tally_grid}, {partial}, {totals}};
   return {device, kernels::Add{}, {totals, partial}, {totals}};
 }
@@ -50,7 +50,7 @@ Tally* StepRecord::tally_in(const Buffer& record, std::size_t tally) {
       static_cast<void*>(record.data() + sizeof(Head) + tally * sizeof(Entry)));
 }
 
-Placed StepRecord::as_operand(void* entries) const {
+TensorRef StepRecord::as_operand(void* entries) const {
   const auto doubles = static_cast<std::int64_t>(bytes_ / sizeof(double));
   return {{DType::f64, {doubles}}, entries};
 }

@@ -52,7 +52,7 @@ class StepRecord {
 
  private:
   static Tally* tally_in(const Buffer& record, std::size_t tally);
-  Placed as_operand(void* entries) const;
+  TensorRef as_operand(void* entries) const;
 
   std::size_t bytes_;
   Buffer partial_;

@@ -18,9 +18,9 @@ Stepper::Stepper(Replica& replica, const Program& training, const StepPolicy& po
                  const optim::Optimizer& optimizer, double clip_norm)
     : replica_(replica),
       communicator_(replica.strategy().communicator()),
-      own_sums_(policy.alone
-                    ? collectives::make_own_sums(communicator_, device_of(replica.strategy()))
-                    : nullptr),
+      own_sums_(policy.alone ? collectives::make_local_collectives(communicator_,
+                                                                   device_of(replica.strategy()))
+                             : nullptr),
       sums_(own_sums_ ? *own_sums_ : *backend_of(replica.strategy()).sums),
       program_(training),
       policy_(policy),
@@ -55,8 +55,8 @@ Stepper::~Stepper() {
   drain(replica_.stream());
 }
 
-Pins Stepper::pins() const {
-  Pins pins = replica_.pins_of(program_);
+FixedAddresses Stepper::pins() const {
+  FixedAddresses pins = replica_.pins_of(program_);
   for (const auto* sums : {&program_.gradients, &program_.statistics}) {
     for (const NamedValue& sum : *sums) {
       pins[sum.value] = reducer_.gradient() + replica_.variables().find(sum.name)->elements.begin;
@@ -201,7 +201,7 @@ void Stepper::start(const data::Batch& batch, double lr, const StepOptions& opti
   }
   const data::Batch& fed = feeder_.feed(batch, stream);
 
-  if (sums_.recordable()) {
+  if (sums_.capturable()) {
     replayer_.run({examples, replica_.workspace().generation(), feeder_.data()}, stream,
                   [&] { enqueue(fed); });
   } else {
@@ -215,7 +215,7 @@ void Stepper::start(const data::Batch& batch, double lr, const StepOptions& opti
   }
   if (const auto notes = reducer_.notes(); !notes.empty())
     stream.copy(flight.notes.data(), notes.data(), notes.size());
-  stream.copy(&exchange.verdict, update_.verdict(), sizeof(Verdict));
+  stream.copy(&exchange.decision, update_.decision(), sizeof(UpdateDecision));
   stream.record(*flight.done);
   feeder_.release_batch();
 }
@@ -238,9 +238,9 @@ StepResult Stepper::finish() {
   const Flight& flight = flights_.at(finished_++ % 2);
   sums_.wait(*flight.done);
   const Exchange& exchange = *flight.exchange.as<Exchange>();
-  StepResult result{.gradient_norm = exchange.verdict.gradient_norm,
+  StepResult result{.gradient_norm = exchange.decision.gradient_norm,
                     .examples = static_cast<std::int64_t>(exchange.all.head.examples.count),
-                    .skipped = !exchange.verdict.commit,
+                    .skipped = !exchange.decision.commit,
                     .vetoed = exchange.all.vetoed(),
                     .flags = exchange.all.flags()};
   read_losses(exchange, result);

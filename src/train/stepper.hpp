@@ -51,7 +51,7 @@ class Stepper final : public Stepping {
     StepSettings settings;
     StepRecord::Front own;
     StepRecord::Front all;
-    Verdict verdict;
+    UpdateDecision decision;
     // Only several losses need these.
     LossScales scales;
     std::array<StepRecord::Entry, NamedLosses::most> losses;
@@ -67,15 +67,15 @@ class Stepper final : public Stepping {
   Census take_census(const data::Batch& batch, bool veto) const;
   void read_losses(const Exchange& exchange, StepResult& result);
   void enqueue(const data::Batch& batch);
-  Pins pins() const;
+  FixedAddresses pins() const;
   optim::UpdateOperands update_operands() const;
   void check_exact(std::int64_t batch_size) const;
   void check_micro_batches(std::int64_t examples) const;
 
   Replica& replica_;
   Communicator& communicator_;
-  std::unique_ptr<DeviceSums> own_sums_;
-  DeviceSums& sums_;
+  std::unique_ptr<DeviceCollectives> own_sums_;
+  DeviceCollectives& sums_;
   const Program& program_;
   const StepPolicy& policy_;
   bool has_collectives_;

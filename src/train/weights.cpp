@@ -5,8 +5,8 @@
 #include <set>
 
 #include <lockstep/io/safetensors.hpp>
-#include <lockstep/train/freezing.hpp>
 #include <lockstep/train/predictor.hpp>
+#include <lockstep/train/trainer.hpp>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"

@@ -27,7 +27,7 @@ SumsKind direct(std::int64_t segment_bytes) {
 SumsKind chosen() {
   return {[](Communicator& world, Device& device) {
     std::vector<std::string> notices;
-    return make_device_sums(world, device, {}, notices);
+    return make_device_collectives(world, device, {}, notices);
   }};
 }
 

@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 SumsKind on_gpus(const CommunicatorOptions& options, bool shared = false) {
   return {[=](Communicator& world, Device& device) {
             std::vector<std::string> notices;
-            return collectives::make_device_sums(world, device, {shared}, notices);
+            return collectives::make_device_collectives(world, device, {shared}, notices);
           },
           options, DeviceKind::cuda};
 }

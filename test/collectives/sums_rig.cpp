@@ -21,7 +21,7 @@ struct Piece {
   std::int64_t count;
   DType dtype;
   bool urgent;
-  SumOptions options = {};
+  ReduceOptions options = {};
 };
 
 constexpr std::array<Piece, 13> pieces{
@@ -152,14 +152,14 @@ void exercise_sums(Communicator& world, const SumsKind& kind) {
   const Buffer input = Buffer::host(arena_bytes);
   const Buffer output = Buffer::host(arena_bytes);
   SumsRank rank(world, kind);
-  std::unique_ptr<Recording> recording;
+  std::unique_ptr<CapturedGraph> recording;
   for (int step = 0; step < 3; ++step) {
     for_elements(input.data(), [&]<class T>(T& element, std::size_t byte, const Piece& /*piece*/) {
       element = static_cast<T>(value(byte, world.rank(), step));
     });
     const int creations = rank.options.log->creations;
     const auto enqueue = [&] { enqueue_step(rank, input, output); };
-    if (step == 1 && rank.sums->recordable()) recording = rank.stream->capture(enqueue);
+    if (step == 1 && rank.sums->capturable()) recording = rank.stream->capture(enqueue);
     recording ? recording->replay(*rank.stream) : enqueue();
     if (step > 0 && rank.options.log->creations != creations) fail("step {} is not steady", step);
     rank.finish();

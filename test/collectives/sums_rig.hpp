@@ -1,17 +1,17 @@
-// What the tests of every kind of DeviceSums have in common.
+// What the tests of every kind of DeviceCollectives have in common.
 #pragma once
 
 #include <functional>
 #include <memory>
 
-#include "collectives/device_sums.hpp"
+#include "collectives/device_collectives.hpp"
 #include "device/delayed_device.hpp"
 
 namespace lockstep::test {
 
 /// A kind of sums, and what it runs on.
 struct SumsKind {
-  std::function<std::unique_ptr<DeviceSums>(Communicator&, Device&)> make;
+  std::function<std::unique_ptr<DeviceCollectives>(Communicator&, Device&)> make;
   CommunicatorOptions options;
   DeviceKind device = DeviceKind::cpu;
   bool readable = false;
@@ -31,7 +31,7 @@ struct SumsRank {
   Communicator& world;
   DelayedOptions options;
   std::unique_ptr<Device> device;
-  std::unique_ptr<DeviceSums> sums;
+  std::unique_ptr<DeviceCollectives> sums;
   Buffer arena;
   std::unique_ptr<Stream> stream;
 };

@@ -46,7 +46,7 @@ TEST_CASE("Every thread flushes denormals in an update, and only there", "[cpu]"
   const Tensor tiny({count}, std::vector(count, 1e-40F));
   const kernels::SgdUpdate sgd{{.momentum = 0.9}, {{{0, count}}}};
   const std::vector<Input> inputs{
-      {zeros}, {to_operand(StepSettings{.lr = 1})}, {to_operand(Verdict{1, 1, 1, true})}};
+      {zeros}, {to_operand(StepSettings{.lr = 1})}, {to_operand(UpdateDecision{1, 1, 1, true})}};
   for (const auto& device : devices_under_test()) {
     CHECK(run(*device, sgd, inputs, {updated(zeros), updated(tiny)})[1] == zeros);
     CHECK(run(*device, kernels::Add{}, {{tiny}, {zeros}}, {{tiny.shape()}})[0] == tiny);

@@ -154,8 +154,8 @@ class DelayedStream final : public Stream {
     changed_.wait(lock, [&] { return queue_.empty(); });
   }
 
-  std::unique_ptr<Recording> capture(const std::function<void()>& enqueue) override {
-    struct Tasks final : Recording {
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& enqueue) override {
+    struct Tasks final : CapturedGraph {
       void replay(Stream& stream) override {
         auto& delayed = static_cast<DelayedStream&>(stream);
         ++delayed.shared_.options.log->replays;

@@ -273,13 +273,13 @@ Expected sum_squares(const std::vector<kernels::Segment>& segments, const Tensor
 }
 
 std::vector<Expected> update(const kernels::SgdUpdate& spec, const Tensor& gradient, double lr,
-                             const Verdict& verdict, const std::vector<Tensor>& state) {
+                             const UpdateDecision& decision, const std::vector<Tensor>& state) {
   const auto summed = doubles(gradient);
   std::vector<Expected> next = untouched(state);
   for (const auto& [elements, decays] : spec.segments) {
     for (Index at = elements.begin; at < elements.end; ++at) {
       const Sum weight = term(next[0][at].value);
-      Sum step = combine(verdict.gradient_scale, term(summed[at]),
+      Sum step = combine(decision.gradient_scale, term(summed[at]),
                          decays ? spec.settings.weight_decay : 0, weight);
       if (spec.settings.momentum != 0)
         step = next[1][at] = combine(spec.settings.momentum, term(next[1][at].value), 1, step);
@@ -290,18 +290,18 @@ std::vector<Expected> update(const kernels::SgdUpdate& spec, const Tensor& gradi
 }
 
 std::vector<Expected> update(const kernels::AdamWUpdate& spec, const Tensor& gradient, double lr,
-                             const Verdict& verdict, const std::vector<Tensor>& state) {
+                             const UpdateDecision& decision, const std::vector<Tensor>& state) {
   const optim::AdamW& adam = spec.settings;
   const auto summed = doubles(gradient);
-  const double correction1 = 1 - std::pow(adam.beta1, verdict.commits);
-  const double correction2 = 1 - std::pow(adam.beta2, verdict.commits);
+  const double correction1 = 1 - std::pow(adam.beta1, decision.commits);
+  const double correction2 = 1 - std::pow(adam.beta2, decision.commits);
   std::vector<Expected> next = untouched(state);
   for (const auto& [elements, decays] : spec.segments) {
     for (Index at = elements.begin; at < elements.end; ++at) {
       Sum& weight = next[0][at];
       Sum& mean = next[1][at];
       Sum& square = next[2][at];
-      const double g = verdict.gradient_scale * summed[at];
+      const double g = decision.gradient_scale * summed[at];
       mean = combine(adam.beta1, term(mean.value), 1 - adam.beta1, term(g));
       square = combine(adam.beta2, term(square.value), 1 - adam.beta2, term(g * g));
       const double denominator = std::sqrt(square.value / correction2) + adam.epsilon;
@@ -313,9 +313,9 @@ std::vector<Expected> update(const kernels::AdamWUpdate& spec, const Tensor& gra
 }
 
 std::vector<Expected> lars(const kernels::LarsUpdate& spec, const Tensor& gradient, double lr,
-                           const Verdict& verdict, const std::vector<Tensor>& state) {
+                           const UpdateDecision& decision, const std::vector<Tensor>& state) {
   Expected g = expect(gradient);
-  for (Sum& element : g) element = term(verdict.gradient_scale * element.value);
+  for (Sum& element : g) element = term(decision.gradient_scale * element.value);
   std::vector<Expected> next = untouched(state);
   Expected& w = next[0];
   Expected& v = next[1];
@@ -336,11 +336,11 @@ std::vector<Expected> lars(const kernels::LarsUpdate& spec, const Tensor& gradie
 }
 
 std::vector<Expected> lamb(const kernels::LambDirection& spec, const Tensor& gradient, double lr,
-                           const Verdict& verdict, const std::vector<Tensor>& state) {
+                           const UpdateDecision& decision, const std::vector<Tensor>& state) {
   const optim::Lamb& settings = spec.settings;
   const auto summed = doubles(gradient);
-  const double correction1 = 1 - std::pow(settings.beta1, verdict.commits);
-  const double correction2 = 1 - std::pow(settings.beta2, verdict.commits);
+  const double correction1 = 1 - std::pow(settings.beta1, decision.commits);
+  const double correction2 = 1 - std::pow(settings.beta2, decision.commits);
   std::vector<Expected> next = untouched(state);
   Expected& x = next[0];
   Expected& m = next[1];
@@ -348,7 +348,7 @@ std::vector<Expected> lamb(const kernels::LambDirection& spec, const Tensor& gra
   Expected u = zeros(std::ssize(x));
   for (const auto& [layer, decays] : spec.segments) {
     for (Index at = layer.begin; at < layer.end; ++at) {
-      const double g = verdict.gradient_scale * summed[at];
+      const double g = decision.gradient_scale * summed[at];
       m[at] = combine(settings.beta1, term(m[at].value), 1 - settings.beta1, term(g));
       v[at] = combine(settings.beta2, term(v[at].value), 1 - settings.beta2, term(g * g));
       u[at] = combine(1 / correction1 / (std::sqrt(v[at].value / correction2) + settings.epsilon),

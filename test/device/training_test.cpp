@@ -65,13 +65,13 @@ std::vector<kernels::Segment> segments() {
 
 /// The outputs of an update that starts from `state`.
 std::vector<Tensor> run_update(Device& device, const kernels::Spec& spec, const Tensor& gradient,
-                               double lr, const Verdict& verdict,
+                               double lr, const UpdateDecision& decision,
                                const std::vector<Tensor>& state) {
   std::vector<Output> outputs;
   outputs.reserve(state.size());
   for (const Tensor& array : state) outputs.push_back(updated(array));
   const StepSettings step{.lr = lr};
-  return run(device, spec, {{gradient}, {to_operand(step)}, {to_operand(verdict)}}, outputs);
+  return run(device, spec, {{gradient}, {to_operand(step)}, {to_operand(decision)}}, outputs);
 }
 
 /// Takes several steps with an optimizer that has `arrays` outputs.
@@ -94,21 +94,21 @@ void check_updates(const Subjects& subjects, const Spec& spec, std::size_t array
   for (const std::int64_t commits : {1, 2, 3, 1000, 3000000}) {
     CAPTURE(commits);
     const double lr = 0.1 / static_cast<double>(1 + commits % 7);
-    const Verdict verdict{.gradient_scale = 0.03, .commits = commits, .commit = true};
+    const UpdateDecision decision{.gradient_scale = 0.03, .commits = commits, .commit = true};
     // One gradient is zero, and one so small that epsilon matters. A NaN must stay in its place.
     Tensor gradient = random_tensor({arena}, 1 + commits, 20);
     gradient = with_element(with_element(gradient, 20, 0), 21, 1e-7F);
     if (commits > 2) gradient = with_element(gradient, 22, not_a_number);
 
-    const auto expected = reference::update(spec, gradient, lr, verdict, state);
-    const auto next = run_update(*devices[0], spec, gradient, lr, verdict, state);
+    const auto expected = reference::update(spec, gradient, lr, decision, state);
+    const auto next = run_update(*devices[0], spec, gradient, lr, decision, state);
     for (std::size_t array = 0; array < arrays; ++array)
       CHECK(mismatch(next[array], expected[array]) == "");
     for (const auto& device : devices) {
-      CHECK((run_update(*device, spec, gradient, lr, verdict, state) == next));
+      CHECK((run_update(*device, spec, gradient, lr, decision, state) == next));
       CHECK((run_update(*device, spec, gradient, lr, {1, 1, commits, false}, state) == state));
       // A NaN's bits are not promised.
-      if (commits <= 2) CHECK((run_update(*device, recut, gradient, lr, verdict, state) == next));
+      if (commits <= 2) CHECK((run_update(*device, recut, gradient, lr, decision, state) == next));
     }
     state = next;
   }
@@ -159,7 +159,7 @@ Tensor squares_of(Device& device, const Tensor& values) {
 }
 
 /// Takes several steps with an optimizer that has `arrays` arrays of state, the weights first.
-/// Both functions take the gradient, the rate, the verdict and the state; `step` a device before.
+/// Both functions take the gradient, the rate, the decision and the state; `step` a device before.
 template <class Step, class Reference>
 void check_layerwise_updates(const Subjects& subjects, std::size_t arrays, Step step,
                              Reference expected_of) {
@@ -169,16 +169,16 @@ void check_layerwise_updates(const Subjects& subjects, std::size_t arrays, Step 
   for (const std::int64_t commits : {1, 2, 3, 1000}) {
     CAPTURE(commits);
     const double lr = 0.1 / static_cast<double>(1 + commits % 7);
-    const Verdict verdict{.gradient_scale = 0.03, .commits = commits, .commit = true};
+    const UpdateDecision decision{.gradient_scale = 0.03, .commits = commits, .commit = true};
     const Tensor gradient =
         with_zeros(with_zeros(random_tensor({arena}, 1 + commits, 20), no_gradient), neither);
-    const std::vector<Expected> expected = expected_of(gradient, lr, verdict, state);
-    const std::vector<Tensor> next = step(*devices[0], gradient, lr, verdict, state);
+    const std::vector<Expected> expected = expected_of(gradient, lr, decision, state);
+    const std::vector<Tensor> next = step(*devices[0], gradient, lr, decision, state);
     for (std::size_t array = 0; array < arrays; ++array)
       CHECK(mismatch(next[array], expected[array]) == "");
     for (const auto& device : devices) {
-      CHECK((step(*device, gradient, lr, verdict, state) == next));
-      CHECK((step(*device, gradient, lr, Verdict{1, 1, commits, false}, state) == state));
+      CHECK((step(*device, gradient, lr, decision, state) == next));
+      CHECK((step(*device, gradient, lr, UpdateDecision{1, 1, commits, false}, state) == state));
     }
     state = next;
   }
@@ -309,26 +309,26 @@ TEST_CASE("Decide clips, and commits only a finite gradient of some targets", "[
                             std::int64_t statistics = 0) {
       const Tensor loss({2}, std::vector{1.5, targets});
       const Tensor sums({std::ssize(squares)}, squares);
-      return to_record<Verdict>(run(*device, kernels::Decide{clip_norm, statistics},
-                                    {{loss}, {sums}},
-                                    {updated(to_operand(Verdict{9, 9, 41, true}))})[0]);
+      return to_record<UpdateDecision>(
+          run(*device, kernels::Decide{clip_norm, statistics}, {{loss}, {sums}},
+              {updated(to_operand(UpdateDecision{9, 9, 41, true}))})[0]);
     };
     for (const double clip_norm : {0.0, 2.0, 100.0}) {
-      const Verdict verdict = decide(clip_norm, 4, {144, 0, 256});
+      const UpdateDecision decision = decide(clip_norm, 4, {144, 0, 256});
       const double clip = clip_norm == 2 ? 2 / (5 + 1e-6) : 1;
-      CHECK(verdict.commit);
-      CHECK(verdict.commits == 42);
-      CHECK(verdict.gradient_norm == 5);
-      CHECK(verdict.gradient_scale == Approx(clip / 4).epsilon(1e-14));
+      CHECK(decision.commit);
+      CHECK(decision.commits == 42);
+      CHECK(decision.gradient_norm == 5);
+      CHECK(decision.gradient_scale == Approx(clip / 4).epsilon(1e-14));
     }
     CHECK(decide(1, 4, {0}).gradient_scale == 0.25);
     CHECK(decide(0, 4, {144, 256, 1e70, 9}, 2).gradient_norm == 5);
     CHECK(std::isnan(decide(1, 4, {not_a_number}).gradient_norm));
-    for (const Verdict& verdict :
+    for (const UpdateDecision& decision :
          {decide(0, 0, {0}), decide(0, 4, {1, infinity}), decide(1, 4, {not_a_number, 1}),
           decide(0, 4, {1, 1, infinity}, 2), decide(0, 4, {1, not_a_number}, 1)}) {
-      CHECK_FALSE(verdict.commit);
-      CHECK(verdict.commits == 41);
+      CHECK_FALSE(decision.commit);
+      CHECK(decision.commits == 41);
     }
   }
 }
@@ -349,12 +349,12 @@ TEST_CASE("AdamW follows PyTorch's formula, to the same bits however it is split
 TEST_CASE("LARS follows its paper, to the same bits on any threads", "[update]") {
   const Subjects subjects(Differ::not_at_all);
   const kernels::LarsUpdate spec{GENERATE(optim::Lars{}, optim::Lars{1, 0.5, 0.05, 0.7}), layers()};
-  const auto step = [&](Device& device, const Tensor& gradient, double lr, const Verdict& verdict,
-                        const std::vector<Tensor>& state) {
+  const auto step = [&](Device& device, const Tensor& gradient, double lr,
+                        const UpdateDecision& decision, const std::vector<Tensor>& state) {
     return run(device, spec,
                {{gradient},
                 {to_operand(StepSettings{.lr = lr})},
-                {to_operand(verdict)},
+                {to_operand(decision)},
                 {squares_of(device, gradient)},
                 {squares_of(device, state[0])}},
                {updated(state[0]), updated(state[1])});
@@ -367,16 +367,16 @@ TEST_CASE("LAMB follows its paper, to the same bits on any threads", "[update]")
   const Subjects subjects(Differ::not_at_all);
   const kernels::LambDirection spec{GENERATE(optim::Lamb{}, optim::Lamb{1, 0.8, 0.95, 1e-3, 0}),
                                     layers()};
-  const auto step = [&](Device& device, const Tensor& gradient, double lr, const Verdict& verdict,
-                        const std::vector<Tensor>& state) {
-    auto next = run(device, spec, {{state[0]}, {to_operand(verdict)}},
+  const auto step = [&](Device& device, const Tensor& gradient, double lr,
+                        const UpdateDecision& decision, const std::vector<Tensor>& state) {
+    auto next = run(device, spec, {{state[0]}, {to_operand(decision)}},
                     {updated(gradient), updated(state[1]), updated(state[2])});
     const Tensor direction = next[0];
-    CHECK((direction == gradient) == !verdict.commit);
+    CHECK((direction == gradient) == !decision.commit);
     next[0] = run(device, kernels::LambUpdate{layers()},
                   {{direction},
                    {to_operand(StepSettings{.lr = lr})},
-                   {to_operand(verdict)},
+                   {to_operand(decision)},
                    {squares_of(device, direction)},
                    {squares_of(device, state[0])}},
                   {updated(state[0])})[0];
@@ -408,7 +408,7 @@ TEST_CASE("TrackStatistics moves averages and counts steps, if it may commit", "
   for (const auto& device : subjects.devices) {
     const auto track = [&](bool commit) {
       const Tensor examples({2}, std::vector{0.0, 24.0});
-      return run(*device, spec, {{sums}, {examples}, {to_operand(Verdict{1, 1, 1, commit})}},
+      return run(*device, spec, {{sums}, {examples}, {to_operand(UpdateDecision{1, 1, 1, commit})}},
                  {updated(before)})[0];
     };
     const Tensor after = track(true);

@@ -73,7 +73,7 @@ TEST_CASE("bf16 narrows the activations, and no variable, gradient, statistic or
   const Model model = GENERATE(models::gpt({.layers = 1}), models::resnet(models::resnet20_size()),
                                models::mlp({.objective = {models::Loss::mse}}));
   const Program program =
-      build_program(model, GENERATE(Mode::training, Mode::prediction), {.narrow = true});
+      build_program(model, GENERATE(Mode::training, Mode::prediction), {.autocast = true});
   const auto dtype_of_value = [&](ValueId value) { return program.types[value].dtype; };
   for (const ValueId result : program.results()) CHECK(dtype_of_value(result) != DType::bf16);
   for (const Input& input : program.inputs) CHECK(dtype_of_value(input.value) != DType::bf16);

@@ -53,7 +53,7 @@ class Harness final : private RankLink {
   std::unique_ptr<Device> device_;
   std::unique_ptr<Stream> stream_;
   std::vector<Buffer> buffers_;
-  Pins pins_;
+  FixedAddresses pins_;
   std::map<std::string, std::span<float>> variables_;
   std::map<std::string, std::span<float>> gradients_;
   std::vector<Tensor> inputs_;

@@ -1,5 +1,6 @@
+#include "io/toml.hpp"
+
 #include <lockstep/core/error.hpp>
-#include <lockstep/io/toml.hpp>
 
 #include "support/catch.hpp"
 

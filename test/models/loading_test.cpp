@@ -2,7 +2,7 @@
 #include <regex>
 
 #include <lockstep/lockstep.hpp>
-#include <lockstep/train/freezing.hpp>
+#include <lockstep/train/trainer.hpp>
 
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"

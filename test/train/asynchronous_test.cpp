@@ -16,7 +16,7 @@ namespace lockstep::test {
 namespace {
 
 /// Stands in for NCCL between two ranks: a sum is a kernel, in which the ranks' streams meet.
-class KernelSums final : public DeviceSums {
+class KernelSums final : public DeviceCollectives {
  public:
   struct Meeting {
     std::barrier<> barrier{2};
@@ -27,9 +27,9 @@ class KernelSums final : public DeviceSums {
       : meeting_(meeting), rank_(rank), device_(device) {}
 
   std::string description() const override { return "kernels"; }
-  bool recordable() const override { return true; }
+  bool capturable() const override { return true; }
   Buffer allocate(std::size_t bytes) override { return device_.allocate(bytes); }
-  void start(Elements elements, const SumOptions& /*options*/, Stream& stream) override {
+  void start(Elements elements, const ReduceOptions& /*options*/, Stream& stream) override {
     sum(elements, stream);
   }
   void start_gather(Elements elements, Stream& stream) override {

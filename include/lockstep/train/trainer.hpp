@@ -162,4 +162,10 @@ class LOCKSTEP_API Trainer {
 LOCKSTEP_API void check_gradients(const Model& model, const data::Batch& batch,
                                   DeviceKind device = DeviceKind::cpu);
 
+/// For a model that starts from random weights: throws InputError if the patterns of
+/// `TrainerOptions::freeze` cover its head. A Trainer checks this itself only for a head that
+/// `init` lacks, since `restore` may yet bring a trained one.
+LOCKSTEP_API void require_trainable_head(const Model& model,
+                                         const std::vector<std::string>& freeze);
+
 }  // namespace lockstep

@@ -11,9 +11,10 @@
 #include <fmt/ranges.h>
 
 #include <lockstep/core/error.hpp>
-#include <lockstep/data/channels.hpp>
 #include <lockstep/io/arrays.hpp>
-#include <lockstep/io/atomic_file.hpp>
+
+#include "data/preprocessor.hpp"
+#include "io/atomic_file.hpp"
 
 namespace lockstep::app {
 namespace {

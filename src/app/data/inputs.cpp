@@ -7,11 +7,10 @@
 
 #include <fmt/core.h>
 
-#include <lockstep/core/spelling.hpp>
-#include <lockstep/data/overlap.hpp>
-
 #include "app/data/reading.hpp"
 #include "app/language.hpp"
+#include "core/text.hpp"
+#include "data/sampling/overlap.hpp"
 
 namespace lockstep::app {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-#include <lockstep/data/overlap.hpp>
+#include "data/sampling/overlap.hpp"
 
 namespace lockstep::app {
 namespace {

@@ -8,10 +8,10 @@
 
 #include <fmt/core.h>
 
-#include <lockstep/io/atomic_file.hpp>
 #include <lockstep/io/safetensors.hpp>
 
 #include "app/saved_run.hpp"
+#include "io/atomic_file.hpp"
 
 namespace lockstep::app {
 namespace {

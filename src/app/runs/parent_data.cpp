@@ -6,11 +6,10 @@
 
 #include <fmt/core.h>
 
-#include <lockstep/data/overlap.hpp>
-
 #include "app/catalog.hpp"
 #include "app/commands.hpp"
 #include "app/runs/split.hpp"
+#include "data/sampling/overlap.hpp"
 
 namespace lockstep::app {
 namespace {

@@ -10,9 +10,8 @@
 #include <nlohmann/json.hpp>
 #include <xxhash.h>
 
-#include <lockstep/data/overlap.hpp>
-
 #include "app/data/reading.hpp"
+#include "data/sampling/overlap.hpp"
 
 namespace lockstep::app {
 namespace {

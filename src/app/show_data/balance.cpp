@@ -6,9 +6,8 @@
 
 #include <fmt/core.h>
 
-#include <lockstep/core/spelling.hpp>
-
 #include "app/labels.hpp"
+#include "core/text.hpp"
 
 namespace lockstep::app {
 namespace {

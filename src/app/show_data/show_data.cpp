@@ -3,7 +3,6 @@
 
 #include <fmt/core.h>
 
-#include <lockstep/core/spelling.hpp>
 #include <lockstep/data/sheet.hpp>
 
 #include "app/catalog.hpp"
@@ -13,6 +12,7 @@
 #include "app/runs/origin.hpp"
 #include "app/show_data/balance.hpp"
 #include "app/show_data/steps.hpp"
+#include "core/text.hpp"
 
 namespace lockstep::app {
 namespace {

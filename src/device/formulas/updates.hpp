@@ -23,10 +23,10 @@ LOCKSTEP_HOST_DEVICE constexpr double power(double base, std::int64_t exponent) 
   return result;
 }
 
-/// The verdict that follows `last`, for a gradient that is a sum over `targets` targets.
-LOCKSTEP_HOST_DEVICE inline Verdict decide(const Verdict& last, double sum_of_squares,
-                                           double statistics_squares, double targets,
-                                           double clip_norm) {
+/// The decision that follows `last`, for a gradient that is a sum over `targets` targets.
+LOCKSTEP_HOST_DEVICE inline UpdateDecision decide(const UpdateDecision& last, double sum_of_squares,
+                                                  double statistics_squares, double targets,
+                                                  double clip_norm) {
   // Zero times infinity is NaN.
   const double norm =
       targets > 0 ? std::sqrt(sum_of_squares + 0 * statistics_squares) / targets : 0;
@@ -38,9 +38,9 @@ LOCKSTEP_HOST_DEVICE inline Verdict decide(const Verdict& last, double sum_of_sq
 /// One step of SGD, for the weights of one segment.
 class SgdStep {
  public:
-  LOCKSTEP_HOST_DEVICE SgdStep(const optim::Sgd& settings, double lr, const Verdict& verdict,
-                               bool decays)
-      : scale_(static_cast<float>(verdict.gradient_scale)),
+  LOCKSTEP_HOST_DEVICE SgdStep(const optim::Sgd& settings, double lr,
+                               const UpdateDecision& decision, bool decays)
+      : scale_(static_cast<float>(decision.gradient_scale)),
         decay_(decays ? static_cast<float>(settings.weight_decay) : 0),
         momentum_(static_cast<float>(settings.momentum)),
         lr_(static_cast<float>(lr)) {}
@@ -71,13 +71,13 @@ class SgdStep {
 class AdamMoments {
  public:
   template <class Settings>
-  LOCKSTEP_HOST_DEVICE AdamMoments(const Settings& settings, const Verdict& verdict)
-      : scale_(static_cast<float>(verdict.gradient_scale)),
+  LOCKSTEP_HOST_DEVICE AdamMoments(const Settings& settings, const UpdateDecision& decision)
+      : scale_(static_cast<float>(decision.gradient_scale)),
         beta1_(static_cast<float>(settings.beta1)),
         mean_gain_(static_cast<float>(1 - settings.beta1)),
         beta2_(static_cast<float>(settings.beta2)),
         square_gain_(static_cast<float>(1 - settings.beta2)),
-        unbias_(static_cast<float>(1 / std::sqrt(1 - power(settings.beta2, verdict.commits)))),
+        unbias_(static_cast<float>(1 / std::sqrt(1 - power(settings.beta2, decision.commits)))),
         epsilon_(static_cast<float>(settings.epsilon)) {}
 
   /// Updates both, and returns Adam's direction but for the bias correction of the mean.
@@ -102,11 +102,11 @@ class AdamMoments {
 /// One step of AdamW, for the weights of one segment.
 class AdamWStep {
  public:
-  LOCKSTEP_HOST_DEVICE AdamWStep(const optim::AdamW& settings, double lr, const Verdict& verdict,
-                                 bool decays)
-      : moments_(settings, verdict),
+  LOCKSTEP_HOST_DEVICE AdamWStep(const optim::AdamW& settings, double lr,
+                                 const UpdateDecision& decision, bool decays)
+      : moments_(settings, decision),
         shrink_(decays ? static_cast<float>(1 - lr * settings.weight_decay) : 1),
-        rate_(static_cast<float>(lr / (1 - power(settings.beta1, verdict.commits)))) {}
+        rate_(static_cast<float>(lr / (1 - power(settings.beta1, decision.commits)))) {}
 
   template <class T>
   LOCKSTEP_HOST_DEVICE void operator()(T gradient, T& weight, T& mean, T& square) const {
@@ -137,15 +137,15 @@ LOCKSTEP_HOST_DEVICE inline float finite_rate(double rate) {
 /// One step of LARS, for the weights of one segment.
 class LarsStep {
  public:
-  LOCKSTEP_HOST_DEVICE LarsStep(const optim::Lars& settings, double lr, const Verdict& verdict,
-                                bool decays, Squares squares)
-      : scale_(static_cast<float>(verdict.gradient_scale)),
+  LOCKSTEP_HOST_DEVICE LarsStep(const optim::Lars& settings, double lr,
+                                const UpdateDecision& decision, bool decays, Squares squares)
+      : scale_(static_cast<float>(decision.gradient_scale)),
         decay_(decays ? static_cast<float>(settings.weight_decay) : 0),
         momentum_(static_cast<float>(settings.momentum)),
         rate_(static_cast<float>(lr)) {
     if (!(decays && squares.are_positive())) return;
     const double weights = std::sqrt(squares.weights);
-    const double gradient = verdict.gradient_scale * std::sqrt(squares.step);
+    const double gradient = decision.gradient_scale * std::sqrt(squares.step);
     rate_ =
         finite_rate(lr * settings.trust * weights / (gradient + settings.weight_decay * weights));
   }
@@ -166,10 +166,10 @@ class LarsStep {
 /// The first half of a step of LAMB, which turns the gradient into the direction.
 class LambDirectionStep {
  public:
-  LOCKSTEP_HOST_DEVICE LambDirectionStep(const optim::Lamb& settings, const Verdict& verdict,
-                                         bool decays)
-      : moments_(settings, verdict),
-        unbias_(static_cast<float>(1 / (1 - power(settings.beta1, verdict.commits)))),
+  LOCKSTEP_HOST_DEVICE LambDirectionStep(const optim::Lamb& settings,
+                                         const UpdateDecision& decision, bool decays)
+      : moments_(settings, decision),
+        unbias_(static_cast<float>(1 / (1 - power(settings.beta1, decision.commits)))),
         decay_(decays ? static_cast<float>(settings.weight_decay) : 0) {}
 
   template <class T>

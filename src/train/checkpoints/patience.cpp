@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "collectives/activity.hpp"
-#include "collectives/engine.hpp"
 #include "collectives/verdict.hpp"
+#include "collectives/engine.hpp"
 
 namespace lockstep {
 namespace {

@@ -10,9 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <lockstep/core/spelling.hpp>
-
-#include "train/fit/process_status.hpp"
+#include "core/system.hpp"
+#include "core/text.hpp"
 
 namespace lockstep {
 namespace {
@@ -32,7 +31,7 @@ int open_terminal() {
   // elsewhere, since a wrapper script may stand in between.
   struct stat own {};
   if (fstat(STDOUT_FILENO, &own) != 0) return -1;
-  for (std::int64_t pid = getppid(); pid > 0; pid = process_status(pid, "PPid").value_or(0)) {
+  for (std::int64_t pid = getppid(); pid > 0; pid = process_status(pid, "PPid:").value_or(0)) {
     const std::string output = fmt::format("/proc/{}/fd/1", pid);
     struct stat theirs {};
     if (stat(output.c_str(), &theirs) != 0 || !S_ISCHR(theirs.st_mode)) return -1;
@@ -66,8 +65,7 @@ void Console::print(std::string_view line) {
     put(erase_to_end);
   }
   // Lines of progress are plain, and must cost no allocation.
-  const bool is_plain = std::ranges::all_of(line, [](char c) { return c >= ' ' && c <= '~'; });
-  is_plain ? put(line) : put(printable(line, "\n\t"));
+  displays_unchanged(line) ? put(line) : put(for_display(line));
   put("\n");
   if (!status_.empty()) draw_status();
   flush();

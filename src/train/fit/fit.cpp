@@ -7,7 +7,7 @@
 #include <lockstep/train/stopping.hpp>
 #include <lockstep/train/trainer.hpp>
 
-#include "collectives/attendance.hpp"
+#include "collectives/timeout_scope.hpp"
 #include "train/backends.hpp"
 #include "train/fit/callbacks.hpp"
 #include "train/fit/observers.hpp"
@@ -112,7 +112,7 @@ FitResult Trainer::fit(const data::Dataset& dataset, const FitOptions& options) 
   process::throw_if_halted();
   const HeldSignals held;
   const data::Sampler sampler = preflight(*this, dataset, options);
-  const collectives::Attendance attendance(strategy().communicator());
+  const collectives::TimeoutScope timeout_scope(strategy().communicator());
   BadExamples bad_examples(strategy(), options.skip_bad, flag::bad_example);
   OpenRun run = open_run(*this, *dataset, sampler, options, bad_examples, epochs_drawn_);
   FitState& state = run.state;

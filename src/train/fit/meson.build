@@ -13,7 +13,6 @@ fit_sources = files(
   'pace.cpp',
   'preflight.cpp',
   'process.cpp',
-  'process_status.cpp',
   'progress.cpp',
   'read_failures.cpp',
   'recorder.cpp',

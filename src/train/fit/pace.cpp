@@ -133,7 +133,7 @@ class Pace final : public FitObserver {
 }  // namespace
 
 bool can_time_ranks(const Strategy& strategy) {
-  return strategy.ranks() == 1 || !backend_of(strategy).sums->recordable();
+  return strategy.ranks() == 1 || !backend_of(strategy).sums->capturable();
 }
 
 std::unique_ptr<FitObserver> watch_pace(const Trainer& trainer, Steps& steps, bool balance) {

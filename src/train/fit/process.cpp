@@ -15,8 +15,8 @@
 #include <lockstep/train/stopping.hpp>
 
 #include "core/fail.hpp"
+#include "core/system.hpp"
 #include "core/text.hpp"
-#include "train/fit/process_status.hpp"
 
 namespace lockstep {
 namespace {
@@ -44,7 +44,7 @@ static_assert(std::atomic<Clock::time_point>::is_always_lock_free, "a signal han
 void find_launchers() {
   auto* next = launchers.begin();
   for (std::int64_t pid = getppid(); pid > 0 && next != launchers.end();
-       pid = process_status(pid, "PPid").value_or(0)) {
+       pid = process_status(pid, "PPid:").value_or(0)) {
     std::string name;
     std::ifstream(fmt::format("/proc/{}/comm", pid)) >> name;
     // Debian has mpirun.openmpi.

@@ -11,13 +11,13 @@
 #include <nlohmann/json.hpp>
 #include <unistd.h>
 
-#include <lockstep/io/atomic_file.hpp>
 #include <lockstep/io/safetensors.hpp>
 
 #include "core/fail.hpp"
+#include "core/system.hpp"
+#include "io/atomic_file.hpp"
 #include "train/checkpoints/patience.hpp"
 #include "train/fit/observers.hpp"
-#include "train/fit/process_status.hpp"
 #include "train/fit/run_folder.hpp"
 #include "train/fit/saved_state.hpp"
 
@@ -33,7 +33,7 @@ const char* name_of(Ending ending) {
 /// Each rank's peak resident memory. getrusage would count that of the process that started it too.
 std::vector<double> gather_peak_rss_mib(Communicator& communicator) {
   std::vector<double> peaks(static_cast<std::size_t>(communicator.size()));
-  const std::optional<std::int64_t> kib = process_status(getpid(), "VmHWM");
+  const std::optional<std::int64_t> kib = process_status(getpid(), "VmHWM:");
   peaks.at(static_cast<std::size_t>(communicator.rank())) =
       kib ? static_cast<double>(*kib) / 1024 : std::nan("");
   communicator.all_gather(peaks);

@@ -9,10 +9,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include <lockstep/io/atomic_file.hpp>
 #include <lockstep/train/fit.hpp>
 
 #include "core/fail.hpp"
+#include "io/atomic_file.hpp"
 #include "io/events.hpp"
 
 namespace lockstep {

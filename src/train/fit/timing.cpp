@@ -5,10 +5,9 @@
 #include <optional>
 #include <utility>
 
-#include <lockstep/io/atomic_file.hpp>
-
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "io/atomic_file.hpp"
 #include "train/checkpoints/patience.hpp"
 #include "train/fit/median.hpp"
 #include "train/fit/run_folder.hpp"

@@ -49,7 +49,7 @@ class Blame {
                        part(split_.waiting));
   }
 
-  Lines verdict() const {
+  Lines decision() const {
     if (account_.steps < fewest_steps) {
       return {fmt::format("that is from {}, too few to say what to try",
                           plural(account_.steps, "step"))};
@@ -159,7 +159,7 @@ class Blame {
 
 std::vector<std::string> explain(const Account& account, const JobTraits& job) {
   const Blame blame(account, job);
-  Lines lines = blame.verdict();
+  Lines lines = blame.decision();
   lines.insert(lines.begin(), blame.split());
 
   Lines pauses;

@@ -10,7 +10,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include <lockstep/io/atomic_file.hpp>
+#include "io/atomic_file.hpp"
 
 namespace lockstep {
 namespace {

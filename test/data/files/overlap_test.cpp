@@ -1,11 +1,12 @@
 // No file and no example is in both the training and the validation set.
+#include "data/sampling/overlap.hpp"
+
 #include <algorithm>
 #include <atomic>
 #include <random>
 
 #include <fmt/core.h>
 
-#include <lockstep/data/overlap.hpp>
 #include <lockstep/data/pipeline.hpp>
 
 #include "data/files/fixture.hpp"

@@ -1,8 +1,7 @@
 #include <algorithm>
 
-#include <lockstep/data/overlap.hpp>
-
 #include "data/files/fixture.hpp"
+#include "data/sampling/overlap.hpp"
 
 namespace lockstep::test {
 namespace {

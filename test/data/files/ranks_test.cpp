@@ -4,21 +4,21 @@
 #include <numeric>
 #include <thread>
 
+#include "data/distributed.hpp"
 #include "data/files/agreement.hpp"
 #include "data/files/fixture.hpp"
 #include "data/files/hosts.hpp"
-#include "data/files/together.hpp"
 
 namespace lockstep::test {
 namespace {
 
 namespace fs = std::filesystem;
 using data::Dataset;
+using data::Heartbeat;
 using data::open;
 using data::OpenOptions;
 using data::Part;
 using data::Peers;
-using data::Pulse;
 using data::ShardBy;
 using Names = std::vector<std::string>;
 
@@ -137,9 +137,9 @@ TEST_CASE("each task runs once, and long work keeps meeting the other ranks") {
     Peers counted = peers;
     counted.all_gather = [&](std::string_view bytes) { return ++rounds, peers.all_gather(bytes); };
     results[peers.rank] = data::share_tasks(counted, std::array{2, 0, 2, 0, 0},
-                                            [&](std::size_t task, const Pulse& pulse) {
+                                            [&](std::size_t task, const Heartbeat& heartbeat) {
                                               ++runs[task];
-                                              while (task == 0 && rounds < 2) pulse();
+                                              while (task == 0 && rounds < 2) heartbeat();
                                               return task == 3 ? large : std::to_string(task);
                                             });
   });
@@ -147,8 +147,8 @@ TEST_CASE("each task runs once, and long work keeps meeting the other ranks") {
   for (const Names& result : results) CHECK((result == Names{"0", "1", "2", large, "4"}));
 
   const std::string error = run_ranks({"a", "a"}, [](const Peers& peers) {
-    data::on_each_rank(peers, [&](const Pulse& pulse) -> std::string {
-      while (peers.rank == 0) pulse();
+    data::on_each_rank(peers, [&](const Heartbeat& heartbeat) -> std::string {
+      while (peers.rank == 0) heartbeat();
       throw InputError("rank 1 is stopping");
     });
   });

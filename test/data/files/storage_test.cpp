@@ -1,7 +1,6 @@
 // What arrays become by their type, their shape and their labels, in training and after it.
 #include <numeric>
 
-#include <lockstep/data/channels.hpp>
 #include <lockstep/io/arrays.hpp>
 
 #include "data/files/fixture.hpp"

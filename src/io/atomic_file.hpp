@@ -6,8 +6,6 @@
 #include <span>
 #include <string_view>
 
-#include <lockstep/core/api.hpp>
-
 namespace lockstep::io {
 
 class Descriptor;
@@ -21,7 +19,7 @@ struct AtomicFileOptions {
 };
 
 /// Writes a file that appears whole or not at all, even if the power fails. Failures throw Error.
-class LOCKSTEP_API AtomicFile {
+class AtomicFile {
  public:
   /// Starts a temporary file beside `path`, whose folder must exist. Throws InputError if it
   /// cannot.
@@ -48,6 +46,6 @@ class LOCKSTEP_API AtomicFile {
 };
 
 /// Writes `bytes` through an AtomicFile.
-LOCKSTEP_API void write_atomically(const std::filesystem::path& path, std::string_view bytes);
+void write_atomically(const std::filesystem::path& path, std::string_view bytes);
 
 }  // namespace lockstep::io

@@ -28,7 +28,7 @@ class Narrower {
 
   void run() {
     for (Node& node : std::exchange(program_.nodes, {})) {
-      narrow(node);
+      autocast(node);
       program_.nodes.push_back(std::move(node));
     }
     for (NamedValue& output : program_.outputs) output.value = as(DType::f32, output.value);
@@ -41,7 +41,7 @@ class Narrower {
            !statistics_.contains(value);
   }
 
-  void narrow(Node& node) {
+  void autocast(Node& node) {
     if (node.operation->traits().view) {
       program_.types[node.outputs[0]].dtype = program_.types[node.inputs[0]].dtype;
       return;
@@ -73,7 +73,7 @@ class Narrower {
 
 }  // namespace
 
-void narrow(Program& program) {
+void autocast(Program& program) {
   Narrower(program).run();
 }
 

@@ -1,11 +1,16 @@
-#include "core/host_memory.hpp"
+#include "core/system.hpp"
 
 #include <algorithm>
+#include <charconv>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <limits>
 #include <optional>
 #include <string>
+#include <utility>
+
+#include <lockstep/core/version.hpp>
 
 namespace lockstep {
 namespace {
@@ -43,6 +48,32 @@ std::size_t available_host_memory() {
     }
   }
   return room;
+}
+
+std::optional<std::filesystem::path> cache_folder() {
+  for (const auto& [variable, below] : {std::pair{"LOCKSTEP_CACHE", ""},
+                                        {"XDG_CACHE_HOME", "lockstep"},
+                                        {"HOME", ".cache/lockstep"}}) {
+    const char* const folder = std::getenv(variable);
+    if (folder != nullptr && *folder != '\0') return std::filesystem::path(folder) / below;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::int64_t> number_in_environment(const char* variable) {
+  const char* const found = std::getenv(variable);
+  const std::string_view text = found != nullptr ? found : "";
+  std::int64_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
+std::optional<std::int64_t> process_status(std::int64_t pid, std::string_view field) {
+  return number_in("/proc/" + std::to_string(pid) + "/status", field);
+}
+
+std::string_view version() {
+  return LOCKSTEP_VERSION;
 }
 
 }  // namespace lockstep

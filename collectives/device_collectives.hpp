@@ -13,7 +13,7 @@
 
 namespace lockstep {
 
-struct SumOptions {
+struct ReduceOptions {
   /// Whether a rank needs only its `share` of the sum. The rest is then left undefined.
   bool scatter = false;
   Compression compression = Compression::none;
@@ -22,19 +22,19 @@ struct SumOptions {
 /// Sums f32 or f64 elements in device memory over all ranks, in place and in the order of a stream.
 /// The first is aligned as a kernel's operand is. All ranks make the same calls in the same order,
 /// and get the same bits.
-class DeviceSums {
+class DeviceCollectives {
  public:
-  virtual ~DeviceSums() = default;
+  virtual ~DeviceCollectives() = default;
   /// The algorithm and the transport, such as "ring over NCCL".
   virtual std::string description() const = 0;
   /// Whether `start`, `sum` and `join` only enqueue, so that a stream can capture them.
-  virtual bool recordable() const = 0;
+  virtual bool capturable() const = 0;
   /// Zeroed device memory that sums reach fastest. All ranks call it with the same size.
   virtual Buffer allocate(std::size_t bytes) = 0;
 
   /// Begins once the stream's work so far is done, and runs beside its later work. The elements are
   /// off limits until `join`.
-  virtual void start(Elements elements, const SumOptions& options, Stream& stream) = 0;
+  virtual void start(Elements elements, const ReduceOptions& options, Stream& stream) = 0;
   /// Begins to copy each rank's `share` of f32 elements to all ranks, on the same terms.
   virtual void start_gather(Elements elements, Stream& stream) = 0;
   /// This rank's, of `count` f32 elements.
@@ -66,13 +66,15 @@ struct DevicePlacement {
 
 /// The transport that suits the device and the communicator's options, with any notices for the
 /// user. All ranks call it together. The communicator and the device must outlive it.
-std::unique_ptr<DeviceSums> make_device_sums(Communicator& communicator, Device& device,
-                                             const DevicePlacement& placement,
-                                             std::vector<std::string>& notices);
+std::unique_ptr<DeviceCollectives> make_device_collectives(Communicator& communicator,
+                                                           Device& device,
+                                                           const DevicePlacement& placement,
+                                                           std::vector<std::string>& notices);
 
 /// For a rank that steps alone among others, and may not wait for them to capture a step: its
 /// elements are their own sum.
-std::unique_ptr<DeviceSums> make_own_sums(Communicator& communicator, Device& device);
+std::unique_ptr<DeviceCollectives> make_local_collectives(Communicator& communicator,
+                                                          Device& device);
 
 }  // namespace collectives
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-#include "collectives/device_sums.hpp"
+#include "collectives/device_collectives.hpp"
 
 #include <array>
 #include <cstdlib>
@@ -13,15 +13,15 @@ namespace lockstep::collectives {
 namespace {
 
 /// For a device whose memory is the host's, and whose streams have always finished.
-class HostSums final : public DeviceSums {
+class HostSums final : public DeviceCollectives {
  public:
   explicit HostSums(Communicator& communicator) : communicator_(communicator) {}
 
   std::string description() const override { return communicator_.description(); }
-  bool recordable() const override { return false; }
+  bool capturable() const override { return false; }
   Buffer allocate(std::size_t bytes) override { return communicator_.allocate(bytes); }
 
-  void start(Elements elements, const SumOptions& options, Stream& /*stream*/) override {
+  void start(Elements elements, const ReduceOptions& options, Stream& /*stream*/) override {
     const auto begin =
         options.scatter ? &Communicator::start_reduce_scatter : &Communicator::start_all_reduce;
     started_.push_back((communicator_.*begin)(elements, Reduction::sum, options.compression));
@@ -51,16 +51,17 @@ class HostSums final : public DeviceSums {
 };
 
 /// For a rank whose elements are their own sum.
-class LoneSums final : public DeviceSums {
+class LoneSums final : public DeviceCollectives {
  public:
-  LoneSums(Engine& engine, Device& device, bool recordable)
-      : engine_(engine), device_(device), recordable_(recordable) {}
+  LoneSums(Engine& engine, Device& device, bool capturable)
+      : engine_(engine), device_(device), recordable_(capturable) {}
 
   std::string description() const override { return "no all-reduce"; }
-  bool recordable() const override { return recordable_; }
+  bool capturable() const override { return recordable_; }
   Buffer allocate(std::size_t bytes) override { return device_.allocate(bytes); }
 
-  void start(Elements /*elements*/, const SumOptions& /*options*/, Stream& /*stream*/) override {}
+  void start(Elements /*elements*/, const ReduceOptions& /*options*/, Stream& /*stream*/) override {
+  }
   void start_gather(Elements /*elements*/, Stream& /*stream*/) override {}
   Range share(std::int64_t count) const override { return {0, count}; }
   void sum(Elements /*elements*/, Stream& /*stream*/) override {}
@@ -102,9 +103,10 @@ Circumstances survey(Communicator& communicator, const Device& device, bool shar
 
 }  // namespace
 
-std::unique_ptr<DeviceSums> make_device_sums(Communicator& communicator, Device& device,
-                                             const DevicePlacement& placement,
-                                             std::vector<std::string>& notices) {
+std::unique_ptr<DeviceCollectives> make_device_collectives(Communicator& communicator,
+                                                           Device& device,
+                                                           const DevicePlacement& placement,
+                                                           std::vector<std::string>& notices) {
   switch (choose_route(survey(communicator, device, placement.shared), notices)) {
     case Route::host:
       return std::make_unique<HostSums>(communicator);
@@ -120,7 +122,8 @@ std::unique_ptr<DeviceSums> make_device_sums(Communicator& communicator, Device&
   return make_staged_sums(communicator, device);
 }
 
-std::unique_ptr<DeviceSums> make_own_sums(Communicator& communicator, Device& device) {
+std::unique_ptr<DeviceCollectives> make_local_collectives(Communicator& communicator,
+                                                          Device& device) {
   return std::make_unique<LoneSums>(Communicator::Impl::of(communicator), device, false);
 }
 

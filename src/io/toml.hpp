@@ -7,8 +7,6 @@
 #include <variant>
 #include <vector>
 
-#include <lockstep/core/api.hpp>
-
 namespace lockstep::io {
 
 /// A value of a TOML document, with its line.
@@ -27,11 +25,10 @@ struct TomlEntry {
 /// Returns the top table. Throws InputError "NAME, line N: ..." for a text that nests more than 16
 /// deep, or has more than 20,000 keys, lists and tables or 250,000 items. `advice` follows a
 /// mistake of syntax.
-LOCKSTEP_API TomlEntry parse_toml(std::string_view text, std::string_view name,
-                                  std::string_view advice = {});
+TomlEntry parse_toml(std::string_view text, std::string_view name, std::string_view advice = {});
 
 /// One line from which `parse_toml` gets these bytes back. TOML's strings are UTF-8 and a path need
 /// not be, so other bytes become a table such as { percent_encoded = "caf%E9.csv" }.
-LOCKSTEP_API std::string quote_toml(std::string_view bytes);
+std::string quote_toml(std::string_view bytes);
 
 }  // namespace lockstep::io

@@ -7,12 +7,12 @@ namespace lockstep::collectives {
 /// While one exists, all ranks are known to be inside Lockstep. None can be late from a host
 /// program's work, so the timeout holds for an adopted communicator too. Nor does the rank pause on
 /// purpose, so the job ends if its process does nothing for that long.
-class Attendance {
+class TimeoutScope {
  public:
-  explicit Attendance(Communicator& communicator);
-  ~Attendance();
-  Attendance(const Attendance&) = delete;
-  Attendance& operator=(const Attendance&) = delete;
+  explicit TimeoutScope(Communicator& communicator);
+  ~TimeoutScope();
+  TimeoutScope(const TimeoutScope&) = delete;
+  TimeoutScope& operator=(const TimeoutScope&) = delete;
 
  private:
   Communicator& communicator_;

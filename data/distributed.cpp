@@ -1,6 +1,6 @@
 // Ranks meet in rounds, each an all-gather of a state and a piece of the rank's result. The clock
 // decides only when they meet.
-#include "data/files/together.hpp"
+#include "data/distributed.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -10,7 +10,7 @@
 
 #include <lockstep/core/error.hpp>
 
-#include "data/files/packing.hpp"
+#include "core/packing.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -30,7 +30,7 @@ class Rounds {
  public:
   explicit Rounds(const Peers& peers) : peers_(peers), results_(peers.hosts.size()) {}
 
-  void pulse() {
+  void heartbeat() {
     if (Clock::now() < next_) return;
     try {
       meet(State::busy, {});
@@ -95,11 +95,11 @@ class Rounds {
 
 /// `order` is read when the work has failed.
 std::vector<std::string> run(const Peers& peers, const std::int64_t& order,
-                             const std::function<std::string(const Pulse&)>& work) {
+                             const std::function<std::string(const Heartbeat&)>& work) {
   Rounds rounds(peers);
   std::string result;
   try {
-    result = work([&rounds] { rounds.pulse(); });
+    result = work([&rounds] { rounds.heartbeat(); });
   } catch (const Abandoned&) {
     // `finish` throws the other rank's error.
   } catch (const InputError& error) {
@@ -113,20 +113,20 @@ std::vector<std::string> run(const Peers& peers, const std::int64_t& order,
 }  // namespace
 
 std::vector<std::string> on_each_rank(const Peers& peers,
-                                      const std::function<std::string(const Pulse&)>& work) {
+                                      const std::function<std::string(const Heartbeat&)>& work) {
   return run(peers, peers.rank, work);
 }
 
 std::vector<std::string> share_tasks(
     const Peers& peers, std::span<const int> owners,
-    const std::function<std::string(std::size_t task, const Pulse&)>& work) {
+    const std::function<std::string(std::size_t task, const Heartbeat&)>& work) {
   std::int64_t task = 0;
-  const std::vector<std::string> by_rank = run(peers, task, [&](const Pulse& pulse) {
+  const std::vector<std::string> by_rank = run(peers, task, [&](const Heartbeat& heartbeat) {
     Packer mine;
     for (; task < std::ssize(owners); ++task) {
       if (owners[task] != peers.rank) continue;
-      mine.put(work(task, pulse));
-      pulse();
+      mine.put(work(task, heartbeat));
+      heartbeat();
     }
     return mine.take();
   });

@@ -11,7 +11,7 @@
 
 #include "core/fail.hpp"
 
-namespace lockstep::data {
+namespace lockstep {
 
 template <class T>
 concept Plain = std::is_trivially_copyable_v<T> && !std::is_convertible_v<T, std::string_view>;
@@ -60,11 +60,11 @@ class Unpacker {
 
  private:
   std::string_view next(std::size_t count) {
-    if (count > rest_.size()) fail("the ranks disagree on how to open the data. Use one build.");
+    if (count > rest_.size()) fail("a message from another rank is too short. Use one build.");
     return std::exchange(rest_, rest_.substr(count)).substr(0, count);
   }
 
   std::string_view rest_;
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep

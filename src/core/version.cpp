@@ -1,9 +1,0 @@
-#include <lockstep/core/version.hpp>
-
-namespace lockstep {
-
-std::string_view version() {
-  return LOCKSTEP_VERSION;
-}
-
-}  // namespace lockstep
