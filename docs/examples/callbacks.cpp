@@ -1,4 +1,4 @@
-// Functions of your own in the course of `fit`: one reports, and one finishes the run early.
+// Two callbacks for `fit`: one logs the loss, and the other stops early.
 #include <string>
 
 #include <lockstep/lockstep.hpp>
@@ -7,7 +7,7 @@ using namespace lockstep;
 
 int main(int argc, char** argv) {
   return run(argc, argv, [](Strategy& strategy) {
-    // Points of a square, and whether they lie above its diagonal.
+    // The task is to tell whether a point of the unit square lies above its diagonal.
     const data::Dataset points =
         data::from_function(4096, {{"point", DType::f32, {2}}, {"side", DType::i32, {}, 2}},
                             [](const data::ExampleKey& key, data::Example example) {

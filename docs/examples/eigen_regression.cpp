@@ -25,7 +25,7 @@ int main(int argc, char** argv) {
     Eigen::Vector3d weights = Eigen::Vector3d::Zero();
     for (data::Position position = sampler.start(); position.epoch() < 10;) {
       const data::GlobalBatch batch = sampler.advance(position, ranks.rank(), mine);
-      // Ranks add up sums and divide once, so their shares need not be equal.
+      // Ranks all-reduce the summed gradient and divide once, so their shares may be uneven.
       Eigen::Vector3d gradient = Eigen::Vector3d::Zero();
       for (const std::int64_t row : mine)
         gradient += (x.row(row).dot(weights) - y[row]) * x.row(row);

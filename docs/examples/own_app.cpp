@@ -7,7 +7,7 @@
 
 using namespace lockstep;
 
-// The data gives `task.input` and `task.classes`, and the options give the rest.
+// `task.input` and `task.classes` come from the data, and the rest from the command line.
 void gated(Graph& g, const models::ClassifierOptions& task) {
   const Value x = nn::flatten(g.input("input", task.input));
   Value y = nn::multiply(nn::silu(nn::linear("gate", x, 128)), nn::linear("up", x, 128));

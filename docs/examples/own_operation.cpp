@@ -1,4 +1,4 @@
-// An operation of one's own: the activation x + sin²(a x), with a learnt frequency a for each unit.
+// A custom operation: the activation x + sin²(a x), with a learned frequency a for each unit.
 #include <cmath>
 
 #include <lockstep/lockstep.hpp>

@@ -1,4 +1,4 @@
-// A data set of your own is a length and a look-up. Lockstep shuffles, shards and resumes it.
+// A custom data set returns examples by index. Lockstep shuffles, shards and resumes it.
 #include <cmath>
 
 #include <lockstep/lockstep.hpp>
@@ -12,7 +12,7 @@ class Spiral : public data::Source {
   std::int64_t size() const override { return 3000; }
   const std::vector<data::Field>& fields() const override { return fields_; }
 
-  // Any rank and thread may ask for any example, so it must follow from the key alone.
+  // Any rank and thread may ask for any example, so the result depends only on the key.
   void read(const data::ExampleKey& key, std::span<void* const> to) const override {
     const auto arm = static_cast<std::int32_t>(key.id % 3);
     const float radius = 1 + Random(0, Purpose::named("radius"), 0, key.id).uniform(0);
@@ -27,7 +27,7 @@ class Spiral : public data::Source {
   std::vector<data::Field> fields_{{"point", DType::f32, {2}}, {"arm", DType::i32, {}, 3}};
 };
 
-// Noise that is new in each epoch, and the same on any number of ranks.
+// Adds noise that differs in each epoch, and is the same on any number of ranks.
 void jitter(const data::ExampleKey& key, data::Example example) {
   const Random noise(key.seed, Purpose::named("jitter"), key.epoch, key.id);
   for (const int axis : {0, 1}) example.field<float>(0)[axis] += 0.02F * noise.normal(axis);

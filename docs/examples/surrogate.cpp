@@ -11,7 +11,7 @@ using namespace lockstep;
 using Cells = std::vector<float>;
 constexpr int cells = 512;
 
-/// Stands for the costly part of a time step, such as chemistry.
+/// Stands in for the costly part of a time step, such as chemistry.
 Cells react(Cells state) {
   for (float& u : state) u = 3.9F * u * (1 - u);
   return state;

@@ -1,5 +1,5 @@
-// A loop of one's own, for a model with two inputs and two losses: from two points, it learns which
-// lies higher, and how far apart they are. Started again, it goes on from its checkpoint.
+// A custom training loop, for a model with two inputs and two losses. Given two points, the model
+// learns which is higher and how far apart they are. A second launch resumes from the checkpoint.
 #include <cmath>
 
 #include <lockstep/lockstep.hpp>
