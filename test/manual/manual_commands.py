@@ -1,8 +1,9 @@
-"""The README's commands and the examples own_app and own_source do what the manual says."""
+"""The commands of the README and the walk-through, and two examples, do what the manual says."""
 
 import json
 import random
 import re
+import shutil
 import struct
 import tempfile
 import unittest
@@ -27,6 +28,16 @@ def write_images(folder: Path, part: str, count: int) -> None:
         struct.pack(">4I", 0x803, count, 28, 28) + pixels
     )
     (folder / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, count) + labels)
+
+
+def write_photos(folder: Path, color: int, count: int) -> None:
+    """Noise in several sizes, in which one of the three colors is bright."""
+    folder.mkdir(parents=True)
+    noise = random.Random(folder.name)
+    for index in range(count):
+        width = 16 + index
+        pixels = bytes(noise.randrange(64) + 190 * (at % 3 == color) for at in range(width * 48))
+        (folder / f"{index}.ppm").write_bytes(f"P6 {width} 16 255\n".encode() + pixels)
 
 
 class InFolder(unittest.TestCase):
@@ -67,6 +78,30 @@ class Readme(InFolder):
         self.assertTrue(runs)
         for run in runs:
             self.assertEqual((self.summary(run)["ranks"], self.summary(run)["steps"]), (2, 3), run)
+
+
+class Photos(InFolder):
+    def test_its_commands_run_in_order(self) -> None:
+        """They run as written, except that weights made here replace the download."""
+        page = Page(ROOT / "docs/photos.md")
+        for color, name in enumerate(("circle", "square", "triangle")):
+            write_photos(self.folder / "photos" / name, color, 5)
+        write_photos(self.folder / "new", 1, 3)
+        self.output(
+            "build/train_app --model resnet18 --data photos --augment resize:64x64 --classes 1000"
+            " --steps 1 --checkpoint-every 0 --out published"
+        )
+        (self.folder / "resnet18").mkdir()
+        shutil.copy(self.folder / "published/model.safetensors", self.folder / "resnet18")
+
+        for line in page.commands():
+            if not line.startswith("hf download"):
+                self.output(line, 75 if "--stop-at-step" in line else 0)
+        for run, steps in (("runs/scratch", 10), ("runs/tuned", 5)):
+            self.assertEqual(self.summary(run)["steps"], steps, run)
+        header, *answers = (self.folder / "answers.csv").read_text().splitlines()
+        self.assertIn(f"\n{header}\n", page.text())
+        self.assertEqual(len(answers), 3)
 
 
 class OwnApp(InFolder):

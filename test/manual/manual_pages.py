@@ -63,6 +63,15 @@ def options_of(command: str) -> set[str]:
     return set(OPTION.findall(" ".join(terms)))
 
 
+def fixed_parts(message: str) -> list[str]:
+    """The parts of a quoted message that the source has word for word.
+
+    An ellipsis stands for text that varies. A flag is left out too, with the next word, which may
+    be its value: the library names the C++ option there, and train_app prints it as the flag.
+    """
+    return [part.strip() for part in re.split(rf"…|{OPTION.pattern}(?: [^\s…]+)?", message)]
+
+
 def reference() -> list[list[str]]:
     return rows(prose("train_app").partition("\n## Options\n")[2].partition("\n## ")[0])
 
@@ -144,7 +153,7 @@ class Options(unittest.TestCase):
 
 class Messages(unittest.TestCase):
     def test_those_in_troubleshooting_are_in_the_source(self) -> None:
-        """An ellipsis stands for what varies. The launchers' messages come last, and are theirs."""
+        """The last sections quote Open MPI and SLURM, and are not checked."""
         files = (path for folder in SOURCES for path in (ROOT / folder).rglob("*"))
         source = "".join(p.read_text("utf-8", "replace") for p in files if p.is_file())
         source = re.sub(r'"\s*\n\s*"', "", source).replace('\\"', '"')
@@ -153,8 +162,10 @@ class Messages(unittest.TestCase):
         self.assertTrue(heading and messages)
         for message in messages:
             with self.subTest(message=message):
-                parts = [part.strip() for part in message.split("…")]
-                self.assertEqual([part for part in parts if part not in source], [])
+                self.assertEqual([part for part in fixed_parts(message) if part not in source], [])
+
+    def test_the_text_around_a_flag_is_compared(self) -> None:
+        self.assertEqual(fixed_parts("Use --device cpu on … here"), ["Use", "on", "here"])
 
 
 if __name__ == "__main__":
