@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
 
-/// The number after the word `key` in a file, or with no key the file's first.
+/// The number after the word `key` in a file, or the file's first number if there is no key.
 std::optional<std::size_t> number_in(const std::filesystem::path& path, std::string_view key = {}) {
   std::ifstream file(path);
   for (std::string word; word != key && file >> word;) {

@@ -1,6 +1,6 @@
-// The file is written without a name, so that a killed process leaves nothing. Where the file
-// system cannot do that, as on NFS, it has a temporary name and a lock, and a later writer removes
-// it.
+// The file is written without a name (O_TMPFILE), so that a killed process leaves nothing. On a
+// file system that lacks this, such as NFS, it has a locked temporary name, which a later writer
+// removes.
 #include "io/atomic_file.hpp"
 
 #include <cerrno>
@@ -33,7 +33,7 @@ fs::path folder_of(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
-/// Random, because hosts that share a folder may share process ids too.
+/// The name is random, because hosts that share a folder may have equal process ids.
 fs::path temporary_beside(const fs::path& path) {
   std::random_device random;
   return path.parent_path() / fmt::format(".partial-{:08x}{:08x}", random(), random());
@@ -44,10 +44,10 @@ std::string path_to(const Descriptor& file) {
   return fmt::format("/proc/self/fd/{}", file.get());
 }
 
-/// Removes the temporary files of killed writers. Some mounts keep locks within a host, so a file
-/// must also have lain still for an hour. A failure loses only space.
+/// Removes the temporary files of killed writers. On some mounts a lock holds only within a host,
+/// so a file must also be an hour old. A failure here loses only space.
 void remove_abandoned(const fs::path& folder) {
-  // Once is enough for a writer of many files.
+  // A writer of many files in one folder scans it only once.
   thread_local fs::path previous;
   if (std::exchange(previous, folder) == folder) return;
   const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours(1);
@@ -85,7 +85,7 @@ AtomicFile::AtomicFile(std::filesystem::path path, const AtomicFileOptions& opti
     *file_ = Descriptor(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
     if (!*file_) reject_path(path_);
   }
-  // Where this fails, so does the lock of whoever would remove the file.
+  // If locks fail here, they also fail for `remove_abandoned`, which then keeps the file.
   static_cast<void>(::flock(file_->get(), LOCK_EX | LOCK_NB));
 }
 
@@ -109,7 +109,7 @@ void AtomicFile::commit() {
     return ::linkat(AT_FDCWD, written.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
   };
   const bool is_linked = !replaces_ && link_as(path_);
-  // Another writer was first. Only on a file system without links can one still come between.
+  // Another writer was first. Only on a file system without hard links is there still a race.
   if (!replaces_ && !is_linked && (errno == EEXIST || ::access(path_.c_str(), F_OK) == 0)) return;
   if (!is_linked && temporary_.empty()) {
     temporary_ = temporary_beside(path_);

@@ -11,10 +11,9 @@ namespace lockstep::io {
 class Descriptor;
 
 struct AtomicFileOptions {
-  /// Whether only its owner may read it. Otherwise the umask decides, and the file that it
-  /// replaces.
+  /// Whether only its owner may read it. If not, the umask and the replaced file's mode decide.
   bool is_private = false;
-  /// If not, a file that is already there at the commit stays, and this one is dropped.
+  /// Whether it replaces an existing file. If not, that file stays, and this one is dropped.
   bool replaces = true;
 };
 

@@ -6,6 +6,9 @@
 #include <chrono>
 
 #include <fmt/format.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/wire_format_lite.h>
 #include <unistd.h>
 
 #include "core/fail.hpp"
@@ -28,32 +31,14 @@ constexpr int value_simple_value = 2;
 
 constexpr int status_start = 1;
 
-enum class Wire : std::uint8_t { varint = 0, fixed64 = 1, bytes = 2, fixed32 = 5 };
+using Fields = google::protobuf::internal::WireFormatLite;
 
-void append_varint(std::string& to, std::uint64_t number) {
-  for (; number >= 0x80; number >>= 7U) to += static_cast<char>(number | 0x80U);
-  to += static_cast<char>(number);
-}
-
-void append_key(std::string& to, int field, Wire wire) {
-  append_varint(to, field * 8 + static_cast<int>(wire));
-}
-
-void append_integer(std::string& to, int field, std::int64_t number) {
-  append_key(to, field, Wire::varint);
-  append_varint(to, number);
-}
-
-template <class Float>
-void append_float(std::string& to, int field, Float number) {
-  append_key(to, field, sizeof number == 4 ? Wire::fixed32 : Wire::fixed64);
-  to.append(reinterpret_cast<const char*>(&number), sizeof number);
-}
-
-void append_bytes(std::string& to, int field, std::string_view bytes) {
-  append_key(to, field, Wire::bytes);
-  append_varint(to, bytes.size());
-  to += bytes;
+/// Appends the fields that `write` writes. Generated message classes would allocate for each step.
+template <class Write>
+void append_fields(std::string& message, Write write) {
+  google::protobuf::io::StringOutputStream stream(&message);
+  google::protobuf::io::CodedOutputStream out(&stream);
+  write(&out);
 }
 
 double unix_time() {
@@ -86,9 +71,10 @@ EventEncoder::EventEncoder() {
 std::string_view EventEncoder::start(std::int64_t first_step) {
   records_.clear();
   append_event(0, event_file_version, "brain.Event:2");
-  // The first file needs one too: TensorBoard takes only a second start for a restart.
+  // The first file needs a START event too: TensorBoard takes only the second for a restart.
   value_.clear();
-  append_integer(value_, session_log_status, status_start);
+  append_fields(value_,
+                [](auto* out) { Fields::WriteEnum(session_log_status, status_start, out); });
   append_event(first_step, event_session_log, value_);
   return records_;
 }
@@ -96,9 +82,11 @@ std::string_view EventEncoder::start(std::int64_t first_step) {
 void EventEncoder::add(std::string_view group, std::string_view name, double value) {
   tag_.assign(group).append("/").append(name);
   value_.clear();
-  append_bytes(value_, value_tag, tag_);
-  append_float(value_, value_simple_value, static_cast<float>(value));
-  append_bytes(summary_, summary_value, value_);
+  append_fields(value_, [&](auto* out) {
+    Fields::WriteBytes(value_tag, tag_, out);
+    Fields::WriteFloat(value_simple_value, static_cast<float>(value), out);
+  });
+  append_fields(summary_, [&](auto* out) { Fields::WriteBytes(summary_value, value_, out); });
 }
 
 std::string_view EventEncoder::finish(std::int64_t step) {
@@ -108,11 +96,13 @@ std::string_view EventEncoder::finish(std::int64_t step) {
   return records_;
 }
 
-void EventEncoder::append_event(std::int64_t step, int field, std::string_view content) {
+void EventEncoder::append_event(std::int64_t step, int field, const std::string& content) {
   event_.clear();
-  append_float(event_, event_wall_time, unix_time());
-  append_integer(event_, event_step, step);
-  append_bytes(event_, field, content);
+  append_fields(event_, [&](auto* out) {
+    Fields::WriteDouble(event_wall_time, unix_time(), out);
+    Fields::WriteInt64(event_step, step, out);
+    Fields::WriteBytes(field, content, out);
+  });
   tfrecord::append_frame(records_, event_);
 }
 

@@ -12,20 +12,20 @@ namespace lockstep::io {
 /// so it sorts after all that are there, whatever this host's clock says.
 std::filesystem::path next_event_file(const std::filesystem::path& folder);
 
-/// Makes an event file's records. Each is valid until the next call. Once its buffers have grown,
-/// it allocates nothing.
+/// Encodes the records of an event file. A result is valid until the next call. Once its buffers
+/// have grown, it allocates nothing.
 class EventEncoder {
  public:
   EventEncoder();
 
-  /// What a file begins with. TensorBoard drops what earlier files hold from `first_step` on.
+  /// Returns a file's first records. TensorBoard drops what older files hold from `first_step` on.
   std::string_view start(std::int64_t first_step);
   /// Adds a point of the curve "GROUP/NAME" to the next `finish`.
   void add(std::string_view group, std::string_view name, double value);
   std::string_view finish(std::int64_t step);
 
  private:
-  void append_event(std::int64_t step, int field, std::string_view content);
+  void append_event(std::int64_t step, int field, const std::string& content);
 
   std::string tag_;
   std::string value_;

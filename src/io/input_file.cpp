@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <unistd.h>
+#include <zlib.h>
 
 #include "core/text.hpp"
 #include "io/random_file.hpp"
@@ -21,7 +22,8 @@ constexpr std::size_t start_bytes = 32;
 constexpr std::size_t scratch_bytes = 256U << 10U;
 /// Deflate packs no tighter than this.
 constexpr std::uint64_t best_gzip_ratio = 1032;
-/// A gzipped file has no trustworthy length. For more than this, it is first unpacked to count.
+/// A gzipped file has no reliable length. Before more than this is allocated, it is unpacked to
+/// count.
 constexpr std::uint64_t most_on_trust = 64U << 20U;
 
 struct Signature {
@@ -55,7 +57,99 @@ constexpr std::array<Signature, 13> signatures{{
   reject("the file is empty. Copy or download it again.");
 }
 
+constexpr std::size_t packed_bytes = 128U << 10U;
+constexpr std::size_t unpacked_bytes = 256U << 10U;
+/// With these window bits, zlib expects gzip's header and checksum.
+constexpr int gzip_window_bits = MAX_WBITS + 16;
+constexpr Bytef first_of_member = 0x1F;
+
+void check_zlib(int status) {
+  if (status == Z_OK || status == Z_STREAM_END) return;
+  if (status == Z_MEM_ERROR) throw std::bad_alloc();
+  reject("the gzipped data is {}. Copy or download the file again.",
+         status == Z_BUF_ERROR ? "cut off" : "damaged");
+}
+
 }  // namespace
+
+/// Unpacks a gzipped file, which may be several joined. It throws InputErrors. zlib's gzread would
+/// be shorter, but by version it misses a cut in the checksum, or reports one in a sound file.
+class InputFile::Gunzip {
+ public:
+  Gunzip(Descriptor file, std::uint64_t size) : file_(std::move(file)), size_(size) {
+    check_zlib(inflateInit2(&stream_, gzip_window_bits));
+  }
+  Gunzip(const Gunzip&) = delete;
+  Gunzip& operator=(const Gunzip&) = delete;
+  ~Gunzip() { inflateEnd(&stream_); }
+
+  /// Fills the start of `to`, and returns how many bytes it got. It gets none only at the end, when
+  /// every checksum has been verified.
+  std::size_t read_some(std::span<std::byte> to) {
+    if (ready_.empty() && !unpack()) return 0;
+    const std::size_t count = std::min(to.size(), ready_.size());
+    std::ranges::copy(ready_.first(count), to.begin());
+    ready_ = ready_.subspan(count);
+    return count;
+  }
+
+  /// Goes to an offset in the unpacked bytes, by unpacking from the start.
+  void seek(std::uint64_t offset) {
+    fetched_ = 0;
+    stream_.avail_in = 0;
+    in_member_ = false;
+    ready_ = {};
+    while (offset > ready_.size()) {
+      offset -= ready_.size();
+      if (!unpack()) check_zlib(Z_BUF_ERROR);
+    }
+    ready_ = ready_.subspan(offset);
+  }
+
+ private:
+  /// Reads more compressed bytes if zlib has none left, and returns whether it has any.
+  bool fetch() {
+    if (stream_.avail_in > 0) return true;
+    const std::size_t count = std::min<std::uint64_t>(packed_.size(), size_ - fetched_);
+    io::read_at(file_, static_cast<std::int64_t>(fetched_), std::span(packed_).first(count));
+    fetched_ += count;
+    stream_.next_in = reinterpret_cast<Bytef*>(packed_.data());
+    stream_.avail_in = static_cast<uInt>(count);
+    return count > 0;
+  }
+
+  /// Unpacks the next block, and returns whether there was one.
+  bool unpack() {
+    stream_.next_out = reinterpret_cast<Bytef*>(unpacked_.data());
+    stream_.avail_out = static_cast<uInt>(unpacked_.size());
+    while (stream_.avail_out > 0) {
+      const bool has_input = fetch();
+      if (!in_member_) {
+        // Like gzip, it ignores what follows the last member, such as a tape's padding.
+        if (!has_input || *stream_.next_in != first_of_member) break;
+        check_zlib(inflateReset(&stream_));
+      }
+      // Without input, inflate returns what it has buffered, and then Z_BUF_ERROR.
+      const int status = inflate(&stream_, Z_NO_FLUSH);
+      check_zlib(status);
+      in_member_ = status != Z_STREAM_END;
+    }
+    ready_ = std::span(unpacked_).first(unpacked_.size() - stream_.avail_out);
+    return !ready_.empty();
+  }
+
+  Descriptor file_;
+  std::uint64_t size_;
+  std::uint64_t fetched_ = 0;
+  z_stream stream_{};
+  bool in_member_ = false;
+  std::vector<std::byte> packed_ = std::vector<std::byte>(packed_bytes);
+  std::vector<std::byte> unpacked_ = std::vector<std::byte>(unpacked_bytes);
+  /// The part of `unpacked_` that is yet to be read.
+  std::span<const std::byte> ready_;
+};
+
+InputFile::~InputFile() = default;
 
 InputFile::InputFile(const std::filesystem::path& path, Empty empty) {
   RandomFile file(path);
@@ -63,7 +157,7 @@ InputFile::InputFile(const std::filesystem::path& path, Empty empty) {
   plain_ = std::move(file).descriptor();
   read_start();
   if (start_.starts_with(gzip_magic)) {
-    gzip_.emplace(std::exchange(plain_, Descriptor()), size_on_disk_);
+    gzip_ = std::make_unique<Gunzip>(std::exchange(plain_, Descriptor()), size_on_disk_);
     read_start();
   }
   if (start_.empty() && empty == Empty::refused) reject_empty();

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,15 +14,14 @@
 
 #include "core/fail.hpp"
 #include "io/descriptor.hpp"
-#include "io/gunzip.hpp"
 
 namespace lockstep::io {
 
 /// zlib's own test, of two bytes, would mistake some safetensors header lengths for gzip.
 constexpr std::string_view gzip_magic = "\x1F\x8B\x08";
 
-/// Reads a file, gzipped or not, from start to end. It believes no size that a header gives until
-/// the file proves to be that long. It throws InputErrors, to which `naming` adds the name.
+/// Reads a file, gzipped or not, from start to end. It checks each size in a header against the
+/// file's length before it allocates. It throws InputErrors, to which `naming` adds the path.
 class InputFile {
  public:
   enum class Empty : std::uint8_t { refused, allowed };
@@ -30,16 +30,17 @@ class InputFile {
   explicit InputFile(const std::filesystem::path& path, Empty empty = Empty::refused);
   /// Reads borrowed bytes as it would a file that is not gzipped.
   explicit InputFile(std::span<const std::byte> bytes);
+  ~InputFile();
 
   /// The first few bytes, unpacked, by which to tell formats apart.
   std::string_view start() const { return start_; }
   /// Refuses the file for not being `wanted`, and says what it seems to be instead.
   [[noreturn]] void reject_kind(std::string_view wanted) const;
-  /// Whether it starts like a known kind of file, in more bytes than chance would explain.
+  /// Whether it starts with the magic number of a known format, of at least four bytes.
   bool has_long_signature() const;
   /// Refuses a Git LFS pointer, which would pass for text.
   void expect_text() const;
-  bool is_gzipped() const { return gzip_.has_value(); }
+  bool is_gzipped() const { return gzip_ != nullptr; }
   /// How many unpacked bytes have been read.
   std::uint64_t offset() const { return offset_; }
   std::int64_t size_on_disk() const { return static_cast<std::int64_t>(size_on_disk_); }
@@ -48,7 +49,7 @@ class InputFile {
   std::string read(std::size_t count);
   /// Fills `to`, unless the file ends first, and returns how many bytes it got.
   std::size_t read_some(std::span<std::byte> to);
-  /// The next bytes, as they are.
+  /// Reads the next bytes as a tensor, without conversion.
   Tensor read_tensor(DType dtype, const Shape& shape);
   /// All that is left, unless that is more than `most` bytes.
   std::optional<std::string> read_rest(std::size_t most);
@@ -58,6 +59,8 @@ class InputFile {
   void expect_end();
 
  private:
+  class Gunzip;
+
   void read_start();
   void read_all(std::span<std::byte> to);
   void seek(std::uint64_t offset);
@@ -67,9 +70,9 @@ class InputFile {
   /// One of these three holds the bytes.
   std::span<const std::byte> memory_;
   Descriptor plain_;
-  std::optional<Gunzip> gzip_;
+  std::unique_ptr<Gunzip> gzip_;
   std::uint64_t size_on_disk_ = 0;
-  /// In the unpacked bytes.
+  /// The position in the unpacked bytes.
   std::uint64_t offset_ = 0;
   std::string start_;
 };

@@ -25,7 +25,7 @@ struct FileStamp {
   bool operator==(const FileStamp&) const = default;
 };
 
-/// Follows links. Nothing if the file cannot be reached.
+/// Returns a file's stamp, following links, or nothing if the file cannot be reached.
 std::optional<FileStamp> stamp_of(const std::filesystem::path& path);
 
 /// The time that a file written now would get. It advances in ticks of a few milliseconds.
@@ -42,13 +42,13 @@ class RandomFile {
   explicit RandomFile(const std::filesystem::path& path);
 
   std::int64_t size() const { return stamp_.size; }
-  /// As it was opened.
+  /// The stamp that the file had when it was opened.
   const FileStamp& stamp() const { return stamp_; }
-  /// Whether it still has that stamp. A write moves the stamp before it moves a byte, so asking
-  /// after a read vouches for what was read.
+  /// Whether the file still has that stamp. A write changes the stamp before it changes any byte,
+  /// so a check after a read proves that the read saw the original.
   bool is_unchanged() const;
-  /// Waits until the file clock has passed the stamp, since a write in the same tick leaves no
-  /// mark.
+  /// Waits until the file clock has passed the stamp, since a write in that tick would not change
+  /// it.
   void wait_for_next_tick() const;
   void read(std::int64_t offset, std::span<std::byte> to) const { read_at(file_, offset, to); }
   /// Asks the system to fetch these bytes ahead.

@@ -1,54 +1,62 @@
 // safetensors: a header's length as a u64, the header, the data. The header is JSON:
 //   {"fc.bias": {"dtype": "F32", "shape": [10], "data_offsets": [0, 40]}, "__metadata__": {...}}
+//
+// transformers and timm save a model's weights as a folder with model.safetensors, or with shards
+// and an index such as {"weight_map": {"fc.bias": "model-00002-of-00002.safetensors"}}.
 #include <algorithm>
 #include <array>
 #include <set>
+#include <system_error>
 #include <tuple>
 #include <vector>
 
+#include <fnmatch.h>
 #include <nlohmann/json.hpp>
 
 #include <lockstep/core/range.hpp>
 #include <lockstep/io/safetensors.hpp>
 
+#include "core/fail.hpp"
 #include "core/text.hpp"
 #include "io/atomic_file.hpp"
 #include "io/byte_order.hpp"
 #include "io/parsers.hpp"
+#include "io/text.hpp"
 
 namespace lockstep::io {
 namespace {
 
+namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 constexpr std::size_t length_bytes = 8;
 /// The format allows 100 MB, which would take gigabytes to parse.
 constexpr std::uint64_t most_header_bytes = 16U << 20U;
-/// Of the entries, and of the values in one. Only the metadata has more than a few.
+/// The limit on the entries, and on the values in one. Only the metadata has more than a few.
 constexpr std::int64_t most_values = 100'000;
 constexpr std::string_view metadata_key = "__metadata__";
-/// In the order of DType.
-constexpr std::array<std::string_view, 12> type_names{"U8",  "I8",  "U16", "I16",  "U32", "I32",
-                                                      "U64", "I64", "F16", "BF16", "F32", "F64"};
+/// The format's names of the types, in the order of DType.
+constexpr std::array<std::string_view, 12> safetensors_types{
+    "U8", "I8", "U16", "I16", "U32", "I32", "U64", "I64", "F16", "BF16", "F32", "F64"};
 
 struct Entry {
   std::string name;
   DType dtype;
   Shape shape;
-  /// From the start of the data.
+  /// Its bytes, counted from the start of the data.
   Range bytes;
 };
 
-DType parse_type(const Json& entry) {
+DType parse_entry_type(const Json& entry) {
   const auto type = entry.find("dtype");
   if (type == entry.end() || !type->is_string()) reject("it has no dtype");
   const auto& name = type->get_ref<const std::string&>();
   if (name == "BOOL") return DType::u8;
-  const auto* const found = std::find(type_names.begin(), type_names.end(), name);
-  if (found == type_names.end()) {
+  const auto* const found = std::find(safetensors_types.begin(), safetensors_types.end(), name);
+  if (found == safetensors_types.end()) {
     reject("its type {:.20} is not supported. Save it as F32, F16 or BF16", name);
   }
-  return static_cast<DType>(found - type_names.begin());
+  return static_cast<DType>(found - safetensors_types.begin());
 }
 
 std::vector<std::int64_t> parse_sizes(const Json& entry, const char* key) {
@@ -65,7 +73,7 @@ std::vector<std::int64_t> parse_sizes(const Json& entry, const char* key) {
 
 Entry parse_entry(const std::string& name, const Json& entry) {
   try {
-    const TensorView tensor{parse_type(entry), Shape(parse_sizes(entry, "shape"))};
+    const TensorView tensor{parse_entry_type(entry), Shape(parse_sizes(entry, "shape"))};
     const std::vector<std::int64_t> offsets = parse_sizes(entry, "data_offsets");
     if (offsets.size() != 2) reject("\"data_offsets\" must be a start and an end");
     const Range bytes{offsets[0], offsets[1]};
@@ -88,7 +96,7 @@ void check_metadata(const Json& metadata) {
 }
 
 /// Takes entries as the parser meets them: a finished document would hide a repeated name.
-std::vector<Entry> parse_header(const std::string& text) {
+std::vector<Entry> parse_entries(const std::string& text) {
   using Event = Json::parse_event_t;
   std::vector<Entry> entries;
   std::set<std::string> names;
@@ -125,6 +133,83 @@ std::vector<Entry> parse_header(const std::string& text) {
   return entries;
 }
 
+constexpr std::string_view index_suffix = ".safetensors.index.json";
+constexpr std::size_t most_index_mib = 16;
+constexpr std::int64_t most_index_values = 250'000;
+
+bool is_there(const fs::path& path) {
+  // Any error here recurs when the file is read, and is reported then.
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+bool is_shard(const fs::path& path) {
+  return fnmatch("*-[0-9]*-of-[0-9]*.safetensors", path.filename().c_str(), 0) == 0 &&
+         !path.native().ends_with("-of-00001.safetensors");
+}
+
+/// The one file of weights in a folder, or the index of its shards.
+fs::path find_in(const fs::path& folder) {
+  for (const char* usual : {"model.safetensors", "model.safetensors.index.json"}) {
+    if (is_there(folder / usual)) return folder / usual;
+  }
+  std::vector<std::string> found;
+  std::string other;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != end(entry);
+       entry.increment(error)) {
+    const fs::path name = entry->path().filename();
+    if (is_shard(name)) {
+      other = " It has shards, but not the model.safetensors.index.json that lists them.";
+    } else if (name.extension() == ".safetensors" || name.native().ends_with(index_suffix)) {
+      found.push_back(name);
+    } else if (other.empty() && (name.extension() == ".bin" || name.extension() == ".pth" ||
+                                 name.extension() == ".pt")) {
+      other = fmt::format(" Load {} in PyTorch, and save it with safetensors.torch.save_file.",
+                          name.string());
+    }
+  }
+  if (error) reject("cannot read {}: {}.", folder.string(), error.message());
+  if (found.empty()) reject("{} has no model.safetensors.{}", folder.string(), other);
+  if (found.size() > 1) {
+    std::ranges::sort(found);
+    reject("{} has several files of weights: {}.\nName one of them.", folder.string(),
+           format_list(found));
+  }
+  return folder / found.front();
+}
+
+std::vector<fs::path> shards_of(const fs::path& index) {
+  const std::optional<std::string> text = read_text_file(index, most_index_mib << 20U);
+  const auto starts_value = [](char letter) {
+    return letter == ',' || letter == '[' || letter == '{';
+  };
+  if (!text || std::ranges::count_if(*text, starts_value) > most_index_values) {
+    reject("{} is larger than the limit for an index of shards: {} MiB and {} values",
+           index.string(), most_index_mib, format_count(most_index_values));
+  }
+  const Json document = Json::parse(*text, nullptr, /*allow_exceptions=*/false);
+  const auto map = document.find("weight_map");
+  if (map == document.end() || !map->is_object() || map->empty() ||
+      !std::all_of(map->begin(), map->end(), [](const Json& file) { return file.is_string(); })) {
+    reject("{} is no index of shards: that is JSON with a \"weight_map\" from tensors to files",
+           index.string());
+  }
+  std::set<fs::path> shards;
+  for (const Json& file : *map) {
+    const fs::path name = file.get<std::string>();
+    if (name.has_parent_path()) {
+      reject("{} lists {:.200}, which is not in its own folder", index.string(), name.string());
+    }
+    const auto [shard, is_new] = shards.insert(index.parent_path() / name);
+    if (is_new && !is_there(*shard)) {
+      reject("{} lists the shard {:.200}, which is not there.\nPut all shards beside it.",
+             index.string(), name.string());
+    }
+  }
+  return {shards.begin(), shards.end()};
+}
+
 }  // namespace
 
 TensorMap parse_safetensors(InputFile& file) {
@@ -136,7 +221,7 @@ TensorMap parse_safetensors(InputFile& file) {
     reject("its header claims {}, and the limit is {}.", format_bytes(header_bytes),
            format_bytes(most_header_bytes));
   }
-  std::vector<Entry> entries = parse_header(file.read(header_bytes));
+  std::vector<Entry> entries = parse_entries(file.read(header_bytes));
   std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
     return std::tie(a.bytes.begin, a.bytes.end) < std::tie(b.bytes.begin, b.bytes.end);
   });
@@ -176,7 +261,7 @@ void write_safetensors(const std::filesystem::path& path, const TensorMap& tenso
   for (const auto* named : order) {
     const auto& [name, tensor] = *named;
     Json& entry = entries[name];
-    entry["dtype"] = type_names.at(static_cast<std::size_t>(tensor.dtype()));
+    entry["dtype"] = safetensors_types.at(static_cast<std::size_t>(tensor.dtype()));
     entry["shape"] = std::vector(tensor.shape().begin(), tensor.shape().end());
     entry["data_offsets"] = std::array{offset, offset + tensor.bytes().size()};
     offset += tensor.bytes().size();
@@ -195,6 +280,33 @@ void write_safetensors(const std::filesystem::path& path, const TensorMap& tenso
   file.write(header);
   for (const auto* named : order) file.write(named->second.bytes());
   file.commit();
+}
+
+std::vector<fs::path> weight_files(const fs::path& path) {
+  std::error_code ignored;
+  const fs::path file = fs::is_directory(path, ignored) ? find_in(path) : path;
+  if (file.native().ends_with(index_suffix)) return shards_of(file);
+  if (is_shard(file) && is_there(file)) {
+    reject("{} is one of several shards.\nGive their folder, or their model{}.", file.string(),
+           index_suffix);
+  }
+  if (file.filename() == "config.json") {
+    reject("{} describes a model, and holds no weights.\nGive its folder.", file.string());
+  }
+  return {file};
+}
+
+TensorMap read_weights(const fs::path& path) {
+  TensorMap tensors;
+  for (const fs::path& file : weight_files(path)) {
+    TensorMap shard = read_safetensors(file);
+    tensors.merge(shard);
+    if (!shard.empty()) {
+      reject("{}: {:.200} is in an earlier shard too.\nCopy or download all shards again.",
+             file.string(), shard.begin()->first);
+    }
+  }
+  return tensors;
 }
 
 }  // namespace lockstep::io

@@ -15,17 +15,18 @@
 namespace lockstep::io {
 namespace {
 
-constexpr std::size_t block_bytes = 32U << 10U;
+constexpr std::size_t text_block_bytes = 32U << 10U;
 
 iconv_t open_converter(const std::string& encoding) {
-  // After a slash, iconv takes orders such as IGNORE, which would drop characters in silence.
+  // After a slash, iconv accepts flags such as IGNORE, which would silently drop characters.
   if (encoding.find('/') == std::string::npos) {
     const iconv_t converter = ::iconv_open("UTF-8", encoding.empty() ? "UTF-8" : encoding.c_str());
     if (reinterpret_cast<std::intptr_t>(converter) != -1) return converter;
     if (errno != EINVAL) fail("cannot decode text: {}", describe_errno());
   }
   reject(
-      "the encoding \"{}\" is unknown. Give --encoding a name that `iconv -l` lists, such as "
+      "the encoding \"{}\" is unknown. Give `OpenOptions::text_encoding` a name that `iconv -l` "
+      "lists, such as "
       "cp1252, latin1 or utf-16.",
       encoding);
 }
@@ -54,14 +55,14 @@ void TextDecoder::Close::operator()(void* converter) const {
 }
 
 TextDecoder::TextDecoder()
-    : converter_(open_converter("")),
-      complaint_("the text is not UTF-8. Save the file as UTF-8.") {}
+    : converter_(open_converter("")), cause_("the text is not UTF-8. Save the file as UTF-8.") {}
 
 TextDecoder::TextDecoder(const std::string& encoding)
     : converter_(open_converter(encoding)),
-      complaint_(fmt::format("the text is not {}. Give --encoding the one that it has, such as "
-                             "cp1252 or utf-16, or save it as UTF-8.",
-                             encoding.empty() ? "UTF-8" : encoding)) {}
+      cause_(fmt::format(
+          "the text is not {}. Give `OpenOptions::text_encoding` the one that it has, such as "
+          "cp1252 or utf-16, or save it as UTF-8.",
+          encoding.empty() ? "UTF-8" : encoding)) {}
 
 void TextDecoder::decode(std::string_view bytes, std::string& text) {
   std::string joined = std::exchange(unfinished_, {});
@@ -69,14 +70,14 @@ void TextDecoder::decode(std::string_view bytes, std::string& text) {
   // iconv only reads its input, though it is not declared so.
   char* from = const_cast<char*>(bytes.data());
   std::size_t left = bytes.size();
-  std::array<char, block_bytes> block;
+  std::array<char, text_block_bytes> block;
   while (left > 0) {
     char* to = block.data();
     std::size_t room = block.size();
     const std::size_t result = ::iconv(converter_.get(), &from, &left, &to, &room);
     const int error = result == static_cast<std::size_t>(-1) ? errno : 0;
     append({block.data(), to}, text);
-    if (error == EILSEQ) throw BadText(line_, complaint_);
+    if (error == EILSEQ) throw BadText(line_, cause_);
     if (error == EINVAL) unfinished_.assign(from, std::exchange(left, 0));
   }
 }
@@ -85,7 +86,7 @@ void TextDecoder::append(std::string_view decoded, std::string& text) {
   if (decoded.empty()) return;
   const std::size_t nul = decoded.find('\0');
   line_ += std::ranges::count(decoded.substr(0, nul), '\n');
-  if (nul != std::string_view::npos) throw BadText(line_, "it has a NUL, so " + complaint_);
+  if (nul != std::string_view::npos) throw BadText(line_, "it has a NUL, so " + cause_);
   if (std::exchange(at_start_, false)) {
     mark_bytes_ = decoded.size() - without_mark(decoded).size();
     decoded.remove_prefix(mark_bytes_);
@@ -99,7 +100,7 @@ void TextDecoder::finish(std::string& text) {
   std::size_t room = block.size();
   const std::size_t result = ::iconv(converter_.get(), nullptr, nullptr, &to, &room);
   if (!unfinished_.empty() || result == static_cast<std::size_t>(-1)) {
-    throw BadText(line_, complaint_);
+    throw BadText(line_, cause_);
   }
   append({block.data(), to}, text);
 }
@@ -126,7 +127,7 @@ std::optional<std::string> read_text_file(const std::filesystem::path& path,
                                           std::size_t most_bytes) {
   std::ifstream file(path, std::ios::binary);
   std::string bytes;
-  std::array<char, block_bytes> block{};
+  std::array<char, text_block_bytes> block{};
   while (file && bytes.size() <= most_bytes) {
     file.read(block.data(), block.size());
     bytes.append(block.data(), static_cast<std::size_t>(file.gcount()));

@@ -18,7 +18,7 @@ class BadText : public InputError {
  public:
   BadText(std::int64_t line, const std::string& cause);
 
-  /// For a reader that knows the place better.
+  /// The message without the line, for a reader that can name the position better.
   std::string_view cause() const;
 };
 
@@ -27,7 +27,7 @@ class TextDecoder {
  public:
   /// For a format that prescribes UTF-8, such as TOML or JSON.
   TextDecoder();
-  /// For the user's data, whose encoding --encoding names. Throws InputError for an unknown name.
+  /// For the user's data, in an encoding that the user names. Throws InputError for an unknown one.
   explicit TextDecoder(const std::string& encoding);
 
   /// Appends the text of the next bytes to `text`.
@@ -46,8 +46,8 @@ class TextDecoder {
   void append(std::string_view decoded, std::string& text);
 
   std::unique_ptr<void, Close> converter_;
-  /// The cause that BadText gives.
-  std::string complaint_;
+  /// What a BadText from this decoder says.
+  std::string cause_;
   /// The start of a character whose end is in the next piece.
   std::string unfinished_;
   std::int64_t line_ = 1;
@@ -62,7 +62,7 @@ std::string decode_text(std::string_view bytes, const std::string& encoding);
 /// Whether files in this encoding can be read in place.
 bool is_utf8(const std::string& encoding);
 
-/// For UTF-8 that is read in place: what follows its byte-order mark, if it has one.
+/// Returns UTF-8 text without its byte-order mark, if it has one.
 std::string_view without_mark(std::string_view text);
 
 /// The text of a UTF-8 file or pipe without its byte-order mark, or nothing if it has more than

@@ -28,7 +28,7 @@ std::uint32_t checksum(std::string_view bytes) {
 }
 
 template <class T>
-void append(std::string& to, T number) {
+void append_number(std::string& to, T number) {
   to.append(reinterpret_cast<const char*>(&number), sizeof number);
 }
 
@@ -48,10 +48,10 @@ std::string frame(std::string_view payload) {
 }
 
 void append_frame(std::string& to, std::string_view payload) {
-  append(to, std::uint64_t{payload.size()});
-  append(to, checksum(std::string_view(to).substr(to.size() - sizeof(std::uint64_t))));
+  append_number(to, std::uint64_t{payload.size()});
+  append_number(to, checksum(std::string_view(to).substr(to.size() - sizeof(std::uint64_t))));
   to += payload;
-  append(to, checksum(payload));
+  append_number(to, checksum(payload));
 }
 
 std::optional<std::uint64_t> parse_header(std::string_view header) {

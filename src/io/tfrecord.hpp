@@ -36,7 +36,7 @@ struct Index {
   std::uint64_t digest = 0;
 };
 
-/// Hops from header to header through a file of `size` bytes, which `read(offset, to)` reads.
+/// Indexes a file of `size` bytes by its headers. `read(offset, to)` reads from the file.
 Index scan(std::int64_t size, const std::function<void(std::int64_t, std::span<std::byte>)>& read);
 
 }  // namespace lockstep::io::tfrecord

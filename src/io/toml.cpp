@@ -95,7 +95,7 @@ std::string percent_decode(std::string_view text) {
   return bytes;
 }
 
-TomlEntry convert(const toml::node& node, std::string_view name, int depth) {
+TomlEntry to_entry(const toml::node& node, std::string_view name, int depth) {
   TomlEntry entry{.line = node.source().begin.line};
   if (depth > most_depth) reject_depth(name, entry.line);
   if (const auto* flag = node.as_boolean()) entry.value = flag->get();
@@ -105,7 +105,7 @@ TomlEntry convert(const toml::node& node, std::string_view name, int depth) {
   if (const auto* list = node.as_array()) {
     entry.kind = TomlEntry::Kind::list;
     entry.items.reserve(list->size());
-    for (const toml::node& item : *list) entry.items.push_back(convert(item, name, depth + 1));
+    for (const toml::node& item : *list) entry.items.push_back(to_entry(item, name, depth + 1));
   }
   if (const auto* table = node.as_table()) {
     const auto* const encoded = table->get_as<std::string>(encoded_key);
@@ -115,7 +115,7 @@ TomlEntry convert(const toml::node& node, std::string_view name, int depth) {
     }
     entry.kind = TomlEntry::Kind::table;
     for (const auto& [key, item] : *table) {
-      entry.items.emplace_back(convert(item, name, depth + 1)).key = key.str();
+      entry.items.emplace_back(to_entry(item, name, depth + 1)).key = key.str();
     }
   }
   return entry;
@@ -128,7 +128,7 @@ std::string spell(std::string_view text) {
   return spelled.str();
 }
 
-/// The formatter would change bytes that the parser refuses, and say nothing.
+/// Whether the bytes are valid in a TOML string. toml++'s formatter silently changes invalid ones.
 bool fits_in_string(std::string_view bytes) {
   const auto is_ascii = [](unsigned char byte) { return byte < 128; };
   if (std::ranges::all_of(bytes, is_ascii)) return true;
@@ -146,7 +146,7 @@ bool fits_in_string(std::string_view bytes) {
 TomlEntry parse_toml(std::string_view text, std::string_view name, std::string_view advice) {
   check_limits(text, name);
   try {
-    return convert(toml::parse(text), name, 0);
+    return to_entry(toml::parse(text), name, 0);
   } catch (const toml::parse_error& error) {
     reject("{}, line {}: {}.{}{}", name, error.source().begin.line, error.description(),
            advice.empty() ? "" : "\n", advice);

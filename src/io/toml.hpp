@@ -13,7 +13,7 @@ namespace lockstep::io {
 struct TomlEntry {
   enum class Kind : std::uint8_t { scalar, list, table };
 
-  /// As it was typed. Empty in a list.
+  /// The key as it was typed. It is empty for an item of a list.
   std::string key;
   std::int64_t line = 0;
   Kind kind = Kind::scalar;

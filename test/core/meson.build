@@ -4,7 +4,7 @@ test(
     'test_core',
     files('random_test.cpp', 'tensor_test.cpp'),
     dependencies: test_support,
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   suite: 'unit',
 )

@@ -6,7 +6,7 @@ test(
     files('io_test.cpp', 'toml_test.cpp', 'weight_files_test.cpp'),
     cpp_args: io_fixtures,
     dependencies: [test_support, io, dependency('zlib')],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   suite: 'unit',
 )

@@ -1,5 +1,8 @@
+// The two formats of a file that holds one array.
+//
 // .npy: a magic string, a version, a header's length, the header, the data. The header is Python:
 //   {'descr': '<f4', 'fortran_order': False, 'shape': (60000, 28, 28), }
+// IDX: two zero bytes, a type, a dimension count, a u32 per dimension, the data. All big-endian.
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -17,9 +20,9 @@
 namespace lockstep::io {
 namespace {
 
-constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::string_view npy_magic = "\x93NUMPY";
 
-constexpr std::array<std::pair<std::string_view, DType>, 12> types{{
+constexpr std::array<std::pair<std::string_view, DType>, 12> npy_types{{
     {"u1", DType::u8},
     {"i1", DType::i8},
     {"u2", DType::u16},
@@ -102,9 +105,9 @@ class Literals {
   std::string_view rest_;
 };
 
-DType parse_type(std::string_view descr) {
+DType parse_npy_type(std::string_view descr) {
   const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
-  for (const auto& [name, dtype] : types) {
+  for (const auto& [name, dtype] : npy_types) {
     if (code == name) return dtype;
   }
   if (code.starts_with('O')) {
@@ -117,7 +120,7 @@ DType parse_type(std::string_view descr) {
   reject("NumPy's type '{:.20}' is not supported. Save array.astype('float32') instead.", descr);
 }
 
-NpyHeader parse_header(std::string_view text) {
+NpyHeader parse_npy_dictionary(std::string_view text) {
   std::optional<std::string_view> descr;
   std::optional<bool> fortran_order;
   std::optional<Shape> shape;
@@ -142,7 +145,7 @@ NpyHeader parse_header(std::string_view text) {
   });
   in.expect_end();
   if (!descr || !fortran_order || !shape) Literals::reject_header("descr, fortran_order and shape");
-  return {parse_type(*descr), descr->ends_with("b1"), descr->starts_with('>'), *fortran_order,
+  return {parse_npy_type(*descr), descr->ends_with("b1"), descr->starts_with('>'), *fortran_order,
           *shape};
 }
 
@@ -170,28 +173,42 @@ Tensor to_row_major(const Tensor& stored) {
 }
 
 /// All that comes before the data, in version 1.0.
-std::string make_header(DType dtype, const Shape& shape) {
-  const auto type = std::find_if(types.begin(), types.end(),
+std::string make_npy_header(DType dtype, const Shape& shape) {
+  const auto type = std::find_if(npy_types.begin(), npy_types.end(),
                                  [&](const auto& entry) { return entry.second == dtype; });
-  if (type == types.end()) fail("NumPy has no type for {}. Write f32 instead.", to_string(dtype));
+  if (type == npy_types.end())
+    fail("NumPy has no type for {}. Write f32 instead.", to_string(dtype));
   if (shape.rank() == 0) fail("a .npy file is written by rows, and a scalar has none");
   std::string dims;
   for (const std::int64_t dim : shape) dims += fmt::format("{}, ", dim);
   std::string text =
       fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({})}}", type->first, dims);
   // Spaces and a newline align the data to 64 bytes.
-  const std::size_t unpadded = magic.size() + 4 + text.size() + 1;
+  const std::size_t unpadded = npy_magic.size() + 4 + text.size() + 1;
   text.append((64 - unpadded % 64) % 64, ' ').push_back('\n');
   const std::string version_and_length{1, 0, static_cast<char>(text.size()),
                                        static_cast<char>(text.size() >> 8U)};
-  return std::string(magic) + version_and_length + text;
+  return std::string(npy_magic) + version_and_length + text;
+}
+
+DType read_idx_type(InputFile& file) {
+  switch (big_endian(file.read(3))) {  // clang-format off
+    case 0x08: return DType::u8;
+    case 0x09: return DType::i8;
+    case 0x0B: return DType::i16;
+    case 0x0C: return DType::i32;
+    case 0x0D: return DType::f32;
+    case 0x0E: return DType::f64;
+    default: file.reject_kind("an IDX file");
+  }  // clang-format on
 }
 
 }  // namespace
 
 NpyHeader parse_npy_header(InputFile& file) {
-  if (!magic.starts_with(file.start().substr(0, magic.size()))) file.reject_kind("a .npy file");
-  file.read(magic.size());
+  if (!npy_magic.starts_with(file.start().substr(0, npy_magic.size())))
+    file.reject_kind("a .npy file");
+  file.read(npy_magic.size());
   const std::uint64_t major = little_endian(file.read(1));
   const std::uint64_t minor = little_endian(file.read(1));
   if (major < 1 || major > 3 || minor != 0) {
@@ -202,7 +219,7 @@ NpyHeader parse_npy_header(InputFile& file) {
     reject("the header is damaged: it claims {}, and the limit is {}.", format_bytes(bytes),
            format_bytes(most_npy_header_bytes));
   }
-  return parse_header(file.read(bytes));
+  return parse_npy_dictionary(file.read(bytes));
 }
 
 Tensor arrange_npy(Tensor stored, const NpyHeader& header, DType booleans) {
@@ -223,7 +240,7 @@ Tensor read_npy(const std::filesystem::path& path, DType booleans) {
 
 NpyWriter::NpyWriter(const std::filesystem::path& path, DType dtype, const Shape& whole)
     : file_(std::make_unique<AtomicFile>(path)), dtype_(dtype), whole_(whole) {
-  file_->write(make_header(dtype, whole));
+  file_->write(make_npy_header(dtype, whole));
 }
 
 NpyWriter::~NpyWriter() = default;
@@ -241,6 +258,19 @@ void NpyWriter::append(const TensorView& rows) {
 void NpyWriter::commit() {
   if (rows_ != whole_[0]) fail("a .npy file has {} of its {}", rows_, plural(whole_[0], "row"));
   file_->commit();
+}
+
+Tensor parse_idx(InputFile& file) {
+  const DType dtype = read_idx_type(file);
+  std::vector<std::int64_t> dims(big_endian(file.read(1)));
+  for (std::int64_t& size : dims) size = static_cast<std::int64_t>(big_endian(file.read(4)));
+  Tensor tensor = file.read_tensor(dtype, Shape(dims));
+  swap_bytes(tensor);
+  return tensor;
+}
+
+Tensor read_idx(const std::filesystem::path& path) {
+  return parse_file(path, parse_idx);
 }
 
 }  // namespace lockstep::io
