@@ -3,14 +3,22 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cinttypes>
 #include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
 
+#include "collectives/failure.hpp"
 #include "core/fail.hpp"
 
 namespace lockstep::collectives {
@@ -18,13 +26,36 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// What a second of work takes at least. A stalled process still uses a little, for the watchdog,
-// the heartbeat of a run's lock and MPI's own threads.
+// A second counts as work if it uses at least one of these amounts. A stalled process still uses a
+// little, for the watchdog, the heartbeat of a run's lock and MPI's own threads.
 constexpr auto least_processor_time = 20ms;
 constexpr std::int64_t least_bytes_moved = 2 << 10;
 constexpr std::int64_t least_bytes_fetched = 64 << 10;
 
 std::atomic<std::uint64_t> progress_notes = 0;
+
+constexpr auto poll_interval = 1s;
+/// Printing the last message may hang too, on the file system that caused the stall.
+constexpr auto time_to_end = 20s;
+
+/// The monitors of this process, oldest first.
+struct Monitors {
+  std::mutex mutex;
+  std::vector<const StallMonitor*> all;
+};
+
+/// It is never destroyed, since a program may exit while a job exists.
+Monitors& monitors() {
+  static auto* const instance = new Monitors;
+  return *instance;
+}
+
+/// Whether a write would wait for a pipe's reader, or for a terminal that Ctrl-S has stopped.
+bool output_is_blocked() {
+  std::array streams{pollfd{STDOUT_FILENO, POLLOUT}, pollfd{STDERR_FILENO, POLLOUT}};
+  const int ready = poll(streams.data(), streams.size(), 0);
+  return ready >= 0 && ready < std::ssize(streams);
+}
 
 }  // namespace
 
@@ -56,7 +87,7 @@ Activity::Clock::duration Activity::idle_for() {
   return idle_;
 }
 
-/// What the kernel does not tell, as of a thread that has ended, stays at 0.
+/// A counter that the kernel does not provide, as for a thread that has ended, stays at 0.
 Activity::Counters Activity::count() const {
   Counters counted{.progress_notes = progress_notes};
   if (timespec used{}; clock_gettime(clock_, &used) == 0) {
@@ -64,7 +95,7 @@ Activity::Counters Activity::count() const {
   }
   std::array<char, 64> path{"/proc/self/io"};
   if (thread_ != 0) fmt::format_to(path.data(), "/proc/self/task/{}/io", thread_);
-  // Not fopen, which would wait for any thread that is stuck while it flushes all streams.
+  // fopen would wait for any thread that is stuck while it flushes all streams.
   const int file = open(path.data(), O_RDONLY | O_CLOEXEC);
   if (file < 0) return counted;
   std::array<char, 256> text{};
@@ -83,6 +114,60 @@ Activity::Counters Activity::count() const {
 
 bool is_stall(Activity::Clock::duration idle, std::chrono::milliseconds timeout) {
   return std::chrono::floor<std::chrono::milliseconds>(idle) - 2s > timeout;
+}
+
+struct StallMonitor::RankStates {
+  bool alive = false;
+  /// The shortest timeout among the ranks that must make progress, if any must.
+  std::optional<std::chrono::milliseconds> timeout;
+};
+
+StallMonitor::StallMonitor(std::span<StatusBoard> boards, Actions actions)
+    : boards_(boards),
+      actions_(std::move(actions)),
+      thread_([this](const std::stop_token& end) { watch(end); }) {
+  const std::lock_guard lock(monitors().mutex);
+  monitors().all.push_back(this);
+}
+
+StallMonitor::~StallMonitor() {
+  const std::lock_guard lock(monitors().mutex);
+  std::erase(monitors().all, this);
+}
+
+void StallMonitor::watch(const std::stop_token& end) {
+  std::unique_lock lock(mutex_);
+  Activity activity = Activity::of_process();
+  while (!pause_.wait_for(lock, end, poll_interval, [&] { return end.stop_requested(); })) {
+    const auto [alive, timeout] = poll_ranks();
+    const bool blocked = output_is_blocked();
+    if (blocked) actions_.on_blocked_output();
+    const Activity::Clock::duration idle = activity.idle_for();
+    if (alive || blocked || !timeout) {
+      activity.wake();
+    } else if (is_stall(idle, expired_ ? 0ms : *timeout)) {
+      std::thread([] {
+        std::this_thread::sleep_for(time_to_end);
+        std::_Exit(static_cast<int>(ExitCode::failed));
+      }).detach();
+      return actions_.on_stall(asleep(*timeout));
+    }
+  }
+}
+
+StallMonitor::RankStates StallMonitor::poll_ranks() const {
+  const std::lock_guard lock(monitors().mutex);
+  const std::vector<const StallMonitor*>& all = monitors().all;
+  RankStates found;
+  if (all.empty() || all.back() != this) return found;
+  for (const StallMonitor* const monitor : all) {
+    for (StatusBoard& board : monitor->boards_) {
+      if (board.take_alive()) found.alive = true;
+      if (!board.read().must_progress) continue;
+      found.timeout = std::min(found.timeout.value_or(board.timeout()), board.timeout());
+    }
+  }
+  return found;
 }
 
 }  // namespace lockstep::collectives

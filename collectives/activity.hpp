@@ -1,10 +1,20 @@
+// Detects a stalled process, which no timeout of a collective can do if no other rank waits for it.
 #pragma once
 
+#include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <cstdint>
 #include <ctime>
+#include <functional>
+#include <mutex>
+#include <span>
+#include <stop_token>
+#include <thread>
 
 #include <sys/types.h>
+
+#include "collectives/failure.hpp"
 
 namespace lockstep::collectives {
 
@@ -17,21 +27,21 @@ class Activity {
   using Clock = std::chrono::steady_clock;
 
   static Activity of_process();
-  /// Any thread may then ask about the calling one.
+  /// Measures the calling thread. Any other thread may then query the result.
   static Activity of_this_thread();
 
-  /// For how long it has been idle, in steps of a second. Call it at least that often: a longer
-  /// gap means that the process was suspended, and does not count. It allocates nothing.
+  /// Returns the time since the last work, in steps of a second, and allocates nothing. Call it
+  /// every second: a longer gap means that the process was suspended, and does not count.
   Clock::duration idle_for();
-  /// Starts that time anew.
+  /// Sets the idle time back to zero.
   void wake() { idle_ = {}; }
 
  private:
   struct Counters {
     std::chrono::nanoseconds processor{};
-    /// By system calls, from any kind of file.
+    /// The bytes that system calls have read and written, on any kind of file.
     std::int64_t bytes_moved = 0;
-    /// From storage, which includes the pages of mapped files.
+    /// The bytes that were fetched from storage, which include the pages of mapped files.
     std::int64_t bytes_fetched = 0;
     std::uint64_t progress_notes = 0;
   };
@@ -40,15 +50,54 @@ class Activity {
   Counters count() const;
 
   clockid_t clock_;
-  /// 0 for the whole process.
+  /// The measured thread, or 0 for the whole process.
   pid_t thread_;
   Counters counted_ = count();
   Clock::time_point counted_at_ = Clock::now();
   Clock::duration idle_{};
 };
 
-/// Whether idleness that has lasted this long is a stall. There is a margin, so that a rank which
-/// waits for this one complains first.
+/// Whether this much idle time is a stall. It allows a margin, so that a rank which waits for this
+/// one times out first.
 bool is_stall(Activity::Clock::duration idle, std::chrono::milliseconds timeout);
+
+/// A thread that detects a stall which no other rank waits on, as of a single rank, or of all ranks
+/// on one file system. A process has stalled if one of its ranks `must_progress`, and for that
+/// rank's timeout none of them has advanced or waited for another, and there was no `Activity`.
+///
+/// A process may be in several jobs, as when it runs ranks as threads. The monitor of the latest
+/// then watches for all.
+class StallMonitor {
+ public:
+  struct Actions {
+    /// Ends the job. If that takes too long, the monitor ends the process.
+    std::function<void(const Failure&)> on_stall;
+    /// Called each second in which nobody reads the process's output, as under a pager. That is no
+    /// stall, so the ranks that wait for this process should go on waiting.
+    std::function<void()> on_blocked_output;
+  };
+
+  /// The boards are those of a job's ranks in this process, and must outlive the monitor.
+  StallMonitor(std::span<StatusBoard> boards, Actions actions);
+  ~StallMonitor();
+  StallMonitor(const StallMonitor&) = delete;
+  StallMonitor& operator=(const StallMonitor&) = delete;
+
+  /// Says that the timeout has already passed, so that a stall need not last that long again.
+  void expire() { expired_ = true; }
+
+ private:
+  struct RankStates;
+
+  void watch(const std::stop_token& end);
+  RankStates poll_ranks() const;
+
+  std::span<StatusBoard> boards_;
+  Actions actions_;
+  std::atomic<bool> expired_ = false;
+  std::mutex mutex_;
+  std::condition_variable_any pause_;
+  std::jthread thread_;
+};
 
 }  // namespace lockstep::collectives

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
-#include <string>
 
 #include <lockstep/collectives/communicator.hpp>
 
@@ -27,8 +27,8 @@ struct Call {
   /// Segments begin at multiples of this many elements.
   std::int32_t grain = 1;
   std::int32_t root = 0;
-  /// A checksum of the sizes of uneven shares, and 0 for even ones.
-  std::uint32_t unevenness = 0;
+  /// A checksum of the sizes of an uneven all-gather's shares, or 0 if they are even.
+  std::uint32_t shares_checksum = 0;
   Kind kind = Kind::barrier;
   DType dtype = DType::u8;
   Reduction reduction = Reduction::sum;
@@ -40,15 +40,18 @@ struct Call {
   bool operator==(const Call&) const = default;
 };
 
-/// A call, with who made it and when. It precedes a collective's data to each peer.
-struct Header {
+/// A call, with the rank that made it. Ranks compare these before they exchange any data.
+struct CallInfo {
   Call call;
-  /// Negative outside training.
+  /// The training step, which is negative outside training.
   std::int64_t step = -1;
   std::int64_t rank = 0;
 };
 
-/// Such as "all_reduce (sum) of 1,024 f32".
-std::string describe(const Call& call);
+/// The elements in `range`.
+inline Elements part_of(Elements elements, Range range) {
+  return {static_cast<std::byte*>(elements.data) + range.begin * size_of(elements.dtype),
+          range.size(), elements.dtype};
+}
 
 }  // namespace lockstep::collectives

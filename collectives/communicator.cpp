@@ -1,3 +1,4 @@
+// The public `Communicator`. It turns each call into a `Call` for the engine.
 #include <exception>
 #include <utility>
 
@@ -97,7 +98,7 @@ void Communicator::all_gather(Elements elements, std::span<const std::int64_t> c
          plural(elements.count, "element"));
   }
   const auto checksum = static_cast<std::uint32_t>(hash_bytes(std::as_bytes(counts)));
-  impl_->run({.unevenness = checksum | 1U, .kind = Kind::all_gather}, elements, bounds);
+  impl_->run({.shares_checksum = checksum | 1U, .kind = Kind::all_gather}, elements, bounds);
 }
 
 std::vector<std::string> Communicator::all_gather_text(std::string_view text) {

@@ -3,31 +3,31 @@
 #include <algorithm>
 #include <utility>
 
+#include "collectives/failure.hpp"
 #include "collectives/timeout_scope.hpp"
-#include "collectives/verdict.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 
 namespace lockstep::collectives {
 namespace {
 
-/// Within a host, a segment should repay its handshake and still fit in a core's cache.
+/// Within a host, a segment should outweigh the cost of a message and still fit in a core's cache.
 constexpr std::int64_t segment_within_host = 512 << 10;
-/// Between hosts it stays under the 64 KiB that Open MPI sends over TCP without a handshake.
+/// Between hosts it stays under Open MPI's eager limit for TCP, which is 64 KiB.
 constexpr std::int64_t segment_between_hosts = 60 << 10;
 constexpr std::int64_t largest_element = 8;
 constexpr std::int64_t largest_segment = 64 << 20;
-/// Longer than a small collective takes on one host when all ranks are there.
+/// For this long a wait advances only its own collective. A small one on one host needs less.
 constexpr std::chrono::microseconds head_start(20);
-/// A shorter wait does not listen for ranks that are busy.
+/// Only a wait that lasts longer than this checks for the heartbeats of other ranks.
 constexpr std::chrono::milliseconds long_wait(4);
-/// How often a busy rank says so within one timeout.
+/// How many heartbeats a busy rank sends within one timeout.
 constexpr int beats_per_timeout = 4;
 
 }  // namespace
 
 Engine::Engine(std::unique_ptr<Job> job)
-    : job_(std::move(job)), venue_{Topology(job_->hosts())}, pulse_(*job_) {
+    : job_(std::move(job)), context_{Topology(job_->hosts())}, heartbeat_(*job_) {
   job_->board().set_timeout(timeout());
   open_window();
 }
@@ -51,59 +51,59 @@ void Engine::configure(const CommunicatorOptions& options) {
 
 void Engine::set_step(std::int64_t step) {
   status_.step = step;
-  status_.on_duty = step >= 0 || attendances_ > 0;
+  status_.must_progress = step >= 0 || timeout_scopes_ > 0;
   job_->board().post(status_);
 }
 
 void Engine::keep_alive() {
   if (finalized_) return;
   job_->throw_if_failed();
-  job_->board().give_sign_of_life();
-  pulse_.beat(numbered_, options_.timeout / beats_per_timeout);
+  job_->board().mark_alive();
+  heartbeat_.send_if_due(last_number_, options_.timeout / beats_per_timeout);
 }
 
 void Engine::run(const Call& call, Elements elements, std::span<const std::int64_t> bounds) {
-  const Stopwatch::Lap lap(stopwatch_);
-  const ProgressThread::Turn turn(thread_.get());
+  const Stopwatch::Scope timing(stopwatch_);
+  const ProgressThread::Lock lock(thread_.get());
   finish(launch(call, elements, true, bounds));
 }
 
 Request Engine::start(const Call& call, Elements elements) {
-  const Stopwatch::Lap lap(stopwatch_);
-  ProgressThread::Turn turn(thread_.get());
-  turn.leave_work();
+  const Stopwatch::Scope timing(stopwatch_);
+  ProgressThread::Lock lock(thread_.get());
+  lock.wake_on_release();
   return {launch(call, elements, false, {}).call().sequence};
 }
 
 bool Engine::progress() {
-  if (thread_ || std::ranges::all_of(flights_, &Flight::finished)) return false;
-  const Stopwatch::Lap lap(stopwatch_);
-  return advance_started() == Headway::moved;
+  if (thread_ || std::ranges::all_of(pending_, &PendingCollective::finished)) return false;
+  const Stopwatch::Scope timing(stopwatch_);
+  return advance_started() == PollResult::moved;
 }
 
 bool Engine::test(Request request) {
   progress();
-  const ProgressThread::Turn turn(thread_.get());
-  const Flight* flight = find(request);
-  return flight == nullptr || flight->finished();
+  const ProgressThread::Lock lock(thread_.get());
+  const PendingCollective* pending = find(request);
+  return pending == nullptr || pending->finished();
 }
 
-Patience::Clock::time_point Engine::wait(Request request) {
-  const Stopwatch::Lap lap(stopwatch_);
-  const ProgressThread::Turn turn(thread_.get());
-  Flight* const flight = find(request);
-  if (flight == nullptr) return {};
-  finish(*flight);
-  return flight->finished_at();
+Backoff::Clock::time_point Engine::wait(Request request) {
+  const Stopwatch::Scope timing(stopwatch_);
+  const ProgressThread::Lock lock(thread_.get());
+  PendingCollective* const pending = find(request);
+  if (pending == nullptr) return {};
+  finish(*pending);
+  return pending->finished_at();
 }
 
 void Engine::finalize() {
   if (finalized_) return;
   thread_.reset();
-  for (const auto& flight : flights_) {
-    if (!flight->taken()) continue;
+  for (const auto& pending : pending_) {
+    if (!pending->in_use()) continue;
     fail("{} was started but never waited for. Call wait before finalize.",
-         describe(flight->call()));
+         describe(pending->call()));
   }
   run({.kind = Kind::finalize}, {nullptr, 0, DType::u8});
   abandon();
@@ -113,27 +113,28 @@ void Engine::finalize() {
 void Engine::abandon() {
   thread_.reset();
   finalized_ = true;
-  pulse_.stop();
+  heartbeat_.stop();
 }
 
-void Engine::attend(int change) {
-  attendances_ += change;
+void Engine::count_timeout_scopes(int change) {
+  timeout_scopes_ += change;
   // After an exception the step stays, for the message, though the rank has left it.
-  status_.on_duty = attendances_ > 0;
+  status_.must_progress = timeout_scopes_ > 0;
   job_->board().post(status_);
   job_->board().set_timeout(timeout());
 }
 
 std::chrono::milliseconds Engine::timeout() const {
-  return attendances_ > 0 ? options_.timeout : std::max(options_.timeout, job_->lateness());
+  return timeout_scopes_ > 0 ? options_.timeout : std::max(options_.timeout, job_->lateness());
 }
 
 std::uint64_t Engine::reserve(std::int64_t count) {
-  return std::exchange(numbered_, numbered_ + static_cast<std::uint64_t>(count)) + 1;
+  return std::exchange(last_number_, last_number_ + static_cast<std::uint64_t>(count)) + 1;
 }
 
-void Engine::begin_sum(Operation& operation, std::uint64_t sequence, Elements elements,
-                       std::int64_t segment_bytes, std::int32_t grain, Compression compression) {
+void Engine::begin_all_reduce(ScheduleRunner& runner, std::uint64_t sequence, Elements elements,
+                              std::int64_t segment_bytes, std::int32_t grain,
+                              Compression compression) {
   const Call call{.sequence = sequence,
                   .count = elements.count,
                   .segment_bytes = segment_bytes,
@@ -146,8 +147,8 @@ void Engine::begin_sum(Operation& operation, std::uint64_t sequence, Elements el
   if (sequence > status_.started.sequence) status_.started = call;
   job_->board().post(status_);
   write_schedule(ring_method(call, job_->rank(), topology().ranks()), topology(), false,
-                 operation.schedule());
-  operation.start({call, status_.step, job_->rank()}, elements.data);
+                 runner.schedule());
+  runner.start({call, status_.step, job_->rank()}, elements.data);
 }
 
 void Engine::check(const Call& call, const void* data) const {
@@ -165,78 +166,80 @@ void Engine::check(const Call& call, const void* data) const {
   job_->throw_if_failed();
 }
 
-/// Completes and checks the call, and starts a flight with it.
-Flight& Engine::launch(Call call, Elements elements, bool blocking,
-                       std::span<const std::int64_t> bounds) {
-  call.sequence = numbered_ + 1;
+/// Fills in the rest of the call, checks it and starts it.
+PendingCollective& Engine::launch(Call call, Elements elements, bool blocking,
+                                  std::span<const std::int64_t> bounds) {
+  call.sequence = last_number_ + 1;
   call.count = elements.count;
   call.dtype = elements.dtype;
   call.segment_bytes = segment_bytes();
   call.algorithm = options_.collective;
   check(call, elements.data);
 
-  numbered_ = call.sequence;
+  last_number_ = call.sequence;
   status_.started = call;
   job_->board().post(status_);
-  const auto idle = std::ranges::find(flights_, false, &Flight::taken);
-  Flight& flight = idle != flights_.end()
-                       ? **idle
-                       : *flights_.emplace_back(std::make_unique<Flight>(*job_, venue_));
+  const auto idle = std::ranges::find(pending_, false, &PendingCollective::in_use);
+  PendingCollective& pending =
+      idle != pending_.end()
+          ? **idle
+          : *pending_.emplace_back(std::make_unique<PendingCollective>(*job_, context_));
   const std::size_t bytes = static_cast<std::size_t>(call.count) * size_of(call.dtype);
-  flight.start({{call, status_.step, job_->rank()},
-                elements.data,
-                blocks_.find(elements.data, bytes),
-                bounds,
-                blocking});
-  return flight;
+  pending.start({{call, status_.step, job_->rank()},
+                 elements.data,
+                 blocks_.find(elements.data, bytes),
+                 bounds,
+                 blocking});
+  return pending;
 }
 
-/// Null if the request has been waited for.
-Flight* Engine::find(Request request) const {
-  if (request.sequence > numbered_)
+/// Returns null if the request has already been waited for.
+PendingCollective* Engine::find(Request request) const {
+  if (request.sequence > last_number_)
     fail("this communicator did not start the request that it was given.");
-  for (const auto& flight : flights_) {
-    if (flight->taken() && flight->call().sequence == request.sequence) return flight.get();
+  for (const auto& pending : pending_) {
+    if (pending->in_use() && pending->call().sequence == request.sequence) return pending.get();
   }
   return nullptr;
 }
 
-Headway Engine::advance_started() {
-  Headway headway = Headway::nothing_to_do;
-  for (const auto& flight : flights_) {
-    if (flight->finished() || flight->blocking()) continue;
+PollResult Engine::advance_started() {
+  PollResult result = PollResult::nothing_to_do;
+  for (const auto& pending : pending_) {
+    if (pending->finished() || pending->blocking()) continue;
     job_->throw_if_failed();
-    headway = std::max(headway, flight->advance() ? Headway::moved : Headway::stuck);
+    result = std::max(result, pending->advance() ? PollResult::moved : PollResult::stuck);
   }
-  return headway;
+  return result;
 }
 
-/// The awaited collective goes first. Once it is held up the others advance too, since a peer may
-/// be waiting for one of them.
-void Engine::finish(Flight& flight) {
+/// Waits for a collective. If it is slow to end, the other started ones advance too, since a peer
+/// may be waiting for one of them.
+void Engine::finish(PendingCollective& pending) {
   post_waiting(true);
   bool held_up = false;
-  for (Patience patience; !flight.finished();) {
+  for (Backoff backoff; !pending.finished();) {
     job_->throw_if_failed();
-    if (flight.advance() || (held_up && advance_started() == Headway::moved)) {
-      patience.reset();
-    } else if (overdue(patience)) {
-      job_->abort(timed_out(flight.call(), timeout()));
+    if (pending.advance() || (held_up && advance_started() == PollResult::moved)) {
+      backoff.reset();
+    } else if (overdue(backoff)) {
+      job_->abort(timed_out(pending.call(), timeout()));
     }
-    held_up = held_up || patience.waited() > head_start;
+    held_up = held_up || backoff.waited() > head_start;
   }
   post_waiting(false);
-  flight.land();
+  pending.deliver();
 }
 
-bool Engine::overdue(Patience& patience) {
-  if (patience.pause() > long_wait) {
+bool Engine::overdue(Backoff& backoff) {
+  if (backoff.pause() > long_wait) {
     StatusBoard& board = job_->board();
-    // A wait has its own deadline, and is no stall.
-    board.give_sign_of_life();
-    if (pulse_.heard() || job_->hears_farewell() || board.take_extension()) patience.reset();
+    // A rank that waits has its own deadline, so the stall monitor must leave it alone.
+    board.mark_alive();
+    if (heartbeat_.received() || job_->poll_leave_notice() || board.take_extension())
+      backoff.reset();
   }
-  return std::chrono::floor<std::chrono::milliseconds>(patience.waited()) >= timeout();
+  return std::chrono::floor<std::chrono::milliseconds>(backoff.waited()) >= timeout();
 }
 
 std::int64_t Engine::segment_bytes() const {
@@ -254,11 +257,11 @@ void Engine::post_waiting(bool waiting) {
 }
 
 TimeoutScope::TimeoutScope(Communicator& communicator) : communicator_(communicator) {
-  Communicator::Impl::of(communicator_).attend(1);
+  Communicator::Impl::of(communicator_).count_timeout_scopes(1);
 }
 
 TimeoutScope::~TimeoutScope() {
-  Communicator::Impl::of(communicator_).attend(-1);
+  Communicator::Impl::of(communicator_).count_timeout_scopes(-1);
 }
 
 }  // namespace lockstep::collectives

@@ -1,24 +1,67 @@
+// What the collectives need from below: a transport that moves bytes between ranks, memory that the
+// ranks of a host share, and a way to end the job. MPI and threads each implement them.
 #pragma once
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "collectives/status.hpp"
-#include "collectives/transport.hpp"
+#include "collectives/failure.hpp"
 
 namespace lockstep::collectives {
 
-/// The all-reduce of the library beneath a job. All ranks start theirs in the same order.
-class LibrarySum {
+/// Carries one message at a time, and is used again once that is done. Messages between two ranks
+/// with one tag arrive in the order sent; those with different tags do not wait for each other.
+class Transfer {
  public:
-  virtual ~LibrarySum() = default;
+  /// A value of `from` that accepts a message of any rank, as MPI_ANY_SOURCE does.
+  static constexpr int anyone = -1;
+
+  Transfer() = default;
+  Transfer(const Transfer&) = delete;
+  Transfer& operator=(const Transfer&) = delete;
+  virtual ~Transfer() = default;
+
+  /// Starts to send `bytes`, which must not change until it is done.
+  virtual void send(int to, std::uint64_t tag, std::span<const std::byte> bytes) = 0;
+  /// Starts to receive a message that fits in `bytes`.
+  virtual void receive(int from, std::uint64_t tag, std::span<std::byte> bytes) = 0;
+  /// Advances the message, and says whether it has ended. Of several receives with one peer and
+  /// tag, only the oldest may be asked.
+  virtual bool done() = 0;
+};
+
+/// One rank's connection to all others. It knows nothing of collectives, and never blocks.
+class Transport {
+ public:
+  Transport() = default;
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+  virtual ~Transport() = default;
+
+  /// Such as "MPI".
+  virtual std::string_view name() const = 0;
+  /// An idle transfer, which must not outlive the transport.
+  virtual std::unique_ptr<Transfer> make_transfer() = 0;
+  /// Whether a message may lie in a GPU's memory.
+  virtual bool reaches_gpus() const { return false; }
+  /// Drives the transport while this rank waits for something else, since peers may depend on it.
+  virtual void progress() {}
+};
+
+/// The communication library's own all-reduce, such as MPI_Iallreduce. All ranks start theirs in
+/// the same order.
+class NativeAllReduce {
+ public:
+  virtual ~NativeAllReduce() = default;
   /// Starts to sum fewer than 2^31 elements of 4 or 8 bytes, in place.
   virtual void start(Elements elements) = 0;
-  /// Advances the sum, and says whether it has ended.
+  /// Advances the all-reduce, and says whether it has ended.
   virtual bool done() = 0;
 };
 
@@ -28,8 +71,8 @@ class SharedMemory {
   virtual ~SharedMemory() = default;
   /// How many bytes may still be mapped.
   virtual std::size_t room() const = 0;
-  /// The same zeroed bytes for all ranks of the host, which call it together, or nothing if it
-  /// fails. Each rank frees its view when it likes.
+  /// Maps the same zeroed bytes for all ranks of the host, which call it together. It returns an
+  /// empty buffer on failure. Each rank may free its mapping at any time.
   virtual Buffer map(std::size_t bytes, std::chrono::milliseconds timeout) = 0;
   /// Backs a part of a mapping with memory before its first use, and says whether there was enough.
   virtual bool commit(std::span<std::byte> part) = 0;
@@ -49,24 +92,27 @@ class Job {
   virtual const std::vector<std::string>& hosts() const = 0;
   virtual Transport& transport() = 0;
   virtual SharedMemory& shared_memory() = 0;
-  /// An idle one, or null if there is no such library.
-  virtual std::unique_ptr<LibrarySum> make_library_sum() { return nullptr; }
+  /// Returns null if the job's library has no all-reduce.
+  virtual std::unique_ptr<NativeAllReduce> make_native_all_reduce() { return nullptr; }
   /// Whether other threads than the caller's may use the transport.
   virtual bool allows_threads() const { return true; }
-  /// Where this rank posts how far it has come.
+  /// The board on which this rank posts its status.
   virtual StatusBoard& board() = 0;
 
-  /// How long a host program's own work may keep a rank from a collective.
+  /// How late a rank may come to a collective, because of the work of a program that embeds us.
   virtual std::chrono::milliseconds lateness() const { return {}; }
-  /// Whether word has just come that a rank has let go of the job. After that, none is only late.
-  virtual bool hears_farewell() { return false; }
+  /// Whether a rank has just reported leaving the job. From then on, `lateness` is zero.
+  virtual bool poll_leave_notice() { return false; }
 
   /// Throws if another rank has failed. Processes need not ask, since the launcher ends them.
   virtual void throw_if_failed() {}
-  /// Ends the job on all ranks, with one message for all that complain.
-  [[noreturn]] virtual void abort(const Complaint& complaint) = 0;
+  /// Ends the job on all ranks, with one message however many ranks call it.
+  [[noreturn]] virtual void abort(const Failure& failure) = 0;
   /// Leaves a job whose ranks have all passed their last collective.
   virtual void leave(std::chrono::milliseconds /*timeout*/) {}
 };
+
+/// The name of the host that this process runs on.
+std::string host_name();
 
 }  // namespace lockstep::collectives

@@ -5,12 +5,12 @@ mpi = declare_dependency(
 )
 
 if has_cuda
-  nccl_sums = declare_dependency(
-    sources: files('nccl/nccl_link.cpp', 'nccl/nccl_sums.cpp', 'nccl/stream_ring.cpp'),
+  nccl_route = declare_dependency(
+    sources: files('nccl/nccl_collectives.cpp', 'nccl/nccl_communicator.cpp'),
     dependencies: [cuda_runtime, nccl],
   )
 else
-  nccl_sums = declare_dependency(sources: files('nccl/absent.cpp'))
+  nccl_route = declare_dependency(sources: files('nccl/absent.cpp'))
 endif
 
 # The arithmetic is built for the same processor as the CPU's kernels.
@@ -28,31 +28,22 @@ host_collectives = declare_dependency(
     'host_collectives',
     files(
       'activity.cpp',
-      'barrier.cpp',
-      'blocks.cpp',
-      'broadcast.cpp',
-      'call.cpp',
+      'algorithms.cpp',
       'communicator.cpp',
-      'doubling.cpp',
       'engine.cpp',
-      'engine_memory.cpp',
-      'flight.cpp',
-      'method.cpp',
-      'operation.cpp',
-      'progress_thread.cpp',
-      'pulse.cpp',
+      'failure.cpp',
+      'memory.cpp',
+      'pending_collective.cpp',
+      'progress.cpp',
       'ring.cpp',
-      'stall_monitor.cpp',
+      'schedule_runner.cpp',
       'threads/thread_job.cpp',
-      'threads/thread_transport.cpp',
-      'topology.cpp',
-      'verdict.cpp',
-      'window/sharing.cpp',
-      'window/sweep.cpp',
       'window/window.cpp',
+      'window/window_collective.cpp',
     ),
     link_with: reductions,
     dependencies: core,
+    override_options: warm_code,
     gnu_symbol_visibility: hidden,
   ),
   dependencies: core,
@@ -63,21 +54,15 @@ collectives = declare_dependency(
     'collectives',
     files(
       'device_collectives.cpp',
-      'devices/additions.cpp',
-      'devices/direct_lane.cpp',
-      'devices/polled_sums.cpp',
-      'devices/route.cpp',
-      'devices/staged_lane.cpp',
-      'launcher.cpp',
-      'mpi/ending.cpp',
-      'mpi/guest.cpp',
+      'devices/channel.cpp',
+      'devices/polled_collectives.cpp',
       'mpi/launch.cpp',
       'mpi/mpi_job.cpp',
-      'mpi/mpi_memory.cpp',
       'mpi/mpi_transport.cpp',
       'watchdog.cpp',
     ),
-    dependencies: [device, host_collectives, mpi, nccl_sums, dependency('dl')],
+    dependencies: [device, host_collectives, mpi, nccl_route, dependency('dl')],
+    override_options: warm_code,
     gnu_symbol_visibility: hidden,
   ),
   dependencies: [cpu_check, device, host_collectives],

@@ -10,8 +10,8 @@
 namespace lockstep::collectives {
 namespace {
 
-/// How far ahead operands are fetched. The processor itself stops at the end of each page, and
-/// shared memory seldom has huge ones.
+/// How far ahead operands are prefetched. The hardware's prefetcher stops at the end of each page,
+/// and shared memory seldom has huge pages.
 constexpr std::int64_t prefetch_bytes = 2048;
 
 template <class T>
@@ -134,9 +134,9 @@ void divide(Elements elements, int divisor) {
   }
 }
 
-void pack(void* floats, void* packed, std::int64_t count) {
+void compress(void* floats, void* compressed, std::int64_t count) {
   auto* wide = static_cast<float*>(floats);
-  auto* narrow = static_cast<std::uint16_t*>(packed);
+  auto* narrow = static_cast<std::uint16_t*>(compressed);
   for (std::int64_t i = 0; i < count; ++i) {
     const BFloat16 rounded(wide[i]);
     narrow[i] = rounded.bits;
@@ -144,15 +144,15 @@ void pack(void* floats, void* packed, std::int64_t count) {
   }
 }
 
-void unpack(void* floats, const void* packed, std::int64_t count) {
+void decompress(void* floats, const void* compressed, std::int64_t count) {
   auto* wide = static_cast<float*>(floats);
-  const auto* narrow = static_cast<const BFloat16*>(packed);
+  const auto* narrow = static_cast<const BFloat16*>(compressed);
   for (std::int64_t i = 0; i < count; ++i) wide[i] = static_cast<float>(narrow[i]);
 }
 
-void add_packed(void* floats, const void* packed, std::int64_t count) {
+void add_compressed(void* floats, const void* compressed, std::int64_t count) {
   auto* wide = static_cast<float*>(floats);
-  const auto* narrow = static_cast<const BFloat16*>(packed);
+  const auto* narrow = static_cast<const BFloat16*>(compressed);
   for (std::int64_t i = 0; i < count; ++i) wide[i] += static_cast<float>(narrow[i]);
 }
 

@@ -22,23 +22,17 @@ struct Operands {
 /// survives every reduction.
 void combine(const Operands& operands, DType dtype, Reduction reduction);
 
-/// Combines `count` elements of `from` into those of `into`.
-inline void reduce(void* into, const void* from, std::int64_t count, DType dtype,
-                   Reduction reduction) {
-  combine({into, into, from, count}, dtype, reduction);
-}
-
 /// The type in which elements are reduced. For a mean, it is one that holds the sum.
 DType working_type(DType dtype, Reduction reduction);
 /// Turns a sum in its working type into the mean.
 void divide(Elements elements, int divisor);
 
-/// The size of an f32 element that is packed as bf16.
-constexpr std::size_t packed_bytes = 2;
-/// Packs floats, and leaves them rounded as `unpack` would give them.
-void pack(void* floats, void* packed, std::int64_t count);
-void unpack(void* floats, const void* packed, std::int64_t count);
-/// Adds in f32.
-void add_packed(void* floats, const void* packed, std::int64_t count);
+/// The size of an f32 element that is compressed to bf16.
+constexpr std::size_t compressed_bytes = 2;
+/// Compresses floats, and leaves the originals rounded as `decompress` would give them.
+void compress(void* floats, void* compressed, std::int64_t count);
+void decompress(void* floats, const void* compressed, std::int64_t count);
+/// Adds compressed elements to floats, in f32.
+void add_compressed(void* floats, const void* compressed, std::int64_t count);
 
 }  // namespace lockstep::collectives

@@ -48,8 +48,8 @@ struct Passage {
 template <class EachPassage>
 void append_rounds(const Problem& problem, Halves halves, int station, int stations,
                    EachPassage each_passage, Schedule& schedule) {
-  const int first = halves.sums ? 0 : stations - 1;
-  const int last = (halves.spreads ? 2 : 1) * (stations - 1);
+  const int first = halves.reduce_scatter ? 0 : stations - 1;
+  const int last = (halves.all_gather ? 2 : 1) * (stations - 1);
   const std::int64_t segments = ceil_div(problem.longest_share(), problem.segment);
   const auto each_leaving = [&](int round, std::int64_t segment, auto visit) {
     each_passage(around(station, -1 - round, stations), [&](const Passage& passage) {
@@ -69,16 +69,16 @@ void append_rounds(const Problem& problem, Halves halves, int station, int stati
     for (int round = first; round < last; ++round, ++rounds) {
       const Apply apply = round < stations - 1 ? Apply::add : Apply::store;
       const bool forwards = round > first;
-      const bool replaces = apply == Apply::store && halves.sums;
+      const bool replaces = apply == Apply::store && halves.reduce_scatter;
       for (std::int64_t segment = wave; segment < std::min(wave + wave_size, segments); ++segment) {
         each_leaving(round, segment, [&](const Passage& passage, Range range) {
           schedule.sends.push_back({passage.to, range, forwards ? ++forwarded : earlier_receives,
-                                    rounds, problem.packed});
+                                    rounds, problem.compressed});
         });
         each_leaving(round + 1, segment, [&](const Passage& passage, Range range) {
           schedule.receives.push_back({passage.from, range, apply,
                                        replaces ? ++replaced : earlier_sends, rounds,
-                                       problem.packed});
+                                       problem.compressed});
         });
       }
     }
@@ -97,48 +97,33 @@ void append_ring(const Problem& problem, Halves halves, Schedule& schedule) {
 void append_ring_within_host(const Problem& problem, const Topology& topology, Halves halves,
                              Schedule& schedule) {
   const int host = topology.host_of(problem.rank);
-  const int place = topology.place_of(problem.rank);
-  const int places = topology.ranks_on(host);
-  const int from = topology.rank_at(host, around(place, -1, places));
-  const int to = topology.rank_at(host, around(place, 1, places));
+  const int local_rank = topology.local_rank_of(problem.rank);
+  const int local_ranks = topology.ranks_on(host);
+  const int from = topology.rank_at(host, around(local_rank, -1, local_ranks));
+  const int to = topology.rank_at(host, around(local_rank, 1, local_ranks));
   const auto each_passage = [&](int home, auto visit) {
     for (int owner = 0; owner < problem.owners; ++owner) {
       if (topology.holder(host, owner) == home) visit({owner, from, to});
     }
   };
-  append_rounds(problem, halves, place, places, each_passage, schedule);
+  append_rounds(problem, halves, local_rank, local_ranks, each_passage, schedule);
 }
 
 void append_ring_between_hosts(const Problem& problem, const Topology& topology, Halves halves,
                                Schedule& schedule) {
   const int host = topology.host_of(problem.rank);
-  const int place = topology.place_of(problem.rank);
+  const int local_rank = topology.local_rank_of(problem.rank);
   const auto holder_at = [&](int distance, int owner) {
     const int other = around(host, distance, topology.hosts());
     return topology.rank_at(other, topology.holder(other, owner));
   };
   const auto each_passage = [&](int home, auto visit) {
     for (const int owner : topology.members(home)) {
-      if (topology.holder(host, owner) != place) continue;
+      if (topology.holder(host, owner) != local_rank) continue;
       visit({owner, holder_at(-1, owner), holder_at(1, owner)});
     }
   };
   append_rounds(problem, halves, host, topology.hosts(), each_passage, schedule);
-}
-
-void ring_all_reduce(const Problem& problem, Schedule& schedule) {
-  schedule.clear();
-  append_ring(problem, {}, schedule);
-}
-
-void ring_reduce_scatter(const Problem& problem, Schedule& schedule) {
-  schedule.clear();
-  append_ring(problem, {.spreads = false}, schedule);
-}
-
-void ring_all_gather(const Problem& problem, Schedule& schedule) {
-  schedule.clear();
-  append_ring(problem, {.sums = false}, schedule);
 }
 
 }  // namespace lockstep::collectives

@@ -10,23 +10,58 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include <lockstep/core/range.hpp>
 
-#include "collectives/topology.hpp"
-
 namespace lockstep::collectives {
+
+/// Which ranks are on which host. Hosts are numbered in the order of their lowest ranks, and a
+/// *local rank* is a rank's number among those of its host.
+class Topology {
+ public:
+  /// `names` has the host name of every rank.
+  explicit Topology(std::span<const std::string> names);
+
+  int ranks() const { return static_cast<int>(positions_.size()); }
+  int hosts() const { return static_cast<int>(members_.size()); }
+  /// Whether any host has several ranks.
+  bool has_shared_host() const { return hosts() < ranks(); }
+
+  int host_of(int rank) const { return positions_[static_cast<std::size_t>(rank)].host; }
+  int local_rank_of(int rank) const {
+    return positions_[static_cast<std::size_t>(rank)].local_rank;
+  }
+  int ranks_on(int host) const { return static_cast<int>(members(host).size()); }
+  int rank_at(int host, int local_rank) const {
+    return members(host)[static_cast<std::size_t>(local_rank)];
+  }
+  /// The ranks of a host, by local rank.
+  std::span<const int> members(int host) const { return members_[static_cast<std::size_t>(host)]; }
+
+  /// The local rank that holds `owner`'s share on `host`. On the owner's host, it is the owner.
+  int holder(int host, int owner) const { return local_rank_of(owner) % ranks_on(host); }
+
+ private:
+  struct Position {
+    int host = 0;
+    int local_rank = 0;
+  };
+
+  std::vector<Position> positions_;
+  std::vector<std::vector<int>> members_;
+};
 
 struct Send {
   int to = 0;
   Range range;
   /// How many receives must have been applied before the range is ready to leave.
   std::size_t after_receives = 0;
-  /// In the ring, a message has one round at both ends, and depends only on earlier rounds.
+  /// The ring's round, which is the same at both ends. A message depends only on earlier rounds.
   std::int64_t round = 0;
-  /// Whether it travels as bf16. The sender's own elements are then rounded too, to stay the same.
-  bool packed = false;
+  /// Whether it travels as bf16. The sender's elements are then rounded too, to keep the same bits.
+  bool compressed = false;
 };
 
 /// What a rank does with a segment that arrives.
@@ -45,7 +80,7 @@ struct Receive {
   /// How many sends must have ended before the range may change.
   std::size_t after_sends = 0;
   std::int64_t round = 0;
-  bool packed = false;
+  bool compressed = false;
 };
 
 /// One rank's part in one collective.
@@ -67,14 +102,14 @@ struct Problem {
   std::int64_t count = 0;
   /// The most elements in one segment.
   std::int64_t segment = 1;
-  /// The ring's segments begin at multiples of this, of which `segment` must be one.
+  /// The ring's segments begin at multiples of this many elements. It must divide `segment`.
   std::int64_t grain = 1;
   /// How many of the lowest ranks own a share of the elements.
   int owners = ranks;
   /// Where uneven shares begin, and where the last ends. Without them, shares are even.
   std::span<const std::int64_t> bounds;
-  /// Whether the messages of a ring are packed.
-  bool packed = false;
+  /// Whether the messages of a ring travel as bf16.
+  bool compressed = false;
 
   Range share(int owner) const {
     if (owner >= owners) return {count, count};
@@ -100,15 +135,15 @@ struct Problem {
 /// Which halves of an all-reduce to do.
 struct Halves {
   /// The reduce-scatter, which leaves each share's sum with its owner.
-  bool sums = true;
+  bool reduce_scatter = true;
   /// The all-gather, which copies each share from its owner to all.
-  bool spreads = true;
+  bool all_gather = true;
 };
 
 /// The most segments of one round: enough to keep a link busy from one round to the next.
 constexpr std::int64_t wave_size = 8;
 
-// Each of these appends to `schedule`, and begins once all that is there has ended.
+// Each of these appends a ring to `schedule`, which begins once all that is there has ended.
 
 /// The ring through all ranks.
 void append_ring(const Problem& problem, Halves halves, Schedule& schedule);
@@ -118,21 +153,6 @@ void append_ring_within_host(const Problem& problem, const Topology& topology, H
 /// For each share, the ring through its holders on all hosts.
 void append_ring_between_hosts(const Problem& problem, const Topology& topology, Halves halves,
                                Schedule& schedule);
-/// An all-reduce among the first ranks of the hosts, in a logarithmic number of rounds.
-void append_doubling(const Problem& problem, const Topology& topology, Schedule& schedule);
-
-// Each of these replaces the contents of `schedule`.
-
-/// Leaves the sum of all ranks' elements on every rank.
-void ring_all_reduce(const Problem& problem, Schedule& schedule);
-/// Leaves each rank the sum of its share of the elements.
-void ring_reduce_scatter(const Problem& problem, Schedule& schedule);
-/// Copies each rank's share of the elements to all ranks.
-void ring_all_gather(const Problem& problem, Schedule& schedule);
-/// Copies the root's elements to all ranks.
-void chain_broadcast(const Problem& problem, int root, Schedule& schedule);
-/// Ends on no rank before it has started on all.
-void dissemination_barrier(const Problem& problem, Schedule& schedule);
 
 /// The rank `distance` places further round the ring, or back if that is negative.
 constexpr int around(int rank, int distance, int ranks) {

@@ -4,9 +4,9 @@
 
 namespace lockstep::collectives {
 
-/// While one exists, all ranks are known to be inside Lockstep. None can be late from a host
-/// program's work, so the timeout holds for an adopted communicator too. Nor does the rank pause on
-/// purpose, so the job ends if its process does nothing for that long.
+/// Marks a phase in which all ranks are inside Lockstep, such as `fit`. No rank can then be late
+/// because of an embedding program's work, so the timeout also holds for an adopted communicator.
+/// No rank pauses on purpose either, so the job ends if a process is idle for that long.
 class TimeoutScope {
  public:
   explicit TimeoutScope(Communicator& communicator);

@@ -1,70 +1,63 @@
 // How the ranks of a failed job agree on one message, when any of them may be dead.
 //
-// Watchdogs exchange *notes*, each with its sender's report. A *question* is a note that asks for
-// one in return. An *inquiry* questions all ranks. The *judge* is the lowest rank that is alive:
-// it holds an inquiry, gives the verdict and ends the job.
+// Every message between watchdogs carries its sender's report, and a *query* asks for one in
+// return. The *coordinator* is the lowest rank that is alive. It queries all ranks, diagnoses the
+// failure, prints the message and ends the job.
 //
-//   rank 2 complains ── question ──► rank 0 ── questions ──► all ── reports ──► rank 0: verdict
+//   rank 2 fails ── query ──► rank 0 ── queries ──► all ── reports ──► rank 0 prints and aborts
 //
-// Whoever is questioned by a higher rank opens an inquiry, and whoever hears from a lower rank
-// leaves the verdict to that one. A rank that complains asks only rank 0 at first, which keeps the
-// notes few. If rank 0 is silent it questions all, and so wakes the lowest rank that is not.
+// A rank that is queried by a higher rank queries all, and one that hears from a lower rank leaves
+// the rest to it. A rank that fails queries only rank 0 at first, which keeps the messages few. If
+// rank 0 is silent it queries all, and so wakes the lowest rank that is not.
 //
-// The judge *hushes* the silent ranks, since the launcher wakes a stopped one before it kills it.
-// A cut link leaves two parts, each with a judge of its own. The launcher cannot end such a job, so
-// each judge also *dismisses* the ranks that it still reaches.
+// The coordinator *mutes* the silent ranks, since the launcher wakes a stopped one before it kills
+// it, and it would print a second message. A cut link leaves two partitions, each with its own
+// coordinator. The launcher cannot end such a job, so each tells its own ranks to *quit*.
 #include "collectives/watchdog.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdlib>
 #include <exception>
 #include <set>
 #include <utility>
 
-#include "collectives/launcher.hpp"
-#include "collectives/verdict.hpp"
+#include "collectives/failure.hpp"
+#include "collectives/mpi/launch.hpp"
+#include "core/packing.hpp"
 
 namespace lockstep::collectives {
 namespace {
 
 using namespace std::chrono_literals;
 
-/// How often the thread looks for notes, in a healthy job and in a failed one.
+/// How often the thread polls for messages, in a healthy job and in a failed one.
 constexpr auto idle_interval = 100ms;
-constexpr auto alarmed_interval = 2ms;
-/// How long a rank that complains waits for rank 0 before it questions all.
-constexpr auto time_for_first = 1s;
+constexpr auto failure_interval = 2ms;
+/// How long a failed rank waits for rank 0 before it queries all.
+constexpr auto time_for_rank_0 = 1s;
 /// How long a rank has to answer, or to run into the same error as the others.
 constexpr auto time_to_answer = 2s;
-/// The same for a rank inside a collective, which either is stuck or is about to leave it.
+/// The same limit for a rank inside a collective, which either is stuck or is about to leave it.
 constexpr auto time_to_leave = 500ms;
-/// After this long without an end, the judge itself has died, and each rank speaks for itself.
-constexpr auto time_to_judge = 8s;
-/// How long the launcher has to end a job that has lost a host, and a dismissed rank waits for it.
+/// After this long the coordinator counts as dead, and each rank prints its own message.
+constexpr auto time_for_coordinator = 8s;
+/// How long the launcher gets to end a job that has lost a host, and to end a single rank.
 constexpr auto time_for_launcher = 3s;
-constexpr auto time_for_dismissed = 1s;
+constexpr auto time_before_exit = 1s;
 
-[[noreturn]] void exit_in_silence() {
-  std::this_thread::sleep_for(time_for_dismissed);
+/// A longer text is cut, so that every message fits the receive buffer.
+constexpr std::size_t longest_failure_text = 16384;
+constexpr std::size_t longest_message = longest_failure_text + sizeof(Status) + 64;
+
+[[noreturn]] void exit_silently() {
+  std::this_thread::sleep_for(time_before_exit);
   std::_Exit(static_cast<int>(ExitCode::failed));
 }
 
 }  // namespace
 
-enum class Watchdog::Purpose : std::uint8_t { answer, question, hush, dismissal, extension };
-
-struct Watchdog::Note {
-  int sender = 0;
-  Purpose purpose = Purpose::answer;
-  Cause cause = Cause::none;
-  ExitCode code = ExitCode::failed;
-  Status status;
-  std::size_t length = 0;
-  /// Only the first `length` letters travel.
-  std::array<char, 16384> text{};
-};
+enum class Watchdog::MessageType : std::uint8_t { report, query, mute, quit, extension };
 
 Watchdog::Watchdog(Transport& transport, StatusBoard& board, int rank,
                    std::span<const std::string> hosts, EndJob end_job)
@@ -74,9 +67,9 @@ Watchdog::Watchdog(Transport& transport, StatusBoard& board, int rank,
       hosts_(hosts),
       end_job_(std::move(end_job)),
       reports_(hosts.size()),
-      note_(std::make_unique<Note>()),
+      received_(longest_message, '\0'),
       inbox_(transport.make_transfer()),
-      judge_(rank),
+      coordinator_(rank),
       thread_([this] {
         try {
           run();
@@ -94,138 +87,142 @@ Watchdog::~Watchdog() {
   thread_.join();
 }
 
-void Watchdog::complain(const Complaint& complaint) {
+void Watchdog::report_failure(const Failure& failure) {
   const std::lock_guard lock(mutex_);
-  if (!complaint_) complaint_ = complaint;
+  if (!failure_) failure_ = failure;
   wake_.notify_one();
 }
 
 void Watchdog::run() {
   own_report().answered = true;
-  inbox_->receive(Transfer::anyone, 0, std::as_writable_bytes(std::span(note_.get(), 1)));
-  while (!verdict_is_due()) {
+  inbox_->receive(Transfer::anyone, 0, std::as_writable_bytes(std::span(received_)));
+  while (!reports_are_final()) {
     std::unique_lock lock(mutex_);
-    const auto has_news = [&] { return complaint_ && own_report().complaint.cause == Cause::none; };
-    wake_.wait_for(lock, alarmed_ ? alarmed_interval : idle_interval,
-                   [&] { return has_news() || (stop_ && !alarmed_); });
-    const std::optional<Complaint> news = has_news() ? complaint_ : std::nullopt;
-    if (stop_ && !alarmed_ && !news) return;
+    const auto has_news = [&] { return failure_ && own_report().failure.cause == Cause::none; };
+    wake_.wait_for(lock, failed_at_ ? failure_interval : idle_interval,
+                   [&] { return has_news() || (stop_ && !failed_at_); });
+    const std::optional<Failure> news = has_news() ? failure_ : std::nullopt;
+    if (stop_ && !failed_at_ && !news) return;
     lock.unlock();
 
     own_report().status = board_.read();
-    if (news) take_complaint(*news);
-    read_notes();
-    if (wants_extension_.exchange(false)) send_to_others(Purpose::extension);
-    if (alarmed_ && (rank_ == 0 || Clock::now() - *alarmed_ > time_for_first)) open_inquiry();
+    if (news) handle_own_failure(*news);
+    receive_messages();
+    if (wants_extension_.exchange(false)) send_to_others(MessageType::extension);
+    if (failed_at_ && (rank_ == 0 || Clock::now() - *failed_at_ > time_for_rank_0)) query_all();
     empty_outbox();
   }
-  if (judge_ == rank_ && !std::ranges::all_of(reports_, &Report::answered)) close_inquiry();
-  end_job_(verdict(reports_, hosts_));
+  if (coordinator_ == rank_ && !std::ranges::all_of(reports_, &Report::answered))
+    end_silent_ranks();
+  end_job_(diagnose(reports_, hosts_));
 }
 
-void Watchdog::take_complaint(const Complaint& complaint) {
-  own_report().complaint = complaint;
-  own_report().complaint.text.resize(std::min(complaint.text.size(), note_->text.size()));
-  if (judge_ != rank_) {
-    send(judge_, Purpose::answer);
+void Watchdog::handle_own_failure(const Failure& failure) {
+  own_report().failure = failure;
+  own_report().failure.text.resize(std::min(failure.text.size(), longest_failure_text));
+  if (coordinator_ != rank_) {
+    send(coordinator_, MessageType::report);
   } else if (rank_ != 0) {
-    send(0, Purpose::question);
+    send(0, MessageType::query);
   }
-  if (!alarmed_) alarmed_ = Clock::now();
+  if (!failed_at_) failed_at_ = Clock::now();
 }
 
-void Watchdog::read_notes() {
+void Watchdog::receive_messages() {
   while (inbox_->done()) {
-    take_note(*note_);
-    inbox_->receive(Transfer::anyone, 0, std::as_writable_bytes(std::span(note_.get(), 1)));
+    handle_message();
+    inbox_->receive(Transfer::anyone, 0, std::as_writable_bytes(std::span(received_)));
   }
 }
 
-void Watchdog::take_note(const Note& note) {
-  if (note.purpose == Purpose::extension) return board_.extend_wait();
-  if (note.purpose == Purpose::hush) exit_in_silence();
-  if (note.purpose == Purpose::dismissal) leave();
-  if (!alarmed_) alarmed_ = Clock::now();
-  reports_.at(static_cast<std::size_t>(note.sender)) = {
-      true, note.status, {note.cause, note.code, std::string(note.text.data(), note.length)}};
-  judge_ = std::min(judge_, note.sender);
-  if (note.purpose == Purpose::question) {
-    send(note.sender, Purpose::answer);
-    open_inquiry();
+void Watchdog::handle_message() {
+  Unpacker in(received_);
+  const auto type = in.get<MessageType>();
+  if (type == MessageType::extension) return board_.extend_wait();
+  if (type == MessageType::mute) exit_silently();
+  if (type == MessageType::quit) quit();
+  if (!failed_at_) failed_at_ = Clock::now();
+  const int sender = in.get<int>();
+  reports_.at(static_cast<std::size_t>(sender)) = {
+      true, in.get<Status>(), {in.get<Cause>(), in.get<ExitCode>(), std::string(in.text())}};
+  coordinator_ = std::min(coordinator_, sender);
+  if (type == MessageType::query) {
+    send(sender, MessageType::report);
+    query_all();
   }
 }
 
-/// Questions all ranks, unless that is done or is a lower rank's task.
-void Watchdog::open_inquiry() {
-  if (opened_ || judge_ != rank_) return;
-  opened_ = Clock::now();
-  send_to_others(Purpose::question);
+/// Queries all ranks, unless that is done or is a lower rank's task.
+void Watchdog::query_all() {
+  if (queried_at_ || coordinator_ != rank_) return;
+  queried_at_ = Clock::now();
+  send_to_others(MessageType::query);
 }
 
-bool Watchdog::verdict_is_due() const {
-  if (!alarmed_) return false;
-  if (judge_ != rank_ || !opened_) return Clock::now() - *alarmed_ > time_to_judge;
-  const Clock::duration elapsed = Clock::now() - *opened_;
+bool Watchdog::reports_are_final() const {
+  if (!failed_at_) return false;
+  if (coordinator_ != rank_ || !queried_at_)
+    return Clock::now() - *failed_at_ > time_for_coordinator;
+  const Clock::duration elapsed = Clock::now() - *queried_at_;
   return elapsed > time_to_answer || std::ranges::all_of(reports_, [&](const Report& report) {
-           return report.complaint.cause != Cause::none ||
+           return report.failure.cause != Cause::none ||
                   (report.status.waiting && elapsed > time_to_leave);
          });
 }
 
-void Watchdog::close_inquiry() {
+void Watchdog::end_silent_ranks() {
   std::set<std::string_view> lost(hosts_.begin(), hosts_.end());
   for (std::size_t rank = 0; rank < hosts_.size(); ++rank) {
     if (reports_[rank].answered) lost.erase(hosts_[rank]);
   }
   for (int other = 0; other < std::ssize(hosts_); ++other) {
     if (!reports_[static_cast<std::size_t>(other)].answered) {
-      send(other, Purpose::hush);
+      send(other, MessageType::mute);
     } else if (other != rank_ && !lost.empty()) {
-      send(other, Purpose::dismissal);
+      send(other, MessageType::quit);
     }
   }
-  // The launcher may end those ranks before they have looked.
+  // The messages need a moment to be read, before the abort makes the launcher end their receivers.
   for (const auto sent = Clock::now(); Clock::now() - sent < idle_interval;) {
     empty_outbox();
-    std::this_thread::sleep_for(alarmed_interval);
+    std::this_thread::sleep_for(failure_interval);
   }
   if (lost.empty()) return;
   end_launcher_after(time_for_launcher);
-  // An abort waits for the launcher's word, which may have to cross the cut.
-  std::thread(exit_in_silence).detach();
+  // MPI_Abort waits for the launcher's reply, which may have to cross the cut link.
+  std::thread(exit_silently).detach();
 }
 
-/// Ends a dismissed rank, in silence and after its judge has spoken.
-void Watchdog::leave() {
+/// Ends a rank that was told to quit, without a message and after its coordinator has printed.
+void Watchdog::quit() {
   const auto own = hosts_.begin() + rank_;
   if (std::find(hosts_.begin(), own, *own) == own) end_launcher_after(time_for_launcher);
-  exit_in_silence();
+  exit_silently();
 }
 
-void Watchdog::send(int to, Purpose purpose) {
-  const auto& [cause, code, text] = own_report().complaint;
-  Note note{rank_, purpose, cause, code, own_report().status, text.size()};
-  std::ranges::copy(text, note.text.begin());
-  const auto bytes = std::as_bytes(std::span(&note, 1)).first(offsetof(Note, text) + text.size());
-  const Letter& letter =
-      outbox_.emplace_back(Letter{{bytes.begin(), bytes.end()}, transport_.make_transfer()});
+void Watchdog::send(int to, MessageType type) {
+  const auto& [cause, code, text] = own_report().failure;
+  Packer out;
+  out.put(type).put(rank_).put(own_report().status).put(cause).put(code).put(text);
+  const Outgoing& message = outbox_.emplace_back(
+      Outgoing{std::make_unique<std::string>(out.take()), transport_.make_transfer()});
   try {
-    letter.transfer->send(to, 0, letter.bytes);
+    message.transfer->send(to, 0, std::as_bytes(std::span(*message.bytes)));
   } catch (const Error&) {
     outbox_.pop_back();  // A rank that cannot be reached shows as silent.
   }
 }
 
-void Watchdog::send_to_others(Purpose purpose) {
+void Watchdog::send_to_others(MessageType type) {
   for (int other = 0; other < std::ssize(hosts_); ++other) {
-    if (other != rank_) send(other, purpose);
+    if (other != rank_) send(other, type);
   }
 }
 
 void Watchdog::empty_outbox() {
-  std::erase_if(outbox_, [](const Letter& letter) {
+  std::erase_if(outbox_, [](const Outgoing& message) {
     try {
-      return letter.transfer->done();
+      return message.transfer->done();
     } catch (const Error&) {
       return true;
     }

@@ -12,50 +12,49 @@
 #include <thread>
 #include <vector>
 
-#include "collectives/status.hpp"
-#include "collectives/transport.hpp"
+#include "collectives/failure.hpp"
+#include "collectives/job.hpp"
 
 namespace lockstep::collectives {
 
-/// A thread that answers for its rank whatever the rank is doing, and agrees with the other ranks'
-/// watchdogs on who ends a failed job, and with which words.
+/// A thread that answers for its rank whatever the rank is doing. When a job fails, the watchdogs
+/// agree on which of them ends it, and with what message.
 class Watchdog {
  public:
-  /// Prints the verdict and ends all ranks.
-  using EndJob = std::function<void(const Complaint&)>;
+  /// Prints the failure and ends all ranks.
+  using EndJob = std::function<void(const Failure&)>;
 
   /// Nothing else may use `transport`. It, `board` and `hosts` must outlive the watchdog.
   Watchdog(Transport& transport, StatusBoard& board, int rank, std::span<const std::string> hosts,
            EndJob end_job);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
-  /// Stops the thread, but lets it see an inquiry through.
+  /// Stops the thread, but first lets it finish with a failure that is being handled.
   ~Watchdog();
 
-  /// Has the job ended within seconds. Any thread may call it, and the first complaint counts.
-  void complain(const Complaint& complaint);
-  /// Asks the other ranks to count their timeout anew. Any thread may call it.
+  /// Makes the job end within seconds. Any thread may call it, and the first failure counts.
+  void report_failure(const Failure& failure);
+  /// Restarts the timeouts of the other ranks. Any thread may call it.
   void ask_for_extension() { wants_extension_ = true; }
 
  private:
   using Clock = std::chrono::steady_clock;
-  enum class Purpose : std::uint8_t;
-  struct Note;
-  struct Letter {
-    std::vector<std::byte> bytes;
+  enum class MessageType : std::uint8_t;
+  struct Outgoing {
+    std::unique_ptr<std::string> bytes;
     std::unique_ptr<Transfer> transfer;
   };
 
   void run();
-  void take_complaint(const Complaint& complaint);
-  void read_notes();
-  void take_note(const Note& note);
-  void open_inquiry();
-  bool verdict_is_due() const;
-  void close_inquiry();
-  [[noreturn]] void leave();
-  void send(int to, Purpose purpose);
-  void send_to_others(Purpose purpose);
+  void handle_own_failure(const Failure& failure);
+  void receive_messages();
+  void handle_message();
+  void query_all();
+  bool reports_are_final() const;
+  void end_silent_ranks();
+  [[noreturn]] void quit();
+  void send(int to, MessageType type);
+  void send_to_others(MessageType type);
   void empty_outbox();
   Report& own_report() { return reports_[static_cast<std::size_t>(rank_)]; }
 
@@ -67,19 +66,19 @@ class Watchdog {
 
   // Only the thread uses these.
   std::vector<Report> reports_;
-  std::unique_ptr<Note> note_;
+  std::string received_;
   std::unique_ptr<Transfer> inbox_;
-  std::vector<Letter> outbox_;
+  std::vector<Outgoing> outbox_;
   /// The lowest rank that is known to be alive.
-  int judge_;
+  int coordinator_;
   /// When this rank learnt that the job must end.
-  std::optional<Clock::time_point> alarmed_;
-  /// When it questioned all ranks.
-  std::optional<Clock::time_point> opened_;
+  std::optional<Clock::time_point> failed_at_;
+  /// When it queried all ranks.
+  std::optional<Clock::time_point> queried_at_;
 
   std::mutex mutex_;
   std::condition_variable wake_;
-  std::optional<Complaint> complaint_;
+  std::optional<Failure> failure_;
   bool stop_ = false;
   std::atomic<bool> wants_extension_ = false;
   std::thread thread_;

@@ -1,3 +1,4 @@
+// The all-reduces that the benchmark compares: Lockstep's on the host and on a GPU, and MPI's own.
 #include "bench/allreduce/contestants.hpp"
 
 #include <algorithm>
@@ -13,10 +14,10 @@ namespace lockstep::bench {
 namespace {
 
 /// Lockstep's algorithms in the host's memory.
-class HostSum final : public Contestant {
+class HostAllReduce final : public Contestant {
  public:
-  HostSum(Communicator& world, const CommunicatorOptions& settings, const Options& options,
-          std::shared_ptr<Buffer> memory)
+  HostAllReduce(Communicator& world, const CommunicatorOptions& settings, const Options& options,
+                std::shared_ptr<Buffer> memory)
       : world_(world), settings_(settings), options_(options), memory_(std::move(memory)) {}
 
   void take_turn() override { world_.configure(settings_); }
@@ -33,9 +34,9 @@ class HostSum final : public Contestant {
 };
 
 /// MPI as its own users call it: blocking, and on ordinary memory.
-class MpiSum final : public Contestant {
+class MpiAllReduce final : public Contestant {
  public:
-  MpiSum(DType dtype, std::size_t bytes)
+  MpiAllReduce(DType dtype, std::size_t bytes)
       : type_(dtype == DType::f32   ? MPI_FLOAT
               : dtype == DType::f64 ? MPI_DOUBLE
               : dtype == DType::i32 ? MPI_INT32_T
@@ -56,15 +57,15 @@ class MpiSum final : public Contestant {
 };
 
 /// A route between GPUs, as the trainer takes it.
-class DeviceSum final : public Contestant {
+class DeviceAllReduce final : public Contestant {
  public:
-  DeviceSum(std::shared_ptr<Device> device, std::unique_ptr<DeviceCollectives> sums, DType dtype,
-            std::size_t bytes)
+  DeviceAllReduce(std::shared_ptr<Device> device, std::unique_ptr<DeviceCollectives> sums,
+                  DType dtype, std::size_t bytes)
       : device_(std::move(device)),
-        sums_(std::move(sums)),
+        collectives_(std::move(sums)),
         dtype_(dtype),
         host_(device_->allocate_staging(bytes)),
-        memory_(sums_->allocate(bytes)) {}
+        memory_(collectives_->allocate(bytes)) {}
 
   std::byte* data() override { return host_.data(); }
   void upload(std::size_t bytes) override {
@@ -76,19 +77,19 @@ class DeviceSum final : public Contestant {
     finish();
   }
   void sum(std::int64_t count) override {
-    sums_->start({memory_.data(), count, dtype_}, {}, *stream_);
-    sums_->join(*stream_);
+    collectives_->start({memory_.data(), count, dtype_}, {}, *stream_);
+    collectives_->join(*stream_);
     finish();
   }
 
  private:
   void finish() {
     stream_->record(*done_);
-    sums_->wait(*done_);
+    collectives_->wait(*done_);
   }
 
   std::shared_ptr<Device> device_;
-  std::unique_ptr<DeviceCollectives> sums_;
+  std::unique_ptr<DeviceCollectives> collectives_;
   DType dtype_;
   Buffer host_;
   Buffer memory_;
@@ -127,11 +128,11 @@ std::vector<std::unique_ptr<Contestant>> make_contestants(Communicator& world,
           collectives::make_device_collectives(world, *gpu, placement_of(world, *gpu), notices);
       notices.push_back(algorithm.name + " is " + sums->description());
       contestants.push_back(
-          std::make_unique<DeviceSum>(gpu, std::move(sums), options.dtype, bytes));
+          std::make_unique<DeviceAllReduce>(gpu, std::move(sums), options.dtype, bytes));
     } else if (algorithm.collective == Collective::mpi) {
-      contestants.push_back(std::make_unique<MpiSum>(options.dtype, bytes));
+      contestants.push_back(std::make_unique<MpiAllReduce>(options.dtype, bytes));
     } else {
-      contestants.push_back(std::make_unique<HostSum>(world, settings, options, memory));
+      contestants.push_back(std::make_unique<HostAllReduce>(world, settings, options, memory));
     }
   }
   return contestants;

@@ -15,11 +15,11 @@ class Contestant {
   virtual void take_turn() {}
   /// The host's view of the elements, with room for the largest size.
   virtual std::byte* data() = 0;
-  /// Takes what the host wrote to the first `bytes` to where the sum runs.
+  /// Copies the first `bytes` from the host's view to the device, if there is one.
   virtual void upload(std::size_t /*bytes*/) {}
-  /// The other way.
+  /// Copies them back.
   virtual void download(std::size_t /*bytes*/) {}
-  /// Returns once the sum of the first `count` elements has ended.
+  /// All-reduces the first `count` elements, and waits for the end.
   virtual void sum(std::int64_t count) = 0;
 };
 

@@ -67,10 +67,10 @@ struct Result {
   std::int64_t wrong = 0;
 };
 
-/// The algorithms' turns at one size.
-class Heat {
+/// Checks and times all algorithms at one size. They take turns, so that noise affects all alike.
+class Comparison {
  public:
-  Heat(Communicator& world, const Options& options, std::int64_t bytes)
+  Comparison(Communicator& world, const Options& options, std::int64_t bytes)
       : world_(world),
         options_(options),
         bytes_(static_cast<std::size_t>(bytes)),
@@ -111,7 +111,7 @@ class Heat {
     contestant.upload(bytes_);
   }
 
-  /// How many elements one sum gets wrong, on all ranks together.
+  /// How many elements one all-reduce gets wrong, on all ranks together.
   std::int64_t check(Contestant& contestant) {
     fill(contestant);
     contestant.sum(count_);
@@ -121,7 +121,7 @@ class Heat {
     return wrong[0];
   }
 
-  /// Returns how many sums fill a turn.
+  /// Returns how many all-reduces fill a turn.
   std::int64_t warm_up(Contestant& contestant) {
     const double turn = Seconds(options_.turn).count();
     for (std::int64_t calls = 1;; calls *= 4) {
@@ -132,7 +132,7 @@ class Heat {
     }
   }
 
-  /// The slowest rank's mean.
+  /// Returns the mean time of one all-reduce on the slowest rank.
   double time(Contestant& contestant, std::int64_t calls) {
     const std::int64_t in_a_row = options_.refill ? 1 : calls;
     Seconds total{};
@@ -159,7 +159,7 @@ class Heat {
 /// A row of the table, or an object of the list.
 std::string format_result(const Result& result, int ranks, bool json) {
   const double algbw = static_cast<double>(result.bytes) / result.seconds / 1e9;
-  // What each link must carry in a ring, so that it compares with the link's rate.
+  // The bus bandwidth is what each link carries in a ring, so it compares with the link's rate.
   const double busbw = algbw * 2 * (ranks - 1) / ranks;
   if (json) {
     return fmt::format(
@@ -193,7 +193,7 @@ void benchmark(Communicator& world, const Options& options) {
   std::string list;
   std::int64_t wrong = 0;
   for (const std::int64_t bytes : options.bytes) {
-    for (const Result& result : Heat(world, options, bytes).run(contestants)) {
+    for (const Result& result : Comparison(world, options, bytes).run(contestants)) {
       const std::string row = format_result(result, world.size(), options.json);
       list += (list.empty() ? "[" : ",\n ") + row;
       if (!options.json) print(row);

@@ -1,3 +1,4 @@
+// The command line of bench_allreduce.
 #include "bench/allreduce/options.hpp"
 
 #include <algorithm>

@@ -1,42 +1,44 @@
 #include "collectives/mpi/launch.hpp"
 
+#include <algorithm>
 #include <bit>
-#include <charconv>
+#include <csignal>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <set>
+#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 #include <mpi.h>
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-#include "collectives/topology.hpp"
+#include "collectives/failure.hpp"
+#include "collectives/job.hpp"
+#include "core/system.hpp"
 #include "core/text.hpp"
 
 namespace lockstep::collectives {
 namespace {
 
-std::optional<std::int64_t> number_in(const char* variable) {
-  const char* found = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
-  const std::string_view text = found != nullptr ? found : "";
-  std::int64_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
-}
-
 /// A batch script and an interactive shell have SLURM's variables too, and are one process each.
 bool in_slurm_step() {
   constexpr std::int64_t first_special_step = 0xFFFFFFF0;
-  const std::optional<std::int64_t> step = number_in("SLURM_STEP_ID");
-  return step && *step >= 0 && *step < first_special_step && !number_in("SLURM_PTY_PORT");
+  const std::optional<std::int64_t> step = number_in_environment("SLURM_STEP_ID");
+  return step && *step >= 0 && *step < first_special_step &&
+         !number_in_environment("SLURM_PTY_PORT");
 }
 
 /// The rank that the launcher has given this process.
 std::int64_t launched_rank() {
-  return number_in("PMIX_RANK").value_or(number_in("PMI_RANK").value_or(0));
+  return number_in_environment("PMIX_RANK").value_or(number_in_environment("PMI_RANK").value_or(0));
 }
 
 /// Whether a signal or a debugger has stopped the process that has this folder in /proc.
@@ -69,21 +71,40 @@ std::set<std::int64_t> stopped_ranks() {
   return ranks;
 }
 
+std::filesystem::path program_of(pid_t pid) {
+  std::error_code unreadable;
+  return std::filesystem::read_symlink(fmt::format("/proc/{}/exe", pid), unreadable).filename();
+}
+
+/// Runs in the forked process, which may only make system calls and has nowhere to report errors.
+[[noreturn]] void signal_launcher(pid_t launcher, int first_signal, int grace_ms) {
+  // The launcher kills a rank's process group, and waits for the rank's pipes to close.
+  setsid();
+  syscall(SYS_close_range, 0U, ~0U, 0U);
+  pollfd ended{static_cast<int>(syscall(SYS_pidfd_open, launcher, 0U)), POLLIN};
+  for (const int signal : {first_signal, SIGKILL}) {
+    if (ended.fd < 0 || poll(&ended, 1, grace_ms) != 0) break;
+    syscall(SYS_pidfd_send_signal, ended.fd, signal, nullptr, 0U);
+  }
+  _exit(0);
+}
+
 }  // namespace
 
-std::chrono::seconds stagger_of_start() {
-  constexpr std::chrono::seconds time_for_launcher(4);
-  return time_for_launcher * std::bit_width(static_cast<std::uint64_t>(launched_rank()));
+std::chrono::seconds extra_start_time() {
+  constexpr std::chrono::seconds time_to_end_ranks(4);
+  return time_to_end_ranks * std::bit_width(static_cast<std::uint64_t>(launched_rank()));
 }
 
 std::string describe_failed_start(std::chrono::milliseconds timeout) {
-  const std::string host = host_name();
+  // `name_of_rank` needs the hosts of all ranks, which are unknown until MPI has started.
+  const auto name = [](std::int64_t rank) {
+    return fmt::format("rank {} ({})", rank, host_name());
+  };
   std::vector<std::string> stopped;
-  for (const std::int64_t rank : stopped_ranks()) {
-    stopped.push_back(fmt::format("rank {} on {}", rank, host));
-  }
+  for (const std::int64_t rank : stopped_ranks()) stopped.push_back(name(rank));
   return fmt::format(
-      "rank {} on {} timed out while MPI was starting, after {:g} s.\n{}.", launched_rank(), host,
+      "{} timed out while MPI was starting, after {:g} s.\n{}.", name(launched_rank()),
       std::chrono::duration<double>(timeout).count(),
       stopped.empty() ? "Check that every rank was launched, and can reach the others"
                       : fmt::format("A signal or a debugger has stopped {}", format_list(stopped)));
@@ -97,15 +118,16 @@ void prepare_mpi() {
 }
 
 bool srun_keeps_ranks_apart() {
-  return in_slurm_step() && !number_in("PMIX_RANK") && !number_in("PMI_RANK");
+  return in_slurm_step() && !number_in_environment("PMIX_RANK") &&
+         !number_in_environment("PMI_RANK");
 }
 
-std::optional<std::string> complaint_if_alone() {
+std::optional<std::string> error_if_alone() {
   const bool slurm = in_slurm_step();
   // The innermost launcher counts: mpirun may itself have used srun to reach a node.
   for (const char* variable :
        {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}) {
-    const std::optional<std::int64_t> processes = number_in(variable);
+    const std::optional<std::int64_t> processes = number_in_environment(variable);
     if (!processes || (!slurm && std::string_view(variable).starts_with("SLURM"))) continue;
     if (*processes <= 1) return std::nullopt;
     return fmt::format(
@@ -119,5 +141,44 @@ std::optional<std::string> complaint_if_alone() {
   }
   return std::nullopt;
 }
+
+void end_launcher_after(std::chrono::milliseconds grace) {
+  // A wrapper script may stand in between.
+  for (pid_t pid = getppid(); pid > 0;
+       pid = static_cast<pid_t>(process_status(pid, "PPid:").value_or(0))) {
+    const std::filesystem::path program = program_of(pid);
+    // Open MPI 4 calls its programs orted and orterun, and Open MPI 5 prted and prte.
+    const bool daemon = program == "orted" || program == "prted";
+    if (!daemon && program != "orterun" && program != "prte") continue;
+    // A daemon takes its ranks along on SIGTERM. mpirun has already ended its own, and would crash.
+    const int signal = daemon ? SIGTERM : SIGKILL;
+    // A child must send the signal, since the first thing that the launcher does is to kill us.
+    if (fork() == 0) signal_launcher(pid, signal, static_cast<int>(grace.count()));
+    return;
+  }
+}
+
+void end_all_processes(const Failure& failure) {
+  print_failure(failure);
+  // Open MPI 4 would bury our message under a banner. Setting this parameter from the start would
+  // also hide its explanations of real faults.
+  if (void* quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet")) *static_cast<bool*>(quiet) = true;
+  // Open MPI 5 has no such parameter. Its MPI_Abort prints the banner, and then calls this.
+  if (void* abort = dlsym(RTLD_DEFAULT, "ompi_mpi_abort"); OMPI_MAJOR_VERSION == 5 && abort) {
+    reinterpret_cast<decltype(&MPI_Abort)>(abort)(MPI_COMM_WORLD, static_cast<int>(failure.code));
+  }
+  static_cast<void>(MPI_Abort(MPI_COMM_WORLD, static_cast<int>(failure.code)));
+  std::_Exit(static_cast<int>(failure.code));
+}
+
+Deadline::Deadline(std::chrono::milliseconds timeout, std::function<std::string()> message)
+    : thread_([timeout, text = std::move(message), cancelled = cancel_.get_future()] {
+        // Counting ticks leaves out the time in which the job was suspended.
+        constexpr std::chrono::milliseconds tick(250);
+        for (auto left = std::max(timeout, shortest); left.count() > 0; left -= tick) {
+          if (cancelled.wait_for(tick) == std::future_status::ready) return;
+        }
+        end_process({Cause::timeout, ExitCode::failed, text()});
+      }) {}
 
 }  // namespace lockstep::collectives

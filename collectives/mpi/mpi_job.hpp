@@ -6,7 +6,7 @@
 
 namespace lockstep::collectives {
 
-/// As `Communicator::world`, with this timeout from MPI's own start on.
+/// Does what `Communicator::world` does, but `timeout` also limits the start of MPI.
 Communicator join_world(std::chrono::milliseconds timeout);
 
 }  // namespace lockstep::collectives

@@ -10,7 +10,7 @@
 
 namespace lockstep::collectives {
 
-/// A cluster for threads to stand in for.
+/// A cluster that threads simulate.
 struct ThreadCluster {
   /// The host name of every rank. Only ranks with one name share memory.
   std::vector<std::string> hosts;
@@ -18,7 +18,7 @@ struct ThreadCluster {
   std::size_t shared_bytes = std::numeric_limits<std::size_t>::max();
 };
 
-/// As the public `run_on_threads`.
+/// Does what the public `run_on_threads` does, on several simulated hosts.
 void run_on_threads(const ThreadCluster& cluster, const std::function<void(Communicator&)>& body);
 
 }  // namespace lockstep::collectives

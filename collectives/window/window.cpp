@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <utility>
 
-#include "collectives/verdict.hpp"
+#include "collectives/failure.hpp"
 
 namespace lockstep::collectives {
 namespace {
@@ -22,91 +22,92 @@ std::uint64_t observe(std::uint64_t& counter) {
   return std::atomic_ref(counter).load(std::memory_order_acquire);
 }
 
-/// Visits the cache lines of a post from its header on.
+/// Visits the cache lines of a slot, from its `info` to the end of its inlined bytes.
 template <class Visit>
-void each_line(Post& post, std::size_t enclosed_bytes, Visit visit) {
+void each_line(CallSlot& slot, std::size_t inline_bytes, Visit visit) {
   constexpr std::size_t line = 64;
-  auto* bytes = reinterpret_cast<std::byte*>(&post);
-  for (std::size_t at = offsetof(Post, header); at < offsetof(Post, enclosure) + enclosed_bytes;
-       at += line) {
+  auto* bytes = reinterpret_cast<std::byte*>(&slot);
+  for (std::size_t at = offsetof(CallSlot, info);
+       at < offsetof(CallSlot, inline_data) + inline_bytes; at += line) {
     visit(bytes[at]);
   }
 }
 
 }  // namespace
 
-Window::Window(Buffer memory, int place, int places)
-    : memory_(std::move(memory)), place_(place), places_(places) {}
+Window::Window(Buffer memory, int local_rank, int local_ranks)
+    : memory_(std::move(memory)), local_rank_(local_rank), local_ranks_(local_ranks) {}
 
 bool Window::is_free(std::uint64_t number) {
-  if (number <= retired_by_all_ + Desk::post_count) return true;
+  if (number <= retired_by_all_ + RankArea::slot_count) return true;
   retired_by_all_ = retired_;
-  for (int place = 0; place < places_; ++place) {
-    retired_by_all_ = std::min(retired_by_all_, observe(desk(place).retired));
+  for (int local_rank = 0; local_rank < local_ranks_; ++local_rank) {
+    retired_by_all_ = std::min(retired_by_all_, observe(area(local_rank).retired));
   }
-  return number <= retired_by_all_ + Desk::post_count;
+  return number <= retired_by_all_ + RankArea::slot_count;
 }
 
 void Window::retire(std::uint64_t number) {
-  ended_[number % Desk::post_count] = true;
-  while (std::exchange(ended_[(retired_ + 1) % Desk::post_count], false)) ++retired_;
-  publish(desk(place_).retired, retired_);
+  ended_[number % RankArea::slot_count] = true;
+  while (std::exchange(ended_[(retired_ + 1) % RankArea::slot_count], false)) ++retired_;
+  publish(area(local_rank_).retired, retired_);
 }
 
-void Meeting::open(Window& window, const Header& header, const Whereabouts& whereabouts,
-                   std::span<const std::byte> enclosure) {
+void Rendezvous::open(Window& window, const CallInfo& info, const Location& location,
+                      std::span<const std::byte> inline_data) {
   window_ = &window;
   number_ = window.take_number();
-  header_ = header;
-  whereabouts_ = whereabouts;
-  enclosure_ = enclosure;
-  steps_ = 0;
-  came_ = 0;
-  stepped_ = window.places();
-  posted_ = try_to_post();
+  info_ = info;
+  location_ = location;
+  inline_data_ = inline_data;
+  barriers_ = 0;
+  arrived_ = 0;
+  in_barrier_ = window.local_ranks();
+  published_ = try_to_publish();
 }
 
-bool Meeting::try_to_post() {
+bool Rendezvous::try_to_publish() {
   if (!window_->is_free(number_)) return false;
-  Post& own = post(window_->place());
-  std::ranges::copy(enclosure_, own.enclosure.data());
-  if (observe(own.steps) != 0) publish(own.steps, 0);
-  own.header = header_;
-  own.whereabouts = whereabouts_;
+  CallSlot& own = slot(window_->local_rank());
+  std::ranges::copy(inline_data_, own.inline_data.data());
+  if (observe(own.barriers) != 0) publish(own.barriers, 0);
+  own.info = info_;
+  own.location = location_;
   publish(own.number, number_);
 
   // A cache line that others have read is slow to write. While this rank has to wait anyway, it
-  // takes back those of its next post, which is likely to be as long.
+  // takes ownership of the lines of its next slot, which is likely to be filled as far.
   if (window_->is_free(number_ + 1)) {
-    Post& next = window_->desk(window_->place()).posts[(number_ + 1) % Desk::post_count];
+    CallSlot& next =
+        window_->area(window_->local_rank()).slots[(number_ + 1) % RankArea::slot_count];
     if (next.number <= number_)
-      each_line(next, enclosure_.size(), [](std::byte& first) { first = {}; });
+      each_line(next, inline_data_.size(), [](std::byte& first) { first = {}; });
   }
   return true;
 }
 
-bool Meeting::all_came() {
-  posted_ = posted_ || try_to_post();
-  if (!posted_) return false;
-  for (; came_ < window_->places(); ++came_) {
-    Post& theirs = post(came_);
+bool Rendezvous::all_arrived() {
+  published_ = published_ || try_to_publish();
+  if (!published_) return false;
+  for (; arrived_ < window_->local_ranks(); ++arrived_) {
+    CallSlot& theirs = slot(arrived_);
     if (observe(theirs.number) != number_) return false;
-    each_line(theirs, enclosure_.size(),
+    each_line(theirs, inline_data_.size(),
               [](const std::byte& first) { __builtin_prefetch(&first); });
-    if (theirs.header.call != header_.call)
-      job_.abort(mismatched(header_, theirs.header, job_.hosts()));
+    if (theirs.info.call != info_.call) job_.abort(mismatched(info_, theirs.info, job_.hosts()));
   }
   return true;
 }
 
-void Meeting::step() {
-  publish(post(window_->place()).steps, ++steps_);
-  stepped_ = 0;
+void Rendezvous::enter_barrier() {
+  publish(slot(window_->local_rank()).barriers, ++barriers_);
+  in_barrier_ = 0;
 }
 
-bool Meeting::in_step() {
-  while (stepped_ < window_->places() && observe(post(stepped_).steps) >= steps_) ++stepped_;
-  return stepped_ == window_->places();
+bool Rendezvous::barrier_passed() {
+  while (in_barrier_ < window_->local_ranks() && observe(slot(in_barrier_).barriers) >= barriers_)
+    ++in_barrier_;
+  return in_barrier_ == window_->local_ranks();
 }
 
 }  // namespace lockstep::collectives

@@ -1,9 +1,9 @@
-// Where the ranks of a host meet, in memory that they share.
+// The *window* is the shared memory in which the ranks of a host synchronize.
 //
-// Each rank has a *desk*, which only it writes. For every collective it fills the next *post* on
-// its desk, and reads the same post on all others. That is the *meeting*: it finds a mismatch, and
-// tells each rank where the others' elements are. Afterwards a rank counts the *steps* of its work
-// in its post, and a barrier is to wait until all have as many.
+// Each rank has an *area*, which only it writes. For every collective it fills the next *slot* of
+// its area, and reads the same slot of all others. That *rendezvous* detects a mismatch, and tells
+// each rank where the others' elements are. A barrier is then a counter in the slot: a rank
+// increments its own, and waits until all have reached that value.
 #pragma once
 
 #include <array>
@@ -19,100 +19,102 @@
 namespace lockstep::collectives {
 
 /// Where a rank's elements are, as the other ranks of its host need to know.
-struct Whereabouts {
+struct Location {
   /// The number of the shared block that holds them, or 0 if none does.
   std::uint64_t block = 0;
   /// From the start of the block.
   std::size_t offset = 0;
-  /// Whether the rank stays in this collective until it ends.
+  /// Whether the rank blocks until this collective ends.
   bool blocking = false;
 };
 
-/// One rank's word on one collective.
-struct Post {
-  /// Written last. Collectives count from 1. What others poll has cache lines of its own.
+/// What one rank publishes about one collective.
+struct CallSlot {
+  /// The collective's number, from 1, which is written last. Each polled field has its own lines.
   alignas(128) std::uint64_t number;
-  alignas(128) std::uint64_t steps;
-  alignas(128) Header header;
-  Whereabouts whereabouts;
+  alignas(128) std::uint64_t barriers;
+  alignas(128) CallInfo info;
+  Location location;
   /// A copy of the elements, if they are few.
-  alignas(128) std::array<std::byte, 4096> enclosure;
+  alignas(128) std::array<std::byte, 4096> inline_data;
 };
 
-struct Desk {
+struct RankArea {
   /// With more collectives under way than this, the later ones wait for the earlier.
-  static constexpr std::size_t post_count = 64;
-  static constexpr std::size_t stage_bytes = 256 << 10;
+  static constexpr std::size_t slot_count = 64;
+  static constexpr std::size_t staging_bytes = 256 << 10;
 
-  /// The rank has ended all collectives up to this number, and so reads their posts no more.
+  /// The rank has ended all collectives up to this number, and no longer reads their slots.
   alignas(128) std::uint64_t retired;
-  std::array<Post, post_count> posts;
+  std::array<CallSlot, slot_count> slots;
   /// Elements that are not in shared memory pass through here.
-  alignas(4096) std::array<std::byte, stage_bytes> stage;
+  alignas(4096) std::array<std::byte, staging_bytes> staging;
 };
 
-/// The desks of a host, as one of its ranks sees them.
+/// The areas of a host, as one of its ranks sees them.
 class Window {
  public:
-  /// `memory` holds a zeroed desk for each of `places` ranks.
-  Window(Buffer memory, int place, int places);
+  /// `memory` holds a zeroed area for each of the host's ranks.
+  Window(Buffer memory, int local_rank, int local_ranks);
 
-  int place() const { return place_; }
-  int places() const { return places_; }
-  Desk& desk(int place) const { return memory_.as<Desk>()[place]; }
+  int local_rank() const { return local_rank_; }
+  int local_ranks() const { return local_ranks_; }
+  RankArea& area(int local_rank) const { return memory_.as<RankArea>()[local_rank]; }
 
   /// The number of this rank's next collective.
-  std::uint64_t take_number() { return ++numbered_; }
-  /// Whether all ranks are done with what the post of `number` held before.
+  std::uint64_t take_number() { return ++last_number_; }
+  /// Whether all ranks are done with the earlier collective that used the slot of `number`.
   bool is_free(std::uint64_t number);
   void retire(std::uint64_t number);
 
  private:
   Buffer memory_;
-  int place_;
-  int places_;
-  std::uint64_t numbered_ = 0;
+  int local_rank_;
+  int local_ranks_;
+  std::uint64_t last_number_ = 0;
   std::uint64_t retired_ = 0;
-  /// No rank has retired fewer.
+  /// A lower bound of every rank's `retired`.
   std::uint64_t retired_by_all_ = 0;
-  /// Which of the collectives past `retired_` have ended, by post.
-  std::array<bool, Desk::post_count> ended_{};
+  /// Which of the collectives past `retired_` have ended, by slot.
+  std::array<bool, RankArea::slot_count> ended_{};
 };
 
 /// One rank's part in one collective at a window. Nothing here blocks.
-class Meeting {
+class Rendezvous {
  public:
-  explicit Meeting(Job& job) : job_(job) {}
+  explicit Rendezvous(Job& job) : job_(job) {}
 
-  /// Posts the call, as soon as there is room. `enclosure` must last until `all_came`.
-  void open(Window& window, const Header& header, const Whereabouts& whereabouts,
-            std::span<const std::byte> enclosure);
-  /// Whether all ranks have posted. It ends the job if their calls differ.
-  bool all_came();
-  /// Says that this rank has done its next step.
-  void step();
-  /// Whether all ranks have done as many steps as this one.
-  bool in_step();
-  /// This rank will read the others' posts no more.
+  /// Publishes the call as soon as its slot is free. `inline_data` must last until `all_arrived`.
+  void open(Window& window, const CallInfo& info, const Location& location,
+            std::span<const std::byte> inline_data);
+  /// Whether all ranks have published their calls. It ends the job if those differ.
+  bool all_arrived();
+  /// Enters the next barrier.
+  void enter_barrier();
+  /// Whether all ranks have entered the barrier that this one entered last.
+  bool barrier_passed();
+  /// Says that this rank will no longer read the others' slots.
   void close() { window_->retire(number_); }
 
   Window& window() const { return *window_; }
-  Post& post(int place) const { return window_->desk(place).posts[number_ % Desk::post_count]; }
+  CallSlot& slot(int local_rank) const {
+    return window_->area(local_rank).slots[number_ % RankArea::slot_count];
+  }
 
  private:
-  bool try_to_post();
+  bool try_to_publish();
 
   Job& job_;
   Window* window_ = nullptr;
   std::uint64_t number_ = 0;
-  Header header_;
-  Whereabouts whereabouts_;
-  std::span<const std::byte> enclosure_;
-  bool posted_ = false;
-  std::uint64_t steps_ = 0;
-  /// The ranks below these places have come, and have done `steps_` steps.
-  int came_ = 0;
-  int stepped_ = 0;
+  CallInfo info_;
+  Location location_;
+  std::span<const std::byte> inline_data_;
+  bool published_ = false;
+  std::uint64_t barriers_ = 0;
+  /// The local ranks below these numbers have arrived, and have entered the current barrier.
+  int arrived_ = 0;
+  int in_barrier_ = 0;
 };
 
 }  // namespace lockstep::collectives

@@ -17,7 +17,7 @@ Command on_hosts(const std::string& options, const Command& command) {
 }
 
 /// Checks that a job failed with one message of ours, and returns that.
-std::string last_words(TrackedJob& job, const std::string& program = "faulty_ranks") {
+std::string failure_message(TrackedJob& job, const std::string& program = "faulty_ranks") {
   const ProcessResult result = job.finish();
   INFO(result.err);
   CHECK(result.exit_code == 1);
@@ -34,14 +34,14 @@ TEST_CASE("a rank that stalls, stops, dies or strays on another host ends the jo
   TrackedJob killed(folder.path(), on_hosts("--ranks 1,2", faulty("die 1")));
   TrackedJob strayed(folder.path(), on_hosts("--ranks 1,1", faulty("barrier 1")));
 
-  CHECK_THAT(last_words(stalled),
-             mentions("faulty_ranks: rank 2 on host1 in step 7 stalled") && mentions("all_reduce"));
-  CHECK_THAT(last_words(stopped), mentions("no answer from rank 3 on host1, while") &&
-                                      mentions("in step 7") && mentions("all_reduce"));
-  CHECK_THAT(last_words(first), mentions("no answer from rank 0 on host0, while"));
+  CHECK_THAT(failure_message(stalled),
+             mentions("faulty_ranks: rank 2 (host1) in step 7 stalled") && mentions("all_reduce"));
+  CHECK_THAT(failure_message(stopped), mentions("no answer from rank 3 (host1), while") &&
+                                           mentions("in step 7") && mentions("all_reduce"));
+  CHECK_THAT(failure_message(first), mentions("no answer from rank 0 (host0), while"));
   CHECK(killed.finish().exit_code != 0);
-  CHECK_THAT(last_words(strayed), mentions("rank 0 on host0 in step 7 called all_reduce") &&
-                                      mentions("rank 1 on host1 in step 7 called barrier"));
+  CHECK_THAT(failure_message(strayed), mentions("rank 0 (host0) in step 7 called all_reduce") &&
+                                           mentions("rank 1 (host1) in step 7 called barrier"));
 }
 
 TEST_CASE("a cut link ends the job on both sides, and each names the ranks that it lost") {
@@ -57,13 +57,13 @@ TEST_CASE("a cut link ends the job on both sides, and each names the ranks that 
   };
 
   CHECK(halves.finish().exit_code != 0);
-  CHECK_THAT(log(two, 0), mentions("no answer from rank 2 on host1 and rank 3 on host1, while"));
-  CHECK_THAT(log(two, 2), mentions("no answer from rank 0 on host0 and rank 1 on host0, while"));
+  CHECK_THAT(log(two, 0), mentions("no answer from rank 2 (host1) and rank 3 (host1), while"));
+  CHECK_THAT(log(two, 2), mentions("no answer from rank 0 (host0) and rank 1 (host0), while"));
   CHECK_THAT(log(two, 1) + log(two, 3), !mentions("faulty_ranks: "));
 
   CHECK(headless.finish().exit_code != 0);
-  CHECK_THAT(log(three, 0), mentions("no answer from rank 1 on host1 and rank 2 on host2, while"));
-  CHECK_THAT(log(three, 1), mentions("no answer from rank 0 on host0, while"));
+  CHECK_THAT(log(three, 0), mentions("no answer from rank 1 (host1) and rank 2 (host2), while"));
+  CHECK_THAT(log(three, 1), mentions("no answer from rank 0 (host0), while"));
   CHECK_THAT(log(three, 2), !mentions("faulty_ranks: "));
 }
 
@@ -73,8 +73,8 @@ TEST_CASE("a stall that no rank waits on ends the job too, but slow work does no
   TrackedJob computing(folder.path(), mpirun(2, faulty("compute all")));
   TrackedJob trickling(folder.path(), mpirun(2, faulty("trickle 0")));
 
-  CHECK_THAT(last_words(all),
-             mentions("in step 7 and rank 1 on ") && mentions("did nothing for 2 s"));
+  CHECK_THAT(failure_message(all),
+             mentions("in step 7 and rank 1 (") && mentions("did nothing for 2 s"));
   for (TrackedJob* slow : {&computing, &trickling}) {
     const ProcessResult result = slow->finish();
     INFO(result.err);
@@ -90,8 +90,9 @@ TEST_CASE("train_app names a rank 0 that is stopped, and leaves no process") {
                     words("--model mlp --data synthetic --steps 1000000 --timeout 3s --out run")));
   job.await(folder / "run/metrics.jsonl");
   REQUIRE(kill(job.processes_with("OMPI_COMM_WORLD_RANK=0").at(0), SIGSTOP) == 0);
-  CHECK_THAT(last_words(job, "train_app"), mentions("no answer from rank 0 on ") &&
-                                               mentions(" in step ") && mentions("waited 3 s in "));
+  CHECK_THAT(failure_message(job, "train_app"), mentions("no answer from rank 0 (") &&
+                                                    mentions(" in step ") &&
+                                                    mentions("waited 3 s in "));
 }
 
 TEST_CASE("after kills at random moments, a run resumes to the unbroken run's bytes") {

@@ -42,7 +42,7 @@ test(
       '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
       '-DTRAIN_APP="@0@"'.format(train_app.full_path()),
     ],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   depends: [bench_allreduce, faulty_files, faulty_ranks, own_fit, train_app],
   env: {'CUDA_VISIBLE_DEVICES': '', 'OMPI_MCA_pml': 'ob1'},

@@ -83,7 +83,7 @@ TEST_CASE("a program may idle between its calls, but not in fit") {
   CHECK(between.wait().exit_code == 0);
   const ProcessResult stalled = inside.wait();
   CHECK(stalled.exit_code == 1);
-  CHECK_THAT(stalled.err, mentions("own_fit: rank 0 on ") && mentions("in step 1 stalled"));
+  CHECK_THAT(stalled.err, mentions("own_fit: rank 0 (") && mentions("in step 1 stalled"));
 }
 
 }  // namespace

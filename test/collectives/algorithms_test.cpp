@@ -160,7 +160,9 @@ TEST_CASE("too little shared memory gives the ring, and one notice on all ranks"
       for (int i = 0; i < 2; ++i) {
         for (const std::string& notice : world.take_notices()) text += "; " + notice;
       }
-      const bool shared = Communicator::Impl::of(world).in_window(second.data());
+      // A shared block holds the parts of all ranks of the host.
+      const bool shared =
+          Communicator::Impl::of(world).block_at(second.data())->bytes() > second.bytes();
       return std::pair(text, shared);
     });
     CHECK(words.front().first == words.back().first);
@@ -178,7 +180,7 @@ TEST_CASE("too little shared memory gives the ring, and one notice on all ranks"
                                                 Catch::EndsWith("--shm-size"));
 }
 
-TEST_CASE("more collectives may be under way than the window has posts") {
+TEST_CASE("more collectives may be under way than the window has slots") {
   const std::string layout = GENERATE("aaa", "aabb");
   const auto right = results_on(cluster_of(layout), [](Communicator& world) {
     std::vector<std::vector<int>> values;
@@ -285,7 +287,7 @@ TEST_CASE("a rank that keeps alive may take longer than the timeout, until it st
     });
   };
   CHECK_NOTHROW(job(true));
-  CHECK_THROWS_WITH(job(false), Catch::StartsWith("rank 0 on ") && mentions("stalled"));
+  CHECK_THROWS_WITH(job(false), Catch::StartsWith("rank 0 (") && mentions("stalled"));
 }
 
 }  // namespace

@@ -13,7 +13,7 @@
 #include <lockstep/collectives/communicator.hpp>
 
 #include "collectives/exercises.hpp"
-#include "collectives/verdict.hpp"
+#include "collectives/failure.hpp"
 #include "support/catch.hpp"
 
 namespace lockstep {
@@ -144,7 +144,7 @@ TEST_CASE("a mismatch shows both sides") {
       world.rank() == 2 ? odd_one(world) : world.all_reduce(values);
     };
     CHECK_THROWS_WITH(run_on_threads(4, body),
-                      mentions("disagree on collective 1") && mentions("rank 2 on ") &&
+                      mentions("disagree on collective 1") && mentions("rank 2 (") &&
                           mentions("in step 12 called all_reduce (sum) of 10 f32") &&
                           mentions(odd_call));
   };
@@ -201,7 +201,7 @@ TEST_CASE("a stalled rank is blamed, and not the neighbour that waited") {
     }
   };
   CHECK_THROWS_WITH(run_on_threads(4, body),
-                    Catch::StartsWith("rank " + std::to_string(culprit) + " on ") &&
+                    Catch::StartsWith("rank " + std::to_string(culprit) + " (") &&
                         mentions("in step 4 stalled after starting collective 1, barrier") &&
                         mentions("waited 0.3 s in collective 2, all_reduce (sum) of 10 f32"));
 }
@@ -227,24 +227,24 @@ TEST_CASE("misuse is refused") {
                     mentions("after finalize"));
 }
 
-TEST_CASE("the verdict names the cause, and not its echoes") {
+TEST_CASE("the diagnosis names the cause, and not the failures that follow from it") {
   using namespace collectives;
   const std::vector<std::string> hosts{"a", "b", "c"};
   const Call call{.sequence = 9};
   const Report waiting{true, {3, call, true}};
   const Report tired{true, waiting.status, timed_out(call, 60s)};
   const Report failed{true, {3, call}, {Cause::error, ExitCode::bad_input, "bad."}};
-  const auto text = [&](const std::vector<Report>& all) { return verdict(all, hosts).text; };
+  const auto text = [&](const std::vector<Report>& all) { return diagnose(all, hosts).text; };
 
   CHECK(text({failed, failed, failed}) == "bad.");
-  CHECK(text({tired, waiting, failed}) == "rank 2 on c in step 3: bad.");
-  CHECK(text({waiting, failed, failed}) == "rank 1 on b in step 3, and 1 other rank: bad.");
-  CHECK(verdict(std::vector{tired, waiting, failed}, hosts).code == ExitCode::bad_input);
-  CHECK_THAT(text({{}, tired, {}}), mentions("no answer from rank 0 on a and rank 2 on c"));
+  CHECK(text({tired, waiting, failed}) == "rank 2 (c) in step 3: bad.");
+  CHECK(text({waiting, failed, failed}) == "rank 1 (b) in step 3, and 1 other rank: bad.");
+  CHECK(diagnose(std::vector{tired, waiting, failed}, hosts).code == ExitCode::bad_input);
+  CHECK_THAT(text({{}, tired, {}}), mentions("no answer from rank 0 (a) and rank 2 (c)"));
   CHECK_THAT(text({tired, waiting, waiting}), mentions("all ranks are waiting"));
   // This one has started more than the others, but does not advance it.
   const Report ahead{true, {3, {.sequence = 11}}};
-  CHECK_THAT(text({tired, ahead, waiting}), mentions("rank 1 on b in step 3 stalled"));
+  CHECK_THAT(text({tired, ahead, waiting}), mentions("rank 1 (b) in step 3 stalled"));
 }
 
 }  // namespace

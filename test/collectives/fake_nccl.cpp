@@ -30,7 +30,7 @@ struct Call {
   }
 };
 
-struct Parcel {
+struct Message {
   Call call;
   std::vector<std::byte> bytes;
 };
@@ -38,7 +38,7 @@ struct Parcel {
 struct Clique {
   int joined = 0;
   /// By sender and receiver.
-  std::map<std::pair<int, int>, std::deque<Parcel>> parcels;
+  std::map<std::pair<int, int>, std::deque<Message>> messages;
 };
 
 /// One group of calls.
@@ -71,7 +71,7 @@ struct {
   std::deque<Clique> cliques;
   std::deque<ncclComm> comms;
   std::deque<Fused> kernels;
-  test::NcclCensus census;
+  test::NcclCounts counts;
 } all;
 
 thread_local bool grouping = false;
@@ -80,7 +80,7 @@ thread_local Fused group;
 void Fused::run(const Launch& launch) {
   std::unique_lock lock(all.mutex);
   const auto queue = [&](int from, int to) -> auto& {
-    return comm->clique->parcels[{from, to}];
+    return comm->clique->messages[{from, to}];
   };
   const auto peers = [&](const Call& call) {
     return call.kind == Call::all_reduce ? std::pair(0, comm->ranks)
@@ -105,19 +105,20 @@ void Fused::run(const Launch& launch) {
     if (call.kind == Call::send) continue;
     const auto [first, end] = peers(call);
     for (int from = first; from < end; ++from) {
-      auto& parcels = queue(from, comm->rank);
-      if (!await([&] { return !parcels.empty(); })) return;
-      const auto& [sent, bytes] = parcels.front();
+      auto& messages = queue(from, comm->rank);
+      if (!await([&] { return !messages.empty(); })) return;
+      const auto& [sent, bytes] = messages.front();
       if (sent.count != call.count || sent.type != call.type ||
           (sent.kind == Call::all_reduce) != (call.kind == Call::all_reduce)) {
         comm->state = ncclInvalidUsage;
       } else if (from == first) {
         std::memcpy(launch.outputs[i], bytes.data(), bytes.size());
       } else {
-        collectives::reduce(launch.outputs[i], bytes.data(), static_cast<std::int64_t>(call.count),
-                            call.type == ncclFloat64 ? DType::f64 : DType::f32, Reduction::sum);
+        void* const sum = launch.outputs[i];
+        collectives::combine({sum, sum, bytes.data(), static_cast<std::int64_t>(call.count)},
+                             call.type == ncclFloat64 ? DType::f64 : DType::f32, Reduction::sum);
       }
-      parcels.pop_front();
+      messages.pop_front();
     }
   }
   await([&] {
@@ -152,9 +153,9 @@ ncclResult_t release(ncclComm_t comm, int& count) {
 
 }  // namespace
 
-test::NcclCensus test::nccl_census() {
+test::NcclCounts test::nccl_counts() {
   const std::lock_guard lock(all.mutex);
-  return all.census;
+  return all.counts;
 }
 
 const char* ncclGetErrorString(ncclResult_t result) {
@@ -184,7 +185,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId c
     return ncclInvalidArgument;
   *comm = &all.comms.emplace_back(ncclComm{&all.cliques.at(number - 1), rank, nranks});
   ++(*comm)->clique->joined;
-  ++all.census.created;
+  ++all.counts.created;
   return ncclInProgress;
 }
 
@@ -250,9 +251,9 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   if (!comm->finalized || comm->state != ncclSuccess) return ncclInvalidUsage;
-  return release(comm, all.census.destroyed);
+  return release(comm, all.counts.destroyed);
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  return release(comm, all.census.aborted);
+  return release(comm, all.counts.aborted);
 }

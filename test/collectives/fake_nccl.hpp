@@ -6,12 +6,12 @@
 namespace lockstep::test {
 
 /// How many communicators of this process have come to each state.
-struct NcclCensus {
+struct NcclCounts {
   int created = 0;
   int destroyed = 0;
   int aborted = 0;
 };
 
-NcclCensus nccl_census();
+NcclCounts nccl_counts();
 
 }  // namespace lockstep::test

@@ -17,9 +17,10 @@ test('races', executable('races', files('races.cpp'), dependencies: collective_t
 collective_exercises = declare_dependency(
   link_with: static_library(
     'collective_exercises',
-    files('exercises.cpp', 'sums_rig.cpp'),
+    files('exercises.cpp', 'device_rig.cpp'),
     include_directories: include_directories('..'),
     dependencies: collectives,
+    override_options: cold_code,
   ),
   include_directories: include_directories('..'),
   dependencies: [collectives, collective_trials, delayed_device],
@@ -43,7 +44,14 @@ host_program = executable(
 nccl_tests = []
 if has_cuda
   nccl_tests = declare_dependency(
-    sources: files('fake_nccl.cpp', 'nccl_test.cpp'),
+    sources: files('nccl_test.cpp'),
+    link_whole: static_library(
+      'fake_nccl',
+      files('fake_nccl.cpp'),
+      include_directories: include_directories('..'),
+      dependencies: [device, cuda_runtime],
+      override_options: unoptimized,
+    ),
     dependencies: cuda_runtime,
   )
 endif
@@ -52,9 +60,9 @@ test(
   'collectives',
   executable(
     'test_collectives',
-    files('algorithms_test.cpp', 'communicator_test.cpp', 'device_sums_test.cpp', 'schedule_test.cpp'),
+    files('algorithms_test.cpp', 'communicator_test.cpp', 'device_collectives_test.cpp', 'schedule_test.cpp'),
     dependencies: [test_support, collective_exercises, nccl_tests],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   suite: 'unit',
   timeout: 120,

@@ -71,7 +71,7 @@ TEST_CASE("a program's own communicators are adopted at any thread level, and le
 TEST_CASE("without a watchdog, a wait still ends") {
   const ProcessResult result = run_process(mpirun(3, {HOST_PROGRAM, "single", "stall"}));
   CHECK(result.exit_code == 1);
-  CHECK_THAT(result.err, mentions("host_program: rank 0 on ") &&
+  CHECK_THAT(result.err, mentions("host_program: rank 0 (") &&
                              mentions("waited 0.3 s in collective 1, barrier"));
 }
 
@@ -97,7 +97,7 @@ TEST_CASE("a rank that keeps alive outlasts the timeout") {
 }
 
 TEST_CASE("staged and direct sums of device memory are right over MPI") {
-  const ProcessResult result = run_job(3, "device-sums");
+  const ProcessResult result = run_job(3, "device-routes");
   CAPTURE(result.err);
   CHECK(result.exit_code == 0);
 }
@@ -120,7 +120,7 @@ TEST_CASE("an error of all ranks is printed once, and names none") {
 
 TEST_CASE("an error of one rank ends the job, and names the rank") {
   const int culprit = GENERATE(0, 2);
-  const std::string name = "rank " + std::to_string(culprit) + " on ";
+  const std::string name = "rank " + std::to_string(culprit) + " (";
   const ProcessResult waiting = run_job(3, "throw-while-others-wait", culprit);
   check_failure(waiting, 1, name);
   CHECK_THAT(waiting.err, mentions(" in step 7: out of luck."));
@@ -136,14 +136,14 @@ TEST_CASE("a mismatch shows both sides, and is no truncation error") {
 
 TEST_CASE("a stalled rank is named, even if the others have reached finalize") {
   const ProcessResult result = run_job(4, "stall", 2);
-  check_failure(result, 1, "rank 2 on ");
+  check_failure(result, 1, "rank 2 (");
   CHECK_THAT(result.err, mentions("in step 7 stalled") && mentions("collective 2, finalize"));
 }
 
 TEST_CASE("a stopped rank is named, rank 0 included") {
   const int culprit = GENERATE(0, 2);
   const ProcessResult result = run_job(4, "stop", culprit);
-  check_failure(result, 1, "no answer from rank " + std::to_string(culprit) + " on ");
+  check_failure(result, 1, "no answer from rank " + std::to_string(culprit) + " (");
   CHECK_THAT(result.err, mentions("in step 7 waited 0.5 s in collective 2, all_reduce"));
 }
 

@@ -2,9 +2,9 @@
 #include <array>
 #include <latch>
 
+#include "collectives/device_rig.hpp"
+#include "collectives/devices/routes.hpp"
 #include "collectives/fake_nccl.hpp"
-#include "collectives/nccl/nccl_sums.hpp"
-#include "collectives/sums_rig.hpp"
 #include "support/catch.hpp"
 
 namespace lockstep::test {
@@ -12,7 +12,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-SumsKind on_gpus(const CommunicatorOptions& options, bool shared = false) {
+RouteUnderTest on_gpus(const CommunicatorOptions& options, bool shared = false) {
   return {[=](Communicator& world, Device& device) {
             std::vector<std::string> notices;
             return collectives::make_device_collectives(world, device, {shared}, notices);
@@ -20,18 +20,18 @@ SumsKind on_gpus(const CommunicatorOptions& options, bool shared = false) {
           options, DeviceKind::cuda};
 }
 
-std::string description(const SumsKind& kind) {
+std::string description(const RouteUnderTest& kind) {
   std::string text;
   run_on_threads(2, [&](Communicator& world) {
-    const SumsRank rank(world, kind);
-    if (world.rank() == 0) text = rank.sums->description();
+    const DeviceRank rank(world, kind);
+    if (world.rank() == 0) text = rank.route->description();
   });
   return text;
 }
 
 int open_communicators() {
-  const NcclCensus census = nccl_census();
-  return census.created - census.destroyed - census.aborted;
+  const NcclCounts counts = nccl_counts();
+  return counts.created - counts.destroyed - counts.aborted;
 }
 
 TEST_CASE("GPUs use NCCL, unless they are shared or MPI is asked for") {
@@ -48,18 +48,18 @@ TEST_CASE("sums over NCCL are right, also when replayed, and end in order") {
       GENERATE(CommunicatorOptions{}, CommunicatorOptions{Collective::ring},
                CommunicatorOptions{.collective = Collective::ring, .segment_bytes = 8});
   CAPTURE(ranks, options.collective, options.segment_bytes);
-  const int destroyed = nccl_census().destroyed;
-  CHECK_NOTHROW(exercise_sums(ranks, on_gpus(options)));
-  CHECK(nccl_census().destroyed == destroyed + ranks);
+  const int destroyed = nccl_counts().destroyed;
+  CHECK_NOTHROW(exercise_route(ranks, on_gpus(options)));
+  CHECK(nccl_counts().destroyed == destroyed + ranks);
 }
 
 TEST_CASE("a rank that stays away from NCCL is blamed, and the others' streams end") {
   const Collective collective = GENERATE(Collective::nccl, Collective::ring);
-  const int aborted = nccl_census().aborted;
-  CHECK_THROWS_WITH(stall_sums(1, on_gpus({collective})),
-                    Catch::StartsWith("rank 1 on ") && mentions("in step 4 stalled") &&
-                        mentions("waited 0.3 s in a sum over NCCL"));
-  CHECK(nccl_census().aborted == aborted + 2);
+  const int aborted = nccl_counts().aborted;
+  CHECK_THROWS_WITH(stall_route(1, on_gpus({collective})),
+                    Catch::StartsWith("rank 1 (") && mentions("in step 4 stalled") &&
+                        mentions("waited 0.3 s in a collective over NCCL"));
+  CHECK(nccl_counts().aborted == aborted + 2);
   CHECK(open_communicators() == 0);
 }
 
@@ -74,13 +74,13 @@ TEST_CASE("NCCL's start has a deadline") {
     const auto device = make_delayed_device();
     world.configure({.timeout = 1s});
     try {
-      collectives::make_nccl_sums(world, *device);
+      collectives::make_nccl_collectives(world, *device);
     } catch (const Error&) {
       gave_up.count_down();
       throw;
     }
   };
-  CHECK_THROWS_WITH(run_on_threads(2, body), Catch::StartsWith("rank 1 on ") &&
+  CHECK_THROWS_WITH(run_on_threads(2, body), Catch::StartsWith("rank 1 (") &&
                                                  mentions("waited 1 s in ncclCommInitRankConfig"));
   CHECK(open_communicators() == 0);
 }
@@ -88,8 +88,8 @@ TEST_CASE("NCCL's start has a deadline") {
 TEST_CASE("an error that NCCL reports later ends the job, even if the sum has ended") {
   const Collective collective = GENERATE(Collective::nccl, Collective::ring);
   const auto body = [&](Communicator& world) {
-    SumsRank rank(world, on_gpus({collective}));
-    rank.sums->sum({rank.arena.data(), 5 + world.rank(), DType::f32}, *rank.stream);
+    DeviceRank rank(world, on_gpus({collective}));
+    rank.route->sum({rank.arena.data(), 5 + world.rank(), DType::f32}, *rank.stream);
     rank.finish();
   };
   CHECK_THROWS_WITH(run_on_threads(2, body), mentions("NCCL failed") && mentions("invalid usage"));

@@ -12,9 +12,9 @@
 
 #include <lockstep/collectives/communicator.hpp>
 
-#include "collectives/devices/polled_sums.hpp"
+#include "collectives/device_rig.hpp"
+#include "collectives/devices/routes.hpp"
 #include "collectives/exercises.hpp"
-#include "collectives/sums_rig.hpp"
 #include "collectives/trials.hpp"
 
 namespace {
@@ -124,14 +124,14 @@ void throw_while_others_compute(Communicator& /*world*/, bool culprit) {
   std::this_thread::sleep_for(1h);
 }
 
-void device_sums(Communicator& world, bool /*culprit*/) {
+void device_routes(Communicator& world, bool /*culprit*/) {
   const auto staged = [](Communicator& ranks, Device& device) {
-    return collectives::make_staged_sums(ranks, device, 200);
+    return collectives::make_staged_collectives(ranks, device, 200);
   };
-  test::exercise_sums(world, {staged});
-  test::exercise_sums(
-      world,
-      {.make = collectives::make_direct_sums, .options = {.segment_bytes = 64}, .readable = true});
+  test::exercise_route(world, {staged});
+  test::exercise_route(world, {.make = collectives::make_direct_collectives,
+                               .options = {.segment_bytes = 64},
+                               .readable = true});
 }
 
 void mismatch(Communicator& world, bool culprit) {
@@ -187,7 +187,7 @@ int main(int argc, char** argv) {
       {"slow", slow},
       {"steady", steady},
       {"steady-on-threads", steady_on_threads},
-      {"device-sums", device_sums},
+      {"device-routes", device_routes},
       {"all-reject", all_reject},
       {"throw-while-others-wait", throw_while_others_wait},
       {"throw-while-others-compute", throw_while_others_compute},

@@ -9,14 +9,26 @@
 #include <utility>
 #include <vector>
 
-#include "collectives/method.hpp"
+#include "collectives/algorithms.hpp"
 #include "support/catch.hpp"
 
 namespace lockstep::collectives {
 namespace {
 
 using Values = std::vector<std::uint64_t>;
-using Algorithm = std::function<void(const Problem&, Schedule&)>;
+using Scheduler = std::function<void(const Problem&, Schedule&)>;
+
+Scheduler scheduler_of(Method method) {
+  return [method](const Problem& problem, Schedule& schedule) mutable {
+    method.problem = problem;
+    write_schedule(method, Topology(std::span<const std::string>()), false, schedule);
+  };
+}
+
+const Scheduler ring_all_reduce = scheduler_of({});
+const Scheduler ring_reduce_scatter = scheduler_of({.halves = {.all_gather = false}});
+const Scheduler ring_all_gather = scheduler_of({.halves = {.reduce_scatter = false}});
+const Scheduler dissemination_barrier = scheduler_of({Algorithm::barrier});
 
 /// Scattered over 64 bits, so that a term that is missing or doubled changes a sum.
 std::uint64_t input(int rank, std::int64_t index) {
@@ -74,7 +86,7 @@ bool deliver(std::vector<SimulatedRank>& ranks, int from) {
       (receive.apply == Apply::store && receiver.sent < receive.after_sends)) {
     return false;
   }
-  if (send.range != receive.range || send.packed != receive.packed)
+  if (send.range != receive.range || send.compressed != receive.compressed)
     FAIL("a send meets another receive");
   receiver.landed.emplace(sender.values.begin() + send.range.begin,
                           sender.values.begin() + send.range.end);
@@ -85,7 +97,7 @@ bool deliver(std::vector<SimulatedRank>& ranks, int from) {
 }
 
 /// Every rank's elements at the end.
-std::vector<Values> simulate(const Algorithm& algorithm, Problem problem) {
+std::vector<Values> simulate(const Scheduler& algorithm, Problem problem) {
   std::vector<SimulatedRank> ranks(static_cast<std::size_t>(problem.ranks));
   for (SimulatedRank& rank : ranks) {
     algorithm(problem, rank.schedule);
@@ -130,7 +142,7 @@ void check_schedules(int ranks, std::int64_t count, std::int64_t segment) {
   REQUIRE(simulate(ring_all_gather, problem) == everywhere(shares));
 
   const int root = static_cast<int>(count % ranks);
-  const auto broadcast = [&](const Problem& p, Schedule& s) { chain_broadcast(p, root, s); };
+  const Scheduler broadcast = scheduler_of({.algorithm = Algorithm::chain, .root = root});
   REQUIRE(simulate(broadcast, problem) ==
           everywhere(tabulate(count, [&](std::int64_t i) { return input(root, i); })));
 }
@@ -231,7 +243,7 @@ TEST_CASE("two levels cross the links as little as can be, at any length") {
     std::int64_t bytes = 0;
     for (int rank = 0; rank < topology.ranks(); ++rank) {
       for (const Send& send : schedule_of(call, rank, topology).sends) {
-        const std::int64_t size = send.range.size() * (send.packed ? 2 : 4);
+        const std::int64_t size = send.range.size() * (send.compressed ? 2 : 4);
         if (size > call.segment_bytes) FAIL("a segment is too long");
         if (topology.host_of(send.to) != topology.host_of(rank)) bytes += size;
       }

@@ -7,7 +7,7 @@
 #include <random>
 #include <thread>
 
-#include "collectives/call.hpp"
+#include "collectives/failure.hpp"
 #include "core/fail.hpp"
 
 namespace lockstep::test {
@@ -19,7 +19,7 @@ using collectives::Kind;
 constexpr std::size_t most_under_way = 5;
 constexpr std::int64_t longest = 20'011;
 /// Room for the longest elements at any of the offsets.
-constexpr std::size_t lane_bytes = (longest + 8) * sizeof(double);
+constexpr std::size_t region_bytes = (longest + 8) * sizeof(double);
 
 class Dice {
  public:
@@ -140,7 +140,8 @@ void launch(Case& item, Communicator& world, bool blocking) {
 void run_trial(Communicator& world, Collective collective, std::uint32_t seed, int calls) {
   Dice common(seed);
   Dice own(seed * 1000 + static_cast<std::uint32_t>(world.rank()) + 1);
-  // Mostly all ranks choose alike, since only then do they work in place or through the stages.
+  // Mostly all ranks choose alike, since only then do they work in place or through staging
+  // buffers.
   const auto choose = [&] {
     const bool alike = common.below(4) != 0;
     const bool by_all = common.below(2) == 0;
@@ -152,7 +153,7 @@ void run_trial(Communicator& world, Collective collective, std::uint32_t seed, i
   };
 
   world.configure({.collective = collective});
-  const Buffer block = world.allocate(most_under_way * lane_bytes);
+  const Buffer block = world.allocate(most_under_way * region_bytes);
   while (calls > 0) {
     const auto segment_bytes = common.one_of<std::int64_t>({8, 40, 1000, 0, 0});
     world.configure({.collective = collective,
@@ -161,17 +162,17 @@ void run_trial(Communicator& world, Collective collective, std::uint32_t seed, i
     const std::int64_t most = segment_bytes == 0 ? longest : 101 + 4 * segment_bytes;
 
     std::vector<Case> cases(static_cast<std::size_t>(1 + common.below(most_under_way)));
-    std::byte* lane = block.data();
+    std::byte* region = block.data();
     for (Case& item : cases) {
       item = draw_case(common, world.size(), most);
       std::vector<double> values(static_cast<std::size_t>(item.call.count));
       for (std::int64_t i = 0; double& value : values) value = input(item.call, world.rank(), i++);
       item.heap.resize(values.size() + 1);
-      item.data = choose() ? static_cast<void*>(lane + own.below(8) * 8) : item.heap.data();
+      item.data = choose() ? static_cast<void*>(region + own.below(8) * 8) : item.heap.data();
       convert(values.data(), DType::f64, item.data, item.call.dtype, item.call.count);
       dawdle();
       launch(item, world, choose());
-      lane += lane_bytes;
+      region += region_bytes;
       --calls;
     }
     std::rotate(cases.begin(), cases.begin() + own.below(std::ssize(cases)), cases.end());

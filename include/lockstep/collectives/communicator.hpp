@@ -22,7 +22,7 @@ enum class Reduction : std::uint8_t { sum, mean, min, max };
 
 /// Which algorithm reduces.
 enum class Collective : std::uint8_t {
-  /// NCCL's between GPUs where each rank has its own, and else what suits the size and the hosts.
+  /// NCCL if each rank has its own GPU, and otherwise what suits the size and the hosts.
   automatic,
   /// Lockstep's ring, over NCCL where `automatic` would take NCCL, and else over MPI.
   ring,
@@ -43,7 +43,7 @@ enum class Compression : std::uint8_t {
 
 /// What advances the collectives that a rank has started. It changes no result.
 enum class Progress : std::uint8_t {
-  /// A `Strategy` takes a thread if the rank has a core to spare. Without one, it means polling.
+  /// A `Strategy` uses a thread if the rank has a core to spare. In all other cases it is polling.
   automatic,
   /// Calls on the communicator, such as `progress`.
   polling,
@@ -51,7 +51,7 @@ enum class Progress : std::uint8_t {
   thread,
 };
 
-/// Settings that must be the same on all ranks, but for `progress`.
+/// A communicator's settings. All except `progress` must be the same on all ranks.
 struct CommunicatorOptions {
   Collective collective = Collective::automatic;
   /// The longest that a rank waits for the others before the job ends.
@@ -78,7 +78,7 @@ struct Elements {
   }
 };
 
-/// Names a collective that has started.
+/// A handle on a non-blocking collective, as MPI_Request is.
 struct Request {
   std::uint64_t sequence = 0;
 };
@@ -104,8 +104,8 @@ class LOCKSTEP_API Communicator {
   void configure(const CommunicatorOptions& options);
   /// Tells the watchdog which training step this rank is in, for its messages.
   void set_step(std::int64_t step);
-  /// Says that this rank's long work of its own, such as indexing or saving, has advanced. The
-  /// ranks that wait for it count their timeout anew. It is cheap enough to call for every item.
+  /// Sends a heartbeat during long work of this rank's own, such as indexing or saving. It restarts
+  /// the timeout of the ranks that wait for this one, and is cheap enough to call for every item.
   void keep_alive();
 
   /// How long this rank has spent in waits for collectives so far.
@@ -117,12 +117,12 @@ class LOCKSTEP_API Communicator {
   const std::vector<std::string>& hosts() const;
   /// The algorithm and the transport, such as "ring over MPI".
   std::string description() const;
-  /// What the user should be told and has not been, such as that shared memory is too small. All
-  /// ranks have the same.
+  /// Returns the warnings that have not been taken yet, such as that shared memory is too small.
+  /// All ranks have the same.
   std::vector<std::string> take_notices();
 
-  /// Zeroed memory that collectives reach fastest, since the ranks of a host share it. It is a
-  /// collective: all ranks call it with the same size. They may free it at any time.
+  /// Returns zeroed memory on which collectives are fastest, since the ranks of a host share it. It
+  /// is a collective: all ranks call it with the same size. They may free it at any time.
   Buffer allocate(std::size_t bytes);
 
   /// Leaves the reduction over all ranks on every rank.
@@ -134,17 +134,17 @@ class LOCKSTEP_API Communicator {
                        Compression compression = Compression::none);
   /// Copies each rank's `share_of` the elements to all ranks.
   void all_gather(Elements elements);
-  /// The same with uneven shares: rank r has `counts[r]` elements, after those of the lower ranks.
+  /// All-gathers uneven shares: rank r has `counts[r]` elements, after those of the lower ranks.
   void all_gather(Elements elements, std::span<const std::int64_t> counts);
   /// Every rank's text, by rank.
   std::vector<std::string> all_gather_text(std::string_view text);
   void broadcast(Elements elements, int root = 0);
-  /// The root's text.
+  /// Returns the root's text on every rank.
   std::string broadcast_text(std::string_view text, int root = 0);
   void barrier();
 
-  /// Starts an all-reduce. The elements are off limits until `wait` returns. Other collectives may
-  /// start and finish meanwhile. Elements that are not from `allocate` cost a copy each way.
+  /// Starts an all-reduce. Nothing may touch the elements until `wait` returns. Other collectives
+  /// may start and finish meanwhile. Elements that are not from `allocate` cost a copy each way.
   Request start_all_reduce(Elements elements, Reduction reduction = Reduction::sum,
                            Compression compression = Compression::none);
   /// Starts a reduce-scatter, on the same terms.

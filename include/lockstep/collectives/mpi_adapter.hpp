@@ -10,13 +10,14 @@
 
 namespace lockstep {
 
-/// A communicator of the ranks of `ranks`, which all call this together. It works on duplicates, so
-/// its messages meet none of the program's, and it never ends MPI. It needs no `finalize`, and may
-/// be destroyed before or after MPI_Finalize. Below MPI_THREAD_MULTIPLE, only its caller's thread
-/// calls MPI.
+/// Makes a communicator from `ranks`, whose members all call this together. It works on duplicates,
+/// so its messages match none of the program's, and it never ends MPI. It needs no `finalize`, and
+/// may be destroyed before or after MPI_Finalize. Below MPI_THREAD_MULTIPLE, only its caller's
+/// thread calls MPI.
 ///
-/// A rank may come to a call as much as `lateness` after the others, as from work of its own. The
-/// timeout holds in the course of `fit`, and once a rank has let go of the communicator.
+/// A rank that is busy with the program's own work may reach a collective up to `lateness` after
+/// the others. The shorter timeout holds during `fit`, and once a rank has destroyed its
+/// communicator.
 LOCKSTEP_API Communicator adopt(MPI_Comm ranks,
                                 std::chrono::milliseconds lateness = std::chrono::hours(24));
 

@@ -1,0 +1,175 @@
+#include "collectives/failure.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <fmt/core.h>
+
+#include "core/text.hpp"
+
+namespace lockstep::collectives {
+namespace {
+
+/// Such as "rank 3 (node-b) in step 120".
+std::string name_rank(std::size_t rank, std::int64_t step, std::span<const std::string> hosts) {
+  const std::string when = step < 0 ? "" : fmt::format(" in step {}", step);
+  return name_of_rank(hosts, static_cast<std::int64_t>(rank)) + when;
+}
+
+/// The names of the ranks whose reports satisfy `chosen`.
+template <class Predicate>
+std::vector<std::string> name_ranks(std::span<const Report> reports,
+                                    std::span<const std::string> hosts, Predicate chosen) {
+  std::vector<std::string> names;
+  for (std::size_t rank = 0; rank < reports.size(); ++rank) {
+    if (chosen(reports[rank])) names.push_back(name_rank(rank, reports[rank].status.step, hosts));
+  }
+  return names;
+}
+
+/// Says where a rank was last seen, if it is in no collective.
+std::string last_seen(const Status& status) {
+  const Call& call = status.started;
+  if (call.sequence == 0) return "before the first collective";
+  return fmt::format("after starting collective {}, {}", call.sequence, describe(call));
+}
+
+/// Explains a timeout. The rank that noticed it is rarely at fault, and its neighbour need not be.
+std::string explain_timeout(std::span<const Report> reports, std::span<const std::string> hosts,
+                            const std::string& symptom) {
+  const auto silent = name_ranks(reports, hosts, [](const Report& r) { return !r.answered; });
+  if (!silent.empty()) {
+    return fmt::format(
+        "no answer from {}, while\n{}.\nA silent rank is stopped, or its host or link is down.",
+        format_list(silent), symptom);
+  }
+
+  const auto progress = [](const Report& report) {
+    return std::pair(report.status.waiting, report.status.started.sequence);
+  };
+  const Report& last = *std::ranges::min_element(reports, {}, progress);
+  const std::string behind = format_list(
+      name_ranks(reports, hosts, [&](const Report& r) { return progress(r) == progress(last); }));
+  if (last.status.waiting) {
+    return fmt::format(
+        "all ranks are waiting, and furthest behind: {};\n{}.\nCheck the links between the hosts.",
+        behind, symptom);
+  }
+  return fmt::format(
+      "{} stalled {}, while\n{}.\nIf the work there is only slow, raise the timeout.", behind,
+      last_seen(last.status), symptom);
+}
+
+}  // namespace
+
+std::string describe(const Call& call) {
+  constexpr std::array<std::string_view, 4> reductions{"sum", "mean", "min", "max"};
+  const std::string reduction =
+      fmt::format("{}{}", reductions.at(static_cast<std::size_t>(call.reduction)),
+                  call.compression == Compression::bf16 ? ", compressed" : "");
+  const std::string data = fmt::format("{} {}", format_count(call.count), to_string(call.dtype));
+  switch (call.kind) {
+    case Kind::all_reduce:
+      return fmt::format("all_reduce ({}) of {}", reduction, data);
+    case Kind::reduce_scatter:
+      return fmt::format("reduce_scatter ({}) of {}", reduction, data);
+    case Kind::all_gather:
+      if (call.shares_checksum == 0) return fmt::format("all_gather of {}", data);
+      return fmt::format("all_gather of {} in shares with the checksum {:x}", data,
+                         call.shares_checksum);
+    case Kind::broadcast:
+      return fmt::format("broadcast of {} from rank {}", data, call.root);
+    case Kind::barrier:
+      return "barrier";
+    case Kind::allocate:
+      return fmt::format("allocate of {} bytes", format_count(call.count));
+    case Kind::finalize:
+      break;
+  }
+  return "finalize";
+}
+
+Failure mismatched(const CallInfo& ours, const CallInfo& theirs,
+                   std::span<const std::string> hosts) {
+  const auto side = [&](const CallInfo& info) {
+    return fmt::format("{} called {}",
+                       name_rank(static_cast<std::size_t>(info.rank), info.step, hosts),
+                       describe(info.call));
+  };
+  const auto& [first, second] = std::minmax(
+      ours, theirs, [](const CallInfo& a, const CallInfo& b) { return a.rank < b.rank; });
+  const bool same_call = describe(ours.call) == describe(theirs.call);
+  return {Cause::mismatch, ExitCode::failed,
+          fmt::format("the ranks disagree on collective {}:\n{}, but\n{}{}.\n"
+                      "All ranks must make the same calls in the same order.",
+                      ours.call.sequence, side(first), side(second),
+                      same_call ? " with other communicator options" : "")};
+}
+
+Failure timed_out(const Call& call, std::chrono::milliseconds timeout) {
+  return timed_out(fmt::format("in collective {}, {}", call.sequence, describe(call)), timeout);
+}
+
+Failure timed_out(std::string_view where, std::chrono::milliseconds timeout) {
+  return {Cause::timeout, ExitCode::failed,
+          fmt::format("waited {:g} s {}", std::chrono::duration<double>(timeout).count(), where)};
+}
+
+Failure asleep(std::chrono::milliseconds timeout) {
+  return {Cause::stall, ExitCode::failed,
+          fmt::format("did nothing for {:g} s", std::chrono::duration<double>(timeout).count())};
+}
+
+Failure diagnose(std::span<const Report> reports, std::span<const std::string> hosts) {
+  const auto worst =
+      std::ranges::max_element(reports, {}, [](const Report& r) { return r.failure.cause; });
+  const std::string who =
+      name_rank(static_cast<std::size_t>(worst - reports.begin()), worst->status.step, hosts);
+  Failure result = worst->failure;
+  const auto agreeing = std::ranges::count(
+      reports, result.text, [](const Report& r) -> const auto& { return r.failure.text; });
+
+  if (result.cause == Cause::none) {
+    result.text = "a rank failed, and fell silent before it could say why.";
+  } else if (result.cause == Cause::stall && std::ranges::all_of(reports, &Report::answered)) {
+    const auto sleeps = [](const Report& r) { return r.failure.cause == Cause::stall; };
+    result.text = fmt::format(
+        "{} stalled {},\nand {}.\nLook for a file system that hangs. If the pause is meant, raise "
+        "the timeout.",
+        format_list(name_ranks(reports, hosts, sleeps)), last_seen(worst->status), result.text);
+  } else if (result.cause <= Cause::timeout) {
+    result.text = explain_timeout(reports, hosts, fmt::format("{} {}", who, result.text));
+  } else if (result.cause != Cause::mismatch && agreeing < std::ssize(reports)) {
+    const std::string others = agreeing > 1 ? ", and " + plural(agreeing - 1, "other rank") : "";
+    result.text = fmt::format("{}{}: {}", who, others, result.text);
+  }
+  return result;
+}
+
+void print_failure(const Failure& failure) {
+  std::string message = fmt::format("{}: ", program_invocation_short_name);
+  const std::string indent(message.size(), ' ');
+  // A message may quote a name from a user's file.
+  const std::string text = for_display(failure.text);
+  for (const char letter : text.substr(0, text.find_last_not_of('\n') + 1)) {
+    message += letter;
+    if (letter == '\n') message += indent;
+  }
+  message += '\n';
+  // One write, so that no other output lands inside it. If it fails, nobody is left to tell.
+  static_cast<void>(std::fflush(stdout));
+  static_cast<void>(std::fwrite(message.data(), 1, message.size(), stderr));
+}
+
+void end_process(const Failure& failure) {
+  print_failure(failure);
+  std::_Exit(static_cast<int>(failure.code));
+}
+
+}  // namespace lockstep::collectives

@@ -1,0 +1,103 @@
+// How a job fails: what each rank records of its progress, and how the reports of all ranks become
+// one message that names the rank at fault.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "collectives/call.hpp"
+
+namespace lockstep::collectives {
+
+/// How far a rank has come.
+struct Status {
+  /// The training step, which is negative outside training.
+  std::int64_t step = -1;
+  /// The collective that it started last. The sequence is 0 before the first.
+  Call started;
+  /// Whether it is inside a collective, and so not the one that holds the others up.
+  bool waiting = false;
+  /// Whether it is in a phase that never pauses, such as training, so that idleness is a stall.
+  bool must_progress = false;
+};
+
+/// The state that a rank shares with its watchdog and its stall monitor.
+class StatusBoard {
+ public:
+  void post(const Status& status) {
+    const std::lock_guard lock(mutex_);
+    status_ = status;
+    mark_alive();
+  }
+  Status read() const {
+    const std::lock_guard lock(mutex_);
+    return status_;
+  }
+
+  void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
+  std::chrono::milliseconds timeout() const { return timeout_; }
+
+  /// Says that this rank has not stalled.
+  void mark_alive() { alive_.store(true, std::memory_order_relaxed); }
+  /// Whether `mark_alive` was called since the last call of this.
+  bool take_alive() { return alive_.exchange(false, std::memory_order_relaxed); }
+
+  /// Restarts the timeout of this rank's wait, since another rank is held up for a good reason.
+  void extend_wait() { extended_.store(true, std::memory_order_relaxed); }
+  /// Whether `extend_wait` was called since the last call of this.
+  bool take_extension() { return extended_.exchange(false, std::memory_order_relaxed); }
+
+ private:
+  mutable std::mutex mutex_;
+  Status status_;
+  std::atomic<std::chrono::milliseconds> timeout_ = CommunicatorOptions{}.timeout;
+  std::atomic<bool> alive_ = false;
+  std::atomic<bool> extended_ = false;
+};
+
+/// Why a rank wants the job to end. A later enumerator explains more than an earlier one: a
+/// transport often breaks only because a rank at its other end has an error.
+enum class Cause : std::uint8_t { none, stall, timeout, transport, mismatch, error };
+
+struct Failure {
+  Cause cause = Cause::none;
+  ExitCode code = ExitCode::failed;
+  std::string text;
+};
+
+/// What is known of a rank when the job ends.
+struct Report {
+  bool answered = false;
+  Status status;
+  Failure failure;
+};
+
+/// Such as "all_reduce (sum) of 1,024 f32".
+std::string describe(const Call& call);
+
+/// Shows both sides of two calls that differ, in the same words on either side.
+Failure mismatched(const CallInfo& ours, const CallInfo& theirs,
+                   std::span<const std::string> hosts);
+
+/// Says that a rank has waited too long in `call`. `diagnose` adds which rank it waited for.
+Failure timed_out(const Call& call, std::chrono::milliseconds timeout);
+/// Says the same of a wait outside any numbered collective, such as "for its device".
+Failure timed_out(std::string_view where, std::chrono::milliseconds timeout);
+
+/// Says that a rank has done nothing at all for this long, outside any collective.
+Failure asleep(std::chrono::milliseconds timeout);
+
+/// Derives the job's one message and exit code from the reports of all ranks.
+Failure diagnose(std::span<const Report> reports, std::span<const std::string> hosts);
+
+/// Writes the message to stderr, after the program's name, and flushes what is still buffered.
+void print_failure(const Failure& failure);
+/// Prints the failure, and ends this process. The launcher, if there is one, then ends the rest.
+[[noreturn]] void end_process(const Failure& failure);
+
+}  // namespace lockstep::collectives

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "collectives/engine.hpp"
+#include "device/device.hpp"
+
+struct ncclComm;
+
+namespace lockstep::collectives {
+
+/// A rank's NCCL communicator, and the only code that calls NCCL. No call waits without a deadline,
+/// and one that fails ends the job.
+class NcclCommunicator {
+ public:
+  struct Message {
+    int peer = 0;
+    Elements elements;
+  };
+
+  /// All ranks construct one together.
+  explicit NcclCommunicator(Communicator& communicator);
+  NcclCommunicator(const NcclCommunicator&) = delete;
+  NcclCommunicator& operator=(const NcclCommunicator&) = delete;
+  ~NcclCommunicator();
+
+  /// Enqueues an all-reduce in place.
+  void all_reduce(Elements elements, Stream& stream);
+  /// Enqueues sends and receives as one NCCL group.
+  void exchange(std::span<const Message> sends, std::span<const Message> receives, Stream& stream);
+  /// Blocks until an event that may come after NCCL's work.
+  void wait(Event& event);
+  /// Waits for the enqueued work and the other ranks, up to the timeout. No other call may follow.
+  void close() noexcept;
+  /// Ends the enqueued work without the other ranks. No other call may follow.
+  void abort() noexcept;
+
+ private:
+  explicit NcclCommunicator(Engine& engine) : engine_(engine) {}
+
+  ncclComm* handle() const;
+  void check(int result, std::string_view what) const;
+  void await_call(int result, std::string_view what);
+  bool busy(std::string_view what);
+  void release(std::chrono::milliseconds time_to_finish) noexcept;
+
+  Engine& engine_;
+  ncclComm* handle_ = nullptr;
+};
+
+}  // namespace lockstep::collectives
