@@ -100,8 +100,8 @@ TEST_CASE("a rank that is stopped before MPI is up ends the job, and is named") 
   };
   TrackedJob first(folder.path(), stopping("0", "doctor --timeout 2s"));
   TrackedJob last(folder.path(), stopping("2", "--data synthetic --config options.toml"));
-  CHECK_THAT(last_words(last), mentions("while MPI was starting") && mentions("stopped rank 2 on"));
-  CHECK_THAT(last_words(first), mentions("stopped rank 0 on"));
+  CHECK_THAT(last_words(last), mentions("while MPI was starting") && mentions("stopped rank 2 ("));
+  CHECK_THAT(last_words(first), mentions("stopped rank 0 ("));
 }
 
 TEST_CASE("slow storage, a pager and a suspension are no stalls") {
