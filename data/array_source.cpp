@@ -1,22 +1,132 @@
 #include "data/array_source.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
 #include <optional>
+#include <set>
+#include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include <lockstep/core/tensor.hpp>
 #include <lockstep/data/datasets.hpp>
 
 #include "core/fail.hpp"
 #include "core/hash.hpp"
 #include "core/text.hpp"
-#include "data/labels.hpp"
+#include "data/files/classes.hpp"
+#include "data/storage.hpp"
 #include "io/input_file.hpp"
 
 namespace lockstep::data {
 namespace {
 
-/// A data set's sample of values has at most so many examples and bytes, but one of each file.
+/// The field "label" of every example.
+struct Labels {
+  /// What messages call them.
+  std::string name;
+  Field field;
+  /// One row for each example, of the field's type. A class that was stored as NaN is -1.
+  Tensor rows;
+
+  /// Throws BadExample for a label that is not finite.
+  void read(std::int64_t example, void* to) const {
+    const std::size_t bytes = field.bytes();
+    std::memcpy(to, &rows.bytes()[example * bytes], bytes);
+    try {
+      if (field.dtype == DType::f32) {
+        check_targets(rows.values<float>().subspan(example * field.shape[0], field.shape[0]),
+                      false);
+      } else if (rows.values<std::int32_t>()[example] < 0) {
+        reject("the label nan is not a class. Fill it in, or remove the example.");
+      }
+    } catch (const InputError& error) {
+      throw BadExample(fmt::format("{}, example {}: {}", name, example, error.what()));
+    }
+  }
+};
+
+/// Calls `check(example)` for each example, and adds the example's number to any InputError.
+template <class Check>
+void for_each_example(const Labels& labels, const Check& check) {
+  std::int64_t example = 0;
+  try {
+    for (; example < labels.rows.shape()[0]; ++example) check(example);
+  } catch (const InputError& error) {
+    reject("{}, example {}: {}", labels.name, example, error.what());
+  }
+}
+
+std::int64_t width_of(const Tensor& array) {
+  return array.shape().rank() == 2 ? array.shape()[1] : 1;
+}
+
+void read_row(const Tensor& array, std::int64_t example, std::span<double> to) {
+  convert(&array.bytes()[example * to.size() * size_of(array.dtype())], array.dtype(), to.data(),
+          DType::f64, std::ssize(to));
+}
+
+/// Returns how many numbers one label has. It refuses an array whose shape is not that of labels.
+std::int64_t label_width(const Tensor& array, const std::string& name, Targets targets) {
+  const Shape& shape = array.shape();
+  if (shape.rank() >= 1 && shape.rank() <= 2 && shape.elements() > 0) return width_of(array);
+  reject("{} has the shape {}. {}", name, to_string(shape),
+         targets == Targets::classes
+             ? "Labels must be [N] or [N, 1], or [N, classes] if one-hot."
+             : "Targets must be [N] or [N, K]. Flatten a field with reshape(N, -1).");
+}
+
+/// Adds the array's class numbers to `found`. `to_classes` reports the labels that are none.
+void find_class_numbers(const Tensor& array, std::set<std::int64_t>& found) {
+  if (width_of(array) != 1) return;
+  for (std::int64_t example = 0; example < array.shape()[0]; ++example) {
+    double label = 0;
+    read_row(array, example, {&label, 1});
+    if (label >= 0 && label <= std::numeric_limits<std::int32_t>::max() &&
+        label == std::trunc(label)) {
+      found.insert(static_cast<std::int64_t>(label));
+    }
+    // A negative label has its own error. The 0 keeps the error about labels from 1 from hiding it.
+    if (label < 0) found.insert(0);
+    // One class over the limit is enough for ClassNumbers to refuse them.
+    if (std::ssize(found) > most_inferred_classes) return;
+  }
+}
+
+Labels to_classes(const Tensor& array, const std::string& name, const ClassNumbers& classes) {
+  Labels labels{
+      name, {"label", DType::i32, {}, classes.count()}, Tensor(DType::i32, {array.shape()[0]})};
+  const std::span<std::int32_t> values = labels.rows.values<std::int32_t>();
+  std::vector<double> row(width_of(array));
+  for_each_example(labels, [&](std::int64_t example) {
+    read_row(array, example, row);
+    values[example] = std::isnan(row[0]) ? -1 : classes.number_of(row);
+  });
+  return labels;
+}
+
+/// Targets that are flattened fields with several `channels` get their channels first.
+Labels to_values(const Tensor& array, const std::string& name, bool unit, std::int64_t channels) {
+  const std::int64_t width = width_of(array);
+  Labels labels{name, {"label", DType::f32, {width}}, array.to(DType::f32)};
+  std::vector<float> stored;
+  for_each_example(labels, [&](std::int64_t example) {
+    const auto row = labels.rows.values<float>().subspan(example * width, width);
+    if (std::ranges::all_of(row, [](float x) { return std::isfinite(x); })) {
+      check_targets(row, unit);
+    }
+    if (channels == 1) return;
+    stored.assign(row.begin(), row.end());
+    move_channels_first(std::as_bytes(std::span(stored)), sizeof(float), channels,
+                        std::as_writable_bytes(row).data());
+  });
+  return labels;
+}
+
+/// Limits on the sample of a data set's values. Every file adds at least one example even so.
 constexpr std::int64_t sample_examples = 256;
 constexpr std::int64_t sample_bytes = 4 << 20;
 
@@ -30,8 +140,8 @@ void check_not_empty(const ArrayInputs& inputs) {
 void check_has_features(const ArrayInputs& inputs) {
   if (inputs.shape.rank() < 2) {
     reject(
-        "{} has the shape {}, like labels. Give the inputs with --data; a single feature needs the "
-        "shape [N, 1].",
+        "{} has the shape {}, like labels. Give it as the labels; a single feature needs the shape "
+        "[N, 1].",
         inputs.name, to_string(inputs.shape));
   }
 }
@@ -40,7 +150,7 @@ void check_pair(const ArrayInputs& inputs, const NamedArray& labels) {
   const Shape& x = inputs.shape;
   const Shape& y = labels.values.shape();
   if (y.rank() > x.rank() && y.elements() > x.elements()) {
-    reject("--data and --labels seem to be swapped: {} has the shape {}, and {} has {}.",
+    reject("the inputs and the labels seem to be swapped: {} has the shape {}, and {} has {}.",
            inputs.name, to_string(x), labels.name, to_string(y));
   }
   check_has_features(inputs);
@@ -72,7 +182,7 @@ void move_each_channels_first(Tensor& images, std::int64_t channels) {
   }
 }
 
-/// Makes floats of the inputs as they are read.
+/// Converts the inputs to floats as they are read.
 class ArraySource final : public Source {
  public:
   ArraySource(ArrayInputs inputs, const InputFormat& format, std::optional<Labels> labels)
@@ -142,18 +252,6 @@ class ArraySource final : public Source {
   std::vector<Field> fields_;
 };
 
-std::shared_ptr<ArraySource> make_source(Arrays arrays, const InputFormat& format,
-                                         const std::optional<ClassNumbers>& classes,
-                                         const OpenOptions& options) {
-  std::optional<Labels> labels;
-  if (const std::optional<NamedArray>& stored = arrays.labels) {
-    labels = classes ? to_classes(stored->values, stored->name, *classes)
-                     : to_values(stored->values, stored->name, options.unit_targets,
-                                 format.storage.target_channels);
-  }
-  return std::make_shared<ArraySource>(std::move(arrays.inputs), format, std::move(labels));
-}
-
 }  // namespace
 
 std::span<const std::byte> ArrayInputs::row(std::int64_t id) const {
@@ -183,17 +281,23 @@ ArraySummary summarize(const Arrays& arrays, std::size_t files, const OpenOption
   return summary;
 }
 
-InputFormat settle_format(const ArraySummary& summary, const OpenOptions& options) {
-  InputFormat format = settle_inputs(summary.inputs, options);
+InputFormat resolve_format(const ArraySummary& summary, const OpenOptions& options) {
+  InputFormat format = resolve_inputs(summary.inputs, options);
   if (options.labelled && options.targets == Targets::values) {
-    settle_targets(format, summary.label_width, options);
+    resolve_targets(format, summary.label_width, options);
   }
   return format;
 }
 
 Dataset array_source(Arrays arrays, const InputFormat& format,
                      const std::optional<ClassNumbers>& classes, const OpenOptions& options) {
-  return make_source(std::move(arrays), format, classes, options);
+  std::optional<Labels> labels;
+  if (const std::optional<NamedArray>& stored = arrays.labels) {
+    labels = classes ? to_classes(stored->values, stored->name, *classes)
+                     : to_values(stored->values, stored->name, options.unit_targets,
+                                 format.storage.target_channels);
+  }
+  return std::make_shared<ArraySource>(std::move(arrays.inputs), format, std::move(labels));
 }
 
 Dataset from_tensors(Tensor inputs, Tensor labels, std::int64_t classes) {
@@ -201,7 +305,7 @@ Dataset from_tensors(Tensor inputs, Tensor labels, std::int64_t classes) {
 }
 
 Dataset from_tensors(Tensor inputs, Tensor labels, const LabelOptions& options) {
-  // A program numbers its classes as its model does.
+  // A program's own labels count from 0, as its model's classes do.
   const OpenOptions reading{.classes = options.classes,
                             .targets = options.targets,
                             .unit_targets = options.unit_targets,
@@ -213,11 +317,11 @@ Dataset from_tensors(Tensor inputs, Tensor labels, const LabelOptions& options) 
   std::set<std::int64_t> found;
   const ArraySummary summary = summarize(arrays, 1, reading, found);
   const InputFormat format =
-      io::naming(arrays.inputs.name, [&] { return settle_format(summary, reading); });
+      io::naming(arrays.inputs.name, [&] { return resolve_format(summary, reading); });
   std::optional<ClassNumbers> classes;
   if (options.targets == Targets::classes) classes.emplace(found, summary.label_width, reading);
-  const auto source = make_source(std::move(arrays), format, classes, reading);
-  source->check_all();
+  Dataset source = array_source(std::move(arrays), format, classes, reading);
+  static_cast<const ArraySource&>(*source).check_all();
   return source;
 }
 

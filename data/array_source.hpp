@@ -1,3 +1,5 @@
+// Makes a data set of an array of inputs and an array of labels, whether they come from files or
+// from a program's tensors.
 #pragma once
 
 #include <functional>
@@ -9,7 +11,7 @@
 #include <lockstep/core/tensor.hpp>
 #include <lockstep/data/datasets.hpp>
 
-#include "data/class_numbers.hpp"
+#include "data/files/classes.hpp"
 #include "data/storage.hpp"
 
 namespace lockstep::data {
@@ -23,14 +25,14 @@ struct NamedArray {
 /// An array of inputs, in memory or still in its file.
 struct ArrayInputs {
   std::string name;
-  /// As stored.
+  /// The type that the elements were stored in.
   DType dtype = DType::f32;
   /// The first dimension counts examples.
   Shape shape;
-  /// Of an array in memory, which is no wider than f32.
+  /// Set for an array in memory. Its elements are no wider than f32.
   std::optional<Tensor> values;
-  /// Of an array in its file: that of the file, and one example's elements, which last until the
-  /// thread's next call.
+  /// An array in its file has the file's fingerprint, and a function that reads one example's
+  /// elements. They stay valid until the thread's next call.
   std::uint64_t fingerprint = 0;
   std::function<std::span<const std::byte>(std::int64_t id)> read_row;
 
@@ -40,28 +42,28 @@ struct ArrayInputs {
 
 ArrayInputs in_memory(NamedArray array);
 
-/// One file's inputs and, unless none are wanted, their labels.
+/// One file's inputs, and their labels if the data set is labelled.
 struct Arrays {
   ArrayInputs inputs;
   std::optional<NamedArray> labels;
 };
 
-/// What must be known of all files' arrays before any is read. Ranks send it to each other.
+/// What the ranks tell each other about a file's arrays, before any example is read.
 struct ArraySummary {
   StoredInputs inputs;
   /// How many numbers one label has.
   std::int64_t label_width = 0;
 };
 
-/// Checks the arrays, each alone and against the other, and adds their class numbers to `found`.
-/// Each of the data set's `files` gives a share of the sample of values.
+/// Checks the arrays, alone and against each other, and adds their class numbers to `found`. The
+/// data set has this many `files`, which each give an equal share of the sampled values.
 ArraySummary summarize(const Arrays& arrays, std::size_t files, const OpenOptions& options,
                        std::set<std::int64_t>& found);
 
-InputFormat settle_format(const ArraySummary& summary, const OpenOptions& options);
+InputFormat resolve_format(const ArraySummary& summary, const OpenOptions& options);
 
-/// Makes the arrays the field "input" and, if there are labels, "label": values, unless there are
-/// `classes`. An example with a value that is not finite is a BadExample.
+/// Returns a source with the field "input" and, if there are labels, "label". Without `classes`,
+/// the labels are values. An example with a value that is not finite is a BadExample.
 Dataset array_source(Arrays arrays, const InputFormat& format,
                      const std::optional<ClassNumbers>& classes, const OpenOptions& options);
 

@@ -1,5 +1,5 @@
-// Ranks meet in rounds, each an all-gather of a state and a piece of the rank's result. The clock
-// decides only when they meet.
+// Ranks meet in rounds. A round is one all-gather, of each rank's state and a piece of its result.
+// The clock decides only when they meet, and never what they return.
 #include "data/distributed.hpp"
 
 #include <algorithm>
@@ -17,10 +17,12 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::chrono::milliseconds between_rounds{250};
-/// Over all ranks. An all-gather pads every piece to the longest.
+constexpr std::chrono::milliseconds between_rounds{50};
+/// The limit on a round's bytes over all ranks, since an all-gather pads every piece to the
+/// longest.
 constexpr std::size_t bytes_per_round = 32U << 20U;
 
+/// A rank has `refused` its input with an InputError, or has `failed` with any other Error.
 enum class State : char { busy, done, refused, failed };
 
 /// Unwinds the work of a rank that has learnt of another's failure.
@@ -35,13 +37,14 @@ class Rounds {
     try {
       meet(State::busy, {});
     } catch (const Error&) {
-      error_ =
-          std::current_exception();  // The ranks have lost each other: no round can tell of it.
+      // The all-gather itself has failed, so no round can report this to the others.
+      error_ = std::current_exception();
     }
     if (error_) throw Abandoned();
   }
 
-  /// Tells the others of an error. Of several in one round, that of the lowest `order` is thrown.
+  /// Tells the other ranks of an error. If a round has several, all throw the one of lowest
+  /// `order`.
   void report(State state, std::int64_t order, std::string_view message) {
     meet(state, Packer().put(order).put(message).take());
   }
@@ -58,7 +61,7 @@ class Rounds {
   }
 
  private:
-  /// Whether all ranks are done.
+  /// Runs one round, and returns whether all ranks are done.
   bool meet(State state, std::string_view piece) {
     const std::vector<std::string> messages =
         peers_.all_gather(std::string(1, static_cast<char>(state)).append(piece));
@@ -93,9 +96,9 @@ class Rounds {
   std::int64_t error_order_ = 0;
 };
 
-/// `order` is read when the work has failed.
-std::vector<std::string> run(const Peers& peers, const std::int64_t& order,
-                             const std::function<std::string(const Heartbeat&)>& work) {
+/// If the work fails, the value that `order` has then ranks its error among those of other ranks.
+std::vector<std::string> run_in_rounds(const Peers& peers, const std::int64_t& order,
+                                       const std::function<std::string(const Heartbeat&)>& work) {
   Rounds rounds(peers);
   std::string result;
   try {
@@ -114,22 +117,23 @@ std::vector<std::string> run(const Peers& peers, const std::int64_t& order,
 
 std::vector<std::string> on_each_rank(const Peers& peers,
                                       const std::function<std::string(const Heartbeat&)>& work) {
-  return run(peers, peers.rank, work);
+  return run_in_rounds(peers, peers.rank, work);
 }
 
 std::vector<std::string> share_tasks(
     const Peers& peers, std::span<const int> owners,
     const std::function<std::string(std::size_t task, const Heartbeat&)>& work) {
   std::int64_t task = 0;
-  const std::vector<std::string> by_rank = run(peers, task, [&](const Heartbeat& heartbeat) {
-    Packer mine;
-    for (; task < std::ssize(owners); ++task) {
-      if (owners[task] != peers.rank) continue;
-      mine.put(work(task, heartbeat));
-      heartbeat();
-    }
-    return mine.take();
-  });
+  const std::vector<std::string> by_rank =
+      run_in_rounds(peers, task, [&](const Heartbeat& heartbeat) {
+        Packer mine;
+        for (; task < std::ssize(owners); ++task) {
+          if (owners[task] != peers.rank) continue;
+          mine.put(work(task, heartbeat));
+          heartbeat();
+        }
+        return mine.take();
+      });
   std::vector<Unpacker> unpackers(by_rank.begin(), by_rank.end());
   std::vector<std::string> by_task;
   by_task.reserve(owners.size());

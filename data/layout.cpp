@@ -1,4 +1,5 @@
-// Where stored inputs and targets have their channels.
+// Decides where stored inputs and targets have their channels. A model takes them first (CHW), and
+// many files hold them last (HWC).
 #include <algorithm>
 
 #include "core/fail.hpp"
@@ -8,50 +9,49 @@
 namespace lockstep::data {
 namespace {
 
-constexpr ChannelLayout first = ChannelLayout::channels_first;
-constexpr ChannelLayout last = ChannelLayout::channels_last;
+using enum ChannelLayout;
 
 bool is_usual_channel_count(std::int64_t size) {
   return size == 1 || size == 3 || size == 4;
 }
 
-/// Release 0.1.0 chose so, whatever the doubt.
-ChannelLayout guessed_layout(const Shape& shape) {
+/// Returns the layout that release 0.1.0 assumed, even for an ambiguous shape.
+ChannelLayout legacy_layout(const Shape& shape) {
   return shape.rank() == 3 && is_usual_channel_count(shape[2]) && !is_usual_channel_count(shape[0])
-             ? last
-             : first;
+             ? channels_last
+             : channels_first;
 }
 
-/// The layout of an example with three dimensions, if they leave no doubt. The channels are the
-/// dimension beside a square, or else the smallest.
-std::optional<ChannelLayout> plain_layout(const Shape& shape) {
+/// Returns the layout of an example with three dimensions, unless its shape is ambiguous. The
+/// channels are the dimension beside a square, or else the smallest.
+std::optional<ChannelLayout> obvious_layout(const Shape& shape) {
   const std::int64_t front = shape[0];
   const std::int64_t back = shape[2];
   const bool ends_square = shape[1] == back;
   if (back > 4) {
     const bool starts_square = front == shape[1] && front > 1;
     if (!starts_square && (front <= 4 || ends_square || front < std::min(shape[1], back))) {
-      return first;
+      return channels_first;
     }
   } else if (front == 1 ? shape[1] <= 4 || back == 1 : front == 3 && ends_square && back != 3) {
-    return first;
+    return channels_first;
   } else if (front > 4 && !ends_square && is_usual_channel_count(back)) {
-    return last;
+    return channels_last;
   }
   return std::nullopt;
 }
 
-/// The layout that gives a trained model its number of channels, if just one does.
+/// Returns the layout that gives a trained model its number of channels, if only one layout does.
 std::optional<ChannelLayout> fitting_layout(const Shape& shape, const Shape& input) {
   if (input.rank() != shape.rank() || shape[0] == shape[-1]) return std::nullopt;
-  if (shape[0] == input[0]) return first;
-  return shape[-1] == input[0] ? std::optional(last) : std::nullopt;
+  if (shape[0] == input[0]) return channels_first;
+  return shape[-1] == input[0] ? std::optional(channels_last) : std::nullopt;
 }
 
 ChannelLayout layout_of_array(const Shape& shape, const OpenOptions& options) {
-  if (shape.rank() < 3) return options.layout.value_or(first);
+  if (shape.rank() < 3) return options.layout.value_or(channels_first);
   const Encoding* const trained = trained_encoding(options);
-  if (is_of_first_release(trained)) return options.layout.value_or(guessed_layout(shape));
+  if (is_legacy_encoding(trained)) return options.layout.value_or(legacy_layout(shape));
   const auto fitting = trained != nullptr ? fitting_layout(shape, trained->input) : std::nullopt;
   // Validation data gets the training set's options, and yet may be stored the other way.
   if (options.layout && !(options.like && fitting)) return *options.layout;
@@ -59,58 +59,64 @@ ChannelLayout layout_of_array(const Shape& shape, const OpenOptions& options) {
   if (trained != nullptr && trained->storage && trained->input[0] == shape[0]) {
     return trained->storage->layout;
   }
-  if (shape.rank() > 3) return first;
-  if (const auto plain = plain_layout(shape)) return *plain;
+  if (shape.rank() > 3) return channels_first;
+  if (const auto plain = obvious_layout(shape)) return *plain;
   reject(
-      "an example's shape, {}, does not show where its channels are. Give --layout channels-first "
-      "if it has {}, or --layout channels-last if it has {}.",
+      "an example's shape, {}, does not show where its channels are. Give `OpenOptions::layout = "
+      "ChannelLayout::channels_first` if it has {}, or `OpenOptions::layout = "
+      "ChannelLayout::channels_last` if it has {}.",
       to_string(shape), plural(shape[0], "channel"), plural(shape[2], "channel"));
 }
 
 InputFormat arranged(const Shape& shape, ChannelLayout layout) {
-  return {shape, layout == last && shape.rank() >= 3 && shape[0] > 1, {.layout = layout}};
+  return {shape, layout == channels_last && shape.rank() >= 3 && shape[0] > 1, {.layout = layout}};
 }
 
 InputFormat arrange_array(const Shape& stored, ChannelLayout layout) {
   if (stored.rank() == 2) return arranged(stored.prepend(1), layout);
-  if (stored.rank() < 2 || layout == first) return arranged(stored, layout);
+  if (stored.rank() < 2 || layout == channels_first) return arranged(stored, layout);
   return arranged(stored.slice(0, stored.rank() - 1).prepend(stored[-1]), layout);
 }
 
-/// Gives a row of numbers the shape of the option.
+/// Gives a flat row of numbers the shape `options.input_shape`.
 InputFormat arrange_row(const StoredInputs& inputs, const OpenOptions& options) {
   const Shape& shape = options.input_shape;
   if (shape.elements() != inputs.shape.elements()) {
-    reject("--input-shape {} has {}, but an example has {} of type {}. Check it{}.",
+    reject("`OpenOptions::input_shape` {} has {}, but an example has {} of type {}. Check it{}.",
            to_string(shape), plural(shape.elements(), "value"), inputs.shape.elements(),
-           to_string(inputs.dtype), inputs.kind == InputKind::bare ? ", and --input-type" : "");
+           to_string(inputs.dtype),
+           inputs.kind == InputKind::raw ? ", and `OpenOptions::input_type`" : "");
   }
-  if (shape.rank() < 3 || shape[0] == 1) return arranged(shape, options.layout.value_or(first));
-  if (shape.rank() == 3 && plain_layout(shape) == last) {
+  if (shape.rank() < 3 || shape[0] == 1)
+    return arranged(shape, options.layout.value_or(channels_first));
+  if (shape.rank() == 3 && obvious_layout(shape) == channels_last) {
     reject(
-        "--input-shape has the channels first, however they are stored. Give --input-shape "
-        "{},{},{} --layout channels-last.",
+        "`OpenOptions::input_shape` has the channels first, however they are stored. Give "
+        "`OpenOptions::input_shape = {{{}, {}, {}}}` `OpenOptions::layout = "
+        "ChannelLayout::channels_last`.",
         shape[2], shape[0], shape[1]);
   }
   if (options.layout) return arranged(shape, *options.layout);
   if (const auto trained = trained_storage(options)) return arranged(shape, trained->layout);
   reject(
-      "a row of values does not show how its {} lie. Give --layout channels-last if those of a "
-      "pixel lie together, as in TensorFlow, or --layout channels-first if each is a plane.",
+      "a row of values does not show how its {} lie. Give `OpenOptions::layout = "
+      "ChannelLayout::channels_last` if those of a pixel lie together, as in TensorFlow, or "
+      "`OpenOptions::layout = ChannelLayout::channels_first` if each is a plane.",
       plural(shape[0], "channel"));
 }
 
-/// A run remembers that such records were planes only by its --input-shape.
+/// Records with a height and a width have their channels last, unless the options give both a shape
+/// and a layout.
 ChannelLayout layout_of_interleaved(const Shape& shape, const OpenOptions& options) {
   if (options.input_shape.rank() > 0) {
     return options.layout.value_or(
-        trained_storage(options).value_or(Storage{.layout = last}).layout);
+        trained_storage(options).value_or(Storage{.layout = channels_last}).layout);
   }
-  if (shape[0] == 1) return options.layout.value_or(last);
-  if (options.layout != first || options.like) return last;
+  if (shape[0] == 1) return options.layout.value_or(channels_last);
+  if (options.layout != channels_first || options.like) return channels_last;
   reject(
       "records with a height and a width have their channels last. If these hold planes, give "
-      "--input-shape {},{},{} too.",
+      "`OpenOptions::input_shape = {{{}, {}, {}}}` too.",
       shape[0], shape[1], shape[2]);
 }
 
@@ -118,11 +124,11 @@ InputFormat arrange(const StoredInputs& inputs, const OpenOptions& options) {
   const Shape& shape = inputs.shape;
   switch (inputs.kind) {
     case InputKind::encoded:
-      return {shape, false, {.layout = options.layout.value_or(last)}};
+      return {shape, false, {.layout = options.layout.value_or(channels_last)}};
     case InputKind::interleaved:
       return arranged(shape, layout_of_interleaved(shape, options));
-    case InputKind::planar:
-      return arranged(shape, first);
+    case InputKind::cifar10:
+      return arranged(shape, channels_first);
     default:
       if (shape.rank() == 1 && options.input_shape.rank() > 0) return arrange_row(inputs, options);
       return arrange_array(shape, layout_of_array(shape, options));
@@ -131,26 +137,26 @@ InputFormat arrange(const StoredInputs& inputs, const OpenOptions& options) {
 
 }  // namespace
 
-InputFormat settle_layout(const StoredInputs& inputs, const OpenOptions& options) {
+InputFormat resolve_layout(const StoredInputs& inputs, const OpenOptions& options) {
   InputFormat format = arrange(inputs, options);
   if (options.input_shape.rank() > 0 && options.input_shape != format.shape && !options.like) {
-    reject("the inputs have a shape of their own, {}. Leave out --input-shape.",
+    reject("the inputs have a shape of their own, {}. Leave out `OpenOptions::input_shape`.",
            to_string(format.shape));
   }
   const bool was_interleaved =
       inputs.kind == InputKind::array
-          ? arrange_array(inputs.shape, guessed_layout(inputs.shape)).interleaved
+          ? arrange_array(inputs.shape, legacy_layout(inputs.shape)).interleaved
           : inputs.kind == InputKind::interleaved && inputs.shape[0] > 1;
-  format.as_released = format.interleaved == was_interleaved;
+  format.matches_legacy = format.interleaved == was_interleaved;
   return format;
 }
 
-void settle_targets(InputFormat& format, std::int64_t count, const OpenOptions& options) {
-  if (format.storage.layout != last || format.shape.rank() < 3) return;
+void resolve_targets(InputFormat& format, std::int64_t count, const OpenOptions& options) {
+  if (format.storage.layout != channels_last || format.shape.rank() < 3) return;
   const Encoding* const encoding = trained_encoding(options);
-  if (is_of_first_release(encoding) && (options.like || !options.layout)) return;
+  if (is_legacy_encoding(encoding) && (options.like || !options.layout)) return;
   const Storage trained = trained_storage(options).value_or(Storage());
-  if (options.like && trained.layout == last) {
+  if (options.like && trained.layout == channels_last) {
     if (count % trained.target_channels == 0) {
       format.storage.target_channels = trained.target_channels;
     }
@@ -159,21 +165,22 @@ void settle_targets(InputFormat& format, std::int64_t count, const OpenOptions& 
   const std::int64_t positions = format.shape.elements() / format.shape[0];
   if (positions == 1 || count % positions != 0 || count == positions) return;
   format.storage.target_channels = count / positions;
-  if (options.layout == last || trained.target_channels > 1) return;
+  if (options.layout == channels_last || trained.target_channels > 1) return;
   reject(
       "the inputs have their channels last, and a target's {} may be a flattened field of {} in "
-      "either order. Give --layout channels-last if theirs are last too, or else store both with "
-      "the channels first.",
+      "either order. Give `OpenOptions::layout = ChannelLayout::channels_last` if theirs are last "
+      "too, or else store both with the channels first.",
       plural(count, "value"), plural(count / positions, "channel"));
 }
 
 InputFormat arrange_like(const Shape& example, const Encoding& trained) {
-  if (example.rank() < 3) return arrange_array(example, first);
+  if (example.rank() < 3) return arrange_array(example, channels_first);
   if (!trained.storage) {
-    return arrange_array(example, example == trained.input ? first : guessed_layout(example));
+    return arrange_array(example,
+                         example == trained.input ? channels_first : legacy_layout(example));
   }
   const ChannelLayout otherwise =
-      example[0] == trained.input[0] ? trained.storage->layout : guessed_layout(example);
+      example[0] == trained.input[0] ? trained.storage->layout : legacy_layout(example);
   return arrange_array(example, fitting_layout(example, trained.input).value_or(otherwise));
 }
 

@@ -5,23 +5,18 @@ subdir('tables')
 
 data_sources = files(
   'array_source.cpp',
-  'class_numbers.cpp',
   'distributed.cpp',
   'fashion_mnist.cpp',
-  'fields.cpp',
-  'labels.cpp',
   'layout.cpp',
   'open.cpp',
   'preprocessor.cpp',
   'storage.cpp',
-  'synthetic.cpp',
+  'tensor_sources.cpp',
 )
 text_sources = files(
+  'text/open_text.cpp',
   'text/tokenizer.cpp',
-  'text/tokenizer_kind.cpp',
-  'text/tokens.cpp',
   'text/vocabulary.cpp',
-  'text/windows.cpp',
   'text/word_splitter.cpp',
 )
 text_needs = [dependency('libpcre2-8', include_type: 'system')]
@@ -30,17 +25,19 @@ text_needs = [dependency('libpcre2-8', include_type: 'system')]
 # directions, which Meson allows by linking static libraries as one group.
 data_libraries = []
 foreach name, folder : {
-  'data': [data_sources, [], []],
-  'data_files': [files_sources, files_needs, []],
+  'data': [data_sources, [], warm_code],
+  'data_files': [files_sources, files_needs, warm_code],
   'data_images': [images_sources, images_needs, get_variable('images_code', [])],
   'data_sampling': [sampling_sources, [], get_variable('sampling_code', [])],
   'data_tables': [tables_sources, tables_needs, get_variable('tables_code', [])],
-  'data_text': [text_sources, text_needs, []],
+  'data_text': [text_sources, text_needs, warm_code],
 }
   data_libraries += static_library(
     name,
     folder[0],
     dependencies: [core, io, json, folder[1]],
+    # At -O2, GCC would not vectorize the loops that convert an example's pixels.
+    cpp_args: '-ftree-vectorize',
     override_options: folder[2],
     gnu_symbol_visibility: hidden,
   )

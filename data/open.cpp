@@ -1,13 +1,14 @@
+// `open` and `open_split`: the ranks agree on a manifest of files, the format's reader opens them,
+// and checks make sure that no validation example is trained on.
 #include <algorithm>
+#include <map>
 #include <utility>
+#include <vector>
 
 #include <lockstep/data/datasets.hpp>
 
 #include "core/fail.hpp"
-#include "data/files/array_files.hpp"
-#include "data/files/records.hpp"
-#include "data/files/repeats.hpp"
-#include "data/files/validation_files.hpp"
+#include "data/files/formats.hpp"
 #include "data/sampling/overlap.hpp"
 #include "data/tables/columns.hpp"
 #include "data/tables/table_source.hpp"
@@ -17,8 +18,42 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// An option that the format has no use for would otherwise be ignored in silence.
-void check_options(const Agreement& files, const OpenOptions& options) {
+/// Files with fewer examples than this, such as images, may be equal by chance.
+constexpr std::int64_t least_examples_beyond_chance = 8;
+
+/// Refuses files that are copies of each other, whose examples a random split would put in both
+/// sets. `source` was opened from `listing`.
+void refuse_copied_files(const Listing& listing, const Source& source) {
+  const std::vector<Part> parts = source.parts();
+  if (parts.size() != listing.entries.size()) return;
+  std::map<std::uint64_t, std::vector<std::size_t>> by_digest;
+  std::size_t compared = 0;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    const FileDigest& digest = listing.entries[i].digest;
+    if (parts[i].size == 0 || digest == FileDigest()) continue;
+    by_digest[hash_value(digest)].push_back(i);
+    ++compared;
+  }
+
+  std::map<std::size_t, std::size_t> groups_by_size;
+  for (const auto& [digest, files] : by_digest) ++groups_by_size[files.size()];
+  // Copying a folder puts all files in groups of one size. Chance does so for a third at most.
+  const bool are_mostly_copied = std::ranges::any_of(groups_by_size, [&](const auto& entry) {
+    const auto [size, groups] = entry;
+    return size > 1 && groups + 2 >= size && size * groups > compared * 3 / 4;
+  });
+  for (const auto& [digest, files] : by_digest) {
+    if (files.size() == 1) continue;
+    if (!are_mostly_copied && parts[files[0]].size < least_examples_beyond_chance) continue;
+    reject(
+        "{} is a copy of {}, so `HeldOut::fraction` would put its examples in both sets. Leave "
+        "the copies out.",
+        listing.name(listing.entries[files[1]]), listing.name(listing.entries[files[0]]));
+  }
+}
+
+/// Refuses options that the format cannot follow, which would otherwise be ignored in silence.
+void check_options(const Manifest& files, const OpenOptions& options) {
   const Format format = files.listing.format;
   if (options.labelled && !options.labels.empty() && format != Format::idx &&
       format != Format::npy) {
@@ -34,38 +69,19 @@ void check_options(const Agreement& files, const OpenOptions& options) {
   }
 }
 
-/// One set of CIFAR-10's files. Given alone, test_batch.bin is like any other file.
-Dataset open_cifar10(FileSet set, Role role, OpenOptions options) {
-  // The format says that they are pixels, however dark they are.
-  if (!options.pixels && !options.like && !options.start_from) options.pixels = true;
-  const auto is_test = [](const DataFile& file) {
-    return lower_case(base_name(file.name)).starts_with("test_batch.");
-  };
-  const auto tests = std::ranges::count_if(set.files, is_test);
-  if (tests > 0 && tests < std::ssize(set.files)) {
-    std::erase_if(set.files, [&](auto& file) { return is_test(file) != (role == Role::test); });
-    if (role == Role::test) {
-      set.notes = {fmt::format("The test set of {} is test_batch.bin.", set.name)};
-    }
-  } else if (role == Role::test) {
-    return nullptr;
-  }
-  return record_source(index_cifar10(std::move(set)), options);
-}
-
-/// Null if the test set is asked for, and the files bring none.
-Dataset open_set(const Agreement& files, Role role, const OpenOptions& options) {
+/// Returns null if the test set is asked for, and the files bring none.
+Dataset open_subset(const Manifest& files, Subset subset, const OpenOptions& options) {
   const Format format = files.listing.format;
-  if (format == Format::npz) return open_npz(to_file_set(files), role, options);
-  if (format == Format::cifar10) return open_cifar10(to_file_set(files), role, options);
-  if (role == Role::test) return nullptr;
+  if (format == Format::npz) return open_npz(to_file_set(files), subset, options);
+  if (format == Format::cifar10) return open_cifar10(to_file_set(files), subset, options);
+  if (subset == Subset::test) return nullptr;
   switch (format) {
     case Format::images:
-      return record_source(index_images(files, options), options);
+      return open_image_folder(files, options);
     case Format::tfrecord:
-      return record_source(index_tfrecords(to_file_set(files), options), options);
+      return open_tfrecords(to_file_set(files), options);
     case Format::webdataset:
-      return record_source(index_webdataset(to_file_set(files), options), options);
+      return open_webdataset(to_file_set(files), options);
     case Format::csv:
     case Format::tsv:
       return transform(open_table(to_file_set(files), options), options.transforms);
@@ -74,17 +90,18 @@ Dataset open_set(const Agreement& files, Role role, const OpenOptions& options) 
   }
 }
 
-/// The options for a set that goes with `train`.
-OpenOptions like(const Source& train, OpenOptions options) {
+/// Returns the options that read other examples by the encoding of `train`.
+OpenOptions validation_options(const Source& train, OpenOptions options) {
   options.like = train.encoding();
   options.classes = train.fields().back().classes;
   return options;
 }
 
-/// The examples that the files bring for training, none of which validation may see.
-Dataset open_training_set(const Agreement& files, const OpenOptions& options) {
-  Dataset train = open_set(files, Role::training, options);
-  if (files.listing.is_validation_set && !open_set(files, Role::test, like(*train, options))) {
+/// Opens the training examples, and refuses them if validation would see any of them too.
+Dataset open_training_set(const Manifest& files, const OpenOptions& options) {
+  Dataset train = open_subset(files, Subset::training, options);
+  if (files.listing.is_validation_set &&
+      !open_subset(files, Subset::test, validation_options(*train, options))) {
     reject("{}", nothing_left_to_train_on(files.name, options.validation));
   }
   if (options.held_out.fraction > 0) {
@@ -100,9 +117,9 @@ Dataset open_training_set(const Agreement& files, const OpenOptions& options) {
 }  // namespace
 
 Dataset open(const Paths& paths, const OpenOptions& options) {
-  const Agreement files = agree_on_files(paths, options);
+  const Manifest files = build_manifest(paths, options);
   check_options(files, options);
-  const Dataset test = options.like ? open_set(files, Role::test, options) : nullptr;
+  const Dataset test = options.like ? open_subset(files, Subset::test, options) : nullptr;
   return test ? test : open_training_set(files, options);
 }
 
@@ -116,12 +133,12 @@ Dataset open(std::initializer_list<fs::path> paths, const OpenOptions& options) 
 
 Split open_split(const Paths& paths, const OpenOptions& options,
                  const std::optional<Transforms>& validation_transforms) {
-  const Agreement files = agree_on_files(paths, options);
+  const Manifest files = build_manifest(paths, options);
   check_options(files, options);
   const Dataset train = open_training_set(files, options);
-  OpenOptions like_training = like(*train, options);
+  OpenOptions like_training = validation_options(*train, options);
   like_training.transforms = validation_transforms.value_or(options.transforms.for_evaluation());
-  return {train, open_set(files, Role::test, like_training)};
+  return {train, open_subset(files, Subset::test, like_training)};
 }
 
 }  // namespace lockstep::data

@@ -30,7 +30,7 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(space) + 1);
 }
 
-/// A number as the name of a category.
+/// Writes a number as the name of a category, into `letters`.
 std::string_view spell(double number, DType dtype, std::span<char> letters) {
   const auto write = [&](auto value) {
     return std::to_chars(letters.data(), &letters.back(), value, std::chars_format::fixed);
@@ -53,10 +53,10 @@ Preprocessor::Preprocessor(const Encoding& encoding, const Shape& input)
   for (const Column& column : table_->columns) {
     if (column.use == tables::Use::input) names_.push_back(column.name);
   }
-  expect(table_->shape);
+  set_stored_shape(table_->shape);
 }
 
-void Preprocessor::expect(const Shape& stored) {
+void Preprocessor::set_stored_shape(const Shape& stored) {
   const Shape result = images::transformed_shape(stored, transforms_);
   if (squeezed(result) != squeezed(input_)) {
     reject("each example is {}{}, and the model takes {}.", to_string(result),
@@ -77,7 +77,7 @@ void Preprocessor::aim(DType dtype, const Shape& array) {
   const bool as_input = example.rank() <= 1 ? example.elements() == width()
                                             : example.rank() == 2 && example == input_;
   raw_ = as_input ? InputFormat{image_} : arrange_like(example, trained_);
-  expect(raw_.shape);
+  set_stored_shape(raw_.shape);
 }
 
 bool Preprocessor::holds_pixels(std::span<const std::byte> example) const {
@@ -90,8 +90,8 @@ bool Preprocessor::holds_pixels(std::span<const std::byte> example) const {
   if (is_unscaled && raw_.shape.rank() < 2) return false;
   ValueRange values;
   values.add(example, dtype_);
-  if (is_unscaled && !count_as_bytes(*trained, values))
-    return values.whole && are_undivided(*trained, values);
+  if (is_unscaled && !look_like_bytes(*trained, values))
+    return values.whole && look_unscaled(*trained, values);
   if (trained->pixels) {
     if (values.most < 2) return false;
     reject(
@@ -111,7 +111,7 @@ void Preprocessor::from_numbers(const std::byte* example, float* to) {
   if (!table_) {
     const std::span elements(example, raw_.shape.elements() * size_of(dtype_));
     raw_.storage.pixels = holds_pixels(elements);
-    raw_.write(elements, dtype_, room(to));
+    raw_.write(elements, dtype_, staging(to));
     return transform(to);
   }
   std::array<char, 64> letters{};
@@ -161,7 +161,7 @@ void Preprocessor::from_image(std::span<const std::byte> file, float* to) const 
 
 template <class Read>
 void Preprocessor::from_row(const Read& read, float* to) {
-  float* place = room(to);
+  float* place = staging(to);
   std::size_t index = 0;
   for (const Column& column : table_->columns) {
     if (column.use == tables::Use::input) read(column, index++, place);

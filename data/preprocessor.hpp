@@ -15,14 +15,14 @@
 
 namespace lockstep::data {
 
-/// Makes a model's input of a raw example in memory, by the rules by which sources read files. What
-/// is wrong with an example is an InputError with the cause alone. It keeps its memory.
+/// Turns a raw example in memory into a model's input, by the rules that training read its files
+/// by. It reuses its buffers between calls. The caller adds the example's number to any InputError.
 class Preprocessor {
  public:
-  /// For a model that takes f32 of the shape `input`. Throws InputError unless the encoding fits.
+  /// The model takes f32 of the shape `input`. Throws InputError unless the encoding fits that.
   Preprocessor(const Encoding& encoding, const Shape& input);
 
-  /// Of a table, those that are inputs.
+  /// Returns the names of the input columns, if the training data was a table.
   const std::vector<std::string>& columns() const { return names_; }
   /// How many numbers an example has, if it comes without a shape.
   std::int64_t width() const { return table_ ? std::ssize(names_) : input_.elements(); }
@@ -35,25 +35,25 @@ class Preprocessor {
   void from_image(std::span<const std::byte> file, float* to) const;
 
  private:
-  /// Throws unless the transforms make the model's input of this.
-  void expect(const Shape& stored);
+  /// Throws unless the transforms turn this shape into that of the model's input.
+  void set_stored_shape(const Shape& stored);
   /// Whether this example is to be divided by 255.
   bool holds_pixels(std::span<const std::byte> example) const;
   template <class Read>
   void from_row(const Read& read, float* to);
-  /// Where an example goes before any transform.
-  float* room(float* to) { return transforms_.empty() ? to : untransformed_.data(); }
+  /// Returns where an example is written before any transform.
+  float* staging(float* to) { return transforms_.empty() ? to : untransformed_.data(); }
   void transform(float* to);
 
   std::shared_ptr<const TableEncoding> table_;
   std::vector<std::string> names_;
   Transforms transforms_;
   Shape input_;
-  /// The input as [channels, height, width], where the training data was images.
+  /// The input's shape as [channels, height, width], if the training data was images.
   Shape image_;
-  /// That of training, with `image_` as its input.
+  /// The training set's encoding, with `image_` as its input.
   Encoding trained_;
-  /// Of the examples that it is aimed at. Their shape is that before any transform.
+  /// The type and the format of the examples that `from_numbers` takes, before any transform.
   DType dtype_ = DType::f32;
   InputFormat raw_;
   std::vector<float> untransformed_;

@@ -1,3 +1,5 @@
+// Decides whether stored numbers are pixels, which are divided by 255, and converts them to floats.
+// A wrong guess would train in silence, so ambiguous data is refused with the option that decides.
 #include "data/storage.hpp"
 
 #include <algorithm>
@@ -14,12 +16,12 @@ namespace lockstep::data {
 namespace {
 
 /// Bytes that all stay below this are flags, counts or codes, whatever their shape.
-constexpr float dim = 32;
+constexpr float least_pixel_peak = 32;
 /// A row of bytes must reach this to pass for a flattened image, since percentages do not.
-constexpr float bright = 128;
-/// On the scale from -1 to 1, a sample of images has a value below this.
+constexpr float least_row_peak = 128;
+/// A sample of images that are scaled from -1 to 1 has some value below this.
 constexpr float nearly_black = -0.98F;
-/// A shorter row than that of 8 by 8 pixels is no image.
+/// A row with fewer values than 8 by 8 pixels is no image.
 constexpr std::int64_t fewest_pixels = 64;
 
 bool is_square(std::int64_t count) {
@@ -27,29 +29,29 @@ bool is_square(std::int64_t count) {
   return side * side == count;
 }
 
-/// Whether it is an image, or a row as long as a square one in grey or in color.
+/// Whether the shape is an image's, or that of a flattened square image in grey or in color.
 bool has_shape_of_image(const Shape& shape) {
   const std::int64_t count = shape.elements();
   return shape.rank() > 1 ||
          (count >= fewest_pixels && (is_square(count) || (count % 3 == 0 && is_square(count / 3))));
 }
 
-/// Whether a training set's values of type u8 are pixels. Nothing if that is in doubt.
+/// Whether a training set's values of type u8 are pixels. Returns nothing if that is ambiguous.
 std::optional<bool> are_pixels(const Shape& shape, float most) {
   if (most == 0) return has_shape_of_image(shape);
-  if (most < dim) return false;
-  if (shape.rank() > 1 || (has_shape_of_image(shape) && most >= bright)) return true;
+  if (most < least_pixel_peak) return false;
+  if (shape.rank() > 1 || (has_shape_of_image(shape) && most >= least_row_peak)) return true;
   return shape.elements() < fewest_pixels ? std::optional(false) : std::nullopt;
 }
 
-/// Whether values of another type are the same pixels that a model was trained on.
+/// Whether values of any type have the range of pixels from 0 to 255.
 bool holds_pixels(const ValueRange& values) {
   return values.least == 0 && values.most <= 255 &&
-         (values.most == 0 || values.most >= (values.whole ? 2 : dim));
+         (values.most == 0 || values.most >= (values.whole ? 2 : least_pixel_peak));
 }
 
-/// Whether the model's inputs were from 0 to 1, or but a little beyond, as resampling leaves them.
-bool took_unit_range(const Storage& trained) {
+/// Whether the model's inputs were from 0 to 1, or only a little beyond, as resampling leaves them.
+bool had_unit_range(const Storage& trained) {
   return trained.pixels || (trained.least > -0.5F && trained.most < 2);
 }
 
@@ -62,18 +64,19 @@ bool took_unit_range(const Storage& trained) {
                               trained->least, trained->most);
   }
   reject(
-      "the inputs are {} from {:g} to {:g}, and {}. Give --scale pixels to divide them by 255, or "
-      "--scale none to take them as they are.",
+      "the inputs are {} from {:g} to {:g}, and {}. Give `OpenOptions::pixels = true` to divide "
+      "them by 255, or `OpenOptions::pixels = false` to take them as they are.",
       to_string(inputs.dtype), inputs.values.least, inputs.values.most, cause);
 }
 
 /// Nothing multiplies fractions by 255, so a model of unscaled pixels cannot take them.
 void refuse_fractions(const std::optional<Storage>& trained, const Shape& shape) {
   if (!trained || trained->pixels || !has_shape_of_image(shape)) return;
-  if (trained->least < 0 || trained->most < bright || trained->most > 255) return;
+  if (trained->least < 0 || trained->most < least_row_peak || trained->most > 255) return;
   reject(
       "the inputs are fractions from 0 to 1, and the model was trained on unscaled values from 0 "
-      "to {:g}. Scale them as those were, or give --scale none to take them as they are.",
+      "to {:g}. Scale them as those were, or give `OpenOptions::pixels = false` to take them as "
+      "they are.",
       trained->most);
 }
 
@@ -89,11 +92,11 @@ void refuse_other_sign(const ValueRange& values, const Shape& shape, const OpenO
   if (lower < -1 || lower > nearly_black || higher != 0) return;
   reject(
       "the inputs run from {:g} to {:g}, and the model was trained on values from {:g} to {:g}. "
-      "Scale them as those were, or give --scale none to take them as they are.",
+      "Scale them as those were, or give `OpenOptions::pixels = false` to take them as they are.",
       values.least, values.most, trained.least, trained.most);
 }
 
-bool settle_pixels(const StoredInputs& inputs, const Shape& shape, const OpenOptions& options) {
+bool resolve_pixels(const StoredInputs& inputs, const Shape& shape, const OpenOptions& options) {
   const ValueRange& values = inputs.values;
   refuse_other_sign(values, shape, options);
   // Fractions from 0 to 1 have been divided already.
@@ -103,15 +106,16 @@ bool settle_pixels(const StoredInputs& inputs, const Shape& shape, const OpenOpt
   }
   if (options.pixels) return *options.pixels;
   const bool are_bytes = inputs.dtype == DType::u8;
-  if (is_of_first_release(trained_encoding(options))) return are_bytes;
+  if (is_legacy_encoding(trained_encoding(options))) return are_bytes;
 
   const std::optional<Storage> trained = trained_storage(options);
   std::optional<bool> pixels = false;
   if (!trained) {
-    if (are_bytes) pixels = are_pixels(shape, values.most);
-  } else if (trained_encoding(options)->storage && are_undivided(*trained, values)) {
+    if (are_bytes)
+      pixels = inputs.kind == InputKind::cifar10 ? true : are_pixels(shape, values.most);
+  } else if (trained_encoding(options)->storage && look_unscaled(*trained, values)) {
     pixels = values.whole && has_shape_of_image(shape) ? std::optional(true) : std::nullopt;
-  } else if (trained_encoding(options)->storage && count_as_bytes(*trained, values)) {
+  } else if (trained_encoding(options)->storage && look_like_bytes(*trained, values)) {
     pixels = are_pixels_to(*trained, shape, values.most);
   } else if (inputs.dtype == trained->input_type || (are_bytes && trained->pixels)) {
     pixels = trained->pixels;
@@ -127,23 +131,24 @@ bool settle_pixels(const StoredInputs& inputs, const Shape& shape, const OpenOpt
 /// Image files always become values from 0 to 1.
 void check_scale_of_images(const OpenOptions& options) {
   if (options.pixels == false) {
-    reject("image files are always scaled to 0 to 1. Leave out --scale none.");
+    reject("image files are always scaled to 0 to 1. Leave out `OpenOptions::pixels = false`.");
   }
   const std::optional<Storage> trained = trained_storage(options);
-  if (options.pixels || !trained || took_unit_range(*trained)) return;
+  if (options.pixels || !trained || had_unit_range(*trained)) return;
   reject(
       "image files are scaled to 0 to 1, and the model was trained on unscaled values from {:g} to "
-      "{:g}. Give arrays like those, or confirm with --scale pixels.",
+      "{:g}. Give arrays like those, or confirm with `OpenOptions::pixels = true`.",
       trained->least, trained->most);
 }
 
-void check_bare_type(const StoredInputs& inputs, const OpenOptions& options) {
+void check_raw_type(const StoredInputs& inputs, const OpenOptions& options) {
   const std::int64_t bytes = inputs.shape.elements();
   if (options.input_type || options.input_shape.rank() > 0 || bytes % 2 != 0) return;
   if (trained_encoding(options) != nullptr) return;
   reject(
-      "an input is {} without a type or a shape. Give the type, as in --input-type u8 or "
-      "--input-type f32, and for an image its shape too, as in --input-shape 3,32,32.",
+      "an input is {} without a type or a shape. Give the type, as in `OpenOptions::input_type = "
+      "DType::u8` or `OpenOptions::input_type = DType::f32`, and for an image its shape too, as in "
+      "`OpenOptions::input_shape = {{3, 32, 32}}`.",
       plural(bytes, "byte"));
 }
 
@@ -153,8 +158,8 @@ void to_floats(const std::byte* from, DType dtype, bool pixels, std::span<float>
     if (pixels) std::ranges::for_each(to, [](float& value) { value /= 255; });
     return;
   }
-  // For every byte this has the bits of value / 255, as value * (1 / 255) has not, and it is
-  // quicker than dividing.
+  // This gives the bits of value / 255 for every byte, which value * (1 / 255) does not, and it is
+  // faster than dividing.
   for (std::size_t i = 0; i < to.size(); ++i) {
     to[i] = static_cast<float>(std::to_integer<int>(from[i]) * 3) * (1.0F / 765);
   }
@@ -191,7 +196,7 @@ void ValueRange::add(const ValueRange& other) {
 }
 
 std::uint64_t InputFormat::fingerprint(std::uint64_t of_bytes) const {
-  if (as_released && storage.first_label == 0 && storage.target_channels == 1) return of_bytes;
+  if (matches_legacy && storage.first_label == 0 && storage.target_channels == 1) return of_bytes;
   const std::array<std::int64_t, 5> reading{static_cast<std::int64_t>(storage.input_type),
                                             storage.pixels, interleaved, storage.first_label,
                                             storage.target_channels};
@@ -220,7 +225,7 @@ const Encoding* trained_encoding(const OpenOptions& options) {
   return options.start_from ? &*options.start_from : nullptr;
 }
 
-bool is_of_first_release(const Encoding* trained) {
+bool is_legacy_encoding(const Encoding* trained) {
   return trained != nullptr && !trained->storage && !trained->table;
 }
 
@@ -240,20 +245,20 @@ std::optional<Storage> trained_storage(const OpenOptions& options) {
   return storage;
 }
 
-bool reads_as_released(const OpenOptions& options) {
-  return is_of_first_release(trained_encoding(options)) && !options.pixels && !options.layout &&
+bool uses_legacy_rules(const OpenOptions& options) {
+  return is_legacy_encoding(trained_encoding(options)) && !options.pixels && !options.layout &&
          !options.input_type && options.input_shape.rank() == 0 && !options.first_label;
 }
 
-DType bare_type(const OpenOptions& options) {
+DType raw_type(const OpenOptions& options) {
   const Encoding* const trained = trained_encoding(options);
   const bool is_known = trained != nullptr && trained->storage;
   return options.input_type.value_or(is_known ? trained->storage->input_type : DType::u8);
 }
 
-InputFormat settle_inputs(const StoredInputs& inputs, const OpenOptions& options) {
-  if (inputs.kind == InputKind::bare) check_bare_type(inputs, options);
-  InputFormat format = settle_layout(inputs, options);
+InputFormat resolve_inputs(const StoredInputs& inputs, const OpenOptions& options) {
+  if (inputs.kind == InputKind::raw) check_raw_type(inputs, options);
+  InputFormat format = resolve_layout(inputs, options);
   Storage& storage = format.storage;
   if (inputs.kind == InputKind::encoded) {
     check_scale_of_images(options);
@@ -261,26 +266,41 @@ InputFormat settle_inputs(const StoredInputs& inputs, const OpenOptions& options
     return format;
   }
   storage.input_type = inputs.dtype;
-  storage.pixels = settle_pixels(inputs, format.shape, options);
+  storage.pixels = resolve_pixels(inputs, format.shape, options);
   storage.least = inputs.values.least;
   storage.most = inputs.values.most;
-  format.as_released = format.as_released && storage.pixels == (inputs.dtype == DType::u8);
+  format.matches_legacy = format.matches_legacy && storage.pixels == (inputs.dtype == DType::u8);
   return format;
 }
 
-bool are_undivided(const Storage& trained, const ValueRange& values) {
-  return !trained.pixels && took_unit_range(trained) && holds_pixels(values) && values.most >= dim;
+bool look_unscaled(const Storage& trained, const ValueRange& values) {
+  return !trained.pixels && had_unit_range(trained) && holds_pixels(values) &&
+         values.most >= least_pixel_peak;
 }
 
-bool count_as_bytes(const Storage& trained, const ValueRange& values) {
+bool look_like_bytes(const Storage& trained, const ValueRange& values) {
   return !trained.pixels && trained.input_type != DType::u8 && values.whole &&
-         holds_pixels(values) && values.most >= dim;
+         holds_pixels(values) && values.most >= least_pixel_peak;
 }
 
 std::optional<bool> are_pixels_to(const Storage& trained, const Shape& input, float most) {
   if (most <= 1) return false;
-  if (took_unit_range(trained) && has_shape_of_image(input)) return true;
-  return most < dim || most <= 8 * trained.most ? std::optional(false) : std::nullopt;
+  if (had_unit_range(trained) && has_shape_of_image(input)) return true;
+  return most < least_pixel_peak || most <= 8 * trained.most ? std::optional(false) : std::nullopt;
+}
+
+void check_targets(std::span<const float> targets, bool unit) {
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    if (!std::isfinite(targets[i])) {
+      reject("target {} is {} as an f32. Fill it in, or remove the example.", i, targets[i]);
+    }
+    if (unit && (targets[i] < 0 || targets[i] > 1)) {
+      reject(
+          "target {} is {}, and `OpenOptions::unit_targets = true` needs 0 to 1. Rescale the "
+          "targets, or choose another loss.",
+          i, targets[i]);
+    }
+  }
 }
 
 }  // namespace lockstep::data

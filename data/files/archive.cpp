@@ -56,7 +56,7 @@ void Archive::Free::operator()(archive* handle) const {
   archive_read_free(handle);
 }
 
-// Of a tar file only the headers are read, so its blocks are small.
+// Only the headers of a tar file are read here, so its buffer is small.
 Archive::Archive(Kind kind, Range extent, Read read)
     : kind_(kind),
       extent_(extent),
@@ -98,7 +98,7 @@ std::optional<Archive::Member> Archive::next() {
       reject(
           "the file is cut off: it lacks the zeros that end a tar file. Copy or write it again.");
     }
-    // A warning is about a name that the locale cannot spell, and its bytes serve as well.
+    // libarchive warns about a name that the locale cannot spell. The name's raw bytes will do.
     if (status != ARCHIVE_OK && status != ARCHIVE_WARN) reject_damage();
     const char* const name = archive_entry_pathname(entry);
     const std::int64_t size = archive_entry_size(entry);

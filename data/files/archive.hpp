@@ -1,3 +1,4 @@
+// Reads the members of tar and zip archives with libarchive, for WebDataset and .npz files.
 #pragma once
 
 #include <cstddef>
@@ -16,28 +17,27 @@ struct archive;
 
 namespace lockstep::data {
 
-/// Walks the regular files of a tar or zip archive, with libarchive. It throws InputErrors, to
-/// which the caller adds the name.
+/// Iterates over an archive's regular files. The caller adds the archive's name to any InputError.
 class Archive {
  public:
   enum class Kind : bool { tar, zip };
-  /// Fills its second argument from an offset.
+  /// Fills the span with the file's bytes from an offset on.
   using Read = std::function<void(std::int64_t, std::span<std::byte>)>;
 
   struct Member {
     std::string name;
     /// Where its headers start.
     std::int64_t start = 0;
-    /// Where its contents lie in a tar file. In a zip file, only the size means anything.
+    /// Where its contents lie in a tar file. For a zip file, only the size is meaningful.
     Range bytes;
   };
 
-  /// The archive that lies in `extent` of what `read` reads.
+  /// Opens the archive that lies in `extent` of the file that `read` reads.
   Archive(Kind kind, Range extent, Read read);
   Archive(const Archive&) = delete;
   Archive& operator=(const Archive&) = delete;
 
-  /// The next member, or nothing at the end.
+  /// Returns the next member, or nothing at the end.
   std::optional<Member> next();
   /// Fills `to` with the current member's next bytes. Returns fewer only at its end, where a zip
   /// file's checksum is checked.
@@ -56,7 +56,7 @@ class Archive {
   Read read_;
   std::int64_t offset_;
   std::vector<std::byte> block_;
-  /// What `read_` threw, which cannot pass through C.
+  /// An exception from `read_` waits here, since it cannot pass through libarchive's C code.
   std::exception_ptr thrown_;
   /// Where the last member ended.
   std::int64_t reached_;

@@ -1,5 +1,5 @@
-#include "data/files/array_files.hpp"
-
+// IDX, .npy and .npz files. Each rank loads the arrays that its host has, and the ranks exchange
+// summaries of them, so that all read the inputs and number the classes alike.
 #include <algorithm>
 #include <functional>
 #include <map>
@@ -12,8 +12,9 @@
 #include "core/packing.hpp"
 #include "core/text.hpp"
 #include "data/array_source.hpp"
-#include "data/files/contents.hpp"
-#include "data/files/listing.hpp"
+#include "data/files/file_set.hpp"
+#include "data/files/formats.hpp"
+#include "data/files/manifest.hpp"
 #include "data/files/npz.hpp"
 #include "data/files/open_files.hpp"
 #include "io/parsers.hpp"
@@ -21,21 +22,21 @@
 namespace lockstep::data {
 namespace {
 
-/// Of more than this in .npy files, an example is read when it is needed.
+/// If .npy files are larger than this together, they stay on disk and are read a row at a time.
 constexpr std::int64_t most_bytes_in_memory = 64 << 20;
 
-using Load = std::function<std::optional<Arrays>(std::size_t file, const Heartbeat&)>;
+using LoadArrays = std::function<std::optional<Arrays>(std::size_t file, const Heartbeat&)>;
 
 /// What all ranks have found in their files.
-struct Survey {
-  /// By file. Nothing for one without examples.
+struct ArraySummaries {
+  /// One for each file, and empty for a file without examples.
   std::vector<std::optional<ArraySummary>> files;
   std::set<std::int64_t> class_numbers;
 };
 
-/// Loads this rank's files into `arrays`.
-Survey survey_files(const FileSet& set, const OpenOptions& options, const Load& load,
-                    std::vector<std::optional<Arrays>>& arrays) {
+/// Loads this rank's files into `arrays`, and gathers the summaries of all ranks.
+ArraySummaries summarize_files(const FileSet& set, const OpenOptions& options,
+                               const LoadArrays& load, std::vector<std::optional<Arrays>>& arrays) {
   const auto reports = on_each_rank(options.peers, [&](const Heartbeat& heartbeat) {
     std::set<std::int64_t> found;
     Packer report;
@@ -46,40 +47,41 @@ Survey survey_files(const FileSet& set, const OpenOptions& options, const Load& 
     }
     return Packer().put(std::vector(found.begin(), found.end())).take() + report.take();
   });
-  Survey survey{std::vector<std::optional<ArraySummary>>(set.files.size())};
+  ArraySummaries summaries{std::vector<std::optional<ArraySummary>>(set.files.size())};
   for (const std::string& report : reports) {
     Unpacker in(report);
-    for (const std::int64_t number : in.vector<std::int64_t>()) survey.class_numbers.insert(number);
+    for (const std::int64_t number : in.vector<std::int64_t>())
+      summaries.class_numbers.insert(number);
     while (!in.empty()) {
-      std::optional<ArraySummary>& file = survey.files[in.get<std::size_t>()];
+      std::optional<ArraySummary>& file = summaries.files[in.get<std::size_t>()];
       file = file.value_or(in.get<ArraySummary>());
     }
   }
-  return survey;
+  return summaries;
 }
 
-/// A format for each file. Files of one type are judged by all their values together, and those of
-/// another type than the first as validation data would be.
-std::vector<InputFormat> settle_formats(const FileSet& set, const Survey& survey,
-                                        OpenOptions options) {
+/// Returns a format for each file. Files of one type are judged by all their values together. The
+/// first file's format then guides the others, as a trained model's would.
+std::vector<InputFormat> resolve_formats(const FileSet& set, const ArraySummaries& summaries,
+                                         OpenOptions options) {
   std::map<DType, ValueRange> ranges;
-  for (const auto& file : survey.files) {
+  for (const auto& file : summaries.files) {
     if (file) ranges[file->inputs.dtype].add(file->inputs.values);
   }
   std::vector<InputFormat> formats(set.files.size());
   for (std::size_t i = 0; i < formats.size(); ++i) {
-    std::optional<ArraySummary> file = survey.files[i];
+    std::optional<ArraySummary> file = summaries.files[i];
     if (!file) continue;
     file->inputs.values = ranges[file->inputs.dtype];
-    formats[i] = io::naming(set.files[i].name, [&] { return settle_format(*file, options); });
+    formats[i] = io::naming(set.files[i].name, [&] { return resolve_format(*file, options); });
     if (trained_encoding(options) != nullptr) continue;
     options.start_from = Encoding{.input = formats[i].shape, .storage = formats[i].storage};
   }
   return formats;
 }
 
-/// What a rank tells the others of a file that it has made examples of.
-struct Summary {
+/// What a rank tells the others about a file that it has turned into examples.
+struct LoadedFile {
   std::int64_t size = 0;
   std::uint64_t fingerprint = 0;
   Shape input;
@@ -87,31 +89,31 @@ struct Summary {
   std::int64_t classes = 0;
 };
 
-/// The arrays of several files as one source, a part for each. A rank has only its host's.
+/// The arrays of several files as one source, with a Part for each. A rank holds only its host's.
 class ArrayFiles final : public Source {
  public:
   /// `load` gives nothing for a file without examples.
-  ArrayFiles(const FileSet& set, const OpenOptions& options, const Load& load)
+  ArrayFiles(const FileSet& set, const OpenOptions& options, const LoadArrays& load)
       : name_(set.name), notes_(set.notes), loaded_(set.files.size()) {
     std::vector<std::optional<Arrays>> arrays(set.files.size());
-    const Survey survey = survey_files(set, options, load, arrays);
+    const ArraySummaries summaries = summarize_files(set, options, load, arrays);
     const auto reports = on_each_rank(options.peers, [&](const Heartbeat& heartbeat) {
-      const std::vector<InputFormat> formats = settle_formats(set, survey, options);
-      const std::optional<ClassNumbers> classes = settle_encoding(survey, formats, options);
+      const std::vector<InputFormat> formats = resolve_formats(set, summaries, options);
+      const std::optional<ClassNumbers> classes = resolve_encoding(summaries, formats, options);
       Packer report;
       for (std::size_t i = 0; i < set.files.size(); ++i) {
         if (!arrays[i]) continue;
         loaded_[i] = array_source(std::move(*arrays[i]), formats[i], classes, options);
         arrays[i].reset();
-        report.put(i).put(summary_of(*loaded_[i]));
+        report.put(i).put(describe(*loaded_[i]));
         heartbeat();
       }
       return report.take();
     });
-    // Ranks may know a file by different paths, and are to give one message.
+    // Ranks may know a file by different paths, and must all throw the same message.
     on_each_rank(options.peers, [&](const Heartbeat&) {
-      const std::vector<Summary> summaries = compare(reports, set, options.peers);
-      for (std::size_t i = 0; i < summaries.size(); ++i) add(set.files[i], summaries[i], options);
+      const std::vector<LoadedFile> files = compare(reports, set, options.peers);
+      for (std::size_t i = 0; i < files.size(); ++i) add(set.files[i], files[i], options);
       return "";
     });
   }
@@ -137,74 +139,78 @@ class ArrayFiles final : public Source {
   }
 
  private:
-  /// Takes the encoding from the first file with examples. Gives the classes, if labels are such.
-  std::optional<ClassNumbers> settle_encoding(const Survey& survey,
-                                              const std::vector<InputFormat>& formats,
-                                              const OpenOptions& options) {
-    const auto first = std::ranges::find_if(survey.files, &std::optional<ArraySummary>::has_value);
-    if (first == survey.files.end()) return std::nullopt;
-    const InputFormat& format = formats[first - survey.files.begin()];
+  /// Takes the encoding from the first file with examples. Returns the classes, if the labels are
+  /// any.
+  std::optional<ClassNumbers> resolve_encoding(const ArraySummaries& summaries,
+                                               const std::vector<InputFormat>& formats,
+                                               const OpenOptions& options) {
+    const auto first =
+        std::ranges::find_if(summaries.files, &std::optional<ArraySummary>::has_value);
+    if (first == summaries.files.end()) return std::nullopt;
+    const InputFormat& format = formats[first - summaries.files.begin()];
     encoding_.input = format.shape;
     if (options.like) encoding_.classes = options.like->classes;
     Storage storage = format.storage;
     std::optional<ClassNumbers> classes;
     if (options.labelled && options.targets == Targets::classes) {
       std::int64_t width = 1;
-      for (const auto& file : survey.files) width = std::max(width, file ? file->label_width : 1);
+      for (const auto& file : summaries.files)
+        width = std::max(width, file ? file->label_width : 1);
       io::naming(options.labels.empty() ? name_ : options.labels.string(),
-                 [&] { classes.emplace(survey.class_numbers, width, options); });
+                 [&] { classes.emplace(summaries.class_numbers, width, options); });
       encoding_.classes = classes->names();
       storage.first_label = classes->first_label();
     }
-    if (!reads_as_released(options)) encoding_.storage = storage;
+    if (!uses_legacy_rules(options)) encoding_.storage = storage;
     return classes;
   }
 
-  static Summary summary_of(const Source& file) {
+  static LoadedFile describe(const Source& file) {
     const Field& label = file.fields().back();
     return {file.size(), file.fingerprint(), file.fields()[0].shape, label.shape, label.classes};
   }
 
-  /// This compares the labels too, and all of every array that is in memory.
-  static std::vector<Summary> compare(const std::vector<std::string>& reports, const FileSet& set,
-                                      const Peers& peers) {
-    std::vector<Summary> summaries(set.files.size());
+  /// Refuses a file whose fingerprint differs between ranks. Unlike the manifest's hashes, it
+  /// covers the labels, and every byte of an array in memory.
+  static std::vector<LoadedFile> compare(const std::vector<std::string>& reports,
+                                         const FileSet& set, const Peers& peers) {
+    std::vector<LoadedFile> files(set.files.size());
     std::vector<int> firsts(set.files.size(), -1);
     for (int rank = 0; rank < peers.ranks(); ++rank) {
       for (Unpacker in(reports[rank]); !in.empty();) {
         const auto file = in.get<std::size_t>();
-        const auto summary = in.get<Summary>();
+        const auto loaded = in.get<LoadedFile>();
         if (firsts[file] < 0) {
           firsts[file] = rank;
-          summaries[file] = summary;
-        } else if (summary.fingerprint != summaries[file].fingerprint) {
-          reject("{} or its labels differ between {} (rank {}) and {} (rank {}). Copy them again.",
-                 set.files[file].name, peers.hosts[firsts[file]], firsts[file], peers.hosts[rank],
-                 rank);
+          files[file] = loaded;
+        } else if (loaded.fingerprint != files[file].fingerprint) {
+          reject("{} or its labels differ between {} and {}. Copy them again.",
+                 set.files[file].name, name_of_rank(peers.hosts, firsts[file]),
+                 name_of_rank(peers.hosts, rank));
         }
       }
     }
-    return summaries;
+    return files;
   }
 
-  void add(const DataFile& file, const Summary& summary, const OpenOptions& options) {
-    parts_.push_back({summary.size, file.readers});
-    starts_.push_back(starts_.back() + summary.size);
-    if (summary.size == 0) return;
-    fingerprint_ = hash_value(summary.fingerprint, fingerprint_);
+  void add(const DataFile& file, const LoadedFile& loaded, const OpenOptions& options) {
+    parts_.push_back({loaded.size, file.readers});
+    starts_.push_back(starts_.back() + loaded.size);
+    if (loaded.size == 0) return;
+    fingerprint_ = hash_value(loaded.fingerprint, fingerprint_);
     if (fields_.empty()) {
       first_name_ = file.name;
-      fields_.push_back({"input", DType::f32, summary.input});
+      fields_.push_back({"input", DType::f32, loaded.input});
       const DType label = options.targets == Targets::classes ? DType::i32 : DType::f32;
-      if (options.labelled) fields_.push_back({"label", label, summary.label});
+      if (options.labelled) fields_.push_back({"label", label, loaded.label});
     }
     for (const auto& [field, shape] :
-         {std::pair{&fields_.front(), summary.input}, {&fields_.back(), summary.label}}) {
+         {std::pair{&fields_.front(), loaded.input}, {&fields_.back(), loaded.label}}) {
       if (field->shape == shape) continue;
       reject("one {} has the shape {} in {}, but {} in {}. Check that the files belong together.",
              field->name, to_string(field->shape), first_name_, to_string(shape), file.name);
     }
-    fields_.back().classes = std::max(fields_.back().classes, summary.classes);
+    fields_.back().classes = std::max(fields_.back().classes, loaded.classes);
   }
 
   std::pair<const Source*, ExampleKey> locate(ExampleKey key) const {
@@ -233,8 +239,9 @@ NamedArray read_array(const std::string& name, Format format) {
           format == Format::npy ? io::read_npy(name, /*booleans=*/DType::i8) : io::read_idx(name)};
 }
 
-/// The inputs of a .npy file, which stay in it. Nothing if its rows cannot be used as they lie.
-std::optional<ArrayInputs> left_on_disk(const std::shared_ptr<const OpenFiles>& files,
+/// Opens the inputs of a .npy file in place. Returns nothing if its rows cannot be read as they
+/// lie.
+std::optional<ArrayInputs> open_on_disk(const std::shared_ptr<const OpenFiles>& files,
                                         std::size_t index) {
   const DataFile& file = files->files()[index];
   return io::naming(file.name, [&]() -> std::optional<ArrayInputs> {
@@ -242,7 +249,7 @@ std::optional<ArrayInputs> left_on_disk(const std::shared_ptr<const OpenFiles>& 
     const io::NpyHeader header = io::parse_npy_header(input);
     const auto start = static_cast<std::int64_t>(input.offset());
     const auto bytes = static_cast<std::int64_t>(TensorView{header.dtype, header.shape}.bytes());
-    // Reading a damaged file in full says what is wrong with it.
+    // A damaged file is read in full too, since that reports what is wrong with it.
     if (input.is_gzipped() || header.fortran_order || header.big_endian ||
         header.shape.rank() == 0 || bytes == 0 || start + bytes != file.bytes) {
       return std::nullopt;
@@ -262,20 +269,17 @@ std::optional<ArrayInputs> left_on_disk(const std::shared_ptr<const OpenFiles>& 
   });
 }
 
-/// Nothing for a file without examples, which is fine among others.
+/// Returns nothing for a file without examples, which is no error if other files have some.
 std::optional<Arrays> paired(ArrayInputs inputs, std::optional<NamedArray> labels) {
   const auto is_empty = [](const Shape& shape) { return shape.rank() > 0 && shape[0] == 0; };
   if (is_empty(inputs.shape) && (!labels || is_empty(labels->values.shape()))) return std::nullopt;
   return Arrays{std::move(inputs), std::move(labels)};
 }
 
-/// This rank's files of labels, one for each of its files of inputs.
+/// Lists this rank's files of labels, one for each of its files of inputs.
 Listing list_labels(const FileSet& inputs, const OpenOptions& options, const Heartbeat& heartbeat) {
   if (options.labels.empty()) {
-    reject(
-        "{} comes without labels. Give their file with --labels, or with --val-labels for "
-        "validation data.",
-        inputs.name);
+    reject("{} comes without labels. Give their file with `OpenOptions::labels`.", inputs.name);
   }
   Listing labels = list_files({options.labels}, options, heartbeat);
   if (labels.entries.empty()) {
@@ -308,7 +312,7 @@ Dataset open_arrays(const FileSet& files, const OpenOptions& options) {
   std::size_t next_labels = 0;
   const auto load = [&](std::size_t index, const Heartbeat& heartbeat) {
     std::optional<ArrayInputs> inputs;
-    if (stay_on_disk) inputs = left_on_disk(open_files, index);
+    if (stay_on_disk) inputs = open_on_disk(open_files, index);
     if (!inputs) inputs = in_memory(read_array(files.files[index].name, files.format));
     if (!options.labelled) return paired(std::move(*inputs), std::nullopt);
     if (!listed) listed = list_labels(files, options, heartbeat);
@@ -320,7 +324,7 @@ Dataset open_arrays(const FileSet& files, const OpenOptions& options) {
   return transform(std::move(source), options.transforms);
 }
 
-Dataset open_npz(const FileSet& files, Role role, const OpenOptions& options) {
+Dataset open_npz(const FileSet& files, Subset subset, const OpenOptions& options) {
   std::optional<Npz::Pair> chosen;
   const auto load = [&](std::size_t index, const Heartbeat& heartbeat) {
     const DataFile& file = files.files[index];
@@ -335,7 +339,7 @@ Dataset open_npz(const FileSet& files, Role role, const OpenOptions& options) {
       const auto named = [&](const std::string& name) {
         return NamedArray{fmt::format("{} ({})", file.name, name), npz.read(name)};
       };
-      const auto pair = npz.choose(role, options);
+      const auto pair = npz.choose(subset, options);
       if (!pair) return;
       chosen = pair;
       inputs = named(pair->inputs);
@@ -345,10 +349,10 @@ Dataset open_npz(const FileSet& files, Role role, const OpenOptions& options) {
   };
   auto source = std::make_shared<ArrayFiles>(files, options, load);
   if (source->size() == 0) {
-    if (role == Role::test) return nullptr;
+    if (subset == Subset::test) return nullptr;
     reject("{} holds no examples.", files.name);
   }
-  if (role == Role::test && chosen) {
+  if (subset == Subset::test && chosen) {
     source->note(fmt::format("The test set of {} is its array {}.", files.name, chosen->inputs));
   }
   return transform(std::move(source), options.transforms);

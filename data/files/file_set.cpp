@@ -1,18 +1,64 @@
 #include "data/files/file_set.hpp"
 
-#include "data/files/agreement.hpp"
-#include "data/files/contents.hpp"
+#include <algorithm>
+#include <vector>
 
 namespace lockstep::data {
+namespace {
+
+/// `whole_hash` chains the hashes of pieces of this size.
+constexpr std::int64_t piece_bytes = 1 << 20;
+
+}  // namespace
+
+std::uint64_t sample_hash(const io::RandomFile& file) {
+  constexpr std::int64_t block = 16 << 10;
+  constexpr std::int64_t blocks = 4;
+  const bool is_small = file.size() <= block * blocks;
+  std::vector<std::byte> bytes(is_small ? file.size() : block);
+  auto hash = static_cast<std::uint64_t>(file.size());
+  for (std::int64_t i = 0; i < (is_small ? 1 : blocks); ++i) {
+    file.read((file.size() - std::ssize(bytes)) * i / (blocks - 1), bytes);
+    hash = hash_bytes(bytes, hash);
+  }
+  return hash;
+}
+
+std::uint64_t whole_hash(const io::RandomFile& file, const Heartbeat& heartbeat) {
+  std::vector<std::byte> bytes;
+  std::uint64_t hash = 1;
+  for (std::int64_t offset = 0; offset < file.size(); offset += piece_bytes) {
+    bytes.resize(std::min(piece_bytes, file.size() - offset));
+    file.read(offset, bytes);
+    hash = hash_bytes(bytes, hash);
+    heartbeat();
+  }
+  return hash;
+}
+
+std::uint64_t whole_hash(std::span<const std::byte> bytes) {
+  std::uint64_t hash = 1;
+  while (!bytes.empty()) {
+    const std::span piece = bytes.first(std::min(piece_bytes, std::ssize(bytes)));
+    hash = hash_bytes(piece, hash);
+    bytes = bytes.subspan(piece.size());
+  }
+  return hash;
+}
+
+Snapshot take_snapshot(const io::RandomFile& file) {
+  file.wait_for_next_tick();
+  return {file.stamp(), {file.size(), sample_hash(file)}};
+}
 
 DataFile examine_file(const std::filesystem::path& path) {
   const io::RandomFile file(path);
   Snapshot snapshot = take_snapshot(file);
-  if (file.size() <= most_bytes_in_full) snapshot.contents.whole = whole_hash(file);
+  if (file.size() <= most_bytes_in_full) snapshot.digest.whole = whole_hash(file);
   return {.name = path,
           .path = path,
           .bytes = file.size(),
-          .fingerprint = hash_value(snapshot.contents),
+          .fingerprint = hash_value(snapshot.digest),
           .snapshot = snapshot};
 }
 
@@ -20,18 +66,6 @@ std::uint64_t FileSet::fingerprint() const {
   std::uint64_t hash = 0;
   for (const DataFile& file : files) hash = hash_value(file.fingerprint, hash);
   return hash;
-}
-
-FileSet to_file_set(const Agreement& agreed) {
-  const Listing& listing = agreed.listing;
-  FileSet set{.name = agreed.name, .format = listing.format, .notes = listing.notes};
-  for (std::size_t i = 0; i < agreed.local.size(); ++i) {
-    const Listing::Entry& entry = listing.entries[i];
-    set.files.push_back({listing.name(entry), agreed.local[i].path, entry.contents.bytes,
-                         hash_value(entry.contents), listing.readers[entry.readers],
-                         agreed.local[i].snapshot, agreed.cache});
-  }
-  return set;
 }
 
 }  // namespace lockstep::data

@@ -1,19 +1,23 @@
-#include "data/files/listing.hpp"
-
+// Lists one rank's files. It infers their format, leaves out the validation set's files, and
+// refuses what would train on the wrong examples, such as a folder with both a training and a test
+// set.
 #include <algorithm>
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <set>
+#include <string>
+#include <system_error>
 #include <unordered_set>
 #include <utility>
 
+#include <lockstep/data/datasets.hpp>
+
 #include "core/fail.hpp"
 #include "core/text.hpp"
-#include "data/files/class_folders.hpp"
-#include "data/files/names.hpp"
-#include "data/files/patterns.hpp"
-#include "data/files/validation_files.hpp"
-#include "data/files/walk.hpp"
+#include "data/distributed.hpp"
+#include "data/files/manifest.hpp"
+#include "data/files/paths.hpp"
 #include "data/storage.hpp"
 
 namespace lockstep::data {
@@ -21,11 +25,73 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Of more images, no rank asks which are links to one file.
-constexpr std::size_t most_images_identified = 100'000;
+/// Recognizes the validation set's files on this host, also through links and as copies.
+class ValidationFiles {
+ public:
+  ValidationFiles(const Paths& paths, const Heartbeat& heartbeat) {
+    visit_files_leniently(paths, [&](const std::string& prefix, const FoundFile& file) {
+      add(prefix + file.key, file.may_be_link);
+      heartbeat();
+      return true;
+    });
+  }
 
-constexpr const char* format_advice =
-    "Give --format: csv, tsv, tfrecord, webdataset, images, cifar10, npz, npy or idx.";
+  /// Whether the path leads to a validation file. It calls stat only if that is possible.
+  bool has(const std::string& path, bool may_be_link) const {
+    if (identities_.empty()) return false;
+    if (!may_be_link && !has_hard_links_ && !names_.contains(std::string(base_name(path)))) {
+      return false;
+    }
+    const std::optional<io::FileStamp> stamp = io::stamp_of(path);
+    return stamp && identities_.contains(stamp->identity);
+  }
+
+  /// Whether the file is a copy of a validation file. Images do not count, and nor do files so
+  /// small that they may hold only a header.
+  bool has_copy(const std::string& path, const Heartbeat& heartbeat) const {
+    if (by_sample_.empty()) return false;
+    try {
+      const io::RandomFile file(path);
+      const auto [first, last] = by_sample_.equal_range(sample_hash(file));
+      if (first == last) return false;
+      const std::uint64_t whole = whole_hash(file, heartbeat);
+      return std::any_of(first, last, [&](const auto& candidate) {
+        return whole_hash(io::RandomFile(candidate.second), heartbeat) == whole;
+      });
+    } catch (const InputError&) {
+      return false;  // Opening the file reports it.
+    }
+  }
+
+ private:
+  void add(const std::string& path, bool may_be_link) {
+    constexpr std::int64_t least_bytes_of_copy = 1024;
+    const std::optional<io::FileStamp> stamp = io::stamp_of(path);
+    if (!stamp) return;
+    identities_.insert(stamp->identity);
+    has_hard_links_ = has_hard_links_ || stamp->links > 1;
+    std::error_code gone;
+    names_.emplace(base_name(may_be_link ? fs::canonical(path, gone).native() : path));
+    if (stamp->size >= least_bytes_of_copy && format_by_name(path) != Format::images) {
+      try {
+        by_sample_.emplace(sample_hash(io::RandomFile(path)), path);
+      } catch (const InputError&) {
+        // Opening the validation set reports the error, if this is a file of data.
+      }
+    }
+  }
+
+  /// The `FileStamp::identity` of each file.
+  std::set<std::pair<std::uint64_t, std::uint64_t>> identities_;
+  /// The base names of the files themselves, and not of links to them.
+  std::unordered_set<std::string> names_;
+  bool has_hard_links_ = false;
+  /// The paths, by their sampled hashes.
+  std::multimap<std::uint64_t, std::string> by_sample_;
+};
+
+/// With more images than this, no rank checks whether some are links to the same file.
+constexpr std::size_t most_images_identified = 100'000;
 
 /// A file before it is known whether it belongs to the data set.
 struct Candidate {
@@ -36,7 +102,7 @@ struct Candidate {
 };
 
 /// Files that were left out for one reason.
-struct LeftOut {
+struct SkippedFiles {
   std::int64_t count = 0;
   std::string first;
 
@@ -55,7 +121,7 @@ class Lister {
   void add(const std::string& path) {
     std::vector<Candidate> found;
     const std::int64_t held_out_before = held_out_.count;
-    Listing::Argument argument = visit_files(path, [&](const std::string& prefix, FoundFile file) {
+    PathArgument argument = visit_files(path, [&](const std::string& prefix, FoundFile file) {
       if (validation_.has(prefix + file.key, file.may_be_link)) {
         held_out_.add(prefix + file.key);
       } else {
@@ -66,19 +132,19 @@ class Lister {
       return true;
     });
     std::ranges::sort(found, {}, &Candidate::key);
-    // What stays of a folder of validation files may be a README alone.
+    // Without its validation files, a folder may hold only a README, which is no data.
     const bool has_lost_files = held_out_.count > held_out_before;
     if (has_lost_files && options_.format == Format::by_extension) {
       std::erase_if(found, [&](const Candidate& file) {
         return file.in_folder && file.format == Format::by_extension;
       });
     }
-    choose(found, argument.prefix);
+    select_format(found, argument.prefix);
     if (!found.empty() || has_lost_files) argument.missing.clear();
     leave_out_copies(found, argument.prefix);
     if (!is_pattern(path)) refuse_mixed_sets(found, argument.prefix);
     if (listing_.format == Format::images && options_.labelled) {
-      put_classes_first(found, argument.prefix, is_pattern(path));
+      start_keys_with_classes(found, argument.prefix, is_pattern(path));
     }
     for (Candidate& file : found) {
       listing_.entries.push_back(
@@ -90,7 +156,7 @@ class Lister {
   bool has_only_validation_files() const { return listing_.entries.empty() && held_out_.count > 0; }
 
   Listing finish() && {
-    if (listing_.arguments.size() > 1) refuse_repeats();
+    if (listing_.arguments.size() > 1) refuse_paths_given_twice();
     if (options_.held_out.fraction > 0) refuse_links_to_one_file();
     if (other_kinds_.count > 0) {
       listing_.notes.push_back(fmt::format("Left out {} of another kind, such as {}.",
@@ -104,14 +170,15 @@ class Lister {
   }
 
  private:
-  /// Settles the format, and removes the other files that lie in folders.
-  void choose(std::vector<Candidate>& found, const std::string& prefix) {
-    const bool as_released = options_.labelled && reads_as_released(options_);
-    if (as_released) forget_later_formats(found);
+  /// Decides the format, and drops the files of other formats that were found inside folders.
+  void select_format(std::vector<Candidate>& found, const std::string& prefix) {
+    const bool legacy = options_.labelled && uses_legacy_rules(options_);
+    if (legacy) ignore_formats_after_legacy(found);
     if (options_.format == Format::by_extension) infer_format(found, prefix);
-    if (listing_.format == Format::images && options_.labelled && !as_released)
+    if (listing_.format == Format::images && options_.labelled && !legacy)
       refuse_lost_class(found, prefix);
-    // Where no name has the extension of --format, as with Spark's part-00000, those without count.
+    // If no name shows the given format, the names that show none count, such as Spark's
+    // part-00000.
     const bool any_named = std::ranges::any_of(
         found, [&](const auto& file) { return file.format == listing_.format; });
     const bool any_unknown = std::ranges::any_of(
@@ -127,19 +194,19 @@ class Lister {
     });
   }
 
-  /// Release 0.1.0 left other images than JPEG and PNG out of a folder, and its runs go on alike.
-  static void forget_later_formats(std::vector<Candidate>& found) {
-    const auto is_later = [](const Candidate& file) {
+  /// Release 0.1.0 read only the JPEG and PNG images in a folder, and its runs keep doing so.
+  static void ignore_formats_after_legacy(std::vector<Candidate>& found) {
+    const auto is_newer = [](const Candidate& file) {
       return file.in_folder && file.format == Format::images && !is_jpeg_or_png(file.key);
     };
-    // A folder of nothing else cannot be such a run's own.
+    // A folder with only newer formats cannot be the data that such a run was trained on.
     if (std::ranges::all_of(found, [&](const Candidate& file) {
-          return is_later(file) || file.format == Format::by_extension;
+          return is_newer(file) || file.format == Format::by_extension;
         })) {
       return;
     }
     for (Candidate& file : found) {
-      if (is_later(file)) file.format = Format::by_extension;
+      if (is_newer(file)) file.format = Format::by_extension;
     }
   }
 
@@ -153,7 +220,7 @@ class Lister {
       } else if (file.format != listing_.format) {
         reject(
             "{} has the format {}, but {} has {}. Name files of one format, or choose among those "
-            "of a folder with --format.",
+            "of a folder with `OpenOptions::format`.",
             first_name_, to_string(listing_.format), prefix + file.key, to_string(file.format));
       }
     }
@@ -171,7 +238,7 @@ class Lister {
     if (classes.empty()) return;
     for (const Candidate& file : found) {
       if (classes.contains(class_of(file.key)) || !file.in_folder) continue;
-      if (file.key.find('/') == std::string::npos || !is_other_image(file.key)) continue;
+      if (file.key.find('/') == std::string::npos || !is_unsupported_image(file.key)) continue;
       reject(
           "{}{} is in a format that is not read, and its class has no other image. Convert such "
           "images to JPEG or PNG, or move the folder away.",
@@ -180,11 +247,14 @@ class Lister {
   }
 
   [[noreturn]] static void reject_unknown(const std::string& name) {
-    reject("{}: its name does not tell its format. {}", name, format_advice);
+    reject(
+        "{}: its name does not tell its format. Give `OpenOptions::format`: csv, tsv, tfrecord, "
+        "webdataset, images, cifar10, npz, npy or idx.",
+        name);
   }
 
-  /// Images may be equal by chance, and so may arrays of labels. For those, `require_held_out`
-  /// compares the examples.
+  /// Drops copies of validation files. Images and arrays of labels may be equal by chance, so
+  /// `require_held_out` compares their examples instead.
   void leave_out_copies(std::vector<Candidate>& found, const std::string& prefix) {
     const Format format = listing_.format;
     if (format == Format::images || format == Format::npy || format == Format::idx) return;
@@ -197,27 +267,29 @@ class Lister {
   }
 
   /// Training on a download's whole folder would train on its test set. Images have rules of their
-  /// own, in class_folders.cpp.
+  /// own, in image_folder.cpp.
   void refuse_mixed_sets(const std::vector<Candidate>& found, const std::string& folder) const {
     if (listing_.format == Format::cifar10 || listing_.format == Format::images) return;
     std::string_view training;
     std::string_view test;
     for (const Candidate& file : found) {
       const std::string_view name = file.key;
-      const bool is_training = mentions(name, Role::training);
-      const bool is_test = mentions(name, Role::test);
+      const bool is_training = names_subset(name, Subset::training);
+      const bool is_test = names_subset(name, Subset::test);
       if (is_training && !is_test && training.empty()) training = name;
       if (is_test && !is_training && test.empty()) test = name;
     }
     if (training.empty() || test.empty()) return;
     reject(
-        "{0} holds both a training and a test set: {1} and {2}. Give the first to --data and the "
-        "second to --val-data, or take everything with the pattern '{0}*'.",
-        folder, training, test);
+        "{0} holds both a training and a test set: {1} and {2}. Train on the first, and give the "
+        "second to `OpenOptions::validation`, or take everything with the pattern {3}.",
+        folder, training, test, shell_quote(folder + '*'));
   }
 
-  /// A class is the first folder below the given one, or else the folder that an image lies in.
-  static void put_classes_first(std::vector<Candidate>& found, std::string& prefix, bool matched) {
+  /// Makes each image's key start with its class. That is the first folder below the given one, or
+  /// else the folder that the image lies in.
+  static void start_keys_with_classes(std::vector<Candidate>& found, std::string& prefix,
+                                      bool matched) {
     const auto depth = [](const Candidate& file) { return std::ranges::count(file.key, '/'); };
     const auto loose = std::ranges::find(found, 0, depth);
     if (loose == found.end()) {
@@ -235,7 +307,7 @@ class Lister {
              loose->key);
     }
     fs::path folder = fs::path(prefix).parent_path();
-    if (folder.empty() || is_clutter(folder.filename().native())) {
+    if (folder.empty() || is_junk(folder.filename().native())) {
       folder = fs::absolute(folder / ".").lexically_normal().parent_path();
     }
     const std::string name = folder.filename();
@@ -243,9 +315,9 @@ class Lister {
     for (Candidate& file : found) file.key = name + '/' + file.key;
   }
 
-  void refuse_repeats() const {
+  void refuse_paths_given_twice() const {
     std::vector<std::string> prefixes;
-    for (const Listing::Argument& argument : listing_.arguments) {
+    for (const PathArgument& argument : listing_.arguments) {
       prefixes.push_back(fs::absolute(argument.prefix + '.').lexically_normal());
     }
     std::unordered_set<std::string> seen;
@@ -257,7 +329,7 @@ class Lister {
     }
   }
 
-  /// Without a split, links are a way to give some examples more weight.
+  /// This applies only if examples are held out. Otherwise links may give examples more weight.
   void refuse_links_to_one_file() const {
     if (listing_.format == Format::images && listing_.entries.size() > most_images_identified)
       return;
@@ -268,8 +340,8 @@ class Lister {
       if (!stamp) continue;
       if (const auto [first, is_new] = seen.emplace(stamp->identity, &entry); !is_new) {
         reject(
-            "{} and {} are one file, so --val-split would put its examples in both sets. Leave one "
-            "out.",
+            "{} and {} are one file, so `HeldOut::fraction` would put its examples in both "
+            "sets. Leave one out.",
             listing_.name(*first->second), listing_.name(entry));
       }
     }
@@ -281,23 +353,19 @@ class Lister {
   Listing listing_;
   /// The file that settled the format.
   std::string first_name_;
-  LeftOut other_kinds_;
-  LeftOut held_out_;
+  SkippedFiles other_kinds_;
+  SkippedFiles held_out_;
 };
 
 }  // namespace
 
-std::string Listing::name(const Entry& entry) const {
-  return arguments[entry.argument].prefix + entry.key;
-}
-
 Listing list_files(const Paths& paths, const OpenOptions& options, const Heartbeat& heartbeat) {
   std::vector<std::string> expanded = expand_ranges(paths);
-  // A shell's * brings these along. Alone, such a file is meant.
+  // A shell's * also matches junk files, so those count only if nothing else is given.
   std::vector<std::string> wanted = expanded;
   std::erase_if(wanted, [](const std::string& path) {
     const std::string_view name = base_name(path);
-    return is_clutter(name) && name != "." && name != "..";
+    return is_junk(name) && name != "." && name != "..";
   });
   if (wanted.empty()) wanted = std::move(expanded);
 

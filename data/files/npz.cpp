@@ -12,19 +12,19 @@
 namespace lockstep::data {
 namespace {
 
-constexpr auto input_names = std::to_array<std::string_view>(
+constexpr auto input_arrays = std::to_array<std::string_view>(
     {"x", "image", "images", "imgs", "input", "inputs", "data", "features", "arr_0"});
-constexpr auto label_names =
+constexpr auto label_arrays =
     std::to_array<std::string_view>({"y", "label", "labels", "target", "targets", "arr_1"});
-/// The words that mark a set, best first.
+/// The words that mark a subset in an array's name, in order of preference.
 constexpr auto training_words = std::to_array<std::string_view>({"train", ""});
 constexpr auto test_words = std::to_array<std::string_view>({"val", "valid", "validation", "test"});
 constexpr std::size_t most_arrays = 100'000;
-/// Deflate packs no tighter than this.
+/// Deflate never compresses by a higher ratio than this.
 constexpr std::int64_t best_ratio = 1032;
 
-/// "x" of "x_train" or "train_x", or nothing.
-std::string without(std::string_view word, std::string_view name) {
+/// Returns the "x" of "x_train" or "train_x", or an empty string if the name lacks the word.
+std::string strip_subset(std::string_view word, std::string_view name) {
   std::string lower = lower_case(name);
   if (word.empty()) return lower;
   if (lower.starts_with(std::string(word) + '_')) return lower.substr(word.size() + 1);
@@ -63,7 +63,7 @@ Npz::Npz(std::int64_t size, Archive::Read read) : size_(size), read_(std::move(r
   Archive archive(Archive::Kind::zip, {0, size_}, read_);
   while (const std::optional<Archive::Member> member = archive.next()) {
     const std::string& name = member->name;
-    if (name.ends_with(".npy") && !is_clutter(name)) {
+    if (name.ends_with(".npy") && !is_junk(name)) {
       names_.push_back(name.substr(0, name.size() - 4));
     }
     if (names_.size() > most_arrays) {
@@ -72,48 +72,49 @@ Npz::Npz(std::int64_t size, Archive::Read read) : size_(size), read_(std::move(r
   }
 }
 
-std::optional<std::string> Npz::find(Key part, std::string_view word) const {
+std::optional<std::string> Npz::find(KeyKind kind, std::string_view word) const {
   const auto is_usual = [&](const std::string& name) {
-    const std::string rest = without(word, name);
-    return part == Key::input ? std::ranges::count(input_names, rest) > 0
-                              : std::ranges::count(label_names, rest) > 0;
+    const std::string rest = strip_subset(word, name);
+    return kind == KeyKind::input ? std::ranges::count(input_arrays, rest) > 0
+                                  : std::ranges::count(label_arrays, rest) > 0;
   };
   if (std::ranges::count_if(names_, is_usual) != 1) return std::nullopt;
   return *std::ranges::find_if(names_, is_usual);
 }
 
-std::optional<Npz::Pair> Npz::choose(Role role, const OpenOptions& options) const {
+std::optional<Npz::Pair> Npz::choose(Subset subset, const OpenOptions& options) const {
   const std::string& input_key = options.input_key;
   const std::string& label_key = options.labelled ? options.label_key : std::string();
-  if (role == Role::test) {
+  if (subset == Subset::test) {
     if (!input_key.empty() || !label_key.empty()) return std::nullopt;
     for (const std::string_view word : test_words) {
-      const auto inputs = find(Key::input, word);
-      const auto labels = options.labelled ? find(Key::label, word) : "";
+      const auto inputs = find(KeyKind::input, word);
+      const auto labels = options.labelled ? find(KeyKind::label, word) : "";
       if (inputs && labels) return Pair{*inputs, *labels};
     }
     return std::nullopt;
   }
 
-  const auto settle = [&](Key part, const std::string& given, std::optional<std::string> usual) {
+  const auto resolve = [&](KeyKind kind, const std::string& given,
+                           std::optional<std::string> usual) {
     if (given.empty() ? !usual : std::ranges::count(names_, given) == 0) {
-      reject_keys(part, given, "array", names_);
+      reject_missing_key(kind, given, "array", names_);
     }
     return given.empty() ? *usual : given;
   };
   std::optional<std::string> inputs;
   for (const std::string_view word : training_words) {
-    if (!inputs) inputs = find(Key::input, word);
+    if (!inputs) inputs = find(KeyKind::input, word);
   }
   if (!inputs && names_.size() == 1) inputs = names_[0];
-  Pair pair{settle(Key::input, input_key, inputs)};
+  Pair pair{resolve(KeyKind::input, input_key, inputs)};
   if (!options.labelled) return pair;
   // The labels are those of the inputs' own set.
-  std::string_view set = without("train", pair.inputs).empty() ? "" : "train";
+  std::string_view set = strip_subset("train", pair.inputs).empty() ? "" : "train";
   for (const std::string_view word : test_words) {
-    if (!without(word, pair.inputs).empty()) set = word;
+    if (!strip_subset(word, pair.inputs).empty()) set = word;
   }
-  pair.labels = settle(Key::label, label_key, find(Key::label, set));
+  pair.labels = resolve(KeyKind::label, label_key, find(KeyKind::label, set));
   return pair;
 }
 

@@ -5,18 +5,18 @@
 namespace lockstep::data {
 namespace {
 
-/// Refuses a file unless only its stamp has changed. Where there is no hash of every byte to tell,
-/// a new time of modification counts as a change.
+/// Refuses a file whose bytes have changed. If there is no hash of every byte to compare, a new
+/// modification time counts as a change.
 void require_same(const io::RandomFile& file, const Snapshot& was) {
   constexpr const char* remedy = "Do not change it during a run.";
-  const Contents& contents = was.contents;
-  if (file.size() < contents.bytes) reject("the file has shrunk since it was opened. {}", remedy);
+  const FileDigest& digest = was.digest;
+  if (file.size() < digest.bytes) reject("the file has shrunk since it was opened. {}", remedy);
   file.wait_for_next_tick();
-  if (sample_hash(file) != contents.sampled ||
-      (contents.whole != 0 && whole_hash(file) != contents.whole)) {
+  if (sample_hash(file) != digest.sampled ||
+      (digest.whole != 0 && whole_hash(file) != digest.whole)) {
     reject("the file has changed since it was opened. {}", remedy);
   }
-  if (contents.whole == 0 && file.stamp().modified != was.stamp.modified) {
+  if (digest.whole == 0 && file.stamp().modified != was.stamp.modified) {
     reject("the file has been written to or touched since it was opened. {}", remedy);
   }
 }

@@ -1,3 +1,4 @@
+// Reads a data set's files during training, and notices when one of them changes.
 #pragma once
 
 #include <array>
@@ -22,10 +23,10 @@ class OpenFiles {
       : files_(std::move(files)), stamps_(files_.size()) {}
 
   const std::vector<DataFile>& files() const { return files_; }
-  /// Throws Error, and not InputError, since a file that has changed or cannot be read is no fault
-  /// of one example.
+  /// A file that has changed or cannot be read throws an Error. It is no InputError, since it must
+  /// not be skipped as a bad example.
   void read(std::size_t file, std::int64_t offset, std::span<std::byte> to) const;
-  /// Asks the system to fetch these bytes ahead.
+  /// Asks the operating system to prefetch these bytes.
   void will_read(std::size_t file, Range bytes) const;
 
  private:

@@ -1,3 +1,5 @@
+// Encodes text as GPT-2 does: it splits the text into words, and merges the bytes of each word by
+// the vocabulary's ranks.
 #include <algorithm>
 #include <functional>
 #include <limits>
@@ -9,12 +11,9 @@
 #include <lockstep/data/text.hpp>
 
 #include "core/fail.hpp"
-#include "data/text/tokenizer_kind.hpp"
-#include "data/text/vocabulary.hpp"
-#include "data/text/word_splitter.hpp"
+#include "data/text/bpe.hpp"
 
 namespace lockstep::data {
-namespace {
 
 /// Frequent words come early, so a full cache simply takes no more.
 constexpr std::size_t most_cached_words = 1U << 20U;
@@ -34,11 +33,11 @@ class WordEncoder {
     for (std::int32_t at = 0; at < size; ++at) {
       parts_[at] = {vocabulary_.token_of(word[at]), at - 1, at + 1 < size ? at + 1 : none};
     }
-    for (std::int32_t at = 0; at < size; ++at) offer(at);
+    for (std::int32_t at = 0; at < size; ++at) enqueue(at);
     while (!candidates_.empty()) {
       const auto [rank, at] = candidates_.top();
       candidates_.pop();
-      // Either part may have been merged into something else since the offer.
+      // Either part may have been merged into something else since the pair was queued.
       const Vocabulary::Merge* const merge = merge_at(at);
       if (merge != nullptr && merge->rank == rank) join(at, merge->token);
     }
@@ -48,7 +47,7 @@ class WordEncoder {
  private:
   static constexpr std::int32_t none = -1;
 
-  /// It lies at the index of its first byte.
+  /// A run of merged bytes, which is stored at the index of its first byte.
   struct Part {
     std::int32_t token;
     std::int32_t previous;
@@ -62,7 +61,7 @@ class WordEncoder {
     return vocabulary_.merge_of(parts_[at].token, parts_[parts_[at].next].token);
   }
 
-  void offer(std::int32_t at) {
+  void enqueue(std::int32_t at) {
     if (const Vocabulary::Merge* const merge = merge_at(at)) candidates_.emplace(merge->rank, at);
   }
 
@@ -71,16 +70,14 @@ class WordEncoder {
     part.token = token;
     part.next = std::exchange(parts_[part.next].next, none);
     if (part.next != none) parts_[part.next].previous = at;
-    offer(part.previous);
-    offer(at);
+    enqueue(part.previous);
+    enqueue(at);
   }
 
   const Vocabulary& vocabulary_;
   std::vector<Part> parts_;
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates_;
 };
-
-}  // namespace
 
 class Tokenizer::BytePairs {
  public:
@@ -93,7 +90,8 @@ class Tokenizer::BytePairs {
   std::vector<std::int32_t> encode(std::string_view text) const {
     std::vector<std::int32_t> tokens;
     WordEncoder encoder(vocabulary_);
-    // Where in `tokens` each word first came. It belongs to this call, so threads share nothing.
+    // The cache has each word's first occurrence in `tokens`. It is local, so threads share
+    // nothing.
     std::unordered_map<std::string_view, Range> cache;
     const std::function add_word = [&](std::string_view word) {
       if (word.size() == 1) {
@@ -149,8 +147,10 @@ std::string Tokenizer::decode(std::span<const std::int32_t> tokens) const {
   std::string text;
   for (const std::int32_t token : tokens) {
     if (token < 0 || token >= vocabulary()) {
-      reject("the tokenizer has the tokens 0 to {}, and not {}. Give the model's with --tokenizer.",
-             vocabulary() - 1, token);
+      reject(
+          "the tokenizer has the tokens 0 to {}, and not {}. Give the model's with "
+          "`TextOptions::tokenizer`.",
+          vocabulary() - 1, token);
     }
     if (pairs_) {
       text += pairs_->vocabulary().bytes_of(token);

@@ -1,8 +1,9 @@
-#include "data/text/word_splitter.hpp"
-
+// GPT-2's regular expression for words, run by PCRE2.
 #include <array>
 #include <new>
 #include <string>
+
+#include "data/text/bpe.hpp"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -12,7 +13,7 @@
 namespace lockstep::data {
 namespace {
 
-// Hugging Face follows Unicode 16, and Debian 12's PCRE2 Unicode 14. The ranges came in between.
+// Hugging Face follows Unicode 16, and Debian 12's PCRE2 Unicode 14. These ranges were added since.
 constexpr std::string_view letters =
     R"(\p{L})"
     R"(\x{1C89}-\x{1C8A}\x{A7CB}-\x{A7CD}\x{A7DA}-\x{A7DC}\x{105C0}-\x{105F3}\x{10D4A}-\x{10D65})"

@@ -12,7 +12,7 @@
 #include <lockstep/data/text.hpp>
 
 #include "allocations.hpp"
-#include "data/text/word_splitter.hpp"
+#include "data/text/bpe.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
 
@@ -273,7 +273,8 @@ TEST_CASE("a text in any encoding gives the tokens of its UTF-8") {
              "abc ab é",
              {.tokenizer = tiny()}) == Ids{260, 261, ' ', 262});
   CHECK_THAT(refusal("a.txt", "one\ntwo \xE9 three"),
-             mentions("line 2: the text is not UTF-8") && mentions("--encoding bytes"));
+             mentions("line 2: the text is not UTF-8") &&
+                 mentions("`TextOptions::text_encoding = \"bytes\"`"));
 
   const std::string stray = "\xEF\xBB\xBF\xE9";
   CHECK(read(stray, {.text_encoding = "bytes"}) == Ids{0xEF, 0xBB, 0xBF, 0xE9});
@@ -287,11 +288,13 @@ TEST_CASE("bare tokens that are wider than u16 need their type") {
   for (const Ids& tokens :
        {Ids{1, 2, 3, 4, 5, 6, 7, 8, 9}, Ids{300, 150'000, 2, 3, 4, 5, 6, 7, 8}}) {
     const TextOptions options{.context = 8, .token_type = DType::u32, .vocabulary = 150'001};
-    CHECK_THAT(refusal("a.bin", packed(tokens, 4)), mentions("--input-type u32"));
+    CHECK_THAT(refusal("a.bin", packed(tokens, 4)),
+               mentions("`TextOptions::token_type = DType::u32`"));
     CHECK(window(open_text(dir.write("a.bin", packed(tokens, 4)), options).train, 0) == tokens);
   }
   const Ids sparse{1, 0, 2, 0, 3, 0, 4, 0, 5, 0, 6, 0, 7, 0, 8, 0};
-  CHECK_THAT(refusal("a.bin", packed(sparse, 4)), mentions("--input-type i64"));
+  CHECK_THAT(refusal("a.bin", packed(sparse, 4)),
+             mentions("`TextOptions::token_type = DType::i64`"));
   const fs::path narrow = dir.write("b.bin", packed(sparse, 2));
   CHECK(window(open_text(narrow, {.context = 15, .token_type = DType::u16}).train, 0) == sparse);
   CHECK(window(open_text(narrow, {.context = 15, .like = Encoding{}}).train, 0) == sparse);
@@ -404,7 +407,7 @@ TEST_CASE("a text or token file that cannot be used is refused with the cause") 
   CHECK_THAT(refusal("a.bin", "PK\3\4" + sound), mentions("zip archive"));
 
   CHECK_THAT(refusal("a.txt", ""), mentions("empty"));
-  CHECK_THAT(refusal("a.md", "some words"), mentions("--format"));
+  CHECK_THAT(refusal("a.md", "some words"), mentions("`TextOptions::format"));
   CHECK_THAT(refusal("a.txt", "version https://git-lfs.github.com"), mentions("Git LFS"));
   const std::string wide = packed(Ids(20, 'a'), 2);
   for (const std::string& file : {"\xFF\xFE" + wide, "\xFE\xFF" + wide, wide, wide.substr(1)}) {

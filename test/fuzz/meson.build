@@ -9,7 +9,7 @@ test(
       '-DLOCKSTEP_FUZZ_TARGET=arrays',
     ],
     dependencies: [test_support, app],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   suite: 'unit',
 )

@@ -27,7 +27,7 @@ void change_attributes(const Files& files, const fs::path& path) {
   fs::create_hard_link(path, files / ".backup");
 }
 
-/// The message of an error that --skip-bad cannot pass.
+/// The message of an error that cannot be skipped as a bad example.
 std::string fatal_error(const std::function<void()>& read) {
   try {
     read();

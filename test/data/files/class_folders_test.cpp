@@ -3,8 +3,6 @@
 namespace lockstep::test {
 namespace {
 
-using Names = std::vector<std::string>;
-
 /// Puts an image in each of these folders.
 void fill(const Files& files, const Names& folders) {
   for (const std::string& folder : folders) files.copy("images/ant/00.png", folder + "/0.png");
@@ -38,7 +36,8 @@ TEST_CASE("the sets of a download do not become classes") {
              mentions("a training and a test set: seg_train/ and seg_test/"));
 
   fill(files, {"b/fold1/ash", "b/fold1/elm", "b/fold2/ash", "b/fold2/elm"});
-  CHECK_THAT(refusal({files / "b"}), mentions("such as ash and elm") && mentions("--classes 2"));
+  CHECK_THAT(refusal({files / "b"}),
+             mentions("such as ash and elm") && mentions("`OpenOptions::classes = 2`"));
   CHECK(data::open(files / "b", {.classes = 2})->encoding().classes == Names{"fold1", "fold2"});
   CHECK(data::open({files / "b/fold1", files / "b/fold2"})->encoding().classes ==
         Names{"ash", "elm"});

@@ -8,12 +8,17 @@
 #include <vector>
 
 #include <lockstep/data/datasets.hpp>
+#include <lockstep/io/arrays.hpp>
 
 #include "io/tfrecord.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
 
 namespace lockstep::test {
+
+using Names = std::vector<std::string>;
+using Floats = std::vector<float>;
+using enum data::ChannelLayout;
 
 inline const std::filesystem::path fixtures = LOCKSTEP_FILES_FIXTURES;
 
@@ -33,6 +38,12 @@ class Files : public TempDir {
     return options;
   }
 };
+
+inline void save(const std::filesystem::path& path, const Tensor& array) {
+  io::NpyWriter writer(path, array.dtype(), array.shape());
+  writer.append(array.view());
+  writer.commit();
+}
 
 struct Example {
   std::vector<float> input;

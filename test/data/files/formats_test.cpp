@@ -2,8 +2,6 @@
 #include <cmath>
 #include <random>
 
-#include <lockstep/io/arrays.hpp>
-
 #include "data/files/fixture.hpp"
 #include "io/input_file.hpp"
 
@@ -17,18 +15,11 @@ using data::open;
 using data::OpenOptions;
 using data::Targets;
 using data::Transforms;
-using Names = std::vector<std::string>;
 
 const Names animals{"ant", "bee", "cow"};
 
 std::string unpacked(const std::string& fixture) {
   return *io::InputFile(fixtures / fixture).read_rest(1 << 20);
-}
-
-void save(const fs::path& path, const Tensor& array) {
-  io::NpyWriter writer(path, array.dtype(), array.shape());
-  writer.append(array.view());
-  writer.commit();
 }
 
 std::array<float, 2> two_values(const Dataset& dataset, std::int64_t id) {
@@ -97,9 +88,9 @@ TEST_CASE("features that are not plain are listed, and chosen by key") {
   const fs::path path = fixtures / "two_inputs.tfrecord";
   CHECK_THAT(refusal({path}), mentions(path.string() + ", record 0: ") &&
                                   mentions(R"("left", "right" and "score")") &&
-                                  mentions("--input-key"));
+                                  mentions("`OpenOptions::input_key"));
   CHECK_THAT(refusal({path}, {.input_key = "rihgt"}), mentions("no feature \"rihgt\""));
-  CHECK_THAT(refusal({path}, {.input_key = "right"}), mentions("--label-key"));
+  CHECK_THAT(refusal({path}, {.input_key = "right"}), mentions("`OpenOptions::label_key"));
   const Dataset values =
       open(path, {.targets = Targets::values, .input_key = "right", .label_key = "score"});
   CHECK(two_values(values, 1) == std::array{0.5F, -1.0F});
@@ -247,7 +238,8 @@ TEST_CASE("a folder of images has a folder for each class") {
   for (const char* name : {"b/train/ant/x.png", "b/val/ant/x.png"}) {
     files.copy("images/ant/00.png", name);
   }
-  CHECK_THAT(refusal({files / "b"}), mentions("train/ and val/") && mentions("--val-data"));
+  CHECK_THAT(refusal({files / "b"}),
+             mentions("train/ and val/") && mentions("`OpenOptions::validation"));
   CHECK_THAT(refusal({files / "b/*"}), mentions("the class is unclear"));
   fs::create_directory_symlink("..", files / "b/val/ant/loop");
   CHECK_THAT(refusal({files / "b/val"}), mentions("link"));
@@ -260,7 +252,7 @@ TEST_CASE("images of unlike sizes need a transform, and a broken one is a bad ex
   files.copy("images/ant/00.png", "b/2.png");
   fs::create_symlink("gone.png", files / "b/3.png");
   CHECK_THAT(refusal({files.path()}),
-             mentions("1.jpg comes out 16x24") && mentions("--augment resize:"));
+             mentions("1.jpg comes out 16x24") && mentions("`OpenOptions::transforms = \"resize:"));
   const Dataset dataset = open(files.path(), {.transforms = Transforms("resize:5x6")});
   CHECK(dataset->fields()[0].shape == Shape{3, 5, 6});
   CHECK_THAT(bad_example(dataset, 0), mentions("a/0.jpg: "));
@@ -379,12 +371,17 @@ TEST_CASE("damage anywhere in a file gives examples or an InputError") {
                                                 {"compressed.npz", "a.npz"}}));
   const std::string whole = unpacked(fixture);
   std::mt19937 random(1);
-  int refused = 0;
+  // All are written first, since opening a file that is new waits for the clock to tick.
+  data::Paths damaged;
   for (int round = 0; round < 100; ++round) {
     std::string bytes = whole;
     for (int i = 0; i < 3; ++i) bytes[random() % bytes.size()] = static_cast<char>(random());
+    damaged.push_back(files.put(std::to_string(round) + name, bytes));
+  }
+  int refused = 0;
+  for (const fs::path& path : damaged) {
     try {
-      const Dataset dataset = open(files.put(name, bytes));
+      const Dataset dataset = open(path);
       for (std::int64_t id = 0; id < dataset->size(); ++id) example(dataset, id);
     } catch (const InputError& error) {
       CHECK_THAT(error.what(), mentions(name));

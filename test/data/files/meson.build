@@ -1,27 +1,26 @@
 files_fixtures = '-DLOCKSTEP_FILES_FIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures')
 
 test(
-  'file_guards',
-  executable(
-    'test_file_guards',
-    files('cache_test.cpp', 'changes_test.cpp', 'class_folders_test.cpp', 'overlap_test.cpp', 'patterns_test.cpp'),
-    cpp_args: files_fixtures,
-    dependencies: [test_support, data, threads, dependency('zlib')],
-    override_options: unoptimized,
-  ),
-  suite: 'unit',
-)
-
-test(
   'files',
   executable(
     'test_files',
-    files('formats_test.cpp', 'ranks_test.cpp', 'record_contents_test.cpp', 'storage_test.cpp'),
+    files(
+      'cache_test.cpp',
+      'changes_test.cpp',
+      'class_folders_test.cpp',
+      'formats_test.cpp',
+      'overlap_test.cpp',
+      'patterns_test.cpp',
+      'ranks_test.cpp',
+      'record_contents_test.cpp',
+      'storage_test.cpp',
+    ),
     cpp_args: files_fixtures,
-    dependencies: [test_support, data, threads],
-    override_options: unoptimized,
+    dependencies: [test_support, data, threads, dependency('zlib')],
+    override_options: test_code,
   ),
   suite: 'unit',
+  timeout: 120,
 )
 
 test(

@@ -131,7 +131,7 @@ TEST_CASE("a host may have only validation files") {
     });
   };
   CHECK(open(data::ShardBy::host).empty());
-  CHECK_THAT(open(data::ShardBy::example), mentions("is missing on b"));
+  CHECK_THAT(open(data::ShardBy::example), mentions("is missing on rank 1 (b)"));
 }
 
 TEST_CASE("a file that is listed twice is refused where a share is held out") {

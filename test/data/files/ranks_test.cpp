@@ -5,9 +5,9 @@
 #include <thread>
 
 #include "data/distributed.hpp"
-#include "data/files/agreement.hpp"
 #include "data/files/fixture.hpp"
 #include "data/files/hosts.hpp"
+#include "data/files/manifest.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -20,10 +20,9 @@ using data::OpenOptions;
 using data::Part;
 using data::Peers;
 using data::ShardBy;
-using Names = std::vector<std::string>;
 
 std::vector<data::DataFile> files_of(const data::Paths& paths, const OpenOptions& options) {
-  return data::to_file_set(data::agree_on_files(paths, options)).files;
+  return data::to_file_set(data::build_manifest(paths, options)).files;
 }
 
 struct Opened {
@@ -46,7 +45,7 @@ Opened open_on(const Names& hosts, const Files& files, const std::string& name,
   return opened;
 }
 
-Names found(const Files& files, const Names& names, const OpenOptions& options = {}) {
+Names found_files(const Files& files, const Names& names, const OpenOptions& options = {}) {
   data::Paths paths;
   for (const std::string& name : names) paths.push_back(files / name);
   Names relative;
@@ -67,17 +66,18 @@ TEST_CASE("paths, folders, patterns and ranges give files in one order") {
         "a/09.csv~", "b/part-1", "b/part-0", "b/_SUCCESS", "c[1].csv"}) {
     files.put(name, "x");
   }
-  CHECK(found(files, {"a"}) == Names{"a/08.csv", "a/09.csv", "a/10.csv", "a/z/1.csv"});
-  CHECK(found(files, {"a/0*", "c[1].csv", "a/z/"}) ==
+  CHECK(found_files(files, {"a"}) == Names{"a/08.csv", "a/09.csv", "a/10.csv", "a/z/1.csv"});
+  CHECK(found_files(files, {"a/0*", "c[1].csv", "a/z/"}) ==
         Names{"a/08.csv", "a/09.csv", "c[1].csv", "a/z/1.csv"});
-  CHECK(found(files, {"a/{09..10}.csv"}) == Names{"a/09.csv", "a/10.csv"});
-  CHECK(found(files, {"a/{10,08}.csv"}) == Names{"a/08.csv", "a/10.csv"});
+  CHECK(found_files(files, {"a/{09..10}.csv"}) == Names{"a/09.csv", "a/10.csv"});
+  CHECK(found_files(files, {"a/{10,08}.csv"}) == Names{"a/08.csv", "a/10.csv"});
   for (const Names& spark : {Names{"b"}, {"b/*"}, {"b/_SUCCESS", "b/part-0", "b/part-1"}}) {
-    CHECK(found(files, spark, {.format = data::Format::csv}) == Names{"b/part-0", "b/part-1"});
+    CHECK(found_files(files, spark, {.format = data::Format::csv}) ==
+          Names{"b/part-0", "b/part-1"});
   }
 
   CHECK_THAT(refusal({files / "b"}),
-             mentions("part-0: its name does not tell") && mentions("--format"));
+             mentions("part-0: its name does not tell") && mentions("`OpenOptions::format"));
   CHECK_THAT(refusal({files / "a/{09..11}.csv"}), mentions("11.csv: cannot read it"));
   CHECK_THAT(refusal({files / "a/{0..4000000000}.csv"}), mentions("more than 1,000,000 files"));
   CHECK_THAT(refusal({files / "a/2*"}), mentions("a/2* matches no file"));
@@ -85,12 +85,13 @@ TEST_CASE("paths, folders, patterns and ranges give files in one order") {
   CHECK_THAT(refusal({"s3://bucket/train-*.tar"}), mentions("URL") && mentions("Mount"));
   CHECK_THAT(refusal(data::Paths{}), mentions("no data"));
   files.put("a/x.tar", "");
-  CHECK_THAT(refusal({files / "a"}), mentions("format csv, but") && mentions("--format"));
+  CHECK_THAT(refusal({files / "a"}),
+             mentions("format csv, but") && mentions("`OpenOptions::format"));
   for (const char* name : {"d/mnist-train.tfrecord-0", "d/mnist-test.tfrecord-0"}) {
     files.put(name, "");
   }
   CHECK_THAT(refusal({files / "d"}), mentions("both a training and a test set"));
-  CHECK(found(files, {"d/*"}).size() == 2);
+  CHECK(found_files(files, {"d/*"}).size() == 2);
 }
 
 TEST_CASE("ranks and jobs may race to unpack") {
@@ -162,18 +163,18 @@ TEST_CASE("a missing or different copy is named with its host") {
   files.put("a/d/0.tfrecord", many);
   files.put("a/d/1.tfrecord", records(0, 2));
   CHECK_THAT(open_on(hosts, files, "d").error,
-             mentions("missing on b (rank 2)") && mentions("b/d"));
+             mentions("missing on rank 2 (b)") && mentions("b/d"));
   files.put("b/d/0.tfrecord", many);
-  CHECK_THAT(open_on(hosts, files, "d").error, mentions("1.tfrecord is missing on b (rank 2)"));
+  CHECK_THAT(open_on(hosts, files, "d").error, mentions("1.tfrecord is missing on rank 2 (b)"));
   files.put("b/d/1.tfrecord", records(0, 1));
   CHECK_THAT(open_on(hosts, files, "d").error,
-             mentions("1.tfrecord on b (rank 2) differs") && mentions("bytes"));
+             mentions("1.tfrecord on rank 2 (b) differs") && mentions("bytes"));
   files.put("b/d/1.tfrecord", records(0, 2));
   CHECK(open_on(hosts, files, "d").error.empty());
   // This lies between the sampled blocks.
   files.put("b/d/0.tfrecord", records(0, 700) + records(0, 1) + records(701, 4299));
   CHECK_THAT(open_on(hosts, files, "d").error,
-             mentions("0.tfrecord on b (rank 2) differs") && mentions("same size"));
+             mentions("0.tfrecord on rank 2 (b) differs") && mentions("same size"));
 
   for (const std::string host : {"a/", "b/"}) {
     files.copy("x.npy", host + "x.npy");
@@ -182,14 +183,14 @@ TEST_CASE("a missing or different copy is named with its host") {
     }
   }
   fs::rename(files / "b/i/bee", files / "b/i/wasp");
-  CHECK_THAT(open_on(hosts, files, "i").error, mentions("bee/0.png is missing on b"));
+  CHECK_THAT(open_on(hosts, files, "i").error, mentions("bee/0.png is missing on rank 2 (b)"));
   std::string labels = read_file(files.copy("y.npy", "a/y.npy"));
   CHECK_THAT(open_on(hosts, files, "x.npy", {"y.npy"}).error,
              mentions("on b: ") && mentions("y.npy"));
   labels[labels.size() - 8] = 1;
   files.put("b/y.npy", labels);
   CHECK_THAT(open_on(hosts, files, "x.npy", {"y.npy"}).error,
-             mentions("labels differ") && mentions("b (rank 2)"));
+             mentions("labels differ") && mentions("rank 2 (b)"));
 }
 
 TEST_CASE("sharding by host takes the union of the hosts' files") {

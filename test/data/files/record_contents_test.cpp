@@ -9,11 +9,6 @@ namespace {
 using data::Dataset;
 using data::open;
 using data::OpenOptions;
-using Floats = std::vector<float>;
-using Names = std::vector<std::string>;
-
-constexpr data::ChannelLayout first = data::ChannelLayout::channels_first;
-constexpr data::ChannelLayout last = data::ChannelLayout::channels_last;
 
 std::string bytes_feature(const std::string& name, const std::string& bytes) {
   return field(1, field(1, name) + field(2, field(1, field(1, bytes))));
@@ -65,7 +60,8 @@ TEST_CASE("raw bytes need a type, which the run then keeps") {
   const Files files;
   const Floats values{0.5, -2, 3, 400};
   const auto vector = files.put("a.tfrecord", raw_record(bytes_of(values)));
-  CHECK_THAT(refusal({vector}), mentions("16 bytes without a type") && mentions("--input-type"));
+  CHECK_THAT(refusal({vector}),
+             mentions("16 bytes without a type") && mentions("`OpenOptions::input_type"));
   const Dataset training = open(vector, {.input_type = DType::f32});
   CHECK(example(training, 0).input == values);
   CHECK(example(open(vector, {.like = training->encoding()}), 0).input == values);
@@ -74,7 +70,7 @@ TEST_CASE("raw bytes need a type, which the run then keeps") {
   const auto image = files.put(
       "b.tfrecord",
       raw_record(bytes_of(values), number_feature("height", 2) + number_feature("width", 2)));
-  CHECK_THAT(refusal({image}), mentions("--input-type f32"));
+  CHECK_THAT(refusal({image}), mentions("`OpenOptions::input_type = DType::f32`"));
   const Dataset grey = open(image, {.input_type = DType::f32});
   CHECK(grey->fields()[0].shape == Shape{1, 2, 2});
   CHECK(example(grey, 0).input == values);
@@ -89,29 +85,35 @@ TEST_CASE("raw pixels take a shape and a layout") {
   const Floats as_stored{1, 0, 0.2F, 1, 0, 0.2F};
   const auto bare = files.put("a.tfrecord", raw_record(pixels));
   const Shape shape{3, 1, 2};
-  CHECK_THAT(refusal({bare}, {.input_shape = shape}), mentions("--layout channels-last"));
-  CHECK_THAT(refusal({bare}, {.input_shape = {1, 2, 2}}), mentions("--input-type"));
-  const Dataset training = open(bare, {.layout = last, .input_shape = shape});
+  CHECK_THAT(refusal({bare}, {.input_shape = shape}),
+             mentions("`OpenOptions::layout = ChannelLayout::channels_last`"));
+  CHECK_THAT(refusal({bare}, {.input_shape = {1, 2, 2}}), mentions("`OpenOptions::input_type"));
+  const Dataset training = open(bare, {.layout = channels_last, .input_shape = shape});
   CHECK(training->fields()[0].shape == shape);
   CHECK(example(training, 0).input == planes);
   CHECK(example(open(bare, {.input_shape = shape, .like = training->encoding()}), 0).input ==
         planes);
-  CHECK(example(open(bare, {.layout = first, .input_shape = shape}), 0).input == as_stored);
+  CHECK(example(open(bare, {.layout = channels_first, .input_shape = shape}), 0).input ==
+        as_stored);
   CHECK_THAT(refusal({files.put("b.tfrecord", raw_record(std::string(30, 'x')))},
                      {.input_shape = {5, 2, 3}}),
-             mentions("--input-shape 3,5,2 --layout channels-last"));
+             mentions("`OpenOptions::input_shape = {3, 5, 2}` `OpenOptions::layout = "
+                      "ChannelLayout::channels_last`"));
 
   const auto sized = files.put(
       "c.tfrecord", raw_record(pixels, number_feature("height", 1) + number_feature("width", 2)));
   CHECK(example(open(sized), 0).input == planes);
-  CHECK_THAT(refusal({sized}, {.layout = first}), mentions("--input-shape 3,1,2"));
-  CHECK(example(open(sized, {.layout = first, .input_shape = shape}), 0).input == as_stored);
+  CHECK_THAT(refusal({sized}, {.layout = channels_first}),
+             mentions("`OpenOptions::input_shape = {3, 1, 2}`"));
+  CHECK(example(open(sized, {.layout = channels_first, .input_shape = shape}), 0).input ==
+        as_stored);
 }
 
 TEST_CASE("records' labels from 1 add no empty class") {
   const Files files;
   const auto path = files.put("a.tfrecord", record({1}, 1) + record({2}, 3) + record({3}, 2));
-  CHECK_THAT(refusal({path}), mentions("from 1 to 3") && mentions("--first-label 1"));
+  CHECK_THAT(refusal({path}),
+             mentions("from 1 to 3") && mentions("`OpenOptions::first_label = 1`"));
   for (const std::int64_t classes : {0, 3}) {
     const Dataset training = open(path, {.classes = classes, .first_label = 1});
     CHECK(training->fields()[1].classes == 3);
@@ -132,7 +134,7 @@ TEST_CASE("examples whose names have a dot are not taken for one sample") {
        {OpenOptions{}, OpenOptions{.input_key = "0.png", .label_key = "0.cls"}}) {
     CHECK_THAT(refusal({path}, options), mentions("ends at the first dot") &&
                                              mentions("leaf_0.cls for leaf.0.cls") &&
-                                             !mentions("--input-key"));
+                                             !mentions("`OpenOptions::input_key"));
   }
   const Dataset apart = open(write_tar(files, ".cls", {{"a.v1", "0"}, {"b.v2", "1"}}));
   CHECK(example(apart, 1).label == 1);
@@ -144,7 +146,7 @@ TEST_CASE("captions are not taken for classes") {
   const Files files;
   const auto path =
       write_tar(files, ".txt", {{"0", "an ant on a leaf"}, {"1", "a bee"}, {"2", "two cows"}});
-  CHECK_THAT(refusal({path}), mentions("captions") && mentions("--classes 3"));
+  CHECK_THAT(refusal({path}), mentions("captions") && mentions("`OpenOptions::classes = 3`"));
   const Dataset confirmed = open(path, {.classes = 3});
   CHECK(open(path, {.start_from = confirmed->encoding()})->fields() == confirmed->fields());
 }

@@ -1,15 +1,33 @@
+// The two parts of GPT-2's byte-pair encoding (BPE) that tokenizer.cpp builds on: the splitting of
+// text into words, and the vocabulary with its merges.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
+struct pcre2_real_code_8;
+
 namespace lockstep::data {
+
+/// Cuts text into the words that GPT-2 encodes one by one. Any thread may use it.
+class WordSplitter {
+ public:
+  WordSplitter();
+
+  /// Visits words that add up to `text`. A byte that is not UTF-8 is a word of its own.
+  void split(std::string_view text, const std::function<void(std::string_view)>& visit) const;
+
+ private:
+  std::unique_ptr<pcre2_real_code_8, void (*)(pcre2_real_code_8*)> pattern_;
+};
 
 /// The tables of a byte-pair encoding, as GPT-2's two files give them.
 class Vocabulary {
@@ -32,11 +50,11 @@ class Vocabulary {
   std::int64_t size() const { return std::ssize(bytes_); }
   const std::string& bytes_of(std::int32_t token) const { return bytes_[token]; }
   std::int32_t token_of(char byte) const { return byte_tokens_[static_cast<unsigned char>(byte)]; }
-  /// The token of `end_of_text_mark`, if there is one.
+  /// Returns the token of `end_of_text_mark`, if there is one.
   std::optional<std::int32_t> end_of_text() const { return end_of_text_; }
-  /// Those that a merge makes, in order.
+  /// Returns the tokens that some merge makes, in ascending order.
   std::vector<std::int32_t> merged_tokens() const;
-  /// Null if the two stay apart.
+  /// Returns null if the two tokens do not merge.
   const Merge* merge_of(std::int32_t left, std::int32_t right) const {
     const auto found = merges_.find(key_of(left, right));
     return found == merges_.end() ? nullptr : &found->second;
@@ -60,5 +78,9 @@ class Vocabulary {
   std::optional<std::int32_t> end_of_text_;
   std::unordered_map<std::uint64_t, Merge> merges_;
 };
+
+/// Refuses a vocabulary that was learnt from other words than the splitter gives.
+void check_learnt_words(const std::filesystem::path& folder, const Vocabulary& vocabulary,
+                        const WordSplitter& splitter);
 
 }  // namespace lockstep::data

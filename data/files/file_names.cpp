@@ -1,17 +1,18 @@
-#include "data/files/names.hpp"
-
+// What a file's name says about it: its format, its subset, and whether it holds data at all.
 #include <algorithm>
 #include <array>
 #include <utility>
 
 #include <fnmatch.h>
 
+#include "data/files/paths.hpp"
+
 namespace lockstep::data {
 namespace {
 
 /// The first match counts. TensorFlow Datasets numbers its shards after the extension, and MNIST's
 /// own names are train-images-idx3-ubyte and train-images.idx3-ubyte.
-constexpr std::array<std::pair<const char*, Format>, 24> patterns{{
+constexpr std::array<std::pair<const char*, Format>, 24> format_patterns{{
     {"*.jpg", Format::images},
     {"*.jpeg", Format::images},
     {"*.png", Format::images},
@@ -53,7 +54,7 @@ std::string lower_case(std::string_view text) {
 Format format_by_name(std::string_view name) {
   std::string lower = lower_case(base_name(name));
   if (lower.ends_with(".gz")) lower.resize(lower.size() - 3);
-  for (const auto& [pattern, format] : patterns) {
+  for (const auto& [pattern, format] : format_patterns) {
     if (fnmatch(pattern, lower.c_str(), 0) == 0) return format;
   }
   return Format::by_extension;
@@ -65,7 +66,7 @@ bool is_jpeg_or_png(std::string_view name) {
   return lower.ends_with(".jpg") || lower.ends_with(".jpeg") || lower.ends_with(".png");
 }
 
-bool is_other_image(std::string_view name) {
+bool is_unsupported_image(std::string_view name) {
   constexpr std::array<std::string_view, 14> extensions{".avif", ".cr2",  ".dcm",  ".dng",  ".exr",
                                                         ".gif",  ".heic", ".heif", ".jfif", ".jp2",
                                                         ".jxl",  ".nef",  ".pbm",  ".tga"};
@@ -80,8 +81,8 @@ std::string_view to_string(Format format) {
   return names.at(static_cast<std::size_t>(format));
 }
 
-bool is_clutter(std::string_view name) {
-  // Not every name with an underscore first: cameras write _DSC0001.JPG.
+bool is_junk(std::string_view name) {
+  // A leading underscore alone does not make junk, since cameras write _DSC0001.JPG.
   constexpr std::array<std::string_view, 9> starts{".",          "__MACOSX",  "_SUCCESS",
                                                    "_temporary", "_started_", "_committed_",
                                                    "Thumbs.db",  "@eaDir",    "desktop.ini"};
@@ -89,12 +90,12 @@ bool is_clutter(std::string_view name) {
          std::ranges::any_of(starts, [&](auto start) { return name.starts_with(start); });
 }
 
-bool mentions(std::string_view text, Role role) {
+bool names_subset(std::string_view text, Subset subset) {
   std::string words = ' ' + lower_case(text) + ' ';
   std::ranges::replace_if(
       words, [](char c) { return c < 'a' || c > 'z'; }, ' ');
   const auto has = [&](const char* word) { return words.find(word) != std::string::npos; };
-  if (role == Role::training) return has(" train ") || has(" training ");
+  if (subset == Subset::training) return has(" train ") || has(" training ");
   return has(" val ") || has(" valid ") || has(" validation ") || has(" test ") || has(" testing ");
 }
 
