@@ -1,5 +1,10 @@
-// How ranks share the work of opening a data set. All ranks make each call together. If one rank's
-// work throws an InputError, or another Error, all throw that same one.
+// How ranks wait for each other's slow work, such as indexing files or writing to a disk.
+//
+// A rank that simply entered a collective while another still worked would run into the timeout.
+// Here the working ranks join a small all-gather every 50 ms, so the job ends only if one of them
+// stops making progress. The same rounds carry the results and the errors: if one rank's work
+// throws an InputError or another Error, all ranks throw that one. All ranks make each call
+// together.
 #pragma once
 
 #include <cstddef>
@@ -12,20 +17,21 @@
 
 namespace lockstep::data {
 
-/// Long work calls this often, say once a record. Several times a second it meets the other ranks,
-/// so that the watchdog takes only a rank that is stuck for one. It throws if another rank failed.
+/// Long work calls this often, such as once a record, to show that it makes progress. Most calls
+/// only read the clock. It throws if another rank's work has failed.
 using Heartbeat = std::function<void()>;
 
-/// What `work` returns on every rank, by rank.
+/// Runs `work` on every rank, and returns all the results in the order of the ranks.
 std::vector<std::string> on_each_rank(const Peers& peers,
                                       const std::function<std::string(const Heartbeat&)>& work);
 
-/// What `work` returns for every task, by task. Task `i` runs on the rank `owners[i]` alone.
+/// Runs task `i` on the rank `owners[i]` alone, and returns all the results on every rank.
 std::vector<std::string> share_tasks(
     const Peers& peers, std::span<const int> owners,
     const std::function<std::string(std::size_t task, const Heartbeat&)>& work);
 
-/// A rank for a task, so that tasks are dealt out in turn among `readers`, or among all if none.
+/// Returns the rank for a task. Tasks go round-robin to the `readers`, or to all ranks if that is
+/// empty.
 int owner_of(std::size_t task, std::span<const int> readers, const Peers& peers);
 
 }  // namespace lockstep::data

@@ -10,18 +10,18 @@
 
 namespace lockstep::data {
 
-/// Text beside each example that the model does not get. A table's source is one too, with its
-/// `keep_columns`: ask with dynamic_cast.
+/// Text that goes with each example, and that the model does not get. A table's Source implements
+/// this for its `keep_columns`, and dynamic_cast reaches it.
 class LOCKSTEP_API Annotated {
  public:
   virtual ~Annotated() = default;
   virtual std::vector<std::string> annotation_names() const = 0;
-  /// One for each name.
+  /// Returns an example's annotations, one for each name.
   virtual std::vector<std::string> annotations(std::int64_t id) const = 0;
 };
 
-/// The annotation "file" for the images that `open` finds with the same arguments. All ranks call
-/// it together.
+/// Returns the path of each image that `open` finds with the same arguments, as the annotation
+/// "file". All ranks call it together.
 LOCKSTEP_API std::shared_ptr<const Annotated> image_file_names(const Paths& paths,
                                                                const OpenOptions& options);
 

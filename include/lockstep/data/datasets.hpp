@@ -1,3 +1,4 @@
+// Opens data sets of arrays, records, images and tables, from files or from memory.
 #pragma once
 
 #include <cstdint>
@@ -54,41 +55,41 @@ struct HeldOut {
 };
 
 struct OpenOptions {
-  /// For IDX and .npy: the file with a label per example, or a pattern for one per file of inputs.
+  /// For IDX and .npy, the file of labels, or a pattern with one such file for each file of inputs.
   std::filesystem::path labels;
   Format format = Format::by_extension;
-  /// Labels from this number on are refused. With 0, the labels give the class count.
+  /// The number of classes. Labels from this number on are refused. With 0, it is inferred.
   std::int64_t classes = 0;
   Targets targets = Targets::classes;
-  /// With Targets::values, refuses those outside 0 to 1, as binary cross-entropy must.
+  /// With Targets::values, refuses targets outside 0 to 1, which binary cross-entropy cannot take.
   bool unit_targets = false;
-  /// If not, the examples have only the field "input", and the files need no labels.
+  /// If false, the examples have only the field "input", and the files need no labels.
   bool labelled = true;
-  /// The feature, member or array that holds each part. Without one, the usual names are tried.
+  /// The feature, tar member or array that holds each field. If empty, the usual names are tried.
   std::string input_key;
   std::string label_key;
-  /// Of tables and of labels that are text, by a name that iconv knows. By default UTF-8.
+  /// The encoding of tables and of text labels, by a name that iconv knows. The default is UTF-8.
   std::string text_encoding;
-  /// Of arrays. Without it, their shape must leave no doubt.
+  /// Where arrays have their channels. It is required if their shape is ambiguous.
   std::optional<ChannelLayout> layout;
-  /// Whether arrays hold pixels, which are divided by 255. Without it, their type, shape and values
-  /// must leave no doubt.
+  /// Whether arrays hold pixels, which are divided by 255. It is required if their type, shape and
+  /// values are ambiguous.
   std::optional<bool> pixels;
-  /// Of inputs that records hold as bare bytes.
+  /// The element type of inputs that records hold as raw bytes.
   std::optional<DType> input_type;
-  /// Arranges inputs that are stored flat, as [channels, height, width] for example.
+  /// The shape for inputs that are stored flat, such as [channels, height, width].
   Shape input_shape;
   /// The stored label of class 0. Without it, class numbers that start at 1 are refused.
   std::optional<std::int64_t> first_label;
   TableOptions table;
   Transforms transforms;
-  /// The training set's, when opening data to validate or predict on.
+  /// The training set's encoding. Set it when opening data to validate or predict on.
   std::optional<Encoding> like;
   /// That of the run whose weights this training set starts from. The inputs are read by it, and
   /// so are the labels, unless they have classes that it lacks. Beside `like`, it says that a run
   /// which resumes has been validated on these files, so that no doubt about them is raised again.
   std::optional<Encoding> start_from;
-  /// The validation set's files. Those that the paths cover too are left out.
+  /// The validation set's files. They are left out of this data set, even if its paths cover them.
   Paths validation;
   /// The examples that will be held out. A table learns no statistic or category from them.
   HeldOut held_out;
@@ -109,23 +110,23 @@ struct LabelOptions {
   std::optional<bool> pixels;
 };
 
-/// Opens files of one format, gzipped or not, as the fields "input" and "label". Pixels are divided
-/// by 255. Of files that hold a training and a test set it takes the first or, with `like`, the
-/// second. What is wrong with the files is the same InputError on all ranks, or else a BadExample
-/// when that example is read.
+/// Opens files of one format, gzipped or not, as the fields "input" and "label". If the files hold
+/// a training and a test set, it opens the training set or, with `options.like`, the test set. A
+/// fault in the files throws the same InputError on all ranks. A fault in one example throws
+/// BadExample when that example is read.
 LOCKSTEP_API Dataset open(const Paths& paths, const OpenOptions& options = {});
 LOCKSTEP_API Dataset open(const std::filesystem::path& path, const OpenOptions& options = {});
 LOCKSTEP_API Dataset open(std::initializer_list<std::filesystem::path> paths,
                           const OpenOptions& options = {});
 
-/// Like `open`, with the test set as the validation set where the files bring one: Keras's x_test
-/// and y_test, or CIFAR-10's test_batch.bin. That gets `validation_transforms`, or else the others
-/// without chance.
+/// Like `open`, but also returns the test set as the validation set, if the files bring one:
+/// Keras's x_test and y_test, or CIFAR-10's test_batch.bin. That set gets `validation_transforms`,
+/// or else `options.transforms` with each random transform replaced by its deterministic form.
 LOCKSTEP_API Split open_split(const Paths& paths, const OpenOptions& options = {},
                               const std::optional<Transforms>& validation_transforms = {});
 
-/// What the names of these files, or of those in these folders, say. Format::by_extension if they
-/// say nothing, as with text and tokens. It involves no other rank and throws no InputError.
+/// Returns the format that the files' names show, or else Format::by_extension, as for text and
+/// tokens. It involves no other rank and throws no InputError.
 LOCKSTEP_API Format format_of(const Paths& paths);
 
 /// Like `open`, from arrays in memory, whose first dimension counts the examples.
@@ -136,7 +137,7 @@ LOCKSTEP_API Dataset from_tensors(Tensor inputs, Tensor labels, const LabelOptio
 /// and then in the cache, $LOCKSTEP_CACHE or ~/.cache/lockstep. It downloads nothing.
 LOCKSTEP_API Split fashion_mnist(const std::filesystem::path& folder = {});
 
-/// Random examples, drawn once and repeated without end.
+/// Returns an endless data set that repeats a small pool of random examples, for benchmarks.
 LOCKSTEP_API Dataset synthetic(std::vector<Field> fields, std::uint64_t seed = 0);
 
 /// Holds out a seeded random `fraction` of the examples for validation.

@@ -15,7 +15,8 @@ namespace lockstep::data {
 
 struct TableEncoding;
 
-/// A label that is a number. In its original units, it is `offset` plus `scale` times the field's.
+/// A target of regression. In its original units, it is `offset` plus `scale` times the value that
+/// the model is trained on.
 struct Target {
   std::string name;
   double offset = 0;
@@ -33,30 +34,30 @@ struct Storage {
   ChannelLayout layout = ChannelLayout::channels_first;
   /// The stored label of class 0.
   std::int64_t first_label = 0;
-  /// The least and the greatest stored value in a sample of the inputs, and 0.
+  /// The range of the stored values in a sample of the inputs, widened to include 0.
   float least = 0;
   float most = 0;
-  /// Above 1, each target is a flattened field with this many channels last. The model has them
-  /// first.
+  /// If above 1, each target is stored as a flattened field with this many channels last. The model
+  /// has them first.
   std::int64_t target_channels = 1;
 
   bool operator==(const Storage&) const = default;
 };
 
-/// What was learnt from the training data in turning it into numbers. Validation and prediction
-/// read their files by it, and a run keeps it.
+/// How the training data was turned into numbers. A run keeps it, and validation and prediction
+/// read their files by it.
 struct Encoding {
   /// The classes' names, by number. Empty where the labels are class numbers or values.
   std::vector<std::string> classes;
-  /// Of one input, as the model gets it.
+  /// The shape of one input, as the model gets it.
   Shape input;
-  /// Of a table: its columns, their categories and their statistics.
+  /// For a table, its columns with their categories and statistics.
   std::shared_ptr<const TableEncoding> table;
-  /// Where the labels are a table's numbers, one for each.
+  /// If the labels are numeric columns of a table, one Target for each.
   std::vector<Target> targets;
-  /// The list of an image's transforms, without chance.
+  /// The list of image transforms, with each random one replaced by its deterministic form.
   std::string transforms;
-  /// Tables have none, and nor have the runs of release 0.1.0.
+  /// Empty for tables, and for the runs of release 0.1.0.
   std::optional<Storage> storage;
 };
 

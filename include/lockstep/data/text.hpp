@@ -1,3 +1,4 @@
+// Tokenizers, and data sets of text for language models.
 #pragma once
 
 #include <cstdint>
@@ -17,17 +18,17 @@ namespace lockstep::data {
 /// Turns text into tokens and back. Copies share their tables, and any thread may use them.
 class LOCKSTEP_API Tokenizer {
  public:
-  /// Each byte is a token.
+  /// Makes the tokenizer for which each byte is a token.
   Tokenizer() = default;
-  /// GPT-2's byte-pair encoding, from the folder's vocab.json and merges.txt.
+  /// Reads GPT-2's byte-pair encoding from the folder's vocab.json and merges.txt.
   explicit Tokenizer(const std::filesystem::path& folder);
 
   /// Whether the folder has both of those files.
   static bool is_in(const std::filesystem::path& folder);
 
-  /// Whether it is the default one, which has no files.
+  /// Whether each byte is a token. That tokenizer has no files.
   bool is_bytes() const { return !pairs_; }
-  /// One more than the largest token.
+  /// Returns the size of the vocabulary, which is one more than the largest token.
   std::int64_t vocabulary() const;
   /// Takes any bytes, UTF-8 or not. "<|endoftext|>" becomes that token, if there is one.
   std::vector<std::int32_t> encode(std::string_view text) const;
@@ -46,30 +47,32 @@ enum class TextFormat : std::uint8_t {
   /// .txt is text, and .bin tokens.
   by_extension,
   text,
-  /// llm.c's, with a header, or bare ones such as nanoGPT's.
+  /// A token file of llm.c, which has a header, or one without a header, such as nanoGPT's.
   tokens,
 };
 
 struct TextOptions {
-  /// The tokens that a model sees at once.
+  /// The context length: how many tokens the model sees at once.
   std::int64_t context = 0;
   Tokenizer tokenizer;
   TextFormat format = TextFormat::by_extension;
-  /// Of a text, by a name that iconv knows, or "bytes" to decode nothing. By default UTF-8.
+  /// The text's encoding, by a name that iconv knows, or "bytes" to decode nothing. The default is
+  /// UTF-8.
   std::string text_encoding;
-  /// Of tokens without a header. By default u16, and a file that seems wider is refused.
+  /// The type of tokens without a header. The default is u16, and then a file whose tokens seem
+  /// wider is refused.
   std::optional<DType> token_type;
-  /// That of the run which is resumed or used.
+  /// The encoding of the run that is resumed, evaluated or sampled from.
   std::optional<Encoding> like;
-  /// The last share of the tokens, held out for validation.
+  /// The fraction of the tokens, at the end of the file, that is held out for validation.
   double validation = 0;
-  /// The model's, for a token file, which does not tell its own: tokens from this number on are
-  /// refused when they are read. With 0, and always for text, the tokenizer's counts instead.
+  /// The model's vocabulary size, for a token file. Tokens from this number on are refused when
+  /// they are read. With 0, and always for a text, the tokenizer gives the size.
   std::int64_t vocabulary = 0;
 };
 
-/// An example is a window of context + 1 tokens, at a stride of the context: the field "input" has
-/// all but its last, and "label" all but its first.
+/// Opens a text or a token file. An example is a window of context + 1 tokens, at a stride of the
+/// context. The field "input" has all but its last token, and "label" all but its first.
 LOCKSTEP_API Split open_text(const std::filesystem::path& path, const TextOptions& options);
 
 }  // namespace lockstep::data
