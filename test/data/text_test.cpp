@@ -411,7 +411,7 @@ TEST_CASE("a text or token file that cannot be used is refused with the cause") 
   CHECK_THAT(refusal("a.txt", "version https://git-lfs.github.com"), mentions("Git LFS"));
   const std::string wide = packed(Ids(20, 'a'), 2);
   for (const std::string& file : {"\xFF\xFE" + wide, "\xFE\xFF" + wide, wide, wide.substr(1)}) {
-    CHECK_THAT(refusal("a.txt", file), mentions("--encoding") && mentions("utf-16"));
+    CHECK_THAT(refusal("a.txt", file), mentions("text_encoding") && mentions("utf-16"));
   }
 
   const TempDir dir;

@@ -154,7 +154,7 @@ TEST_CASE("captions are not taken for classes") {
 TEST_CASE("labels that are text are decoded") {
   const Files files;
   const auto path = write_tar(files, ".txt", {{"0", "caf\xE9"}, {"1", "th\xE9"}});
-  CHECK_THAT(refusal({path}), mentions("not UTF-8") && mentions("--encoding"));
+  CHECK_THAT(refusal({path}), mentions("not UTF-8") && mentions("text_encoding"));
   CHECK(open(path, {.text_encoding = "cp1252"})->encoding().classes == Names{"café", "thé"});
   const auto marked = write_tar(files, ".txt", {{"0", "\xEF\xBB\xBFtea\r\n"}, {"1", "tea"}});
   CHECK(open(marked)->encoding().classes == Names{"tea"});
