@@ -7,14 +7,13 @@
 #include <FreeImage.h>
 
 #include "data/images/decoder.hpp"
-#include "data/images/memory_file.hpp"
 
 namespace lockstep::data::images {
 namespace {
 
 using Bitmap = std::unique_ptr<FIBITMAP, decltype(&FreeImage_Unload)>;
 
-/// No file of these formats packs its pixels tighter, so a header's claim beyond it costs nothing.
+/// No file of these formats packs its pixels tighter, so a header that claims more is refused.
 constexpr std::int64_t most_pixels_per_byte = 256;
 
 class BitmapDecoder final : public Decoder {
@@ -25,27 +24,25 @@ class BitmapDecoder final : public Decoder {
     header_.size = {FreeImage_GetHeight(bitmap.get()), FreeImage_GetWidth(bitmap.get())};
     check_size(header_.size);
     if (header_.size.height * header_.size.width > most_pixels_per_byte * std::ssize(encoded_)) {
-      refuse_cut_short(name_);
+      throw_truncated(name_);
     }
     const FREE_IMAGE_COLOR_TYPE colors = FreeImage_GetColorType(bitmap.get());
     header_.color = colors != FIC_MINISBLACK && colors != FIC_MINISWHITE;
   }
 
-  Header header() const override { return header_; }
-
-  Pixels decode(int /*reduction*/, Range rows, Range columns, PixelMemory& memory) override {
+  Pixels decode(int /*downscale*/, Range rows, Range columns, PixelMemory& memory) override {
     Bitmap bitmap = load(0);
     if (bitmap == nullptr && drop_last_end_of_line()) bitmap = load(0);
     bitmap = checked(std::move(bitmap));
     const bool is_deep = FreeImage_GetImageType(bitmap.get()) != FIT_BITMAP;
     bitmap.reset((is_deep ? FreeImage_ConvertToRGBA16 : FreeImage_ConvertTo32Bits)(bitmap.get()));
-    if (bitmap == nullptr) refuse_damaged(name_, "its kind of pixels is unknown");
+    if (bitmap == nullptr) throw_damaged(name_, "its kind of pixels is unknown");
 
     const auto [height, width] = header_.size;
     const DType sample = is_deep ? DType::u16 : DType::u8;
     const auto row_bytes = static_cast<std::int64_t>(width * color_lanes * size_of(sample));
     std::byte* const pixels = memory.reserve(height * row_bytes);
-    // FreeImage keeps the rows from the bottom up, and bytes in the order of the machine's screens.
+    // FreeImage keeps the rows from the bottom up, and 8-bit colors as BGR on little-endian CPUs.
     for (std::int64_t row = 0; row < height; ++row) {
       const BYTE* const from =
           FreeImage_GetScanLine(bitmap.get(), static_cast<int>(height - 1 - row));
@@ -77,12 +74,12 @@ class BitmapDecoder final : public Decoder {
             [](fi_handle file) { return static_cast<long>(MemoryFile::of(file).position()); }};
     MemoryFile file(encoded_);
     Bitmap bitmap(FreeImage_LoadFromHandle(format_, &callbacks, &file, flags), FreeImage_Unload);
-    if (file.is_cut_short()) refuse_cut_short(name_);
+    if (file.is_truncated()) throw_truncated(name_);
     return bitmap;
   }
 
   Bitmap checked(Bitmap bitmap) const {
-    if (bitmap == nullptr) refuse_damaged(name_, "it is damaged, or of an unknown kind");
+    if (bitmap == nullptr) throw_damaged(name_, "it is damaged, or of an unknown kind");
     return bitmap;
   }
 
@@ -98,7 +95,6 @@ class BitmapDecoder final : public Decoder {
   FREE_IMAGE_FORMAT format_;
   std::string_view name_;
   std::vector<std::byte> encoded_;
-  Header header_;
 };
 
 }  // namespace

@@ -21,8 +21,8 @@ std::string_view text_of(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-/// Null for an unknown format. Records may hold raw pixels too, so the short signatures of BMP and
-/// PNM count only with what must follow them.
+/// The decoder for a file's signature, or null. Records may hold raw pixels too, so the short
+/// signatures of BMP and PNM count only with what must follow them.
 Open opener_of(std::string_view bytes) {
   const auto has = [&](std::size_t at, std::string_view text) {
     return at < bytes.size() && bytes.substr(at).starts_with(text);
@@ -36,7 +36,7 @@ Open opener_of(std::string_view bytes) {
   for (const std::string_view tiff : {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}) {
     if (has(0, tiff)) return open_tiff;
   }
-  // The sizes of the headers that BMP has had.
+  // Byte 14 is the size of a BMP's header, which has had these values.
   if (has(0, "BM") && has_one_of(14, "\x0C\x28\x34\x38\x40\x6C\x7C") && has(15, "\0\0\0"sv)) {
     return open_bmp;
   }
@@ -48,7 +48,7 @@ Open opener_of(std::string_view bytes) {
 }
 
 /// What files that are named like an image often turn out to be.
-std::string_view impostor(std::string_view bytes) {
+std::string_view describe_format(std::string_view bytes) {
   if (bytes.empty()) return "empty";
   if (bytes.starts_with("GIF8")) return "a GIF";
   if (bytes.size() > 8 && bytes.substr(4).starts_with("ftyp")) return "a HEIC or an AVIF";
@@ -79,13 +79,14 @@ bool is_image(std::span<const std::byte> bytes) {
 
 std::unique_ptr<Decoder> open_image(std::span<const std::byte> encoded) {
   if (const Open open = opener_of(text_of(encoded))) return open(encoded);
-  refuse("the image is {}, not a JPEG, PNG, WebP, TIFF, BMP, PPM or PGM. Replace or remove it.",
-         impostor(text_of(encoded)));
+  throw_bad_image(
+      "the image is {}, not a JPEG, PNG, WebP, TIFF, BMP, PPM or PGM. Replace or remove it.",
+      describe_format(text_of(encoded)));
 }
 
 Pixels part_of(const Pixels& whole, const Size& size, Range rows, Range columns) {
   if (whole.lanes == color_lanes && lies_in_alpha(whole, size)) {
-    refuse(
+    throw_bad_image(
         "the image has one color, and its shape lies only in its alpha channel, which is not read. "
         "Flatten such images onto a background of another color.");
   }
@@ -95,19 +96,12 @@ Pixels part_of(const Pixels& whole, const Size& size, Range rows, Range columns)
 }
 
 void check_size(const Size& size) {
-  if (size.height <= 0 || size.width <= 0) refuse("the image has no pixels. Replace or remove it.");
+  if (size.height <= 0 || size.width <= 0)
+    throw_bad_image("the image has no pixels. Replace or remove it.");
   if (size.height > most_pixels / size.width) {
-    refuse("an image of {}x{} pixels is past the limit of {} pixels. Make it smaller.", size.height,
-           size.width, format_count(most_pixels));
+    throw_bad_image("an image of {}x{} pixels is past the limit of {} pixels. Make it smaller.",
+                    size.height, size.width, format_count(most_pixels));
   }
-}
-
-void refuse_cut_short(std::string_view format) {
-  refuse("the {} is cut short. Copy it again, or remove it.", format);
-}
-
-void refuse_damaged(std::string_view format, std::string_view detail) {
-  refuse("the {} cannot be decoded ({}). Replace or remove it.", format, detail);
 }
 
 Orientation orientation_of_tag(unsigned tag) {
@@ -131,7 +125,7 @@ Orientation orientation_of(std::span<const unsigned char> exif) {
   const std::unique_ptr<ExifData, decltype(&exif_data_unref)> data(exif_data_new(),
                                                                    exif_data_unref);
   if (data == nullptr) throw std::bad_alloc();
-  // Otherwise it makes up every tag that the standard asks for.
+  // With this option, libexif would make up every tag that the standard asks for.
   exif_data_unset_option(data.get(), EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
   exif_data_load_data(data.get(), reinterpret_cast<const unsigned char*>(block.data()),
                       static_cast<unsigned>(block.size()));

@@ -1,7 +1,10 @@
+// The interface of the image decoders, of which each format has one, and what they share.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -20,7 +23,7 @@ constexpr std::int64_t most_pixels = std::int64_t{1} << 27;
 
 /// Throws a BadExample with a formatted message.
 template <class... Args>
-[[noreturn]] void refuse(fmt::format_string<Args...> message, Args&&... args) {
+[[noreturn]] void throw_bad_image(fmt::format_string<Args...> message, Args&&... args) {
   throw BadExample(fmt::format(message, std::forward<Args>(args)...));
 }
 
@@ -31,20 +34,20 @@ struct Orientation {
   bool mirrored = false;
 };
 
-/// From the value of the tag in a TIFF or in EXIF.
+/// Reads the value of the orientation tag of a TIFF or of EXIF.
 Orientation orientation_of_tag(unsigned tag);
-/// From an EXIF block, with or without `exif_signature`. Upright if the block is damaged.
+/// Reads an EXIF block, with or without `exif_signature`. A damaged one means upright.
 Orientation orientation_of(std::span<const unsigned char> exif);
 constexpr std::string_view exif_signature{"Exif\0\0", 6};
 
 struct Header {
-  /// As stored.
+  /// The size as stored, before the image is turned upright.
   Size size;
   bool color = false;
   Orientation orientation;
 };
 
-/// Uninitialized memory for decoded pixels, so that a header's claims cost nothing by themselves.
+/// Memory for decoded pixels. It is uninitialized, so that a false size in a header costs nothing.
 class PixelMemory {
  public:
   /// Earlier contents are lost.
@@ -63,11 +66,14 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
   virtual ~Decoder() = default;
 
-  virtual Header header() const = 0;
+  const Header& header() const { return header_; }
   /// `decode` can shrink the image by any power of two up to this.
-  virtual int greatest_reduction() const { return 1; }
+  virtual int largest_downscale() const { return 1; }
   /// Decodes a part of the reduced image. It may be called once.
-  virtual Pixels decode(int reduction, Range rows, Range columns, PixelMemory& memory) = 0;
+  virtual Pixels decode(int downscale, Range rows, Range columns, PixelMemory& memory) = 0;
+
+ protected:
+  Header header_;
 };
 
 /// Tells the format by the first bytes, whatever the file is called.
@@ -79,14 +85,55 @@ std::unique_ptr<Decoder> open_webp(std::span<const std::byte> encoded);
 std::unique_ptr<Decoder> open_bmp(std::span<const std::byte> encoded);
 std::unique_ptr<Decoder> open_pnm(std::span<const std::byte> encoded);
 
-/// A part of an image that was decoded whole. The fourth lane is alpha, or else constant. Throws
+/// Crops an image that was decoded whole. The fourth lane is alpha, or else constant. Throws
 /// BadExample if the picture lies in that lane alone, since it is dropped.
 Pixels part_of(const Pixels& whole, const Size& size, Range rows, Range columns);
 
 /// Throws BadExample for a size that is empty or past the limit.
 void check_size(const Size& size);
-/// Throw BadExample, in the same words for every format.
-[[noreturn]] void refuse_cut_short(std::string_view format);
-[[noreturn]] void refuse_damaged(std::string_view format, std::string_view detail);
+[[noreturn]] inline void throw_truncated(std::string_view format) {
+  throw_bad_image("the {} is cut short. Copy it again, or remove it.", format);
+}
+
+[[noreturn]] inline void throw_damaged(std::string_view format, std::string_view detail) {
+  throw_bad_image("the {} cannot be decoded ({}). Replace or remove it.", format, detail);
+}
+
+/// Borrowed bytes, for a library that reads through callbacks like those of a file.
+class MemoryFile {
+ public:
+  explicit MemoryFile(std::span<const std::byte> bytes) : bytes_(bytes) {}
+
+  /// The file behind a callback's handle.
+  static MemoryFile& of(void* handle) { return *static_cast<MemoryFile*>(handle); }
+
+  const std::byte* data() const { return bytes_.data(); }
+  std::size_t size() const { return bytes_.size(); }
+  std::uint64_t position() const { return position_; }
+  /// Whether a read has asked for more than there was.
+  bool is_truncated() const { return is_truncated_; }
+
+  /// Returns how many bytes it got, and fills the rest with zeros.
+  std::size_t read(void* to, std::size_t count) {
+    const std::span rest = bytes_.subspan(std::min<std::uint64_t>(position_, size()));
+    const std::size_t got = std::min(count, rest.size());
+    std::fill_n(std::copy_n(rest.data(), got, static_cast<std::byte*>(to)), count - got,
+                std::byte{0});
+    position_ += got;
+    is_truncated_ = is_truncated_ || got < count;
+    return got;
+  }
+
+  /// Works as lseek does. A step back is an offset that wraps around.
+  std::uint64_t seek(std::uint64_t offset, int whence) {
+    const std::uint64_t origin = whence == SEEK_END ? size() : position_;
+    return position_ = whence == SEEK_SET ? offset : origin + offset;
+  }
+
+ private:
+  std::span<const std::byte> bytes_;
+  std::uint64_t position_ = 0;
+  bool is_truncated_ = false;
+};
 
 }  // namespace lockstep::data::images

@@ -18,58 +18,58 @@ double triangle_sum(double center, double radius, double begin, double end) {
   return end - begin - distances / radius;
 }
 
-/// As Python's `round`, which torchvision uses.
+/// Rounds as Python's `round` does, which torchvision uses.
 std::int64_t round_to_even(double value) {
   return std::llrint(value);
 }
 
-/// Applies one move after the other.
-class Mover {
+/// Applies one transform after the other to a view.
+class OpApplier {
  public:
-  Mover(const ExampleKey& key, View& view)
+  OpApplier(const ExampleKey& key, View& view)
       : random_(key.seed, Purpose::named("transforms"), key.epoch, key.id),
         rows_(view.rows),
         columns_(view.columns) {}
 
-  void operator()(const Resize& move) {
-    rows_.resize(move.size.height);
-    columns_.resize(move.size.width);
+  void operator()(const Resize& op) {
+    rows_.resize(op.size.height);
+    columns_.resize(op.size.width);
   }
 
-  void operator()(const ResizeShorter& move) {
+  void operator()(const ResizeShorter& op) {
     const std::int64_t shorter = std::min(rows_.size(), columns_.size());
-    for (Axis* axis : {&rows_, &columns_}) axis->resize(axis->size() * move.length / shorter);
+    for (Axis* axis : {&rows_, &columns_}) axis->resize(axis->size() * op.length / shorter);
   }
 
-  void operator()(const CenterCrop& move) {
+  void operator()(const CenterCrop& op) {
     const auto crop = [](Axis& axis, std::int64_t size) {
       const std::int64_t spare = axis.size() - size;
       axis.crop(spare < 0 ? spare / 2 : round_to_even(static_cast<double>(spare) / 2), size);
     };
-    crop(rows_, move.size.height);
-    crop(columns_, move.size.width);
+    crop(rows_, op.size.height);
+    crop(columns_, op.size.width);
   }
 
-  void operator()(const RandomCrop& move) {
-    const Size spare{rows_.size() + 2 * move.padding - move.size.height,
-                     columns_.size() + 2 * move.padding - move.size.width};
+  void operator()(const RandomCrop& op) {
+    const Size spare{rows_.size() + 2 * op.padding - op.size.height,
+                     columns_.size() + 2 * op.padding - op.size.width};
     if (spare.height < 0 || spare.width < 0) {
-      refuse(
+      throw_bad_image(
           "an image of {}x{} pixels is too small for a random crop of {}x{}. Put a resize before "
           "the crop, or give it more padding.",
-          rows_.size(), columns_.size(), move.size.height, move.size.width);
+          rows_.size(), columns_.size(), op.size.height, op.size.width);
     }
-    rows_.crop(up_to(spare.height) - move.padding, move.size.height);
-    columns_.crop(up_to(spare.width) - move.padding, move.size.width);
+    rows_.crop(up_to(spare.height) - op.padding, op.size.height);
+    columns_.crop(up_to(spare.width) - op.padding, op.size.width);
   }
 
-  void operator()(const RandomResizedCrop& move) {
-    crop_some_area(move.least_area);
-    (*this)(Resize{move.size});
+  void operator()(const RandomResizedCrop& op) {
+    crop_random_area(op.least_area);
+    (*this)(Resize{op.size});
   }
 
-  void operator()(const Flip& move) {
-    if (between(0, 1) < move.chance) columns_.flip();
+  void operator()(const Flip& op) {
+    if (between(0, 1) < op.probability) columns_.flip();
   }
 
  private:
@@ -80,8 +80,8 @@ class Mover {
     return static_cast<std::int64_t>(between(0, static_cast<double>(most + 1)));
   }
 
-  /// A crop of random area, whose aspect ratio lies between 3/4 and 4/3.
-  void crop_some_area(double least_area) {
+  /// Takes a crop of random area, whose aspect ratio lies between 3/4 and 4/3.
+  void crop_random_area(double least_area) {
     constexpr double widest = 4.0 / 3;
     constexpr int attempts = 10;
     const auto height = static_cast<double>(rows_.size());
@@ -97,7 +97,7 @@ class Mover {
       columns_.crop(up_to(columns_.size() - size.width), size.width);
       return;
     }
-    // The largest crop in the middle whose ratio is allowed.
+    // Falls back on the largest central crop whose ratio is allowed.
     const auto crop = [](Axis& axis, double other) {
       const std::int64_t size = std::min(axis.size(), round_to_even(other * widest));
       axis.crop((axis.size() - size) / 2, size);
@@ -129,7 +129,7 @@ void Axis::crop(std::int64_t offset, std::int64_t size) {
   size_ = size;
 }
 
-Axis::Stretch Axis::stored_under(std::int64_t begin, std::int64_t end) const {
+Axis::Interval Axis::stored_under(std::int64_t begin, std::int64_t end) const {
   if (begin == end) return {};
   const double from = origin_ + static_cast<double>(begin) * step_;
   const double to = origin_ + static_cast<double>(end) * step_;
@@ -138,7 +138,7 @@ Axis::Stretch Axis::stored_under(std::int64_t begin, std::int64_t end) const {
 }
 
 void Axis::resize(std::int64_t size) {
-  const Stretch shown = stored_under(shown_.begin, shown_.end);
+  const Interval shown = stored_under(shown_.begin, shown_.end);
   picture_ = {std::clamp(shown.begin, picture_.begin, picture_.end),
               std::clamp(shown.end, picture_.begin, picture_.end)};
   window_ = stored_under(0, size_);
@@ -147,13 +147,13 @@ void Axis::resize(std::int64_t size) {
   shown_ = {0, size};
 }
 
-void Axis::reduce_stored(int factor) {
+void Axis::downscale_stored(int factor) {
   stored_size_ = (stored_size_ + factor - 1) / factor;
   origin_ /= factor;
   step_ /= factor;
-  for (Stretch* stretch : {&window_, &picture_}) {
-    if (stretch->begin == stretch->end) continue;
-    *stretch = {std::floor(stretch->begin / factor), std::ceil(stretch->end / factor)};
+  for (Interval* interval : {&window_, &picture_}) {
+    if (interval->begin == interval->end) continue;
+    *interval = {std::floor(interval->begin / factor), std::ceil(interval->end / factor)};
   }
 }
 
@@ -162,13 +162,14 @@ void Axis::find_taps(Taps& taps) const {
   const auto center_of = [&](std::int64_t i) {
     return origin_ + (static_cast<double>(i) + 0.5) * step_;
   };
-  const auto reach = [&](std::int64_t i, const Stretch& within) {
-    return Stretch{std::clamp(std::floor(center_of(i) - radius + 0.5), within.begin, within.end),
-                   std::clamp(std::ceil(center_of(i) + radius - 0.5), within.begin, within.end)};
+  const auto reach = [&](std::int64_t i, const Interval& within) {
+    return Interval{std::clamp(std::floor(center_of(i) - radius + 0.5), within.begin, within.end),
+                    std::clamp(std::ceil(center_of(i) + radius - 0.5), within.begin, within.end)};
   };
   const auto sources = [&](std::int64_t i) {
-    const Stretch stretch = reach(i, picture_);
-    return Range{static_cast<std::int64_t>(stretch.begin), static_cast<std::int64_t>(stretch.end)};
+    const Interval interval = reach(i, picture_);
+    return Range{static_cast<std::int64_t>(interval.begin),
+                 static_cast<std::int64_t>(interval.end)};
   };
 
   taps.used = {sources(shown_.begin).begin, sources(shown_.end - 1).end};
@@ -178,7 +179,7 @@ void Axis::find_taps(Taps& taps) const {
   for (std::int64_t i = shown_.begin; i < shown_.end; ++i) {
     taps.width = std::max(taps.width, sources(i).size());
   }
-  // Enough for any crop, so that a stream of equal images allocates only once.
+  // This is enough for any crop, so that a stream of equal images allocates only once.
   taps.weights.reserve(4 * (stored_size_ + size_));
   taps.weights.assign(size_ * taps.width, 0);
   taps.starts.assign(size_, 0);
@@ -186,7 +187,7 @@ void Axis::find_taps(Taps& taps) const {
 
   for (std::int64_t i = shown_.begin; i < shown_.end; ++i) {
     const double center = center_of(i);
-    const Stretch seen = reach(i, window_);
+    const Interval seen = reach(i, window_);
     const double sum = triangle_sum(center, radius, seen.begin, seen.end);
     if (sum <= 0) continue;
     const Range from = sources(i);
@@ -200,9 +201,9 @@ void Axis::find_taps(Taps& taps) const {
   }
 }
 
-void apply(const std::vector<Move>& moves, const ExampleKey& key, View& view) {
-  Mover mover(key, view);
-  for (const Move& move : moves) std::visit(mover, move);
+void apply(const std::vector<GeometricOp>& ops, const ExampleKey& key, View& view) {
+  OpApplier applier(key, view);
+  for (const GeometricOp& op : ops) std::visit(applier, op);
 }
 
 }  // namespace lockstep::data::images

@@ -1,5 +1,5 @@
-// Images as files hold them. Each call throws BadExample with the cause alone, to which the caller
-// adds the file and the record.
+// Decodes and transforms images. Each call throws BadExample with the cause alone, to which the
+// caller adds the file and the record.
 #pragma once
 
 #include <cstddef>
@@ -15,7 +15,7 @@ class Resampler;
 /// Whether the bytes begin as those of an image that can be decoded.
 bool is_image(std::span<const std::byte> bytes);
 
-/// [channels, height, width] of the upright image, from its header. Grey has 1 channel, all else 3.
+/// Reads the upright image's [channels, height, width] from its header. It has 1 channel or 3.
 Shape probe(std::span<const std::byte> encoded);
 
 /// What the transforms make of an image of this shape. Throws InputError if they cannot take it. A
@@ -32,7 +32,7 @@ void load(std::span<const std::byte> encoded, const Transforms& transforms, cons
 void transform(float* image, const Shape& stored, const Transforms& transforms,
                const ExampleKey& key, Resampler& resampler, float* to);
 
-/// Adds the transforms, without chance, to those that an encoding has.
+/// Appends the deterministic form of the transforms to those that an encoding has.
 void note_transforms(const Transforms& transforms, Encoding& encoding);
 
 }  // namespace lockstep::data::images

@@ -1,3 +1,4 @@
+// JPEG, through libjpeg-turbo, which can decode only a crop, and shrink it on the way.
 #include <algorithm>
 #include <array>
 #include <csetjmp>
@@ -24,7 +25,7 @@ bool is_harmless(int code) {
          code == JWRN_NOT_SEQUENTIAL;
 }
 
-/// Without a color profile, as Pillow does it. Adobe's files store what the ink leaves white.
+/// Converts as Pillow does, without a color profile. Adobe's files store the inks inverted.
 void cmyk_to_rgb(JSAMPLE* pixel, std::int64_t count, bool adobe) {
   const int invert = adobe ? 0 : 255;
   for (; count > 0; --count, pixel += color_lanes) {
@@ -42,12 +43,12 @@ class JpegDecoder final : public Decoder {
   void read_header(std::span<const std::byte> encoded) {
     jpeg_.client_data = this;
     jpeg_.err = jpeg_std_error(&errors_);
-    errors_.error_exit = give_up;
+    errors_.error_exit = on_error;
     errors_.emit_message = [](j_common_ptr jpeg, int level) {
-      if (level < 0 && !is_harmless(jpeg->err->msg_code)) give_up(jpeg);
+      if (level < 0 && !is_harmless(jpeg->err->msg_code)) on_error(jpeg);
     };
     progress_.progress_monitor = [](j_common_ptr jpeg) {
-      if (self(jpeg).jpeg_.input_scan_number > most_scans) give_up(jpeg);
+      if (self(jpeg).jpeg_.input_scan_number > most_scans) on_error(jpeg);
     };
     guarded([&] {
       jpeg_create_decompress(&jpeg_);
@@ -56,29 +57,24 @@ class JpegDecoder final : public Decoder {
       jpeg_save_markers(&jpeg_, exif_marker, 0xFFFF);
       jpeg_read_header(&jpeg_, TRUE);
     });
-    check_size({jpeg_.image_height, jpeg_.image_width});
-  }
-
-  Header header() const override {
-    Header header{{jpeg_.image_height, jpeg_.image_width}, jpeg_.num_components > 1};
-    for (jpeg_saved_marker_ptr marker = jpeg_.marker_list; marker != nullptr;
-         marker = marker->next) {
+    header_ = {{jpeg_.image_height, jpeg_.image_width}, jpeg_.num_components > 1};
+    check_size(header_.size);
+    for (auto* marker = jpeg_.marker_list; marker != nullptr; marker = marker->next) {
       const std::string_view text(reinterpret_cast<const char*>(marker->data), marker->data_length);
       if (!text.starts_with(exif_signature)) continue;
-      header.orientation = orientation_of({marker->data, marker->data_length});
+      header_.orientation = orientation_of({marker->data, marker->data_length});
       break;
     }
-    return header;
   }
 
-  int greatest_reduction() const override { return DCTSIZE; }
+  int largest_downscale() const override { return DCTSIZE; }
 
-  Pixels decode(int reduction, Range rows, Range columns, PixelMemory& memory) override {
+  Pixels decode(int downscale, Range rows, Range columns, PixelMemory& memory) override {
     check_end();
     const int lanes = jpeg_.num_components == 1 ? 1 : color_lanes;
     const bool cmyk = jpeg_.out_color_space == JCS_CMYK;
     if (lanes > 1 && !cmyk) jpeg_.out_color_space = JCS_EXT_RGBX;
-    jpeg_.scale_denom = reduction;
+    jpeg_.scale_denom = downscale;
 
     // Colors are interpolated from their neighbors, so the edge of a crop needs a margin.
     constexpr std::int64_t margin = 4;
@@ -115,37 +111,37 @@ class JpegDecoder final : public Decoder {
   static JpegDecoder& self(j_common_ptr jpeg) {
     return *static_cast<JpegDecoder*>(jpeg->client_data);
   }
-  [[noreturn]] static void give_up(j_common_ptr jpeg) { std::longjmp(self(jpeg).way_out_, 1); }
+  [[noreturn]] static void on_error(j_common_ptr jpeg) { std::longjmp(self(jpeg).error_jump_, 1); }
 
   /// Runs calls of libjpeg, which leaves by longjmp. So they must own nothing with a destructor.
   template <class Calls>
   void guarded(const Calls& calls) {
-    if (setjmp(way_out_) != 0) explain_failure();
+    if (setjmp(error_jump_) != 0) explain_failure();
     calls();
   }
 
   [[noreturn]] void explain_failure() {
     if (errors_.msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();
-    if (errors_.msg_code == JWRN_JPEG_EOF) refuse_cut_short("JPEG");
+    if (errors_.msg_code == JWRN_JPEG_EOF) throw_truncated("JPEG");
     if (jpeg_.input_scan_number > most_scans) {
-      refuse("the JPEG is past the limit of {} scans. Save it again.", most_scans);
+      throw_bad_image("the JPEG is past the limit of {} scans. Save it again.", most_scans);
     }
     std::array<char, JMSG_LENGTH_MAX> message{};
     errors_.format_message(reinterpret_cast<j_common_ptr>(&jpeg_), message.data());
-    refuse_damaged("JPEG", message.data());
+    throw_damaged("JPEG", message.data());
   }
 
   /// Decoding stops below the crop, so it would notice a missing end only in some epochs.
   void check_end() const {
     const std::string_view scans(reinterpret_cast<const char*>(jpeg_.src->next_input_byte),
                                  jpeg_.src->bytes_in_buffer);
-    if (scans.rfind("\xFF\xD9") == std::string_view::npos) refuse_cut_short("JPEG");
+    if (scans.rfind("\xFF\xD9") == std::string_view::npos) throw_truncated("JPEG");
   }
 
   jpeg_decompress_struct jpeg_{};
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr progress_{};
-  std::jmp_buf way_out_{};
+  std::jmp_buf error_jump_{};
 };
 
 }  // namespace

@@ -7,10 +7,10 @@ images_sources = files(
   'png.cpp',
   'sheet.cpp',
   'tiff.cpp',
-  'transformed.cpp',
   'transforms.cpp',
   'webp.cpp',
 )
+images_code = one_unit
 image_codecs = [
   dependency('libexif', include_type: 'system'),
   dependency('libjpeg', include_type: 'system'),

@@ -1,4 +1,4 @@
-#include <algorithm>
+// PNG, through libpng.
 #include <bit>
 #include <csetjmp>
 #include <new>
@@ -13,40 +13,38 @@ namespace {
 
 class PngDecoder final : public Decoder {
  public:
+  explicit PngDecoder(std::span<const std::byte> encoded) : file_(encoded) {}
   ~PngDecoder() override { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-  void read_header(std::span<const std::byte> encoded) {
-    unread_ = encoded;
-    png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, give_up,
+  void read_header() {
+    png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error,
                                   [](png_structp /*png*/, png_const_charp /*warning*/) {});
     info_ = png_create_info_struct(png_);
     if (info_ == nullptr) throw std::bad_alloc();
     guarded([&] {
-      png_set_read_fn(png_, this, read_bytes);
+      png_set_read_fn(png_, &file_, read_bytes);
       // Profiles and texts change no pixel, and are not worth unpacking.
       png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
       png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_AS_DEFAULT,
                                   reinterpret_cast<png_const_bytep>("eXIf"), 1);
       png_read_info(png_, info_);
     });
-    check_size(size());
-  }
-
-  Header header() const override {
-    Header header{size(), color()};
+    header_.size = {png_get_image_height(png_, info_), png_get_image_width(png_, info_)};
+    header_.color = (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) != 0;
+    check_size(header_.size);
     png_uint_32 count = 0;
-    png_bytep bytes = nullptr;
-    if (png_get_eXIf_1(png_, info_, &count, &bytes) != 0)
-      header.orientation = orientation_of({bytes, count});
-    return header;
+    png_bytep exif = nullptr;
+    if (png_get_eXIf_1(png_, info_, &count, &exif) != 0)
+      header_.orientation = orientation_of({exif, count});
   }
 
   /// Reads the whole file, whose checksums cover the rows outside the crop too.
-  Pixels decode(int /*reduction*/, Range rows, Range columns, PixelMemory& memory) override {
+  Pixels decode(int /*downscale*/, Range rows, Range columns, PixelMemory& memory) override {
     // An image with alpha is judged as a whole, so that it is bad in all epochs or in none.
     const bool alpha = has_alpha();
-    const Range kept = alpha ? Range{0, size().height} : rows;
-    const int lanes = color() || alpha ? color_lanes : 1;
+    const std::int64_t height = header_.size.height;
+    const Range kept = alpha ? Range{0, height} : rows;
+    const int lanes = header_.color || alpha ? color_lanes : 1;
     const DType sample = png_get_bit_depth(png_, info_) == 16 ? DType::u16 : DType::u8;
     int passes = 0;
     guarded([&] {
@@ -66,7 +64,6 @@ class PngDecoder final : public Decoder {
     const auto row_bytes = static_cast<std::int64_t>(png_get_rowbytes(png_, info_));
     std::byte* const pixels = memory.reserve(kept.size() * row_bytes);
     guarded([&] {
-      const std::int64_t height = size().height;
       for (int pass = 0; pass < passes; ++pass) {
         for (std::int64_t row = 0; row < height; ++row) {
           const bool wanted = row >= kept.begin && row < kept.end;
@@ -76,15 +73,11 @@ class PngDecoder final : public Decoder {
       }
       png_read_end(png_, nullptr);
     });
-    if (alpha) return part_of({pixels, row_bytes, sample, lanes}, size(), rows, columns);
+    if (alpha) return part_of({pixels, row_bytes, sample, lanes}, header_.size, rows, columns);
     return {pixels + columns.begin * lanes * size_of(sample), row_bytes, sample, lanes};
   }
 
  private:
-  Size size() const {
-    return {png_get_image_height(png_, info_), png_get_image_width(png_, info_)};
-  }
-  bool color() const { return (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) != 0; }
   bool has_alpha() const {
     const png_byte type = png_get_color_type(png_, info_);
     return (type & PNG_COLOR_MASK_ALPHA) != 0 ||
@@ -92,14 +85,10 @@ class PngDecoder final : public Decoder {
   }
 
   static void read_bytes(png_structp png, png_bytep to, std::size_t count) {
-    PngDecoder& self = *static_cast<PngDecoder*>(png_get_io_ptr(png));
-    self.cut_short_ = count > self.unread_.size();
-    if (self.cut_short_) png_longjmp(png, 1);
-    std::copy_n(reinterpret_cast<png_const_bytep>(self.unread_.data()), count, to);
-    self.unread_ = self.unread_.subspan(count);
+    if (MemoryFile::of(png_get_io_ptr(png)).read(to, count) < count) png_longjmp(png, 1);
   }
 
-  [[noreturn]] static void give_up(png_structp png, png_const_charp message) {
+  [[noreturn]] static void on_error(png_structp png, png_const_charp message) {
     static_cast<PngDecoder*>(png_get_error_ptr(png))->failure_ = message;
     png_longjmp(png, 1);
   }
@@ -108,24 +97,23 @@ class PngDecoder final : public Decoder {
   template <class Calls>
   void guarded(const Calls& calls) {
     if (setjmp(png_jmpbuf(png_)) != 0) {
-      if (cut_short_) refuse_cut_short("PNG");
-      refuse_damaged("PNG", failure_);
+      if (file_.is_truncated()) throw_truncated("PNG");
+      throw_damaged("PNG", failure_);
     }
     calls();
   }
 
   png_structp png_ = nullptr;
   png_infop info_ = nullptr;
-  std::span<const std::byte> unread_;
-  bool cut_short_ = false;
+  MemoryFile file_;
   std::string failure_;
 };
 
 }  // namespace
 
 std::unique_ptr<Decoder> open_png(std::span<const std::byte> encoded) {
-  auto decoder = std::make_unique<PngDecoder>();
-  decoder->read_header(encoded);
+  auto decoder = std::make_unique<PngDecoder>(encoded);
+  decoder->read_header();
   return decoder;
 }
 

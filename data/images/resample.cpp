@@ -13,7 +13,7 @@ namespace {
 
 using Color = float __attribute__((vector_size(color_lanes * sizeof(float))));
 
-/// For every byte this has the bits of value / 255, as those of an array have.
+/// For every byte this has the bits of value / 255, so that images and arrays give the same input.
 float to_unit(std::uint8_t value) {
   return static_cast<float>(value * 3) * (1.0F / 765);
 }
@@ -72,7 +72,7 @@ void blend_columns(const float* line, const Taps& taps, const Target<Pixel>& tar
 
 }  // namespace
 
-void Resampler::aim(const View& view, bool transposed) {
+void Resampler::prepare(const View& view, bool transposed) {
   const Axis& across = transposed ? view.rows : view.columns;
   (transposed ? view.columns : view.rows).find_taps(rows_);
   across.find_taps(columns_);
@@ -104,7 +104,7 @@ void Resampler::write(const Pixels& pixels, const Normalization& normalization,
   Color scale{};
   for (int lane = 0; lane < pixels.lanes; ++lane) {
     mean[lane] = normalization.mean(channel + lane);
-    scale[lane] = 1 / normalization.deviation(channel + lane);
+    scale[lane] = 1 / normalization.stddev(channel + lane);
   }
   for (std::int64_t row = 0; row < rows; ++row) {
     if (pixels.sample == DType::u8) {

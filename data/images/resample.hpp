@@ -10,7 +10,7 @@
 
 namespace lockstep::data::images {
 
-/// Samples in a color pixel: red, green, blue, and one that fills a vector register.
+/// A color pixel has four samples: red, green, blue, and one that fills a vector register.
 constexpr int color_lanes = 4;
 
 /// Borrows a part of a stored image.
@@ -18,9 +18,9 @@ struct Pixels {
   /// The part's top left pixel.
   std::byte* corner = nullptr;
   std::int64_t row_bytes = 0;
-  /// u8 or u16, whose whole range stands for 0 to 1, or f32.
+  /// The samples' type: u8 or u16, whose whole range stands for 0 to 1, or f32.
   DType sample = DType::u8;
-  /// Samples in a pixel: 1 or `color_lanes`.
+  /// How many samples a pixel has: 1 or `color_lanes`.
   int lanes = 1;
 };
 
@@ -28,7 +28,7 @@ struct Pixels {
 class Resampler {
  public:
   /// Prepares for one image. If it is `transposed`, the view's rows are the stored columns.
-  void aim(const View& view, bool transposed);
+  void prepare(const View& view, bool transposed);
 
   /// The part of the stored image that `write` reads.
   Range rows() const { return rows_.used; }

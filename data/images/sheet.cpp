@@ -1,3 +1,4 @@
+// Draws examples as a grid of images, as torchvision's make_grid does, to check the augmentation.
 #include <algorithm>
 #include <cmath>
 #include <string>
@@ -5,18 +6,17 @@
 
 #include <png.h>
 
-#include <lockstep/core/tensor.hpp>
 #include <lockstep/data/sheet.hpp>
 
 #include "core/fail.hpp"
 #include "data/images/decoder.hpp"
-#include "data/images/steps.hpp"
+#include "data/sampling/sources.hpp"
 #include "io/atomic_file.hpp"
 
 namespace lockstep::data {
 namespace {
 
-constexpr std::int64_t gap = 2;
+constexpr std::int64_t tile_gap = 2;
 constexpr std::uint8_t background = 128;
 /// Smaller images are enlarged by a whole factor.
 constexpr std::int64_t least_tile = 96;
@@ -24,18 +24,15 @@ constexpr std::int64_t least_tile = 96;
 /// The examples' images, one after the other, with the values that they had before normalization.
 std::vector<float> read_images(const Source& source, std::span<const ExampleKey> examples,
                                const images::Normalization& normalization) {
-  std::vector<Tensor> fields;
-  std::vector<void*> to;
-  for (const Field& field : source.fields()) fields.emplace_back(field.dtype, field.shape);
-  for (Tensor& field : fields) to.push_back(field.bytes().data());
-  const std::span<const float> image = fields[0].values<float>();
-  const std::int64_t plane = fields[0].shape()[1] * fields[0].shape()[2];
+  const ExampleBuffer example(source.fields());
+  const Shape& shape = source.fields()[0].shape;
+  const std::span image(static_cast<const float*>(example.addresses[0]), shape.elements());
+  const std::int64_t plane = shape[1] * shape[2];
   std::vector<float> values;
   for (const ExampleKey& key : examples) {
-    source.read(key, to);
+    source.read(key, example.addresses);
     for (std::int64_t i = 0; i < std::ssize(image); ++i) {
-      values.push_back(image[i] * normalization.deviation(i / plane) +
-                       normalization.mean(i / plane));
+      values.push_back(image[i] * normalization.stddev(i / plane) + normalization.mean(i / plane));
     }
   }
   return values;
@@ -83,21 +80,21 @@ void write_sheet(const std::filesystem::path& path, const Source& source,
   const std::int64_t height = field.shape[1];
   const std::int64_t width = field.shape[2];
   const std::int64_t zoom = (least_tile - 1) / std::max(height, width) + 1;
-  const images::Size cell{height * zoom + gap, width * zoom + gap};
+  const images::Size cell{height * zoom + tile_gap, width * zoom + tile_gap};
   const std::int64_t count = std::ssize(examples);
   const auto across = static_cast<std::int64_t>(std::ceil(std::sqrt(count)));
-  const images::Size size{(count + across - 1) / across * cell.height + gap,
-                          across * cell.width + gap};
+  const images::Size size{(count + across - 1) / across * cell.height + tile_gap,
+                          across * cell.width + tile_gap};
   images::check_size(size);
 
   const std::vector<std::uint8_t> tiles =
-      to_bytes(read_images(source, examples, images::steps_of(applied).normalization));
-  // Of other channel counts, it shows the first one or three.
+      to_bytes(read_images(source, examples, Transforms::Parsed::of(applied).normalization));
+  // With 2 channels it shows the first, and with more than 3 the first three.
   const std::int64_t channel_stride = field.shape[0] < 3 ? 0 : height * width;
   std::vector<std::uint8_t> rgb(size.height * size.width * 3, background);
   for (std::int64_t tile = 0; tile < count; ++tile) {
-    const std::int64_t top = tile / across * cell.height + gap;
-    const std::int64_t left = tile % across * cell.width + gap;
+    const std::int64_t top = tile / across * cell.height + tile_gap;
+    const std::int64_t left = tile % across * cell.width + tile_gap;
     for (std::int64_t y = 0; y < height * zoom; ++y) {
       const std::uint8_t* const from = &tiles[tile * field.shape.elements() + y / zoom * width];
       std::uint8_t* const to = &rgb[((top + y) * size.width + left) * 3];

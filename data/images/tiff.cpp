@@ -1,3 +1,4 @@
+// TIFF, through libtiff. Of a file with several pages it gives the first, as Pillow does.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -8,33 +9,31 @@
 #include <tiffio.h>
 
 #include "data/images/decoder.hpp"
-#include "data/images/memory_file.hpp"
 
 namespace lockstep::data::images {
 namespace {
 
-/// libtiff takes no more at once than the largest image does in 16-bit color with alpha.
+/// libtiff may allocate no more at once than the largest image takes in 16-bit color with alpha.
 constexpr tmsize_t most_tiff_allocation = most_pixels * 8;
 
-/// Of a file with several pages it gives the first, as Pillow does.
 class TiffDecoder final : public Decoder {
  public:
   explicit TiffDecoder(std::span<const std::byte> encoded) : file_(encoded) {
     open();
-    size_ = {tag<std::uint32_t>(TIFFTAG_IMAGELENGTH), tag<std::uint32_t>(TIFFTAG_IMAGEWIDTH)};
-    check_size(size_);
+    header_.size = {tag<std::uint32_t>(TIFFTAG_IMAGELENGTH),
+                    tag<std::uint32_t>(TIFFTAG_IMAGEWIDTH)};
+    check_size(header_.size);
     if (is_tiled()) check_size(piece_size());
     check_samples();
+    header_.color = !is_grey();
+    header_.orientation = orientation_of_tag(tag<std::uint16_t>(TIFFTAG_ORIENTATION));
   }
 
-  Header header() const override {
-    return {size_, !is_grey(), orientation_of_tag(tag<std::uint16_t>(TIFFTAG_ORIENTATION))};
-  }
-
-  Pixels decode(int /*reduction*/, Range rows, Range columns, PixelMemory& memory) override {
+  Pixels decode(int /*downscale*/, Range rows, Range columns, PixelMemory& memory) override {
     const bool is_deep = photometric() == PHOTOMETRIC_MINISBLACK && samples() == 1 &&
                          tag<std::uint16_t>(TIFFTAG_BITSPERSAMPLE) == 16;
-    return part_of(is_deep ? read_deep_grey(memory) : read_rgba(memory), size_, rows, columns);
+    return part_of(is_deep ? read_deep_grey(memory) : read_rgba(memory), header_.size, rows,
+                   columns);
   }
 
  private:
@@ -67,24 +66,25 @@ class TiffDecoder final : public Decoder {
     check(tiff_ != nullptr);
   }
 
-  /// libtiff would make something of these, but not the picture.
+  /// Refuses samples that libtiff would convert to something other than the picture.
   void check_samples() const {
     const auto format = tag<std::uint16_t>(TIFFTAG_SAMPLEFORMAT);
     if (format != SAMPLEFORMAT_UINT && format != SAMPLEFORMAT_VOID) {
-      refuse(
+      throw_bad_image(
           "the TIFF holds signed or floating-point numbers, which have no range as pixels do. "
           "Save the data as .npy.");
     }
     const int colors = photometric() == PHOTOMETRIC_SEPARATED ? 4 : 3;
     if (samples() > (is_grey() ? 1 : colors) + 1) {
-      refuse("the TIFF has {} bands, which are more than colors and alpha. Save the data as .npy.",
-             samples());
+      throw_bad_image(
+          "the TIFF has {} bands, which are more than colors and alpha. Save the data as .npy.",
+          samples());
     }
   }
 
-  /// Any kind of pixels, in 8 bits.
+  /// Reads any kind of pixels as 8-bit RGBA.
   Pixels read_rgba(PixelMemory& memory) {
-    // Colors that are said to be multiplied by their alpha already come out as they are stored.
+    // libtiff leaves colors as they are stored if they are marked as premultiplied by alpha.
     std::uint16_t extras = 0;
     const std::uint16_t* kinds = nullptr;
     if (TIFFGetField(tiff_.get(), TIFFTAG_EXTRASAMPLES, &extras, &kinds) != 0 && extras == 1) {
@@ -94,36 +94,36 @@ class TiffDecoder final : public Decoder {
     TIFFRGBAImage image{};
     std::array<char, 1024> cause{};
     if (TIFFRGBAImageBegin(&image, tiff_.get(), /*stop_on_error=*/1, cause.data()) == 0) {
-      refuse_damaged("TIFF", cause.data());
+      throw_damaged("TIFF", cause.data());
     }
     const std::unique_ptr<TIFFRGBAImage, decltype(&TIFFRGBAImageEnd)> end(&image, TIFFRGBAImageEnd);
     image.req_orientation = image.orientation;
-    const std::int64_t count = size_.height * size_.width;
+    const std::int64_t count = header_.size.height * header_.size.width;
     std::byte* const pixels = memory.reserve(count * color_lanes);
     auto* const words = reinterpret_cast<std::uint32_t*>(pixels);
     check(TIFFRGBAImageGet(&image, words, image.width, image.height) != 0);
     if (std::endian::native == std::endian::big) TIFFSwabArrayOfLong(words, count);
-    return {pixels, size_.width * color_lanes, DType::u8, color_lanes};
+    return {pixels, header_.size.width * color_lanes, DType::u8, color_lanes};
   }
 
-  /// A microscope often fills only the lower bits, of which 8 would leave little.
+  /// Keeps all 16 bits of grey. A microscope often fills only the lower bits, which 8 would lose.
   Pixels read_deep_grey(PixelMemory& memory) {
     constexpr std::int64_t sample = sizeof(std::uint16_t);
     const Size piece = piece_size();
-    const std::int64_t row_bytes = size_.width * sample;
-    std::byte* const pixels = memory.reserve(size_.height * row_bytes);
+    const std::int64_t row_bytes = header_.size.width * sample;
+    std::byte* const pixels = memory.reserve(header_.size.height * row_bytes);
     PixelMemory piece_memory;
     std::byte* const stored = piece_memory.reserve(piece.height * piece.width * sample);
     const auto read = is_tiled() ? TIFFReadEncodedTile : TIFFReadEncodedStrip;
     std::uint32_t index = 0;
-    for (std::int64_t top = 0; top < size_.height; top += piece.height) {
-      const std::int64_t height = std::min(piece.height, size_.height - top);
-      for (std::int64_t left = 0; left < size_.width; left += piece.width) {
+    for (std::int64_t top = 0; top < header_.size.height; top += piece.height) {
+      const std::int64_t height = std::min(piece.height, header_.size.height - top);
+      for (std::int64_t left = 0; left < header_.size.width; left += piece.width) {
         const tmsize_t bytes = height * piece.width * sample;
         check(read(tiff_.get(), index++, stored, bytes) == bytes);
         for (std::int64_t row = 0; row < height; ++row) {
           std::copy_n(stored + row * piece.width * sample,
-                      std::min(piece.width, size_.width - left) * sample,
+                      std::min(piece.width, header_.size.width - left) * sample,
                       pixels + (top + row) * row_bytes + left * sample);
         }
       }
@@ -131,16 +131,17 @@ class TiffDecoder final : public Decoder {
     return {pixels, row_bytes, DType::u16};
   }
 
-  /// Of a tile or a strip.
+  /// The size of a tile or a strip.
   Size piece_size() const {
     if (is_tiled()) {
       return {tag<std::uint32_t>(TIFFTAG_TILELENGTH), tag<std::uint32_t>(TIFFTAG_TILEWIDTH)};
     }
-    return {std::clamp<std::int64_t>(tag<std::uint32_t>(TIFFTAG_ROWSPERSTRIP), 1, size_.height),
-            size_.width};
+    return {
+        std::clamp<std::int64_t>(tag<std::uint32_t>(TIFFTAG_ROWSPERSTRIP), 1, header_.size.height),
+        header_.size.width};
   }
 
-  /// 0 if the file lacks it and it has no default.
+  /// The value of a tag, or 0 if the file lacks it and it has no default.
   template <class Value>
   Value tag(std::uint32_t name) const {
     Value value = 0;
@@ -154,11 +155,10 @@ class TiffDecoder final : public Decoder {
   }
 
   void check(bool succeeded) const {
-    if (succeeded) return;
-    refuse_damaged("TIFF", failure_.data());
+    if (!succeeded) throw_damaged("TIFF", failure_.data());
   }
 
-  /// The result tells libtiff not to print it.
+  /// Keeps libtiff's error message. Returning 1 tells libtiff not to print it.
   static int keep_error(TIFF* /*tiff*/, void* self, const char* /*module*/, const char* format,
                         va_list arguments) {
     auto& failure = static_cast<TiffDecoder*>(self)->failure_;
@@ -169,7 +169,6 @@ class TiffDecoder final : public Decoder {
   MemoryFile file_;
   std::array<char, 200> failure_{};
   std::unique_ptr<TIFF, decltype(&TIFFClose)> tiff_{nullptr, TIFFClose};
-  Size size_;
 };
 
 }  // namespace

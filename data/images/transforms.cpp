@@ -1,31 +1,32 @@
-// The language of transform lists: reading it, and writing it in its one spelling.
-
+// Parses lists of transforms such as "resize:256,flip", and writes them in canonical form.
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <optional>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include <lockstep/data/transforms.hpp>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
-#include "data/images/steps.hpp"
+#include "data/images/geometry.hpp"
 
 namespace lockstep::data {
 namespace images {
 namespace {
 
-constexpr std::size_t most_steps = 16;
+constexpr std::size_t most_transforms = 16;
 constexpr std::int64_t longest_side = 8192;
 
 struct Preset {
   std::string_view name;
   std::array<float, 3> means;
-  std::array<float, 3> deviations;
+  std::array<float, 3> stddevs;
 
   Normalization normalization() const {
-    return {{means.begin(), means.end()}, {deviations.begin(), deviations.end()}};
+    return {{means.begin(), means.end()}, {stddevs.begin(), stddevs.end()}};
   }
 };
 
@@ -48,8 +49,8 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
   return parts;
 }
 
-/// In lower case and with American spelling, without what parts the words.
-std::string letters_of(std::string_view name) {
+/// A name as it is compared: in lower case, with American spelling, and without - and _.
+std::string canonical_name(std::string_view name) {
   std::string letters;
   for (const char letter : name) {
     if (letter == '-' || letter == '_') continue;
@@ -65,17 +66,12 @@ class Entry {
   Entry(std::string_view text, std::string_view usage)
       : text_(text), usage_(usage), words_(split(text, ':')) {}
 
-  [[noreturn]] void refuse(std::string_view cause) const {
+  [[noreturn]] void fail_with(std::string_view cause) const {
     reject("transform \"{}\": {}. Write {}.", text_, cause, usage_);
   }
 
   std::size_t arguments() const { return words_.size() - 1; }
   std::string_view argument(std::size_t index) const { return words_[index + 1]; }
-
-  void expect(std::size_t least, std::size_t most) const {
-    if (arguments() < least) refuse("a value is missing");
-    if (arguments() > most) refuse("there are too many values");
-  }
 
   template <class T>
   T number(std::string_view word, std::string_view what, T least, T most) const {
@@ -83,9 +79,15 @@ class Entry {
     const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
     if (error != std::errc() || end != word.data() + word.size() ||
         !(value >= least && value <= most)) {
-      refuse(fmt::format("expected {} from {} to {}, found \"{}\"", what, least, most, word));
+      fail_with(fmt::format("expected {} from {} to {}, found \"{}\"", what, least, most, word));
     }
     return value;
+  }
+
+  /// The optional argument at `index`, or else `fallback`.
+  template <class T>
+  T number_or(std::size_t index, T fallback, std::string_view what, T most) const {
+    return index < arguments() ? number<T>(argument(index), what, 0, most) : fallback;
   }
 
   /// The first argument, as "224" or as "192x256".
@@ -94,7 +96,7 @@ class Entry {
       return number<std::int64_t>(word, "a size", 1, longest_side);
     };
     const std::vector<std::string_view> sides = split(argument(0), 'x');
-    if (sides.size() > 2) refuse("a size has one side or two");
+    if (sides.size() > 2) fail_with("a size has one side or two");
     return {side(sides.front()), side(sides.back())};
   }
 
@@ -104,82 +106,65 @@ class Entry {
   std::vector<std::string_view> words_;
 };
 
-Move parse_resize(const Entry& entry) {
-  entry.expect(1, 1);
-  if (entry.argument(0).find('x') != std::string_view::npos) return Resize{entry.size()};
-  return ResizeShorter{entry.size().height};
-}
-
-Move parse_center_crop(const Entry& entry) {
-  entry.expect(1, 1);
-  return CenterCrop{entry.size()};
-}
-
-Move parse_random_crop(const Entry& entry) {
-  entry.expect(1, 2);
-  if (entry.arguments() == 1) return RandomCrop{entry.size()};
-  return RandomCrop{entry.size(),
-                    entry.number<std::int64_t>(entry.argument(1), "a padding", 0, longest_side)};
-}
-
-Move parse_random_resized_crop(const Entry& entry) {
-  entry.expect(1, 2);
-  if (entry.arguments() == 1) return RandomResizedCrop{entry.size()};
-  return RandomResizedCrop{entry.size(),
-                           entry.number(entry.argument(1), "a share of the area", 0.0, 1.0)};
-}
-
-Move parse_flip(const Entry& entry) {
-  entry.expect(0, 1);
-  if (entry.arguments() == 0) return Flip{};
-  return Flip{entry.number(entry.argument(0), "a chance", 0.0, 1.0)};
-}
-
 Normalization parse_normalization(const Entry& entry) {
-  entry.expect(1, 2);
   if (entry.arguments() == 1) {
     for (const Preset& preset : presets) {
-      if (letters_of(entry.argument(0)) == preset.name) return preset.normalization();
+      if (canonical_name(entry.argument(0)) == preset.name) return preset.normalization();
     }
-    entry.refuse("expected a data set's name, or means and deviations");
+    entry.fail_with("expected a data set's name, or means and deviations");
   }
   Normalization given{{}, {}};
   for (const std::string_view word : split(entry.argument(0), '/')) {
     given.means.push_back(entry.number(word, "a mean", -1e9F, 1e9F));
   }
   for (const std::string_view word : split(entry.argument(1), '/')) {
-    given.deviations.push_back(entry.number(word, "a deviation", 1e-9F, 1e9F));
+    given.stddevs.push_back(entry.number(word, "a deviation", 1e-9F, 1e9F));
   }
-  if (given.means.size() != given.deviations.size()) entry.refuse("each mean needs a deviation");
+  if (given.means.size() != given.stddevs.size()) entry.fail_with("each mean needs a deviation");
   return given;
 }
 
-struct Kind {
+struct TransformKind {
   std::string_view name;
-  /// Null for the normalization, which moves nothing.
-  Move (*parse)(const Entry&);
+  std::size_t least_arguments;
+  std::size_t most_arguments;
   std::string_view usage;
 };
 
-constexpr std::array kinds{
-    Kind{"resize", parse_resize, "resize:SHORTER_SIDE or resize:HEIGHTxWIDTH, such as resize:256"},
-    Kind{"center-crop", parse_center_crop, "center-crop:SIZE, such as center-crop:224"},
-    Kind{"random-crop", parse_random_crop, "random-crop:SIZE[:PADDING], such as random-crop:32:4"},
-    Kind{"random-resized-crop", parse_random_resized_crop,
-         "random-resized-crop:SIZE[:LEAST_AREA], such as random-resized-crop:224"},
-    Kind{"flip", parse_flip, "flip or flip:CHANCE"},
-    Kind{"normalize", nullptr,
-         "normalize:imagenet, normalize:cifar10 or normalize:MEANS:DEVIATIONS, such as "
-         "normalize:0.5/0.5/0.5:0.2/0.2/0.2"},
-};
+constexpr auto transform_kinds = std::to_array<TransformKind>({
+    {"resize", 1, 1, "resize:SHORTER_SIDE or resize:HEIGHTxWIDTH, such as resize:256"},
+    {"center-crop", 1, 1, "center-crop:SIZE, such as center-crop:224"},
+    {"random-crop", 1, 2, "random-crop:SIZE[:PADDING], such as random-crop:32:4"},
+    {"random-resized-crop", 1, 2,
+     "random-resized-crop:SIZE[:LEAST_AREA], such as random-resized-crop:224"},
+    {"flip", 0, 1, "flip or flip:CHANCE"},
+    {"normalize", 1, 2,
+     "normalize:imagenet, normalize:cifar10 or normalize:MEANS:DEVIATIONS, such as "
+     "normalize:0.5/0.5/0.5:0.2/0.2/0.2"},
+});
 
-const Kind& kind_of(std::string_view entry) {
-  const std::string_view name = trim(entry.substr(0, entry.find(':')));
-  for (const Kind& kind : kinds) {
-    if (letters_of(name) == letters_of(kind.name)) return kind;
+GeometricOp parse_op(std::string_view name, const Entry& entry) {
+  if (name == "flip") return Flip{entry.number_or(0, Flip{}.probability, "a chance", 1.0)};
+  const Size size = entry.size();
+  if (name == "center-crop") return CenterCrop{size};
+  if (name == "random-crop") {
+    return RandomCrop{size, entry.number_or<std::int64_t>(1, 0, "a padding", longest_side)};
   }
+  if (name == "random-resized-crop") {
+    const double usual = RandomResizedCrop{}.least_area;
+    return RandomResizedCrop{size, entry.number_or(1, usual, "a share of the area", 1.0)};
+  }
+  if (entry.argument(0).find('x') != std::string_view::npos) return Resize{size};
+  return ResizeShorter{size.height};
+}
+
+const TransformKind& kind_of(std::string_view entry) {
+  const std::string_view name = trim(entry.substr(0, entry.find(':')));
   std::vector<std::string> names;
-  for (const Kind& kind : kinds) names.emplace_back(kind.name);
+  for (const TransformKind& kind : transform_kinds) {
+    if (canonical_name(name) == canonical_name(kind.name)) return kind;
+    names.emplace_back(kind.name);
+  }
   if (const std::optional<std::string> meant = closest(name, names)) {
     reject("there is no transform \"{}\". Did you mean {}?", name, *meant);
   }
@@ -189,120 +174,108 @@ const Kind& kind_of(std::string_view entry) {
       name, format_list(names, names.size()));
 }
 
-std::string spell(const Size& size) {
+std::string to_text(const Size& size) {
   if (size.height == size.width) return std::to_string(size.height);
   return fmt::format("{}x{}", size.height, size.width);
 }
 
-/// Nothing for a value that goes without saying.
+/// Writes an optional argument, unless it has its default.
 template <class T>
-std::string spell_optional(T value, T usual) {
+std::string optional_argument(T value, T usual) {
   return value == usual ? "" : fmt::format(":{}", value);
 }
 
-std::string spell(const Resize& move) {
-  return fmt::format("resize:{}x{}", move.size.height, move.size.width);
+std::string to_text(const GeometricOp& op) {
+  if (const auto* to = std::get_if<Resize>(&op)) {
+    return fmt::format("resize:{}x{}", to->size.height, to->size.width);
+  }
+  if (const auto* to = std::get_if<ResizeShorter>(&op)) return fmt::format("resize:{}", to->length);
+  if (const auto* crop = std::get_if<CenterCrop>(&op)) return "center-crop:" + to_text(crop->size);
+  if (const auto* crop = std::get_if<RandomCrop>(&op)) {
+    return "random-crop:" + to_text(crop->size) +
+           optional_argument(crop->padding, RandomCrop{}.padding);
+  }
+  if (const auto* crop = std::get_if<RandomResizedCrop>(&op)) {
+    return "random-resized-crop:" + to_text(crop->size) +
+           optional_argument(crop->least_area, RandomResizedCrop{}.least_area);
+  }
+  return "flip" + optional_argument(std::get<Flip>(op).probability, Flip{}.probability);
 }
 
-std::string spell(const ResizeShorter& move) {
-  return fmt::format("resize:{}", move.length);
-}
-
-std::string spell(const CenterCrop& move) {
-  return "center-crop:" + spell(move.size);
-}
-
-std::string spell(const RandomCrop& move) {
-  return "random-crop:" + spell(move.size) + spell_optional(move.padding, RandomCrop{}.padding);
-}
-
-std::string spell(const RandomResizedCrop& move) {
-  return "random-resized-crop:" + spell(move.size) +
-         spell_optional(move.least_area, RandomResizedCrop{}.least_area);
-}
-
-std::string spell(const Flip& move) {
-  return "flip" + spell_optional(move.chance, Flip{}.chance);
-}
-
-std::string spell(const Normalization& normalization) {
+std::string to_text(const Normalization& normalization) {
   for (const Preset& preset : presets) {
     if (normalization == preset.normalization()) return fmt::format("normalize:{}", preset.name);
   }
-  std::string text = "normalize";
-  for (const std::vector<float>* values : {&normalization.means, &normalization.deviations}) {
-    char separator = ':';
-    for (const float value : *values) {
-      text += fmt::format("{}{}", std::exchange(separator, '/'), value);
-    }
-  }
-  return text;
+  return fmt::format("normalize:{}:{}", fmt::join(normalization.means, "/"),
+                     fmt::join(normalization.stddevs, "/"));
 }
 
-/// Null if the steps do nothing.
-std::shared_ptr<const Transforms::Steps> share(Transforms::Steps steps) {
-  if (steps.moves.empty() && steps.normalization == Normalization{}) return nullptr;
-  return std::make_shared<const Transforms::Steps>(std::move(steps));
+/// Returns null if the transforms do nothing.
+std::shared_ptr<const Transforms::Parsed> unless_empty(Transforms::Parsed parsed) {
+  if (parsed.ops.empty() && parsed.normalization == Normalization{}) return nullptr;
+  return std::make_shared<const Transforms::Parsed>(std::move(parsed));
 }
 
 }  // namespace
-
-const Transforms::Steps& steps_of(const Transforms& transforms) {
-  static const Transforms::Steps none;
-  return transforms.empty() ? none : *Transforms::Steps::in(transforms);
-}
-
 }  // namespace images
 
-using namespace images;
+const Transforms::Parsed& Transforms::Parsed::of(const Transforms& transforms) {
+  static const Parsed none;
+  return transforms.empty() ? none : *transforms.parsed_;
+}
 
 Transforms::Transforms(std::string_view list) {
+  using namespace images;
   if (trim(list).empty() || trim(list) == "none") return;
-  if (std::cmp_greater_equal(std::count(list.begin(), list.end(), ','), most_steps)) {
-    reject("a list may have up to {} transforms.", most_steps);
+  if (std::cmp_greater_equal(std::count(list.begin(), list.end(), ','), most_transforms)) {
+    reject("a list may have up to {} transforms.", most_transforms);
   }
-  Steps steps;
+  Parsed parsed;
   bool normalized = false;
   for (const std::string_view text : split(list, ',')) {
     if (text.empty()) reject("the transforms \"{}\" have a comma too many.", list);
-    const Kind& kind = kind_of(text);
+    const TransformKind& kind = kind_of(text);
     if (normalized) reject("transform \"{}\" follows normalize, which must be the last.", text);
     const Entry entry(text, kind.usage);
-    normalized = kind.parse == nullptr;
+    if (entry.arguments() < kind.least_arguments) entry.fail_with("a value is missing");
+    if (entry.arguments() > kind.most_arguments) entry.fail_with("there are too many values");
+    normalized = kind.name == "normalize";
     if (normalized) {
-      steps.normalization = parse_normalization(entry);
+      parsed.normalization = parse_normalization(entry);
     } else {
-      steps.moves.push_back(kind.parse(entry));
+      parsed.ops.push_back(parse_op(kind.name, entry));
     }
   }
-  steps_ = share(std::move(steps));
+  parsed_ = unless_empty(std::move(parsed));
 }
 
 std::string Transforms::to_string() const {
-  std::string list;
-  const auto add = [&](const auto& step) { list += (list.empty() ? "" : ",") + spell(step); };
-  const Steps& steps = steps_of(*this);
-  for (const Move& move : steps.moves) std::visit(add, move);
-  if (steps.normalization != Normalization{}) add(steps.normalization);
-  return list;
+  const Parsed& parsed = Parsed::of(*this);
+  std::vector<std::string> list;
+  for (const images::GeometricOp& op : parsed.ops) list.push_back(images::to_text(op));
+  if (parsed.normalization != images::Normalization{})
+    list.push_back(images::to_text(parsed.normalization));
+  return fmt::to_string(fmt::join(list, ","));
 }
 
 Transforms Transforms::for_evaluation() const {
-  Steps steps{.normalization = steps_of(*this).normalization};
-  for (const Move& move : steps_of(*this).moves) {
-    if (const auto* crop = std::get_if<RandomCrop>(&move)) {
-      steps.moves.emplace_back(CenterCrop{crop->size});
-    } else if (const auto* zoom = std::get_if<RandomResizedCrop>(&move)) {
-      // ImageNet's custom: the middle 224 of 256.
+  using namespace images;
+  Parsed parsed{.normalization = Parsed::of(*this).normalization};
+  for (const GeometricOp& op : Parsed::of(*this).ops) {
+    if (const auto* crop = std::get_if<RandomCrop>(&op)) {
+      parsed.ops.emplace_back(CenterCrop{crop->size});
+    } else if (const auto* zoom = std::get_if<RandomResizedCrop>(&op)) {
+      // As is usual for ImageNet, this takes the middle 224 of 256 pixels.
       const std::int64_t side = std::max(zoom->size.height, zoom->size.width);
-      steps.moves.emplace_back(ResizeShorter{std::min((side * 8 + 3) / 7, longest_side)});
-      steps.moves.emplace_back(CenterCrop{zoom->size});
-    } else if (const auto* flip = std::get_if<Flip>(&move); flip == nullptr || flip->chance == 1) {
-      steps.moves.push_back(move);
+      parsed.ops.emplace_back(ResizeShorter{std::min((side * 8 + 3) / 7, longest_side)});
+      parsed.ops.emplace_back(CenterCrop{zoom->size});
+    } else if (const auto* flip = std::get_if<Flip>(&op);
+               flip == nullptr || flip->probability == 1) {
+      parsed.ops.push_back(op);
     }
   }
   Transforms fixed;
-  fixed.steps_ = share(std::move(steps));
+  fixed.parsed_ = unless_empty(std::move(parsed));
   return fixed;
 }
 

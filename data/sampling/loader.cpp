@@ -26,36 +26,7 @@ namespace {
 
 using Lock = std::unique_lock<std::mutex>;
 
-/// The memory of one batch, and how far reading it has come.
-struct Slot {
-  /// One per field.
-  std::vector<Buffer> buffers;
-  std::vector<std::int64_t> ids;
-  /// By row, what is wrong with its example.
-  std::vector<std::optional<std::string>> faults;
-  std::vector<Skipped> skipped;
-  Batch batch;
-  int pieces_done = 0;
-  /// One per piece, so that the first bad example is reported whichever thread is quicker.
-  std::vector<std::exception_ptr> errors;
-};
-
-/// What one thread keeps between pieces.
-struct Reader {
-  /// By field, where the example goes.
-  std::vector<void*> to;
-  /// The ids that the source was last told to expect.
-  Range window;
-};
-
-LoaderOptions as_asked(LoaderOptions options, const Reading& asked) {
-  options.threads = asked.threads.value_or(options.threads);
-  options.prefetch = asked.prefetch.value_or(options.prefetch);
-  options.skip_bad = asked.skip_bad.value_or(options.skip_bad);
-  return options;
-}
-
-void check(const Dataset& dataset, const Sampler& sampler, const LoaderOptions& options) {
+void check_loader(const Dataset& dataset, const Sampler& sampler, const LoaderOptions& options) {
   if (sampler.examples() > dataset->size()) {
     fail("the sampler counts {} examples, but {} has {}", sampler.examples(), dataset->name(),
          dataset->size());
@@ -95,10 +66,8 @@ class Loader::Impl {
     slot_freed_.notify_all();
     for (std::thread& thread : threads_) thread.join();
   }
-  Impl(const Impl&) = delete;
-  Impl& operator=(const Impl&) = delete;
 
-  /// Not in the constructor, so that the destructor runs if a thread fails to start.
+  /// Starts the threads. The constructor does not, so that the destructor runs if one fails.
   void start() {
     for (int i = 0; i < options_.threads; ++i) {
       threads_.emplace_back([this, reader = reader_]() mutable { work(reader); });
@@ -125,11 +94,33 @@ class Loader::Impl {
     for (const std::exception_ptr& error : slot.errors) {
       if (error) std::rethrow_exception(error);
     }
-    if (options_.skip_bad) close_gaps(slot);
+    if (options_.skip_bad) drop_bad_rows(slot);
     return &slot.batch;
   }
 
  private:
+  /// The memory of one batch, and how far reading it has come.
+  struct Slot {
+    /// A buffer for each field.
+    std::vector<Buffer> buffers;
+    std::vector<std::int64_t> ids;
+    /// By row, the error of a bad example.
+    std::vector<std::optional<std::string>> faults;
+    std::vector<Skipped> skipped;
+    Batch batch;
+    int pieces_done = 0;
+    /// An error for each piece, so that the first is reported whichever thread is quicker.
+    std::vector<std::exception_ptr> errors;
+  };
+
+  /// What one thread keeps between pieces.
+  struct Reader {
+    /// By field, where the example goes.
+    std::vector<void*> to;
+    /// The ids that the source was last told to expect.
+    Range window;
+  };
+
   Slot make_slot() const {
     const std::int64_t capacity = sampler_.largest_share();
     Slot slot;
@@ -179,10 +170,10 @@ class Loader::Impl {
   void begin_batch(Slot& slot) {
     slot.batch.epoch = sampler_.advance(position_, options_.rank, slot.ids).epoch;
     slot.pieces_done = 0;
-    show_rows(slot);
+    set_batch_size(slot);
   }
 
-  static void show_rows(Slot& slot) {
+  static void set_batch_size(Slot& slot) {
     slot.batch.ids = slot.ids;
     for (TensorView& field : slot.batch.fields)
       field.shape = field.shape.with(0, std::ssize(slot.ids));
@@ -211,7 +202,7 @@ class Loader::Impl {
   }
 
   /// Moves the good rows together, in their order, and lists the others.
-  void close_gaps(Slot& slot) const {
+  void drop_bad_rows(Slot& slot) const {
     slot.skipped.clear();
     std::int64_t kept = 0;
     for (std::int64_t row = 0; row < std::ssize(slot.ids); ++row) {
@@ -226,7 +217,7 @@ class Loader::Impl {
     }
     slot.ids.resize(kept);
     slot.batch.skipped = slot.skipped;
-    show_rows(slot);
+    set_batch_size(slot);
   }
 
   const Dataset dataset_;
@@ -240,12 +231,12 @@ class Loader::Impl {
   std::mutex mutex_;
   std::condition_variable slot_freed_;
   std::condition_variable batch_done_;
-  /// Batches that the caller is done with.
+  /// How many batches the caller is done with.
   std::int64_t released_ = 0;
-  /// Batches whose every piece is claimed.
+  /// How many batches have every piece claimed.
   std::int64_t claimed_ = 0;
   int next_piece_ = 0;
-  /// The sampler's, for the first batch not yet begun.
+  /// The sampler's position of the first batch that is not yet begun.
   Position position_;
   std::atomic<bool> stopping_ = false;
 
@@ -257,8 +248,12 @@ class Loader::Impl {
 
 Loader::Loader(Dataset dataset, const Sampler& sampler, const LoaderOptions& options) {
   if (!dataset) fail("a loader needs a data set");
-  const LoaderOptions chosen = as_asked(options, dataset->reading());
-  check(dataset, sampler, chosen);
+  const Reading asked = dataset->reading();
+  LoaderOptions chosen = options;
+  chosen.threads = asked.threads.value_or(options.threads);
+  chosen.prefetch = asked.prefetch.value_or(options.prefetch);
+  chosen.skip_bad = asked.skip_bad.value_or(options.skip_bad);
+  check_loader(dataset, sampler, chosen);
   impl_ = std::make_unique<Impl>(std::move(dataset), sampler, chosen);
   impl_->start();
 }

@@ -1,15 +1,10 @@
 sampling_sources = files(
-  'by_example.cpp',
   'by_part.cpp',
-  'cache.cpp',
   'concatenate.cpp',
-  'functions.cpp',
   'loader.cpp',
   'overlap.cpp',
-  'permutation.cpp',
-  'rank_tensors.cpp',
+  'pipeline.cpp',
   'sampler.cpp',
   'selections.cpp',
-  'source.cpp',
-  'teams.cpp',
 )
+sampling_code = warm_code

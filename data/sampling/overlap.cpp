@@ -1,7 +1,7 @@
-// In coarse data, equal examples occur by chance, so copies must be told from those. There are two
-// signs. If both sets were drawn alike, equal examples lie anywhere, and the sets' sizes give the
-// chance that a pair has one in each. And chance makes more examples that are equal in half of
-// their values than in all, which copying does not.
+// Detects leakage between training and validation. In coarse data, equal examples occur by chance,
+// and two signs tell copies from those. If both sets were drawn alike, equal examples lie anywhere,
+// and the sets' sizes give the chance that a pair has one in each. And chance makes more examples
+// that are equal in half of their values than in all, which copying does not.
 #include "data/sampling/overlap.hpp"
 
 #include <algorithm>
@@ -24,16 +24,16 @@
 namespace lockstep::data {
 namespace {
 
-/// Sets that were drawn alike are refused less often than this.
-constexpr double false_alarms = 1e-3;
+/// The false positive rate: sets that were drawn alike are refused less often than this.
+constexpr double false_positive_rate = 1e-3;
 /// A smaller share of copies cannot move a score by much, and public data sets have some.
 constexpr double least_share_copied = 0.01;
-/// Where the examples alone show the copying, it takes this share and so many different ones.
+/// The test by halves needs this share of copies, and so many distinct examples among them.
 constexpr double least_share_repeated = 0.05;
 constexpr std::int64_t least_repeated = 12;
 /// Beyond this share of examples with a copy, those without one would be no fair validation set.
 constexpr double most_share_left_out = 0.4;
-/// A few examples that each occur more often than this are a coarse grid, and no copied set.
+/// Examples that all occur more often than this are points of a coarse grid, and no copied set.
 constexpr std::int64_t most_whole_copies = 4;
 
 struct Sampled {
@@ -54,7 +54,7 @@ std::uint64_t digest_of_tokens(std::span<const std::byte> tokens) {
   return least;
 }
 
-/// As many as take 64 MiB, but at least 4,096 unless those take more than 4 GiB.
+/// How many examples to compare: those in 64 MiB, but at least 4,096 unless that is over 4 GiB.
 std::int64_t sample_size(const Source& source) {
   std::int64_t bytes = 1;
   for (const Field& field : source.fields()) bytes += static_cast<std::int64_t>(field.bytes());
@@ -62,13 +62,10 @@ std::int64_t sample_size(const Source& source) {
   return std::min({source.size(), count, (std::int64_t{4} << 30) / bytes + 1});
 }
 
-/// Of a random sample, without the bad examples. The ranks share the reading, and all get all.
+/// Hashes a random sample, without the bad examples. The ranks share the reading, and all get all.
 Sample sample_digests(const Source& source, std::uint64_t seed, const Peers& peers) {
   const Permutation order(source.size(), Random(seed, Purpose::named("overlap")));
-  std::vector<std::int64_t> ids(sample_size(source));
-  for (std::int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = order[i];
-  std::ranges::sort(ids);
-
+  const std::vector<std::int64_t> ids = order.sample(sample_size(source));
   const auto by_rank = on_each_rank(peers, [&](const Heartbeat& heartbeat) {
     constexpr std::size_t run_length = 64;
     Sample mine;
@@ -80,7 +77,7 @@ Sample sample_digests(const Source& source, std::uint64_t seed, const Peers& pee
         try {
           mine.push_back({ids[next], digest_of_example(source, ids[next])});
         } catch (const InputError&) {
-          // It is reported when training reads it, where --skip-bad can pass it.
+          // A bad example is reported when training reads it, which may be told to skip it.
         }
         heartbeat();
       }
@@ -98,7 +95,7 @@ Sample sample_digests(const Source& source, std::uint64_t seed, const Peers& pee
 
 /// Whether examples hold so much that `repeated` of them cannot occur again by chance: half of an
 /// input tells them apart, although the other half varies too.
-bool are_rich(const Sample& sample, std::int64_t repeated) {
+bool are_high_entropy(const Sample& sample, std::int64_t repeated) {
   if (repeated < least_repeated) return false;
   std::unordered_set<std::uint64_t> wholes;
   std::array<std::unordered_set<std::uint64_t>, 2> halves;
@@ -117,13 +114,13 @@ struct Overlap {
   /// The sizes of the samples.
   double train = 0;
   double validation = 0;
-  /// Of the examples that occur exactly twice: once in each set, or twice in one.
+  /// The examples that occur exactly twice: once in each set, or twice in one.
   double pairs_across = 0;
   double pairs_within = 0;
-  /// The different examples in each set, and in both.
-  double kinds_in_train = 0;
-  double kinds_in_validation = 0;
-  double kinds_in_both = 0;
+  /// The counts of distinct examples in each set, and in both.
+  double distinct_in_train = 0;
+  double distinct_in_validation = 0;
+  double distinct_in_both = 0;
   /// The validation examples that are in the training set, and the ids of the first in both.
   std::int64_t shared = 0;
   std::int64_t first_in_validation = 0;
@@ -141,13 +138,13 @@ Overlap find_overlap(const Sample& train, const Sample& validation) {
   for (const Sampled& example : train) {
     Occurrences& found = by_hash[example.digest.whole];
     found.train_id = example.id;
-    if (found.in_train++ == 0) ++overlap.kinds_in_train;
+    if (found.in_train++ == 0) ++overlap.distinct_in_train;
   }
   for (const Sampled& example : validation) {
     Occurrences& found = by_hash[example.digest.whole];
     if (found.in_validation++ == 0) {
-      ++overlap.kinds_in_validation;
-      if (found.in_train > 0) ++overlap.kinds_in_both;
+      ++overlap.distinct_in_validation;
+      if (found.in_train > 0) ++overlap.distinct_in_both;
     }
     if (found.in_train > 0 && overlap.shared++ == 0) {
       overlap.first_in_validation = example.id;
@@ -176,39 +173,40 @@ double binomial_tail(double successes, double tries, double p) {
 bool is_excess(double across, double within, double p, double weight) {
   constexpr int tests = 3;
   return (across - within * p / (1 - p)) * weight >= least_share_copied &&
-         binomial_tail(across, across + within, p) < false_alarms / tests;
+         binomial_tail(across, across + within, p) < false_positive_rate / tests;
 }
 
-/// `sampled` is the share of the training set that was compared.
+/// Whether chance cannot explain the overlap. `sampled` is the share of `train` that was compared.
 bool is_beyond_chance(const Overlap& overlap, double sampled) {
   if (overlap.shared == 0) return false;
   // However few the examples are, this is no accident.
   const bool all_are_shared = static_cast<double>(overlap.shared) == overlap.validation;
   if (all_are_shared && overlap.shared > 1 && overlap.pairs_across > 0 &&
-      overlap.kinds_in_train == overlap.train) {
+      overlap.distinct_in_train == overlap.train) {
     return true;
   }
 
-  // One set may repeat its examples on purpose, so each is also taken alone to show what chance
-  // does.
-  const auto is_excess_for = [&](double size, double kinds, double other_kinds) {
-    return is_excess(overlap.kinds_in_both, size - kinds, other_kinds / (other_kinds + size / 2),
-                     1 / (overlap.kinds_in_validation * sampled));
+  // One set may repeat its examples on purpose, so each set alone also gives the rate of chance.
+  const auto is_excess_for = [&](double size, double distinct, double other_distinct) {
+    return is_excess(overlap.distinct_in_both, size - distinct,
+                     other_distinct / (other_distinct + size / 2),
+                     1 / (overlap.distinct_in_validation * sampled));
   };
   const double all = overlap.train + overlap.validation;
   return is_excess(overlap.pairs_across, overlap.pairs_within,
                    2 * overlap.train * overlap.validation / (all * all),
                    1 / (overlap.validation * sampled)) ||
-         is_excess_for(overlap.train, overlap.kinds_in_train, overlap.kinds_in_validation) ||
-         is_excess_for(overlap.validation, overlap.kinds_in_validation, overlap.kinds_in_train);
+         is_excess_for(overlap.train, overlap.distinct_in_train, overlap.distinct_in_validation) ||
+         is_excess_for(overlap.validation, overlap.distinct_in_validation,
+                       overlap.distinct_in_train);
 }
 
 /// How the examples of one sample repeat.
 struct Repeats {
-  /// By a count of 2 or more, the different examples that occur so often.
-  std::map<std::int64_t, std::int64_t> kinds_by_count;
-  std::int64_t kinds = 0;
-  /// All that have an equal, and the ids of the first two.
+  /// For each count from 2 on, how many distinct examples occur so often.
+  std::map<std::int64_t, std::int64_t> distinct_by_count;
+  std::int64_t distinct = 0;
+  /// How many examples have an equal, and the ids of the first two.
   std::int64_t examples = 0;
   std::int64_t original = 0;
   std::int64_t copy = 0;
@@ -223,33 +221,46 @@ Repeats find_repeats(const Sample& sample) {
   Repeats repeats;
   for (const auto& [id, digest] : sample) {
     Occurrences& found = by_hash.try_emplace(digest.whole, Occurrences{id}).first->second;
-    if (++found.count != 2 || repeats.kinds++ > 0) continue;
+    if (++found.count != 2 || repeats.distinct++ > 0) continue;
     repeats.original = found.first;
     repeats.copy = id;
   }
   for (const auto& [hash, found] : by_hash) {
     if (found.count == 1) continue;
-    ++repeats.kinds_by_count[found.count];
+    ++repeats.distinct_by_count[found.count];
     repeats.examples += found.count;
   }
   return repeats;
 }
 
-/// `sampled` is the share of the set that `sample` is.
+/// Whether the repeats in a sample come from copying. `sampled` is the sample's share of the set.
 bool are_copies(const Repeats& repeats, const Sample& sample, double sampled) {
   double with_equal = 0;
-  for (const auto& [count, kinds] : repeats.kinds_by_count) {
+  for (const auto& [count, distinct] : repeats.distinct_by_count) {
     // Chance gives about a third of the examples one count at most, and copying a whole set all.
-    if (count <= most_whole_copies && kinds >= 4 * least_repeated &&
-        4 * count * kinds > 3 * std::ssize(sample)) {
+    if (count <= most_whole_copies && distinct >= 4 * least_repeated &&
+        4 * count * distinct > 3 * std::ssize(sample)) {
       return true;
     }
-    // A sample has both of a pair more seldom than the set has.
-    with_equal += static_cast<double>(count * kinds) / (count == 2 ? sampled : 1);
+    // A sample holds both examples of a pair less often than the whole set does.
+    with_equal += static_cast<double>(count * distinct) / (count == 2 ? sampled : 1);
   }
   return with_equal >= least_share_repeated * static_cast<double>(sample.size()) &&
-         are_rich(sample, repeats.kinds);
+         are_high_entropy(sample, repeats.distinct);
 }
+
+/// Throws rank 0's message on all ranks, which may know the data by different paths.
+template <class... Args>
+void reject_together(const Peers& peers, fmt::format_string<Args...> format, Args&&... args) {
+  const std::string message = fmt::format(format, std::forward<Args>(args)...);
+  on_each_rank(peers, [&](const Heartbeat&) -> std::string { reject("{}", message); });
+}
+
+/// Marks a Dataset that has no copies, as its deleter, so that the source needs no wrapper.
+struct WithoutCopies {
+  Dataset owner;
+  void operator()(const Source* /*source*/) { owner.reset(); }
+};
 
 double share_sampled(const Sample& sample, const Source& source) {
   return static_cast<double>(sample.size()) / static_cast<double>(source.size());
@@ -272,13 +283,9 @@ Digest digest_of_values(std::span<const std::byte> values, std::size_t width) {
 
 Digest digest_of_fields(const Source& source, std::int64_t id) {
   const std::vector<Field>& fields = source.fields();
-  std::vector<std::vector<std::byte>> values(fields.size());
-  std::vector<void*> destinations;
-  for (std::size_t i = 0; i < fields.size(); ++i) {
-    values[i].resize(fields[i].bytes());
-    destinations.push_back(values[i].data());
-  }
-  source.read({id}, destinations);
+  const ExampleBuffer example(fields);
+  source.read({id}, example.addresses);
+  const std::vector<std::vector<std::byte>>& values = example.bytes;
   const bool is_text = fields.front().classes > 0 && fields.front().shape == fields.back().shape;
   if (is_text) return {digest_of_tokens(values.front())};
   Digest digest = digest_of_values(values.front(), size_of(fields.front().dtype));
@@ -292,28 +299,34 @@ Digest digest_of_example(const Source& source, std::int64_t id) {
   return stored != nullptr ? stored->digest(id) : digest_of_fields(source, id);
 }
 
-void refuse_copied_examples(const Source& source, const Peers& peers) {
+Dataset check_copies(const Dataset& dataset, const Peers& peers) {
+  if (refuse_copied_examples(*dataset, peers)) return dataset;
+  return {dataset.get(), WithoutCopies{dataset}};
+}
+
+bool refuse_copied_examples(const Source& source, const Peers& peers) {
   const Sample sample = sample_digests(source, 0, peers);
   const Repeats repeats = find_repeats(sample);
-  if (!are_copies(repeats, sample, share_sampled(sample, source))) return;
+  if (!are_copies(repeats, sample, share_sampled(sample, source))) return false;
   const bool can_leave_out = sample_size(source) == source.size() &&
                              static_cast<double>(repeats.examples) <
                                  most_share_left_out * static_cast<double>(sample.size());
-  if (can_leave_out) return;
-  // Ranks may know the set by different paths, and are to give one message.
-  on_each_rank(peers, [&](const Heartbeat&) -> std::string {
-    reject(
-        "{} repeats its examples, so --val-split would put them in both sets: of {} compared, {} "
-        "have a copy. Example {} is example {} again, counted from 0. Remove the copies, or set "
-        "examples aside for --val-data before you oversample the others.",
-        source.name(), format_count(std::ssize(sample)), format_count(repeats.examples),
-        repeats.copy, repeats.original);
-  });
+  if (!can_leave_out) {
+    reject_together(peers,
+                    "{} repeats its examples, so `HeldOut::fraction` would put them in both sets: "
+                    "of {} compared, {} have a copy. Example {} is example {} again, counted from "
+                    "0. Remove the copies, or set examples aside for `OpenOptions::validation` "
+                    "before you oversample the others.",
+                    source.name(), format_count(std::ssize(sample)), format_count(repeats.examples),
+                    repeats.copy, repeats.original);
+  }
+  return true;
 }
 
 Split hold_out(const Dataset& dataset, const HeldOut& share, const Peers& peers) {
   Split split = hold_out(dataset, share.fraction, share.seed);
   if (!split.validation || sample_size(*dataset) < dataset->size()) return split;
+  if (std::get_deleter<WithoutCopies>(dataset) != nullptr) return split;
   const Sample all = sample_digests(*dataset, 0, peers);
   if (!are_copies(find_repeats(all), all, 1)) return split;
 
@@ -323,16 +336,17 @@ Split hold_out(const Dataset& dataset, const HeldOut& share, const Peers& peers)
     if (!std::ranges::binary_search(held, id)) in_training.insert(digest.whole);
   }
   std::vector<std::int64_t> kept;
-  for (std::int64_t place = 0; place < std::ssize(held); ++place) {
+  for (std::int64_t index = 0; index < std::ssize(held); ++index) {
     // A bad example has no digest, and stays to be reported.
-    const auto found = std::ranges::lower_bound(all, held[place], {}, &Sampled::id);
-    const bool has_digest = found != all.end() && found->id == held[place];
-    if (!has_digest || !in_training.contains(found->digest.whole)) kept.push_back(place);
+    const auto found = std::ranges::lower_bound(all, held[index], {}, &Sampled::id);
+    const bool has_digest = found != all.end() && found->id == held[index];
+    if (!has_digest || !in_training.contains(found->digest.whole)) kept.push_back(index);
   }
   if (kept.size() == held.size()) return split;
   if (kept.empty()) {
     reject(
-        "each example that --val-split holds out has a copy among the others. Remove the copies.");
+        "each example that `HeldOut::fraction` holds out has a copy among the others. Remove the "
+        "copies.");
   }
   std::string note = fmt::format("{}: validation leaves out {} of its {}, which training has too",
                                  dataset->name(), format_count(std::ssize(held) - std::ssize(kept)),
@@ -351,22 +365,19 @@ void require_held_out(const Source& train, const Source& validation, const Peers
   const double sampled = share_sampled(both, train);
   both.insert(both.end(), of_validation.begin(), of_validation.end());
   const bool are_copied =
-      overlap.kinds_in_both >= least_share_repeated * overlap.kinds_in_validation * sampled &&
-      are_rich(both, static_cast<std::int64_t>(overlap.kinds_in_both));
+      overlap.distinct_in_both >= least_share_repeated * overlap.distinct_in_validation * sampled &&
+      are_high_entropy(both, static_cast<std::int64_t>(overlap.distinct_in_both));
   const bool are_same = train.fingerprint() != 0 &&
                         train.fingerprint() == validation.fingerprint() &&
                         train.size() == validation.size() && overlap.shared > 0;
   if (!are_same && !are_copied && !is_beyond_chance(overlap, sampled)) return;
-  // Ranks may know the sets by different paths, and are to give one message.
-  on_each_rank(peers, [&](const Heartbeat&) -> std::string {
-    reject(
-        "the validation set is not held out: of {} compared, {} has {} in common with {}. Its "
-        "example {} is example {} there, counted from 0. Remove them from one of the sets, or use "
-        "--val-split.",
-        plural(static_cast<std::int64_t>(overlap.validation), "example"), validation.name(),
-        format_count(overlap.shared), train.name(), overlap.first_in_validation,
-        overlap.first_in_train);
-  });
+  reject_together(peers,
+                  "the validation set is not held out: of {} compared, {} has {} in common with "
+                  "{}. Its example {} is example {} there, counted from 0. Remove them from one of "
+                  "the sets, or use `HeldOut::fraction`.",
+                  plural(std::ssize(of_validation), "example"), validation.name(),
+                  format_count(overlap.shared), train.name(), overlap.first_in_validation,
+                  overlap.first_in_train);
 }
 
 }  // namespace lockstep::data

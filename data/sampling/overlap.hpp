@@ -1,4 +1,4 @@
-// Guards against using one example or file for two purposes.
+// Guards against leakage: examples or files that are in both the training and the validation set.
 #pragma once
 
 #include <filesystem>
@@ -23,9 +23,11 @@ Split hold_out(const Dataset& dataset, const HeldOut& share, const Peers& peers)
 /// involves no other rank and throws no InputError.
 std::vector<std::filesystem::path> files_of(const Paths& paths);
 
-/// Throws InputError if a random split would put copies of many examples in both sets, and
-/// `hold_out` could not leave them out. Of a large set it reads a sample. All ranks call it
-/// together.
-void refuse_copied_examples(const Source& source, const Peers& peers);
+/// Returns whether examples repeat beyond chance. Throws InputError if `hold_out` could not keep
+/// the copies out of validation. Of a large set it reads a sample. All ranks call it together.
+bool refuse_copied_examples(const Source& source, const Peers& peers);
+
+/// The same. It returns the data set, marked if it has no copies, so that `hold_out` need not look.
+Dataset check_copies(const Dataset& dataset, const Peers& peers);
 
 }  // namespace lockstep::data

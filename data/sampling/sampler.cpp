@@ -1,16 +1,81 @@
+// Decides which rank reads which example in each step, as PyTorch's DistributedSampler does, but
+// without padding or dropping an example, and from a position that holds for any rank count.
 #include <algorithm>
 #include <functional>
+#include <numeric>
 
 #include <lockstep/data/sampler.hpp>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "data/sampling/permutation.hpp"
 #include "data/sampling/sharding.hpp"
 
 namespace lockstep::data {
 namespace {
 
-void check(std::int64_t examples, const std::vector<Part>& parts, const SamplerOptions& options) {
+/// One stream of all examples. Ranks take slices of each batch, which is the same for any count.
+class ByExample final : public Sharding {
+ public:
+  ByExample(std::int64_t examples, const SamplerOptions& options)
+      : examples_(examples),
+        batch_size_(std::min(options.batch_size, examples)),
+        shuffle_(options.shuffle && examples != Source::endless),
+        options_(options) {}
+
+  std::span<const std::int64_t> streams() const override { return {&examples_, 1}; }
+
+  std::int64_t draw(const Draw& draw) const override {
+    const std::int64_t first = draw.used[0];
+    const std::int64_t count = std::min(batch_size_, examples_ - first);
+    draw.used[0] += count;
+    if (draw.ids == nullptr) return count;
+
+    constexpr Purpose shuffling = Purpose::named("shuffle");
+    const Permutation order(examples_, Random(options_.seed, shuffling, draw.epoch));
+    const Range grains = grains_of(ceil_div(count, options_.grain), draw.rank);
+    const std::int64_t end = first + std::min(grains.end * options_.grain, count);
+    for (std::int64_t index = first + grains.begin * options_.grain; index < end; ++index) {
+      draw.ids->push_back(shuffle_ ? order[index] : index);
+    }
+    return count;
+  }
+
+  std::int64_t steps_left(std::span<const std::int64_t> used) const override {
+    return (examples_ - used[0] - 1) / batch_size_ + 1;
+  }
+
+  std::int64_t largest_share() const override {
+    const std::int64_t grains = ceil_div(batch_size_, options_.grain);
+    const std::int64_t most =
+        options_.weights.empty()
+            ? ceil_div(grains, options_.ranks)
+            : ceil_div(grains * std::ranges::max(options_.weights), weight_before(options_.ranks));
+    return std::min(most * options_.grain, batch_size_);
+  }
+
+ private:
+  /// A rank's slice of a batch, in units of `SamplerOptions::grain` examples.
+  Range grains_of(std::int64_t grains, int rank) const {
+    if (options_.weights.empty()) return share_of(grains, rank, options_.ranks);
+    const std::int64_t total = weight_before(options_.ranks);
+    return {ceil_div(grains * weight_before(rank), total),
+            ceil_div(grains * weight_before(rank + 1), total)};
+  }
+
+  std::int64_t weight_before(int rank) const {
+    return std::accumulate(options_.weights.begin(), options_.weights.begin() + rank,
+                           std::int64_t{0});
+  }
+
+  std::int64_t examples_;
+  std::int64_t batch_size_;
+  bool shuffle_;
+  SamplerOptions options_;
+};
+
+void check_sampler(std::int64_t examples, const std::vector<Part>& parts,
+                   const SamplerOptions& options) {
   if (examples < 1) reject("the data set has no examples");
   if (options.batch_size < 1) {
     reject("the batch size must be at least 1, not {}", options.batch_size);
@@ -30,7 +95,7 @@ void check(std::int64_t examples, const std::vector<Part>& parts, const SamplerO
     reject("the data set's parts do not add up to its {}", plural(examples, "example"));
 }
 
-ShardBy in_effect(ShardBy asked, std::int64_t examples, const std::vector<Part>& parts) {
+ShardBy effective_sharding(ShardBy asked, std::int64_t examples, const std::vector<Part>& parts) {
   const bool all_read_all =
       std::ranges::all_of(parts, [](const Part& part) { return part.readers.empty(); });
   if (examples == Source::endless) {
@@ -57,10 +122,11 @@ Sampler::Sampler(std::int64_t examples, const SamplerOptions& options)
 Sampler::Sampler(std::int64_t examples, const std::vector<Part>& parts,
                  const SamplerOptions& options)
     : examples_(examples), options_(options) {
-  check(examples, parts, options);
-  options_.shard_by = in_effect(options.shard_by, examples, parts);
-  sharding_ = options_.shard_by == ShardBy::example ? shard_by_example(examples, options_)
-                                                    : shard_by_part(parts, options_);
+  check_sampler(examples, parts, options);
+  options_.shard_by = effective_sharding(options.shard_by, examples, parts);
+  sharding_ = options_.shard_by == ShardBy::example
+                  ? std::make_shared<ByExample>(examples, options_)
+                  : shard_by_part(parts, options_);
 }
 
 std::int64_t Sampler::steps_per_epoch() const {
@@ -105,8 +171,8 @@ Position Sampler::position_from(std::span<const std::int64_t> numbers) const {
   if (numbers.empty() || numbers[0] < 0 || !std::ranges::equal(numbers.subspan(1), sizes, within) ||
       std::ranges::equal(numbers.subspan(1), sizes)) {
     reject(
-        "the saved position is not one in this data set.\nGive the files and the --shard-by that "
-        "it was saved with.");
+        "the saved position is not one in this data set.\nGive the files and the "
+        "`SamplerOptions::shard_by` that it was saved with.");
   }
   Position position = start();
   position.epoch_ = numbers[0];
@@ -144,7 +210,7 @@ GlobalBatch Sampler::step(Position& position, int rank, std::vector<std::int64_t
   return batch;
 }
 
-/// Makes a default position the start, and one from a sampler of another rank count this one's.
+/// Fits a position to this sampler: a default one, or one that was saved with another rank count.
 void Sampler::prepare(Position& position) const {
   const std::span<const std::int64_t> sizes = sharding_->streams();
   if (position.used_.empty()) position.used_.resize(sizes.size());

@@ -10,14 +10,13 @@
 #include "core/hash.hpp"
 #include "core/text.hpp"
 #include "data/sampling/fingerprint.hpp"
-#include "data/sampling/least_that.hpp"
 #include "data/sampling/permutation.hpp"
 #include "data/sampling/sources.hpp"
 
 namespace lockstep::data {
 namespace {
 
-/// Their ids take 8 bytes each.
+/// The most held-out examples, whose ids take 8 bytes each.
 constexpr std::int64_t most_held_out = std::int64_t{1} << 28;
 
 /// An example keeps its inner id for its random transforms, so a selection does not change them.
@@ -48,7 +47,7 @@ class Subset final : public Selection {
   struct Choice {
     std::string name;
     std::int64_t size = 0;
-    /// It rises with the id.
+    /// Maps an id to the inner source's. It must be increasing.
     std::function<std::int64_t(std::int64_t)> inner_id;
     /// Tells this choice from others.
     std::uint64_t fingerprint = 0;
@@ -76,8 +75,7 @@ class Subset final : public Selection {
     for (Part& part : parts) {
       inner_end += part.size;
       part.size =
-          least_that(begin, size(), [&](std::int64_t id) { return inner_id(id) >= inner_end; }) -
-          begin;
+          bisect(begin, size(), [&](std::int64_t id) { return inner_id(id) >= inner_end; }) - begin;
       begin += part.size;
     }
     return parts;
@@ -111,36 +109,37 @@ class Shuffled final : public Selection {
     for (const Part& part : parts_) all = fingerprint_of("part", all, part.size);
     return all;
   }
-  /// Neighbours here are none in storage.
+  /// Consecutive ids are far apart in storage, so reading ahead would not help.
   void will_read(Range /*ids*/) const override {}
 
  private:
   std::int64_t inner_id(std::int64_t id) const override {
-    const std::size_t part = ids_.holding(id);
+    const std::size_t part = ids_.index_of(id);
     return ids_[part].begin + orders_[part][id - ids_[part].begin];
   }
 
   std::uint64_t seed_;
   std::vector<Part> parts_;
-  Stretches ids_;
+  IdRanges ids_;
   std::vector<Permutation> orders_;
 };
 
 std::int64_t count_held_out(const std::string& name, std::int64_t size, double fraction) {
   if (std::isnan(fraction) || fraction < 0 || fraction >= 1) {
-    reject("--val-split must be a share from 0 to below 1, such as 0.1, not {}", fraction);
+    reject("`HeldOut::fraction` must be a share from 0 to below 1, such as 0.1, not {}", fraction);
   }
   if (size == Source::endless) {
-    reject("{} is endless, so no share of it can be held out. Leave --val-split out.", name);
+    reject("{} is endless, so no share of it can be held out. Leave `HeldOut::fraction` out.",
+           name);
   }
   const std::int64_t held = std::llround(fraction * static_cast<double>(size));
   if (held == 0 || held == size) {
-    reject("--val-split {} leaves none of the {} in {} for {}. Choose another share.", fraction,
-           plural(size, "example"), name, held == 0 ? "validation" : "training");
+    reject("`HeldOut::fraction = {}` leaves none of the {} in {} for {}. Choose another share.",
+           fraction, plural(size, "example"), name, held == 0 ? "validation" : "training");
   }
   if (held > most_held_out) {
-    reject("--val-split {} holds out {}, and the limit is {}. Choose a smaller share.", fraction,
-           plural(held, "example"), format_count(most_held_out));
+    reject("`HeldOut::fraction = {}` holds out {}, and the limit is {}. Choose a smaller share.",
+           fraction, plural(held, "example"), format_count(most_held_out));
   }
   return held;
 }
@@ -173,12 +172,9 @@ Dataset select(Dataset dataset, std::vector<std::int64_t> ids, std::string note)
 
 std::vector<std::int64_t> held_out_ids(const std::string& name, std::int64_t size,
                                        const HeldOut& share) {
-  std::vector<std::int64_t> ids(count_held_out(name, size, share.fraction));
+  const std::int64_t count = count_held_out(name, size, share.fraction);
   // The choice depends on the ids alone, and not on how the examples are cut into files.
-  const Permutation order(size, Random(share.seed, Purpose::named("hold out")));
-  for (std::int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = order[i];
-  std::ranges::sort(ids);
-  return ids;
+  return Permutation(size, Random(share.seed, Purpose::named("hold out"))).sample(count);
 }
 
 Split hold_out(const Dataset& dataset, double fraction, std::uint64_t seed) {
@@ -191,7 +187,7 @@ Split hold_out(const Dataset& dataset, double fraction, std::uint64_t seed) {
   const auto nth_held = [held](std::int64_t id) { return (*held)[id]; };
   const auto nth_other = [held, count](std::int64_t id) {
     // Before the held-out example number `i` come `held[i] - i` others.
-    return id + least_that(0, count, [&](std::int64_t i) { return (*held)[i] - i > id; });
+    return id + bisect(0, count, [&](std::int64_t i) { return (*held)[i] - i > id; });
   };
   const auto part = [&](const std::string& name, std::int64_t size, const auto& inner_id) {
     return std::make_shared<Subset>(

@@ -1,3 +1,4 @@
+// The seam between a Sampler and the two ways to shard an epoch: by example, and by file or host.
 #pragma once
 
 #include <cstdint>
@@ -10,20 +11,20 @@
 
 namespace lockstep::data {
 
-/// One step in the making.
+/// The arguments of one step of a Sharding.
 struct Draw {
   std::int64_t epoch = 0;
   /// By stream, how many of its examples the epoch has used.
   std::span<std::int64_t> used;
-  /// One number per rank.
+  /// Scratch space, with one number for each rank.
   std::span<std::int64_t> scratch;
-  /// If not null, gets the examples of `rank`.
+  /// If this is not null, the ids of the examples of `rank` are appended to it.
   std::vector<std::int64_t>* ids = nullptr;
   int rank = 0;
 };
 
-/// A way to deal an epoch out to steps and ranks. It sees the examples as streams, each in an order
-/// that depends on the seed and the epoch alone, so that a count per stream tells what was used.
+/// A way to divide an epoch among steps and ranks. It sees the examples as streams, each in an
+/// order that depends only on seed and epoch, so that a count per stream tells what was used.
 class Sharding {
  public:
   virtual ~Sharding() = default;
@@ -40,11 +41,7 @@ class Sharding {
   virtual std::vector<std::string> notes() const { return {}; }
 };
 
-/// One stream of all examples. Ranks take slices of each batch.
-std::shared_ptr<const Sharding> shard_by_example(std::int64_t examples,
-                                                 const SamplerOptions& options);
-
-/// A stream per part, for ShardBy::file and ShardBy::host.
+/// The sharding for ShardBy::file and ShardBy::host, with a stream for each part.
 std::shared_ptr<const Sharding> shard_by_part(const std::vector<Part>& parts,
                                               const SamplerOptions& options);
 

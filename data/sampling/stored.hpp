@@ -1,3 +1,4 @@
+// Hashes of examples as they are stored, before any transform, by which duplicates are found.
 #pragma once
 
 #include <array>
@@ -10,7 +11,7 @@ namespace lockstep::data {
 /// Hashes of an example.
 struct Digest {
   std::uint64_t whole = 0;
-  /// Of the input's values at even and at odd places. They tell how much it takes to be equal.
+  /// Hashes of the input's even and odd values. They show how often examples are nearly equal.
   std::array<std::uint64_t, 2> halves{};
 };
 
@@ -18,17 +19,17 @@ struct Digest {
 class StoredExamples {
  public:
   virtual ~StoredExamples() = default;
-  /// Of an example as it is stored. Throws InputError if it is bad.
+  /// Hashes an example as it is stored. Throws InputError if it is bad.
   virtual Digest digest(std::int64_t id) const = 0;
 };
 
 /// The source's own digest if it has one, and else that of its fields.
 Digest digest_of_example(const Source& source, std::int64_t id);
 
-/// Of what `read` gives.
+/// Hashes what `read` gives.
 Digest digest_of_fields(const Source& source, std::int64_t id);
 
-/// Of values that have `width` bytes each.
+/// Hashes values that have `width` bytes each.
 Digest digest_of_values(std::span<const std::byte> values, std::size_t width);
 
 }  // namespace lockstep::data

@@ -5,6 +5,8 @@
 #include <charconv>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include "core/fail.hpp"
 #include "core/text.hpp"
 
@@ -19,26 +21,28 @@ std::string list_columns(std::span<const std::string> names) {
   return fmt::format("{}: {}", plural(std::ssize(names), "column"), format_list(items, 12));
 }
 
-/// What pandas and R write first, and what pandas calls that when it has read it back.
+/// Whether this is the index column that pandas and R write first, or pandas's name for it.
 bool is_row_index(const std::string& name) {
   return name.empty() || folded(name).starts_with("unnamed: 0");
 }
 
-Cells match_by_place(const std::string& file, const Layout& layout, const TableEncoding& encoding,
-                     bool labelled) {
+CellIndices match_by_position(const std::string& file, const Layout& layout,
+                              const TableEncoding& encoding, bool labelled) {
   const std::size_t all = encoding.columns.size();
   const bool lacks_labels = !labelled && layout.names.size() == all - encoding.labels.size();
   if (layout.names.size() != all && !lacks_labels) {
     reject(
-        "{} has {}, but the training data has {}, and without a header they go by their place. "
-        "Give the same columns, or give both a header.",
+        "{} has {}, but the training data has {}, and without a header they are matched by "
+        "position. Give the same columns, or give both a header.",
         file, plural(std::ssize(layout.names), "column"), all);
   }
   if (layout.has_title && layout.header_line == 0 && encoding.has_header) {
-    reject("{}: it has none of the training data's column names. Check --separator and --header.",
-           file);
+    reject(
+        "{}: it has none of the training data's column names. Check `TableOptions::separator` and "
+        "`TableOptions::header`.",
+        file);
   }
-  Cells cells(all);
+  CellIndices cells(all);
   std::size_t cell = 0;
   for (std::size_t column = 0; column < all; ++column) {
     const Use use = encoding.columns[column].use;
@@ -52,13 +56,13 @@ Cells match_by_place(const std::string& file, const Layout& layout, const TableE
 
 void Column::set_categories(std::vector<std::string> sorted) {
   categories = std::move(sorted);
-  spellings = Spellings(categories);
+  variants = CategoryIndex(categories);
 }
 
 std::optional<std::size_t> Column::find_category(std::string_view category) const {
   const auto found = std::ranges::lower_bound(categories, category, std::less<>());
   if (found != categories.end() && *found == category) return found - categories.begin();
-  return spellings.find(category);
+  return variants.find(category);
 }
 
 std::int64_t Column::width() const {
@@ -68,7 +72,7 @@ std::int64_t Column::width() const {
 
 Cell Column::classify(std::string_view text, Notation notation, const TableEncoding& table) const {
   const Cell cell = tables::classify(text, notation, table.missing);
-  // Among names, 007 is not 7, though 7.0 is.
+  // As a category 007 is not 7, though 7.0 is.
   if (cell.kind == Cell::Kind::number &&
       std::ranges::count(table.missing_numbers, cell.value) > 0 &&
       (content == Content::numbers || text.find_first_of(".,") != std::string_view::npos)) {
@@ -120,8 +124,8 @@ std::size_t usual_label(const std::string& file, const Layout& layout) {
   }
   if (found.size() == 1) return found.front();
   reject(
-      "{}: which column is the label? Give --label-key its name or index, or -1 for the last. It "
-      "has {}.",
+      "{}: which column is the label? Give `TableOptions::label_columns` its name or index, or -1 "
+      "for the last. It has {}.",
       file, list_columns(layout.names));
 }
 
@@ -143,22 +147,24 @@ std::size_t find_column(const std::string& file, std::span<const std::string> na
     return index < 0 ? index + std::ssize(names) : index;
   }
   const std::optional<std::string> meant = closest(wanted, names);
-  reject("{} has no column {} for {}. {}It has {}.{}", file, shown(wanted), option,
+  reject("{} has no column {} for `TableOptions::{}`. {}It has {}.{}", file, shown(wanted), option,
          meant ? fmt::format("Did you mean {}? ", shown(*meant)) : "", list_columns(names),
-         names.size() == 1 ? " If it has more, give --separator." : "");
+         names.size() == 1 ? " If it has more, give `TableOptions::separator`." : "");
 }
 
 void set_labels(TableEncoding& encoding, std::vector<std::size_t> labels, Targets targets) {
   for (const std::size_t label : labels) {
     Column& column = encoding.columns[label];
-    if (column.use == Use::label) reject("--label-key names {} twice.", shown(column.name));
+    if (column.use == Use::label)
+      reject("`TableOptions::label_columns` names {} twice.", shown(column.name));
     if (targets == Targets::values) column.content = Content::numbers;
     column.use = Use::label;
   }
   if (labels.size() > 1 && targets == Targets::classes) {
     reject(
-        "--label-key names {} columns, but a class is one. Give --loss mse for several values, or "
-        "--loss bce for several answers from 0 to 1.",
+        "`TableOptions::label_columns` names {} columns, but a class is one. Give "
+        "`OpenOptions::targets = Targets::values` for several values, or "
+        "`OpenOptions::unit_targets = true` for several answers from 0 to 1.",
         labels.size());
   }
   encoding.labels = std::move(labels);
@@ -179,13 +185,15 @@ TableEncoding choose_columns(const std::string& file, const Layout& layout,
     column.use = Use::none;
   }
   for (const std::string& name : options.table.category_columns) {
-    columns[find_column(file, names, name, "--category-columns")].content = Content::declared_names;
+    columns[find_column(file, names, name, "category_columns")].content = Content::declared_names;
   }
   for (const std::string& name : options.table.number_columns) {
-    Column& column = columns[find_column(file, names, name, "--number-columns")];
+    Column& column = columns[find_column(file, names, name, "number_columns")];
     if (column.content == Content::declared_names) {
-      reject("--number-columns and --category-columns both name {}. Choose one.",
-             shown(column.name));
+      reject(
+          "`TableOptions::number_columns` and `TableOptions::category_columns` both name {}. "
+          "Choose one.",
+          shown(column.name));
     }
     column.declared_numbers = true;
     column.use = Use::input;
@@ -193,15 +201,15 @@ TableEncoding choose_columns(const std::string& file, const Layout& layout,
   std::vector<std::size_t> labels;
   if (options.labelled) {
     for (const std::string& name : label_keys(options)) {
-      labels.push_back(find_column(file, names, name, "--label-key"));
+      labels.push_back(find_column(file, names, name, "label_columns"));
     }
     if (labels.empty()) labels.push_back(usual_label(file, layout));
   }
   set_labels(encoding, std::move(labels), options.targets);
   for (const std::string& name : options.table.drop_columns) {
-    Column& column = columns[find_column(file, names, name, "--drop-columns")];
+    Column& column = columns[find_column(file, names, name, "drop_columns")];
     if (column.use == Use::label) {
-      reject("--drop-columns names {}, which is the label. That is no input anyway.",
+      reject("`TableOptions::drop_columns` names {}, which is the label. That is no input anyway.",
              shown(column.name));
     }
     column.use = Use::none;
@@ -209,23 +217,23 @@ TableEncoding choose_columns(const std::string& file, const Layout& layout,
   return encoding;
 }
 
-bool goes_by_place(const Layout& layout, const TableEncoding& encoding) {
+bool matches_by_position(const Layout& layout, const TableEncoding& encoding) {
   return !layout.names.empty() && (layout.header_line == 0 || !encoding.has_header);
 }
 
-bool has_label_places(const Layout& layout, const TableEncoding& encoding) {
-  return goes_by_place(layout, encoding) && layout.names.size() == encoding.columns.size();
+bool has_label_positions(const Layout& layout, const TableEncoding& encoding) {
+  return matches_by_position(layout, encoding) && layout.names.size() == encoding.columns.size();
 }
 
-Cells match_columns(const std::string& file, const Layout& layout, const TableEncoding& encoding,
-                    const OpenOptions& options) {
-  if (layout.names.empty()) return Cells(encoding.columns.size());
-  if (goes_by_place(layout, encoding)) {
-    return match_by_place(file, layout, encoding, options.labelled);
+CellIndices match_columns(const std::string& file, const Layout& layout,
+                          const TableEncoding& encoding, const OpenOptions& options) {
+  if (layout.names.empty()) return CellIndices(encoding.columns.size());
+  if (matches_by_position(layout, encoding)) {
+    return match_by_position(file, layout, encoding, options.labelled);
   }
   const NameIndex index(layout.names);
   const std::vector<std::string> keys = label_keys(options);
-  Cells cells(encoding.columns.size());
+  CellIndices cells(encoding.columns.size());
   std::vector<bool> taken(layout.names.size());
   for (std::size_t place = 0; place < cells.size(); ++place) {
     const Column& column = encoding.columns[place];
@@ -268,7 +276,11 @@ std::vector<Target> targets_of(const TableEncoding& encoding) {
 std::string key_of(const TableEncoding& encoding, std::size_t column) {
   const std::string& name = encoding.columns[column].name;
   const bool can_be_typed = !name.empty() && name.find_first_of(",\n") == std::string::npos;
-  return can_be_typed ? typed(name) : std::to_string(column);
+  return can_be_typed ? name : std::to_string(column);
+}
+
+std::string braced(const std::vector<std::string>& values) {
+  return fmt::format("{{{:?}}}", fmt::join(values, ", "));
 }
 
 }  // namespace lockstep::data::tables

@@ -54,7 +54,7 @@ void Row::parse(std::string_view text, char separator, Quoted quoted) {
   unquoted_.clear();
   lines_ = 1;
   flaw_ = Flaw::none;
-  // Where files were joined, any row may be the first of one.
+  // Where files were concatenated, any row may start with a byte-order mark.
   std::string_view rest = io::without_mark(text);
   mark_bytes_ = text.size() - rest.size();
   while (true) {
@@ -79,7 +79,7 @@ void Row::parse(std::string_view text, char separator, Quoted quoted) {
 }
 
 std::string_view Row::take_quoted(std::string_view& rest, Quoted quoted) {
-  // Cells point into it, so it must not move later in the row.
+  // Cells point into `unquoted_`, so it must not move later in the row.
   if (unquoted_.empty() && unquoted_.capacity() < rest.size()) unquoted_.reserve(rest.size());
   std::size_t end = rest.find('"', 1);
   while (end != std::string_view::npos && rest.substr(end).starts_with("\"\"")) {
@@ -120,15 +120,11 @@ std::int64_t count_lines(std::string_view text) {
   return lines;
 }
 
-std::string_view RowReader::buffered() const {
-  return std::string_view(buffer_).substr(offset_ - buffer_offset_);
-}
-
 bool RowReader::read_more() {
-  const std::int64_t end = buffer_offset_ + std::ssize(buffer_);
+  const std::int64_t end = start_ + std::ssize(buffer_);
   if (end >= bytes_.size) return false;
-  buffer_.erase(0, offset_ - buffer_offset_);
-  buffer_offset_ = offset_;
+  buffer_.erase(0, offset_ - start_);
+  start_ = offset_;
   const std::size_t kept = buffer_.size();
   const std::size_t wanted = std::max(block_bytes, std::min(kept, most_row_bytes / 4));
   buffer_.resize(kept + std::min(wanted, static_cast<std::size_t>(bytes_.size - end)));

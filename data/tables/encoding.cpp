@@ -1,4 +1,5 @@
-// Every later release must read this JSON. Keys may be added; any other change is a new version.
+// An Encoding as the JSON that a run keeps. Every later release must read it, so keys may be added,
+// and any other change is a new version.
 #include <algorithm>
 #include <array>
 #include <memory>
@@ -19,11 +20,11 @@ using tables::Content;
 using tables::Use;
 
 constexpr int format_version = 1;
-constexpr std::array<std::string_view, 3> uses{"none", "input", "label"};
-constexpr std::array<std::string_view, 3> contents{"numbers", "names", "declared names"};
-constexpr std::array<std::string_view, 2> targets{"classes", "values"};
-constexpr std::array<std::string_view, 2> decimals{"point", "comma"};
-constexpr std::array<std::string_view, 2> layouts{"channels-first", "channels-last"};
+constexpr std::array<std::string_view, 3> use_words{"none", "input", "label"};
+constexpr std::array<std::string_view, 3> content_words{"numbers", "names", "declared names"};
+constexpr std::array<std::string_view, 2> target_words{"classes", "values"};
+constexpr std::array<std::string_view, 2> decimal_words{"point", "comma"};
+constexpr std::array<std::string_view, 2> layout_words{"channels-first", "channels-last"};
 
 template <class Enum>
 Enum read_choice(const Json& json, std::span<const std::string_view> names) {
@@ -51,7 +52,7 @@ DType read_type(const Json& json) {
 Json write_storage(const Storage& storage) {
   return {{"input_type", to_string(storage.input_type)},
           {"pixels", storage.pixels},
-          {"layout", layouts[static_cast<int>(storage.layout)]},
+          {"layout", layout_words[static_cast<int>(storage.layout)]},
           {"first_label", storage.first_label},
           {"least", storage.least},
           {"most", storage.most},
@@ -61,7 +62,7 @@ Json write_storage(const Storage& storage) {
 Storage read_storage(const Json& json) {
   Storage storage;
   storage.input_type = read_type(json.at("input_type"));
-  storage.layout = read_choice<ChannelLayout>(json.at("layout"), layouts);
+  storage.layout = read_choice<ChannelLayout>(json.at("layout"), layout_words);
   json.at("pixels").get_to(storage.pixels);
   json.at("first_label").get_to(storage.first_label);
   json.at("least").get_to(storage.least);
@@ -75,27 +76,28 @@ Json write_table(const TableEncoding& table) {
   Json columns = Json::array();
   for (const Column& column : table.columns) {
     Json& json = columns.emplace_back(
-        Json{{"name", column.name}, {"use", uses[static_cast<int>(column.use)]}});
+        Json{{"name", column.name}, {"use", use_words[static_cast<int>(column.use)]}});
     if (column.use == Use::none) continue;
-    json["content"] = contents[static_cast<int>(column.content)];
+    json["content"] = content_words[static_cast<int>(column.content)];
     if (column.content != Content::numbers) {
       json["categories"] = column.categories;
     } else {
       json.update({{"mean", column.mean}, {"offset", column.offset}, {"scale", column.scale}});
     }
   }
-  Json json{{"columns", columns},         {"labels", table.labels},
-            {"header", table.has_header}, {"targets", targets[static_cast<int>(table.targets)]},
-            {"missing", table.missing},   {"shape", write_shape(table.shape)}};
+  Json json{
+      {"columns", columns},         {"labels", table.labels},
+      {"header", table.has_header}, {"targets", target_words[static_cast<int>(table.targets)]},
+      {"missing", table.missing},   {"shape", write_shape(table.shape)}};
   if (!table.missing_numbers.empty()) json["missing_numbers"] = table.missing_numbers;
   if (table.decimal != 0) json["decimal"] = table.decimal == ',' ? "comma" : "point";
   return json;
 }
 
 Column read_column(const Json& json) {
-  Column column{.name = json.at("name"), .use = read_choice<Use>(json.at("use"), uses)};
+  Column column{.name = json.at("name"), .use = read_choice<Use>(json.at("use"), use_words)};
   if (column.use == Use::none) return column;
-  column.content = read_choice<Content>(json.at("content"), contents);
+  column.content = read_choice<Content>(json.at("content"), content_words);
   if (column.content != Content::numbers) {
     column.set_categories(json.at("categories").get<std::vector<std::string>>());
   } else {
@@ -106,8 +108,8 @@ Column read_column(const Json& json) {
   return column;
 }
 
-/// Rows are written into buffers by it, so nothing in it may disagree.
-bool is_sound(const TableEncoding& table) {
+/// Whether the parts agree. Rows are written into buffers by this encoding, so it must be checked.
+bool is_consistent(const TableEncoding& table) {
   std::int64_t inputs = 0;
   std::vector<std::size_t> labels;
   for (std::size_t index = 0; index < table.columns.size(); ++index) {
@@ -124,15 +126,15 @@ bool is_sound(const TableEncoding& table) {
 
 TableEncoding read_table(const Json& json) {
   TableEncoding table{.has_header = json.at("header"),
-                      .targets = read_choice<Targets>(json.at("targets"), targets),
+                      .targets = read_choice<Targets>(json.at("targets"), target_words),
                       .shape = read_shape(json.at("shape"))};
   for (const Json& column : json.at("columns")) table.columns.push_back(read_column(column));
   json.at("labels").get_to(table.labels);
   json.at("missing").get_to(table.missing);
   table.missing_numbers = json.value("missing_numbers", std::vector<double>());
   if (json.contains("decimal"))
-    table.decimal = ".,"[read_choice<int>(json.at("decimal"), decimals)];
-  if (!is_sound(table)) reject("the encoding's columns do not agree with one another");
+    table.decimal = ".,"[read_choice<int>(json.at("decimal"), decimal_words)];
+  if (!is_consistent(table)) reject("the encoding's columns do not agree with one another");
   return table;
 }
 
@@ -148,7 +150,7 @@ std::string to_json(const Encoding& encoding) {
   try {
     return json.dump(1) + '\n';
   } catch (const Json::type_error&) {
-    reject("the name of a class, or a word of --missing, is not UTF-8. Rename it.");
+    reject("the name of a class, or a word of `TableOptions::missing`, is not UTF-8. Rename it.");
   }
 }
 

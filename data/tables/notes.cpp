@@ -1,3 +1,4 @@
+// Tells the user how a table was read, so that a wrong guess shows at the start of a run.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -5,7 +6,6 @@
 #include <fmt/core.h>
 
 #include "core/text.hpp"
-#include "data/tables/places.hpp"
 #include "data/tables/table.hpp"
 
 namespace lockstep::data::tables {
@@ -13,13 +13,13 @@ namespace {
 
 using Lines = std::vector<std::string>;
 
-bool inherits_inputs(const Table& table) {
-  return std::ranges::any_of(table.encoding.columns, &Column::inherited);
+bool has_frozen_columns(const Table& table) {
+  return std::ranges::any_of(table.encoding.columns, &Column::frozen);
 }
 
 /// The names of a file's columns that the encoding does not have.
 Lines further_columns(const TableFile& file, const TableEncoding& encoding) {
-  if (file.layout.header_line == 0 || !encoding.has_header) return {};
+  if (matches_by_position(file.layout, encoding)) return {};
   std::set<std::string> known;
   for (const Column& column : encoding.columns) known.insert(folded(column.name));
   Lines further;
@@ -29,7 +29,7 @@ Lines further_columns(const TableFile& file, const TableEncoding& encoding) {
   return further;
 }
 
-/// Each guess about the files, unless it is the plain case.
+/// Notes each guess about the files' layouts, unless it is the usual case.
 void describe_layouts(const Table& table, const OpenOptions& options, Lines& notes) {
   std::map<std::string, Lines> files_by_remark;
   for (const TableFile& file : table.files) {
@@ -42,7 +42,8 @@ void describe_layouts(const Table& table, const OpenOptions& options, Lines& not
       remark(fmt::format("the text above line {} is no part of the table",
                          layout.header_line > 0 ? layout.header_line : layout.start.line));
     }
-    if (goes_by_place(layout, table.encoding)) remark(describe_places(layout, table.encoding));
+    if (matches_by_position(layout, table.encoding))
+      remark(describe_positions(layout, table.encoding));
     if (layout.separator == ' ' && options.table.separator == 0)
       remark("spaces separate the cells");
     if (layout.notation.decimal == ',' && !layout.notation.stated)
@@ -54,7 +55,7 @@ void describe_layouts(const Table& table, const OpenOptions& options, Lines& not
     if (options.like) continue;
     if (const Lines extra = further_columns(file, table.encoding); !extra.empty()) {
       remark(fmt::format("left out, since {} lacks them: {}",
-                         inherits_inputs(table) ? "the run to start from" : "the first file",
+                         has_frozen_columns(table) ? "the run to start from" : "the first file",
                          format_list(extra, 10)));
     }
   }
@@ -64,13 +65,13 @@ void describe_layouts(const Table& table, const OpenOptions& options, Lines& not
 }
 
 std::string describe_scaling(const Table& table, Scaling scaling) {
-  if (inherits_inputs(table)) return "scaled as in the run";
+  if (has_frozen_columns(table)) return "scaled as in the run";
   if (scaling == Scaling::none) return "as they are";
   if (scaling == Scaling::pixels) return "divided by 255";
   const bool holds_out = std::ranges::any_of(
       table.files, [](const TableFile& file) { return !file.held_out.empty(); });
   if (holds_out) return "standardised over the rows that are not held out";
-  return "standardised over all " + plural(table.tally.rows - table.tally.bad_rows, "row");
+  return "standardised over all " + plural(table.stats.rows - table.stats.bad_rows, "row");
 }
 
 void describe_columns(const Table& table, const OpenOptions& options, Lines& notes) {
@@ -100,17 +101,17 @@ void describe_columns(const Table& table, const OpenOptions& options, Lines& not
   add("left out as dropped, empty or a row index", unused);
 }
 
-/// The first value of each kind that the user might not expect.
+/// Notes a column's first value of each kind that the user might not expect.
 void describe_values(const Table& table, std::size_t index, Lines& notes) {
   const Column& column = table.encoding.columns[index];
-  const ColumnTally& found = table.tally.columns[index];
-  const Names values = values_of(table, index);
-  const auto note_first = [&](const Names& names, std::string_view remark, const auto& applies) {
+  const ColumnStats& found = table.stats.columns[index];
+  const ValueCounts values = values_of(table, index);
+  const auto note_first = [&](const ValueCounts& names, std::string_view remark,
+                              const auto& applies) {
     const auto entry = std::ranges::find_if(names, applies);
     if (entry == names.end()) return;
-    const Place& place = entry->second.first;
-    notes.push_back(fmt::format("{}, line {}, column {}: {} {}", table.files[place.file].file.name,
-                                place.line, shown(column.name), shown(entry->first), remark));
+    notes.push_back(fmt::format("{}, column {}: {} {}", table.describe(entry->second.first),
+                                shown(column.name), shown(entry->first), remark));
   };
   note_first(found.names,
              "is the same value as another, in a different letter case or Unicode form",
@@ -123,7 +124,7 @@ void describe_values(const Table& table, std::size_t index, Lines& notes) {
   });
 }
 
-void describe_gaps(const Table& table, Lines& notes) {
+void describe_missing(const Table& table, Lines& notes) {
   struct Count {
     std::int64_t cells = 0;
     Lines columns;
@@ -133,8 +134,8 @@ void describe_gaps(const Table& table, Lines& notes) {
   Count unseen;
   for (std::size_t index = 0; index < table.encoding.columns.size(); ++index) {
     const Column& column = table.encoding.columns[index];
-    const ColumnTally& found = table.tally.columns[index];
-    if (!column.inherited) describe_values(table, index, notes);
+    const ColumnStats& found = table.stats.columns[index];
+    if (!column.frozen) describe_values(table, index, notes);
     if (column.use != Use::input) continue;
     const auto add = [&](Count& count, std::int64_t cells, const std::string& more) {
       count.cells += cells;
@@ -143,7 +144,7 @@ void describe_gaps(const Table& table, Lines& notes) {
     };
     if (found.missing > 0)
       add(column.content == Content::numbers ? numbers : categories, found.missing, "");
-    if (column.inherited && found.unseen > 0) {
+    if (column.frozen && found.unseen > 0) {
       add(unseen, found.unseen, fmt::format(" (such as {})", shown(found.names.begin()->first)));
     }
   }
@@ -159,14 +160,14 @@ void describe_gaps(const Table& table, Lines& notes) {
 
 }  // namespace
 
-std::vector<std::string> describe(const Table& table, const OpenOptions& options) {
+std::vector<std::string> describe_table(const Table& table, const OpenOptions& options) {
   Lines notes;
   describe_layouts(table, options, notes);
   if (!options.like) describe_columns(table, options, notes);
-  describe_gaps(table, notes);
-  if (table.tally.bad_rows > 0) {
+  describe_missing(table, notes);
+  if (table.stats.bad_rows > 0) {
     notes.push_back(
-        fmt::format("{}: {} to skip", table.name, plural(table.tally.bad_rows, "bad row")));
+        fmt::format("{}: {} to skip", table.name, plural(table.stats.bad_rows, "bad row")));
   }
   return notes;
 }

@@ -1,14 +1,14 @@
-#include "data/tables/rows.hpp"
-
+// Which rows and cells are good, and what to tell the user of a bad one.
 #include <algorithm>
 #include <cmath>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "data/tables/table.hpp"
 
 namespace lockstep::data::tables {
 
-bool RowRules::is_filler(const Row& row, std::int64_t offset) const {
+bool RowValidator::is_filler(const Row& row, std::int64_t offset) const {
   const Layout& layout = file_.layout;
   const std::size_t extent = row.extent();
   if (extent == 0) {
@@ -22,7 +22,7 @@ bool RowRules::is_filler(const Row& row, std::int64_t offset) const {
          std::ranges::any_of(layout.names, is_word);
 }
 
-bool RowRules::names_a_sum(const Row& row) const {
+bool RowValidator::starts_with_total(const Row& row) const {
   const auto first = std::ranges::find(row.cells(), false, &std::string_view::empty);
   if (first == row.cells().end() || first->size() < 3 || first->size() > 12 ||
       first->front() < 'A') {
@@ -37,21 +37,21 @@ bool RowRules::names_a_sum(const Row& row) const {
   return column == file_.cells.size() || !encoding_.columns[column].find_category(*first);
 }
 
-bool RowRules::fits(const Row& row) const {
+bool RowValidator::fits(const Row& row) const {
   const std::size_t width = file_.layout.names.size();
   return row.flaw() == Row::Flaw::none && row.cells().size() >= width && row.extent() <= width;
 }
 
-Cell RowRules::classify(std::size_t column, std::string_view text) const {
+Cell RowValidator::classify(std::size_t column, std::string_view text) const {
   const Column& rule = encoding_.columns[column];
   const Cell cell = rule.classify(text, file_.layout.notation, encoding_);
   if (cell.kind == Cell::Kind::word && rule.use == Use::label && unit_targets_) {
-    if (const auto truth = truth_of(text)) return {Cell::Kind::number, *truth ? 1.0 : 0.0};
+    if (const auto truth = parse_boolean(text)) return {Cell::Kind::number, *truth ? 1.0 : 0.0};
   }
   return cell;
 }
 
-bool RowRules::accepts(std::size_t column, const Cell& cell) const {
+bool RowValidator::accepts(std::size_t column, const Cell& cell) const {
   const Column& rule = encoding_.columns[column];
   if (cell.kind == Cell::Kind::missing) return rule.use == Use::input;
   if (rule.content != Content::numbers) return true;
@@ -61,95 +61,92 @@ bool RowRules::accepts(std::size_t column, const Cell& cell) const {
   return !unit_targets_ || (cell.value >= 0 && cell.value <= 1);
 }
 
-std::string RowRules::complaint(const Row& row) const {
+std::string RowValidator::describe_error(const Row& row) const {
   if (row.flaw() != Row::Flaw::none) {
     return ": a cell has text after its closing quote.\nQuote the whole cell, and write \"\" for a "
            "quote inside it.";
   }
   if (!fits(row)) {
-    const std::size_t width = file_.layout.names.size();
-    return fmt::format(": expected {}, found {}.\n{}",
-                       plural(static_cast<std::int64_t>(width), "cell"), row.cells().size(),
-                       row.cells().size() > width
-                           ? "Put a cell that holds the separator in quotes."
-                           : "Complete the row, or remove it if it is no example.");
+    const std::int64_t width = std::ssize(file_.layout.names);
+    const std::string counts =
+        fmt::format(": expected {}, found {}.\n", plural(width, "cell"), row.cells().size());
+    if (std::ssize(row.cells()) > width)
+      return counts + "Put a cell that holds the separator in quotes.";
+    return counts + "Complete the row, or remove it if it is no example.";
   }
   for (std::size_t column = 0; column < file_.cells.size(); ++column) {
     if (!file_.cells[column]) continue;
     const std::string_view text = row.cells()[*file_.cells[column]];
-    if (!accepts(column, classify(column, text))) return complaint(column, text);
+    if (!accepts(column, classify(column, text))) return describe_error(column, text);
   }
   return {};
 }
 
-std::string RowRules::complaint(std::size_t column, std::string_view text) const {
+std::string RowValidator::describe_error(std::size_t column, std::string_view text) const {
   const Cell::Kind kind = classify(column, text).kind;
   const bool is_readable = kind == Cell::Kind::missing || kind == Cell::Kind::number;
-  return fmt::format(", column {}: {}", shown(file_.layout.names[file_.cells[column].value()]),
-                     is_readable ? label_complaint(column, text) : number_complaint(column, text));
+  return fmt::format(
+      ", column {}: {}", shown(file_.layout.names[file_.cells[column].value()]),
+      is_readable ? describe_bad_label(column, text) : describe_bad_number(column, text));
 }
 
-/// Of a cell that would do for an input.
-std::string RowRules::label_complaint(std::size_t column, std::string_view text) const {
-  const std::string key = key_of(encoding_, column);
+/// Describes a label that would be good as an input: a number or a missing value.
+std::string RowValidator::describe_bad_label(std::size_t column, std::string_view text) const {
+  const std::string key = braced({key_of(encoding_, column)});
   const bool is_class = encoding_.targets == Targets::classes;
-  const bool can_declare = is_class && !encoding_.columns[column].inherited;
+  const bool can_declare = is_class && !encoding_.columns[column].frozen;
   if (classify(column, text).kind == Cell::Kind::missing) {
-    return fmt::format(
-        "the label is missing.\nFill it in, or remove the row.{}",
-        can_declare && !text.empty()
-            ? fmt::format(" If {} is a class, give --category-columns {}.", shown(text), key)
-            : "");
+    std::string missing = "the label is missing.\nFill it in, or remove the row.";
+    if (!can_declare || text.empty()) return missing;
+    return fmt::format("{} If {} is a class, give `TableOptions::category_columns = {}`.", missing,
+                       shown(text), key);
   }
   if (!is_class) {
-    return fmt::format("--loss bce needs 0 to 1, found {}.\nRescale it, or choose another loss.",
-                       shown(text));
-  }
-  return fmt::format("expected a class, found {}.\n{}", shown(text),
-                     can_declare ? fmt::format("Give --loss mse to predict numbers, or "
-                                               "--category-columns {} if they name classes.",
-                                               key)
-                                 : "Fix the cell, or remove the row.");
-}
-
-/// Of a cell that is no number where one is needed.
-std::string RowRules::number_complaint(std::size_t column, std::string_view text) const {
-  const Column& rule = encoding_.columns[column];
-  if (is_too_large(text)) {
     return fmt::format(
-        "{} is too large, since a model's numbers end at 3.4e38.\nRescale the column, or give "
-        "--missing {} if it means no value.",
-        shown(text), typed(text));
-  }
-  if (may_be_grouped(text)) {
-    return fmt::format(
-        "the mark in {} may group thousands or begin the decimals.\nSay which mark begins the "
-        "decimals: --decimal point or --decimal comma.",
+        "`OpenOptions::unit_targets = true` needs 0 to 1, found {}.\nRescale it, or choose another "
+        "loss.",
         shown(text));
   }
-  const std::string found = fmt::format("expected a number, found {}.\nFix the cell", shown(text));
-  if (const char mark = decimal_shown(text)) {
-    return fmt::format("{}, or give --decimal {} if the whole file is written so.", found,
-                       mark == ',' ? "comma" : "point");
+  const std::string found = fmt::format("expected a class, found {}.\n", shown(text));
+  if (!can_declare) return found + "Fix the cell, or remove the row.";
+  return found + "Give `OpenOptions::targets = Targets::values` to predict numbers, or " +
+         fmt::format("`TableOptions::category_columns = {}` if they name classes.", key);
+}
+
+/// Describes a cell that is no number where one is needed.
+std::string RowValidator::describe_bad_number(std::size_t column, std::string_view text) const {
+  const Column& rule = encoding_.columns[column];
+  const std::string as_missing = "`TableOptions::missing = " + braced({std::string(text)}) + '`';
+  if (is_too_large(text)) {
+    return shown(text) + " is too large, since a model's numbers end at 3.4e38.\n" +
+           fmt::format("Rescale the column, or give {} if it means no value.", as_missing);
   }
+  if (may_be_grouped(text)) {
+    return "the mark in " + shown(text) +
+           " may group thousands or begin the decimals.\nSay which mark begins the decimals: "
+           "`TableOptions::decimal = '.'` or `TableOptions::decimal = ','`.";
+  }
+  const std::string found = fmt::format("expected a number, found {}.\nFix the cell", shown(text));
+  if (const char mark = decimal_mark_of(text)) {
+    return fmt::format(
+        "{}, or give `TableOptions::decimal = '{}'` if the whole file is written so.", found, mark);
+  }
+  const bool may_be_missing = rule.use == Use::input && may_mean_missing(text);
   const std::string if_missing =
-      rule.use == Use::input && may_mean_no_value(text)
-          ? fmt::format(" If the word means no value, give --missing {}.", typed(text))
-          : "";
+      may_be_missing ? " If the word means no value, give " + as_missing + '.' : "";
   // No option changes what training took a column for.
-  if (rule.inherited) return found + '.' + if_missing;
-  const std::string key = key_of(encoding_, column);
+  if (rule.frozen) return found + '.' + if_missing;
+  const std::string key = braced({key_of(encoding_, column)});
   if (rule.use == Use::input) {
     return fmt::format(
-        "{0}, or leave the column out with --drop-columns {1}.\nIf the column holds categories, "
-        "give "
-        "--category-columns {1}.{2}",
+        "{0}, or leave the column out with `TableOptions::drop_columns = {1}`.\nIf the column "
+        "holds categories, give `TableOptions::category_columns = {1}`.{2}",
         found, key, if_missing);
   }
   if (encoding_.targets == Targets::classes) {
-    return fmt::format("{}, or give --category-columns {} if it is a class.", found, key);
+    return found + ", or give `TableOptions::category_columns = " + key + "` if it is a class.";
   }
-  return found + ", or give --loss cross-entropy if the labels are classes.";
+  return found + ", or give `OpenOptions::targets = Targets::classes` if the labels are classes.";
 }
 
 }  // namespace lockstep::data::tables

@@ -1,9 +1,8 @@
-// Files are cut into chunks, at offsets that do not depend on the rank count, and a row belongs to
-// the chunk in which it starts. Where a chunk's first row starts is a guess, the next line, since a
-// line break may lie within quotes. The chunk before it tells whether the guess was right, and if
-// not, the chunk is read again. Sums are then joined in the order of the chunks.
-#include "data/tables/scan.hpp"
-
+// One pass over all rows, which the ranks share. Files are cut into chunks, at offsets that do not
+// depend on the rank count, and a row belongs to the chunk in which it starts. A line break may lie
+// within quotes, so the start of a chunk's first row is a guess: the next line. The chunk before it
+// shows whether the guess was right, and if not, the chunk is read again. The statistics are then
+// merged in the order of the chunks.
 #include <algorithm>
 #include <numeric>
 #include <optional>
@@ -14,27 +13,28 @@
 #include "core/packing.hpp"
 #include "data/distributed.hpp"
 #include "data/files/classes.hpp"
+#include "data/tables/table.hpp"
 
 namespace lockstep::data::tables {
 namespace {
 
 constexpr std::int64_t least_chunk_bytes = 1 << 20;
-/// A chunk's sums, which all ranks get, are then small beside its text.
+/// With this much text for each column, a chunk's statistics are small beside it.
 constexpr std::int64_t chunk_bytes_per_column = 4 << 10;
 constexpr std::int64_t first_rows_bytes = 64 << 10;
-/// Chunks for each rank between two joins. It bounds the memory that their sums take.
+/// How many chunks a rank scans between two merges. It bounds the memory of their statistics.
 constexpr std::size_t chunks_per_wave = 16;
 
 struct Chunk {
   std::size_t file = 0;
   std::int64_t begin = 0;
   std::int64_t end = 0;
-  /// Of its first row, if that is known.
+  /// The offset of the chunk's first row, if that is known.
   std::optional<std::int64_t> start;
 };
 
 /// What a rank finds in a chunk. Lines count from 0.
-struct Findings {
+struct ChunkStats {
   struct Totals {
     std::int64_t start = 0;
     std::int64_t end = 0;
@@ -43,40 +43,40 @@ struct Findings {
     std::int64_t bad_rows = 0;
     std::int64_t flaw_line = 0;
     std::int64_t sums = 0;
-    /// Of the last row that is not empty.
+    /// The line of the last row that is not empty.
     std::int64_t last_line = -1;
     bool last_is_sum = false;
     std::uint64_t hash = 0;
   };
 
   Totals totals;
-  /// Why the scan stopped, after `lines`. It counts only if the start was right.
+  /// The syntax error at which the scan stopped, after `lines`. It counts only if `start` is right.
   std::string error;
   std::string flaw;
   std::vector<std::int64_t> offsets;
-  std::vector<Position> bad_rows;
-  std::vector<ColumnTally> columns;
+  std::vector<RowStart> bad_rows;
+  std::vector<ColumnStats> columns;
 };
 
-std::string pack(const Findings& findings) {
+std::string pack(const ChunkStats& found) {
   Packer packer;
-  packer.put(findings.totals).put(findings.error).put(findings.flaw);
-  packer.put(findings.offsets).put(findings.bad_rows);
-  for (const ColumnTally& column : findings.columns) column.pack(packer);
+  packer.put(found.totals).put(found.error).put(found.flaw);
+  packer.put(found.offsets).put(found.bad_rows);
+  for (const ColumnStats& column : found.columns) column.pack(packer);
   return packer.take();
 }
 
-Findings unpack(Unpacker from) {
-  Findings findings{from.get<Findings::Totals>(), std::string(from.text()),
-                    std::string(from.text()), from.vector<std::int64_t>(), from.vector<Position>()};
-  while (!from.empty()) findings.columns.push_back(ColumnTally::unpack(from));
-  return findings;
+ChunkStats unpack_chunk(Unpacker from) {
+  ChunkStats found{from.get<ChunkStats::Totals>(), std::string(from.text()),
+                   std::string(from.text()), from.vector<std::int64_t>(), from.vector<RowStart>()};
+  while (!from.empty()) found.columns.push_back(ColumnStats::unpack(from));
+  return found;
 }
 
-/// One more than a column may have, so that too many show.
-std::size_t most_names(const Column& column, const OpenOptions& options) {
+/// How many values to count: one more than a column may have, so that an excess shows.
+std::size_t most_values(const Column& column, const OpenOptions& options) {
   if (column.use == Use::label) return std::max(options.classes, most_inferred_classes) + 1;
-  if (column.inherited) return most_new_categories + 1;
+  if (column.frozen) return most_new_categories + 1;
   return 1 + (column.content == Content::names ? most_found_categories : most_declared_categories);
 }
 
@@ -87,19 +87,19 @@ class ChunkReader {
       : file_(file),
         encoding_(encoding),
         options_(options),
-        rules_(file, encoding, options.unit_targets),
+        validator_(file, encoding, options.unit_targets),
         cells_(encoding.columns.size()),
-        found_{.columns = std::vector<ColumnTally>(encoding.columns.size())} {}
+        found_{.columns = std::vector<ColumnStats>(encoding.columns.size())} {}
 
-  Findings read(const Chunk& chunk) && {
-    Findings::Totals& totals = found_.totals;
+  ChunkStats read(const Chunk& chunk) && {
+    ChunkStats::Totals& totals = found_.totals;
     RowReader reader(file_.bytes, chunk.start.value_or(chunk.begin - 1), file_.layout.separator);
     if (!chunk.start) reader.skip_line(chunk.end);
     totals.start = reader.offset();
     try {
       for (totals.end = totals.start; totals.end < chunk.end; totals.end = reader.offset()) {
         const Row& row = *reader.next();
-        if (!rules_.is_filler(row, totals.end)) add(row, {totals.end, totals.lines});
+        if (!validator_.is_filler(row, totals.end)) add(row, {totals.end, totals.lines});
         totals.lines += row.lines();
       }
     } catch (const InputError& error) {
@@ -109,106 +109,106 @@ class ChunkReader {
   }
 
  private:
-  void add(const Row& row, Position position) {
-    Findings::Totals& totals = found_.totals;
+  void add(const Row& row, RowStart position) {
+    ChunkStats::Totals& totals = found_.totals;
     found_.offsets.push_back(position.offset);
     if (row.extent() > 0) {
       totals.last_line = position.line;
-      totals.last_is_sum = rules_.names_a_sum(row);
+      totals.last_is_sum = validator_.starts_with_total(row);
       totals.sums += totals.last_is_sum ? 1 : 0;
     }
     totals.longest_row = std::max(totals.longest_row, std::ssize(row.text()));
     totals.hash = hash_bytes(std::as_bytes(std::span(row.text())), totals.hash);
-    if (rules_.fits(row) && classify(row)) {
+    if (validator_.fits(row) && classify(row)) {
       const bool is_held_out = std::ranges::binary_search(file_.held_out, position.offset);
-      sum_up(row, {{.line = position.line}, 1, is_held_out ? 1 : 0});
+      accumulate(row, {{.line = position.line}, 1, is_held_out ? 1 : 0});
       return;
     }
     if (totals.bad_rows++ < options_.table.most_bad_rows) found_.bad_rows.push_back(position);
-    blame(row, position);
+    record_bad_row(row, position);
   }
 
-  /// Whether the row is good.
+  /// Parses a row's cells into `cells_`, and returns whether all are good.
   bool classify(const Row& row) {
     bool good = true;
     for (std::size_t column = 0; column < cells_.size(); ++column) {
       if (!file_.cells[column]) continue;
-      const Cell& cell = cells_[column] = rules_.classify(column, text_of(row, column));
+      const Cell& cell = cells_[column] = validator_.classify(column, text_of(row, column));
       count_kind(column, cell.kind);
-      good = good && rules_.accepts(column, cell);
+      good = good && validator_.accepts(column, cell);
     }
     return good;
   }
 
   void count_kind(std::size_t column, Cell::Kind kind) {
-    // Among inputs it shows that the column is meant to hold numbers. A class may have any name.
+    // An unusable number shows that an input is meant to be numeric. A class may have any name.
     if (kind == Cell::Kind::unusable) {
       kind = encoding_.columns[column].use == Use::input ? Cell::Kind::number : Cell::Kind::numeral;
     }
-    ColumnTally& tally = found_.columns[column];
-    tally.numbers += kind == Cell::Kind::number ? 1 : 0;
-    tally.numerals += kind == Cell::Kind::numeral ? 1 : 0;
-    tally.words += kind == Cell::Kind::word ? 1 : 0;
+    ColumnStats& stats = found_.columns[column];
+    stats.numbers += kind == Cell::Kind::number ? 1 : 0;
+    stats.numerals += kind == Cell::Kind::numeral ? 1 : 0;
+    stats.words += kind == Cell::Kind::word ? 1 : 0;
   }
 
-  void sum_up(const Row& row, const Occurrences& here) {
+  void accumulate(const Row& row, const Occurrences& here) {
     std::array<char, 24> scratch{};
     for (std::size_t column = 0; column < cells_.size(); ++column) {
       const Column& rule = encoding_.columns[column];
       if (!file_.cells[column]) {
-        if (rule.use == Use::label && has_label_places(file_.layout, encoding_))
-          sum_up_unread(row, column);
+        if (rule.use == Use::label && has_label_positions(file_.layout, encoding_))
+          accumulate_unread(row, column);
         continue;
       }
       const Cell& cell = cells_[column];
-      ColumnTally& tally = found_.columns[column];
+      ColumnStats& stats = found_.columns[column];
       const bool is_class = rule.use == Use::label && encoding_.targets == Targets::classes;
       if (cell.kind == Cell::Kind::missing) {
-        ++tally.missing;
+        ++stats.missing;
       } else if (rule.content != Content::numbers || is_class) {
         const std::string_view name = name_of(text_of(row, column), cell, scratch);
         if (rule.find_category(name)) continue;
-        ++tally.unseen;
-        count_name(tally.names, name, here, most_names(rule, options_));
-      } else if (!rule.inherited || goes_by_place(file_.layout, encoding_)) {
-        if (here.held_out == 0) tally.moments.add(cell.value);
-        if (rule.use == Use::input && !rule.declared_numbers) tally.serials.add(cell.value);
+        ++stats.unseen;
+        count_value(stats.names, name, here, most_values(rule, options_));
+      } else if (!rule.frozen || matches_by_position(file_.layout, encoding_)) {
+        if (here.held_out == 0) stats.moments.add(cell.value);
+        if (rule.use == Use::input && !rule.declared_numbers) stats.smallest.add(cell.value);
       }
     }
   }
 
-  /// The cell in the label's place, which no answer needs, shows whether the places are right.
-  void sum_up_unread(const Row& row, std::size_t column) {
-    const Cell cell = rules_.classify(column, row.cells()[column]);
+  /// Prediction needs no label, but the cell in its position shows whether the order is right.
+  void accumulate_unread(const Row& row, std::size_t column) {
+    const Cell cell = validator_.classify(column, row.cells()[column]);
     if (cell.kind != Cell::Kind::number) return;
     found_.columns[column].moments.add(cell.value);
-    found_.columns[column].serials.add(cell.value);
+    found_.columns[column].smallest.add(cell.value);
   }
 
-  /// Keeps what a message needs of a bad row: the cells that are not accepted, or its own flaw.
-  void blame(const Row& row, Position position) {
-    if (!rules_.fits(row)) {
-      if (found_.flaw.empty()) set_flaw(position, rules_.complaint(row));
+  /// Keeps what a message needs of a bad row: the cells that are not accepted, or the row's flaw.
+  void record_bad_row(const Row& row, RowStart position) {
+    if (!validator_.fits(row)) {
+      if (found_.flaw.empty()) set_flaw(position, validator_.describe_error(row));
       return;
     }
-    std::vector<std::size_t> refused;
+    std::vector<std::size_t> bad;
     for (std::size_t column = 0; column < cells_.size(); ++column) {
-      if (file_.cells[column] && !rules_.accepts(column, cells_[column])) refused.push_back(column);
+      if (file_.cells[column] && !validator_.accepts(column, cells_[column])) bad.push_back(column);
     }
     if (may_be_header(row, position)) {
-      set_flaw(position,
-               fmt::format(": this row has words alone, like a second header.\nGive --header {} if "
-                           "it names the columns, or remove it if it gives their units.",
-                           file_.layout.start.line));
-      if (refused.size() > 1) return;
+      const std::string if_header = fmt::format(
+          "Give `TableOptions::header = {}` if it names the columns", file_.layout.start.line);
+      set_flaw(position, ": this row has words alone, like a second header.\n" + if_header +
+                             ", or remove it if it gives their units.");
+      if (bad.size() > 1) return;
     }
-    for (const std::size_t column : refused) {
-      count_name(found_.columns[column].refused, text_of(row, column), {{.line = position.line}, 1},
-                 ColumnTally::most_refused);
+    for (const std::size_t column : bad) {
+      count_value(found_.columns[column].bad_values, text_of(row, column),
+                  {{.line = position.line}, 1}, ColumnStats::most_bad_values);
     }
   }
 
-  bool may_be_header(const Row& row, Position position) const {
+  bool may_be_header(const Row& row, RowStart position) const {
     const auto is_name = [](std::string_view cell) {
       return cell.empty() || (is_word(cell) && cell != "?");
     };
@@ -217,9 +217,9 @@ class ChunkReader {
            std::ranges::count_if(row.cells(), is_word) > 1;
   }
 
-  void set_flaw(Position position, std::string complaint) {
+  void set_flaw(RowStart position, std::string error) {
     found_.totals.flaw_line = position.line;
-    found_.flaw = std::move(complaint);
+    found_.flaw = std::move(error);
   }
 
   std::string_view text_of(const Row& row, std::size_t column) const {
@@ -229,31 +229,30 @@ class ChunkReader {
   const TableFile& file_;
   const TableEncoding& encoding_;
   const OpenOptions& options_;
-  RowRules rules_;
-  /// Of the row at hand, by column.
+  RowValidator validator_;
+  /// The cells of the current row, by column.
   std::vector<Cell> cells_;
-  Findings found_;
+  ChunkStats found_;
 };
 
 class Scanner {
  public:
-  Scanner(std::span<const TableFile> files, const TableEncoding& encoding,
-          const OpenOptions& options)
-      : files_(files), encoding_(encoding), options_(options) {
-    tally_.files.resize(files.size());
-    tally_.columns.resize(encoding.columns.size());
-    for (const TableFile& file : files) next_.push_back(file.layout.start);
+  Scanner(const Table& table, const OpenOptions& options)
+      : files_(table.files), encoding_(table.encoding), options_(options) {
+    stats_.files.resize(files_.size());
+    stats_.columns.resize(encoding_.columns.size());
+    for (const TableFile& file : files_) next_.push_back(file.layout.start);
   }
 
-  /// Each file's chunks must come in order.
+  /// Scans some chunks on all ranks, and merges their statistics. A file's chunks come in order.
   void add_wave(std::span<Chunk> chunks) {
-    std::vector<Findings> findings(chunks.size());
+    std::vector<ChunkStats> found(chunks.size());
     std::vector<std::size_t> pending(chunks.size());
     std::iota(pending.begin(), pending.end(), 0);
     for (Chunk& chunk : chunks) {
       if (chunk.begin <= next_[chunk.file].offset) chunk.start = next_[chunk.file].offset;
     }
-    for (; !pending.empty(); pending = correct_guesses(chunks, findings)) {
+    for (; !pending.empty(); pending = correct_guesses(chunks, found)) {
       std::vector<int> owners;
       for (const std::size_t index : pending) {
         owners.push_back(owner_of(index, files_[chunks[index].file].file.readers, options_.peers));
@@ -264,22 +263,22 @@ class Scanner {
             return pack(ChunkReader(files_[chunk.file], encoding_, options_).read(chunk));
           });
       for (std::size_t task = 0; task < pending.size(); ++task) {
-        findings[pending[task]] = unpack(Unpacker(results[task]));
+        found[pending[task]] = unpack_chunk(Unpacker(results[task]));
       }
     }
     for (std::size_t index = 0; index < chunks.size(); ++index)
-      add(chunks[index].file, findings[index]);
+      add(chunks[index].file, found[index]);
   }
 
-  Tally finish() && {
-    for (FileIndex& file : tally_.files) file.offsets.shrink_to_fit();
-    return std::move(tally_);
+  TableStats finish() && {
+    for (FileIndex& file : stats_.files) file.offsets.shrink_to_fit();
+    return std::move(stats_);
   }
 
  private:
-  /// The chunks that began at the wrong place, which now have a better one.
+  /// Returns the chunks whose first row was guessed wrongly, and gives them a better start.
   std::vector<std::size_t> correct_guesses(std::span<Chunk> chunks,
-                                           std::span<const Findings> findings) const {
+                                           std::span<const ChunkStats> found) const {
     std::vector<std::size_t> wrong;
     std::map<std::size_t, std::optional<std::int64_t>> ends;
     for (std::size_t index = 0; index < chunks.size(); ++index) {
@@ -287,42 +286,41 @@ class Scanner {
       std::optional<std::int64_t>& end =
           ends.emplace(chunk.file, next_[chunk.file].offset).first->second;
       if (!end) continue;
-      if (findings[index].totals.start != *end) {
+      if (found[index].totals.start != *end) {
         chunk.start = end;
         wrong.push_back(index);
       }
-      end =
-          findings[index].error.empty() ? std::optional(findings[index].totals.end) : std::nullopt;
+      end = found[index].error.empty() ? std::optional(found[index].totals.end) : std::nullopt;
     }
     return wrong;
   }
 
-  void add(std::size_t file, const Findings& found) {
-    const Findings::Totals& totals = found.totals;
-    const Position start = next_[file];
+  void add(std::size_t file, const ChunkStats& found) {
+    const ChunkStats::Totals& totals = found.totals;
+    const RowStart start = next_[file];
     if (!found.error.empty()) {
       reject("{}, line {}: {}", files_[file].file.name, start.line + totals.lines, found.error);
     }
     next_[file] = {totals.end, start.line + totals.lines};
-    FileIndex& index = tally_.files[file];
+    FileIndex& index = stats_.files[file];
     index.offsets.insert(index.offsets.end(), found.offsets.begin(), found.offsets.end());
     index.sums += totals.sums;
     if (totals.last_line >= 0)
       index.closing_sum = totals.last_is_sum ? start.line + totals.last_line : 0;
-    for (const Position& bad : found.bad_rows)
+    for (const RowStart& bad : found.bad_rows)
       index.bad_rows.push_back({bad.offset, start.line + bad.line});
-    tally_.rows += std::ssize(found.offsets);
-    tally_.longest_row = std::max(tally_.longest_row, totals.longest_row);
-    tally_.hash = hash_bytes(std::as_bytes(std::span(&totals.hash, 1)), tally_.hash);
-    const Place flawed{file, start.line + totals.flaw_line};
-    if (!found.flaw.empty() && (tally_.flaw.empty() || flawed < tally_.flaw_place)) {
-      tally_.flaw_place = flawed;
-      tally_.flaw = found.flaw;
+    stats_.rows += std::ssize(found.offsets);
+    stats_.longest_row = std::max(stats_.longest_row, totals.longest_row);
+    stats_.hash = hash_bytes(std::as_bytes(std::span(&totals.hash, 1)), stats_.hash);
+    const Location flawed{file, start.line + totals.flaw_line};
+    if (!found.flaw.empty() && (stats_.flaw.empty() || flawed < stats_.flaw_location)) {
+      stats_.flaw_location = flawed;
+      stats_.flaw = found.flaw;
     }
-    tally_.bad_rows += totals.bad_rows;
+    stats_.bad_rows += totals.bad_rows;
     for (std::size_t column = 0; column < found.columns.size(); ++column) {
-      tally_.columns[column].add(found.columns[column], {file, start.line},
-                                 most_names(encoding_.columns[column], options_));
+      stats_.columns[column].add(found.columns[column], {file, start.line},
+                                 most_values(encoding_.columns[column], options_));
     }
   }
 
@@ -330,12 +328,12 @@ class Scanner {
   const TableEncoding& encoding_;
   const OpenOptions& options_;
   /// By file, the first row that has not been added.
-  std::vector<Position> next_;
-  Tally tally_;
+  std::vector<RowStart> next_;
+  TableStats stats_;
 };
 
-/// The files take turns, so that hosts with files of their own are all at work.
-std::vector<Chunk> cut(std::span<const TableFile> files, std::int64_t bytes) {
+/// Cuts the files into chunks. The files alternate, so that hosts with their own all have work.
+std::vector<Chunk> cut_into_chunks(std::span<const TableFile> files, std::int64_t bytes) {
   std::vector<Chunk> chunks;
   for (std::size_t file = 0; file < files.size(); ++file) {
     const std::int64_t size = files[file].bytes.size;
@@ -351,19 +349,17 @@ std::vector<Chunk> cut(std::span<const TableFile> files, std::int64_t bytes) {
 
 }  // namespace
 
-Tally scan(std::span<const TableFile> files, const TableEncoding& encoding,
-           const OpenOptions& options, Reach reach, std::int64_t chunk_bytes) {
-  if (chunk_bytes == 0) {
-    chunk_bytes =
-        std::max(least_chunk_bytes, chunk_bytes_per_column * std::ssize(encoding.columns));
-    chunk_bytes = std::min<std::int64_t>(chunk_bytes, 4 * most_row_bytes);
-  }
-  std::vector<Chunk> chunks = cut(files, chunk_bytes);
-  if (reach == Reach::first_rows && !chunks.empty()) {
+TableStats scan(const Table& table, const OpenOptions& options, ScanRange range) {
+  const std::int64_t usual_bytes =
+      std::clamp<std::int64_t>(chunk_bytes_per_column * std::ssize(table.encoding.columns),
+                               least_chunk_bytes, 4 * most_row_bytes);
+  std::vector<Chunk> chunks =
+      cut_into_chunks(table.files, table.chunk_bytes > 0 ? table.chunk_bytes : usual_bytes);
+  if (range == ScanRange::first_rows && !chunks.empty()) {
     chunks.resize(1);
     chunks[0].end = std::min(chunks[0].end, chunks[0].begin + first_rows_bytes);
   }
-  Scanner scanner(files, encoding, options);
+  Scanner scanner(table, options);
   const std::size_t wave = chunks_per_wave * options.peers.hosts.size();
   for (std::size_t first = 0; first < chunks.size(); first += wave) {
     scanner.add_wave(std::span(chunks).subspan(first, std::min(wave, chunks.size() - first)));

@@ -18,15 +18,15 @@ using namespace std::string_literals;
 using test::mentions;
 using test::TempDir;
 
-struct Example {
+struct LabelledInput {
   std::vector<float> input;
   std::int32_t label = -1;
 
-  bool operator==(const Example&) const = default;
+  bool operator==(const LabelledInput&) const = default;
 };
 
-Example example(const Dataset& dataset, std::int64_t id) {
-  Example result{std::vector<float>(dataset->fields()[0].shape.elements())};
+LabelledInput example(const Dataset& dataset, std::int64_t id) {
+  LabelledInput result{std::vector<float>(dataset->fields()[0].shape.elements())};
   dataset->read({id}, std::array<void*, 2>{result.input.data(), &result.label});
   return result;
 }
@@ -63,7 +63,7 @@ std::string idx_labels() {
 }
 
 TEST_CASE("every pixel is exactly its value divided by 255") {
-  const Example read = example(from_tensors(counting({1, 256}, DType::u8), counting({1})), 0);
+  const LabelledInput read = example(from_tensors(counting({1, 256}, DType::u8), counting({1})), 0);
   for (int value = 0; value < 256; ++value) {
     REQUIRE(read.input[value] == static_cast<float>(value) / 255.0F);
   }
@@ -76,7 +76,7 @@ TEST_CASE("other types keep their values, as inputs and as labels") {
     CHECK(dataset->size() == 3);
     CHECK(dataset->fields() ==
           std::vector<Field>{{"input", DType::f32, {2}}, {"label", DType::i32, {}, 3}});
-    CHECK(example(dataset, 2) == Example{{4, 5}, 2});
+    CHECK(example(dataset, 2) == LabelledInput{{4, 5}, 2});
     CHECK_THROWS_WITH(example(dataset, 3), mentions("no example 3"));
   }
 }
@@ -144,27 +144,28 @@ TEST_CASE("a file's name gives its format, unless an option does") {
   const fs::path labels = dir.write("labels.idx", idx_labels());
   for (const char* name : {"x.idx", "X.IDX.GZ", "x.idx3", "train-images-idx3-ubyte",
                            "train-images-idx3-ubyte.gz", "train-images.idx3-ubyte"}) {
-    CHECK(example(open(dir.write(name, idx_images()), {labels}), 1) == Example{{1, 0}, 4});
+    CHECK(example(open(dir.write(name, idx_images()), {labels}), 1) == LabelledInput{{1, 0}, 4});
   }
   for (const char* name : {"x.npy", "X.NPY", "x-idx3.npy.gz"}) {
     fs::copy_file(LOCKSTEP_IO_FIXTURES "/f4.npy.gz", dir / name);
     CHECK(example(open(dir / name, {labels}), 1).input.back() == 23);
   }
   const fs::path unnamed = dir.write("x.dat", idx_images());
-  CHECK_THAT(refusal([&] { open(unnamed, {labels}); }), mentions(unnamed) && mentions("--format"));
+  CHECK_THAT(refusal([&] { open(unnamed, {labels}); }),
+             mentions(unnamed) && mentions("OpenOptions::format"));
   CHECK(open(unnamed, {labels, Format::idx})->name() == unnamed.string());
 }
 
 TEST_CASE("booleans are not divided by 255") {
   const fs::path booleans = LOCKSTEP_IO_FIXTURES "/booleans.npy";
-  CHECK(example(open(booleans, {booleans}), 1) == Example{{0, 1}, 1});
+  CHECK(example(open(booleans, {booleans}), 1) == LabelledInput{{0, 1}, 1});
 }
 
 TEST_CASE("mistakes with files name the files") {
   const TempDir dir;
   const fs::path images = dir.write("x.idx", idx_images());
   const fs::path labels = dir.write("y.idx", idx_labels());
-  CHECK_THAT(refusal([&] { open(images); }), mentions(images) && mentions("--labels"));
+  CHECK_THAT(refusal([&] { open(images); }), mentions(images) && mentions("OpenOptions::labels"));
   CHECK_THAT(refusal([&] { open(labels, {images}); }), mentions(labels) && mentions("swapped"));
   CHECK_THAT(refusal([&] { open(images, {.labels = labels, .classes = 4}); }),
              mentions(labels.string() + ", example 1: the label 4 "));
@@ -175,7 +176,7 @@ TEST_CASE("mistakes with files name the files") {
 TEST_CASE("Fashion-MNIST is four files in a folder") {
   const TempDir dir;
   CHECK_THAT(refusal([&] { fashion_mnist(dir.path()); }),
-             mentions("dataset-fashion-mnist") && mentions("--data-dir"));
+             mentions("dataset-fashion-mnist") && mentions("fashion_mnist(folder)"));
   dir.write("train-images-idx3-ubyte.gz", idx_images());
   dir.write("train-labels-idx1-ubyte.gz", idx_labels());
   dir.write("t10k-images-idx3-ubyte", idx_images());
@@ -197,7 +198,7 @@ TEST_CASE("synthetic data is endless, uniform and a function of the seed") {
   std::set<float> values;
   std::set<int> labels;
   for (int id = 0; id < 200; ++id) {
-    const Example read = example(dataset, id);
+    const LabelledInput read = example(dataset, id);
     values.insert(read.input.begin(), read.input.end());
     labels.insert(read.label);
   }
@@ -211,22 +212,22 @@ TEST_CASE("synthetic data is endless, uniform and a function of the seed") {
 
 TEST_CASE("holding out puts each example on one side, by the seed") {
   const Dataset whole = from_tensors(counting({101, 1}), counting({101}));
-  const auto labels_of = [](const Dataset& part) {
+  const auto classes_of = [](const Dataset& part) {
     std::multiset<int> labels;
     for (std::int64_t id = 0; id < part->size(); ++id) labels.insert(example(part, id).label);
     return labels;
   };
   const Split split = hold_out(whole, 0.2, 1);
   CHECK(split.validation->size() == 20);
-  std::multiset<int> both = labels_of(split.train);
-  both.merge(labels_of(split.validation));
-  CHECK(both == labels_of(whole));
-  CHECK(labels_of(split.validation) == labels_of(hold_out(whole, 0.2, 1).validation));
-  CHECK(labels_of(split.validation) != labels_of(hold_out(whole, 0.2, 2).validation));
+  std::multiset<int> both = classes_of(split.train);
+  both.merge(classes_of(split.validation));
+  CHECK(both == classes_of(whole));
+  CHECK(classes_of(split.validation) == classes_of(hold_out(whole, 0.2, 1).validation));
+  CHECK(classes_of(split.validation) != classes_of(hold_out(whole, 0.2, 2).validation));
 
   CHECK(hold_out(whole, 0).validation == nullptr);
   for (const double fraction : {-0.1, 1.0, 20.0, std::nan(""), 0.001, 0.999}) {
-    CHECK_THAT(refusal([&] { hold_out(whole, fraction); }), mentions("--val-split"));
+    CHECK_THAT(refusal([&] { hold_out(whole, fraction); }), mentions("`HeldOut::fraction"));
   }
   CHECK_THAT(refusal([&] { hold_out(synthetic(whole->fields()), 0.1); }), mentions("endless"));
 }

@@ -9,7 +9,7 @@
 
 namespace lockstep::data {
 
-/// An example that a loader left out, and what its source said of it.
+/// A bad example that a loader left out, and its error message.
 struct Skipped {
   std::int64_t id = 0;
   std::string message;
@@ -22,7 +22,7 @@ struct Batch {
   /// The examples' ids in the data set. With the epoch, they key dropout.
   std::span<const std::int64_t> ids;
   std::int64_t epoch = 0;
-  /// The bad examples of this share, which have no row.
+  /// The bad examples of this share. They have no row in `fields`.
   std::span<const Skipped> skipped;
 };
 

@@ -12,7 +12,7 @@
 namespace lockstep::data {
 
 struct LoaderOptions {
-  /// One of the sampler's ranks.
+  /// The rank whose share to read, among the sampler's ranks.
   int rank = 0;
   /// Where to start.
   Position position;
@@ -24,11 +24,12 @@ struct LoaderOptions {
   int prefetch = 2;
   /// Leaves an example whose source throws BadExample out of its batch, and lists it there.
   bool skip_bad = false;
-  /// Gives the batches' memory, all of it at the start.
+  /// Allocates the batches' memory, all of it at the start. For a GPU it may be pinned memory.
   Allocator allocate = Buffer::host;
 };
 
-/// Reads one rank's share of each step's examples ahead of time, on threads of its own.
+/// Prefetches one rank's share of each step's examples on threads of its own, as PyTorch's
+/// DataLoader does.
 class LOCKSTEP_API Loader {
  public:
   Loader(Dataset dataset, const Sampler& sampler, const LoaderOptions& options);

@@ -1,4 +1,4 @@
-// Sources of your own, and sources made of others. Each is sharded, shuffled and resumed like any.
+// Sources of your own, and sources made of others. All can be sharded, shuffled and resumed.
 #pragma once
 
 #include <cstddef>
@@ -42,16 +42,16 @@ class LOCKSTEP_API Example {
 
 /// Writes or changes one example.
 using ExampleFunction = std::function<void(const ExampleKey& key, Example example)>;
-/// Makes one example of another.
+/// Writes the example `to`, given the example `from`.
 using Conversion = std::function<void(const ExampleKey& key, Example from, Example to)>;
 
-/// What a source of your own may say of itself. The members mean what Source's do.
+/// The name and the fingerprint of a source of your own. See the functions of Source.
 struct SourceOptions {
   std::string name = "the data set";
   std::uint64_t fingerprint = 0;
 };
 
-/// A source from a length, which may be Source::endless, and a look-up that fills every field.
+/// A source from a length, which may be Source::endless, and a function that fills every field.
 LOCKSTEP_API Dataset from_function(std::int64_t size, std::vector<Field> fields,
                                    ExampleFunction look_up, SourceOptions options = {});
 
@@ -59,8 +59,8 @@ LOCKSTEP_API Dataset from_function(std::int64_t size, std::vector<Field> fields,
 /// become f32 and integers i32, and nothing is scaled or reordered.
 LOCKSTEP_API Dataset from_fields(std::vector<std::pair<std::string, Tensor>> arrays);
 
-/// Like `from_tensors`, where each rank holds arrays of its own, of any length or none. Each trains
-/// on its own. All ranks call it together, and throw the same InputError.
+/// Like `from_tensors`, where each rank holds arrays of its own, of any length or none, and trains
+/// on those. All ranks call it together, and throw the same InputError.
 LOCKSTEP_API Dataset from_rank_tensors(const Peers& peers, Tensor inputs, Tensor labels,
                                        const LabelOptions& options = {});
 
@@ -69,22 +69,22 @@ LOCKSTEP_API Dataset map(Dataset dataset, ExampleFunction change);
 /// Makes examples with other fields.
 LOCKSTEP_API Dataset map(Dataset dataset, std::vector<Field> fields, Conversion convert);
 
-/// The examples in one fixed random order, as for `take`; training shuffles each epoch without it.
-/// They leave their files, but not the ranks that can read them.
+/// The examples in one fixed random order, which is useful before `take`. Training shuffles each
+/// epoch without it. Examples move between files, but stay with the ranks that can read them.
 LOCKSTEP_API Dataset shuffle(Dataset dataset, std::uint64_t seed = 0);
 
 /// The first `count` examples, or all if there are fewer.
 LOCKSTEP_API Dataset take(Dataset dataset, std::int64_t count);
 
-/// One after another. Their fields must have the same types and shapes, and their classes the same
-/// names.
+/// Joins data sets end to end. Their fields must have the same types and shapes, and their classes
+/// the same names.
 LOCKSTEP_API Dataset concatenate(std::vector<Dataset> datasets);
 
-/// Keeps what this rank reads in memory, until `most_bytes` are full. Kept or not, an example is
-/// that of epoch 0 and seed 0, so random transforms belong after it.
+/// Keeps what this rank reads in memory, up to `most_bytes`. Every example is read as for epoch 0
+/// and seed 0, whether it is kept or not, so random transforms belong after the cache.
 LOCKSTEP_API Dataset cache(Dataset dataset, std::size_t most_bytes = std::size_t{4} << 30U);
 
-/// Has its loaders read up to `batches` ahead on `threads` threads. It changes no result.
+/// Makes the data set's loaders read up to `batches` ahead on `threads` threads. No result changes.
 LOCKSTEP_API Dataset prefetch(Dataset dataset, int batches, int threads = 1);
 
 }  // namespace lockstep::data

@@ -15,15 +15,15 @@ namespace lockstep::data {
 class Sharding;
 
 struct SamplerOptions {
-  /// Over all ranks.
+  /// The global batch size, over all ranks.
   std::int64_t batch_size = 1;
   bool shuffle = true;
   std::uint64_t seed = 0;
   int ranks = 1;
   /// Where parts have `readers`, ShardBy::example means ShardBy::host.
   ShardBy shard_by = ShardBy::example;
-  /// By example, a batch is cut among the ranks at multiples of this, and in proportion to these
-  /// weights, or evenly without any. Neither changes which examples a step has.
+  /// With ShardBy::example, a batch is cut among the ranks at multiples of `grain`, and in
+  /// proportion to `weights`, or evenly without any. Neither changes which examples a step has.
   std::int64_t grain = 1;
   std::vector<std::int64_t> weights;
 };
@@ -46,7 +46,7 @@ class LOCKSTEP_API Position {
 
   std::int64_t epoch_ = 0;
   std::vector<std::int64_t> used_;
-  /// Room for the sampler's sums, which is no part of the value.
+  /// Scratch space for the sampler, which is no part of the value.
   std::vector<std::int64_t> scratch_;
 };
 
@@ -54,7 +54,7 @@ class LOCKSTEP_API Position {
 struct GlobalBatch {
   /// Counts from 0.
   std::int64_t epoch = 0;
-  /// At least one. Fewer than the batch size at an epoch's end, or once a rank has run out.
+  /// At least one. It is below the batch size at an epoch's end, or once a rank has run out.
   std::int64_t examples = 0;
   bool ends_epoch = false;
 
@@ -62,7 +62,7 @@ struct GlobalBatch {
 };
 
 /// Says which rank reads which example in each step. It is a function of its arguments alone, so
-/// ranks agree without a word. Copies are cheap, and threads may share one.
+/// ranks agree without communicating. Copies are cheap, and threads may share one.
 class LOCKSTEP_API Sampler {
  public:
   /// An endless source is never shuffled, and always sharded by example.
@@ -70,20 +70,20 @@ class LOCKSTEP_API Sampler {
   /// For examples that all ranks can read, such as the rows of a program's own tensors.
   Sampler(std::int64_t examples, const SamplerOptions& options);
 
-  /// With the `shard_by` that is in effect.
+  /// The options, with the `shard_by` that is in effect.
   const SamplerOptions& options() const { return options_; }
   std::int64_t examples() const { return examples_; }
-  /// Source::endless where the examples are.
+  /// It is Source::endless for an endless source.
   std::int64_t steps_per_epoch() const;
   /// How many steps lead from a position to where `epochs` epochs are complete; 0 if they are.
   std::int64_t steps_until(const Position& position, std::int64_t epochs) const;
   /// The most examples that any rank gets in one step.
   std::int64_t largest_share() const;
-  /// Lines for the user, such as that the training depends on the rank count. By example, none.
+  /// Lines for the user, such as that the training depends on the rank count.
   std::vector<std::string> notes() const;
 
   Position start() const;
-  /// From `Position::numbers`. Throws InputError unless they fit these examples and this sharding.
+  /// Restores `Position::numbers`. Throws InputError unless they fit these examples and sharding.
   Position position_from(std::span<const std::int64_t> numbers) const;
 
   /// Moves a position on by one step, and describes that step.
@@ -92,7 +92,7 @@ class LOCKSTEP_API Sampler {
   GlobalBatch advance(Position& position, int rank, std::vector<std::int64_t>& ids) const;
   /// One rank's examples of the step that starts at a position.
   std::vector<std::int64_t> ids(Position position, int rank) const;
-  /// With ShardBy::file, the examples among which this one is shuffled. Otherwise empty.
+  /// With ShardBy::file, the window of ids within which this one is shuffled. Otherwise empty.
   Range window_of(std::int64_t id) const;
 
  private:

@@ -22,7 +22,7 @@ struct Field {
   std::string name;
   /// f32 for measurements, i32 for classes and tokens.
   DType dtype = DType::f32;
-  /// Of one example. Images are [channels, height, width].
+  /// The shape of one example. Images are [channels, height, width].
   Shape shape;
   /// For classes and tokens, one more than the largest value; otherwise 0.
   std::int64_t classes = 0;
@@ -38,7 +38,7 @@ struct ExampleKey {
   std::uint64_t seed = 0;
 };
 
-/// Consecutive examples that lie together, as in one file.
+/// Consecutive examples that are stored together, as in one file.
 struct Part {
   std::int64_t size = 0;
   /// The ranks that can read it. Empty if all can.
@@ -71,7 +71,8 @@ struct Reading {
   std::optional<bool> skip_bad;
 };
 
-/// A data set: a length and a look-up. Sharding, shuffling and prefetching are built on these two.
+/// A map-style data set: a length, and a function that reads an example by its id. Sharding,
+/// shuffling and prefetching are built on these two.
 class LOCKSTEP_API Source {
  public:
   /// The size of a source that has no epochs.
@@ -81,15 +82,15 @@ class LOCKSTEP_API Source {
   /// What messages call it, such as its file's path.
   virtual std::string name() const = 0;
   virtual std::int64_t size() const = 0;
-  /// Inputs first, labels last.
+  /// The fields of every example, inputs first and labels last.
   virtual const std::vector<Field>& fields() const = 0;
   /// Writes one example, field `i` to `to[i]`. Several threads call it at once.
   virtual void read(const ExampleKey& key, std::span<void* const> to) const = 0;
 
-  /// How the examples lie, in the order of their ids. It is the same on all ranks.
+  /// How the examples are stored, in the order of their ids. It is the same on all ranks.
   virtual std::vector<Part> parts() const { return {{.size = size(), .readers = {}}}; }
-  /// Changes with the examples and not with their place, so that a run refuses to resume on other
-  /// data. It is the same on all ranks. With 0, only the size and the fields are compared.
+  /// A hash of the examples and not of their path, so that a run refuses to resume on other data.
+  /// It is the same on all ranks. With 0, only the size and the fields are compared.
   virtual std::uint64_t fingerprint() const { return 0; }
   /// How its files became numbers.
   virtual Encoding encoding() const {

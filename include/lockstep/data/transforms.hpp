@@ -13,21 +13,22 @@ namespace lockstep::data {
 /// the epoch and the example.
 class LOCKSTEP_API Transforms {
  public:
-  struct Steps;
+  struct Parsed;
 
-  /// None.
+  /// No transforms.
   Transforms() = default;
-  /// From a list such as "random-resized-crop:224,flip,normalize:imagenet". Throws InputError.
+  /// Parses a list such as "random-resized-crop:224,flip,normalize:imagenet". Throws InputError.
   explicit Transforms(std::string_view list);
 
-  bool empty() const { return steps_ == nullptr; }
-  /// The list, in its one spelling.
+  bool empty() const { return parsed_ == nullptr; }
+  /// The list in canonical form.
   std::string to_string() const;
-  /// The same without chance: what validation and prediction use unless told otherwise.
+  /// The list with each random transform replaced by its deterministic form. Validation and
+  /// prediction use this by default.
   Transforms for_evaluation() const;
 
  private:
-  std::shared_ptr<const Steps> steps_;
+  std::shared_ptr<const Parsed> parsed_;
 };
 
 /// Transforms the first field of each example, which must be an image.

@@ -348,7 +348,7 @@ TEST_CASE("an image past a limit is refused") {
 TEST_CASE("an image that does not fit is told from transforms that cannot work") {
   CHECK_THROWS_AS(load_as({3, 32, 32}, file("color.png")), BadExample);
   CHECK_THROWS_WITH(load_as({3, 32, 32}, file("color.png")),
-                    mentions("37x53") && mentions("--augment resize:32x32"));
+                    mentions("37x53") && mentions("`OpenOptions::transforms = \"resize:32x32\"`"));
   CHECK_THAT(complaint(file("grey.png"), "random-crop:16:2"),
              mentions("11x13 pixels is too small"));
   CHECK_THROWS_WITH(images::transformed_shape({784}, Transforms("flip")), mentions("need images"));
@@ -356,7 +356,7 @@ TEST_CASE("an image that does not fit is told from transforms that cannot work")
                     mentions("3 means, but the images have 4 channels"));
 }
 
-TEST_CASE("a list of transforms has one spelling, and a form without chance") {
+TEST_CASE("a list of transforms has one spelling, and a deterministic form") {
   const auto [typed, spelt, fixed] = GENERATE(table<std::string, std::string, std::string>({
       {"", "", ""},
       {"none", "", ""},

@@ -1,4 +1,4 @@
-// What training takes each column for, and which columns it doubts.
+// What training takes each column for, and which columns it refuses.
 #include <algorithm>
 #include <numeric>
 #include <random>
@@ -76,14 +76,15 @@ TEST_CASE("truth values are 1 and 0 under binary cross-entropy") {
   const OpenOptions bce{.targets = Targets::values, .unit_targets = true, .table = unscaled.table};
   CHECK(rows_of("size,label\n1,Yes\n2,No\n3,TRUE\n4,f\n", bce) ==
         Rows{{1, 1}, {2, 0}, {3, 1}, {4, 0}});
-  CHECK_THAT(refusal("size,label\n1,spam\n2,ham\n", bce), mentions("--loss cross-entropy"));
+  CHECK_THAT(refusal("size,label\n1,spam\n2,ham\n", bce),
+             mentions("`OpenOptions::targets = Targets::classes`"));
 }
 
 TEST_CASE("a class that seems misspelt is refused unless it is confirmed") {
   for (const std::string slip : {"setosa.", "setsoa", "setos", "setossa", "virgenika"}) {
     const std::string text = with_classes({{"setosa", 9}, {"virginica", 9}, {slip, 2}});
-    CHECK_THAT(refusal(text),
-               mentions('"' + slip + "\" (2 rows, from line 20") && mentions("--classes 3"));
+    CHECK_THAT(refusal(text), mentions('"' + slip + "\" (2 rows, from line 20") &&
+                                  mentions("`OpenOptions::classes = 3`"));
     CHECK(open_table_text(text, {.classes = 3})->encoding().classes.size() == 3);
     CHECK(refusal(text, {.table = {.category_columns = {"label"}}}) == "accepted");
   }
@@ -101,9 +102,10 @@ TEST_CASE("a column that numbers the rows is refused, with the option that keeps
   std::vector<int> ids(GENERATE(150, 1500));
   std::iota(ids.begin(), ids.end(), GENERATE(1, 70'000));
   const auto check_refused = [&] {
-    CHECK_THAT(refusal(table_of("case", ids)), mentions("numbers the rows") &&
-                                                   mentions("--drop-columns case") &&
-                                                   mentions("--number-columns case"));
+    CHECK_THAT(refusal(table_of("case", ids)),
+               mentions("numbers the rows") &&
+                   mentions("`TableOptions::drop_columns = {\"case\"}`") &&
+                   mentions("`TableOptions::number_columns = {\"case\"}`"));
   };
   check_refused();
   std::ranges::shuffle(ids, random);
@@ -136,15 +138,17 @@ TEST_CASE("a column without any number is text, unless it holds amounts") {
   CHECK(rows_of(table_of("x", Texts{"5%", "7%", "5%", "7%"}))[1] == std::vector<float>{0, 1, 1});
   for (const Texts& cells :
        {Texts{"$5", "$6.50"}, Texts{"5 kg", "6 kg"}, Texts{"EUR 5", "EUR 6"}}) {
-    CHECK_THAT(refusal(table_of("x", cells)),
-               mentions("amounts such as") && mentions("--category-columns x"));
+    CHECK_THAT(
+        refusal(table_of("x", cells)),
+        mentions("amounts such as") && mentions("`TableOptions::category_columns = {\"x\"}`"));
     CHECK(rows_of(table_of("x", cells), {.table = {.category_columns = {"x"}}}) ==
           Rows{{1, 0, 0}, {0, 1, 1}});
   }
   Texts days;
   for (int row = 0; row < 300; ++row)
     days.push_back(fmt::format("2024-{:02}-{:02}", 1 + row / 100, 1 + row % 20));
-  CHECK_THAT(refusal(table_of("day", days)), mentions("a date") && mentions("--drop-columns day"));
+  CHECK_THAT(refusal(table_of("day", days)),
+             mentions("a date") && mentions("`TableOptions::drop_columns = {\"day\"}`"));
 }
 
 TEST_CASE("a number that no float holds is called too large") {
@@ -166,7 +170,9 @@ TEST_CASE("all doubtful columns come in one message, whose options work") {
   for (const std::string column : {"Id", "name", "age", "size", "rooms"}) {
     CHECK_THAT(message, mentions("column \"" + column + '"'));
   }
-  CHECK_THAT(message, mentions("give --missing '?','n/a' --drop-columns Id,name,rooms,skip"));
+  CHECK_THAT(message,
+             mentions("give `TableOptions::missing = {\"?\", \"n/a\"}` `TableOptions::drop_columns "
+                      "= {\"Id\", \"name\", \"rooms\", \"skip\"}`"));
   CHECK(rows_of(text, {.table = {.drop_columns = {"Id", "name", "rooms", "skip"},
                                  .scaling = Scaling::none,
                                  .missing = {"?", "n/a"}}})[0] == std::vector<float>{30, 2, 0});
@@ -178,13 +184,14 @@ TEST_CASE("the layouts of well-known data sets are read, or get advice that work
         Rows{{0.5F, 18, 24}, {0.7F, 0, 21.5F}});
 
   const std::string gaps = "3,?,red,1\n2,150,blue,0\n1,120,red,1\n";
-  CHECK_THAT(refusal(gaps, last), mentions("line 1") && mentions("--missing '?'"));
+  CHECK_THAT(refusal(gaps, last),
+             mentions("line 1") && mentions("`TableOptions::missing = {\"?\"}`"));
   last.table.missing = {"?"};
   CHECK(rows_of(gaps, last)[0] == std::vector<float>{3, 135, 0, 1, 1});
 
   const std::string two_headers = ",X1,X2,Y\nID,limit,age,late\n1,2000,24,1\n2,9000,31,0\n";
-  CHECK_THAT(refusal(two_headers),
-             mentions("line 2") && mentions("--header 2") && !mentions("--missing"));
+  CHECK_THAT(refusal(two_headers), mentions("line 2") && mentions("`TableOptions::header = 2`") &&
+                                       !mentions("`TableOptions::missing"));
   CHECK(rows_of(two_headers,
                 {.label_key = "late", .table = {.scaling = Scaling::none, .header = 2}})[0] ==
         std::vector<float>{1, 2000, 24, 1});
@@ -194,7 +201,7 @@ TEST_CASE("codes that differ in letter case stay apart") {
   for (const Texts& codes : {Texts{"AABB", "AaBb", "aabb"}, Texts{"C7", "CM7", "Cm7"}}) {
     CHECK(rows_of(table_of("x", codes)) == Rows{{1, 0, 0, 0}, {0, 1, 0, 1}, {0, 0, 1, 0}});
     const std::string text = with_classes({{codes[0], 9}, {codes[1], 9}, {codes[2], 9}});
-    CHECK_THAT(refusal(text), mentions("--category-columns label"));
+    CHECK_THAT(refusal(text), mentions("`TableOptions::category_columns = {\"label\"}`"));
     CHECK(open_table_text(text, {.classes = 3})->encoding().classes == codes);
   }
   CHECK(rows_of(table_of("x", Texts{"New York", "NEW YORK", "new york"})) ==
@@ -224,7 +231,8 @@ TEST_CASE("dates and times are categories only if a few recur, and ranges always
     return refusal(table_of("x", cells));
   };
   for (const std::string_view form : {"2024-01-{:02}", "0:{:02}", "1/{}/24", "20{:02}-01"}) {
-    CHECK_THAT(verdict(form, 30), mentions("a date") && mentions("--category-columns x"));
+    CHECK_THAT(verdict(form, 30),
+               mentions("a date") && mentions("`TableOptions::category_columns = {\"x\"}`"));
     CHECK(verdict(form, 4) == "accepted");
   }
   CHECK(verdict("{0}0-{0}9", 30) == "accepted");

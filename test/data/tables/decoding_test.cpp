@@ -37,10 +37,11 @@ TEST_CASE("text is decoded the same wherever its pieces are cut") {
 }
 
 TEST_CASE("bytes that are no text are refused with their line, and nothing is guessed") {
-  CHECK_THROWS_WITH(io::decode_text("a\nK\xF6ln", ""),
-                    mentions("line 2: the text is not UTF-8") && mentions("--encoding"));
+  CHECK_THROWS_WITH(
+      io::decode_text("a\nK\xF6ln", ""),
+      mentions("line 2: the text is not UTF-8") && mentions("`OpenOptions::text_encoding`"));
   CHECK_THROWS_WITH(io::decode_text("a\n\n\xE2\x82"),
-                    mentions("line 3") && !mentions("--encoding"));
+                    mentions("line 3") && !mentions("`OpenOptions::text_encoding`"));
   CHECK_THROWS_AS(io::decode_text(as_utf16(u"a"), ""), InputError);
   CHECK_THROWS_WITH(io::decode_text("\x81", "cp1252"), mentions("not cp1252"));
   for (const std::string name : {"cp9999", "ascii//IGNORE"}) {
@@ -66,7 +67,8 @@ TEST_CASE("a table in a named encoding is the table in UTF-8") {
            {"cp1252", "temp \xB0"s + "C,label\n1.5,K\xF6ln\n2.5,b\n"},
            {"utf-16", as_utf16(u"temp \u00B0C,label\n1.5,K\u00F6ln\n2.5,b\n")}}) {
     const std::filesystem::path file = folder.write(encoding + ".csv", bytes);
-    CHECK_THROWS_WITH(open(file), mentions(".csv, line 1") && mentions("--encoding"));
+    CHECK_THROWS_WITH(open(file),
+                      mentions(".csv, line 1") && mentions("`OpenOptions::text_encoding`"));
     const Dataset table = open(file, {.text_encoding = encoding, .cache = folder / "cache"});
     CHECK(rows_of(table) == Rows{{-1, 0}, {1, 1}});
     CHECK(table->fingerprint() == clean->fingerprint());
@@ -92,7 +94,8 @@ TEST_CASE("a last letter that an accent might have followed is kept") {
 
 TEST_CASE("a NUL is no text, on whatever line") {
   CHECK_THROWS_WITH(io::decode_text("a\nb\0\n"s), mentions("line 2: it has a NUL"));
-  CHECK_THAT(refusal("x,label\n1,a\n2,b\0\n"s), mentions("line 3") && mentions("--encoding"));
+  CHECK_THAT(refusal("x,label\n1,a\n2,b\0\n"s),
+             mentions("line 3") && mentions("`OpenOptions::text_encoding`"));
 }
 
 }  // namespace

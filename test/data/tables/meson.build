@@ -12,7 +12,7 @@ test(
     ),
     cpp_args: '-DLOCKSTEP_TABLE_FIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures'),
     dependencies: [test_support, data, collectives],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   suite: 'unit',
 )

@@ -47,7 +47,7 @@ TEST_CASE("the decimal mark of training holds unless a file shows the other") {
         open_table_text(plain, {})->fingerprint());
 }
 
-TEST_CASE("columns that go by place must be like those of training") {
+TEST_CASE("columns that are matched by position must be like those of training") {
   const auto table = [](const std::string& form) {
     return lines(60, [&](int row) {
       return fmt::format(fmt::runtime(form), 50.5 + row % 7, 0.25 * (row % 5), "abc"[row % 3],
@@ -56,14 +56,14 @@ TEST_CASE("columns that go by place must be like those of training") {
   };
   OpenOptions options = asking(table("{0},{1},{2}"), {.label_key = "-1"});
   CHECK_THAT(notes_of(open_table_text("p,q,r\n" + table("{0},{1},{2}"), options)),
-             mentions("go by their place, with \"r\" as the label"));
+             mentions("matched by position, with \"r\" as the label"));
   CHECK_THAT(notes_of(open_table_text(table("{0},{1}"), options)),
              mentions("none is taken for the label"));
   CHECK_THAT(refusal("Id,p,q\n" + table("{3},{0},{1}"), options), mentions("numbers the rows"));
   CHECK_THAT(refusal("1,50.5,0.5\n2,51.5,0.75\n", options), mentions("fractions and no classes"));
   CHECK_THAT(refusal(table("{2},{1},{0}"), options), mentions("where training had numbers") &&
-                                                         mentions("their place") &&
-                                                         !mentions("--missing"));
+                                                         mentions("by position") &&
+                                                         !mentions("`TableOptions::missing"));
   CHECK_THAT(refusal("1,52.5,2\n", options), mentions("is like training's column"));
   // Drift, an outlier and a placeholder for the label are sound.
   CHECK(refusal(table("9{0},{1},0.5"), options) == "accepted");
@@ -71,7 +71,7 @@ TEST_CASE("columns that go by place must be like those of training") {
 
   const std::string swapped = table("{1},{0},{2}");
   CHECK_THAT(refusal(swapped, options),
-             mentions("is like training's column") && mentions("--header none"));
+             mentions("is like training's column") && mentions("`TableOptions::header = 0`"));
   options.table.header = 0;
   CHECK(refusal(swapped, options) == "accepted");
 }
@@ -83,7 +83,8 @@ TEST_CASE("advice works the first time") {
       });
   OpenOptions options{.targets = Targets::values};
   CHECK_THAT(refusal(houses, options),
-             mentions("one command, give --drop-columns Datum,Nr --decimal comma") &&
+             mentions("one command, give `TableOptions::drop_columns = {\"Datum\", \"Nr\"}` "
+                      "`TableOptions::decimal = ','`") &&
                  !mentions("amounts"));
   options.table = {.drop_columns = {"Datum", "Nr"}, .decimal = ','};
   CHECK(refusal(houses, options) == "accepted");
@@ -92,9 +93,9 @@ TEST_CASE("advice works the first time") {
   CHECK_THAT(
       refusal("sex,x\n" + lines(10, [](int row) { return fmt::format("{},1", "FM"[row % 2]); }),
               run),
-      mentions("--missing F,M "));
+      mentions("`TableOptions::missing = {\"F\", \"M\"}` "));
   CHECK_THAT(refusal("sex,x\nmale,low\nmale,high\n", run),
-             mentions("where training had numbers") && !mentions("--missing"));
+             mentions("where training had numbers") && !mentions("`TableOptions::missing"));
 }
 
 TEST_CASE("the row names that R's write.table leaves without a header cell are left out") {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,18 @@ using Texts = std::vector<std::string>;
 using Rows = std::vector<std::vector<float>>;
 
 inline const OpenOptions unscaled{.table = {.scaling = Scaling::none}};
+
+/// Opens a text as "table.csv", which the ranks scan in chunks of `chunk_bytes`, unless that is 0.
+inline Dataset open_table_text(std::string text, const OpenOptions& options,
+                               std::int64_t chunk_bytes = 0) {
+  const std::int64_t size = std::ssize(text);
+  const auto held = std::make_shared<const std::string>(std::move(text));
+  const auto read = [held](std::int64_t offset, std::span<char> to) {
+    held->copy(to.data(), to.size(), offset);
+  };
+  const FileSet files{"table.csv", options.format, {{.name = "table.csv", .bytes = size}}};
+  return open_table(files, {{size, read, [](Range) {}}}, options, chunk_bytes);
+}
 
 /// The input, and then the label.
 inline std::vector<float> example(const Dataset& dataset, std::int64_t id) {

@@ -69,20 +69,21 @@ TEST_CASE("a table as people save it gives the clean file's rows") {
 
 TEST_CASE("what is in doubt is refused with the option that settles it") {
   const std::string grouped = "x,label\n\"1,234\",a\n5,b\n";
-  CHECK_THAT(refusal(grouped), mentions("line 2, column \"x\"") && mentions("--decimal"));
-  CHECK_THAT(refusal("x;label\n1.234;a\n5;b\n"), mentions("--decimal"));
-  CHECK_THAT(refusal("x;y;label\n1.234;0,5;a\n5;1,5;b\n"), mentions("--decimal"));
+  CHECK_THAT(refusal(grouped),
+             mentions("line 2, column \"x\"") && mentions("`TableOptions::decimal"));
+  CHECK_THAT(refusal("x;label\n1.234;a\n5;b\n"), mentions("`TableOptions::decimal"));
+  CHECK_THAT(refusal("x;y;label\n1.234;0,5;a\n5;1,5;b\n"), mentions("`TableOptions::decimal"));
   CHECK(rows_of(grouped, {.table = {.scaling = Scaling::none, .decimal = '.'}})[0][0] == 1234);
   CHECK(rows_of(grouped, {.table = {.scaling = Scaling::none, .decimal = ','}})[0][0] == 1.234F);
 
   for (const std::string text : {"0,1,2\n5,6,1\n7,8,0\n", "x,2024,y\n5,6,1\n7,8,0\n"}) {
-    CHECK_THAT(refusal(text, {.label_key = "-1"}), mentions("--header 1"));
+    CHECK_THAT(refusal(text, {.label_key = "-1"}), mentions("`TableOptions::header = 1`"));
     CHECK(rows_of(text, {.label_key = "-1", .table = {.header = 1}}).size() == 2);
   }
   CHECK(rows_of("0,1,2\n5,6,1\n7,8,0\n", {.label_key = "2", .table = {.header = 0}}).size() == 3);
-  CHECK_THAT(refusal("5,,\n1,2,0\n3,4,1\n", {.label_key = "2"}), mentions("--header"));
-  CHECK_THAT(refusal("a,b;c\nd,e;f\n"), mentions("--separator"));
-  CHECK_THAT(refusal("x,z\n1,2\n"), mentions("--label-key"));
+  CHECK_THAT(refusal("5,,\n1,2,0\n3,4,1\n", {.label_key = "2"}), mentions("`TableOptions::header"));
+  CHECK_THAT(refusal("a,b;c\nd,e;f\n"), mentions("`TableOptions::separator"));
+  CHECK_THAT(refusal("x,z\n1,2\n"), mentions("`TableOptions::label_columns"));
   CHECK_THAT(refusal("x,price\n1,2\n", {.label_key = "prize"}), mentions("Did you mean \"price\""));
 }
 
@@ -90,7 +91,7 @@ TEST_CASE("nothing that is nearly a number becomes a category") {
   for (const std::string cell : {"n/a", "?", "12O", "5%", "$5", "1 20", "0x10"}) {
     CHECK_THAT(refusal("age,label\n30,a\n41,b\n" + cell + ",a\n"),
                mentions("table.csv, line 4, column \"age\": expected a number, found \"" + cell) &&
-                   mentions("--drop-columns age"));
+                   mentions("`TableOptions::drop_columns = {\"age\"}`"));
   }
   std::string sparse = "x,label\n7,a\n";
   std::string ids = "name,x,label\n";
@@ -98,13 +99,15 @@ TEST_CASE("nothing that is nearly a number becomes a category") {
     sparse += "?,b\n";
     ids += fmt::format("user_{0},{0},{1}\n", row, row % 2);
   }
-  CHECK_THAT(refusal(sparse), mentions("--missing '?'"));
+  CHECK_THAT(refusal(sparse), mentions("`TableOptions::missing = {\"?\"}`"));
   CHECK(rows_of(sparse, {.table = {.scaling = Scaling::none, .missing = {"?"}}})[9][0] == 7);
-  CHECK_THAT(refusal(ids), mentions("over 1,000 different") && mentions("--drop-columns name"));
+  CHECK_THAT(refusal(ids), mentions("over 1,000 different") &&
+                               mentions("`TableOptions::drop_columns = {\"name\"}`"));
   CHECK_THAT(refusal(ids, {.label_key = "x", .table = {.drop_columns = {"0"}}}),
-             mentions("--loss mse"));
+             mentions("`OpenOptions::targets = Targets::values`"));
   CHECK_THAT(refusal("x,label\n1,0\n2,1\n3,n/a\n"), mentions("line 4, column \"label\""));
-  CHECK_THAT(refusal("x,label\n1,0.5\n2,1\n"), mentions("--loss mse"));
+  CHECK_THAT(refusal("x,label\n1,0.5\n2,1\n"),
+             mentions("`OpenOptions::targets = Targets::values`"));
   CHECK_THAT(notes_of(open_table_text(sparse, {.table = {.missing = {"?"}}})),
              mentions("line 2, column \"label\": \"a\" occurs only here"));
   CHECK_THAT(refusal("shop,x,y\na,1,2\nb,3,4\nTotal:,4,6\n\n", {.targets = Targets::values}),
@@ -129,8 +132,9 @@ TEST_CASE("what is no table, or past a limit, is refused") {
            {good + "2,\"b\n3,c\n", "line 3: a cell opens a quote"},
            {good + "2,\"b\n3,c\n4,\"d\n", "line 3: a cell opens a quote"},
            {good + "2,K\xF6ln\n", "line 3: the text is not UTF-8"},
-           {std::string("\xFF\xFEx\0,\0y\0", 8), "line 1: the text is not UTF-8. Give --encoding"},
-           {std::string("x\0,\0y\0\n\0", 8), "--encoding"},
+           {std::string("\xFF\xFEx\0,\0y\0", 8),
+            "line 1: the text is not UTF-8. Give `OpenOptions::text_encoding`"},
+           {std::string("x\0,\0y\0\n\0", 8), "`OpenOptions::text_encoding`"},
            {"PK\3\4 and so on", "Save it as CSV"},
            {good + std::string(tables::most_columns, ','), "200,000 cells"},
            {good + std::string(tables::most_row_bytes + 1, '1'),
@@ -180,7 +184,7 @@ TEST_CASE("other data is read by the training set's encoding, also from its JSON
   CHECK(kept.annotations(0) == Texts{"say \"hi\"", "b"});
   asking.table = {};
   CHECK(rows_of("5,0,b\n", asking) == Rows{{-2, 0, 1}});
-  CHECK_THAT(refusal("0,b\n", asking), mentions("go by their place"));
+  CHECK_THAT(refusal("0,b\n", asking), mentions("matched by position"));
 
   std::string wider = to_json(like);
   wider.replace(wider.find("\"a\""), 3, R"("a", "aa")");

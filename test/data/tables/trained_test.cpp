@@ -62,8 +62,8 @@ TEST_CASE("predicting answers every row, refuses a total and keeps cells as they
   CHECK(rows_of(",\n1,3\n", two) == Rows{{0, 0}, {-1, 1}});
   CHECK_THAT(refusal("item,x,z\na,1,1\nb,3,3\nTotal,4,4\n,,\n", two),
              mentions("line 4: the last row looks like a total"));
-  CHECK_THAT(refusal("x,z\n1,1\n?,3\n", two),
-             mentions("--missing '?'") && !mentions("--drop-columns"));
+  CHECK_THAT(refusal("x,z\n1,1\n?,3\n", two), mentions("`TableOptions::missing = {\"?\"}`") &&
+                                                  !mentions("`TableOptions::drop_columns"));
 
   OpenOptions one{.labelled = false, .like = encoding_of("x,label\n1,a\n3,b\n")};
   CHECK(rows_of("x\r\n1\r\n\r\n3\r\n\"\"\r\n\r\n", one) == Rows{{-1}, {0}, {1}, {0}});
@@ -107,15 +107,16 @@ TEST_CASE("what would part the inputs from the weights to start from is refused"
   CHECK_THAT(refusal("x,label\n1,cat\n", {.start_from = run}),
              mentions("lacks the column \"city\""));
   for (const auto& [table, option] : std::vector<std::pair<TableOptions, std::string>>{
-           {{.label_columns = {"city"}}, "--label-key"},
-           {{.drop_columns = {"x"}}, "--drop-columns"},
-           {{.category_columns = {"0"}}, "--category-columns"},
-           {{.scaling = Scaling::none}, "--scale"},
-           {{.input_shape = {1, 1, 3}}, "--input-shape"}}) {
-    CHECK_THAT(refusal(text, {.table = table, .start_from = run}), mentions(option + " would"));
+           {{.label_columns = {"city"}}, "`TableOptions::label_columns"},
+           {{.drop_columns = {"x"}}, "`TableOptions::drop_columns"},
+           {{.category_columns = {"0"}}, "`TableOptions::category_columns"},
+           {{.scaling = Scaling::none}, "`TableOptions::scaling"},
+           {{.input_shape = {1, 1, 3}}, "`TableOptions::input_shape"}}) {
+    CHECK_THAT(refusal(text, {.table = table, .start_from = run}), mentions(option + "` would"));
   }
   const Encoding of_pixels{.storage = Storage{.input_type = DType::u8, .pixels = true}};
-  CHECK_THAT(refusal(text, {.start_from = of_pixels}), mentions("Give --scale pixels,"));
+  CHECK_THAT(refusal(text, {.start_from = of_pixels}),
+             mentions("Give `TableOptions::scaling = Scaling::pixels`,"));
   CHECK(encoding_from_json(to_json(of_pixels)).storage == of_pixels.storage);
 }
 

@@ -1,11 +1,12 @@
-#include "data/tables/inheriting.hpp"
-
+// Reads a table with the encoding of an earlier run or of its training set. The weights know only
+// those inputs, so the inputs are frozen, while the labels may change.
 #include <algorithm>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "core/fail.hpp"
+#include "data/tables/columns.hpp"
 
 namespace lockstep::data::tables {
 namespace {
@@ -14,42 +15,31 @@ namespace {
 class ColumnFinder {
  public:
   ColumnFinder(const TableEncoding& encoding, const std::string& file, const Layout& layout)
-      : file_(file),
-        layout_(layout),
-        by_place_(layout.header_line == 0 || !encoding.has_header),
-        names_(names_of(encoding)),
-        index_(names_) {}
+      : file_(file), layout_(layout), by_position_(matches_by_position(layout, encoding)) {
+    for (const Column& column : encoding.columns) names_.push_back(column.name);
+  }
 
   std::size_t cell_of(const std::string& key, std::string_view option) const {
     return find_column(file_, layout_.names, key, option);
   }
 
-  /// Empty if the run did not have it.
+  /// The run's column for a cell of the file, if the run had it.
   std::optional<std::size_t> column_at(std::size_t cell) const {
-    if (cell < names_.size() && (by_place_ || names_[cell] == layout_.names[cell])) return cell;
-    return by_place_ ? std::nullopt : index_.find(layout_.names[cell]);
+    if (cell < names_.size() && (by_position_ || names_[cell] == layout_.names[cell])) return cell;
+    return by_position_ ? std::nullopt : NameIndex(names_).find(layout_.names[cell]);
   }
-
-  bool by_place() const { return by_place_; }
 
  private:
-  static std::vector<std::string> names_of(const TableEncoding& encoding) {
-    std::vector<std::string> names;
-    for (const Column& column : encoding.columns) names.push_back(column.name);
-    return names;
-  }
-
   const std::string& file_;
   const Layout& layout_;
-  bool by_place_;
+  bool by_position_;
   std::vector<std::string> names_;
-  NameIndex index_;
 };
 
 [[noreturn]] void reject_change(std::string_view option, std::string_view change) {
   reject(
-      "{} would {}, but the weights to start from were trained without that.\nLeave it out, or "
-      "train without --init.",
+      "`TableOptions::{}` would {}, but the weights to start from were trained without "
+      "that.\nLeave it out, or train without `OpenOptions::start_from`.",
       option, change);
 }
 
@@ -59,7 +49,7 @@ bool is_scaled_so(const Column& column, Scaling scaling) {
          (column.offset == 0 && column.scale == (scaling == Scaling::pixels ? pixel_scale : 1));
 }
 
-/// An option that the run's columns overrule would otherwise be ignored in silence.
+/// Refuses options that the frozen columns overrule, which would otherwise be ignored in silence.
 void check_input_options(const TableEncoding& encoding, const ColumnFinder& finder,
                          const TableOptions& options) {
   const auto check = [&](std::string_view option, std::span<const std::string> keys, auto holds) {
@@ -70,20 +60,20 @@ void check_input_options(const TableEncoding& encoding, const ColumnFinder& find
                     "change how the column " + shown(encoding.columns[*index].name) + " is read");
     }
   };
-  check("--drop-columns", options.drop_columns,
+  check("drop_columns", options.drop_columns,
         [](const Column& column) { return column.use != Use::input; });
-  check("--category-columns", options.category_columns, [](const Column& column) {
+  check("category_columns", options.category_columns, [](const Column& column) {
     return column.use != Use::input || column.content != Content::numbers;
   });
-  check("--number-columns", options.number_columns, [](const Column& column) {
+  check("number_columns", options.number_columns, [](const Column& column) {
     return column.use != Use::input || column.content == Content::numbers;
   });
   for (const Column& column : encoding.columns) {
     if (!is_scaled_so(column, options.scaling))
-      reject_change("--scale", "scale the inputs otherwise");
+      reject_change("scaling", "scale the inputs otherwise");
   }
   if (options.input_shape.rank() > 0 && options.input_shape != encoding.shape) {
-    reject_change("--input-shape", "arrange the inputs otherwise");
+    reject_change("input_shape", "arrange the inputs otherwise");
   }
 }
 
@@ -95,11 +85,12 @@ std::vector<std::size_t> find_labels(TableEncoding& encoding, const ColumnFinder
   if (!options.labelled) return {};
   std::vector<std::size_t> cells;
   for (const std::string& key : label_keys(options))
-    cells.push_back(finder.cell_of(key, "--label-key"));
+    cells.push_back(finder.cell_of(key, "label_columns"));
   if (cells.empty()) {
     const NameIndex in_file(layout.names);
     const auto is_there = [&](std::size_t label) {
-      return finder.by_place() || in_file.find(encoding.columns[label].name).has_value();
+      return matches_by_position(layout, encoding) ||
+             in_file.find(encoding.columns[label].name).has_value();
     };
     if (!encoding.labels.empty() && std::ranges::all_of(encoding.labels, is_there))
       return encoding.labels;
@@ -112,7 +103,7 @@ std::vector<std::size_t> find_labels(TableEncoding& encoding, const ColumnFinder
       encoding.columns.push_back({.name = layout.names[cell], .use = Use::none});
     }
     if (encoding.columns[labels.back()].use == Use::input) {
-      reject_change("--label-key", "take " + shown(layout.names[cell]) + " out of the inputs");
+      reject_change("label_columns", "take " + shown(layout.names[cell]) + " out of the inputs");
     }
   }
   return labels;
@@ -130,9 +121,9 @@ bool has_same_labels(const TableEncoding& encoding, const std::vector<std::size_
 
 }  // namespace
 
-TableEncoding inherit(const TableEncoding& earlier, const OpenOptions& options) {
+TableEncoding reuse_encoding(const TableEncoding& earlier, const OpenOptions& options) {
   TableEncoding encoding = earlier;
-  for (Column& column : encoding.columns) column.inherited = true;
+  for (Column& column : encoding.columns) column.frozen = true;
   for (const std::string& word : options.table.missing) {
     if (std::ranges::count(encoding.missing, word) == 0) encoding.missing.push_back(word);
   }
@@ -144,26 +135,25 @@ TableEncoding inherit(const TableEncoding& earlier, const OpenOptions& options) 
   return encoding;
 }
 
-void adapt(TableEncoding& encoding, const std::string& file, const Layout& layout,
-           const OpenOptions& options) {
+void adapt_encoding(TableEncoding& encoding, const std::string& file, const Layout& layout,
+                    const OpenOptions& options) {
   const ColumnFinder finder(encoding, file, layout);
   check_input_options(encoding, finder, options.table);
   std::vector<std::size_t> labels = find_labels(encoding, finder, file, layout, options);
   if (!has_same_labels(encoding, labels, options)) {
-    for (const std::size_t old : encoding.labels) {
-      encoding.columns[old] = {.name = encoding.columns[old].name, .use = Use::none};
-    }
-    for (const std::size_t label : labels) {
-      encoding.columns[label] = {.name = encoding.columns[label].name, .use = Use::none};
+    for (const std::vector<std::size_t>* list : {&encoding.labels, &labels}) {
+      for (const std::size_t label : *list) {
+        encoding.columns[label] = {.name = encoding.columns[label].name, .use = Use::none};
+      }
     }
     set_labels(encoding, std::move(labels), options.targets);
   }
   if (encoding.targets != Targets::classes || encoding.labels.empty()) return;
   // The file may have other classes than the run, and may write them in another way.
   Column& label = encoding.columns[encoding.labels.front()];
-  label.inherited = false;
+  label.frozen = false;
   for (const std::string& key : options.table.category_columns) {
-    if (folded(layout.names[finder.cell_of(key, "--category-columns")]) == folded(label.name)) {
+    if (folded(layout.names[finder.cell_of(key, "category_columns")]) == folded(label.name)) {
       label.content = Content::declared_names;
     }
   }
@@ -171,18 +161,17 @@ void adapt(TableEncoding& encoding, const std::string& file, const Layout& layou
 
 void require_same_scaling(const std::string& file, const Encoding& run, Scaling scaling) {
   // Runs of release 0.1.0 do not tell whether their inputs were pixels.
-  const bool may_be_pixels = !run.storage || run.storage->pixels;
-  const bool may_be_plain = !run.storage || !run.storage->pixels;
-  if ((scaling == Scaling::pixels && may_be_pixels) || (scaling == Scaling::none && may_be_plain)) {
-    return;
+  std::string needed;
+  for (const Scaling one : {Scaling::pixels, Scaling::none}) {
+    if (run.storage && run.storage->pixels != (one == Scaling::pixels)) continue;
+    if (one == scaling) return;
+    needed += fmt::format("{}`TableOptions::scaling = Scaling::{}`", needed.empty() ? "" : " or ",
+                          one == Scaling::pixels ? "pixels" : "none");
   }
   reject(
-      "{} is a table, but the weights to start from were not trained on one.\nGive {}, so that "
-      "its numbers are scaled as their inputs were.",
-      file,
-      !run.storage    ? "--scale pixels or --scale none"
-      : may_be_pixels ? "--scale pixels"
-                      : "--scale none");
+      "{} is a table, but the weights to start from were not trained on one.\nGive {}, so that its "
+      "numbers are scaled as their inputs were.",
+      file, needed);
 }
 
 }  // namespace lockstep::data::tables

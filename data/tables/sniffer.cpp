@@ -1,5 +1,5 @@
-#include "data/tables/layout.hpp"
-
+// Infers a file's separator, decimal mark and header from its first rows, as Python's csv.Sniffer
+// does. Unlike that, it refuses a file whose rows allow two readings.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -11,6 +11,7 @@
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "data/tables/csv.hpp"
 #include "io/input_file.hpp"
 
 namespace lockstep::data::tables {
@@ -25,10 +26,10 @@ constexpr std::size_t least_counted_rows = 10;
 constexpr std::string_view separators = ",;\t|";
 
 struct HeadRow {
-  Position start;
-  Position end;
+  RowStart start;
+  RowStart end;
   std::vector<std::string> cells;
-  /// The cells up to the last that is not empty.
+  /// The count of cells up to the last that is not empty.
   std::size_t extent = 0;
   bool flawed = false;
   bool starts_with_quote = false;
@@ -43,16 +44,16 @@ struct Head {
   std::size_t regular = 0;
   /// Those rows' greatest extent. Separators at the end of a line make no column.
   std::size_t extent = 0;
-  /// Why it ends early, if it does.
+  /// The syntax error at which reading stopped, if any.
   std::string error;
 };
 
 bool is_number(std::string_view text) {
-  return classify(text, {'.', true}).kind == Cell::Kind::number || decimal_shown(text) == ',';
+  return classify(text, {'.', true}).kind == Cell::Kind::number || decimal_mark_of(text) == ',';
 }
 
-/// The rows from the line `first_line` on.
-Head read_head(const Bytes& bytes, Position place, char separator, std::int64_t first_line) {
+/// Reads the first rows from the line `first_line` on.
+Head read_head(const Bytes& bytes, RowStart place, char separator, std::int64_t first_line) {
   Head head{.separator = separator};
   RowReader reader(bytes, place.offset, separator);
   std::map<std::size_t, std::size_t> counts;
@@ -62,18 +63,16 @@ Head read_head(const Bytes& bytes, Position place, char separator, std::int64_t 
         (head.rows.size() < head_rows && place.offset - head.rows[0].start.offset < head_bytes)) {
       const Row* const row = reader.next();
       if (row == nullptr) break;
-      const Position start = std::exchange(place, {reader.offset(), place.line + row->lines()});
+      const RowStart start = std::exchange(place, {reader.offset(), place.line + row->lines()});
       if (row->extent() == 0 || start.line < first_line) continue;
-      const bool flawed = row->flaw() != Row::Flaw::none;
-      head.rows.push_back({start,
-                           place,
-                           {row->cells().begin(), row->cells().end()},
-                           row->extent(),
-                           flawed,
-                           row->text().substr(row->mark_bytes()).starts_with('"')});
+      HeadRow& added = head.rows.emplace_back(HeadRow{start, place});
+      added.cells.assign(row->cells().begin(), row->cells().end());
+      added.extent = row->extent();
+      added.flawed = row->flaw() != Row::Flaw::none;
+      added.starts_with_quote = row->text().substr(row->mark_bytes()).starts_with('"');
       // Of equally common counts the later wins, since titles come first.
       const std::size_t width = row->cells().size();
-      if (!flawed && ++counts[width] >= head.regular) {
+      if (!added.flawed && ++counts[width] >= head.regular) {
         std::tie(head.width, head.regular) = std::pair(width, counts[width]);
       }
     }
@@ -86,9 +85,9 @@ Head read_head(const Bytes& bytes, Position place, char separator, std::int64_t 
   return head;
 }
 
-/// Higher for a likelier separator. Both , and ; split "1,5;2,5" evenly, but the wrong one leaves
-/// the other in cells that are no numbers.
-std::tuple<bool, std::int64_t, std::size_t> merit(const Head& head) {
+/// Scores a separator, higher for a likelier one. Both , and ; split "1,5;2,5" evenly, but the
+/// wrong one leaves the other in cells that are no numbers.
+std::tuple<bool, std::int64_t, std::size_t> score(const Head& head) {
   if (head.width < 2) return {false, std::numeric_limits<std::int64_t>::min(), 0};
   const auto is_unsplit = [](const std::string& cell) {
     return cell.find_first_of(separators) != std::string::npos && !is_number(cell);
@@ -102,27 +101,29 @@ std::tuple<bool, std::int64_t, std::size_t> merit(const Head& head) {
           -std::llround(unsplit / static_cast<double>(head.regular)), head.regular};
 }
 
-Head choose_separator(const std::string& name, const Bytes& bytes, Position start,
-                      const Expectation& expected, std::int64_t first_line) {
-  const char usual = expected.usual_separator;
+Head choose_separator(const std::string& name, const Bytes& bytes, RowStart start,
+                      const LayoutHints& hints, std::int64_t first_line) {
+  const char usual = hints.usual_separator;
   Head best = read_head(bytes, start, usual, first_line);
   char rival = 0;
   for (const char separator : separators) {
     if (separator == usual) continue;
     Head other = read_head(bytes, start, separator, first_line);
     if (other.width < 2) continue;
-    const auto [theirs, ours] = std::pair(merit(other), merit(best));
+    const auto [theirs, ours] = std::pair(score(other), score(best));
     if (theirs == ours) rival = separator;
     if (theirs <= ours) continue;
     best = std::move(other);
     rival = 0;
   }
   if (rival != 0) {
-    reject("{}: both {} and {} split its rows evenly. Say which is meant with --separator.", name,
-           shown({&best.separator, 1}), shown({&rival, 1}));
+    reject(
+        "{}: both {} and {} split its rows evenly. Say which is meant with "
+        "`TableOptions::separator`.",
+        name, shown({&best.separator, 1}), shown({&rival, 1}));
   }
   // Spaces are common within cells, so they separate only where nothing else can.
-  if (best.width <= 1 && best.error.empty() && expected.has_several_columns) {
+  if (best.width <= 1 && best.error.empty() && hints.has_several_columns) {
     Head spaced = read_head(bytes, start, ' ', first_line);
     if (spaced.width > 1 && 2 * spaced.regular > spaced.rows.size()) return spaced;
   }
@@ -168,7 +169,7 @@ std::optional<bool> is_header(std::span<const HeadRow> rows, std::span<const std
   bool like_header = false;
   bool like_data = false;
   bool recurs = false;
-  // Whether a word above numbers is no mark for a missing one, as ? or a word that recurs is.
+  // Whether a word above numbers is a name, and no mark for a missing value as ? or a repeat is.
   bool has_name = false;
   // pandas names columns 0, 1, 2 and so on.
   std::size_t counted = 0;
@@ -219,21 +220,21 @@ std::optional<std::size_t> find_known_header(const Head& head, std::span<const s
   return best;
 }
 
-/// The index of the header or, with false, of the first row of data.
+/// The index of the header and true or, without a header, that of the first row and false.
 std::pair<std::size_t, bool> find_start(const std::string& name, const Head& head,
-                                        const TableOptions& options, const Expectation& expected) {
+                                        const TableOptions& options, const LayoutHints& hints) {
   const std::span<const HeadRow> rows = head.rows;
   const std::size_t candidates = std::min(rows.size(), most_title_rows);
-  if (const auto known = find_known_header(head, expected.names)) return {*known, true};
+  if (const auto known = find_known_header(head, hints.names)) return {*known, true};
 
   std::size_t first = 0;
   while (first < candidates && is_title(rows[first], head)) ++first;
   if (first == candidates) first = 0;
   const std::optional<bool> header =
-      is_header(rows.subspan(first), options.missing, expected.has_header);
+      is_header(rows.subspan(first), options.missing, hints.has_header);
   // Above data, only a lone text is surely a title and no row with gaps.
   const bool all_titles = std::ranges::all_of(rows.first(first), [&](const HeadRow& row) {
-    const bool may_be_question = expected.keeps_empty_rows && row.cells.size() == head.width;
+    const bool may_be_question = hints.keeps_empty_rows && row.cells.size() == head.width;
     return row.cells.front().starts_with('#') ||
            (row.extent == 1 && !is_number(row.cells.front()) && !may_be_question);
   });
@@ -244,8 +245,8 @@ std::pair<std::size_t, bool> find_start(const std::string& name, const Head& hea
   }
   const std::int64_t line = rows[header ? 0 : first].start.line;
   reject(
-      "{}, line {}: this may be the header or a row of data. Give --header {} if it names the "
-      "columns, another line's number if that does, or --header none.",
+      "{}, line {}: this may be the header or a row of data. Give `TableOptions::header = {}` if "
+      "it names the columns, another line's number if that does, or `TableOptions::header = 0`.",
       name, line, line);
 }
 
@@ -258,7 +259,7 @@ std::vector<std::string> names_in(const std::string& name, std::span<const HeadR
       header.flawed) {
     reject(
         "{}: the header has {}, but the rows below have {}. Name every column, put cells that hold "
-        "the separator in quotes, or check --separator and --header.{}",
+        "the separator in quotes, or check `TableOptions::separator` and `TableOptions::header`.{}",
         place, plural(std::ssize(header.cells), "cell"), head.width,
         header.cells.size() + 1 == head.width
             ? " If the first column names the rows, put a separator in front of the header."
@@ -271,30 +272,27 @@ std::vector<std::string> names_in(const std::string& name, std::span<const HeadR
   std::set<std::string_view> seen;
   for (const std::string& column : names) {
     if (!column.empty() && !seen.insert(column).second) {
-      reject("{}: two columns are named {}. Rename one, or give --header none if this is data.",
-             place, shown(column));
+      reject(
+          "{}: two columns are named {}. Rename one, or give `TableOptions::header = 0` if this is "
+          "data.",
+          place, shown(column));
     }
   }
   return names;
 }
 
 Notation find_notation(std::span<const HeadRow> rows, char separator, char trained) {
-  std::int64_t points = 0;
-  std::int64_t commas = 0;
+  std::map<char, std::int64_t> votes;
   for (const HeadRow& row : rows) {
-    for (const std::string& cell : row.cells) {
-      const char mark = decimal_shown(cell);
-      points += mark == '.' ? 1 : 0;
-      commas += mark == ',' ? 1 : 0;
-    }
+    for (const std::string& cell : row.cells) ++votes[decimal_mark_of(cell)];
   }
-  const char mark = commas > points ? ',' : points > 0 ? '.' : '\0';
+  const char mark = votes[','] > votes['.'] ? ',' : votes['.'] > 0 ? '.' : '\0';
   if (trained != 0 && (mark == 0 || mark == trained)) return {trained, true};
   return {mark == 0 && separator == ',' ? '.' : mark};
 }
 
 /// Where the table starts, after the line "sep=;" that Excel obeys.
-Position skip_preamble(const std::string& name, const Bytes& bytes, char& separator) {
+RowStart skip_preamble(const std::string& name, const Bytes& bytes, char& separator) {
   std::string buffer(std::min<std::int64_t>(bytes.size, 32), '\0');
   bytes.read(0, buffer);
   if (buffer.empty()) return {};
@@ -306,7 +304,7 @@ Position skip_preamble(const std::string& name, const Bytes& bytes, char& separa
   Row first;
   first.parse(buffer, ',');
   const std::string_view text = std::string_view(buffer).substr(first.mark_bytes());
-  Position start{.offset = std::ssize(buffer) - std::ssize(text)};
+  RowStart start{.offset = std::ssize(buffer) - std::ssize(text)};
   if (text.starts_with("sep=") && text.find_first_of("\r\n") == 5 &&
       separators.find(text[4]) != std::string_view::npos) {
     if (separator == 0) separator = text[4];
@@ -327,16 +325,16 @@ std::int64_t find_blank_rows_end(const Bytes& bytes) {
 
 }  // namespace
 
-Layout find_layout(const std::string& name, const Bytes& bytes, const TableOptions& options,
-                   const Expectation& expected) {
+Layout sniff_layout(const std::string& name, const Bytes& bytes, const TableOptions& options,
+                    const LayoutHints& hints) {
   char separator = options.separator;
-  const Position top = skip_preamble(name, bytes, separator);
+  const RowStart top = skip_preamble(name, bytes, separator);
   const std::int64_t stated = options.header.value_or(0);
   Head head = separator != 0 ? read_head(bytes, top, separator, stated)
-                             : choose_separator(name, bytes, top, expected, stated);
+                             : choose_separator(name, bytes, top, hints, stated);
   if (!head.error.empty()) reject("{}, {}", name, head.error);
   if (stated > 0 && bytes.size > 0 && (head.rows.empty() || head.rows[0].start.line != stated)) {
-    reject("{}: --header is {}, but no row starts on that line.", name, stated);
+    reject("{}: `TableOptions::header` is {}, but no row starts on that line.", name, stated);
   }
   if (head.rows.empty()) return {.start = {bytes.size}};
   if (options.header != 0 && omits_row_names(head)) {
@@ -346,18 +344,18 @@ Layout find_layout(const std::string& name, const Bytes& bytes, const TableOptio
   }
 
   const auto [first, has_header] = options.header ? std::pair<std::size_t, bool>(0, stated > 0)
-                                                  : find_start(name, head, options, expected);
+                                                  : find_start(name, head, options, hints);
   const std::span<const HeadRow> rows = std::span(head.rows).subspan(first);
   Layout layout{.separator = head.separator,
                 .notation = {options.decimal, options.decimal != 0},
                 .header_line = has_header ? rows.front().start.line : 0,
                 .has_title = first > 0,
                 .start = has_header ? rows.front().end : rows.front().start,
-                .keeps_empty_rows = expected.keeps_empty_rows};
+                .keeps_empty_rows = hints.keeps_empty_rows};
   if (layout.keeps_empty_rows && !has_header && first == 0) layout.start = top;
   if (options.decimal == 0) {
     layout.notation =
-        find_notation(rows.subspan(has_header ? 1 : 0), head.separator, expected.decimal);
+        find_notation(rows.subspan(has_header ? 1 : 0), head.separator, hints.decimal);
   }
   if (has_header) {
     layout.names = names_in(name, rows, head);
