@@ -5,8 +5,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$root/build
 # Marks a build/ whose -Dcuda=disabled was the choice of scripts/run, and not the user's.
 cuda_put_off=$build/cuda-put-off
-# Spares ccache a run of the preprocessor for each file that it does not have.
-export CCACHE_DEPEND=1
+# Has ccache hash relative paths, so that another checkout of the same sources shares its objects.
+export CCACHE_BASEDIR=$root
 
 # shellcheck source=scripts/deps/choose.sh
 source "$root/scripts/deps/choose.sh"
@@ -56,8 +56,13 @@ mpi_path() {
   ompi_info --parsable --path "$1" | cut -d: -f3-
 }
 
-# compile [TARGET...]: builds in the main folder, one compiler per core. A login node is shared, and
-# often sets OMP_NUM_THREADS=1, which nproc would obey.
+# Prints how many compilers to run: one for each core, up to 16, since a login node is shared. Such a
+# node often sets OMP_NUM_THREADS=1, which nproc would obey.
+compilers() {
+  OMP_NUM_THREADS='' OMP_THREAD_LIMIT=16 nproc
+}
+
+# compile [TARGET...]: builds in the main folder.
 compile() {
-  ninja -C "$build" -j "$(OMP_NUM_THREADS='' OMP_THREAD_LIMIT=16 nproc)" "$@"
+  ninja -C "$build" -j "$(compilers)" "$@"
 }

@@ -9,11 +9,13 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 mkdir "$scratch/source"
 cd "$scratch/source"
+# ccache then finds the objects of the checkout's build/, wherever the flags are the same.
+export CCACHE_BASEDIR=$PWD
 
 # build_here OPTION...
 build_here() {
   meson setup --prefix "$scratch/prefix" "$@" build
-  ninja -C build -j "$(nproc)"
+  ninja -C build -j "$(compilers)"
 }
 
 get_archive() {
@@ -26,7 +28,7 @@ get_archive() {
 
 get_clone() {
   git clone --quiet "file://$root" .
-  build_here -Dwerror=true -Dcuda=disabled -Dtests=disabled
+  build_here -Dwerror=true -Dcuda=disabled
 }
 
 # The parent is a debug build, as is Meson's default.
@@ -56,7 +58,12 @@ meson install -C build --quiet
 cd "$scratch"
 rm -rf source
 uses=(train_app pkg-config cmake meson)
-if [[ $1 == subproject ]]; then uses+=(parent); else uses+=(tools headers); fi
+# The headers are the same in each install, and slow to check. The `process` suite checks them too.
+case $1 in
+  archive) uses+=(tools headers) ;;
+  clone) uses+=(tools) ;;
+  subproject) uses+=(parent) ;;
+esac
 for use in "${uses[@]}"; do
   echo "== $use, from the $1"
   "$root/test/install/use_install.sh" prefix "$use"

@@ -1,16 +1,18 @@
-"""Runs clang-tidy on all cores: tidy.py BUILD_FOLDER [SOURCE...]. Headers go with their users."""
+"""Runs clang-tidy on all cores: tidy.py BUILD_FOLDER [SOURCE...].
 
-import json
+It reads the units that the build compiles, so a source is checked with the rest of its target, and
+a header with the sources that include it.
+"""
+
 import os
 import subprocess
 import sys
 import time
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from batches import batches_of, private_names
+from compile_units import units_of
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -18,79 +20,54 @@ ROOT = Path(__file__).resolve().parents[2]
 def tidy_command(build: Path) -> list[str]:
     gcc_headers = subprocess.check_output(["g++", "-print-file-name=include"], text=True).strip()
     flags = [
-        "-w",  # Warnings are the build's business.
+        "-w",  # The build reports the compiler's warnings.
         f"-idirafter{gcc_headers}",  # For omp.h,
         "-D__malloc__(deallocator)=__malloc__",  # which uses this attribute in a form Clang lacks.
     ]
-    return ["clang-tidy-16", "--quiet", f"-p={build}", *(f"--extra-arg={flag}" for flag in flags)]
+    # From version 22 on, the checks skip system headers, which took two thirds of their time.
+    program = ["clang-tidy-22", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", f"-p={build}"]
+    return [*program, *(f"--extra-arg={flag}" for flag in flags)]
 
 
-def sources_of(build: Path) -> dict[Path, Path]:
-    """Each of the project's sources, with the file that clang-tidy reads for it."""
-    entries = json.loads((build / "compile_commands.json").read_text(encoding="utf-8"))
-    paths = {Path(entry["directory"], entry["file"]).resolve() for entry in entries}
-    generated = {path.name: path for path in paths if build in path.parents}
-    # Only a build without CUDA compiles these, so clang-tidy may borrow a neighbour's flags.
+def sources_by_file(build: Path) -> dict[Path, list[Path]]:
+    """Each file that clang-tidy reads, with the project's sources that this covers."""
+    units = units_of(build)
+    compiled = {source for unit in units for source in unit.sources}
+    # Clang cannot parse CUDA 13's device headers, so it reads the emulator's copy of each .cu file.
+    cuda = {source.stem: source for source in compiled if source.suffix == ".cu"}
+    originals = {path: cuda.get(path.stem) for path in compiled if build in path.parents}
+    for source in sorted(set(cuda.values()) - set(originals.values())):
+        print(f"Skipped, since the emulator does not compile it: {os.path.relpath(source)}")
+
+    files = {}
+    for unit in units:
+        sources = [own for source in unit.sources if (own := originals.get(source, source))]
+        if unit.file.suffix == ".cpp" and sources:
+            files[unit.file] = sources
+    # Other configurations compile these stubs. clang-tidy gives them the flags of a similar file.
     for folder in ("src", "collectives"):
-        paths.update((ROOT / folder).rglob("*absent.cpp"))
-
-    sources = {}
-    for path in paths - set(generated.values()):
-        if path.suffix == ".cpp":
-            sources[path] = path
-        elif copy := generated.get(f"{path.stem}.cpp"):
-            # Clang 16 cannot parse CUDA 13's device headers, but can the emulator's copy of a .cu.
-            sources[path] = copy
-        else:
-            print(f"Skipped, since the emulator does not compile it: {os.path.relpath(path)}")
-    return sources
+        files |= {stub: [stub] for stub in set((ROOT / folder).rglob("*absent.cpp")) - compiled}
+    return files
 
 
-def batches(build: Path, files: list[Path]) -> list[list[Path]]:
-    """Only the sources of one target share a batch, and so its flags. The longest come first."""
-    entries = json.loads((build / "compile_commands.json").read_text(encoding="utf-8"))
-    outputs: dict[Path, set[Path]] = defaultdict(set)
-    for entry in entries:
-        outputs[Path(entry["directory"], entry["file"]).resolve()].add(Path(entry["output"]).parent)
-    targets: dict[frozenset[Path], dict[Path, set[str]]] = defaultdict(dict)
-    for file in files:
-        names = private_names(file.read_text(encoding="utf-8"))
-        targets[frozenset(outputs[file] or {file})][file] = names
-    found = [batch for names in targets.values() for batch in batches_of(names)]
-    return sorted(found, key=len, reverse=True)
-
-
-def is_clean(command: list[str], batch: list[Path]) -> bool:
-    """Reads the batch as one file. If that fails, perhaps over a clash of names, its halves."""
+def is_clean(command: list[str], file: Path) -> bool:
     start = time.monotonic()
-    *others, last = batch
-    included = [f"--extra-arg={word}" for other in others for word in ("-include", other)]
-    result = subprocess.run(
-        [*command, *included, last], capture_output=True, text=True, check=False
-    )
-    failed = result.returncode != 0
+    result = subprocess.run([*command, file], capture_output=True, text=True, check=False)
+    findings = result.stdout + result.stderr if result.returncode != 0 else ""
     seconds = time.monotonic() - start
-    names = " ".join(os.path.relpath(source) for source in batch)
-    if failed and others:
-        print(f"{seconds:5.1f} s  again in halves: {names}\n", end="", flush=True)
-        middle = len(batch) // 2
-        results = [is_clean(command, half) for half in (batch[:middle], batch[middle:])]
-        return all(results)
-    findings = result.stdout + result.stderr if failed else ""
-    print(f"{seconds:5.1f} s  {names}\n{findings}", end="", flush=True)
-    return not failed
+    print(f"{seconds:5.1f} s  {os.path.relpath(file)}\n{findings}", end="", flush=True)
+    return result.returncode == 0
 
 
 def main() -> int:
     build, *chosen = (Path(word).resolve() for word in sys.argv[1:])
-    sources = sources_of(build)
-    if unknown := set(chosen) - set(sources):
+    sources = sources_by_file(build)
+    if unknown := set(chosen).difference(*sources.values()):
         sys.exit(f"The build does not compile {min(unknown)}. Name a source file that it does.")
-    files = [sources[path] for path in chosen or sorted(sources)]
-    if copies := [file.relative_to(build) for file in files if build in file.parents]:
-        subprocess.run(["ninja", "-C", build, *copies], check=True)
+    files = [file for file in sources if not chosen or set(chosen) & set(sources[file])]
+    files.sort(key=lambda file: -sum(source.stat().st_size for source in sources[file]))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(partial(is_clean, tidy_command(build)), batches(build, files)))
+        results = list(pool.map(partial(is_clean, tidy_command(build)), files))
     return 0 if all(results) else 1
 
 
