@@ -14,6 +14,7 @@ dependencies:
   - cmake
   - curl
   - openmpi=5
+  - libhwloc
   - eigen
   - onednn=3.*=omp*
   - cli11

@@ -40,7 +40,7 @@ hidden = 'inlineshidden'
 # Most of a source's compile time goes into the standard headers and their templates. So the sources
 # of a target compile as one unit, and their private names must differ. Only kernels, whose speed
 # depends on what the compiler inlines, compile alone and at -O3.
-one_unit = ['unity=on', 'unity_size=1000']
+one_unit = get_option('unity_targets') ? ['unity=on', 'unity_size=1000'] : []
 is_release = get_option('optimization') == '3'
 # For code that runs in each step or for each example, and for code that runs once.
 warm_code = one_unit + (is_release ? ['optimization=2'] : [])
@@ -106,6 +106,9 @@ if meson.is_subproject()
   subdir_done()
 endif
 
+# Without the tests, examples and most benchmarks are built only when they are named as targets.
+catch2 = dependency('catch2', required: get_option('tests'), include_type: 'system')
+
 subdir('bench')
 bench_allreduce = executable(
   'bench_allreduce',
@@ -114,7 +117,6 @@ bench_allreduce = executable(
   install_rpath: ':'.join(dependency_folders),
 )
 
-catch2 = dependency('catch2', required: get_option('tests'), include_type: 'system')
 subdir('docs/examples')
 alias_target('examples', example_programs)
 if catch2.found()

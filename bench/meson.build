@@ -3,6 +3,7 @@ executable(
   files('kernels.cpp'),
   cpp_args: cpu_flags,
   dependencies: [cpu, cpu_needs],
+  build_by_default: catch2.found(),
   # The script `compare` would stand in for the standard header.
   implicit_include_directories: false,
 )
@@ -16,5 +17,6 @@ executable(
   'bench_input',
   files('input/main.cpp'),
   dependencies: [models, train],
+  build_by_default: catch2.found(),
   implicit_include_directories: false,
 )

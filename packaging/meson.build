@@ -21,6 +21,7 @@ if has_cuda
 endif
 foreach name : [
   'fmt',
+  'hwloc',
   'libarchive',
   'libexif',
   'libisal',

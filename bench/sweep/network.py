@@ -16,7 +16,7 @@ import heapq
 import math
 from dataclasses import dataclass, field
 
-# These three are those of collectives/engine.cpp, schedule.hpp and method.cpp.
+# These three are those of collectives/engine.cpp, schedule.hpp and algorithms.cpp.
 SEGMENT = 60 << 10
 WAVE = 8 * SEGMENT
 LONGEST_DOUBLING = 64 << 10
@@ -65,7 +65,7 @@ class Cluster:
         return self.collective == "auto" and not packed and size <= LONGEST_DOUBLING
 
     def sum(self, size: float, packed: bool = False, scatters: bool = False) -> list[Hop]:
-        """An all-reduce or a reduce-scatter, as collectives/method.cpp chooses it."""
+        """An all-reduce or a reduce-scatter, as collectives/algorithms.cpp chooses it."""
         if self.doubles(size, packed):
             rounds = self.hosts.bit_length() - 1
             # Hosts past the last power of two hand their part in, and get the sum back.
