@@ -15,9 +15,10 @@ dependencies:
   - curl
   - openmpi=5
   - libhwloc
+  # hwloc.pc requires its .pc file.
+  - libxml2-devel
   - eigen
   - onednn=3.*=omp*
-  - cli11
   - fmt=12
   - nlohmann_json
   - tomlplusplus
