@@ -1,8 +1,10 @@
-// Times the CPU's products and convolutions on the shapes of the standard models.
+// Times the CPU's GEMMs and convolutions on the shapes of the standard models.
 //
 //   bench_kernels [MODEL [THREADS]]
 //
 // Rates count the operations of the direct method, so Winograd's can pass the peak.
+#include "cpu/kernels.hpp"
+
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -14,8 +16,7 @@
 
 #include <lockstep/core/buffer.hpp>
 
-#include "cpu/ceilings.hpp"
-#include "cpu/products.hpp"
+#include "cpu/cpu_device.hpp"
 
 namespace lockstep {
 namespace {
@@ -119,7 +120,7 @@ Cost measure(const Spec& spec, const Operands& operands, cpu::Threads threads) {
 double report(const Layer& layer, cpu::Threads threads) {
   const TensorType bias{.shape = {layer.out}};
   std::array<Cost, 3> passes;
-  std::int64_t products = layer.batch * layer.in * layer.out;
+  std::int64_t multiply_adds = layer.batch * layer.in * layer.out;
   if (layer.window == 0) {
     const TensorType x{.shape = {layer.batch, layer.in}};
     const TensorType w{.shape = {layer.out, layer.in}};
@@ -134,7 +135,7 @@ double report(const Layer& layer, cpu::Threads threads) {
     const TensorType x{DType::f32, {layer.batch, layer.in, layer.side, layer.side}, Layout::image};
     const TensorType w{.shape = {layer.out, layer.in, layer.window, layer.window}};
     const TensorType y{DType::f32, {layer.batch, layer.out, side, side}, Layout::image};
-    products *= side * side * layer.window * layer.window;
+    multiply_adds *= side * side * layer.window * layer.window;
     passes[0] = measure(kernels::Conv{window}, {{x, w}, {y}}, threads);
     if (!layer.first)
       passes[1] = measure(kernels::ConvBackwardData{window}, {{y, w}, {x}}, threads);
@@ -145,7 +146,8 @@ double report(const Layer& layer, cpu::Threads threads) {
              layer.in, layer.out, layer.side, layer.window, layer.stride);
   Cost all;
   for (const Cost& pass : passes) {
-    const double rate = pass.seconds > 0 ? 2e-9 * static_cast<double>(products) / pass.seconds : 0;
+    const double rate =
+        pass.seconds > 0 ? 2e-9 * static_cast<double>(multiply_adds) / pass.seconds : 0;
     fmt::print("{:>9.3f}{:>5.0f}", 1e3 * pass.seconds, rate);
     all = {all.seconds + pass.seconds, std::max(all.scratch_bytes, pass.scratch_bytes)};
   }
@@ -166,7 +168,7 @@ int main(int argc, char** argv) {
     return 2;
   }
   fmt::print("Peak of one core: {:.0f} GFLOP/s. Each pass: ms, GFLOP/s.\n",
-             cpu::measure_ceilings(cpu::Threads(1)).gflops);
+             cpu::make_device(1)->measure_ceilings().gflops);
   fmt::print(
       "model     x batch    in  out side window      forward  backward data  ... weights  scratch "
       "KiB\n");
@@ -174,5 +176,5 @@ int main(int argc, char** argv) {
   for (const Layer& layer : layers) {
     if (chosen(layer)) seconds += report(layer, cpu::Threads(static_cast<int>(threads)));
   }
-  fmt::print("A step's products: {:.3f} ms\n", 1e3 * seconds);
+  fmt::print("A step's GEMMs and convolutions: {:.3f} ms\n", 1e3 * seconds);
 }

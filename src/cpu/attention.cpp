@@ -15,11 +15,10 @@
 #include <cmath>
 #include <limits>
 
+#include "cpu/gemm/microkernel.hpp"
+#include "cpu/kernels.hpp"
+#include "cpu/logarithm.hpp"
 #include "cpu/loops.hpp"
-#include "cpu/products/microkernel.hpp"
-#include "cpu/products/scratch.hpp"
-#include "cpu/stacked_products.hpp"
-#include "cpu/vector_math.hpp"
 
 namespace lockstep::cpu {
 namespace {
@@ -37,7 +36,7 @@ using View = Matrix<const float>;
 /// A value for each query of a block.
 using PerQuery = std::array<float, block>;
 
-/// The scores of a block of keys for a block of queries, and the products that involve them.
+/// The attention scores of a block of keys for a block of queries, and the GEMMs that involve them.
 struct Tile {
   Range keys;
   Range queries;
@@ -105,8 +104,8 @@ struct Tile {
   std::int64_t step() const { return diagonal ? panel_width : block; }
 };
 
-/// What both passes share: the sizes, the walk over heads and tiles, and copies of a head's keys
-/// and values. In qkv their rows are so far apart that they would evict each other.
+/// The base of both passes. It loops over heads and tiles, and copies a head's keys and values
+/// close together: in qkv their rows are so far apart that they would evict each other.
 class Heads : public KernelWithScratch {
  public:
   Heads(const Shape& qkv, std::int64_t heads, bool causal, Threads threads)
@@ -120,7 +119,7 @@ class Heads : public KernelWithScratch {
 
   void run(const Launch& launch) final {
     threads_.split(count_, grain(), [&](Range share, int thread) {
-      // Tiny weights would be denormals, and slow down the products.
+      // Tiny weights would be denormals, and slow down the GEMMs.
       const FlushDenormals flush;
       for (std::int64_t index = share.begin; index < share.end; ++index)
         run_head(launch, index, thread);
@@ -191,8 +190,8 @@ class Heads : public KernelWithScratch {
   Threads threads_;
 };
 
-/// The softmax of a block of queries, whose keys arrive tile by tile. Weights are measured from the
-/// largest score so far; when that rises, what was summed before shrinks to match.
+/// The online softmax of a block of queries, whose keys arrive tile by tile. Weights are relative
+/// to the largest score so far. When that rises, the earlier sums are rescaled.
 class RunningSoftmax {
  public:
   RunningSoftmax() { largest_.fill(-infinity); }

@@ -1,6 +1,11 @@
+// The CPU as a Device. Its memory is the host's, and its streams run each kernel at once.
 #include "cpu/cpu_device.hpp"
 
+#include <algorithm>
+#include <array>
+#include <chrono>
 #include <cstring>
+#include <limits>
 #include <string>
 #include <variant>
 
@@ -8,19 +13,64 @@
 
 #include "core/fail.hpp"
 #include "core/system.hpp"
-#include "cpu/amx/self_check.hpp"
-#include "cpu/ceilings.hpp"
+#include "cpu/amx/gemm.hpp"
 #include "cpu/intrinsics.hpp"
 #include "cpu/kernels.hpp"
-#include "cpu/norms.hpp"
-#include "cpu/products.hpp"
+#include "cpu/simd.hpp"
 #include "cpu/spin_throttle.hpp"
-#include "cpu/stacked_products.hpp"
 
 namespace lockstep::cpu {
 namespace {
 
-/// Does its work at once, so there is never anything to wait for.
+template <class Body>
+double best_seconds(int tries, const Body& body) {
+  using Clock = std::chrono::steady_clock;
+  double best = std::numeric_limits<double>::infinity();
+  for (; tries > 0; --tries) {
+    const Clock::time_point begin = Clock::now();
+    body();
+    best = std::min(best, std::chrono::duration<double>(Clock::now() - begin).count());
+  }
+  return best;
+}
+
+/// Times a loop of multiply-adds, with enough independent chains to fill the pipelines.
+double peak_gflops(Threads threads) {
+  constexpr int chains = 12;
+  constexpr int rounds = 500'000;
+  const double seconds = best_seconds(16, [&] {
+    threads.split(threads.count(), 1, [](Range /*share*/, int /*thread*/) {
+      // The compiler may neither know the operands nor drop the results.
+      volatile float opaque = 0.5F;
+      const Floats half = splat(opaque);
+      std::array<Floats, chains> sums{};
+      for (Floats& sum : sums) sum += opaque;
+      for (int round = 0; round < rounds; ++round) {
+#pragma GCC unroll 12
+        for (Floats& sum : sums) sum = sum * half + half;
+      }
+      for (const Floats& sum : sums) opaque = sum[0] * sum[lanes - 1];
+    });
+  });
+  return 2e-9 * lanes * chains * rounds * threads.count() / seconds;
+}
+
+/// Reads and writes each element of an array that is larger than a rank's share of any cache.
+double memory_gb_per_second(Threads threads) {
+  const Buffer buffer = Buffer::host(std::size_t{128} << 20);
+  auto* const values = buffer.as<float>();
+  const auto vectors = static_cast<std::int64_t>(buffer.bytes() / sizeof(Floats));
+  const double seconds = best_seconds(4, [&] {
+    threads.split(vectors, 1, [&](Range share, int /*thread*/) {
+      for (float* at = values + share.begin * lanes; at < values + share.end * lanes; at += lanes) {
+        store(at, load(at) + 1);
+      }
+    });
+  });
+  return 2e-9 * static_cast<double>(buffer.bytes()) / seconds;
+}
+
+/// A stream that runs each call before it returns, so there is never anything to wait for.
 class CpuStream final : public Stream {
  public:
   explicit CpuStream(Threads threads) : threads_(threads) {}
@@ -54,7 +104,7 @@ class CpuEvent final : public Event {
 
 class CpuDevice final : public Device {
  public:
-  /// AMX checks itself here, so that no kernel has to wait or allocate for that.
+  /// AMX's self-check runs here, so that no kernel has to wait or allocate for it.
   explicit CpuDevice(int threads) : threads_(threads), has_amx_(amx::trusted()) {}
 
   DeviceKind kind() const override { return DeviceKind::cpu; }
@@ -64,7 +114,9 @@ class CpuDevice final : public Device {
   std::string description() const override {
     return fmt::format("cpu ({}{})", isa::name, has_amx_ ? ", amx" : "");
   }
-  Ceilings measure_ceilings() override { return cpu::measure_ceilings(threads_); }
+  Ceilings measure_ceilings() override {
+    return {peak_gflops(threads_), memory_gb_per_second(threads_)};
+  }
 
   std::size_t available_bytes() const override { return available_host_memory(); }
   Buffer allocate(std::size_t bytes) override { return Buffer::host(bytes); }

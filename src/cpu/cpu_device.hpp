@@ -14,7 +14,7 @@ std::unique_ptr<Device> make_device(int threads);
 /// Why this process leaves its processor's AMX unused, if that has failed its check.
 std::optional<std::string> amx_fault();
 
-/// Stands for the instructions that oneDNN picks on this processor, as the program runs.
+/// A code for the instruction set that oneDNN picks at run time on this processor.
 int library_instructions();
 
 }  // namespace lockstep::cpu

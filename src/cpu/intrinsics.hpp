@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <numbers>
 #include <string_view>
 
 #if defined(__SSE__)
@@ -130,7 +131,8 @@ inline Floats smaller(Floats a, Floats b) {
 
 }  // namespace isa
 
-/// While it lives, this thread takes denormals for zero. x86 is many times slower on them.
+/// Flushes denormals to zero on this thread, until the end of its scope. x86 is many times slower
+/// on denormals.
 class FlushDenormals {
  public:
   FlushDenormals(const FlushDenormals&) = delete;
@@ -165,4 +167,29 @@ inline lockstep::cpu::Floats lockstep::formulas::absolute(cpu::Floats x) {
 template <>
 inline lockstep::cpu::Floats lockstep::formulas::clamp(cpu::Floats x, float low, float high) {
   return cpu::isa::smaller(cpu::splat(high), cpu::isa::larger(cpu::splat(low), x));
+}
+
+namespace lockstep::cpu {
+
+/// The exponential, within about 2 ulp. Below -87 the result is 0, and so never a denormal.
+inline Floats exp(Floats x) {
+  // x = n log(2) + r, with a whole n from -126 to 128, and the result is 2^(n - 1) times 2 exp(r).
+  x = formulas::clamp(x, -87.5F, 89);
+  // A sum this large is rounded to a whole number. Its lowest bits are the biased exponent n - 1.
+  constexpr float shift = 0x1.8p23F + 126;
+  const Floats shifted = x * std::numbers::log2e_v<float> + shift;
+  const Floats n = shifted - shift;
+  // The first part of log(2) is short enough for its product to be exact.
+  const Floats r = x - n * 0x1.62e4p-1F - n * 0x1.7f7d1cp-20F;
+  // A minimax fit of the relative error.
+  const Floats twice_exp_r = formulas::polynomial(r, 2.0F, 1.9999994F, 0.999982953F, 0.333352745F,
+                                                  0.0837959722F, 0.0165806357F);
+  return Floats(Ints(shifted) << 23) * twice_exp_r;
+}
+
+}  // namespace lockstep::cpu
+
+template <>
+inline lockstep::cpu::Floats lockstep::formulas::exponential(cpu::Floats x) {
+  return cpu::exp(x);
 }

@@ -1,16 +1,71 @@
-// Prepares the kernels that products.hpp does not. Memory, not arithmetic, sets their speed.
+// The CPU's kernels, by the file that has each. Layout::image is [batch, height, width, channels].
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 
 #include <lockstep/device/kernel.hpp>
 
+#include "cpu/gemm/matrix.hpp"
 #include "cpu/threads.hpp"
+#include "device/kernel_parts.hpp"
 #include "device/kernel_specs.hpp"
 
 namespace lockstep::cpu {
 
-// moving.cpp
+/// Equal arrays of floats in a kernel's scratch memory, such as one for each thread.
+struct ScratchArrays {
+  std::int64_t offset = 0;
+  std::int64_t stride = 0;
+
+  float* in(const Launch& launch, std::int64_t index = 0) const {
+    return static_cast<float*>(launch.scratch) + offset + index * stride;
+  }
+};
+
+/// A kernel that lays out its scratch memory while it is constructed.
+class KernelWithScratch : public Kernel {
+ public:
+  std::size_t scratch_bytes() const final {
+    return static_cast<std::size_t>(floats_) * sizeof(float);
+  }
+
+ protected:
+  ScratchArrays reserve(std::int64_t floats, std::int64_t count = 1) {
+    const ScratchArrays arrays{floats_, round_up(floats, floats_per_line)};
+    floats_ += arrays.stride * count;
+    return arrays;
+  }
+
+ private:
+  std::int64_t floats_ = 0;
+};
+
+// linear.cpp
+std::unique_ptr<Kernel> prepare(const kernels::Linear&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::SumOuterProducts&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::MatMul&, const Operands&, Threads);
+
+// conv/conv.cpp
+std::unique_ptr<Kernel> prepare(const kernels::Conv&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::ConvBackwardData&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::ConvBackwardWeights&, const Operands&, Threads);
+
+// attention.cpp
+std::unique_ptr<Kernel> prepare(const kernels::Attention&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::AttentionBackward&, const Operands&, Threads);
+
+// norms.cpp
+std::unique_ptr<Kernel> prepare(const kernels::BatchMoments&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::BatchStatistics&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::BatchNorm&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::BatchNormBackwardSums&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::BatchNormBackward&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::LayerNorm&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::LayerNormBackward&, const Operands&, Threads);
+
+// copies.cpp
 std::unique_ptr<Kernel> prepare(const kernels::Relayout&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::Cast&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::Transpose&, const Operands&, Threads);
@@ -20,14 +75,6 @@ std::unique_ptr<Kernel> prepare(const kernels::SliceBackward&, const Operands&, 
 std::unique_ptr<Kernel> prepare(const kernels::Embedding&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::EmbeddingBackward&, const Operands&, Threads);
 
-// arithmetic.cpp
-std::unique_ptr<Kernel> prepare(const kernels::Add&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::Multiply&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::Repeat&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::SumAxis&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::GlobalPool&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::GlobalPoolBackward&, const Operands&, Threads);
-
 // pooling.cpp
 std::unique_ptr<Kernel> prepare(const kernels::MaxPool&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::MaxPoolBackward&, const Operands&, Threads);
@@ -35,6 +82,12 @@ std::unique_ptr<Kernel> prepare(const kernels::AveragePool&, const Operands&, Th
 std::unique_ptr<Kernel> prepare(const kernels::AveragePoolBackward&, const Operands&, Threads);
 
 // elementwise.cpp
+std::unique_ptr<Kernel> prepare(const kernels::Add&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::Multiply&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::Repeat&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::SumAxis&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::GlobalPool&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::GlobalPoolBackward&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::Activate&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::ActivateBackward&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::Dropout&, const Operands&, Threads);
@@ -43,8 +96,8 @@ std::unique_ptr<Kernel> prepare(const kernels::Dropout&, const Operands&, Thread
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropy&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropyBackward&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::TopK&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::SumScores&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::SumScoresBackward&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::SumLosses&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::SumLossesBackward&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::SumValues&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::SumValuesBackward&, const Operands&, Threads);
 
@@ -57,8 +110,6 @@ std::unique_ptr<Kernel> prepare(const kernels::LarsUpdate&, const Operands&, Thr
 std::unique_ptr<Kernel> prepare(const kernels::LambDirection&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::LambUpdate&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::TrackStatistics&, const Operands&, Threads);
-
-// combining.cpp
 std::unique_ptr<Kernel> prepare(const kernels::AddOnGrid&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::RoundToFloat&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::Scale&, const Operands&, Threads);

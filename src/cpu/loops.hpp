@@ -1,43 +1,18 @@
-// What the kernels outside products/ are made of: a kernel from a lambda, and loops that share out
-// the work and deal with the ends of arrays.
+// The loops of the memory-bound kernels. They divide work among the threads, and handle the partial
+// vector at the end of an array.
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <memory>
-#include <utility>
 
 #include <lockstep/core/range.hpp>
-#include <lockstep/device/kernel.hpp>
 
 #include "cpu/intrinsics.hpp"
 #include "cpu/simd.hpp"
 #include "cpu/threads.hpp"
 
 namespace lockstep::cpu {
-
-/// A kernel that calls `body(const Launch&)`.
-template <class Body>
-std::unique_ptr<Kernel> make_kernel(std::size_t scratch_bytes, Body body) {
-  class Lambda final : public Kernel {
-   public:
-    Lambda(std::size_t bytes, Body function) : bytes_(bytes), body_(std::move(function)) {}
-    std::size_t scratch_bytes() const override { return bytes_; }
-    void run(const Launch& launch) override { body_(launch); }
-
-   private:
-    std::size_t bytes_;
-    Body body_;
-  };
-  return std::make_unique<Lambda>(scratch_bytes, std::move(body));
-}
-
-template <class Body>
-std::unique_ptr<Kernel> make_kernel(Body body) {
-  return make_kernel(0, std::move(body));
-}
 
 /// A vector's place in an array. Unless it is `whole`, only its first `count` lanes exist.
 template <bool whole>
@@ -99,15 +74,6 @@ inline float max_of(Floats values) {
   return most;
 }
 
-/// A tensor [rows..., width], taken as a matrix.
-struct Rows {
-  explicit Rows(const Shape& shape)
-      : count(shape.slice(0, shape.rank() - 1).elements()), width(shape[-1]) {}
-
-  std::int64_t count;
-  std::int64_t width;
-};
-
 /// How many items of `elements` elements each are worth waking a thread for.
 inline std::int64_t grain_for(std::int64_t elements) {
   return ceil_div(32768, std::max<std::int64_t>(elements, 1));
@@ -139,7 +105,7 @@ void map(Threads threads, std::int64_t count, float* y, Formula formula, const I
   });
 }
 
-/// `map`, with denormals taken for zero. They would also slow down the products that read `y`.
+/// Like `map`, with denormals flushed to zero. They would also slow down the GEMMs that read `y`.
 template <class Formula, class... Input>
 void map_flushing(Threads threads, std::int64_t count, float* y, Formula formula,
                   const Input*... x) {

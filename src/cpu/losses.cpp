@@ -1,13 +1,14 @@
+// The kernels of the losses and metrics. Each forward kernel gives a Tally: a sum and its count.
+#include "device/formulas/losses.hpp"
+
 #include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
 
-#include "core/fail.hpp"
 #include "cpu/kernels.hpp"
+#include "cpu/logarithm.hpp"
 #include "cpu/loops.hpp"
-#include "cpu/vector_math.hpp"
-#include "device/formulas/scores.hpp"
 #include "device/step_state.hpp"
 
 namespace lockstep::cpu {
@@ -20,7 +21,7 @@ struct Logits {
   const float* values;
   std::int64_t classes;
 
-  /// The label's logit. A label past the last class has a NaN, which no step is committed with.
+  /// The label's logit. A label past the last class gives a NaN, so that the update is skipped.
   float of(std::int32_t label) const {
     return label < classes ? values[label] : std::numeric_limits<float>::quiet_NaN();
   }
@@ -44,53 +45,38 @@ struct Logits {
   }
 };
 
-/// A kernel that tallies `score(launch, row, Logits, label)`. It asks for every row's score, counts
-/// those with a label, and adds them in the rows' order whatever the thread count.
-template <class Score>
-std::unique_ptr<Kernel> tally_rows(const Operands& operands, Threads threads, Score score) {
+/// A kernel that sums `loss(launch, row, Logits, label)` over the rows that have a label, and
+/// counts those rows. It calls `loss` for every row, and adds in row order whatever the thread
+/// count.
+template <class Loss>
+std::unique_ptr<Kernel> tally_rows(const Operands& operands, Threads threads, Loss loss) {
   const Rows rows(operands.inputs[0].shape);
   return make_kernel(rows.count * sizeof(double), [=](const Launch& launch) {
     const auto* labels = launch.input<std::int32_t>(1);
-    auto* scores = static_cast<double*>(launch.scratch);
+    auto* losses = static_cast<double*>(launch.scratch);
     threads.split(rows.count, grain_for(rows.width), [&](Range share, int) {
       const FlushDenormals flush;
       for (std::int64_t row = share.begin; row < share.end; ++row) {
         const Logits logits{launch.input(0) + row * rows.width, rows.width};
-        scores[row] = score(launch, row, logits, std::max(labels[row], 0));
+        losses[row] = loss(launch, row, logits, std::max(labels[row], 0));
       }
     });
     Tally tally;
     for (std::int64_t row = 0; row < rows.count; ++row) {
-      if (labels[row] >= 0) tally = {tally.sum + scores[row], tally.count + 1};
+      if (labels[row] >= 0) tally = {tally.sum + losses[row], tally.count + 1};
     }
     *launch.output<Tally>(0) = tally;
   });
 }
 
-/// Returns `make(formula)`, for the type in scores.hpp that computes a score with a slope.
-template <class Make>
-std::unique_ptr<Kernel> with_formula(kernels::Score score, const Make& make) {
-  switch (score) {
-    case kernels::Score::squared_error:
-      return make(formulas::SquaredError{});
-    case kernels::Score::absolute_error:
-      return make(formulas::AbsoluteError{});
-    case kernels::Score::binary_cross_entropy:
-      return make(formulas::BinaryCrossEntropy{});
-    case kernels::Score::binary_match:
-      break;
-  }
-  fail("score number {} has no gradient", static_cast<int>(score));
-}
-
-/// Adds up in float64, since finite scores may overflow a float together.
+/// Adds up in float64, since finite losses may overflow a float together.
 template <class Formula>
-double sum_scores(const float* x, const float* targets, Range elements) {
+double sum_losses(const float* x, const float* targets, Range elements) {
   const FlushDenormals flush;
   std::array<double, lanes> sums{};
   for_vectors(elements, [&](auto at) {
-    const Floats scores = at.pad(Formula::score(at.load(x), at.load(targets)), 0);
-    for (int lane = 0; lane < lanes; ++lane) sums[lane] += scores[lane];
+    const Floats losses = at.pad(Formula::value(at.load(x), at.load(targets)), 0);
+    for (int lane = 0; lane < lanes; ++lane) sums[lane] += losses[lane];
   });
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
@@ -101,7 +87,7 @@ std::unique_ptr<Kernel> prepare(const kernels::CrossEntropy& spec, const Operand
                                 Threads threads) {
   const double smoothing = spec.smoothing;
   const auto loss = [=](const Launch& launch, std::int64_t row, Logits logits, std::int32_t label) {
-    // All is measured from the largest logit, so that nothing overflows or cancels.
+    // Subtracting the largest logit keeps the sum from overflowing or cancelling.
     const float top = logits.largest();
     const float log_sum = std::log(logits.sum([=](Floats x, Ints) { return exp(x - top); }));
     launch.output(1)[row] = top + log_sum;
@@ -120,7 +106,7 @@ std::unique_ptr<Kernel> prepare(const kernels::CrossEntropyBackward& spec, const
   const float for_label = 1 - spec.smoothing + for_others;
   return make_kernel([=](const Launch& launch) {
     threads.split(rows.count, grain_for(rows.width), [&](Range share, int) {
-      // Denormal gradients would also slow down the products that read them.
+      // Denormal gradients would also slow down the GEMMs that read them.
       const FlushDenormals flush;
       for (std::int64_t row = share.begin; row < share.end; ++row) {
         const float* x = launch.input(0) + row * rows.width;
@@ -154,10 +140,8 @@ std::unique_ptr<Kernel> prepare(const kernels::TopK& spec, const Operands& opera
   return tally_rows(operands, threads, is_right);
 }
 
-std::unique_ptr<Kernel> prepare(const kernels::SumScores& spec, const Operands& operands,
+std::unique_ptr<Kernel> prepare(const kernels::SumLosses& spec, const Operands& operands,
                                 Threads threads) {
-  // The pieces, and so the bits, do not depend on the thread count.
-  static constexpr std::int64_t piece_size = 8192;
   const std::int64_t count = operands.inputs[0].shape.elements();
   const std::int64_t pieces = ceil_div(count, piece_size);
   const auto make = [=]<class Formula>(Formula) {
@@ -165,23 +149,23 @@ std::unique_ptr<Kernel> prepare(const kernels::SumScores& spec, const Operands& 
       auto* sums = static_cast<double*>(launch.scratch);
       for_items(threads, pieces, piece_size, [&](std::int64_t piece) {
         const Range elements{piece * piece_size, std::min((piece + 1) * piece_size, count)};
-        sums[piece] = sum_scores<Formula>(launch.input(0), launch.input(1), elements);
+        sums[piece] = sum_losses<Formula>(launch.input(0), launch.input(1), elements);
       });
       *launch.output<Tally>(0) = {std::accumulate(sums, sums + pieces, 0.0),
                                   static_cast<double>(count)};
     });
   };
-  return spec.score == kernels::Score::binary_match ? make(formulas::BinaryMatch{})
-                                                    : with_formula(spec.score, make);
+  return spec.loss == kernels::ElementLoss::binary_match ? make(formulas::BinaryMatch{})
+                                                         : formulas::with_loss(spec.loss, make);
 }
 
-std::unique_ptr<Kernel> prepare(const kernels::SumScoresBackward& spec, const Operands& operands,
+std::unique_ptr<Kernel> prepare(const kernels::SumLossesBackward& spec, const Operands& operands,
                                 Threads threads) {
   const std::int64_t count = operands.outputs[0].shape.elements();
-  return with_formula(spec.score, [=]<class Formula>(Formula) {
+  return formulas::with_loss(spec.loss, [=]<class Formula>(Formula) {
     return make_kernel([=](const Launch& launch) {
       const float seed = *launch.input(2);
-      const auto gradient = [=](Floats x, Floats t) { return seed * Formula::slope(x, t); };
+      const auto gradient = [=](Floats x, Floats t) { return seed * Formula::derivative(x, t); };
       map_flushing(threads, count, launch.output(0), gradient, launch.input(0), launch.input(1));
     });
   });

@@ -11,31 +11,33 @@ cpu_needs = [
   cxx.find_library('dnnl', has_headers: 'oneapi/dnnl/dnnl.h'),
 ]
 
-subdir('products')
+gemm_sources = files('amx/self_check.cpp', 'gemm/gemm.cpp', 'gemm/matrix.cpp', 'gemm/microkernel.cpp')
+amx_sources = files('amx/gemm.cpp')
 has_avx512 = cxx.get_define('__AVX512F__', args: cpu_flags) != ''
-amx_sources = files('amx/matmul.cpp')
-product_sources += has_avx512 ? amx_sources : files('amx/absent.cpp')
 
+# The speed of a kernel depends on what the compiler inlines, so each source is a unit of its own.
 cpu = declare_dependency(
   link_with: static_library(
     'cpu',
     files(
-      'arithmetic.cpp',
       'attention.cpp',
-      'batch_norm.cpp',
-      'ceilings.cpp',
+      'conv/conv.cpp',
+      'conv/direct.cpp',
+      'conv/onednn.cpp',
+      'conv/winograd.cpp',
+      'conv/winograd_transforms.cpp',
+      'copies.cpp',
       'cpu_device.cpp',
-      'combining.cpp',
       'elementwise.cpp',
-      'layer_norm.cpp',
+      'linear.cpp',
       'losses.cpp',
-      'moving.cpp',
+      'norms.cpp',
       'pooling.cpp',
       'spin_throttle.cpp',
-      'stacked_matmul.cpp',
-      'transpose.cpp',
       'updates.cpp',
-    ) + product_sources,
+    ),
+    gemm_sources,
+    has_avx512 ? amx_sources : files('amx/absent.cpp'),
     cpp_args: cpu_flags,
     dependencies: cpu_needs,
     gnu_symbol_visibility: hidden,

@@ -1,4 +1,5 @@
-// Pooling, with channels in the lanes. A winner's code is 16 * row + column within its window.
+// Max and average pooling, vectorized over the channels. Max pooling saves its argmax as the code
+// 16 * row + column within the window.
 #include <algorithm>
 #include <limits>
 
@@ -8,7 +9,7 @@
 namespace lockstep::cpu {
 namespace {
 
-constexpr int nobody = 0xFF;
+constexpr int no_winner = 0xFF;
 
 constexpr int code_of(std::int64_t row, std::int64_t column) {
   return static_cast<int>(16 * row + column);
@@ -130,7 +131,7 @@ std::unique_ptr<Kernel> prepare(const kernels::MaxPool& spec, const Operands& op
     float* y = launch.output(0);
     auto* winners = launch.output<std::uint8_t>(1);
     const auto pool = [=](auto patch, std::int64_t pooled) {
-      const int by_default = relu ? nobody : code_of(patch.rows.begin, patch.columns.begin);
+      const int by_default = relu ? no_winner : code_of(patch.rows.begin, patch.columns.begin);
       for_vectors(channels, [=](auto at) {
         Floats best = splat(floor);
         Ints winner = Ints{} + by_default;
@@ -156,7 +157,7 @@ std::unique_ptr<Kernel> prepare(const kernels::MaxPoolBackward& spec, const Oper
     const float* dy = launch.input(0);
     const auto* winners = launch.input<std::uint8_t>(1);
     float* dx = launch.output(0);
-    const auto reward = [=](auto patch, std::int64_t pooled) {
+    const auto add_to_argmax = [=](auto patch, std::int64_t pooled) {
       for_vectors(channels, [=](auto at) {
         const Floats gradient = at.load(dy + pooled);
         const Ints winner = at.load(winners + pooled);
@@ -165,7 +166,7 @@ std::unique_ptr<Kernel> prepare(const kernels::MaxPoolBackward& spec, const Oper
         });
       });
     };
-    pooling.scatter(threads, dx, reward);
+    pooling.scatter(threads, dx, add_to_argmax);
   });
 }
 

@@ -29,7 +29,7 @@ using namespace std::chrono_literals;
 constexpr auto between_checks = 50ms;
 /// The cores count as busy once a thread waits for one during this share of the time.
 constexpr double busy_share = 0.25;
-/// How long one such finding holds.
+/// How long the cores count as busy after that.
 constexpr auto throttle_for = 2s;
 /// Many small jobs on a large host must not use up the user's limit of processes.
 constexpr int most_sleepers_a_thread = 32;

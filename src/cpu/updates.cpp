@@ -1,5 +1,5 @@
-// Deciding and committing. Threads take whole pieces, which are cut without regard to the thread
-// count, so the bits do not depend on it.
+// The optimizer's kernels, and those that accumulate gradients. Threads take whole pieces, which
+// are cut without regard to the thread count, so the bits do not depend on it.
 #include "device/formulas/updates.hpp"
 
 #include <algorithm>
@@ -15,25 +15,6 @@
 
 namespace lockstep::cpu {
 namespace {
-
-constexpr std::int64_t piece_size = 8192;
-
-/// A part of a segment.
-struct Piece {
-  Range elements;
-  bool decays = false;
-  std::size_t segment = 0;
-};
-
-std::vector<Piece> cut(const std::vector<kernels::Segment>& segments) {
-  std::vector<Piece> pieces;
-  for (std::size_t segment = 0; segment < segments.size(); ++segment) {
-    const auto& [elements, decays] = segments[segment];
-    for (std::int64_t begin = elements.begin; begin < elements.end; begin += piece_size)
-      pieces.push_back({{begin, std::min(begin + piece_size, elements.end)}, decays, segment});
-  }
-  return pieces;
-}
 
 /// A float's square is exact in a double, and the order of the additions is fixed here. So the
 /// result is also the same on every instruction set.
@@ -84,6 +65,21 @@ double rate_of(const Launch& launch) {
 
 formulas::Squares squares_of(const Launch& launch, const Piece& piece) {
   return {launch.input<double>(3)[piece.segment], launch.input<double>(4)[piece.segment]};
+}
+
+template <class T, bool begins>
+std::unique_ptr<Kernel> add_on_grid(kernels::Grid grid, std::int64_t count, Threads threads) {
+  return make_kernel([=](const Launch& launch) {
+    for_shares(threads, count, 1, [&](Range share) {
+      const T* __restrict x = launch.input<T>(0);
+      auto* __restrict sum = launch.output<double>(0);
+      const auto [step, limit] = grid;
+      for (std::int64_t index = share.begin; index < share.end; ++index) {
+        const double rounded = formulas::on_grid(x[index], step, limit);
+        sum[index] = begins ? rounded : sum[index] + rounded;
+      }
+    });
+  });
 }
 
 }  // namespace
@@ -178,6 +174,35 @@ std::unique_ptr<Kernel> prepare(const kernels::TrackStatistics& spec, const Oper
       ++steps;
       std::memcpy(launch.output(0) + counter, &steps, sizeof(steps));
     }
+  });
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::AddOnGrid& spec, const Operands& operands,
+                                Threads threads) {
+  const TensorType& x = operands.inputs[0];
+  const auto make = x.dtype == DType::f64
+                        ? (spec.begins ? add_on_grid<double, true> : add_on_grid<double, false>)
+                        : (spec.begins ? add_on_grid<float, true> : add_on_grid<float, false>);
+  return make(spec.grid, x.shape.elements(), threads);
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::RoundToFloat& /*spec*/, const Operands& operands,
+                                Threads threads) {
+  return make_kernel([=, count = operands.inputs[0].shape.elements()](const Launch& launch) {
+    for_shares(threads, count, 1, [&](Range share) {
+      const auto* x = launch.input<double>(0);
+      float* y = launch.output(0);
+      for (std::int64_t index = share.begin; index < share.end; ++index)
+        y[index] = static_cast<float>(x[index]);
+    });
+  });
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::Scale& /*spec*/, const Operands& operands,
+                                Threads threads) {
+  return make_kernel([=, count = operands.inputs[0].shape.elements()](const Launch& launch) {
+    const auto scaled = [factor = *launch.input(1)](Floats x) { return factor * x; };
+    map(threads, count, launch.output(0), scaled, launch.input(0));
   });
 }
 

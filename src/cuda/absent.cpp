@@ -11,7 +11,8 @@ namespace {
 
 constexpr const char* reason =
     "this build of Lockstep has no CUDA back end.\n"
-    "Use --device cpu, or build it with CUDA: scripts/setup -Dcuda=enabled";
+    "Use `StrategyOptions::device = DeviceKind::cpu`, or build it with CUDA: "
+    "scripts/setup -Dcuda=enabled";
 
 }  // namespace
 

@@ -1,4 +1,5 @@
-// Passes down the columns of matrices, whose columns are packs. See Tiling.
+// Loops and reductions down the columns of matrices, in which each column is a pack wide. See
+// Tiling.
 #pragma once
 
 #include "cuda/packs.cuh"

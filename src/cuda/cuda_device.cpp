@@ -8,9 +8,7 @@
 #include "cuda/gpus.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/libraries/libraries.hpp"
-#include "cuda/memory.hpp"
-#include "cuda/status.hpp"
-#include "cuda/stream.hpp"
+#include "cuda/runtime.hpp"
 
 namespace lockstep::cuda {
 namespace {
@@ -27,7 +25,7 @@ std::unique_ptr<Kernel> prepare_one(const Spec& spec, const Operands& operands,
 
 class CudaDevice final : public Device {
  public:
-  /// The GPU is current.
+  /// The GPU must be the calling thread's current one.
   CudaDevice(Gpu gpu, Precision precision) : gpu_(std::move(gpu)), libraries_(precision) {}
 
   DeviceKind kind() const override { return DeviceKind::cuda; }

@@ -1,6 +1,8 @@
-// Kernels in which a thread reads a pack of each input, and writes that pack of the output.
+// Element-wise kernels, sums along an axis, and broadcasts. In an element-wise kernel, a thread
+// reads a pack of each input, and writes that pack of the output.
 #include <lockstep/core/random.hpp>
 
+#include "cuda/columns.cuh"
 #include "cuda/kernels.hpp"
 #include "cuda/packs.cuh"
 #include "device/formulas/activations.hpp"
@@ -51,7 +53,7 @@ struct Sum {
   bool relu;
 };
 
-struct Product {
+struct Times {
   template <int n>
   __device__ Lanes<float, n> operator()(Lanes<float, n> a, Lanes<float, n> b) const {
     return make_lanes<n>([&](int lane) { return a[lane] * b[lane]; });
@@ -127,6 +129,59 @@ std::unique_ptr<Kernel> dropout(kernels::Dropout spec, std::int64_t batch, std::
   });
 }
 
+// In sums along an axis and in broadcasts, the two sides may differ in type: a bias's gradient is
+// f32, while the activations that it sums may be bf16.
+
+template <class P>
+std::unique_ptr<Kernel> sum_packs(ReducedAxis axis, float scale) {
+  const Tiling tiling(axis.outer, axis.n, axis.inner / P::size);
+  return make_kernel(column_scratch<P, 1>(tiling), [=](const Launch& launch) {
+    const void* x = launch.inputs[0];
+    void* y = launch.outputs[0];
+    const auto terms = [=] __device__(Strip strip) {
+      typename P::Floats sums{};
+      sweep<P, 1>(strip, {x}, [&](std::int64_t, const auto& in) {
+        for_lanes<P::size>([&](int lane) { sums[lane] += in[0][lane]; });
+      });
+      return totals_of(sums);
+    };
+    const auto finish = [=] __device__(std::int64_t column, Totals<1> totals) {
+      const float sum = scale * static_cast<float>(totals[0]);
+      if (axis.summed_type == DType::bf16) {
+        static_cast<Bf16*>(y)[column] = static_cast<Bf16>(sum);
+      } else {
+        static_cast<float*>(y)[column] = sum;
+      }
+    };
+    sum_columns<P, 1>(launch, tiling, terms, finish);
+  });
+}
+
+template <class P>
+std::unique_ptr<Kernel> repeat_packs(ReducedAxis axis, float scale) {
+  const std::int64_t packs = axis.inner / P::size;
+  return make_kernel([=](const Launch& launch) {
+    const void* x = launch.inputs[0];
+    void* y = launch.outputs[0];
+    for_each(launch, axis.outer * axis.n * packs, [=] __device__(std::int64_t index) {
+      auto values =
+          load_as<P::size>(axis.summed_type, x, index / packs / axis.n * packs + index % packs);
+      for_lanes<P::size>([&](int lane) { values[lane] *= scale; });
+      P::store(y, index, values);
+    });
+  });
+}
+
+std::unique_ptr<Kernel> sum_along(ReducedAxis axis, float scale) {
+  return with_pack(axis.whole_type, axis.inner,
+                   [&]<class P>(P) { return sum_packs<P>(axis, scale); });
+}
+
+std::unique_ptr<Kernel> repeat_along(ReducedAxis axis, float scale) {
+  return with_pack(axis.whole_type, axis.inner,
+                   [&]<class P>(P) { return repeat_packs<P>(axis, scale); });
+}
+
 }  // namespace
 
 std::unique_ptr<Kernel> prepare(const kernels::Cast&, const Operands& operands) {
@@ -144,7 +199,7 @@ std::unique_ptr<Kernel> prepare(const kernels::Add& spec, const Operands& operan
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::Multiply&, const Operands& operands) {
-  return map_activations(operands, Product{});
+  return map_activations(operands, Times{});
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::Activate& spec, const Operands& operands) {
@@ -161,6 +216,24 @@ std::unique_ptr<Kernel> prepare(const kernels::Dropout& spec, const Operands& op
   const std::int64_t channels = x.layout == Layout::image ? x.shape[1] : 1;
   return with_pack(x.dtype, channels == 1 ? size : 1,
                    [&]<class P>(P) { return dropout<P>(spec, x.shape[0], size, channels); });
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::Repeat& spec, const Operands& operands) {
+  return repeat_along({operands.outputs[0], operands.inputs[0], spec.inner}, spec.scale);
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::SumAxis& spec, const Operands& operands) {
+  return sum_along({operands.inputs[0], operands.outputs[0], spec.inner}, spec.scale);
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::GlobalPool&, const Operands& operands) {
+  const ReducedAxis pixels(operands.inputs[0], operands.outputs[0], operands.inputs[0].shape[1]);
+  return sum_along(pixels, 1 / static_cast<float>(pixels.n));
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::GlobalPoolBackward&, const Operands& operands) {
+  const ReducedAxis pixels(operands.outputs[0], operands.inputs[0], operands.outputs[0].shape[1]);
+  return repeat_along(pixels, 1 / static_cast<float>(pixels.n));
 }
 
 }  // namespace lockstep::cuda

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <vector>
 
 #include <lockstep/core/range.hpp>
 #include <lockstep/core/shape.hpp>
@@ -14,17 +13,9 @@
 namespace lockstep::cuda {
 
 inline constexpr int warp_size = 32;
-/// Of every launch.
+/// The threads per block of every launch.
 inline constexpr int block_size = 256;
 inline constexpr int warps_per_block = block_size / warp_size;
-
-/// A tensor as a matrix whose rows begin at an axis, which counts from the end.
-struct Rows {
-  explicit Rows(const Shape& shape, int axis = -1);
-
-  std::int64_t count;
-  std::int64_t width;
-};
 
 /// The packs of `size` elements that hold any of `elements`.
 constexpr Range packs_of(Range elements, int size) {
@@ -88,19 +79,6 @@ struct Tiling {
   std::int64_t bands;
 };
 
-/// What one block takes of a flat array.
-inline constexpr std::int64_t piece_size = 8192;
-
-/// A part of a segment.
-struct Piece {
-  Range elements;
-  std::int32_t segment = 0;
-  bool decays = false;
-};
-
-/// In order, and none empty.
-std::vector<Piece> cut(const std::vector<kernels::Segment>& segments);
-
 /// One pack of channels in images [batch, height, width, packs].
 struct Pixel {
   std::int64_t example;
@@ -131,7 +109,7 @@ struct Images {
   int packs;
 };
 
-/// A window's way along the rows of an image, or along its columns.
+/// The positions of a sliding window along the rows of an image, or along its columns.
 struct Slide {
   explicit Slide(kernels::Window window);
 

@@ -6,13 +6,13 @@
 
 #include "core/fail.hpp"
 #include "cuda/cuda_device.hpp"
-#include "cuda/status.hpp"
+#include "cuda/runtime.hpp"
 
 namespace lockstep::cuda {
 namespace {
 
 constexpr std::array built_for{LOCKSTEP_ARCHITECTURES};
-/// The first with tf32 and bf16.
+/// The first architecture with tf32 and bf16.
 constexpr int ampere = 80;
 
 std::string version_text(int version) {
@@ -33,13 +33,15 @@ std::string describe(const Gpu& gpu) {
                      gpu.architecture / 10, gpu.architecture % 10);
 }
 
-/// At least 1. It starts no GPU, and without a driver it only looks for the driver's library.
+/// Returns the number of visible GPUs, or throws if there is none. It creates no CUDA context, and
+/// without a driver it only looks for the driver's library.
 int count_gpus() {
   int driver = 0;
   if (cudaDriverGetVersion(&driver) == cudaSuccess && driver == 0) {
     reject(
         "this host has no NVIDIA driver.\n"
-        "Use --device cpu, or a host with a GPU. In a container, pass the GPUs in.");
+        "Use `StrategyOptions::device = DeviceKind::cpu`, or a host with a GPU. In a container, "
+        "pass the GPUs in.");
   }
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
@@ -48,16 +50,20 @@ int count_gpus() {
   if (status == cudaErrorInsufficientDriver) {
     reject(
         "the NVIDIA driver supports CUDA {}, and this build needs {}.\n"
-        "Update the driver, build with an older CUDA Toolkit, or use --device cpu.",
+        "Update the driver, build with an older CUDA Toolkit, or use "
+        "`StrategyOptions::device = DeviceKind::cpu`.",
         version_text(driver), version_text(CUDART_VERSION));
   }
   if (status == cudaSuccess || status == cudaErrorNoDevice) {
     reject(
         "this process can see no GPU.\n"
-        "Check nvidia-smi and CUDA_VISIBLE_DEVICES, ask SLURM for GPUs, or use --device cpu.");
+        "Check nvidia-smi and CUDA_VISIBLE_DEVICES, ask SLURM for GPUs, or use "
+        "`StrategyOptions::device = DeviceKind::cpu`.");
   }
-  reject("the NVIDIA driver does not start: {}.\nCheck nvidia-smi, or use --device cpu.",
-         cudaGetErrorString(status));
+  reject(
+      "the NVIDIA driver does not start: {}.\nCheck nvidia-smi, or use "
+      "`StrategyOptions::device = DeviceKind::cpu`.",
+      cudaGetErrorString(status));
 }
 
 Gpu inspect(int index) {
@@ -69,7 +75,8 @@ Gpu inspect(int index) {
 std::string not_built_for(const Gpu& gpu) {
   return fmt::format(
       "this build has no code for {}.\n"
-      "Build with -Dgpu_archs={}, hide that GPU with CUDA_VISIBLE_DEVICES, or use --device cpu.",
+      "Build with -Dgpu_archs={}, hide that GPU with CUDA_VISIBLE_DEVICES, or use "
+      "`StrategyOptions::device = DeviceKind::cpu`.",
       describe(gpu), gpu.architecture);
 }
 
@@ -109,8 +116,10 @@ std::string cuda_versions() {
 Gpu open_gpu(int local_rank, Precision precision) {
   Gpu gpu = inspect(local_rank % count_gpus());
   if (precision != Precision::fp32 && gpu.architecture < ampere) {
-    reject("{} has neither tf32 nor bf16, which came with 8.0.\nUse --precision fp32.",
-           describe(gpu));
+    reject(
+        "{} has neither tf32 nor bf16, which came with 8.0.\nUse "
+        "`StrategyOptions::precision = Precision::fp32`.",
+        describe(gpu));
   }
   if (!can_run(gpu.architecture, built_for)) throw InputError(not_built_for(gpu));
 

@@ -9,10 +9,10 @@
 namespace lockstep::cuda {
 
 struct Gpu {
-  /// Among those that this process can see.
+  /// The GPU's number among those that this process can see.
   int index = 0;
   std::string name;
-  /// As nvidia-smi -L writes it.
+  /// The UUID, as nvidia-smi -L prints it.
   std::string uuid;
   /// Ten times the compute capability.
   int architecture = 0;

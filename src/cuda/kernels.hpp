@@ -10,12 +10,14 @@
 
 namespace lockstep::cuda {
 
-// moving.cu
+// copies.cu
 std::unique_ptr<Kernel> prepare(const kernels::Relayout&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::Transpose&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::Concat&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::Slice&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::SliceBackward&, const Operands&);
+std::unique_ptr<Kernel> prepare(const kernels::Embedding&, const Operands&);
+std::unique_ptr<Kernel> prepare(const kernels::EmbeddingBackward&, const Operands&);
 
 // elementwise.cu
 std::unique_ptr<Kernel> prepare(const kernels::Cast&, const Operands&);
@@ -24,16 +26,10 @@ std::unique_ptr<Kernel> prepare(const kernels::Multiply&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::Activate&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::ActivateBackward&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::Dropout&, const Operands&);
-
-// axes.cu
 std::unique_ptr<Kernel> prepare(const kernels::Repeat&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::SumAxis&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::GlobalPool&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::GlobalPoolBackward&, const Operands&);
-
-// embedding.cu
-std::unique_ptr<Kernel> prepare(const kernels::Embedding&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::EmbeddingBackward&, const Operands&);
 
 // pooling.cu
 std::unique_ptr<Kernel> prepare(const kernels::MaxPool&, const Operands&);
@@ -41,14 +37,12 @@ std::unique_ptr<Kernel> prepare(const kernels::MaxPoolBackward&, const Operands&
 std::unique_ptr<Kernel> prepare(const kernels::AveragePool&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::AveragePoolBackward&, const Operands&);
 
-// batch_norm.cu
+// norms.cu
 std::unique_ptr<Kernel> prepare(const kernels::BatchMoments&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::BatchStatistics&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::BatchNorm&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::BatchNormBackwardSums&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::BatchNormBackward&, const Operands&);
-
-// layer_norm.cu
 std::unique_ptr<Kernel> prepare(const kernels::LayerNorm&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::LayerNormBackward&, const Operands&);
 
@@ -56,8 +50,8 @@ std::unique_ptr<Kernel> prepare(const kernels::LayerNormBackward&, const Operand
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropy&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropyBackward&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::TopK&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::SumScores&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::SumScoresBackward&, const Operands&);
+std::unique_ptr<Kernel> prepare(const kernels::SumLosses&, const Operands&);
+std::unique_ptr<Kernel> prepare(const kernels::SumLossesBackward&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::SumValues&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::SumValuesBackward&, const Operands&);
 
@@ -70,8 +64,6 @@ std::unique_ptr<Kernel> prepare(const kernels::LarsUpdate&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::LambDirection&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::LambUpdate&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::TrackStatistics&, const Operands&);
-
-// combining.cu
 std::unique_ptr<Kernel> prepare(const kernels::AddOnGrid&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::RoundToFloat&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::Scale&, const Operands&);

@@ -7,7 +7,7 @@
 #include <cuda_bf16.h>
 
 #include "cuda/geometry.hpp"
-#include "cuda/status.hpp"
+#include "cuda/runtime.hpp"
 
 /// Before a loop over a small array, which stays in registers only if the loop is unrolled.
 #define LOCKSTEP_UNROLL _Pragma("unroll")
@@ -17,7 +17,7 @@ namespace lockstep::cuda {
 /// Converts from and to float with static_cast, rounding to nearest.
 using Bf16 = __nv_bfloat16;
 
-/// Rounds two floats for the price of one.
+/// Rounds two floats with one instruction.
 __device__ inline void round_pair(float first, float second, Bf16* pair) {
   const __nv_bfloat162 both = __floats2bfloat162_rn(first, second);
   pair[0] = both.x;

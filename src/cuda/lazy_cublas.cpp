@@ -13,7 +13,8 @@ void* find(const char* function) {
   void* address = library == nullptr ? nullptr : dlsym(library, function);
   if (address != nullptr) return address;
   lockstep::reject(
-      "cannot load cuBLASLt: {}.\nAdd its folder to LD_LIBRARY_PATH, or use --device cpu.",
+      "cannot load cuBLASLt: {}.\nAdd its folder to LD_LIBRARY_PATH, or use "
+      "`StrategyOptions::device = DeviceKind::cpu`.",
       dlerror());
 }
 
@@ -54,19 +55,19 @@ cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
   LOCKSTEP_FORWARD(cublasLtMatrixLayoutDestroy, layout);
 }
 
-cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* product, cublasComputeType_t compute,
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* matmul, cublasComputeType_t compute,
                                         cudaDataType_t scale) {
-  LOCKSTEP_FORWARD(cublasLtMatmulDescCreate, product, compute, scale);
+  LOCKSTEP_FORWARD(cublasLtMatmulDescCreate, matmul, compute, scale);
 }
 
-cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t product,
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmul,
                                               cublasLtMatmulDescAttributes_t attribute,
                                               const void* value, size_t bytes) {
-  LOCKSTEP_FORWARD(cublasLtMatmulDescSetAttribute, product, attribute, value, bytes);
+  LOCKSTEP_FORWARD(cublasLtMatmulDescSetAttribute, matmul, attribute, value, bytes);
 }
 
-cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t product) {
-  LOCKSTEP_FORWARD(cublasLtMatmulDescDestroy, product);
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t matmul) {
+  LOCKSTEP_FORWARD(cublasLtMatmulDescDestroy, matmul);
 }
 
 cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* preference) {
@@ -83,23 +84,23 @@ cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t prefer
   LOCKSTEP_FORWARD(cublasLtMatmulPreferenceDestroy, preference);
 }
 
-cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t product,
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t matmul,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
                                               cublasLtMatmulPreference_t preference, int wanted,
                                               cublasLtMatmulHeuristicResult_t* results,
                                               int* found) {
-  LOCKSTEP_FORWARD(cublasLtMatmulAlgoGetHeuristic, handle, product, a, b, c, d, preference, wanted,
+  LOCKSTEP_FORWARD(cublasLtMatmulAlgoGetHeuristic, handle, matmul, a, b, c, d, preference, wanted,
                    results, found);
 }
 
-cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t product,
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t matmul,
                               const void* alpha, const void* a, cublasLtMatrixLayout_t a_layout,
                               const void* b, cublasLtMatrixLayout_t b_layout, const void* beta,
                               const void* c, cublasLtMatrixLayout_t c_layout, void* d,
                               cublasLtMatrixLayout_t d_layout,
                               const cublasLtMatmulAlgo_t* algorithm, void* workspace,
                               size_t workspace_bytes, cudaStream_t stream) {
-  LOCKSTEP_FORWARD(cublasLtMatmul, handle, product, alpha, a, a_layout, b, b_layout, beta, c,
+  LOCKSTEP_FORWARD(cublasLtMatmul, handle, matmul, alpha, a, a_layout, b, b_layout, beta, c,
                    c_layout, d, d_layout, algorithm, workspace, workspace_bytes, stream);
 }

@@ -4,7 +4,7 @@
 
 #include "cuda/kernels.hpp"
 #include "cuda/packs.cuh"
-#include "device/formulas/scores.hpp"
+#include "device/formulas/losses.hpp"
 #include "device/step_state.hpp"
 
 namespace lockstep::cuda {
@@ -30,14 +30,14 @@ struct Logits {
 
   __device__ Range elements(std::int64_t row) const { return {row * classes, (row + 1) * classes}; }
 
-  /// A label past the last class has a NaN, which no step is committed with.
+  /// The label's logit. A label past the last class gives a NaN, so that the update is skipped.
   __device__ float of_label(std::int64_t row) const {
     const std::int32_t label = std::max(labels[row], 0);
     return label < classes ? static_cast<float>(values[row * classes + label]) : NAN;
   }
 
-  __device__ Tally tally(std::int64_t row, double score) const {
-    return labels[row] < 0 ? Tally{} : Tally{score, 1};
+  __device__ Tally tally(std::int64_t row, double loss) const {
+    return labels[row] < 0 ? Tally{} : Tally{loss, 1};
   }
 
   const T* values;
@@ -159,9 +159,9 @@ std::unique_ptr<Kernel> with_team(const Operands& operands, const Make& make) {
   });
 }
 
-/// Adds up in doubles, since finite scores may overflow a float together.
+/// Adds up in doubles, since finite losses may overflow a float together.
 template <class Formula>
-std::unique_ptr<Kernel> sum_scores(std::int64_t count) {
+std::unique_ptr<Kernel> sum_losses(std::int64_t count) {
   const std::int64_t pieces = ceil_div(count, piece_size);
   return make_kernel(pieces * sizeof(Tally), [=](const Launch& launch) {
     const float* x = launch.input(0);
@@ -171,7 +171,7 @@ std::unique_ptr<Kernel> sum_scores(std::int64_t count) {
       const Range elements{piece * piece_size, std::min((piece + 1) * piece_size, count)};
       double sum = 0;
       for (std::int64_t at = elements.begin + Block::thread(); at < elements.end; at += Block::size)
-        sum += Formula::score(x[at], targets[at]);
+        sum += Formula::value(x[at], targets[at]);
       sum = Block::sum(sum);
       if (Block::thread() == 0) tallies[piece] = {sum, static_cast<double>(elements.size())};
     });
@@ -180,32 +180,16 @@ std::unique_ptr<Kernel> sum_scores(std::int64_t count) {
 }
 
 template <class Formula>
-std::unique_ptr<Kernel> score_slopes(std::int64_t count) {
+std::unique_ptr<Kernel> loss_gradients(std::int64_t count) {
   return make_kernel([=](const Launch& launch) {
     const float* x = launch.input(0);
     const float* targets = launch.input(1);
     const float* seed = launch.input(2);
     float* dx = launch.output(0);
     for_each(launch, count, [=] __device__(std::int64_t at) {
-      dx[at] = *seed * Formula::slope(x[at], targets[at]);
+      dx[at] = *seed * Formula::derivative(x[at], targets[at]);
     });
   });
-}
-
-/// Returns `make(formula)`, for the type in scores.hpp that computes a score with a slope.
-template <class Make>
-std::unique_ptr<Kernel> with_formula(kernels::Score score, const Make& make) {
-  switch (score) {
-    case kernels::Score::squared_error:
-      return make(formulas::SquaredError{});
-    case kernels::Score::absolute_error:
-      return make(formulas::AbsoluteError{});
-    case kernels::Score::binary_cross_entropy:
-      return make(formulas::BinaryCrossEntropy{});
-    case kernels::Score::binary_match:
-      break;
-  }
-  throw Error("this score has no gradient");
 }
 
 }  // namespace
@@ -229,17 +213,18 @@ std::unique_ptr<Kernel> prepare(const kernels::TopK& spec, const Operands& opera
   });
 }
 
-std::unique_ptr<Kernel> prepare(const kernels::SumScores& spec, const Operands& operands) {
+std::unique_ptr<Kernel> prepare(const kernels::SumLosses& spec, const Operands& operands) {
   const std::int64_t count = operands.inputs[0].shape.elements();
-  if (spec.score == kernels::Score::binary_match) return sum_scores<formulas::BinaryMatch>(count);
-  return with_formula(spec.score,
-                      [=]<class Formula>(Formula) { return sum_scores<Formula>(count); });
+  if (spec.loss == kernels::ElementLoss::binary_match)
+    return sum_losses<formulas::BinaryMatch>(count);
+  return formulas::with_loss(spec.loss,
+                             [=]<class Formula>(Formula) { return sum_losses<Formula>(count); });
 }
 
-std::unique_ptr<Kernel> prepare(const kernels::SumScoresBackward& spec, const Operands& operands) {
+std::unique_ptr<Kernel> prepare(const kernels::SumLossesBackward& spec, const Operands& operands) {
   const std::int64_t count = operands.inputs[0].shape.elements();
-  return with_formula(spec.score,
-                      [=]<class Formula>(Formula) { return score_slopes<Formula>(count); });
+  return formulas::with_loss(
+      spec.loss, [=]<class Formula>(Formula) { return loss_gradients<Formula>(count); });
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::SumValues& spec, const Operands& operands) {

@@ -6,36 +6,26 @@ if not has_cuda
   subdir_done()
 endif
 
-subdir('libraries')
-
 host_sources = files(
   'cuda_device.cpp',
   'geometry.cpp',
   'gpus.cpp',
-  'make_kernel.cpp',
-  'memory.cpp',
-  'status.cpp',
-  'stream.cpp',
+  'libraries/attention.cpp',
+  'libraries/conv.cpp',
+  'libraries/gemm.cpp',
+  'libraries/libraries.cpp',
+  'libraries/shapes.cpp',
+  'runtime.cpp',
 )
 kernel_sources = files(
-  'axes.cu',
-  'batch_norm.cu',
-  'combining.cu',
+  'copies.cu',
   'elementwise.cu',
-  'embedding.cu',
-  'layer_norm.cu',
+  'libraries/glue.cu',
   'losses.cu',
-  'moving.cu',
+  'norms.cu',
   'pooling.cu',
   'updates.cu',
 )
-foreach source : library_sources
-  if fs.name(source).endswith('.cu')
-    kernel_sources += source
-  else
-    host_sources += source
-  endif
-endforeach
 
 archs = get_option('gpu_archs')
 if archs.length() == 0
@@ -61,6 +51,7 @@ cuda_host = static_library(
   host_sources,
   cpp_args: '-DLOCKSTEP_ARCHITECTURES=' + ','.join(archs),
   dependencies: [device, cuda_headers],
+  override_options: warm_code,
   gnu_symbol_visibility: hidden,
 )
 

@@ -1,12 +1,13 @@
-// A thread takes a pack of channels of one pixel that it writes, so the backward kernels gather
-// too. A winner's code is 16 * row + column within its window.
+// Max and average pooling. A thread takes a pack of channels of one pixel that it writes, so the
+// backward kernels gather too. Max pooling saves its argmax as the code 16 * row + column within
+// the window.
 #include "cuda/kernels.hpp"
 #include "cuda/packs.cuh"
 
 namespace lockstep::cuda {
 namespace {
 
-constexpr int nobody = 0xFF;
+constexpr int no_winner = 0xFF;
 
 struct Pooling {
   /// Calls `visit(index in x, code)` for the pixels of a window, in reading order.
@@ -54,7 +55,7 @@ std::unique_ptr<Kernel> max_pool(Pooling pooling, bool relu) {
     auto* winners = launch.output<Winners<P>>(1);
     for_each(launch, pooling.y.count(), [=] __device__(std::int64_t index) {
       typename P::Floats best{};
-      auto winner = make_lanes<P::size>([](int) { return nobody; });
+      auto winner = make_lanes<P::size>([](int) { return no_winner; });
       // With a ReLU, the first pixel has a 0 to beat.
       bool unopposed = !relu;
       pooling.for_pixels(pooling.y.at(index), [&](std::int64_t pixel, int code) {

@@ -1,4 +1,5 @@
-// What kernels are written with: a thread, a warp or a block for each item, and sums over them.
+// The building blocks of the CUDA kernels: a thread, a warp or a block for each item, and sums over
+// them.
 //
 // A body is a `[=] __device__` lambda. nvcc allows none inside a generic lambda, or in a function
 // whose return type is deduced, so each kernel is a function template that `with_type` picks.
@@ -12,7 +13,8 @@
 
 #include "cuda/geometry.hpp"
 #include "cuda/launch.cuh"
-#include "cuda/make_kernel.hpp"
+#include "cuda/runtime.hpp"
+#include "device/kernel_parts.hpp"
 
 namespace lockstep::cuda {
 
@@ -29,7 +31,7 @@ struct Plus {
   }
 };
 
-/// Passes over a NaN.
+/// The maximum, which ignores a NaN.
 struct Larger {
   __device__ float operator()(float a, float b) const { return std::fmax(a, b); }
 };

@@ -1,18 +1,20 @@
-// Deciding and committing. A table in device memory gives each block a piece of a segment, so one
-// launch does for all variables. Only the device reads the decision.
+// The optimizer's kernels, and those that accumulate gradients. A table in device memory gives each
+// block a piece of a segment, so one launch updates all parameters. Only the device reads the
+// UpdateDecision.
 #include <algorithm>
 #include <utility>
 
 #include "cuda/kernels.hpp"
-#include "cuda/memory.hpp"
 #include "cuda/packs.cuh"
+#include "cuda/runtime.hpp"
+#include "cuda/threads.cuh"
 #include "device/formulas/updates.hpp"
 #include "device/step_state.hpp"
 
 namespace lockstep::cuda {
 namespace {
 
-using P = Pack<float>;
+using FloatPack = Pack<float>;
 
 /// Entries in device memory, which last as long as any copy of this.
 template <class Entry>
@@ -41,11 +43,11 @@ void update(const Launch& launch, const Table<Piece>& table, std::size_t decisio
   for_each_block(launch, table.size(), [=] __device__(std::int64_t index) {
     if (!decision->commit) return;
     const auto step = step_for(*decision, pieces[index]);
-    for_packs<Block, P>(pieces[index].elements, [&](Clipped<P> pack) {
-      const P::Floats in = pack.load(input);
+    for_packs<Block, FloatPack>(pieces[index].elements, [&](Clipped<FloatPack> pack) {
+      const FloatPack::Floats in = pack.load(input);
       auto out = make_lanes<outputs>([&](int array) { return pack.load(arrays[array]); });
       [&]<int... array>(std::integer_sequence<int, array...>) {
-        for_lanes<P::size>([&](int lane) { step(in[lane], out[array][lane]...); });
+        for_lanes<FloatPack::size>([&](int lane) { step(in[lane], out[array][lane]...); });
       }
       (std::make_integer_sequence<int, outputs>{});
       for_lanes<outputs>([&](int array) { pack.store(arrays[array], out[array]); });
@@ -73,6 +75,18 @@ __device__ double sum_of(const double* values, std::int64_t count) {
   return Block::sum(sum);
 }
 
+template <class T>
+std::unique_ptr<Kernel> add_on_grid(kernels::AddOnGrid spec, std::int64_t count) {
+  return make_kernel([=](const Launch& launch) {
+    const auto* x = launch.input<T>(0);
+    auto* sum = launch.output<double>(0);
+    for_each(launch, count, [=] __device__(std::int64_t index) {
+      const double rounded = formulas::on_grid(x[index], spec.grid.step, spec.grid.limit);
+      sum[index] = spec.begins ? rounded : sum[index] + rounded;
+    });
+  });
+}
+
 }  // namespace
 
 std::unique_ptr<Kernel> prepare(const kernels::SumSquares& spec, const Operands&) {
@@ -92,9 +106,9 @@ std::unique_ptr<Kernel> prepare(const kernels::SumSquares& spec, const Operands&
     auto* sums = launch.output<double>(0);
     for_each_block(launch, table.size(), [=] __device__(std::int64_t piece) {
       double sum = 0;
-      for_packs<Block, P>(pieces[piece].elements, [&](Clipped<P> pack) {
-        const P::Floats x = pack.load(values);
-        for_lanes<P::size>([&](int lane) { sum += double{x[lane]} * x[lane]; });
+      for_packs<Block, FloatPack>(pieces[piece].elements, [&](Clipped<FloatPack> pack) {
+        const FloatPack::Floats x = pack.load(values);
+        for_lanes<FloatPack::size>([&](int lane) { sum += double{x[lane]} * x[lane]; });
       });
       sum = Block::sum(sum);
       if (Block::thread() == 0) parts[piece] = sum;
@@ -204,6 +218,32 @@ std::unique_ptr<Kernel> prepare(const kernels::TrackStatistics& spec, const Oper
       std::uint32_t* low = words + counters[index];
       if (decision->commit && ++low[0] == 0) ++low[1];
     });
+  });
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::AddOnGrid& spec, const Operands& operands) {
+  const TensorType& x = operands.inputs[0];
+  return x.dtype == DType::f64 ? add_on_grid<double>(spec, x.shape.elements())
+                               : add_on_grid<float>(spec, x.shape.elements());
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::RoundToFloat&, const Operands& operands) {
+  const std::int64_t count = operands.inputs[0].shape.elements();
+  return make_kernel([=](const Launch& launch) {
+    const auto* x = launch.input<double>(0);
+    float* y = launch.output(0);
+    for_each(launch, count,
+             [=] __device__(std::int64_t index) { y[index] = static_cast<float>(x[index]); });
+  });
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::Scale&, const Operands& operands) {
+  const std::int64_t count = operands.inputs[0].shape.elements();
+  return make_kernel([=](const Launch& launch) {
+    const float* x = launch.input(0);
+    const float* factor = launch.input(1);
+    float* y = launch.output(0);
+    for_each(launch, count, [=] __device__(std::int64_t index) { y[index] = *factor * x[index]; });
   });
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "device/device.hpp"
+#include "device/kernel_specs.hpp"
 
 namespace lockstep {
 

@@ -10,9 +10,12 @@
 #include <lockstep/core/buffer.hpp>
 #include <lockstep/device/kernel.hpp>
 
-#include "device/kernel_specs.hpp"
-
 namespace lockstep {
+
+namespace kernels {
+/// Names a kernel and its settings. It is defined in kernel_specs.hpp.
+struct Spec;
+}  // namespace kernels
 
 /// A point in a stream's work.
 class Event {
@@ -24,7 +27,7 @@ class Event {
 
 class Stream;
 
-/// A stream's work, kept so that it can run again for the price of one call.
+/// A stream's work, captured so that one call launches it again, as a CUDA graph is.
 class CapturedGraph {
  public:
   virtual ~CapturedGraph() = default;
@@ -35,7 +38,7 @@ class CapturedGraph {
 class Stream {
  public:
   virtual ~Stream() = default;
-  /// `launch.stream` is the stream's to fill in.
+  /// Enqueues a kernel. The stream fills in `launch.stream`.
   virtual void run(Kernel& kernel, Launch launch) = 0;
   /// Either side may be host memory, which must then stay as it is until the copy has run.
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
@@ -54,11 +57,11 @@ class Stream {
   virtual void* native() const { return nullptr; }
 };
 
-/// The most that a rank's kernels could reach.
+/// The peak rates of a device, as in a roofline model.
 struct Ceilings {
-  /// Of f32 multiply-adds, each counted as two.
+  /// The rate of f32 arithmetic, with a multiply-add counted as two operations.
   double gflops = 0;
-  /// Read and written, in memory that no cache holds.
+  /// The bandwidth of main memory, with reads and writes both counted.
   double gb_per_second = 0;
 };
 
@@ -69,13 +72,14 @@ class Device {
   virtual Precision precision() const = 0;
   /// Whether its streams run behind the host, on memory that the host cannot read.
   virtual bool asynchronous() const = 0;
-  /// The same for ranks of one host exactly if they share the device, such as a GPU's UUID.
+  /// A text, such as a GPU's UUID, that ranks of one host have in common exactly if they share the
+  /// device.
   virtual std::string identity() const = 0;
-  /// For the start-up line, such as "cpu (avx2)".
+  /// Names the device in the start-up line, such as "cpu (avx2)".
   virtual std::string description() const = 0;
   /// The versions of the driver and the libraries that it computes with, if it has any.
   virtual std::string software() const { return {}; }
-  /// It takes a fraction of a second. Zeros on a device that has no way to.
+  /// Measures the peak rates, in a fraction of a second. A device that cannot do so returns zeros.
   virtual Ceilings measure_ceilings() { return {}; }
 
   /// How much more memory the device could give now, to all the ranks that share it.
@@ -87,7 +91,8 @@ class Device {
   virtual std::unique_ptr<Stream> make_stream() = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
 
-  /// Does all the choosing and allocating that the kernel will ever need.
+  /// Makes a kernel for these operand types. It chooses the algorithm and allocates here, so that a
+  /// run does neither.
   virtual std::unique_ptr<Kernel> prepare(const kernels::Spec& spec, const Operands& operands) = 0;
 };
 

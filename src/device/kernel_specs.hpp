@@ -7,8 +7,8 @@
 // layout, the same for all its operands. A NaN in an input always reaches the output.
 //
 // In Precision::bf16, the operands that have the batch dimension and would be f32 are bf16 instead,
-// but for log_sum_exp and LayerNorm's statistics, and those of SumScores, SumValues and their
-// backward passes. The others stay f32, so a product rounds its weights itself. Arithmetic and sums
+// but for log_sum_exp and LayerNorm's statistics, and those of SumLosses, SumValues and their
+// backward passes. The others stay f32, so a GEMM rounds its weights itself. Arithmetic and sums
 // are in f32.
 #pragma once
 
@@ -22,7 +22,7 @@
 
 namespace lockstep::kernels {
 
-// Moving and adding
+// Copies, sums and broadcasts
 
 /// x -> y: the same tensor, from one layout to the other.
 struct Relayout {};
@@ -82,7 +82,7 @@ struct Embedding {};
 /// ids, dy -> dtable. Rows with the same id add up in a fixed order.
 struct EmbeddingBackward {};
 
-// Products
+// Matmuls and attention
 
 /// x [rows..., in], w, bias? [out], residual? [rows..., out] -> y=residual [rows..., out]
 struct Linear {
@@ -90,7 +90,7 @@ struct Linear {
   bool inputs_first = false;
   bool bias = false;
   bool residual = false;
-  /// Applied last.
+  /// Whether a ReLU is applied last.
   bool relu = false;
 };
 
@@ -178,10 +178,10 @@ struct GlobalPool {};
 struct GlobalPoolBackward {};
 
 // Normalization. For batch norm, x is an image or [batch, channels]; weight, bias, mean and
-// variance are [channels]. `sums` are f64 [1 + 2 * channels], which ranks may add up: how many
+// variance are [channels]. `sums` are f64 [1 + 2 * channels], which ranks may all-reduce: how many
 // elements each channel has, a first sum for each channel, and then a second for each.
 
-/// x -> sums: of x, and of its squares. A mean 1000 times the deviation must not spoil the
+/// x -> sums: of x, and of its squares. A mean 1000 times the standard deviation must not spoil the
 /// variance.
 struct BatchMoments {};
 
@@ -197,7 +197,7 @@ struct BatchStatistics {
 struct BatchNorm {
   float epsilon = 1e-5F;
   bool residual = false;
-  /// Applied last.
+  /// Whether a ReLU is applied last.
   bool relu = false;
 };
 
@@ -229,8 +229,8 @@ struct LayerNormBackward {};
 
 enum class Activation : std::uint8_t { relu, gelu, gelu_tanh, tanh, sigmoid, silu };
 
-/// Whether the function's slope is computed from its result, and not from its argument.
-constexpr bool slope_from_result(Activation function) {
+/// Whether the function's derivative is computed from its result, and not from its argument.
+constexpr bool derivative_from_result(Activation function) {
   return function == Activation::relu || function == Activation::tanh ||
          function == Activation::sigmoid;
 }
@@ -240,7 +240,7 @@ struct Activate {
   Activation function = Activation::relu;
 };
 
-/// dy, y or x as `slope_from_result` says -> dx=dy
+/// dy, y or x as `derivative_from_result` says -> dx=dy
 struct ActivateBackward {
   Activation function = Activation::relu;
 };
@@ -272,8 +272,8 @@ struct TopK {
   std::int64_t k = 1;
 };
 
-/// What one prediction x and its target t add to a tally.
-enum class Score : std::uint8_t {
+/// An element-wise loss or metric of a prediction x and its target t.
+enum class ElementLoss : std::uint8_t {
   squared_error,
   absolute_error,
   /// x is a logit, and t from 0 to 1.
@@ -283,13 +283,13 @@ enum class Score : std::uint8_t {
 };
 
 /// x, targets -> Tally, which counts the elements.
-struct SumScores {
-  Score score = Score::squared_error;
+struct SumLosses {
+  ElementLoss loss = ElementLoss::squared_error;
 };
 
 /// x, targets, seed [] -> dx=x. Not for `binary_match`.
-struct SumScoresBackward {
-  Score score = Score::squared_error;
+struct SumLossesBackward {
+  ElementLoss loss = ElementLoss::squared_error;
 };
 
 /// x, labels? (i32, with x's shape) -> Tally of the elements. One that is ignored may be a NaN.
@@ -302,10 +302,10 @@ struct SumValuesBackward {
   bool labelled = false;
 };
 
-// Deciding and committing. These run on all ranks with the same input and must give the same bits
+// The optimizer's update. These run on all ranks with the same input and must give the same bits
 // whatever the thread count. They work on flat arenas, in the given segments only.
 
-/// One variable, or the part of it that a rank updates.
+/// One parameter, or the part of it that a rank updates.
 struct Segment {
   Range elements;
   bool decays = false;
@@ -316,9 +316,9 @@ struct SumSquares {
   std::vector<Segment> segments;
 };
 
-/// loss Tally, squares f64 [segments] -> UpdateDecision, updated. It commits if targets were
-/// counted and the norm is finite. Clipping multiplies by min(1, clip_norm / (norm + 1e-6)), as in
-/// PyTorch.
+/// loss Tally, squares f64 [segments] -> UpdateDecision, updated. It commits the update (lets the
+/// optimizer apply it) if targets were counted and the norm is finite. Clipping multiplies by
+/// min(1, clip_norm / (norm + 1e-6)), as in PyTorch.
 struct Decide {
   double clip_norm = 0;
   /// The last this many squares are those of running statistics. They are no part of the norm, but
@@ -369,14 +369,14 @@ struct Average {
   float momentum = 0;
 };
 
-/// sums [n], examples Tally, UpdateDecision -> variables [m], updated. An average moves towards its
+/// sums [n], examples Tally, UpdateDecision -> buffers [m], updated. An average moves towards its
 /// sum / examples.count. At each of `counters`, the two elements that hold an i64 gain 1.
 struct TrackStatistics {
   std::vector<Average> averages;
   std::vector<std::int64_t> counters;
 };
 
-// Combining micro-batches and replicas
+// Accumulating gradients and averaging replicas
 
 /// Fixed-point numbers, held in f64: the multiples of `step`, a power of two. Their sums are exact,
 /// and so the same in any order, as long as they stay below 2^53 steps.
@@ -398,15 +398,19 @@ struct RoundToFloat {};
 /// x, factor [1] -> y=x: each element times the factor.
 struct Scale {};
 
-using Spec =
-    std::variant<Relayout, Cast, Add, Multiply, Repeat, SumAxis, Transpose, Concat, Slice,
-                 SliceBackward, Embedding, EmbeddingBackward, Linear, SumOuterProducts, MatMul,
-                 Attention, AttentionBackward, Conv, ConvBackwardData, ConvBackwardWeights, MaxPool,
-                 MaxPoolBackward, AveragePool, AveragePoolBackward, GlobalPool, GlobalPoolBackward,
-                 BatchMoments, BatchStatistics, BatchNorm, BatchNormBackwardSums, BatchNormBackward,
-                 LayerNorm, LayerNormBackward, Activate, ActivateBackward, Dropout, CrossEntropy,
-                 CrossEntropyBackward, TopK, SumScores, SumScoresBackward, SumValues,
-                 SumValuesBackward, SumSquares, Decide, SgdUpdate, AdamWUpdate, LarsUpdate,
-                 LambDirection, LambUpdate, TrackStatistics, AddOnGrid, RoundToFloat, Scale>;
+/// Any of the above. It is a class and not an alias, so that other headers can declare it.
+struct Spec
+    : std::variant<Relayout, Cast, Add, Multiply, Repeat, SumAxis, Transpose, Concat, Slice,
+                   SliceBackward, Embedding, EmbeddingBackward, Linear, SumOuterProducts, MatMul,
+                   Attention, AttentionBackward, Conv, ConvBackwardData, ConvBackwardWeights,
+                   MaxPool, MaxPoolBackward, AveragePool, AveragePoolBackward, GlobalPool,
+                   GlobalPoolBackward, BatchMoments, BatchStatistics, BatchNorm,
+                   BatchNormBackwardSums, BatchNormBackward, LayerNorm, LayerNormBackward, Activate,
+                   ActivateBackward, Dropout, CrossEntropy, CrossEntropyBackward, TopK, SumLosses,
+                   SumLossesBackward, SumValues, SumValuesBackward, SumSquares, Decide, SgdUpdate,
+                   AdamWUpdate, LarsUpdate, LambDirection, LambUpdate, TrackStatistics, AddOnGrid,
+                   RoundToFloat, Scale> {
+  using variant::variant;
+};
 
 }  // namespace lockstep::kernels

@@ -7,17 +7,17 @@
 
 namespace lockstep {
 
-/// What a running plan asks of the other ranks. The calls come in an order that depends on the
+/// The collectives that a running plan asks for. The calls come in an order that depends on the
 /// model alone, also on a rank that has no example.
 class RankLink {
  public:
   virtual ~RankLink() = default;
-  /// The work on `stream` so far has written the first `count` gradients (or statistics) for the
-  /// last time.
+  /// Says that the first `count` gradients (or statistics) are final once the work on `stream` so
+  /// far has run, so that their all-reduce can start.
   virtual void gradients_ready(std::size_t count, Stream& stream) = 0;
-  /// Sums `count` elements in device memory over all ranks, in place and in the stream's order.
+  /// All-reduces `count` elements in device memory, in place and in the stream's order.
   virtual void sum(double* values, std::int64_t count, Stream& stream) = 0;
-  /// Called between kernels, so that transfers advance without a thread of their own.
+  /// The plan calls this between kernels, so that transfers advance without a thread of their own.
   virtual void poll() = 0;
 };
 

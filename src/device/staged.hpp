@@ -15,7 +15,8 @@ class Staged {
       : on_host_(device.allocate_staging(sizeof(Record))),
         on_device_(device.allocate(sizeof(Record))) {}
 
-  /// Off limits from an upload until the stream has run it.
+  /// The host's copy. It must not change between an upload and the time when the stream has run
+  /// that.
   Record& host() const { return *on_host_.as<Record>(); }
   Record* device() const { return on_device_.as<Record>(); }
   void upload(Stream& stream) const { stream.copy(device(), &host(), sizeof(Record)); }

@@ -7,8 +7,8 @@
 
 namespace lockstep {
 
-/// A sum and how many targets it is over. Ranks add up both, and divide once. As an operand: f64
-/// [2].
+/// A sum and the number of targets that it is over. Ranks all-reduce both, and divide once. As an
+/// operand, it is f64 [2].
 struct Tally {
   double sum = 0;
   double count = 0;
@@ -21,15 +21,17 @@ struct StepSettings {
   double lr = 0;
 };
 
-/// What all ranks conclude from the reduced gradient. It persists from step to step.
+/// Whether and how to apply a step's all-reduced gradient, which is the same on all ranks. It
+/// persists from step to step.
 struct UpdateDecision {
-  /// Of the mean gradient, before clipping.
+  /// The norm of the mean gradient, before clipping.
   double gradient_norm = 0;
   /// Turns the summed gradient into the clipped mean.
   double gradient_scale = 0;
-  /// How many steps have been committed, this one included.
+  /// How many updates have been applied, this one included.
   std::int64_t commits = 0;
-  /// If not, no kernel may change a variable or the optimizer's state.
+  /// Whether the update is applied. If not, no kernel may change a parameter, a buffer or the
+  /// optimizer's state.
   bool commit = false;
 };
 

@@ -1,3 +1,5 @@
+// Mixed precision, as under PyTorch's autocast: activations become bf16, with casts wherever an
+// operation needs f32.
 #include <map>
 #include <set>
 #include <utility>
@@ -22,9 +24,9 @@ class Cast final : public Builtin<kernels::Cast> {
   DType to_;
 };
 
-class Narrower {
+class Autocaster {
  public:
-  explicit Narrower(Program& program) : program_(program) {}
+  explicit Autocaster(Program& program) : program_(program) {}
 
   void run() {
     for (Node& node : std::exchange(program_.nodes, {})) {
@@ -67,14 +69,14 @@ class Narrower {
 
   Program& program_;
   std::map<ValueId, ValueId> casts_;
-  /// What a kernel saves for its backward pass beside its result, and wants back in full.
+  /// The values that a kernel saves for its backward pass, such as log_sum_exp. They stay f32.
   std::set<ValueId> statistics_;
 };
 
 }  // namespace
 
 void autocast(Program& program) {
-  Narrower(program).run();
+  Autocaster(program).run();
 }
 
 }  // namespace lockstep

@@ -34,8 +34,8 @@ std::unique_ptr<Kernel> prepare_kernel(const Operation& operation, Device& devic
   auto kernel = on_cpu ? operation.cpu_kernel(operands) : operation.cuda_kernel(operands);
   if (kernel) return kernel;
   reject(
-      "the operation \"{}\" has no kernel for {}.\nRun on {} (--device, or "
-      "StrategyOptions::device), or write an Operation with a {}_kernel.",
+      "the operation \"{}\" has no kernel for {}.\nRun on {} with `StrategyOptions::device`, or "
+      "write an Operation with a {}_kernel.",
       operation.describe(), device.description(), on_cpu ? "GPUs" : "CPUs",
       on_cpu ? "cpu" : "cuda");
 }

@@ -1,20 +1,25 @@
-// What the built-in operations share: their kernels are the device's.
+// What the built-in operations and the passes are written with: operations whose kernels are the
+// device's, and what they may record beyond what Graph offers.
 #pragma once
 
 #include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include <lockstep/graph/graph.hpp>
 
 #include "device/device.hpp"
+#include "device/kernel_specs.hpp"
+#include "graph/program.hpp"
 
 namespace lockstep {
 
-/// What only the built-in operations can do: use the device's kernels, and fuse.
+/// The base of the built-in operations, which alone can use the device's kernels and be fused.
 class Native : public Operation {
  public:
   virtual std::unique_ptr<Kernel> prepare(Device& device, const Operands& operands) const = 0;
@@ -35,10 +40,10 @@ class Builtin : public Native {
   explicit Builtin(const Spec& spec) : spec_(spec) {}
   const Spec& spec() const { return spec_; }
   bool takes_bf16() const override {
-    // Targets may need every digit.
+    // The targets of a regression may need the full precision of f32.
     const kernels::Spec spec = spec_;
-    return !std::holds_alternative<kernels::SumScores>(spec) &&
-           !std::holds_alternative<kernels::SumScoresBackward>(spec) &&
+    return !std::holds_alternative<kernels::SumLosses>(spec) &&
+           !std::holds_alternative<kernels::SumLossesBackward>(spec) &&
            !std::holds_alternative<kernels::SumValues>(spec) &&
            !std::holds_alternative<kernels::SumValuesBackward>(spec);
   }
@@ -63,7 +68,7 @@ Value record(const Settings& settings, const std::vector<Value>& inputs) {
   return inputs.front().graph().apply(std::make_shared<Op>(settings), inputs).front();
 }
 
-/// A kernel with no rules of its own, such as backward rules are made of.
+/// A call of a kernel that needs no shape rule and no backward rule. Backward rules record these.
 struct Call {
   std::string name;
   kernels::Spec spec;
@@ -87,7 +92,7 @@ class Intrinsic : public Operation {};
 /// before it could not write there at once.
 class Store final : public Intrinsic {
  public:
-  /// For a gradient, `finished` says how many are stored once it is.
+  /// For a gradient, `finished` is the number of gradients that are stored once this one is.
   explicit Store(std::optional<std::size_t> finished) : finished_(finished) {}
   std::optional<std::size_t> finished() const { return finished_; }
 
@@ -101,7 +106,8 @@ class Store final : public Intrinsic {
   std::optional<std::size_t> finished_;
 };
 
-class SumAcrossRanks final : public Intrinsic {
+/// Sums an f64 value over all ranks, in the midst of a pass.
+class AllReduce final : public Intrinsic {
  public:
   std::string describe() const override { return "sum across ranks"; }
   Traits traits() const override { return {.overwrites = {0}}; }
@@ -113,5 +119,34 @@ class SumAcrossRanks final : public Intrinsic {
 inline Value store(Value result, std::optional<std::size_t> finished = std::nullopt) {
   return record<Store>(finished, {result});
 }
+
+/// Converts between a Program and the Graph that records into it.
+struct GraphInternals {
+  static Graph into(Program& program) { return Graph(program); }
+  static Program& program_of(const Graph& graph) { return graph.program_; }
+  static Value value(Graph& graph, ValueId id) { return {graph, id}; }
+  /// Throws unless the value is that graph's.
+  static ValueId id_of(const Graph& graph, Value value);
+};
+
+/// The same tensor in the given layout.
+Value in_layout(Value value, Layout layout);
+
+/// Records that the tally's count is the number of elements of `targets`, without the negative ones
+/// if they are labels (i32). Returns the tally.
+Value with_count(Value tally, Value targets);
+
+/// Once a step, moves a buffer by `momentum` towards the mean of something over all examples. `sum`
+/// is its sum over this pass's examples.
+void track_running_average(Value buffer, Value sum, float momentum);
+
+/// Declares an i64 buffer that counts the updates that training has applied.
+void count_steps(Graph& graph, std::string_view name);
+
+/// Whether the parameter or buffer is frozen, so that training leaves it unchanged.
+bool is_frozen(Value variable);
+
+/// Records an all-reduce of an f64 value. Only training may use it.
+Value all_reduce(Value value);
 
 }  // namespace lockstep

@@ -1,14 +1,14 @@
+// Reverse-mode automatic differentiation, which appends the backward pass to a program.
 #include <algorithm>
 #include <utility>
 
 #include "core/fail.hpp"
 #include "graph/builtin.hpp"
-#include "graph/internals.hpp"
 
 namespace lockstep {
 namespace {
 
-/// Walks the forward pass from the losses to the variables, and records each backward rule.
+/// Walks the forward pass from the losses back to the parameters, and records each backward rule.
 class Differentiator {
  public:
   explicit Differentiator(Program& program)
@@ -40,7 +40,8 @@ class Differentiator {
   }
 
  private:
-  /// Returns, for each node, the variables that it is the first to read. Backward reaches it last.
+  /// Returns, for each node, the parameters that it is the first to read. Their gradients are
+  /// complete once the backward pass has reached that node.
   std::vector<std::vector<const Variable*>> mark_what_varies() {
     std::vector<const Variable*> unread(program_.types.size());
     for (const Variable& variable : program_.variables) {
@@ -115,7 +116,7 @@ class Differentiator {
   Graph graph_;
   /// A copy, since the program's own list grows meanwhile.
   std::vector<Node> forward_;
-  /// Whether each value depends on a variable that training changes.
+  /// Whether each value depends on a trainable parameter.
   std::vector<bool> varies_;
   std::vector<Value> gradients_;
 };

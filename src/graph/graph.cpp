@@ -1,3 +1,4 @@
+// Records a model's forward pass into a Program, and checks each call as it is recorded.
 #include <algorithm>
 #include <cmath>
 
@@ -5,7 +6,6 @@
 
 #include "core/fail.hpp"
 #include "graph/builtin.hpp"
-#include "graph/internals.hpp"
 
 namespace lockstep {
 namespace {
@@ -49,7 +49,7 @@ void require_tally(Value value, std::string_view name) {
   }
 }
 
-/// The memory planner trusts them.
+/// Checks an operation's traits, on which the memory planner relies.
 void check_traits(const Operation& operation, std::span<const ValueType> inputs,
                   std::span<const ValueType> outputs) {
   const Traits traits = operation.traits();
@@ -65,7 +65,7 @@ void check_traits(const Operation& operation, std::span<const ValueType> inputs,
   }
 }
 
-/// A new variable, or the one that already has the name.
+/// Declares a parameter or buffer, or returns the one that already has the name.
 Value declare(Graph& graph, Variable variable, DType dtype, const Shape& shape) {
   Program& program = GraphInternals::program_of(graph);
   if (shape.elements() == 0)
@@ -217,18 +217,18 @@ void Graph::limit(Value indices, Range allowed) {
 Value in_layout(Value value, Layout layout) {
   if (value.type().layout == layout) return value;
   Graph& graph = value.graph();
-  std::vector<ValueId>& twins = GraphInternals::program_of(graph).twins;
+  std::vector<ValueId>& in_other_layout = GraphInternals::program_of(graph).in_other_layout;
   const ValueId id = GraphInternals::id_of(graph, value);
-  if (twins[id] == no_value) {
-    const ValueId twin =
+  if (in_other_layout[id] == no_value) {
+    const ValueId other =
         GraphInternals::id_of(graph, graph.apply(std::make_shared<Relayout>(), {value})[0]);
-    twins[id] = twin;
-    twins[twin] = id;
+    in_other_layout[id] = other;
+    in_other_layout[other] = id;
   }
-  return GraphInternals::value(graph, twins[id]);
+  return GraphInternals::value(graph, in_other_layout[id]);
 }
 
-Value counting(Value tally, Value targets) {
+Value with_count(Value tally, Value targets) {
   const Graph& graph = tally.graph();
   Program& program = GraphInternals::program_of(graph);
   Count count{targets.shape().elements()};
@@ -240,7 +240,7 @@ Value counting(Value tally, Value targets) {
   return tally;
 }
 
-void track(Value buffer, Value sum, float momentum) {
+void track_running_average(Value buffer, Value sum, float momentum) {
   Program& program = GraphInternals::program_of(buffer.graph());
   Variable& variable = variable_of(buffer);
   if (!(momentum > 0 && momentum <= 1)) {
@@ -260,8 +260,8 @@ bool is_frozen(Value variable) {
   return variable_of(variable).frozen;
 }
 
-Value sum_across_ranks(Value value) {
-  return value.graph().apply(std::make_shared<SumAcrossRanks>(), {value})[0];
+Value all_reduce(Value value) {
+  return value.graph().apply(std::make_shared<AllReduce>(), {value})[0];
 }
 
 }  // namespace lockstep

@@ -1,10 +1,12 @@
-#include "graph/memory.hpp"
-
+// The memory planner, which finds the lifetime of each value and packs the values into one
+// workspace.
 #include <algorithm>
 #include <optional>
 #include <utility>
 
 #include <lockstep/core/buffer.hpp>
+
+#include "graph/plan.hpp"
 
 namespace lockstep {
 namespace {
@@ -31,11 +33,11 @@ std::optional<std::size_t> block_to_reuse(const Program& program, std::size_t in
   for (const std::size_t candidate : traits.overwrites) {
     const std::size_t block = found.block_of[node.inputs[candidate]];
     const auto in_block = [&](ValueId input) { return found.block_of[input] == block; };
-    // In linear(x) + x, the product still reads x while the sum would overwrite it.
+    // In linear(x) + x, the GEMM still reads x while the sum would overwrite it.
     const bool read_otherwise =
         std::ranges::count_if(node.inputs, in_block) !=
         std::ranges::count_if(traits.overwrites, [&](auto i) { return in_block(node.inputs[i]); });
-    if (found.blocks[block].pin == nullptr && found.blocks[block].last == index &&
+    if (found.blocks[block].address == nullptr && found.blocks[block].last == index &&
         !read_otherwise &&
         program.types[node.inputs[candidate]] == program.types[node.outputs[0]]) {
       return block;
@@ -46,7 +48,7 @@ std::optional<std::size_t> block_to_reuse(const Program& program, std::size_t in
 
 }  // namespace
 
-Blocks find_blocks(const Program& program, std::int64_t batch, const FixedAddresses& pins) {
+Blocks find_blocks(const Program& program, std::int64_t batch, const FixedAddresses& fixed) {
   const std::vector<std::size_t> last_read = find_last_reads(program);
   Blocks found{.block_of = std::vector<std::size_t>(program.types.size())};
 
@@ -55,7 +57,7 @@ Blocks find_blocks(const Program& program, std::int64_t batch, const FixedAddres
     found.block_of[value] = reused.value_or(found.blocks.size() - 1);
     Block& block = found.blocks[found.block_of[value]];
     block.last = std::max(block.last, last_read[value]);
-    if (const auto pin = pins.find(value); pin != pins.end()) block.pin = pin->second;
+    if (const auto given = fixed.find(value); given != fixed.end()) block.address = given->second;
   };
 
   for (const ValueId value : {program.example_ids, program.step_settings}) {
@@ -77,7 +79,7 @@ Blocks find_blocks(const Program& program, std::int64_t batch, const FixedAddres
 std::size_t place_blocks(std::span<Block> blocks) {
   std::vector<Block*> by_size;
   for (Block& block : blocks) {
-    if (block.pin == nullptr && block.bytes > 0) by_size.push_back(&block);
+    if (block.address == nullptr && block.bytes > 0) by_size.push_back(&block);
   }
   std::ranges::stable_sort(by_size, std::greater(), &Block::bytes);
 

@@ -18,8 +18,8 @@ void run_kernel(Kernel& kernel, const Launch& launch, Stream& stream, KernelTime
 
 }  // namespace
 
-Plan::Plan(const Program& program, std::int64_t batch, Device& device, const FixedAddresses& pins)
-    : program_(program), batch_(batch), memory_(find_blocks(program, batch, pins)) {
+Plan::Plan(const Program& program, std::int64_t batch, Device& device, const FixedAddresses& fixed)
+    : program_(program), batch_(batch), memory_(find_blocks(program, batch, fixed)) {
   for (std::size_t index = 0; index < program.nodes.size(); ++index) compile(index, device);
   const auto reads_seed = [&](const Instruction& instruction) {
     return std::ranges::any_of(program.losses, [&](const LossTerm& loss) {
@@ -27,7 +27,7 @@ Plan::Plan(const Program& program, std::int64_t batch, Device& device, const Fix
     });
   };
   backward_ = std::ranges::find_if(instructions_, reads_seed) - instructions_.begin();
-  // Never empty, so that a bound workspace has an address.
+  // The workspace is never empty, so that it has an address.
   workspace_bytes_ = std::max(place_blocks(memory_.blocks), Buffer::alignment);
 }
 
@@ -42,11 +42,11 @@ void Plan::compile(std::size_t index, Device& device) {
   const auto per_example = [&](ValueId value) { return program_.types[value].per_example; };
   if (dynamic_cast<const Store*>(node.operation.get()) != nullptr) {
     instruction.action = Instruction::Action::store;
-  } else if (dynamic_cast<const SumAcrossRanks*>(node.operation.get()) != nullptr) {
-    instruction.action = Instruction::Action::sum;
+  } else if (dynamic_cast<const AllReduce*>(node.operation.get()) != nullptr) {
+    instruction.action = Instruction::Action::all_reduce;
   } else if (batch_ == 0 && (std::ranges::any_of(node.inputs, per_example) ||
                              std::ranges::any_of(node.outputs, per_example))) {
-    // A sum over no examples. So kernels never meet an empty batch.
+    // The outputs are sums over no examples, which are zero. So kernels never meet an empty batch.
     instruction.action = Instruction::Action::zero;
   } else {
     const Operands operands = operands_of(program_, node, batch_);
@@ -107,7 +107,7 @@ void Plan::execute(const Instruction& instruction, Stream& stream, RankLink& lin
         link.gradients_ready(*count, stream);
       }
       break;
-    case Instruction::Action::sum:
+    case Instruction::Action::all_reduce:
       pass_on();
       link.sum(static_cast<double*>(instruction.outputs[0]),
                program_.types[node.outputs[0]].shape.elements(), stream);
@@ -121,7 +121,7 @@ std::size_t Plan::bytes_of(ValueId value) const {
 
 void* Plan::address_of_block(std::size_t index) const {
   const Block& block = memory_.blocks[index];
-  return block.pin != nullptr ? block.pin : workspace_ + block.offset;
+  return block.address != nullptr ? block.address : workspace_ + block.offset;
 }
 
 }  // namespace lockstep

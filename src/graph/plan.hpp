@@ -1,17 +1,47 @@
+// A plan is a program compiled for one batch size, with an address for each value.
+//
+// Values that share memory form a block: a view with its source, and an output with the input that
+// it overwrites. Blocks whose lifetimes do not overlap share the workspace.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "device/device.hpp"
 #include "device/rank_link.hpp"
-#include "graph/memory.hpp"
 #include "graph/program.hpp"
 
 namespace lockstep {
+
+/// The values that lie outside the workspace, such as parameters and gradients, and where.
+using FixedAddresses = std::map<ValueId, void*>;
+
+struct Block {
+  std::size_t bytes = 0;
+  /// The nodes that first and last use it.
+  std::size_t first = 0;
+  std::size_t last = 0;
+  /// The block's address, if it lies outside the workspace.
+  void* address = nullptr;
+  /// Otherwise, the block's place in the workspace.
+  std::size_t offset = 0;
+};
+
+struct Blocks {
+  std::vector<Block> blocks;
+  /// For each value, the index of its block in `blocks`.
+  std::vector<std::size_t> block_of;
+};
+
+/// Groups the values of a batch of `batch` examples into blocks.
+Blocks find_blocks(const Program& program, std::int64_t batch, const FixedAddresses& fixed);
+
+/// Gives each block without a fixed address an offset, and returns the size of the workspace.
+std::size_t place_blocks(std::span<Block> blocks);
 
 class Plan;
 
@@ -24,7 +54,7 @@ struct KernelTime {
   double seconds = 0;
 };
 
-/// Follows a plan as it runs.
+/// Observes a plan as it runs, for profiling.
 class PlanWatcher {
  public:
   virtual ~PlanWatcher() = default;
@@ -38,7 +68,7 @@ class PlanWatcher {
 class Plan {
  public:
   /// The program must outlive the plan. `batch` may be 0.
-  Plan(const Program& program, std::int64_t batch, Device& device, const FixedAddresses& pins);
+  Plan(const Program& program, std::int64_t batch, Device& device, const FixedAddresses& fixed);
 
   std::size_t workspace_bytes() const { return workspace_bytes_; }
   /// Sets where the workspace lies. It costs nothing if that has not changed.
@@ -60,7 +90,7 @@ class Plan {
 
  private:
   struct Instruction {
-    enum class Action : std::uint8_t { kernel, zero, store, sum };
+    enum class Action : std::uint8_t { kernel, zero, store, all_reduce };
 
     Action action = Action::kernel;
     const Node* node = nullptr;
@@ -81,7 +111,8 @@ class Plan {
   std::int64_t batch_;
   Blocks memory_;
   std::vector<Instruction> instructions_;
-  /// The index of the first that reads the loss's seed, or their count.
+  /// The index of the instruction that begins the backward pass, or the instruction count if there
+  /// is none.
   std::size_t backward_ = 0;
   std::size_t workspace_bytes_ = 0;
   std::byte* workspace_ = nullptr;

@@ -8,7 +8,6 @@
 #include "core/text.hpp"
 #include "device/step_state.hpp"
 #include "graph/builtin.hpp"
-#include "graph/internals.hpp"
 
 namespace lockstep {
 namespace {
@@ -37,7 +36,7 @@ void keep_results_of_mode(Program& program) {
   if (program.mode != Mode::evaluation) program.tallies.resize(program.losses.size());
 }
 
-/// So that data to predict on needs no labels.
+/// Drops the trailing inputs that nothing reads, so that data to predict on needs no labels.
 void drop_unread_last_inputs(Program& program) {
   std::vector<ValueId> read = program.results();
   for (const Node& node : program.nodes)
@@ -51,7 +50,7 @@ void drop_unread_last_inputs(Program& program) {
 
 ValueId Program::add_value(const ValueType& type) {
   types.push_back(type);
-  twins.push_back(no_value);
+  in_other_layout.push_back(no_value);
   return static_cast<ValueId>(types.size()) - 1;
 }
 
@@ -97,7 +96,7 @@ bool covers(const std::string& pattern, const std::string& name) {
 
 std::int64_t count_collectives(const Program& program) {
   return std::ranges::count_if(program.nodes, [](const Node& node) {
-    return dynamic_cast<const SumAcrossRanks*>(node.operation.get()) != nullptr;
+    return dynamic_cast<const AllReduce*>(node.operation.get()) != nullptr;
   });
 }
 
@@ -112,8 +111,8 @@ void prune(Program& program) {
     for (const ValueId input : node->inputs) needed[input] = true;
   }
   std::erase_if(program.nodes, [&](const Node& node) { return !is_needed(node); });
-  // A twin may just have lost the node that computed it.
-  std::ranges::fill(program.twins, no_value);
+  // A value's copy in the other layout may just have lost the node that computed it.
+  std::ranges::fill(program.in_other_layout, no_value);
 }
 
 std::vector<std::string> describe(const Program& program) {

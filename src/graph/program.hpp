@@ -1,7 +1,6 @@
 // A recorded graph, and the passes that make it ready for a plan:
 //
-//   record ─► fuse ─► differentiate (training only) ─► store results ─► prune ─► autocast (bf16
-//   only)
+//   record ─► fuse ─► differentiate (training) ─► store results ─► prune ─► autocast (bf16)
 #pragma once
 
 #include <cstdint>
@@ -27,7 +26,7 @@ enum class Mode : std::uint8_t { training, evaluation, prediction };
 
 struct RecordOptions {
   BatchNorm batch_norm = BatchNorm::sync;
-  /// Shell patterns. One that names a layer freezes all its variables.
+  /// Shell patterns. One that names a layer freezes all its parameters and buffers.
   std::vector<std::string> freeze;
   /// Whether activations are bf16.
   bool autocast = false;
@@ -42,7 +41,7 @@ struct Node {
 struct NamedValue {
   std::string name;
   ValueId value = no_value;
-  /// Of a tally.
+  /// How the value is reported, if it is a tally.
   Report report = Report::mean;
 };
 
@@ -54,7 +53,7 @@ struct Input {
   Range allowed{std::numeric_limits<std::int64_t>::min(), std::numeric_limits<std::int64_t>::max()};
 };
 
-/// What the count of a tally will be, which a batch tells before anything has run.
+/// How to find a tally's count from the batch alone, before any kernel has run.
 struct Count {
   std::int64_t per_example = 0;
   /// The input that has a label for each of those. One below 0 does not count.
@@ -66,7 +65,7 @@ struct LossTerm {
   double weight = 1;
   /// The scalar by which its gradient is multiplied.
   ValueId seed = no_value;
-  /// Each of several losses has one.
+  /// Every loss has a count if the model has several.
   std::optional<Count> count;
 };
 
@@ -81,7 +80,7 @@ struct Variable {
   ParameterOptions options;
   ValueId value = no_value;
   bool frozen = false;
-  /// Of a buffer that is tracked.
+  /// The momentum of a buffer that is a running average, and otherwise 0.
   float momentum = 0;
 };
 
@@ -89,11 +88,11 @@ struct Program {
   Mode mode = Mode::training;
   RecordOptions options;
   std::vector<ValueType> types;
-  /// Each value in the other layout, where that has been recorded.
-  std::vector<ValueId> twins;
-  /// By tally, as it was recorded, where that is known.
+  /// For each value, its copy in the other layout, or `no_value` if none has been recorded.
+  std::vector<ValueId> in_other_layout;
+  /// The counts of those tallies for which they are known, by the tally's value as it was recorded.
   std::map<ValueId, Count> counts;
-  /// In the order in which they run.
+  /// The nodes, in the order in which they run.
   std::vector<Node> nodes;
 
   // The values that no node computes.
@@ -107,7 +106,8 @@ struct Program {
   /// One for each of the `losses`, and then the metrics.
   std::vector<NamedValue> tallies;
   std::vector<LossTerm> losses;
-  /// By their variables' names, in the order in which the backward pass finishes them.
+  /// The gradients by their parameters' names, in the order in which the backward pass finishes
+  /// them.
   std::vector<NamedValue> gradients;
   /// The sums that buffers track, by the buffers' names. They are reduced like gradients, after
   /// them.
@@ -121,13 +121,13 @@ struct Program {
 /// Records the model and runs all passes.
 Program build_program(const Model& model, Mode mode, const RecordOptions& options = {});
 
-/// Whether a pattern of RecordOptions::freeze covers a variable.
+/// Whether a pattern of RecordOptions::freeze covers a parameter or buffer.
 bool covers(const std::string& pattern, const std::string& name);
 
-/// How often the program sums something over the ranks as it runs.
+/// The number of all-reduces within the program, which are those of synchronized batch norm.
 std::int64_t count_collectives(const Program& program);
 
-/// Joins each operation with its only reader, where it offers to.
+/// Fuses each operation with its only reader, where the operation has a rule for that.
 void fuse(Program& program);
 
 /// Appends the backward pass, and fills in `gradients`.
@@ -140,7 +140,7 @@ void autocast(Program& program);
 /// Removes the nodes that no result needs.
 void prune(Program& program);
 
-/// A line per input, variable and node, the same on ranks that have the same model.
+/// A line per input, parameter, buffer and node, the same on ranks that have the same model.
 std::vector<std::string> describe(const Program& program);
 
 /// Such as "f32 [1, 28, 28]".

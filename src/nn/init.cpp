@@ -11,7 +11,8 @@ namespace {
 
 // Unlike the C library's, these two have no branch, so the compiler vectorizes loops over them.
 
-/// Of a positive, normal number. With m within a factor of √2 from 1, ln m = 2 atanh((m-1)/(m+1)).
+/// The logarithm of a positive, normal number. With m within a factor of √2 from 1, ln m = 2
+/// atanh((m-1)/(m+1)).
 float logarithm(float x) {
   constexpr std::int32_t root_of_half = 0x3F3504F3;
   const auto bits = std::bit_cast<std::int32_t>(x);
@@ -23,7 +24,7 @@ float logarithm(float x) {
          s * (2 + t * (2.0F / 3 + t * (2.0F / 5 + t * (2.0F / 7 + t * (2.0F / 9)))));
 }
 
-/// Of 0 to 1 turns, as the Taylor series of a sine within a quarter turn from 0.
+/// The cosine of 0 to 1 turns, as the Taylor series of a sine within a quarter turn from 0.
 float cosine(float turns) {
   const float x = 6.2831853F * (std::abs(turns - 0.5F) - 0.25F);
   const float t = x * x;
@@ -33,7 +34,7 @@ float cosine(float turns) {
 }
 
 /// `Random::normal` to within rounding, and four times as fast. Large models start with this.
-void fill_normal(std::span<float> values, const Random& random, float deviation) {
+void fill_normal(std::span<float> values, const Random& random, float stddev) {
   constexpr std::int64_t piece = 256;
   std::array<std::uint32_t, 2 * piece> bits{};
   std::array<float, piece> squares{};
@@ -48,7 +49,7 @@ void fill_normal(std::span<float> values, const Random& random, float deviation)
       cosines[i] = cosine(Random::to_uniform(bits[2 * i + 1]));
     }
     for (std::int64_t i = 0; i < std::min(piece, std::ssize(values) - first); ++i) {
-      values[first + i] = deviation * (std::sqrt(squares[i]) * cosines[i]);
+      values[first + i] = stddev * (std::sqrt(squares[i]) * cosines[i]);
     }
   }
 }
@@ -69,9 +70,9 @@ Initializer uniform(float bound) {
   };
 }
 
-Initializer normal(float deviation) {
-  return [deviation](std::span<float> values, const Random& random) {
-    fill_normal(values, random, deviation);
+Initializer normal(float stddev) {
+  return [stddev](std::span<float> values, const Random& random) {
+    fill_normal(values, random, stddev);
   };
 }
 

@@ -1,3 +1,4 @@
+// The operations that rearrange elements: reshape, transpose, concatenate and slice.
 #include <algorithm>
 
 #include <lockstep/nn/ops.hpp>

@@ -1,6 +1,7 @@
 // Pieces of the shape, backward and fusion rules that several operations share.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -19,7 +20,7 @@ void require_image(std::string_view who, const ValueType& x);
 /// The shape of the image `x` after `window` has slid over it. Throws if the window does not fit.
 Shape slide(std::string_view who, const ValueType& x, const kernels::Window& window);
 
-/// Such as "3x3/2 padded 1".
+/// Describes a window, such as "3x3 stride 2 padding 1".
 std::string format_window(const kernels::Window& window);
 
 /// `axis` as a negative number, counted from the end. Throws if the shape has no such axis.
@@ -45,6 +46,9 @@ Value broadcast(Value x, const Shape& shape, bool per_example);
 /// x times a weight that is [inputs, units].
 Value times_weight(Value x, Value weight);
 
+/// A ReLU that fuses with the max pooling after it becomes one of these.
+std::shared_ptr<const Operation> make_max_pool(const kernels::MaxPool& spec);
+
 bool is_relu(const Operation& operation);
 
 /// For an operation that can add a residual and then apply a ReLU: its spec with `next` folded in,
@@ -65,7 +69,7 @@ Value gradient_before_relu(const Backward& pass, bool relu);
 std::pair<Value, Value> norm_parameters(std::string_view name, Graph& graph, std::int64_t size,
                                         float epsilon);
 
-/// A variable's name, such as "fc.weight".
+/// The name of a layer's parameter or buffer, such as "fc.weight".
 inline std::string member(std::string_view layer, std::string_view name) {
   return std::string(layer).append(".").append(name);
 }

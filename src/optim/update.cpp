@@ -132,8 +132,8 @@ class Update::Builder {
   }
 
  private:
-  /// One share's operands. It has every segment, most of them empty, so that all kernels number
-  /// the variables alike.
+  /// The operands of one share. It lists every segment, most of them empty, so that all kernels
+  /// number the parameters alike.
   struct Window {
     std::vector<kernels::Segment> segments;
     TensorRef weights;

@@ -15,7 +15,7 @@ namespace lockstep::optim {
 /// What an update works on. All addresses are in device memory.
 struct UpdateOperands {
   float* weights = nullptr;
-  /// Summed over all ranks, at least within `shares`, and laid out like the weights.
+  /// The gradient is all-reduced, at least within `shares`, and laid out like the weights.
   float* gradient = nullptr;
   /// How far the segments reach.
   std::int64_t elements = 0;
@@ -25,11 +25,13 @@ struct UpdateOperands {
   /// The lengths of the arenas that `gradient` and `weights` begin.
   std::int64_t gradient_arena = 0;
   std::int64_t variable_arena = 0;
-  /// The parts of those arenas that this rank updates, in order. No variable has a part in two.
+  /// The parts of those arenas that this rank updates, in order. No parameter or buffer has a part
+  /// in two.
   std::vector<Range> shares;
-  /// Where other ranks update the rest: sums elements over all ranks, in the stream's order.
+  /// For a sharded update, this all-reduces the partial norms in the stream's order. Otherwise it
+  /// is empty.
   std::function<void(double*, std::int64_t, Stream&)> sum;
-  /// Both summed over all ranks.
+  /// Both tallies are all-reduced.
   Tally* loss = nullptr;
   Tally* examples = nullptr;
   StepSettings* settings = nullptr;
@@ -41,8 +43,8 @@ struct State {
   Buffer values;
 };
 
-/// The last two parts of a step: decide from the reduced gradient, and commit. Neither needs the
-/// host.
+/// The optimizer's step: it decides from the all-reduced gradient whether to update and how to
+/// clip, and then updates the weights and the running statistics. All of it runs on the device.
 class Update {
  public:
   /// Throws InputError for settings out of range.
@@ -50,11 +52,11 @@ class Update {
          const UpdateOperands& operands);
 
   void run(Stream& stream) const;
-  /// In device memory.
+  /// The last step's decision, in device memory.
   UpdateDecision* decision() const { return decision_.as<UpdateDecision>(); }
   const std::vector<State>& state() const { return state_; }
 
-  /// The part of a variable that this rank updates, and where that begins in each array of state.
+  /// The part of a parameter that this rank updates, and where that begins in each array of state.
   struct Holding {
     Range elements;
     std::int64_t offset = 0;
@@ -67,8 +69,8 @@ class Update {
   /// A part of the arenas that this rank updates.
   struct Share {
     Range elements;
-    /// What its kernels are given: its weights, widened to begin where an operand may. Two shares'
-    /// windows can overlap, so only `elements` says whose a weight is.
+    /// The range that the share's kernels get: its weights, extended down to an aligned address.
+    /// Two shares' windows can overlap, so only `elements` says which share owns a weight.
     Range window;
     /// Where the window begins in each array of state.
     std::int64_t offset = 0;

@@ -5,8 +5,8 @@
 #include <string>
 #include <utility>
 
+#include "cpu/amx/gemm.hpp"
 #include "cpu/amx/registers.hpp"
-#include "cpu/amx/self_check.hpp"
 #include "support/catch.hpp"
 
 namespace lockstep::test {
@@ -22,8 +22,9 @@ std::string found_with(void (*fault)(Tile& loaded)) {
   return found.value_or("");
 }
 
-/// Of the numbers that the check draws, only the lowest thirds are this small throughout a tile.
-void lose_lowest_thirds(Tile& tile) {
+/// Of the numbers that the check draws, only the lowest bf16 parts are this small throughout a
+/// tile.
+void lose_low_parts(Tile& tile) {
   for (const auto& row : tile.rows) {
     if (std::ranges::any_of(row, [](float pair) { return std::abs(pair) > 0x1p-15F; })) return;
   }
@@ -40,7 +41,7 @@ TEST_CASE("Sound instructions pass AMX's check", "[amx]") {
 TEST_CASE("AMX's check finds wrong rows, lost precision and NaNs", "[amx]") {
   const auto differs = mentions("on AMX differs from the vector kernels'");
   CHECK_THAT(found_with([](Tile& tile) { std::swap(tile.rows[14], tile.rows[15]); }), differs);
-  CHECK_THAT(found_with(lose_lowest_thirds), differs);
+  CHECK_THAT(found_with(lose_low_parts), differs);
   CHECK_THAT(
       found_with([](Tile& tile) { tile.rows[3][5] = std::numeric_limits<float>::quiet_NaN(); }),
       differs);

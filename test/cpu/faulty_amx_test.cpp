@@ -1,4 +1,4 @@
-// A job on a processor whose AMX is wrong. This program defines the functions of amx/matmul.hpp
+// A job on a processor whose AMX is wrong. This program defines the functions of amx/gemm.hpp
 // itself, so the linker leaves the library's out.
 #include <atomic>
 #include <cstdio>
@@ -6,15 +6,15 @@
 
 #include <lockstep/lockstep.hpp>
 
-#include "cpu/amx/matmul.hpp"
-#include "cpu/products/vectors.hpp"
+#include "cpu/amx/gemm.hpp"
+#include "cpu/gemm/gemm.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
 
 namespace lockstep {
 namespace {
 
-std::atomic<int> amx_products = 0;
+std::atomic<int> amx_gemms = 0;
 
 }  // namespace
 
@@ -27,10 +27,10 @@ bool cpu::amx::pays(std::int64_t /*m*/, std::int64_t /*n*/, std::int64_t /*k*/) 
 }
 
 /// It is wrong only in the last element, and only where it adds to c.
-void cpu::amx::multiply(const Product& product, void* scratch) {
-  ++amx_products;
-  multiply_on_vectors(product, scratch);
-  if (product.addend != nullptr) product.c(product.m - 1, product.n - 1) += 0.01F;
+void cpu::amx::multiply(const Gemm& gemm, void* scratch) {
+  ++amx_gemms;
+  multiply_on_vectors(gemm, scratch);
+  if (gemm.addend != nullptr) gemm.c(gemm.m - 1, gemm.n - 1) += 0.01F;
 }
 
 namespace test {
@@ -45,7 +45,7 @@ TEST_CASE("A job leaves a faulty AMX unused, and says so once", "[amx]") {
   StepResult step;
   run_on_threads(2, [&](Communicator& communicator) {
     Strategy strategy(communicator, {.device = DeviceKind::cpu, .threads = 1, .log = log.get()});
-    if (strategy.rank() == 0) in_check = amx_products;
+    if (strategy.rank() == 0) in_check = amx_gemms;
     Trainer trainer(strategy, models::mlp({{16}}, {.input = {8}, .classes = 2}), optim::Sgd{});
     const Tensor rows({2, 8}, std::vector(16, 0.5F));
     const Tensor labels({2}, std::vector<std::int32_t>{0, 1});
@@ -58,7 +58,7 @@ TEST_CASE("A job leaves a faulty AMX unused, and says so once", "[amx]") {
 
   CHECK(step.examples == 4);
   CHECK(in_check > 0);
-  CHECK(amx_products == in_check);
+  CHECK(amx_gemms == in_check);
   // Ranks compare this, so one without AMX among others with it counts as other hardware.
   CHECK_THAT(description, mentions("device cpu (") && !mentions("amx"));
   const std::string said = read_file(folder / "log");

@@ -2,9 +2,9 @@ test(
   'cpu',
   executable(
     'test_cpu',
-    files('cpu_test.cpp', 'matmul_test.cpp', 'products_test.cpp'),
+    files('conv_test.cpp', 'cpu_test.cpp', 'gemm_test.cpp'),
     dependencies: [cpu, conformance, dependency('openmp')],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   # The tests ask for three threads, which must not spin where there are fewer cores.
   env: {'OMP_WAIT_POLICY': 'passive'},
@@ -12,18 +12,18 @@ test(
   timeout: 300,
 )
 
-# The same product with the headers of emulator/, which come first.
+# The same GEMM, compiled with the headers of emulator/, which come first.
 test(
   'emulated_amx',
   executable(
     'test_emulated_amx',
-    files('amx_check_test.cpp', 'matmul_test.cpp'),
+    files('amx_check_test.cpp', 'gemm_test.cpp'),
     amx_sources,
-    matmul_sources,
+    gemm_sources,
     include_directories: include_directories('emulator'),
     cpp_args: '-Wno-psabi',
     dependencies: [test_support, dependency('openmp')],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   env: {'OMP_WAIT_POLICY': 'passive'},
   suite: 'unit',

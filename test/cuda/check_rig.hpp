@@ -10,6 +10,7 @@
 #include <lockstep/lockstep.hpp>
 
 #include "device/device.hpp"
+#include "device/kernel_specs.hpp"
 #include "support/temp_dir.hpp"
 
 namespace lockstep::test {

@@ -53,14 +53,15 @@ TEST_CASE_METHOD(Host, "Each reason why there is no GPU comes with its remedy", 
   expect_reason("CUDA 11.4, and this build needs " + std::to_string(CUDART_VERSION / 1000),
                 "Update the driver");
   machine.driver_version = 0;
-  expect_reason("no NVIDIA driver", "--device cpu");
+  expect_reason("no NVIDIA driver", "`StrategyOptions::device = DeviceKind::cpu`");
 }
 
 TEST_CASE_METHOD(Host, "A GPU that is too old or full is refused to its rank alone", "[cuda]") {
   machine.gpus = {{.architecture = 35}, {}, {.bytes = 0}};
   CHECK_FALSE(cuda::why_unavailable());
   CHECK_THAT(refusal(0), mentions("no code for GPU 0"));
-  CHECK_THAT(refusal(0, GENERATE(Precision::tf32, Precision::bf16)), mentions("--precision fp32"));
+  CHECK_THAT(refusal(0, GENERATE(Precision::tf32, Precision::bf16)),
+             mentions("`StrategyOptions::precision = Precision::fp32`"));
   CHECK(refusal(1) == "none");
   CHECK_THAT(refusal(2), mentions("too little free memory"));
 }

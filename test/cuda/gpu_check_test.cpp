@@ -75,7 +75,7 @@ TEST_CASE("A fault shows in what a kernel only saves, sums or overwrites") {
              mentions("\"conv backward weights\" finds an input overwritten"));
 }
 
-TEST_CASE("A refused GPU stays refused, in fit too, and changes no variable") {
+TEST_CASE("A refused GPU stays refused, in fit too, and changes no weight") {
   const EmptyCache cache;
   bool unchanged = false;
   const std::string refusal = refusal_on(gpu(wrong_convolution()), [&](Strategy& strategy) {

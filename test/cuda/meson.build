@@ -25,25 +25,33 @@ if not has_cuda
 endif
 
 emulator_headers = include_directories('emulator')
-subdir('libraries')
 
 # The back end on the host: the same sources, over fakes of the runtime and the libraries.
 as_cpp = generator(find_program('cp'), arguments: ['@INPUT@', '@OUTPUT@'], output: '@BASENAME@.cpp')
+emulator_flags = [
+  # A GPU faults on a misaligned access.
+  '-fsanitize=alignment',
+  '-fsanitize-undefined-trap-on-error',
+  '-fno-strict-aliasing',
+  # A fortified longjmp refuses to change stacks.
+  '-U_FORTIFY_SOURCE',
+]
 cuda_emulated = declare_dependency(
   link_with: [
     cuda_host,
     static_library(
-      'cuda_emulator',
-      files('emulator/fibers.cpp', 'emulator/runtime.cpp') + library_fakes,
+      'cuda_emulated_kernels',
       as_cpp.process(kernel_sources),
-      cpp_args: [
-        # A GPU faults on a misaligned access.
-        '-fsanitize=alignment',
-        '-fsanitize-undefined-trap-on-error',
-        '-fno-strict-aliasing',
-        # A fortified longjmp refuses to change stacks.
-        '-U_FORTIFY_SOURCE',
-      ],
+      cpp_args: emulator_flags,
+      include_directories: emulator_headers,
+      dependencies: [device, cuda_headers],
+      override_options: one_unit + ['optimization=1'],
+    ),
+    static_library(
+      'cuda_emulator',
+      files('emulator/fibers.cpp', 'emulator/runtime.cpp'),
+      files('libraries/fake_convolution.cpp', 'libraries/fake_cublas_lt.cpp', 'libraries/fake_cudnn.cpp'),
+      cpp_args: emulator_flags,
       include_directories: [emulator_headers, include_directories('..')],
       dependencies: [device, cuda_headers],
       override_options: ['optimization=1'],
@@ -64,11 +72,12 @@ test(
   'cuda_emulated',
   executable(
     'test_cuda_emulated',
-    files('emulated_check_test.cpp', 'emulated_test.cpp', 'emulated_training_test.cpp') + library_tests,
+    files('emulated_check_test.cpp', 'emulated_test.cpp', 'emulated_training_test.cpp'),
+    files('libraries/libraries_test.cpp'),
     link_whole: device_tests,
     # The emulator comes first, so that the trainer links to it and not to the real back end.
     dependencies: [cuda_emulated, conformance, check_rig],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   suite: 'emulated',
   timeout: 300,

@@ -12,6 +12,8 @@
 
 #include <sys/mman.h>
 
+#include <lockstep/core/random.hpp>
+
 #include "core/fail.hpp"
 #include "cpu/cpu_device.hpp"
 

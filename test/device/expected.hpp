@@ -27,6 +27,11 @@ struct Sum {
   }
 };
 
+/// A sum of one term.
+inline Sum term(double value) {
+  return {value, std::abs(value)};
+}
+
 /// A tensor's elements, in PyTorch's order.
 using Expected = std::vector<Sum>;
 
@@ -50,7 +55,7 @@ constexpr Tolerance for_sums(Precision precision) {
 }
 
 /// The same where a sum may be stored as an activation on its way to the result.
-constexpr Tolerance for_products(Precision precision) {
+constexpr Tolerance for_gemms(Precision precision) {
   return {for_sums(precision).of_magnitude, precision == Precision::bf16 ? bf16_error : 0};
 }
 

@@ -12,8 +12,6 @@
 namespace lockstep::test {
 namespace {
 
-constexpr Layout image = Layout::image;
-
 /// For element-wise kernels: below a vector, around whole vectors, and enough for three threads.
 std::vector<TensorType> elementwise_types() {
   return {{.shape = {1}},
@@ -229,14 +227,14 @@ TEST_CASE("Smooth activations and their gradients are accurate for any argument"
   const auto function = GENERATE(gelu, gelu_tanh, tanh, sigmoid, silu);
   const bool in_place = GENERATE(false, true);
   const Tensor x = subjects.rounded(arguments());
-  // Not even a slope of 0 may hide a NaN.
+  // Not even a derivative of 0 may hide a NaN.
   const Tensor dy = with_element(subjects.random(x.shape(), 2), -1, not_a_number);
   const Output output{.shape = x.shape(), .over = input_if(in_place, 0)};
   CAPTURE(function, in_place);
   for (const auto& device : subjects.devices) {
     const Tensor y = run(*device, kernels::Activate{function}, {{x}}, {output})[0];
     CHECK(mismatch(y, reference::activate(function, x)) == "");
-    const Tensor& kept = kernels::slope_from_result(function) ? y : x;
+    const Tensor& kept = kernels::derivative_from_result(function) ? y : x;
     const Tensor dx =
         run(*device, kernels::ActivateBackward{function}, {{dy}, {kept}}, {output})[0];
     CHECK(mismatch(dx, reference::activate_backward(function, dy, kept.to(DType::f32))) == "");

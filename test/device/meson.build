@@ -3,16 +3,16 @@
 conformance = declare_dependency(
   link_whole: static_library(
     'conformance',
-    files('layers_test.cpp', 'norms_test.cpp', 'products_test.cpp', 'training_test.cpp'),
+    files('gemm_test.cpp', 'layers_test.cpp', 'losses_test.cpp', 'updates_test.cpp', 'norms_test.cpp'),
     dependencies: [device, test_support],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   # The loops that the suite spends its time in.
   link_with: static_library(
     'conformance_support',
     files('expected.cpp', 'norm_reference.cpp', 'reference.cpp', 'reference_elements.cpp', 'rig.cpp'),
     dependencies: [device, test_support],
-    override_options: ['optimization=2'],
+    override_options: one_unit + ['optimization=2'],
   ),
   dependencies: [device, test_support],
 )

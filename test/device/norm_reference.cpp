@@ -13,9 +13,6 @@ const float* data_of(const Tensor& tensor) {
   return tensor.values<float>().data();
 }
 
-Sum term(double value) {
-  return {value, std::abs(value)};
-}
 Sum operator*(Sum sum, double factor) {
   return {sum.value * factor, sum.magnitude * std::abs(factor)};
 }
@@ -45,12 +42,12 @@ double count_of(const Tensor& x) {
   return static_cast<double>(count);
 }
 
-double inverse_deviation(const Normalized& of, Index channel) {
+double inverse_stddev(const Normalized& of, Index channel) {
   return 1 / std::sqrt(data_of(of.variance)[channel] + of.epsilon);
 }
 
 double normalized(const Normalized& of, Index at, Index channel) {
-  return (double{data_of(of.x)[at]} - data_of(of.mean)[channel]) * inverse_deviation(of, channel);
+  return (double{data_of(of.x)[at]} - data_of(of.mean)[channel]) * inverse_stddev(of, channel);
 }
 
 /// One query's part of attention. Its keys and values start at `keys` and `values` in qkv.
@@ -146,7 +143,7 @@ NormGradients batch_norm_backward(const Normalized& of, const Tensor& dy, bool b
     Sum& dx = out.dx[at];
     if (batch_statistics)
       dx = dx - (out.dbias[channel] + out.dweight[channel] * normalized(of, at, channel)) * share;
-    dx = dx * (data_of(of.weight)[channel] * inverse_deviation(of, channel));
+    dx = dx * (data_of(of.weight)[channel] * inverse_stddev(of, channel));
   });
   return out;
 }

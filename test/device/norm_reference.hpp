@@ -1,4 +1,4 @@
-// More of reference.hpp: the norms, stacked products and attention.
+// More of reference.hpp: the norms, batched matmul and attention.
 #pragma once
 
 #include <vector>

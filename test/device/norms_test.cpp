@@ -1,4 +1,4 @@
-// The norms, stacked products and attention.
+// The norms, batched matmul and attention.
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -21,7 +21,7 @@ Tensor around(float centre, const Shape& shape, std::uint64_t seed) {
   return tensor;
 }
 
-/// A mean far above the deviation of `around`, beside which the precision still sees that.
+/// A mean far above the standard deviation of `around`, beside which the precision still sees that.
 float far_for(const Subjects& subjects) {
   return subjects.precision == Precision::bf16 ? 30 : 1000;
 }
@@ -143,7 +143,7 @@ void check_layer_norm(Device& device, const Tensor& x, const Tensor& dy, bool in
   CHECK(mismatch(backward[2], gradients.dbias) == "");
 }
 
-/// The probabilities, y and the scores' gradients are factors of further products.
+/// The probabilities, y and the scores' gradients are factors of further GEMMs.
 Tolerance for_attention(Precision precision) {
   if (precision == Precision::fp32) return {};
   return {3 * (precision == Precision::tf32 ? tf32_error : bf16_error)};
@@ -282,7 +282,7 @@ TEST_CASE("LayerNorm and its backward kernel match the formula") {
 }
 
 TEST_CASE("MatMul multiplies stacks of matrices, transposed or not") {
-  const Subjects subjects(Differ::in_products);
+  const Subjects subjects(Differ::in_gemms);
   struct Case {
     Shape stack;
     std::int64_t m, n, k;
@@ -313,7 +313,7 @@ TEST_CASE("MatMul multiplies stacks of matrices, transposed or not") {
 }
 
 TEST_CASE("Attention and its backward kernel match the formula") {
-  const Subjects subjects(Differ::in_products);
+  const Subjects subjects(Differ::in_gemms);
   struct Case {
     std::int64_t batch, tokens, heads, depth;
     float scale = 1;
@@ -340,7 +340,7 @@ TEST_CASE("Attention and its backward kernel match the formula") {
 }
 
 TEST_CASE("Causal attention takes nothing from a later token, however large") {
-  const Subjects subjects(Differ::in_products);
+  const Subjects subjects(Differ::in_gemms);
   const Tensor dy = subjects.random({1, 70, 4}, 1);
   const Tensor qkv = subjects.random({1, 70, 12}, 2);
   const Tensor changed = subjects.rounded(with_element(with_element(qkv, -1, 1e37F), -5, 1e20F));
@@ -354,7 +354,7 @@ TEST_CASE("Causal attention takes nothing from a later token, however large") {
 }
 
 TEST_CASE("A NaN in a query, a key or a value passes through attention") {
-  const Subjects subjects(Differ::in_products);
+  const Subjects subjects(Differ::in_gemms);
   const Tensor dy = subjects.random({1, 70, 4}, 1);
   for (const auto& device : subjects.devices) {
     for (const bool causal : both) {

@@ -49,10 +49,6 @@ Sum combine(double a, Sum x, double b, Sum y) {
   return {a * x.value + b * y.value, std::abs(a) * x.magnitude + std::abs(b) * y.magnitude};
 }
 
-Sum term(double value) {
-  return {value, std::abs(value)};
-}
-
 /// The Euclidean norm of some elements.
 double norm(const Expected& array, Range elements) {
   double squares = 0;

@@ -91,6 +91,6 @@ struct Scores {
   Expected tally;
   Expected dx;
 };
-Scores score(kernels::Score kind, const Tensor& x, const Tensor& targets, double seed);
+Scores score(kernels::ElementLoss kind, const Tensor& x, const Tensor& targets, double seed);
 
 }  // namespace lockstep::test::reference

@@ -126,7 +126,7 @@ Lookup embed(const Tensor& ids, const Tensor& table, const Tensor& dy) {
 Expected activate(Activation function, const Tensor& x) {
   Expected y;
   for (const double value : x.values<float>()) {
-    if (kernels::slope_from_result(function)) {
+    if (kernels::derivative_from_result(function)) {
       const double result = function == Activation::tanh ? std::tanh(value) : sigmoid(value);
       y.push_back({result, std::abs(result) + tiny});
     } else {
@@ -143,7 +143,7 @@ Expected activate_backward(Activation function, const Tensor& dy, const Tensor& 
   const float* gradient = dy.values<float>().data();
   for (const double value : kept.values<float>()) {
     Sum slope;
-    if (kernels::slope_from_result(function)) {
+    if (kernels::derivative_from_result(function)) {
       slope += function == Activation::tanh ? 1 - value * value : value - value * value;
     } else {
       const Gate gate = gate_of(function, value);
@@ -157,7 +157,7 @@ Expected activate_backward(Activation function, const Tensor& dy, const Tensor& 
   return dx;
 }
 
-Scores score(kernels::Score kind, const Tensor& x, const Tensor& targets, double seed) {
+Scores score(kernels::ElementLoss kind, const Tensor& x, const Tensor& targets, double seed) {
   const auto softplus = [](double z) { return z > 100 ? z : std::log1p(std::exp(z)); };
   Scores result{.tally = Expected(2)};
   Sum& total = result.tally[0];
@@ -167,21 +167,21 @@ Scores score(kernels::Score kind, const Tensor& x, const Tensor& targets, double
     const double error = value - t;
     Sum& slope = result.dx.emplace_back();
     switch (kind) {
-      case kernels::Score::squared_error:
+      case kernels::ElementLoss::squared_error:
         total += error * error;
         slope += seed * 2 * error;
         break;
-      case kernels::Score::absolute_error:
+      case kernels::ElementLoss::absolute_error:
         total += std::abs(error);
         slope += error == 0 ? 0 : seed * error / std::abs(error);
         break;
-      case kernels::Score::binary_cross_entropy:
+      case kernels::ElementLoss::binary_cross_entropy:
         total += t * softplus(-value) + (1 - t) * softplus(value);
         slope += seed * sigmoid(value);
         slope += -seed * t;
         slope.magnitude += tiny;
         break;
-      case kernels::Score::binary_match:
+      case kernels::ElementLoss::binary_match:
         total.value += !std::isnan(value) && (value > 0) == (t > 0.5) ? 1 : 0;
         break;
     }

@@ -138,7 +138,7 @@ bool is_any(const kernels::Spec& spec) {
 
 bool has_no_activations(const kernels::Spec& spec) {
   using namespace kernels;
-  return is_any<Cast, BatchStatistics, SumScores, SumScoresBackward, SumValues, SumValuesBackward,
+  return is_any<Cast, BatchStatistics, SumLosses, SumLossesBackward, SumValues, SumValuesBackward,
                 SumSquares, Decide, SgdUpdate, AdamWUpdate, LarsUpdate, LambDirection, LambUpdate,
                 TrackStatistics, AddOnGrid, RoundToFloat, Scale>(spec);
 }
@@ -162,7 +162,7 @@ bool gives_activation(const kernels::Spec& spec) {
   return !is_any<EmbeddingBackward, SumOuterProducts, ConvBackwardWeights>(spec);
 }
 
-void narrow(const kernels::Spec& spec, std::vector<Input>& inputs, Output& output) {
+void autocast(const kernels::Spec& spec, std::vector<Input>& inputs, Output& output) {
   if (has_no_activations(spec)) return;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     Tensor& value = inputs[index].value;
@@ -182,7 +182,7 @@ std::vector<Tensor> run(Device& device, const kernels::Spec& spec, const std::ve
                         const std::vector<Output>& outputs) {
   std::vector<Input> laid_out = inputs;
   std::vector<Output> typed = outputs;
-  if (device.precision() == Precision::bf16) narrow(spec, laid_out, typed[0]);
+  if (device.precision() == Precision::bf16) autocast(spec, laid_out, typed[0]);
   for (Input& input : laid_out)
     input.value = relayout(device, input.value, Layout::plain, input.layout);
   std::vector<Tensor> results = run_as_laid_out(device, spec, laid_out, typed);

@@ -11,9 +11,12 @@
 #include <lockstep/core/tensor.hpp>
 
 #include "device/device.hpp"
+#include "device/kernel_specs.hpp"
 #include "device/step_state.hpp"
 
 namespace lockstep::test {
+
+inline constexpr Layout image = Layout::image;
 
 /// Variants of one back end, such as thread counts or precisions, or none if it cannot run here.
 /// Its test program defines this function.

@@ -14,7 +14,7 @@
 namespace lockstep::test {
 
 /// How the precisions differ for the kernels of a test case.
-enum class Differ : std::uint8_t { not_at_all, in_activations, in_products };
+enum class Differ : std::uint8_t { not_at_all, in_activations, in_gemms };
 
 /// The devices of one precision. It is a generator: make one, at the start of the test case. With
 /// no device, the case is skipped.
@@ -40,7 +40,7 @@ class Subjects {
   Precision next_precision(Differ differ) const {
     if (devices.empty()) skip("the back end has no device here");
     const auto alike = [&](Precision a, Precision b) {
-      if (differ == Differ::in_products) return a == b;
+      if (differ == Differ::in_gemms) return a == b;
       return differ == Differ::not_at_all || (a == Precision::bf16) == (b == Precision::bf16);
     };
     std::vector<Precision> distinct;

@@ -51,7 +51,7 @@ TEST_CASE("the cnn's ReLUs fold into their neighbours, and evaluation has no dro
                                       "cross-entropy", "top 1", "top 5"});
 }
 
-TEST_CASE("a ResNet's sums and ReLUs all fold into its norms, and a GPT's sums into its products") {
+TEST_CASE("a ResNet's sums and ReLUs all fold into its norms, and a GPT's sums into its GEMMs") {
   for (const Model& model : {models::resnet(models::resnet20_size()), models::gpt()}) {
     const Names operations = Harness(model, Mode::evaluation).operations();
     CHECK(std::ranges::count(operations, "relu") + std::ranges::count(operations, "add + relu") ==
@@ -61,7 +61,7 @@ TEST_CASE("a ResNet's sums and ReLUs all fold into its norms, and a GPT's sums i
   }
 }
 
-TEST_CASE("frozen variables leave the backward pass, and so does all that lies before them") {
+TEST_CASE("frozen parameters leave the backward pass, and so does all that lies before them") {
   const Harness harness(models::cnn(), Mode::training, 1, {.freeze = {"conv?", "fc1.bias"}});
   CHECK(gradient_order(harness) == Names{"fc2.weight", "fc2.bias", "fc1.weight"});
   CHECK(std::ranges::count(harness.operations(), "max pool backward") == 0);
@@ -69,7 +69,7 @@ TEST_CASE("frozen variables leave the backward pass, and so does all that lies b
                     mentions("no variable to freeze matches \"layer1\""));
 }
 
-TEST_CASE("bf16 narrows the activations, and no variable, gradient, statistic or target") {
+TEST_CASE("autocast makes the activations bf16, and no parameter, gradient, statistic or target") {
   const Model model = GENERATE(models::gpt({.layers = 1}), models::resnet(models::resnet20_size()),
                                models::mlp({.objective = {models::Loss::mse}}));
   const Program program =
@@ -131,7 +131,7 @@ TEST_CASE("an empty batch gives zero sums, and still calls every gradient ready"
   }
 }
 
-TEST_CASE("a variable that the loss does not depend on gets no gradient") {
+TEST_CASE("a parameter that the loss does not depend on gets no gradient") {
   const Model model([](Graph& graph) {
     const Value x = graph.input("x", {4});
     nn::linear("unused", x, 2);

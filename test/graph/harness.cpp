@@ -120,15 +120,15 @@ Harness::Harness(const Model& model, Mode mode, std::int64_t batch, const Record
       stream_(device_->make_stream()),
       ids_(batch) {
   std::iota(ids_.begin(), ids_.end(), 100);
-  pin(program_.step_settings);
-  for (const LossTerm& loss : program_.losses) pin(loss.seed)[0] = 1;
-  for (const NamedValue& tally : program_.tallies) pin(tally.value);
-  for (const NamedValue& sum : program_.statistics) pin(sum.value);
+  address(program_.step_settings);
+  for (const LossTerm& loss : program_.losses) address(loss.seed)[0] = 1;
+  for (const NamedValue& tally : program_.tallies) address(tally.value);
+  for (const NamedValue& sum : program_.statistics) address(sum.value);
   for (const Variable& variable : program_.variables) {
-    randomize(variables_[variable.name] = pin(variable.value), variable.name);
+    randomize(variables_[variable.name] = address(variable.value), variable.name);
   }
   for (const NamedValue& gradient : program_.gradients)
-    gradients_[gradient.name] = pin(gradient.value);
+    gradients_[gradient.name] = address(gradient.value);
   for (const Input& input : program_.inputs) {
     inputs_.push_back(random_input(input, program_.types[input.value].in_batch(batch)));
   }
@@ -137,7 +137,7 @@ Harness::Harness(const Model& model, Mode mode, std::int64_t batch, const Record
   plan_->bind(workspace_.data());
 }
 
-std::span<float> Harness::pin(ValueId value) {
+std::span<float> Harness::address(ValueId value) {
   const Buffer& buffer =
       buffers_.emplace_back(Buffer::host(program_.types[value].in_batch(1).bytes()));
   pins_[value] = buffer.data();

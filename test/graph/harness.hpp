@@ -17,7 +17,7 @@ namespace lockstep::test {
 /// The examples in every batch of a Harness.
 inline constexpr std::int64_t harness_batch = 3;
 
-/// A per-example value that is a variable underneath, and so gets a gradient.
+/// A per-example value that is a parameter underneath, and so gets a gradient.
 Value examples(Graph& graph, const std::string& name, const Shape& shape);
 
 /// A loss in which every element of `x` has a random weight of its own.
@@ -25,7 +25,7 @@ Value weighted_sum(Value x);
 
 class Harness final : private RankLink {
  public:
-  /// Variables and f32 inputs are random, and i32 inputs random within their limits.
+  /// Parameters and f32 inputs are random, and i32 inputs random within their limits.
   explicit Harness(const Model& model, Mode mode = Mode::training,
                    std::int64_t batch = harness_batch, const RecordOptions& options = {});
 
@@ -47,7 +47,7 @@ class Harness final : private RankLink {
   /// There is one rank.
   void sum(double* /*values*/, std::int64_t /*count*/, Stream& /*stream*/) override {}
   void poll() override {}
-  std::span<float> pin(ValueId value);
+  std::span<float> address(ValueId value);
 
   Program program_;
   std::unique_ptr<Device> device_;

@@ -14,13 +14,13 @@ namespace lockstep {
 /// Where a rank computes.
 enum class DeviceKind : std::uint8_t { cpu, cuda };
 
-/// In what numbers a GPU computes. Variables, their gradients and the optimizer's state are f32 in
-/// all three.
+/// The number format in which a GPU computes. Parameters, buffers, gradients and the optimizer's
+/// state are f32 in all three.
 enum class Precision : std::uint8_t {
   fp32,
-  /// Products and convolutions round their operands to 10 bits of mantissa.
+  /// Matmuls and convolutions round their operands to 10 bits of mantissa.
   tf32,
-  /// Activations and their gradients are bf16, and so are the operands of products.
+  /// Activations and their gradients are bf16, and so are the operands of matmuls.
   bf16,
 };
 
@@ -43,7 +43,7 @@ struct TensorType {
   bool operator==(const TensorType&) const = default;
 };
 
-/// All that a kernel is prepared for.
+/// The types of a kernel's inputs and outputs, which are fixed when it is prepared.
 struct Operands {
   std::vector<TensorType> inputs;
   std::vector<TensorType> outputs;

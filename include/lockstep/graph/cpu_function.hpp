@@ -15,7 +15,7 @@ namespace lockstep {
 /// An operation of your own for CPUs, written for one example in PyTorch's layout. An input that is
 /// not per example, such as a parameter, comes whole each time. The output is f32.
 struct LOCKSTEP_API CpuFunction {
-  /// What both passes read.
+  /// The inputs, which both the forward and the backward pass read.
   struct LOCKSTEP_API Pass {
     std::span<const TensorView> inputs;
 
@@ -31,7 +31,7 @@ struct LOCKSTEP_API CpuFunction {
   };
 
   struct Forward : Pass {
-    /// It starts as zeros.
+    /// The output holds zeros when `forward` is called.
     std::span<float> output;
   };
 
@@ -43,13 +43,14 @@ struct LOCKSTEP_API CpuFunction {
     std::span<const std::span<float>> input_gradients;
   };
 
-  /// With every setting, such as "huber 0.5". Ranks compare their models by it.
+  /// The function's name and all its settings, such as "huber 0.5". Ranks compare it to check that
+  /// they have the same model.
   std::string name;
   /// The output's shape from the inputs'. It throws InputError for inputs that do not fit. Without
   /// one, all inputs must have one shape, which the output has too.
   std::function<Shape(std::span<const Shape> inputs)> shape;
   std::function<void(const Forward& pass)> forward;
-  /// Needed if the loss depends on a variable through the function.
+  /// It is required if the loss depends on a parameter through the function.
   std::function<void(const Backward& pass)> backward;
 
   /// Records a copy of the function, and returns its output.

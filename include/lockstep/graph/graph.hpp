@@ -18,15 +18,16 @@ namespace lockstep {
 
 struct Program;
 
-/// Fills a new variable, in PyTorch's order. The numbers are keyed by the seed and its name.
+/// Fills a new parameter or buffer, in PyTorch's order. `random` is keyed by the seed and the
+/// tensor's name.
 using Initializer = std::function<void(std::span<float> values, const Random& random)>;
 
 struct ParameterOptions {
-  /// Without one, zeros.
+  /// Without an initializer, the parameter starts as zeros.
   Initializer init;
   /// Whether weight decay applies.
   bool decays = true;
-  /// The axis that counts the classes, if the variable is part of the model's head.
+  /// The axis that counts the classes, if the parameter is part of the model's head.
   std::optional<int> class_axis;
 };
 
@@ -58,14 +59,15 @@ class LOCKSTEP_API Graph {
   Value input(std::string_view name, const Shape& shape, DType dtype = DType::f32);
   /// The next field of each example, as classes. A label below 0 is ignored.
   Value labels(std::string_view name, const Shape& shape = {});
-  /// A variable that training changes. The same name gives the same variable, which ties weights.
+  /// Declares a trainable parameter. The same name gives the same parameter, which ties weights.
   Value parameter(std::string_view name, const Shape& shape, const ParameterOptions& options = {});
-  /// A variable that training leaves as it is, such as a table of constants.
+  /// Declares a buffer: a tensor that the optimizer does not update, such as a table of constants.
   Value buffer(std::string_view name, const Shape& shape, const Initializer& init = {});
 
   /// Names a prediction.
   void output(std::string_view name, Value value);
-  /// Sets the only loss, a tally of lockstep::nn. Training minimizes its mean over all ranks.
+  /// Sets the only loss, which is a tally (a sum and a count) from lockstep::nn. Training minimizes
+  /// its mean over all ranks.
   void minimize(Value loss);
   /// Adds one of up to 16 losses. Training minimizes the sum of their means, each times its weight.
   void minimize(std::string_view name, Value loss, double weight = 1);
@@ -74,7 +76,8 @@ class LOCKSTEP_API Graph {
 
   /// Records an operation, and returns its outputs.
   std::vector<Value> apply(std::shared_ptr<const Operation> operation, std::vector<Value> inputs);
-  /// Has every batch checked before it runs: the i32 input behind `indices` stays within `allowed`.
+  /// Requires the i32 input behind `indices` to lie within `allowed`. Every batch is checked before
+  /// it runs.
   void limit(Value indices, Range allowed);
 
  private:

@@ -17,7 +17,7 @@ namespace lockstep {
 enum class LayoutRule : std::uint8_t {
   plain,
   image,
-  /// Either, if all have the same. For element-wise operations.
+  /// Either layout, as long as all inputs have the same. Element-wise operations use this.
   any,
 };
 
@@ -39,7 +39,7 @@ struct Backward {
   std::vector<Value> output_gradients;
   /// Whether each input's gradient is needed.
   std::vector<bool> wanted;
-  /// For the rule to fill in. What it leaves empty is zero.
+  /// The rule fills these in. A gradient that it leaves empty is zero.
   std::vector<Value> input_gradients;
 };
 
@@ -58,11 +58,12 @@ class LOCKSTEP_API Operation {
   /// The backward rule: records the operations that give the inputs' gradients.
   virtual void backward(Backward& pass) const;
 
-  /// Each is called once for every batch size. Null says that the device has no kernel.
+  /// Prepare the operation's kernel, once for every batch size. Null means that there is no kernel
+  /// for that device.
   virtual std::unique_ptr<Kernel> cpu_kernel(const Operands& /*operands*/) const { return {}; }
   virtual std::unique_ptr<Kernel> cuda_kernel(const Operands& /*operands*/) const { return {}; }
-  /// Whether the kernel takes bf16 for the f32 that is per example, in its inputs and its first
-  /// output. If not, it gets f32 in any precision.
+  /// Whether autocast may make the kernel's per-example f32 inputs and its first output bf16. If
+  /// not, the kernel gets f32 in every precision.
   virtual bool takes_bf16() const { return false; }
 };
 

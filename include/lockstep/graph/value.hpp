@@ -11,18 +11,19 @@ namespace lockstep {
 
 class Graph;
 
-/// What is known of a value before any batch is.
+/// The type of a value in the graph, which does not depend on the batch size.
 struct ValueType {
   DType dtype = DType::f32;
   /// Without the batch dimension, so no operation can mix examples by mistake.
   Shape shape;
-  /// There is one for each example, not one for all as with a variable or a sum.
+  /// Whether the value has a batch dimension. Parameters, buffers and sums over the batch have
+  /// none.
   bool per_example = true;
   Layout layout = Layout::plain;
 
   /// This type with another shape.
   ValueType with(const Shape& other) const { return {dtype, other, per_example, layout}; }
-  /// What a kernel sees of it in a batch of `batch` examples.
+  /// The type of the kernel's operand in a batch of `batch` examples.
   TensorType in_batch(std::int64_t batch) const {
     return {dtype, per_example ? shape.prepend(batch) : shape, layout};
   }
@@ -39,7 +40,7 @@ class LOCKSTEP_API Value {
   /// Throws if this is no value.
   Graph& graph() const;
   ValueType type() const;
-  /// Of one example.
+  /// The shape of one example, without the batch dimension.
   Shape shape() const { return type().shape; }
 
  private:

@@ -12,8 +12,8 @@ LOCKSTEP_API Initializer constant(float value);
 /// Uniform between -bound and bound.
 LOCKSTEP_API Initializer uniform(float bound);
 
-/// Normal around 0.
-LOCKSTEP_API Initializer normal(float deviation);
+/// A normal distribution with mean 0.
+LOCKSTEP_API Initializer normal(float stddev);
 
 /// PyTorch's default for linear layers and convolutions: uniform within 1 / sqrt(inputs).
 LOCKSTEP_API Initializer fan_in(std::int64_t inputs);

@@ -1,4 +1,5 @@
-// Operations with variables. A layer called "fc" owns "fc.weight" and "fc.bias", as in PyTorch.
+// Layers, which are the operations that have parameters. A layer called "fc" owns "fc.weight" and
+// "fc.bias", as in PyTorch.
 #pragma once
 
 #include <cstdint>
@@ -11,12 +12,13 @@ namespace lockstep::nn {
 
 struct LinearOptions {
   bool bias = true;
-  /// Without them, PyTorch's defaults.
+  /// Without initializers, the layer uses PyTorch's defaults.
   Initializer weight_init;
   Initializer bias_init;
   /// The weight is [inputs, units], as in GPT-2's files, and not [units, inputs].
   bool inputs_first = false;
-  /// It gives the classes, so weights for another class count leave it to start anew.
+  /// Whether the layer is the model's classification head. Loading weights that have another class
+  /// count then leaves it freshly initialized.
   bool head = false;
 };
 
@@ -31,7 +33,7 @@ struct Conv2dOptions {
   std::int64_t padding = 0;
   std::int64_t groups = 1;
   bool bias = true;
-  /// Without one, PyTorch's default.
+  /// Without an initializer, the layer uses PyTorch's default.
   Initializer weight_init;
 };
 
@@ -54,7 +56,7 @@ LOCKSTEP_API Value layer_norm(std::string_view name, Value x, float epsilon = 1e
 struct EmbeddingOptions {
   std::int64_t entries = 0;
   std::int64_t width = 0;
-  /// Without one, standard normal.
+  /// Without an initializer, the table is drawn from the standard normal distribution.
   Initializer init;
 };
 

@@ -30,7 +30,7 @@ LOCKSTEP_API Value accuracy(Value logits, Value labels, std::int64_t top = 1);
 /// The mean over all elements of `scores`, which makes a loss or a metric of any f32 value.
 LOCKSTEP_API Value tally(Value scores);
 
-/// The same, but for the elements whose label is below 0. The two have one shape.
+/// The same, leaving out the elements whose label is below 0. `labels` has the shape of `scores`.
 LOCKSTEP_API Value tally(Value scores, Value labels);
 
 }  // namespace lockstep::nn

@@ -1,4 +1,4 @@
-// Operations without variables. Shapes and axes are those of one example.
+// Operations without parameters. Shapes and axes are those of one example.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,7 @@ LOCKSTEP_API Value tanh(Value x);
 LOCKSTEP_API Value sigmoid(Value x);
 LOCKSTEP_API Value silu(Value x);
 
-/// Element by element. Shapes broadcast as in PyTorch, and a variable does over the examples.
+/// Element by element. Shapes broadcast as in PyTorch, and a parameter broadcasts over the batch.
 LOCKSTEP_API Value add(Value a, Value b);
 LOCKSTEP_API Value multiply(Value a, Value b);
 LOCKSTEP_API Value scale(Value x, float factor);
@@ -36,7 +36,7 @@ LOCKSTEP_API Value attention(Value qkv, std::int64_t heads, bool causal);
 LOCKSTEP_API Value dropout(std::string_view name, Value x, float probability);
 
 struct PoolOptions {
-  /// With 0, the window's size.
+  /// A stride of 0 stands for the window's size.
   std::int64_t stride = 0;
   std::int64_t padding = 0;
 };

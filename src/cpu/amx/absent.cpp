@@ -1,6 +1,6 @@
-// For a build without AVX-512, which cuts the operands.
+// Stands in for the AMX GEMM in a build without AVX-512, which its packing needs.
 #include "core/fail.hpp"
-#include "cpu/amx/matmul.hpp"
+#include "cpu/amx/gemm.hpp"
 
 namespace lockstep::cpu::amx {
 
@@ -12,7 +12,7 @@ bool pays(std::int64_t /*m*/, std::int64_t /*n*/, std::int64_t /*k*/) {
   return false;
 }
 
-void multiply(const Product& /*product*/, void* /*scratch*/) {
+void multiply(const Gemm& /*gemm*/, void* /*scratch*/) {
   fail("this build has no AMX");
 }
 

@@ -11,10 +11,11 @@
 
 namespace lockstep::cpu::amx {
 
-/// While it lives, this thread can use the registers.
+/// Configures this thread's tile registers, and releases them at the end of its scope.
 class Registers {
  public:
-  /// This also asks the operating system for them.
+  /// Whether the processor has AMX. oneDNN's query also asks the operating system for permission to
+  /// use it.
   static bool exist() {
     const unsigned wanted = dnnl_cpu_isa_avx512_core_amx;
     return (dnnl_get_effective_cpu_isa() & wanted) == wanted;

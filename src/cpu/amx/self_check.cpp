@@ -1,4 +1,4 @@
-#include "cpu/amx/self_check.hpp"
+// Compares AMX's GEMM with that of the vector kernels, once in each process.
 
 #include <array>
 #include <cmath>
@@ -10,8 +10,8 @@
 
 #include <lockstep/core/buffer.hpp>
 
-#include "cpu/amx/matmul.hpp"
-#include "cpu/products/vectors.hpp"
+#include "cpu/amx/gemm.hpp"
+#include "cpu/gemm/gemm.hpp"
 
 namespace lockstep::cpu::amx {
 namespace {
@@ -24,29 +24,30 @@ struct Trial {
   bool accumulates = false;
 };
 
-/// Each has whole tiles and cut ones along every axis. The last has two blocks down and two across.
+/// Each trial has whole and partial tiles along every axis. The last has two cache blocks along k
+/// and two along n.
 constexpr std::array<Trial, 5> trials{{{49, 35, 45, false, false, false},
                                        {35, 49, 77, true, false, true},
                                        {65, 33, 33, false, true, true},
                                        {33, 65, 97, true, true, false},
                                        {33, 417, 259, false, false, true}}};
 
-/// Rows lie this much further apart than they are long. What lies between those of c must stay.
+/// The padding between rows. A GEMM must leave that of c unchanged.
 constexpr std::int64_t gap = 3;
 
-/// Of the root mean square. The two differ by up to 3e-7 through rounding, and by 4e-6 if AMX loses
-/// the smallest of its six products.
+/// The largest relative RMS difference that passes. Rounding causes up to 3e-7, and losing the
+/// smallest of the six partial products causes 4e-6.
 constexpr double tolerance = 1.5e-6;
 
-/// They use all of a float's bits, so that each of its thirds counts. They are not a job's random
-/// numbers, and the standard library's simplest generator makes them fastest.
+/// Random floats that use all their bits, so that each bf16 part matters. They do not affect
+/// training, so the fastest standard generator will do.
 std::vector<float> draw(std::int64_t count, std::minstd_rand& random) {
   std::vector<float> values(count);
   for (float& value : values) value = static_cast<float>(random()) * 0x1p-30F - 1;
   return values;
 }
 
-/// The distance between the two results, as a part of the vectors'.
+/// The RMS difference between the results of AMX and of the vector kernels, relative to the latter.
 double difference_in(const Trial& trial, void* scratch) {
   const auto [m, n, k, transpose_a, transpose_b, accumulates] = trial;
   std::minstd_rand random;
@@ -56,7 +57,7 @@ double difference_in(const Trial& trial, void* scratch) {
   std::vector<float> on_vectors = draw(m * (n + gap), random);
   std::vector<float> on_amx = on_vectors;
 
-  Product product{
+  Gemm gemm{
       .m = m,
       .n = n,
       .k = k,
@@ -65,9 +66,9 @@ double difference_in(const Trial& trial, void* scratch) {
       .bias = accumulates ? bias.data() : nullptr,
       .relu = accumulates};
   const auto into = [&](std::vector<float>& c) {
-    product.c = row_major(c.data(), trial.n + gap);
-    product.addend = trial.accumulates ? c.data() : nullptr;
-    return product;
+    gemm.c = row_major(c.data(), trial.n + gap);
+    gemm.addend = trial.accumulates ? c.data() : nullptr;
+    return gemm;
   };
   multiply_on_vectors(into(on_vectors), scratch);
   amx::multiply(into(on_amx), scratch);
@@ -85,13 +86,12 @@ double difference_in(const Trial& trial, void* scratch) {
 }  // namespace
 
 std::optional<std::string> compare_with_vectors() {
-  const Buffer scratch = Buffer::host(multiply_scratch_bytes);
+  const Buffer scratch = Buffer::host(gemm_scratch_bytes);
   for (const Trial& trial : trials) {
     const double difference = difference_in(trial, scratch.data());
     if (difference <= tolerance) continue;
-    return fmt::format(
-        "a product of {} x {} x {} on AMX differs from the vector kernels' by {:.1e}", trial.m,
-        trial.n, trial.k, difference);
+    return fmt::format("a GEMM of {} x {} x {} on AMX differs from the vector kernels' by {:.1e}",
+                       trial.m, trial.n, trial.k, difference);
   }
   return std::nullopt;
 }

@@ -1,6 +1,6 @@
 // A float has 24 significant bits and a bf16 has 8, so a float is exactly the sum of three bf16
-// values, its thirds. Of the nine products of two floats' thirds, three are too small to show in
-// fp32. The other six are exact, and AMX adds them up in fp32:
+// parts. Of the nine products of two floats' parts, three are too small to show in fp32. The other
+// six are exact, and AMX adds them up in fp32:
 //
 //                  b: high  middle  low
 //      a: high          x      x     x
@@ -29,32 +29,33 @@ using Slabs = std::array<Slab, 2>;
 /// The 32 x 32 elements of c that registers 0 to 3 hold.
 using Sums = std::array<std::array<Tile, 2>, 2>;
 
-/// Adds the product of two pairs of slabs to the sums. The vector units are idle meanwhile, but the
-/// processor looks only a few tile instructions ahead. So a step comes in beats, and a chore is
-/// free of cost if it plays them between its own pieces.
+/// Multiplies two pairs of slabs and adds the result to the accumulators. The vector units are idle
+/// meanwhile, but the processor looks only a few tile instructions ahead. So a step is issued in 12
+/// stages, and vector work that interleaves itself with the stages is free.
 class Step {
  public:
   Step(const Registers& registers, const Slabs& a, const Slabs& b)
       : registers_(registers), a_(a), b_(b) {}
 
-  /// Plays the beats that come before this piece. Unrolled, it leaves only their instructions.
+  /// Issues the stages that precede piece number `piece` of the caller's work. In an unrolled loop,
+  /// only their instructions remain.
   [[gnu::always_inline]] void before(int piece, int pieces) const {
-    const int end = (piece + 1) * beats / pieces;
+    const int end = (piece + 1) * stages / pieces;
 #pragma GCC unroll 12
-    for (int beat = piece * beats / pieces; beat < end; ++beat) play(beat);
+    for (int stage = piece * stages / pieces; stage < end; ++stage) issue(stage);
   }
 
  private:
-  static constexpr int beats = 12;
+  static constexpr int stages = 12;
 
   /// Each of the six products shares an operand with the one before, and loads only the other.
-  [[gnu::always_inline]] void play(int beat) const {
-    if (beat == 0) {
+  [[gnu::always_inline]] void issue(int stage) const {
+    if (stage == 0) {
       registers_.load<6>(b_[0].low);
       registers_.load<7>(b_[1].low);
     }
-    const int half = beat % 2;
-    switch (beat / 2) {
+    const int half = stage % 2;
+    switch (stage / 2) {
       case 1:
         return with_b(half, b_[half].middle);
       case 2:
@@ -86,7 +87,7 @@ class Step {
   const Slabs& b_;
 };
 
-/// For a chore that has to be done between steps.
+/// Takes the place of a Step for vector work that has no tile instructions to overlap with.
 struct NoStep {
   void before(int /*piece*/, int /*pieces*/) const {}
 };

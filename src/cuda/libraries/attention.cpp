@@ -1,27 +1,25 @@
-// Attention as stacked products with a softmax between them.
+// Attention as batched GEMMs with a softmax between them.
 //
-// A stack of cuBLAS has one stride, but in qkv the heads have one and the examples another. So the
-// heads are first copied apart, which is little beside the traffic of the scores.
-#include "cuda/libraries/attention.hpp"
+// A batched GEMM of cuBLAS has one stride, but in qkv the heads have one and the examples another.
+// So the heads are first copied apart, which is little beside the traffic of the scores.
 
 #include <algorithm>
 #include <vector>
 
 #include "cuda/libraries/gemm.hpp"
-#include "cuda/libraries/scratch.hpp"
-#include "cuda/libraries/softmax.hpp"
-#include "cuda/libraries/staging.hpp"
+#include "cuda/libraries/glue.hpp"
+#include "cuda/libraries/libraries.hpp"
 
 namespace lockstep::cuda {
 namespace {
 
-/// One of attention's products, for a chunk of heads.
-class VisibleProduct {
+/// One of attention's GEMMs, for a chunk of heads.
+class MaskedGemm {
  public:
-  VisibleProduct(const AttentionShape& shape, HeadProduct kind, Libraries& libraries)
+  MaskedGemm(const AttentionShape& shape, AttentionGemm kind, Libraries& libraries)
       : parts_(visible_parts(shape, kind)) {
-    for (const ProductPart& part : parts_) {
-      const Gemm& gemm = gemms_.emplace_back(part.product, false, libraries);
+    for (const GemmPart& part : parts_) {
+      const Gemm& gemm = gemms_.emplace_back(part.matmul, false, libraries);
       workspace_bytes_ = std::max(workspace_bytes_, gemm.workspace_bytes());
     }
   }
@@ -34,28 +32,28 @@ class VisibleProduct {
       return static_cast<std::size_t>(elements) * size_of(of.dtype);
     };
     for (std::size_t index = 0; index < parts_.size(); ++index) {
-      const auto& [product, a_offset, b_offset, y_offset] = parts_[index];
+      const auto& [matmul, a_offset, b_offset, y_offset] = parts_[index];
       gemms_[index].run(launch,
-                        {a + bytes(a_offset, product.a), b + bytes(b_offset, product.b),
-                         y + bytes(y_offset, product.y)},
+                        {a + bytes(a_offset, matmul.a), b + bytes(b_offset, matmul.b),
+                         y + bytes(y_offset, matmul.y)},
                         workspace);
     }
   }
 
  private:
-  std::vector<ProductPart> parts_;
+  std::vector<GemmPart> parts_;
   std::vector<Gemm> gemms_;
   std::size_t workspace_bytes_ = 0;
 };
 
-/// What both passes share.
+/// The base of both passes, which holds their GEMMs and their scratch memory.
 class AttentionKernel : public KernelWithScratch {
  protected:
   AttentionKernel(const AttentionShape& shape, Libraries& libraries)
       : shape_(shape),
         chunk_starts_(chunk_starts(shape)),
-        score_(shape, HeadProduct::scores, libraries),
-        sum_over_keys_(shape, HeadProduct::over_keys, libraries),
+        score_(shape, AttentionGemm::scores, libraries),
+        sum_over_keys_(shape, AttentionGemm::over_keys, libraries),
         qkv_(reserve_heads(3)),
         scores_(reserve_scores(DType::f32)),
         probabilities_(reserve_scores(shape.dtype)) {}
@@ -85,8 +83,8 @@ class AttentionKernel : public KernelWithScratch {
 
   const AttentionShape shape_;
   const std::vector<std::int64_t> chunk_starts_;
-  VisibleProduct score_;
-  VisibleProduct sum_over_keys_;
+  MaskedGemm score_;
+  MaskedGemm sum_over_keys_;
   const Part qkv_;
   const Part scores_;
   const Part probabilities_;
@@ -97,9 +95,9 @@ class AttentionKernel : public KernelWithScratch {
   }
 };
 
-class Forward final : public AttentionKernel {
+class AttentionForward final : public AttentionKernel {
  public:
-  Forward(const AttentionShape& shape, Libraries& libraries)
+  AttentionForward(const AttentionShape& shape, Libraries& libraries)
       : AttentionKernel(shape, libraries),
         y_(reserve_heads(1)),
         workspace_(reserve(std::max(score_.workspace_bytes(), sum_over_keys_.workspace_bytes()))) {}
@@ -122,11 +120,11 @@ class Forward final : public AttentionKernel {
   Part workspace_;
 };
 
-class Backward final : public AttentionKernel {
+class AttentionBackward final : public AttentionKernel {
  public:
-  Backward(const AttentionShape& shape, Libraries& libraries)
+  AttentionBackward(const AttentionShape& shape, Libraries& libraries)
       : AttentionKernel(shape, libraries),
-        sum_over_queries_(shape, HeadProduct::over_queries, libraries),
+        sum_over_queries_(shape, AttentionGemm::over_queries, libraries),
         dy_(reserve_heads(1)),
         dqkv_(reserve_heads(3)),
         dprobabilities_(reserve_scores(DType::f32)),
@@ -162,7 +160,7 @@ class Backward final : public AttentionKernel {
   }
 
  private:
-  VisibleProduct sum_over_queries_;
+  MaskedGemm sum_over_queries_;
   Part dy_;
   Part dqkv_;
   Part dprobabilities_;
@@ -173,11 +171,11 @@ class Backward final : public AttentionKernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_attention(const AttentionShape& shape, Libraries& libraries) {
-  return std::make_unique<Forward>(shape, libraries);
+  return std::make_unique<AttentionForward>(shape, libraries);
 }
 
 std::unique_ptr<Kernel> make_attention_backward(const AttentionShape& shape, Libraries& libraries) {
-  return std::make_unique<Backward>(shape, libraries);
+  return std::make_unique<AttentionBackward>(shape, libraries);
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::Attention& spec, const Operands& operands,

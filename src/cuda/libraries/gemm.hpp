@@ -7,11 +7,11 @@
 
 #include "cuda/libraries/libraries.hpp"
 #include "cuda/libraries/shapes.hpp"
-#include "cuda/status.hpp"
+#include "cuda/runtime.hpp"
 
 namespace lockstep::cuda {
 
-/// A product on cuBLASLt, with its algorithm chosen. Both factors have one type.
+/// A GEMM on cuBLASLt, with its algorithm chosen. Both factors have one type.
 class Gemm {
  public:
   struct Addresses {
@@ -24,7 +24,7 @@ class Gemm {
     const void* residual = nullptr;
   };
 
-  Gemm(const Product& product, bool with_bias, Libraries& libraries);
+  Gemm(const Matmul& matmul, bool with_bias, Libraries& libraries);
 
   std::size_t workspace_bytes() const { return choice_.workspaceSize; }
   /// `workspace` is aligned to 256 bytes, and the others as `alignment` says.
@@ -34,7 +34,7 @@ class Gemm {
   using MatrixLayout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 
   static MatrixLayout describe(const Matrix& matrix, std::int64_t stack);
-  void choose_algorithm(const Product& product);
+  void choose_algorithm(const Matmul& matmul);
 
   cublasLtHandle_t handle_;
   bool with_bias_;

@@ -3,7 +3,6 @@
 #include <array>
 
 #include "core/fail.hpp"
-#include "cuda/libraries/vendor_status.hpp"
 
 namespace lockstep::cuda {
 
@@ -22,9 +21,9 @@ void check(cudnnStatus_t status, std::string_view action) {
 }
 
 Libraries::Libraries(Precision precision) : precision_(precision) {
-  cublasLtHandle_t for_products = nullptr;
-  check(cublasLtCreate(&for_products), "start");
-  cublas_.reset(for_products);
+  cublasLtHandle_t for_gemms = nullptr;
+  check(cublasLtCreate(&for_gemms), "start");
+  cublas_.reset(for_gemms);
   cudnnHandle_t for_convolutions = nullptr;
   check(cudnnCreate(&for_convolutions), "start");
   cudnn_.reset(for_convolutions);
@@ -36,14 +35,6 @@ std::string Libraries::versions() {
   };
   return fmt::format("cuBLASLt {} and cuDNN {}", dotted(cublasLtGetVersion()),
                      dotted(cudnnGetVersion()));
-}
-
-void Libraries::Destroy::operator()(cublasLtContext* handle) const {
-  cublasLtDestroy(handle);
-}
-
-void Libraries::Destroy::operator()(cudnnContext* handle) const {
-  cudnnDestroy(handle);
 }
 
 }  // namespace lockstep::cuda

@@ -3,14 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cuda/geometry.hpp"
+#include <lockstep/core/range.hpp>
 
 namespace lockstep::cuda {
 namespace {
-
-std::int64_t round_up(std::int64_t size, std::int64_t multiple) {
-  return ceil_div(size, multiple) * multiple;
-}
 
 /// The fast kernels of the tensor cores load rows 16 bytes at a time.
 std::int64_t elements_per_load(DType dtype) {
@@ -28,10 +24,10 @@ std::uint32_t alignment(const Matrix& matrix) {
   return static_cast<std::uint32_t>(std::gcd(stride * size_of(matrix.dtype), std::size_t{64}));
 }
 
-Product as_computed(const Product& given, Precision precision) {
-  const bool narrow =
+Matmul as_computed(const Matmul& given, Precision precision) {
+  const bool has_bf16 =
       given.a.dtype == DType::bf16 || given.b.dtype == DType::bf16 || given.y.dtype == DType::bf16;
-  const DType dtype = narrow ? DType::bf16 : DType::f32;
+  const DType dtype = has_bf16 ? DType::bf16 : DType::f32;
   std::int64_t m = given.y.rows;
   std::int64_t n = given.y.columns;
   std::int64_t k = given.depth();
@@ -45,7 +41,7 @@ Product as_computed(const Product& given, Precision precision) {
     pad(given.transpose_b ? k : n);
     pad(n);
   }
-  Product computed = given;
+  Matmul computed = given;
   computed.a = stored(dtype, m, k, given.transpose_a);
   computed.b = stored(dtype, k, n, given.transpose_b);
   computed.y = {given.y.dtype, m, n};
@@ -104,7 +100,7 @@ std::vector<std::int64_t> chunk_starts(const AttentionShape& shape) {
   return starts;
 }
 
-std::vector<ProductPart> visible_parts(const AttentionShape& shape, HeadProduct kind) {
+std::vector<GemmPart> visible_parts(const AttentionShape& shape, AttentionGemm kind) {
   const std::int64_t tokens = shape.padded_tokens;
   const std::int64_t width = shape.padded_width;
   const auto of_head = [&](std::int64_t rows) {
@@ -114,36 +110,36 @@ std::vector<ProductPart> visible_parts(const AttentionShape& shape, HeadProduct 
     return Matrix{dtype, queries, keys, tokens, tokens * tokens};
   };
 
-  std::vector<ProductPart> parts;
+  std::vector<GemmPart> parts;
   for (std::int64_t begin = 0; begin < tokens; begin += shape.block) {
     const std::int64_t end = std::min(begin + shape.block, tokens);
     const std::int64_t size = end - begin;
-    ProductPart& part = parts.emplace_back();
+    GemmPart& part = parts.emplace_back();
     switch (kind) {
-      case HeadProduct::scores:
-        part = {.product = {.a = of_head(size),
-                            .b = of_head(end),
-                            .y = of_scores(DType::f32, size, end),
-                            .transpose_b = true},
+      case AttentionGemm::scores:
+        part = {.matmul = {.a = of_head(size),
+                           .b = of_head(end),
+                           .y = of_scores(DType::f32, size, end),
+                           .transpose_b = true},
                 .a_offset = begin * width,
                 .y_offset = begin * tokens};
         break;
-      case HeadProduct::over_keys:
-        part = {.product = {of_scores(shape.dtype, size, end), of_head(end), of_head(size)},
+      case AttentionGemm::over_keys:
+        part = {.matmul = {of_scores(shape.dtype, size, end), of_head(end), of_head(size)},
                 .a_offset = begin * tokens,
                 .y_offset = begin * width};
         break;
-      case HeadProduct::over_queries:
-        part = {.product = {.a = of_scores(shape.dtype, tokens - begin, size),
-                            .b = of_head(tokens - begin),
-                            .y = of_head(size),
-                            .transpose_a = true},
+      case AttentionGemm::over_queries:
+        part = {.matmul = {.a = of_scores(shape.dtype, tokens - begin, size),
+                           .b = of_head(tokens - begin),
+                           .y = of_head(size),
+                           .transpose_a = true},
                 .a_offset = begin * tokens + begin,
                 .b_offset = begin * width,
                 .y_offset = begin * width};
         break;
     }
-    part.product.stack = shape.chunk;
+    part.matmul.stack = shape.chunk;
   }
   return parts;
 }

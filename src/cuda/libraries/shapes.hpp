@@ -1,5 +1,5 @@
-// How products, convolutions and attention are laid out for the libraries. Nothing here needs a
-// GPU. Sizes and strides count elements.
+// How GEMMs, convolutions and attention are laid out for the libraries. Nothing here needs a GPU.
+// Sizes and strides count elements.
 #pragma once
 
 #include <array>
@@ -29,7 +29,7 @@ struct Matrix {
 std::uint32_t alignment(const Matrix& matrix);
 
 /// y = a b, for each of a stack, with a factor transposed first if its flag says so.
-struct Product {
+struct Matmul {
   Matrix a;
   Matrix b;
   Matrix y;
@@ -41,9 +41,9 @@ struct Product {
   std::int64_t depth() const { return transpose_a ? a.rows : a.columns; }
 };
 
-/// The product to compute in place of a dense one: with factors of one type, and padded with zeros
+/// The GEMM to compute in place of a dense one: with factors of one type, and padded with zeros
 /// where that keeps it on the tensor cores. An operand that differs goes through scratch memory.
-Product as_computed(const Product& given, Precision precision);
+Matmul as_computed(const Matmul& given, Precision precision);
 
 /// A matrix in cuBLAS's terms.
 struct ColumnMajor {
@@ -86,7 +86,7 @@ Matrix pixels(DType dtype, const Sizes& sizes);
 struct AttentionLimits {
   /// The most scores to hold at once, unless a single head has more.
   std::int64_t scores = std::int64_t{1} << 27;
-  /// The tokens in a block of a causal product. A multiple of 32, so that blocks stay aligned.
+  /// The tokens in a block of a causal GEMM. A multiple of 32, so that blocks stay aligned.
   std::int64_t block = 256;
 };
 
@@ -102,7 +102,7 @@ struct AttentionShape {
   std::int64_t stack;
   std::int64_t tokens;
   std::int64_t padded_tokens;
-  /// Of one head.
+  /// The width of one head.
   std::int64_t width;
   std::int64_t padded_width;
   /// A block of queries sees no key past its own last token.
@@ -114,16 +114,16 @@ struct AttentionShape {
 /// The first head of each chunk. The last may overlap the one before, so that all are of one size.
 std::vector<std::int64_t> chunk_starts(const AttentionShape& shape);
 
-/// A part of a product, and where in the whole operands its own begin.
-struct ProductPart {
-  Product product;
+/// A part of a GEMM, and where in the whole operands its own begin.
+struct GemmPart {
+  Matmul matmul;
   std::int64_t a_offset = 0;
   std::int64_t b_offset = 0;
   std::int64_t y_offset = 0;
 };
 
-/// The products of attention. S is [queries, keys], and the others [tokens, width].
-enum class HeadProduct : std::uint8_t {
+/// The GEMMs of attention. S is [queries, keys], and the others [tokens, width].
+enum class AttentionGemm : std::uint8_t {
   /// S = a b', in f32.
   scores,
   /// y = S b
@@ -132,7 +132,7 @@ enum class HeadProduct : std::uint8_t {
   over_queries,
 };
 
-/// That product for one chunk, a block at a time, without the blocks that the causal mask hides.
-std::vector<ProductPart> visible_parts(const AttentionShape& shape, HeadProduct kind);
+/// That GEMM for one chunk, a block at a time, without the blocks that the causal mask hides.
+std::vector<GemmPart> visible_parts(const AttentionShape& shape, AttentionGemm kind);
 
 }  // namespace lockstep::cuda

@@ -1,6 +1,6 @@
 // Activations and dropout. They mask by multiplying with 0, which lets a NaN through. `backward`
-// takes the argument x or the result y, as kernels::slope_from_result says. The polynomials are
-// minimax fits of the relative error.
+// takes the argument x or the result y, as kernels::derivative_from_result says. The polynomials
+// are minimax fits of the relative error.
 #pragma once
 
 #include <lockstep/core/host_device.hpp>
@@ -48,9 +48,10 @@ struct Tanh {
   }
 };
 
-/// The slope of x sigmoid(u), where u is a function of x and `stretch` is x times its slope.
+/// The derivative of x sigmoid(u), where u is a function of x and `stretch` is x times the
+/// derivative of u.
 template <class T>
-LOCKSTEP_HOST_DEVICE T gated_slope(T u, T stretch) {
+LOCKSTEP_HOST_DEVICE T gated_derivative(T u, T stretch) {
   // Both sigmoid(u) and 1 - sigmoid(u), with no overflow and no cancelling.
   const T e = exponential(-absolute(u));
   const T larger = 1.0F / (1.0F + e);
@@ -65,7 +66,7 @@ struct Silu {
   }
   template <class T>
   LOCKSTEP_HOST_DEVICE static T backward(T dy, T x) {
-    return dy * gated_slope(x, x);
+    return dy * gated_derivative(x, x);
   }
 };
 
@@ -78,10 +79,10 @@ class GeluTanh {
   }
   template <class T>
   LOCKSTEP_HOST_DEVICE static T backward(T dy, T x) {
-    // Further out the slope is 0 or 1, but the cube may overflow.
+    // Further out the derivative is 0 or 1, but the cube may overflow.
     x = clamp(x, -12, 12);
-    return dy * gated_slope(x * polynomial(x * x, linear, cubic),
-                            x * polynomial(x * x, linear, 3 * cubic));
+    return dy * gated_derivative(x * polynomial(x * x, linear, cubic),
+                                 x * polynomial(x * x, linear, 3 * cubic));
   }
 
  private:

@@ -1,5 +1,6 @@
-// What this folder's formulas are made of. They are the element-wise arithmetic of every device,
-// written once. `T` is a float, or a CPU's vector of floats, on which `?:` chooses lane by lane.
+// The basic functions of this folder's formulas, which are the element-wise arithmetic of every
+// device, written once. `T` is a float, or a CPU's vector of floats, on which `?:` chooses lane by
+// lane.
 #pragma once
 
 #include <cmath>

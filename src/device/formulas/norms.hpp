@@ -9,11 +9,11 @@
 namespace lockstep::formulas {
 
 template <class T>
-LOCKSTEP_HOST_DEVICE T inverse_deviation(T variance, float epsilon) {
+LOCKSTEP_HOST_DEVICE T inverse_stddev(T variance, float epsilon) {
   return 1.0F / square_root(variance + epsilon);
 }
 
-/// What the sums over `count` values say about them. With no value, all is 0.
+/// A channel's mean and variance, from the sums over its `count` values. With no value, both are 0.
 struct ChannelStatistics {
   LOCKSTEP_HOST_DEVICE ChannelStatistics(double count, double sum, double sum_of_squares,
                                          float running_mean, float running_variance)
@@ -28,7 +28,8 @@ struct ChannelStatistics {
 
   double mean;
   double variance;
-  /// What the running statistics move towards: where they are, if there is only one value.
+  /// The targets of the running statistics. With only one value, they are the running statistics
+  /// themselves.
   double tracked_mean;
   double tracked_variance;
 };
@@ -38,7 +39,7 @@ struct ChannelStatistics {
 template <class T>
 struct Normalize {
   LOCKSTEP_HOST_DEVICE static Normalize from(T mean, T variance, T weight, T bias, float epsilon) {
-    return {mean, weight * inverse_deviation(variance, epsilon), bias};
+    return {mean, weight * inverse_stddev(variance, epsilon), bias};
   }
 
   /// Folding the mean into the bias would save a subtraction, and cancel where the mean is large.
@@ -59,9 +60,9 @@ struct Normalize {
 template <class T>
 struct NormalizeBackward {
   /// Both means are 0 if the statistics were constants.
-  LOCKSTEP_HOST_DEVICE static NormalizeBackward from(Normalize<T> forward, T inverse_deviation,
+  LOCKSTEP_HOST_DEVICE static NormalizeBackward from(Normalize<T> forward, T inverse_stddev,
                                                      T mean_dy, T mean_product) {
-    return {forward, forward.scale * inverse_deviation * mean_product, forward.scale * mean_dy};
+    return {forward, forward.scale * inverse_stddev * mean_product, forward.scale * mean_dy};
   }
 
   template <bool relu>
@@ -79,17 +80,17 @@ struct NormalizeBackward {
 struct RowStatistics {
   template <class T>
   LOCKSTEP_HOST_DEVICE T normalized(T x) const {
-    return (x - mean) * inverse_deviation;
+    return (x - mean) * inverse_stddev;
   }
 
   /// `g` is dy times the weight. The means are the row's: of g, and of g times the normalized x.
   template <class T>
   LOCKSTEP_HOST_DEVICE T dx(T g, T x, float mean_g, float mean_product) const {
-    return (g - mean_g - normalized(x) * mean_product) * inverse_deviation;
+    return (g - mean_g - normalized(x) * mean_product) * inverse_stddev;
   }
 
   float mean;
-  float inverse_deviation;
+  float inverse_stddev;
 };
 
 }  // namespace lockstep::formulas

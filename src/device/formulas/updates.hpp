@@ -1,5 +1,5 @@
-// Deciding and committing. A step is called with an element of the kernel's first input, and one of
-// each output.
+// The arithmetic of the optimizers and of exact accumulation. Each `...Step` class is called with
+// an element of the kernel's first input, and one of each output.
 #pragma once
 
 #include <cfloat>
@@ -23,7 +23,8 @@ LOCKSTEP_HOST_DEVICE constexpr double power(double base, std::int64_t exponent) 
   return result;
 }
 
-/// The decision that follows `last`, for a gradient that is a sum over `targets` targets.
+/// Decides whether to apply a gradient that is a sum over `targets` targets, and how to scale it.
+/// `last` is the previous step's decision.
 LOCKSTEP_HOST_DEVICE inline UpdateDecision decide(const UpdateDecision& last, double sum_of_squares,
                                                   double statistics_squares, double targets,
                                                   double clip_norm) {
@@ -47,17 +48,17 @@ class SgdStep {
 
   template <class T>
   LOCKSTEP_HOST_DEVICE void operator()(T gradient, T& weight) const {
-    weight -= lr_ * slope(gradient, weight);
+    weight -= lr_ * with_decay(gradient, weight);
   }
   template <class T>
   LOCKSTEP_HOST_DEVICE void operator()(T gradient, T& weight, T& velocity) const {
-    velocity = momentum_ * velocity + slope(gradient, weight);
+    velocity = momentum_ * velocity + with_decay(gradient, weight);
     weight -= lr_ * velocity;
   }
 
  private:
   template <class T>
-  LOCKSTEP_HOST_DEVICE T slope(T gradient, T weight) const {
+  LOCKSTEP_HOST_DEVICE T with_decay(T gradient, T weight) const {
     return scale_ * gradient + decay_ * weight;
   }
 
@@ -119,9 +120,9 @@ class AdamWStep {
   float rate_;
 };
 
-/// The sums of squares over a whole variable that its trust ratio comes from.
+/// The sums of squares over a whole parameter, that its trust ratio comes from.
 struct Squares {
-  /// Of the summed gradient for LARS, and of the direction for LAMB.
+  /// This is of the summed gradient for LARS, and of the update direction for LAMB.
   double step = 0;
   double weights = 0;
 
@@ -215,5 +216,12 @@ class AverageStep {
   float keep_;
   float gain_;
 };
+
+/// The multiple of `step` that is nearest to `x`, or a NaN if `x` is beyond `limit`.
+LOCKSTEP_HOST_DEVICE inline double on_grid(double x, double step, double limit) {
+  // The doubles near this one are a step apart, so adding it rounds.
+  const double shift = 0x1.8p52 * step;
+  return (x + (std::fabs(x) <= limit ? shift : NAN)) - shift;
+}
 
 }  // namespace lockstep::formulas

@@ -1,9 +1,10 @@
 // What the conformance suite's small operands cannot show.
+#include "cuda/libraries/libraries.hpp"
+
 #include <cstdint>
 #include <memory>
 #include <vector>
 
-#include "cuda/libraries/attention.hpp"
 #include "cuda/libraries/gemm.hpp"
 #include "cuda/libraries/shapes.hpp"
 #include "device/expected.hpp"
@@ -43,24 +44,24 @@ TEST_CASE("A matrix is no better aligned than its rows and its stack", "[librari
   CHECK(alignment({f32, 2, 16, 16, 36}) == 16);
 }
 
-TEST_CASE("GPT-2's vocabulary is padded in all three of its products", "[libraries]") {
+TEST_CASE("GPT-2's vocabulary is padded in all three of its GEMMs", "[libraries]") {
   const Matrix x{bf16, 16384, 768};
   const Matrix w{f32, 50257, 768};
   const Matrix logits{bf16, 16384, 50257};
   const Matrix padded_w{bf16, 50304, 768};
   const Matrix padded_logits{bf16, 16384, 50304};
 
-  const Product forward = as_computed({x, w, logits, false, true}, Precision::bf16);
+  const Matmul forward = as_computed({x, w, logits, false, true}, Precision::bf16);
   CHECK((forward.a == x && forward.b == padded_w && forward.y == padded_logits));
-  const Product dx = as_computed({logits, w, x}, Precision::bf16);
+  const Matmul dx = as_computed({logits, w, x}, Precision::bf16);
   CHECK((dx.a == padded_logits && dx.b == padded_w && dx.y == x));
-  const Product dw = as_computed({logits, x, w, true}, Precision::bf16);
+  const Matmul dw = as_computed({logits, x, w, true}, Precision::bf16);
   CHECK((dw.a == padded_logits && dw.b == x && dw.y == Matrix{f32, 50304, 768}));
 }
 
 TEST_CASE("Nothing is copied where that would not pay", "[libraries]") {
-  const auto stays = [](const Product& given, Precision precision) {
-    const Product computed = as_computed(given, precision);
+  const auto stays = [](const Matmul& given, Precision precision) {
+    const Matmul computed = as_computed(given, precision);
     return computed.a == given.a && computed.b == given.b && computed.y == given.y;
   };
   CHECK(stays({{f32, 999, 999}, {f32, 999, 999}, {f32, 999, 999}}, Precision::fp32));
@@ -84,10 +85,11 @@ TEST_CASE("A first layer gains channels for the tensor cores", "[libraries]") {
 TEST_CASE("GPT-2's attention skips hidden blocks, in bounded memory", "[libraries]") {
   const AttentionShape shape({bf16, {16, 1024, 3 * 768}}, 12, true);
   CHECK(chunk_starts(shape) == std::vector<std::int64_t>{0, 96});
-  for (const auto kind : {HeadProduct::scores, HeadProduct::over_keys, HeadProduct::over_queries}) {
+  for (const auto kind :
+       {AttentionGemm::scores, AttentionGemm::over_keys, AttentionGemm::over_queries}) {
     std::int64_t terms = 0;
-    for (const ProductPart& part : visible_parts(shape, kind))
-      terms += part.product.y.rows * part.product.y.columns * part.product.depth();
+    for (const GemmPart& part : visible_parts(shape, kind))
+      terms += part.matmul.y.rows * part.matmul.y.columns * part.matmul.depth();
     CHECK(terms == 1024 * 1024 * 64 / 16 * 10);
   }
   Libraries libraries(Precision::bf16);
@@ -114,7 +116,7 @@ TEST_CASE("Attention gives the same however it is cut up", "[libraries]") {
   CHECK((attend({.scores = 3 * 72 * 72, .block = 32}, 4) == attend({}, 1)));
 }
 
-TEST_CASE("A product that cuBLASLt refuses is named", "[libraries]") {
+TEST_CASE("A GEMM that cuBLASLt refuses is named", "[libraries]") {
   Libraries libraries(Precision::bf16);
   CHECK_THROWS_WITH(Gemm({{bf16, 2, 3}, {f32, 3, 5}, {bf16, 2, 5}}, false, libraries),
                     test::mentions("[2, 3] by [3, 5] in bf16: not supported"));

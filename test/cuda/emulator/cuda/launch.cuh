@@ -6,7 +6,7 @@
 
 #include "core/half.hpp"
 #include "cuda/geometry.hpp"
-#include "cuda/status.hpp"
+#include "cuda/runtime.hpp"
 #include "emulator.hpp"
 
 #define LOCKSTEP_UNROLL

@@ -1,0 +1,125 @@
+// Chooses how to convolve, by the shapes alone. docs/cpu-kernels.md gives the measured reasons.
+#include "cpu/conv/conv.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "cpu/gemm/gemm.hpp"
+#include "cpu/kernels.hpp"
+
+namespace lockstep::cpu {
+namespace {
+
+enum class Method : std::uint8_t { onednn, linear, winograd, direct };
+
+Method method_for(const ConvShape& shape) {
+  const kernels::Window& window = shape.window;
+  if (shape.groups > 1) return Method::onednn;
+  if (window.size == 1 && window.stride == 1 && window.padding == 0) return Method::linear;
+  return winograd::suits(shape) ? Method::winograd : Method::direct;
+}
+
+template <class Spec>
+ConvShape shape_of(const Spec& spec, const TensorType& x, const TensorType& y) {
+  return {x.shape[0], ImageShape::of(x), ImageShape::of(y), spec.window, spec.groups};
+}
+
+/// The operands of a 1 x 1 convolution, as those of a linear layer with a row for each pixel.
+struct AsLinear {
+  explicit AsLinear(const ConvShape& shape)
+      : x{.shape = {shape.batch * shape.x.pixels(), shape.x.channels}},
+        w{.shape = {shape.y.channels, shape.x.channels}},
+        y{.shape = {shape.batch * shape.y.pixels(), shape.y.channels}} {}
+  TensorType x, w, y;
+};
+
+/// Swaps a kernel's two inputs: ConvBackwardWeights gets x and dy, and SumOuterProducts takes dy
+/// first.
+class Swapped final : public Kernel {
+ public:
+  explicit Swapped(std::unique_ptr<Kernel> kernel) : kernel_(std::move(kernel)) {}
+  std::size_t scratch_bytes() const override { return kernel_->scratch_bytes(); }
+  void run(const Launch& launch) override {
+    const std::array inputs{launch.inputs[1], launch.inputs[0]};
+    kernel_->run({inputs, launch.outputs, launch.scratch});
+  }
+
+ private:
+  std::unique_ptr<Kernel> kernel_;
+};
+
+/// Extends a kernel that computes dw by dbias, which is a row of ones times dy.
+class WithBiasGradient final : public Kernel {
+ public:
+  WithBiasGradient(std::unique_ptr<Kernel> weights, const ConvShape& shape, Threads threads)
+      : weights_(std::move(weights)), shape_(shape), threads_(threads) {}
+
+  std::size_t scratch_bytes() const override {
+    return std::max(weights_->scratch_bytes(), threads_.count() * gemm_scratch_bytes);
+  }
+
+  void run(const Launch& launch) override {
+    weights_->run(launch);
+    const float one = 1;
+    const std::int64_t channels = shape_.y.channels;
+    multiply({.m = 1,
+              .n = channels,
+              .k = shape_.batch * shape_.y.pixels(),
+              .a = {&one, {0}, {0}},
+              .b = row_major(launch.input(1), channels),
+              .c = row_major(launch.output(1), channels)},
+             launch.scratch, threads_);
+  }
+
+ private:
+  std::unique_ptr<Kernel> weights_;
+  ConvShape shape_;
+  Threads threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> prepare(const kernels::Conv& spec, const Operands& operands,
+                                Threads threads) {
+  const ConvShape shape = shape_of(spec, operands.inputs[0], operands.outputs[0]);
+  const Method method = method_for(shape);
+  if (method == Method::onednn) return onednn::forward(shape, spec.bias, spec.relu, threads);
+  if (method == Method::winograd) return winograd::forward(shape, spec.bias, spec.relu, threads);
+  if (method == Method::direct) return direct::forward(shape, spec.bias, spec.relu, threads);
+  const AsLinear as(shape);
+  return prepare(kernels::Linear{.bias = spec.bias, .relu = spec.relu}, {{as.x, as.w}, {as.y}},
+                 threads);
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::ConvBackwardData& spec, const Operands& operands,
+                                Threads threads) {
+  const ConvShape shape = shape_of(spec, operands.outputs[0], operands.inputs[0]);
+  const Method method = method_for(shape);
+  if (method == Method::onednn) return onednn::backward_data(shape, threads);
+  if (method == Method::winograd) return winograd::backward_data(shape, threads);
+  if (method == Method::direct) return direct::backward_data(shape, threads);
+  const AsLinear as(shape);
+  return prepare(kernels::Linear{.inputs_first = true}, {{as.y, as.w}, {as.x}}, threads);
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::ConvBackwardWeights& spec, const Operands& operands,
+                                Threads threads) {
+  const ConvShape shape = shape_of(spec, operands.inputs[0], operands.inputs[1]);
+  const Method method = method_for(shape);
+  if (method == Method::onednn) return onednn::backward_weights(shape, spec.bias, threads);
+  std::unique_ptr<Kernel> weights;
+  if (method == Method::winograd) {
+    weights = winograd::backward_weights(shape, threads);
+  } else if (method == Method::direct) {
+    weights = direct::backward_weights(shape, threads);
+  } else {
+    const AsLinear as(shape);
+    weights = std::make_unique<Swapped>(
+        prepare(kernels::SumOuterProducts{}, {{as.y, as.x}, {as.w}}, threads));
+  }
+  if (!spec.bias) return weights;
+  return std::make_unique<WithBiasGradient>(std::move(weights), shape, threads);
+}
+
+}  // namespace lockstep::cpu

@@ -1,0 +1,68 @@
+// Views of matrices. Element (i, j) lies at data + rows[i] + columns[j]. With listed offsets, the
+// patches of an image are a matrix too, and nobody has to copy them into one.
+#pragma once
+
+#include <cstdint>
+
+#include <lockstep/core/range.hpp>
+
+namespace lockstep::cpu {
+
+inline constexpr std::int64_t floats_per_line = 16;
+
+/// A stride of at least `floats` that is an odd number of cache lines. Rows that far apart fall
+/// into different sets of a cache.
+constexpr std::int64_t staggered(std::int64_t floats) {
+  return (ceil_div(floats, floats_per_line) | 1) * floats_per_line;
+}
+
+/// The offsets of a matrix's rows or of its columns: multiples of a stride, or else a list.
+struct Axis {
+  std::int64_t stride = 0;
+  const std::int64_t* list = nullptr;
+
+  std::int64_t operator[](std::int64_t index) const {
+    return list != nullptr ? list[index] : index * stride;
+  }
+  bool contiguous() const { return list == nullptr && stride == 1; }
+};
+
+template <class T>
+struct Matrix {
+  T* data = nullptr;
+  Axis rows;
+  Axis columns{1};
+
+  T& operator()(std::int64_t row, std::int64_t column) const {
+    return data[rows[row] + columns[column]];
+  }
+  Matrix transposed() const { return {data, columns, rows}; }
+
+  /// The part whose first element is (row, column).
+  Matrix from(std::int64_t row, std::int64_t column) const {
+    Matrix part = *this;
+    const auto skip = [&part](Axis& axis, std::int64_t count) {
+      if (axis.list != nullptr) {
+        axis.list += count;
+      } else {
+        part.data += count * axis.stride;
+      }
+    };
+    skip(part.rows, row);
+    skip(part.columns, column);
+    return part;
+  }
+};
+
+template <class T>
+Matrix<T> row_major(T* data, std::int64_t row_stride) {
+  return {data, {row_stride}};
+}
+
+/// Copies `rows` x `columns` elements. It is fast if each matrix has a contiguous axis.
+void copy(Matrix<const float> from, Matrix<float> to, std::int64_t rows, std::int64_t columns);
+
+/// Writes the matrix `from` [rows, columns] to `to` [columns, rows]. They may not overlap.
+void transpose_matrix(const float* from, float* to, std::int64_t rows, std::int64_t columns);
+
+}  // namespace lockstep::cpu

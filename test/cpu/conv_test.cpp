@@ -1,0 +1,129 @@
+// The paths and edges of the CPU's own GEMMs and convolutions, which the conformance suite cannot
+// know of.
+#include <cstdint>
+#include <vector>
+
+#include "cpu/conv/winograd.hpp"
+#include "cpu/cpu_device.hpp"
+#include "device/expected.hpp"
+#include "device/reference.hpp"
+#include "device/rig.hpp"
+#include "support/catch.hpp"
+
+namespace lockstep::test {
+namespace {
+
+struct ConvCase {
+  Shape x;
+  std::int64_t out;
+  kernels::Window window;
+};
+
+/// Checks all three passes on each thread count, and that a second run gives the same bits.
+void check_convolution(const ConvCase& conv, const std::vector<int>& thread_counts) {
+  const kernels::Window window = conv.window;
+  INFO(to_string(conv.x));
+  CAPTURE(conv.out, window.size, window.stride, window.padding);
+  const Tensor x = random_tensor(conv.x, 1);
+  const Tensor w = random_tensor({conv.out, conv.x[1], window.size, window.size}, 2);
+  const Tensor bias = random_tensor({conv.out}, 3);
+  const Tensor dy = random_tensor(reference::slide(window, conv.x, conv.out), 4);
+  const reference::Convolution expected = reference::convolve(window, x, w, bias, dy);
+  for (const int threads : thread_counts) {
+    CAPTURE(threads);
+    const auto device = cpu::make_device(threads);
+    const auto passes = [&] {
+      auto results = run(*device, kernels::ConvBackwardWeights{window, 1, true},
+                         {{x, image}, {dy, image}}, {{w.shape()}, {bias.shape()}});
+      results.push_back(run(*device, kernels::ConvBackwardData{window}, {{dy, image}, {w}},
+                            {{x.shape(), image}})[0]);
+      results.push_back(run(*device, kernels::Conv{window, 1, true}, {{x, image}, {w}, {bias}},
+                            {{dy.shape(), image}})[0]);
+      return results;
+    };
+    const auto results = passes();
+    CHECK(mismatch(results[0], expected.dw, {.of_largest = 3e-5}) == "");
+    CHECK(mismatch(results[1], expected.dbias) == "");
+    CHECK(mismatch(results[2], expected.dx, {.of_largest = 3e-5}) == "");
+    // The forward pass decides ReLUs and maxima, so it is held closer.
+    CHECK(mismatch(results[3], expected.y_with_bias, {.of_largest = 2e-6}) == "");
+    if (threads > 1) CHECK((passes() == results));
+  }
+}
+
+/// Whether each product of an input and a weight reaches just the output that it should.
+template <int Tile, int Window>
+void check_matrices() {
+  using F = cpu::winograd::Matrices<Tile, Window>;
+  for (int output = 0; output < Tile; ++output) {
+    for (int tap = 0; tap < Window; ++tap) {
+      for (int input = 0; input < F::points; ++input) {
+        double factor = 0;
+        for (int p = 0; p < F::points; ++p) {
+          factor += double{F::outputs.rows[p][output]} * F::weights.rows[p][tap] *
+                    F::inputs.rows[p][input];
+        }
+        CAPTURE(Tile, Window, output, tap, input);
+        CHECK(factor == Approx(input == output + tap ? 1 : 0).margin(1e-5));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("Winograd's matrices make a correlation", "[gemm]") {
+  check_matrices<4, 3>();
+  check_matrices<7, 3>();
+  check_matrices<2, 5>();
+  check_matrices<4, 5>();
+  check_matrices<5, 5>();
+}
+
+TEST_CASE("Winograd's convolutions are right in blocks, slices and partial tiles", "[gemm]") {
+  check_convolution(GENERATE(values<ConvCase>({
+                        {{7, 16, 19, 18}, 16, {3, 1, 1}},   // Several blocks for each thread
+                        {{2, 16, 5, 9}, 80, {3, 1, 1}},     // A narrower last slice
+                        {{2, 16, 4, 5}, 16, {3, 1, 4}},     // Tiles that lie wholly in the padding
+                        {{7, 32, 13, 14}, 32, {3, 1, 1}},   // F(7, 3)
+                        {{2, 16, 8, 7}, 48, {5, 1, 2}},     // F(4, 5)
+                        {{2, 32, 9, 10}, 32, {5, 1, 2}},    // F(5, 5)
+                        {{1, 160, 5, 6}, 176, {3, 1, 1}},   // Weights that are not resident
+                        {{50, 1248, 3, 3}, 16, {3, 1, 0}},  // The same, with two blocks
+                    })),
+                    {1, 2, 5});
+}
+
+TEST_CASE("Direct convolutions are right over several groups of examples", "[gemm]") {
+  check_convolution(GENERATE(values<ConvCase>({
+                        {{7, 3, 37, 40}, 24, {3, 2, 1}},
+                        {{7, 5, 41, 37}, 17, {1, 2, 0}},
+                        {{2, 70, 6, 5}, 70, {4, 2, 1}},
+                    })),
+                    {1, 2});
+}
+
+TEST_CASE("Every window, stride and padding is right", "[gemm]") {
+  for (std::int64_t size = 1; size <= 4; ++size) {
+    for (std::int64_t stride = 1; stride <= 5; ++stride) {
+      for (std::int64_t padding = 0; padding <= size + 1; ++padding) {
+        check_convolution({{2, 5, size, 9}, 6, {size, stride, padding}}, {1});
+      }
+    }
+  }
+}
+
+TEST_CASE("A linear layer gives the same bits on any number of threads", "[gemm]") {
+  const auto [rows, in, out] = GENERATE(table<std::int64_t, std::int64_t, std::int64_t>(
+      {{150, 300, 421}, {64, 530, 200}, {400, 90, 10}}));
+  const std::vector<Input> inputs{
+      {random_tensor({rows, in}, 1)}, {random_tensor({out, in}, 2)}, {random_tensor({out}, 3)}};
+  const Output y{{rows, out}};
+  const auto on = [&](int threads) {
+    return run(*cpu::make_device(threads), kernels::Linear{.bias = true}, inputs, {y});
+  };
+  const auto alone = on(1);
+  for (const int threads : {2, 4, 7}) CHECK((on(threads) == alone));
+}
+
+}  // namespace lockstep::test
