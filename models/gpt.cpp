@@ -10,17 +10,18 @@
 namespace lockstep::models {
 namespace {
 
-constexpr float deviation = 0.02F;
+constexpr float init_stddev = 0.02F;
 
 Value project(const std::string& name, Value x, std::int64_t units, float scale = 1) {
   return nn::linear(name, x, units,
-                    {.weight_init = nn::init::normal(scale * deviation),
+                    {.weight_init = nn::init::normal(scale * init_stddev),
                      .bias_init = nn::init::constant(0),
                      .inputs_first = true});
 }
 
-Value block(const std::string& name, Value x, const GptSize& size, float dropout) {
-  // Each block adds twice to the residual stream, whose size should not grow with the depth.
+Value transformer_block(const std::string& name, Value x, const GptSize& size, float dropout) {
+  // Each block adds to the residual stream twice. This scale keeps its variance from growing with
+  // depth.
   const float scale = 1 / std::sqrt(static_cast<float>(2 * size.layers));
   const auto add_back = [&](const std::string& part, Value y) {
     y = project(name + part + ".c_proj", y, size.width, scale);
@@ -38,13 +39,13 @@ Value block(const std::string& name, Value x, const GptSize& size, float dropout
 
 Model gpt(const GptSize& size, const GptOptions& options) {
   return Model([size, options](Graph& graph) {
-    const Initializer init = nn::init::normal(deviation);
+    const Initializer init = nn::init::normal(init_stddev);
     Value x =
         graph.input("input", {options.tokens > 0 ? options.tokens : size.context}, DType::i32);
     x = nn::embedding("wte", x, {size.vocabulary, size.width, init});
     x = nn::dropout("drop", nn::add_positions("wpe", x, size.context, init), options.dropout);
     for (std::int64_t layer = 0; layer < size.layers; ++layer) {
-      x = block("h." + std::to_string(layer), x, size, options.dropout);
+      x = transformer_block("h." + std::to_string(layer), x, size, options.dropout);
     }
     const Value logits =
         nn::linear("wte", nn::layer_norm("ln_f", x), size.vocabulary, {.bias = false});

@@ -1,11 +1,12 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/core/error.hpp>
 #include <lockstep/graph/graph.hpp>
 #include <lockstep/models/objective.hpp>
 #include <lockstep/nn/losses.hpp>
 #include <lockstep/nn/ops.hpp>
+
+#include "core/fail.hpp"
 
 namespace lockstep::models {
 namespace {
@@ -23,12 +24,12 @@ void add_cross_entropy(Graph& graph, Value logits, float smoothing) {
   }
 }
 
-/// Multiplies each element by its scale. An offset would cancel in a difference, so it takes none.
+/// Multiplies each element by its label's scale. The labels' offsets would cancel in the error.
 Value in_label_units(Value values, const std::vector<float>& scales) {
   if (scales.empty()) return values;
   if (values.shape().elements() != std::ssize(scales)) {
-    throw InputError("the model's output is " + to_string(values.shape()) + ", and there are " +
-                     std::to_string(scales.size()) + " labels");
+    reject("the model's output is {}, and there are {} labels", to_string(values.shape()),
+           scales.size());
   }
   const Value row = nn::flatten(values);
   std::vector<Value> columns;

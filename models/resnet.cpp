@@ -3,11 +3,12 @@
 #include <cmath>
 #include <string>
 
-#include <lockstep/core/error.hpp>
 #include <lockstep/models/models.hpp>
 #include <lockstep/nn/init.hpp>
 #include <lockstep/nn/layers.hpp>
 #include <lockstep/nn/ops.hpp>
+
+#include "core/fail.hpp"
 
 namespace lockstep::models {
 namespace {
@@ -19,19 +20,19 @@ struct Filter {
 };
 
 Value conv_norm(const std::string& conv, const std::string& norm, Value x, const Filter& filter) {
-  // He's initialization, by the number of outputs that each input reaches.
-  const auto reach = static_cast<float>(filter.channels * filter.kernel * filter.kernel);
+  // This is He initialization in fan-out mode.
+  const auto fan_out = static_cast<float>(filter.channels * filter.kernel * filter.kernel);
   x = nn::conv2d(conv, x,
                  {.channels = filter.channels,
                   .kernel = filter.kernel,
                   .stride = filter.stride,
                   .padding = filter.kernel / 2,
                   .bias = false,
-                  .weight_init = nn::init::normal(std::sqrt(2 / reach))});
+                  .weight_init = nn::init::normal(std::sqrt(2 / fan_out))});
   return nn::batch_norm(norm, x);
 }
 
-Value block(const std::string& name, Value x, const std::vector<Filter>& filters) {
+Value residual_block(const std::string& name, Value x, const std::vector<Filter>& filters) {
   Value y = x;
   for (std::size_t index = 0; index < filters.size(); ++index) {
     const std::string number = std::to_string(index + 1);
@@ -55,9 +56,9 @@ Value stage(std::size_t index, Value x, const ResNetSize& size) {
   const std::int64_t width = size.widths[index];
   for (std::int64_t depth = 0; depth < size.depths[index]; ++depth) {
     const Filter strided{width, 3, index > 0 && depth == 0 ? 2 : 1};
-    x = block("layer" + std::to_string(index + 1) + "." + std::to_string(depth), x,
-              size.bottleneck ? std::vector<Filter>{{width, 1}, strided, {4 * width, 1}}
-                              : std::vector<Filter>{strided, {width, 3}});
+    x = residual_block("layer" + std::to_string(index + 1) + "." + std::to_string(depth), x,
+                       size.bottleneck ? std::vector<Filter>{{width, 1}, strided, {4 * width, 1}}
+                                       : std::vector<Filter>{strided, {width, 3}});
   }
   return x;
 }
@@ -78,7 +79,7 @@ ResNetSize resnet50_size() {
 
 Model resnet(const ResNetSize& size, const ClassifierOptions& options) {
   if (size.widths.empty() || size.widths.size() != size.depths.size()) {
-    throw InputError("a ResNet needs one or more stages, with a depth and a width for each");
+    reject("a ResNet needs one or more stages, with a depth and a width for each");
   }
   return Model([size, options](Graph& graph) {
     Value x = stem(graph.input("input", options.input), size);

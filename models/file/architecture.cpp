@@ -1,21 +1,80 @@
+// Reads a model file, and matches the sizes that it states with those of the data.
 #include "models/file/architecture.hpp"
 
 #include <lockstep/core/error.hpp>
 
-#include "models/file/families.hpp"
-#include "models/file/layer_list.hpp"
+#include "core/fail.hpp"
+#include "io/text.hpp"
 
 namespace lockstep::models {
+namespace {
+
+Shape read_shape(Table& top) {
+  const std::vector<std::int64_t> sizes = top.integers("input", any_size, {1, Shape::max_rank - 1});
+  try {
+    return Shape(sizes);
+  } catch (const InputError& error) {
+    top.location("input").refuse("{}", error.what());
+  }
+}
+
+void check_tokens(const Shape& input, const Shape& context, const Location& location) {
+  if (input.rank() == 1 && input[0] <= context[0]) return;
+  location.refuse(
+      "the model takes a row of at most {} tokens, and an example is {}.\nShorten the examples, or "
+      "set a longer context in a model file.",
+      context[0], to_string(input));
+}
+
+}  // namespace
+
+void Signature::read(Table& top) {
+  const std::string_view input_key = language_model ? "context" : "input";
+  if (top.has(input_key)) {
+    input = language_model ? Shape{top.integer(input_key, any_size)} : read_shape(top);
+    input_location = top.location(input_key);
+  }
+  const std::string_view classes_key = language_model ? "vocabulary" : "classes";
+  if (top.has(classes_key)) {
+    classes = top.integer(classes_key, any_size);
+    classes_location = top.location(classes_key);
+  }
+}
+
+Task Signature::complete(const Task& task) const {
+  if (language_model && task.objective.loss != Loss::cross_entropy) {
+    reject("a language model trains with cross-entropy, and with no other loss");
+  }
+  if (task.input && input) {
+    if (language_model) {
+      check_tokens(*task.input, *input, input_location.value_or(Location{}));
+    } else if (input_location && *task.input != *input) {
+      input_location->refuse(
+          "the model takes {}, and an example of the data is {}.\nLeave the line out to take the "
+          "data's shape.",
+          to_string(*input), to_string(*task.input));
+    }
+  }
+  if (task.classes && classes && classes_location &&
+      (language_model ? *task.classes > *classes : *task.classes != *classes)) {
+    classes_location->refuse(
+        "the model has {} {}, and the data {}.\nLeave the line out to take the data's count.",
+        *classes, language_model ? "tokens in its vocabulary" : "classes", *task.classes);
+  }
+  Task completed = task;
+  if (!task.input) completed.input = input;
+  if (!task.classes || classes_location) completed.classes = classes;
+  return completed;
+}
 
 Architecture::Architecture(Forward forward, const Standard& standard) {
-  if (!forward) throw InputError("a model has no function that records it");
+  if (!forward) reject("a model has no function that records it");
   if (standard.language_model && standard.input && standard.input->rank() != 1) {
-    throw InputError("a language model's standard input is [tokens], and not " +
-                     to_string(*standard.input));
+    reject("a language model's standard input is [tokens], and not {}", to_string(*standard.input));
   }
   const auto make = [forward = std::move(forward)](const Task& task) {
     if (!task.input || !task.classes) {
-      throw InputError(
+      reject(
           "the model's input or class count is not known.\nState both in its task or its "
           "standard.");
     }
@@ -26,10 +85,20 @@ Architecture::Architecture(Forward forward, const Standard& standard) {
 }
 
 Architecture Architecture::read(const std::filesystem::path& path) {
-  Document document = read_document(path);
-  Table top(document.root, path.string());
+  constexpr std::size_t most_kib = 64;
+  const std::optional<std::string> text = io::read_text_file(path, most_kib * 1024);
+  if (!text) {
+    reject(
+        "{} is larger than {} KiB, the limit for a model file.\nA model file is TOML that "
+        "describes the layers, and holds no weights.",
+        path.string(), most_kib);
+  }
+  const Entry root = io::parse_toml(*text, path.string(),
+                                    "A model file is TOML, with lines such as [[layer]], "
+                                    "type = \"linear\", units = 128 and bias = false.");
+  Table top(root, path.string());
   Impl impl = top.has("family") ? read_family(top) : read_layer_list(top);
-  impl.text = std::move(document.text);
+  impl.text = *text;
   return Architecture(std::make_shared<const Impl>(std::move(impl)));
 }
 
@@ -64,7 +133,7 @@ const std::string& Architecture::text() const {
 }
 
 Model Architecture::model(const Task& task) const {
-  return impl_->make(impl_->signature.settle(task));
+  return impl_->make(impl_->signature.complete(task));
 }
 
 }  // namespace lockstep::models

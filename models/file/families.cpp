@@ -1,5 +1,4 @@
-#include "models/file/families.hpp"
-
+// The built-in models by name, and the keys with which a model file resizes them.
 #include <array>
 #include <numeric>
 
@@ -8,6 +7,8 @@
 #include <lockstep/core/error.hpp>
 #include <lockstep/graph/graph.hpp>
 #include <lockstep/models/models.hpp>
+
+#include "models/file/architecture.hpp"
 
 namespace lockstep::models {
 namespace {
@@ -46,14 +47,13 @@ Impl read_resnet(Table& top, ResNetSize size, const Signature& signature) {
   const std::array<std::string, 2> stems{"small", "imagenet"};
   if (const auto stem = top.choice("stem", stems)) size.imagenet_stem = *stem == 1;
   if (size.depths.size() != size.widths.size()) {
-    top.place(top.has("depths") ? "depths" : "widths")
-        .refuse(fmt::format("there are {} depths and {} widths.\nGive one of each for every stage.",
-                            size.depths.size(), size.widths.size()));
+    top.location(top.has("depths") ? "depths" : "widths")
+        .refuse("there are {} depths and {} widths.\nGive one of each for every stage.",
+                size.depths.size(), size.widths.size());
   }
   const std::int64_t blocks = std::reduce(size.depths.begin(), size.depths.end());
   if (blocks > most_blocks) {
-    top.place("depths").refuse(
-        fmt::format("there are {} blocks, and the limit is {}", blocks, most_blocks));
+    top.location("depths").refuse("there are {} blocks, and the limit is {}", blocks, most_blocks);
   }
   return {.signature = signature,
           .make = [size](const Task& task) { return resnet(size, options_of(task)); },
@@ -70,8 +70,8 @@ Impl read_gpt(Table& top, GptSize size) {
   size.width = top.integer("width", any_size, size.width);
   size.context = top.integer("context", any_size, size.context);
   if (size.width % size.heads != 0) {
-    top.place(top.has("heads") ? "heads" : "width")
-        .refuse(fmt::format("{} heads do not divide a width of {}", size.heads, size.width));
+    top.location(top.has("heads") ? "heads" : "width")
+        .refuse("{} heads do not divide a width of {}", size.heads, size.width);
   }
   const auto make = [size](const Task& task) {
     const ClassifierOptions options = options_of(task);
@@ -113,13 +113,13 @@ Impl resize(const Family& family, Table& top) {
   return impl;
 }
 
-/// The same model, whose errors name a place.
-Model placed(const Model& model, const Place& place) {
-  return Model([model, place](Graph& graph) {
+/// Returns the same model, with the file and the line added to its errors.
+Model with_location(const Model& model, const Location& location) {
+  return Model([model, location](Graph& graph) {
     try {
       model.record(graph);
     } catch (const InputError& error) {
-      place.refuse(error.what());
+      location.refuse("{}", error.what());
     }
   });
 }
@@ -127,7 +127,7 @@ Model placed(const Model& model, const Place& place) {
 }  // namespace
 
 std::optional<Impl> find_family(std::string_view name) {
-  // A built-in model is a file that changes nothing.
+  // A built-in model is read like a model file that changes no size.
   const Entry nothing;
   Table top(nothing, "");
   for (const Family& family : families) {
@@ -138,13 +138,13 @@ std::optional<Impl> find_family(std::string_view name) {
 
 Impl read_family(Table& top) {
   if (top.has_tables("layer")) {
-    top.place("layer").refuse("a file resizes a family or lists layers, not both");
+    top.location("layer").refuse("a file resizes a family or lists layers, not both");
   }
   std::vector<std::string> names;
   for (const Family& family : families) names.emplace_back(family.name);
   Impl impl = resize(families.at(top.choice("family", names).value_or(0)), top);
-  impl.make = [make = impl.make, place = top.place("family")](const Task& task) {
-    return placed(make(task), place);
+  impl.make = [make = impl.make, location = top.location("family")](const Task& task) {
+    return with_location(make(task), location);
   };
   return impl;
 }

@@ -1,28 +1,112 @@
+// A key or a type may be spelled as PyTorch spells it, and an unknown one gets advice on what to
+// write.
 #include "models/file/table.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
-#include "models/file/words.hpp"
+#include "core/text.hpp"
 
 namespace lockstep::models {
 namespace {
 
-struct Spelling {
-  std::string operator()(std::monostate /*date*/) const { return "a date or time"; }
-  std::string operator()(bool flag) const { return flag ? "true" : "false"; }
-  std::string operator()(std::int64_t integer) const { return std::to_string(integer); }
-  std::string operator()(double real) const { return fmt::format("the decimal number {}", real); }
-  std::string operator()(const std::string& text) const {
-    return fmt::format("the text \"{:.60}\"", text);
+using Pair = std::pair<std::string_view, std::string_view>;
+
+/// PyTorch's and Keras's words, as `folded` gives them, each with Lockstep's word.
+constexpr auto synonyms = std::to_array<Pair>({
+    {"avgpool", "average_pool"},
+    {"avgpool2d", "average_pool"},
+    {"batchnorm1d", "batch_norm"},
+    {"batchnorm2d", "batch_norm"},
+    {"cat", "concatenate"},
+    {"concat", "concatenate"},
+    {"conv", "conv2d"},
+    {"dense", "linear"},
+    {"dim", "axis"},
+    {"embeddingdim", "width"},
+    {"eps", "epsilon"},
+    {"inputs", "input"},
+    {"kernelsize", "kernel"},
+    {"layers", "layer"},
+    {"maxpool2d", "max_pool"},
+    {"mul", "multiply"},
+    {"numclasses", "classes"},
+    {"numheads", "heads"},
+    {"outchannels", "channels"},
+    {"outfeatures", "units"},
+    {"p", "probability"},
+    {"sequential", "block"},
+    {"vocabsize", "vocabulary"},
+});
+
+constexpr std::string_view inferred = "It follows from the layer before, so leave it out.";
+constexpr std::string_view in_loss = "The loss applies it to the last layer, so leave it out.";
+
+/// Words that are neither ours nor misspelt, and what to do about each.
+constexpr auto advice = std::to_array<Pair>({
+    {"adaptive_avg_pool2d", "For an output of 1x1, use global_pool."},
+    {"approximate", "The approximation with tanh is the type gelu_tanh."},
+    {"classes", "It belongs at the top of the file, where a language model has vocabulary."},
+    {"context", "It belongs at the top of a language model's file."},
+    {"in_channels", inferred},
+    {"in_features", inferred},
+    {"inplace", "Memory is reused wherever it can be, so leave it out."},
+    {"log_softmax", in_loss},
+    {"multihead_attention",
+     "Use a linear layer of three times the width, attention, and a linear layer."},
+    {"normalized_shape", inferred},
+    {"num_embeddings", "An embedding has a row for each token of the file's vocabulary."},
+    {"num_features", inferred},
+    {"softmax", in_loss},
+});
+
+std::string folded(std::string_view word) {
+  for (const std::string_view prefix : {"torch.", "nn."}) {
+    if (word.starts_with(prefix)) word.remove_prefix(prefix.size());
   }
-};
+  std::string letters;
+  for (const char letter : word) {
+    if (letter == '-' || letter == '_' || letter == ' ') continue;
+    letters += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return letters;
+}
+
+/// Whether `typed` is `word` or PyTorch's name for it, whatever its case, dashes and underscores.
+bool means(std::string_view typed, std::string_view word) {
+  const std::string letters = folded(typed);
+  return letters == folded(word) ||
+         std::ranges::find(synonyms, Pair{letters, word}) != synonyms.end();
+}
+
+std::string remedy(std::string_view kind, std::string_view typed,
+                   std::span<const std::string> known) {
+  for (const auto& [word, sentence] : advice) {
+    if (means(typed, word)) return std::string(sentence);
+  }
+  if (const auto meant = closest(typed, known)) return fmt::format("Did you mean {}?", *meant);
+
+  return fmt::format("Here, the {} is one of: {}.", kind, fmt::join(known, ", "));
+}
+
+/// Says that `typed` is none of the `known` words of a kind, such as "key", and what to write.
+std::string describe_unknown(std::string_view kind, std::string_view typed,
+                             std::span<const std::string> known) {
+  return fmt::format("unknown {} \"{:.60}\".\n{}", kind, typed, remedy(kind, typed, known));
+}
 
 std::string spell(const Entry& entry) {
   if (entry.kind == Entry::Kind::table) return "a table";
   if (entry.kind == Entry::Kind::list) return fmt::format("a list of {}", entry.items.size());
-  return std::visit(Spelling{}, entry.value);
+  if (const auto* flag = std::get_if<bool>(&entry.value)) return fmt::to_string(*flag);
+  if (const auto* whole = std::get_if<std::int64_t>(&entry.value)) return fmt::to_string(*whole);
+  if (const auto* real = std::get_if<double>(&entry.value))
+    return fmt::format("the decimal number {}", *real);
+  const auto* const text = std::get_if<std::string>(&entry.value);
+  return text != nullptr ? fmt::format("the text \"{:.60}\"", *text) : "a date or time";
 }
 
 }  // namespace
@@ -79,7 +163,7 @@ std::optional<std::size_t> Table::choice(std::string_view key, std::span<const s
   for (std::size_t index = 0; index < words.size(); ++index) {
     if (means(*typed, words[index])) return index;
   }
-  place(key).refuse(describe_unknown(key, *typed, words));
+  location(key).refuse("{}", describe_unknown(key, *typed, words));
 }
 
 std::vector<std::int64_t> Table::integers(
@@ -122,37 +206,32 @@ std::vector<Table> Table::tables(std::string_view key) {
 void Table::finish() const {
   for (const Entry& item : entry_.items) {
     if (std::ranges::none_of(known_, [&](const auto& key) { return means(item.key, key); })) {
-      Place{file_, item.line}.refuse(describe_unknown("key", item.key, known_));
+      Location{file_, item.line}.refuse("{}", describe_unknown("key", item.key, known_));
     }
   }
-  if (!missing_.empty()) place().refuse(fmt::format("the key \"{}\" is missing", missing_[0]));
+  if (!missing_.empty()) location().refuse("the key \"{}\" is missing", missing_[0]);
 }
 
-Place Table::place(std::string_view key) const {
+Location Table::location(std::string_view key) const {
   for (const Entry& item : entry_.items) {
     if (!key.empty() && means(item.key, key)) return {file_, item.line};
   }
   return {file_, entry_.line};
 }
 
-const Entry* Table::find(std::string_view key) {
+const Entry* Table::find(std::string_view key, bool required) {
   if (std::ranges::find(known_, key) == known_.end()) known_.emplace_back(key);
   const Entry* found = nullptr;
   for (const Entry& item : entry_.items) {
     if (!means(item.key, key)) continue;
     if (found != nullptr) {
-      Place{file_, std::max(found->line, item.line)}.refuse(fmt::format(
-          "\"{}\" and \"{}\" are the same key.\nGive only one of them.", found->key, item.key));
+      Location{file_, std::max(found->line, item.line)}.refuse(
+          "\"{}\" and \"{}\" are the same key.\nGive only one of them.", found->key, item.key);
     }
     found = &item;
   }
+  if (found == nullptr && required) missing_.emplace_back(key);
   return found;
-}
-
-const Entry* Table::find(std::string_view key, bool required) {
-  const Entry* const entry = find(key);
-  if (entry == nullptr && required) missing_.emplace_back(key);
-  return entry;
 }
 
 std::int64_t Table::integer_of(std::string_view key, const Entry& entry, Bounds bounds) const {
@@ -167,8 +246,7 @@ std::string Table::text_of(std::string_view key, const Entry& entry) const {
 }
 
 void Table::refuse(std::string_view key, const Entry& found, std::string_view expected) const {
-  Place{file_, found.line}.refuse(
-      fmt::format("{}: expected {}, found {}", key, expected, spell(found)));
+  Location{file_, found.line}.refuse("{}: expected {}, found {}", key, expected, spell(found));
 }
 
 }  // namespace lockstep::models

@@ -1,3 +1,4 @@
+// Reads the values of a model file's TOML tables, with errors that give the file and the line.
 #pragma once
 
 #include <cstdint>
@@ -8,9 +9,25 @@
 #include <utility>
 #include <vector>
 
-#include "models/file/document.hpp"
+#include "core/fail.hpp"
+#include "io/toml.hpp"
 
 namespace lockstep::models {
+
+/// A line of a model file. A built-in model has no file, and its errors have no location.
+struct Location {
+  std::string file;
+  std::int64_t line = 0;
+
+  /// Throws an InputError that begins with the file and the line.
+  template <class... Args>
+  [[noreturn]] void refuse(fmt::format_string<Args...> message, Args&&... args) const {
+    const std::string prefix = file.empty() ? "" : fmt::format("{}, line {}: ", file, line);
+    reject("{}{}", prefix, fmt::format(message, std::forward<Args>(args)...));
+  }
+};
+
+using Entry = io::TomlEntry;
 
 /// The least and the most that a whole number may be.
 struct Bounds {
@@ -18,19 +35,19 @@ struct Bounds {
   std::int64_t most = 0;
 };
 
-/// Of units, channels, tokens and the like.
+/// The bounds of units, channels, tokens and the like.
 inline constexpr Bounds any_size{1, std::int64_t{1} << 20};
-/// In a file, with each block written out.
+/// The limit on a file's layers, with each block expanded.
 inline constexpr std::int64_t most_layers = 2000;
 
-/// Gives a table's values by key, each checked for its type and range. To ask for a key is what
-/// makes it a known one. A key without a fallback is required.
+/// Gives a table's values by key, each checked for its type and range. A key counts as known once
+/// it has been asked for. A key without a fallback is required.
 class Table {
  public:
   Table(const Entry& entry, std::string file) : entry_(entry), file_(std::move(file)) {}
 
   bool has(std::string_view key) { return find(key) != nullptr; }
-  /// Whether the key holds tables. To ask this does not make it known.
+  /// Whether the key holds tables. Asking this does not make the key known.
   bool has_tables(std::string_view key) const;
   /// Whether the value is the given word. Other text is refused, and a number is left to be read.
   bool says(std::string_view key, std::string_view word);
@@ -40,25 +57,24 @@ class Table {
                        std::optional<std::int64_t> fallback = {});
   float real(std::string_view key, float least, float most, std::optional<float> fallback = {});
   std::optional<std::string> text(std::string_view key);
-  /// The index of the value among `words`.
+  /// Returns the index of the value among `words`.
   std::optional<std::size_t> choice(std::string_view key, std::span<const std::string> words);
 
-  /// A list, whose length is within `count`.
+  /// Reads a list, whose length must be within `count`.
   std::vector<std::int64_t> integers(std::string_view key, Bounds bounds, Bounds count,
                                      const std::optional<std::vector<std::int64_t>>& fallback = {});
-  /// A list of texts, or one alone.
+  /// Reads a list of texts, or a single text.
   std::vector<std::string> texts(std::string_view key);
   std::vector<Table> tables(std::string_view key);
 
-  /// Refuses a key that nobody asked for, and only then a missing one, which it may stand for.
+  /// Refuses unknown keys, and then missing ones. In that order, a misspelt key gets a suggestion.
   void finish() const;
 
-  /// Of the key, or without one of the table.
-  Place place(std::string_view key = {}) const;
+  /// Returns the line of the key, or that of the table if the key is absent.
+  Location location(std::string_view key = {}) const;
 
  private:
-  const Entry* find(std::string_view key);
-  const Entry* find(std::string_view key, bool required);
+  const Entry* find(std::string_view key, bool required = false);
   std::int64_t integer_of(std::string_view key, const Entry& entry, Bounds bounds) const;
   std::string text_of(std::string_view key, const Entry& entry) const;
   [[noreturn]] void refuse(std::string_view key, const Entry& found,

@@ -8,7 +8,7 @@ test(
       '-DEXAMPLES="@0@"'.format(meson.project_source_root() / 'docs/examples/models'),
       '-DFIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures'),
     ],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   suite: 'unit',
 )

@@ -19,9 +19,9 @@
 
 namespace lockstep::models {
 
-/// What the data and the options tell a model. What they leave open, its file or family settles.
+/// What the data and the options tell a model. Its file or family decides what they leave open.
 struct Task {
-  /// Of one example. For a language model, [tokens].
+  /// The shape of one example. For a language model, it is [tokens].
   std::optional<Shape> input;
   /// For a language model, the vocabulary.
   std::optional<std::int64_t> classes;
@@ -35,7 +35,7 @@ struct Task {
 /// output "logits".
 using Forward = std::function<void(Graph&, const ClassifierOptions&)>;
 
-/// What a Forward is given where no data decides, as with synthetic data.
+/// The sizes that a Forward is given when no data decides them, as with synthetic data.
 struct Standard {
   /// For a language model, [the most tokens that it takes].
   std::optional<Shape> input;
@@ -63,8 +63,9 @@ class LOCKSTEP_API Architecture {
   /// The input's shape and the class count where the task has none, if the architecture has.
   std::optional<Shape> standard_input() const;
   std::optional<std::int64_t> standard_classes() const;
-  /// For comparing it with a pretrained model. A ResNet or GPT family gives its sizes, and a list
-  /// of layers what no weight's shape shows: heads, activations and layer norm's epsilon.
+  /// Returns the properties to compare with a pretrained model's config. A ResNet or GPT gives its
+  /// sizes. A list of layers gives what the weights' shapes do not show: heads, activations and
+  /// layer norm's epsilon.
   const Traits& traits() const;
   /// The file's text, to keep with a run. Empty without a file.
   const std::string& text() const;

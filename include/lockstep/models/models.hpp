@@ -1,4 +1,4 @@
-// The built-in networks. Their variables have the names and layouts of their PyTorch twins.
+// The built-in networks. Their parameters and buffers are named and laid out as in PyTorch.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@ namespace lockstep::models {
 /// What a classifier takes from the data. The defaults are Fashion-MNIST's.
 struct ClassifierOptions {
   Shape input{1, 28, 28};
-  /// Or the number of values to predict.
+  /// The number of classes, or of values to predict.
   std::int64_t classes = 10;
   /// The share of the last hidden layer that is dropped in training.
   float dropout = 0;
@@ -31,9 +31,9 @@ LOCKSTEP_API Model mlp(const MlpSize& size, const ClassifierOptions& options);
 LOCKSTEP_API Model mlp(const ClassifierOptions& options = {});
 
 struct CnnSize {
-  /// Of each convolution.
+  /// The output channels of each convolution.
   std::vector<std::int64_t> channels{32, 64};
-  /// Of the layer before the head.
+  /// The units of the layer before the head.
   std::int64_t units = 1024;
 };
 
@@ -74,7 +74,7 @@ inline constexpr GptSize gpt2_size{50257, 1024, 768, 12, 12};
 struct GptOptions {
   /// The tokens of an example, at most the context. With 0, the context.
   std::int64_t tokens = 0;
-  /// Of the embeddings, and of what each block adds.
+  /// The dropout probability of the embeddings, and of each block's residual branches.
   float dropout = 0;
   float label_smoothing = 0;
 };

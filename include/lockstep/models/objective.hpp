@@ -13,10 +13,10 @@ enum class Loss : std::uint8_t { cross_entropy, mse, bce };
 /// What a built-in model is trained to do with its output.
 struct Objective {
   Loss loss = Loss::cross_entropy;
-  /// For cross-entropy.
+  /// Only cross-entropy uses it.
   float label_smoothing = 0;
-  /// For mse, where the labels are standardized: each one's `data::Target::scale`, which puts mae
-  /// into the labels' own units.
+  /// For mse with standardized labels: the `data::Target::scale` of each label, so that mae is
+  /// reported in the labels' own units.
   std::vector<float> label_scales = {};
 };
 
