@@ -1,6 +1,9 @@
+// The main function of train_app: it starts the job, parses the command line and runs the command.
 #include <chrono>
+#include <cstdio>
 #include <filesystem>
 #include <future>
+#include <iostream>
 #include <string>
 #include <thread>
 #include <utility>
@@ -11,13 +14,14 @@
 
 #include "app/commands.hpp"
 #include "app/config_file.hpp"
-#include "app/data/outputs.hpp"
+#include "core/fail.hpp"
+#include "core/text.hpp"
 
 namespace lockstep::app {
 namespace {
 
-/// A config file's options, or none if it cannot be read at once. A pipe is left alone, since it
-/// can be read only once.
+/// Returns a config file's options, or none if it cannot be read quickly. A pipe is left alone,
+/// since it can be read only once.
 Layer peek_at_config(const std::filesystem::path& path) {
   std::packaged_task<Layer()> read(
       [path] { return std::filesystem::is_regular_file(path) ? read_config(path) : Layer(); });
@@ -28,39 +32,41 @@ Layer peek_at_config(const std::filesystem::path& path) {
   return in_time ? options.get() : Layer();
 }
 
-/// --timeout, which must be known before MPI starts.
+/// Finds --timeout ahead of the other options, since it must be known before MPI starts.
 std::chrono::milliseconds find_timeout(int argc, char** argv, const std::vector<OwnModel>& models) {
-  Settings settings;
-  settings.timeout = CommunicatorOptions{}.timeout;
   try {
     const Program program = program_of(std::filesystem::path(argv[0]).filename(), models);
     Layer options = parse_command_line(commands, {argv + 1, argv + argc}, program).options;
-    const Option* const timeout = find_option("timeout");
-    const Option* const config = find_option("config");
-    if (!options.contains(timeout) && options.contains(config)) {
-      store(*config, options.at(config), settings);
-      options = peek_at_config(settings.config);
-    }
-    if (options.contains(timeout)) store(*timeout, options.at(timeout), settings);
+    if (!options.has("timeout") && options.has("config"))
+      options = peek_at_config(options.get("config"));
+    if (const auto timeout = parse_duration(options.get("timeout"))) return *timeout;
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the job reports it, once
   }
-  return settings.timeout;
+  return CommunicatorOptions().timeout;
 }
 
 }  // namespace
 
+void print_result(std::string_view text) {
+  if (!(std::cout << text << std::flush) || std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+    fail("cannot write to the standard output");
+  }
+}
+
 int main(int argc, char** argv, const std::vector<OwnModel>& models) {
+  set_message_filter(with_flag_names);
   // A signal may come while MPI starts or the data is read. Training then stops after one step.
   HeldSignals signals;
-  // Parsing too is inside the job, so that help and errors appear once and not once a rank.
+  // Parsing happens inside the job, so that help and errors are printed once, and not by every
+  // rank.
   return run_watched(argc, argv, find_timeout(argc, argv, models), [&](Communicator& communicator) {
     const Program program = program_of(std::filesystem::path(argv[0]).filename(), models);
     CommandLine line = parse_command_line(commands, {argv + 1, argv + argc}, program);
     line.words.assign(argv, argv + argc);
     if (line.command != &commands.front()) signals.let_through();
     if (line.reply.empty()) line.command->run(communicator, line);
-    // Even without a reply, this reports earlier output that was lost. Training's result is its
-    // folder, whatever became of its log.
+    // Printing an empty reply still fails if earlier output was lost. Training is exempt: its
+    // result is the run's folder, whatever became of its log.
     if (communicator.rank() == 0 && line.command != &commands.front()) print_result(line.reply);
   });
 }

@@ -1,4 +1,11 @@
+// The built-in recipes and data sets, and the reading of the recipes of a program's own models.
 #include "app/catalog.hpp"
+
+#include <algorithm>
+#include <cctype>
+
+#include "app/value.hpp"
+#include "core/fail.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -12,30 +19,10 @@ data::Split open_synthetic(const Settings& settings, const std::vector<data::Fie
   return {.train = data::synthetic(fields, static_cast<std::uint64_t>(settings.seed))};
 }
 
-optim::Optimizer make_sgd(const Settings& settings) {
-  return optim::Sgd{
-      .lr = settings.lr, .momentum = settings.momentum, .weight_decay = settings.weight_decay};
-}
-
-optim::Optimizer make_adamw(const Settings& settings) {
-  return optim::AdamW{.lr = settings.lr,
-                      .beta1 = settings.beta1,
-                      .beta2 = settings.beta2,
-                      .weight_decay = settings.weight_decay};
-}
-
-optim::Optimizer make_lars(const Settings& settings) {
-  return optim::Lars{.lr = settings.lr,
-                     .momentum = settings.momentum,
-                     .weight_decay = settings.weight_decay,
-                     .trust = settings.trust};
-}
-
-optim::Optimizer make_lamb(const Settings& settings) {
-  return optim::Lamb{.lr = settings.lr,
-                     .beta1 = settings.beta1,
-                     .beta2 = settings.beta2,
-                     .weight_decay = settings.weight_decay};
+/// The entry for a network of which nothing is known.
+const ModelEntry& plain_model() {
+  static const ModelEntry plain{.recipe = {.general = {{"epochs", "10"}}, .optimizer = "adamw"}};
+  return plain;
 }
 
 Recipe resnet_recipe(std::string_view epochs, std::string_view warmup, std::string_view batch,
@@ -53,6 +40,60 @@ Recipe gpt_recipe(Defaults length, std::string_view lr, std::string_view min_lr,
           .tuning = {{"lr", lr}, {"min-lr", min_lr}, {"beta2", beta2}, {"weight-decay", "0.1"}}};
 }
 
+/// Removes the first word from the text, and returns it. "--name=value" has two.
+std::string_view take_word(std::string_view& text) {
+  constexpr std::string_view gaps = " \t\r\n=";
+  text.remove_prefix(std::min(text.find_first_not_of(gaps), text.size()));
+  const std::string_view word = text.substr(0, text.find_first_of(gaps));
+  text.remove_prefix(word.size());
+  return word;
+}
+
+Recipe read_recipe(const OwnModel& model) {
+  Recipe recipe = plain_model().recipe;
+  std::string_view text = model.recipe;
+  for (std::string_view word; !(word = take_word(text)).empty();) {
+    const Option* const option = word.starts_with("--") ? find_option(word.substr(2)) : nullptr;
+    if (option == nullptr || !option->has(in_recipes)) {
+      reject(
+          "the recipe of {} has \"{}\".\nA recipe takes the options of the groups Length and "
+          "Update, --dropout, --batch-norm and --augment.",
+          model.name, word);
+    }
+    const std::string_view value = take_word(text);
+    if (!parse(*option, value)) {
+      reject("the recipe of {}, {}: expected {}, found \"{}\"", model.name, word,
+             describe_values(*option), value);
+    }
+    if (option->name == "optimizer") {
+      recipe.optimizer = value;
+      continue;
+    }
+    Defaults& part = option->has(tunes_optimizer) ? recipe.tuning : recipe.general;
+    std::erase_if(part, [&](const auto& earlier) {
+      return earlier.first == option->name || earlier.first == option->excludes;
+    });
+    part.emplace_back(option->name, value);
+  }
+  return recipe;
+}
+
+void check_name(const Program& program, const std::string& name) {
+  const auto is_plain = [](unsigned char letter) {
+    return letter < 128 && (std::isalnum(letter) != 0 || letter == '-' || letter == '_');
+  };
+  if (name.empty() || name.front() == '-' || !std::ranges::all_of(name, is_plain)) {
+    reject(
+        "\"{}\" cannot name a model.\nTake letters and digits, with - or _ between them, so that "
+        "it is no file's name.",
+        name);
+  }
+  if (std::ranges::count(program.models(), name, &ModelEntry::name) > 0) {
+    reject("two models are named {}{}.\nGive yours another name.", name,
+           program.find_own(name) ? "" : ", of which one is built in");
+  }
+}
+
 }  // namespace
 
 std::span<const ModelEntry> built_in_models() {
@@ -66,7 +107,8 @@ std::span<const ModelEntry> built_in_models() {
       {.name = "resnet20",
        .recipe = resnet_recipe("30", "1", "128", "0.1", "5e-4"),
        .fine_tuning = resnet_recipe("5", "0.5", "128", "0.01", "5e-4")},
-      // ImageNet's usual 0.1 for 256 examples, scaled to batches that one host has room for.
+      // These rates are ImageNet's usual 0.1 at a batch of 256, scaled to batches that fit on one
+      // host.
       {.name = "resnet18",
        .recipe = resnet_recipe("90", "5", "128", "0.05", "1e-4"),
        .fine_tuning = resnet_recipe("5", "0.5", "32", "0.005", "1e-4")},
@@ -86,14 +128,11 @@ std::span<const ModelEntry> built_in_models() {
   return entries;
 }
 
-const ModelEntry& plain_model() {
-  static const ModelEntry plain{.recipe = {.general = {{"epochs", "10"}}, .optimizer = "adamw"}};
-  return plain;
-}
-
 const ModelEntry& entry_for(const models::Architecture& architecture) {
-  if (!architecture.family().empty()) return named(built_in_models(), architecture.family());
-  return architecture.is_language_model() ? named(built_in_models(), "gpt-nano") : plain_model();
+  std::string_view family = architecture.family();
+  if (family.empty() && architecture.is_language_model()) family = "gpt-nano";
+  const auto found = std::ranges::find(built_in_models(), family, &ModelEntry::name);
+  return found != built_in_models().end() ? *found : plain_model();
 }
 
 std::span<const DatasetEntry> built_in_datasets() {
@@ -112,10 +151,10 @@ std::span<const DatasetEntry> built_in_datasets() {
 
 std::span<const OptimizerEntry> built_in_optimizers() {
   static const std::vector<OptimizerEntry> entries{
-      {.name = "sgd", .defaults = {{"lr", "0.05"}, {"weight-decay", "0"}}, .make = make_sgd},
-      {.name = "adamw", .defaults = {{"lr", "1e-3"}, {"weight-decay", "0.01"}}, .make = make_adamw},
-      {.name = "lars", .defaults = {{"lr", "3"}, {"weight-decay", "1e-4"}}, .make = make_lars},
-      {.name = "lamb", .defaults = {{"lr", "0.01"}, {"weight-decay", "0.01"}}, .make = make_lamb},
+      {"sgd", OptimizerKind::sgd, {{"lr", "0.05"}, {"weight-decay", "0"}}},
+      {"adamw", OptimizerKind::adamw, {{"lr", "1e-3"}, {"weight-decay", "0.01"}}},
+      {"lars", OptimizerKind::lars, {{"lr", "3"}, {"weight-decay", "1e-4"}}},
+      {"lamb", OptimizerKind::lamb, {{"lr", "0.01"}, {"weight-decay", "0.01"}}},
   };
   return entries;
 }
@@ -125,6 +164,30 @@ const DatasetEntry* find_dataset(const Settings& settings) {
     if (settings.data.size() == 1 && settings.data.front() == entry.name) return &entry;
   }
   return nullptr;
+}
+
+std::vector<ModelEntry> Program::models() const {
+  std::vector<ModelEntry> all = own_models;
+  all.insert(all.end(), built_in_models().begin(), built_in_models().end());
+  return all;
+}
+
+const ModelEntry* Program::find_own(std::string_view model) const {
+  const auto found = std::ranges::find(own_models, model, &ModelEntry::name);
+  return found != own_models.end() ? &*found : nullptr;
+}
+
+Program program_of(std::string name, std::span<const OwnModel> models) {
+  Program program{.name = std::move(name)};
+  for (const OwnModel& model : models) {
+    check_name(program, model.name);
+    const models::Architecture architecture(model.forward, model.standard);
+    program.own_models.push_back(
+        {.name = model.name,
+         .recipe = model.recipe.empty() ? entry_for(architecture).recipe : read_recipe(model),
+         .architecture = architecture});
+  }
+  return program;
 }
 
 }  // namespace lockstep::app

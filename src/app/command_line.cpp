@@ -1,18 +1,18 @@
+// The parser of the command line. It only finds the words of each option: value.cpp reads them, as
+// it reads those of recipes and config files, so that all three take the same values.
 #include "app/command_line.hpp"
 
 #include <algorithm>
+#include <cctype>
+#include <map>
+#include <sstream>
 #include <utility>
 
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
 #include <fmt/ranges.h>
 
 #include <lockstep/core/version.hpp>
 
-#include "app/catalog.hpp"
-#include "app/help.hpp"
-#include "app/suggestions.hpp"
+#include "core/fail.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -24,70 +24,85 @@ const Command& take_command(std::span<const Command> commands, std::vector<std::
     words.erase(words.begin());
     return command;
   }
-  throw InputError(fmt::format("unknown command \"{}\".\nGive {}, or see --help.", words.front(),
-                               fmt::join(names_of(commands), " or ")));
+  reject("unknown command \"{}\".\nGive {}, or see --help.", words.front(),
+         fmt::join(names_of(commands), " or "));
 }
 
-/// A shell expands a pattern into many words. They become one, with zeros between them.
-std::vector<std::string> join_paths(const std::vector<std::string>& words) {
-  std::vector<std::string> joined;
-  bool takes_paths = false;
-  bool has_path = false;
-  for (const std::string& word : words) {
-    if (word.starts_with('-')) {
-      const std::size_t equals = word.find('=');
-      const Option* const option =
-          word.starts_with("--") ? find_option(word.substr(0, equals).substr(2)) : nullptr;
-      takes_paths = option != nullptr && option->kind() == Kind::paths;
-      has_path = equals != std::string::npos;
-    } else if (takes_paths && std::exchange(has_path, true)) {
-      joined.back() += '\0' + word;
+/// The words of a command line, sorted by the option that they belong to.
+struct SortedWords {
+  /// The text of each option that was given, as `parse` reads it.
+  std::map<const Option*, std::string> texts;
+  /// The words that belong to no option, such as RUN.
+  std::vector<std::string> others;
+};
+
+/// Whether a word goes on with the value before it, as when a shell has expanded a pattern.
+bool continues_list(Kind kind, const std::string& word) {
+  if (!word.starts_with('-')) return kind == Kind::paths || kind == Kind::integers;
+  return kind == Kind::integers && std::isdigit(static_cast<unsigned char>(word[1])) != 0;
+}
+
+/// Returns 3,5 for a list of numbers that is typed with brackets or spare commas, such as [3,,5].
+std::string tidy_numbers(std::string list) {
+  std::erase_if(list, [](char letter) { return letter == '[' || letter == ']'; });
+  std::istringstream numbers(std::exchange(list, ""));
+  for (std::string number; std::getline(numbers, number, ',');) {
+    if (!number.empty()) list += (list.empty() ? "" : ",") + number;
+  }
+  return list;
+}
+
+SortedWords sort_words(const std::vector<std::string>& words) {
+  SortedWords sorted;
+  for (auto next = words.begin(); next != words.end();) {
+    const std::string& word = *next++;
+    const std::size_t equals = word.find('=');
+    const std::string name = word.starts_with("--") ? word.substr(2, equals - 2) : "";
+    const Option* const negated = find_negated_flag(name);
+    const Option* const option = negated != nullptr ? negated : find_option(name);
+    if (option == nullptr) {
+      sorted.others.push_back(word);
       continue;
     }
-    joined.push_back(word);
+    const Kind kind = option->kind();
+    std::string value = equals != std::string::npos ? word.substr(equals + 1) : "true";
+    if (equals == std::string::npos && kind != Kind::flag) {
+      if (next == words.end()) reject("{}: 1 required value missing.\nSee --help.", word);
+      value = *next++;
+    }
+    if (negated != nullptr && parse(*option, value)) value = value == "true" ? "false" : "true";
+    for (; next != words.end() && continues_list(kind, *next); ++next) {
+      value += (kind == Kind::paths ? '\0' : ',') + *next;
+    }
+    // Lists of names and of numbers grow when their option is repeated. Of any other option the
+    // last value wins, so that a job script can put its caller's options after its own.
+    std::string& text = sorted.texts[option];
+    if ((kind == Kind::texts || kind == Kind::integers) && !text.empty())
+      value = text + ',' + value;
+    text = kind == Kind::integers ? tidy_numbers(value) : value;
   }
-  return joined;
+  return sorted;
 }
 
-/// CLI11 only finds each option's words. `parse` reads them, as it reads the recipes' too.
-const CLI::Option* declare(CLI::App& parser, const Option& option) {
-  if (option.kind() == Kind::flag) {
-    return parser.add_flag(fmt::format("--{0}{{true}},--no-{0}{{false}}", option.name))
-        ->take_last();
-  }
-  CLI::Option* const declared =
-      parser.add_option(fmt::format("--{}", option.name))->type_name("value");
-  if (option.kind() == Kind::texts) return declared->take_all();
-  // The last one wins, so that a job script can put its caller's options after its own.
-  if (option.kind() != Kind::integers) return declared->take_last();
-  return declared->expected(1, -1)->allow_extra_args()->delimiter(',')->take_all();
-}
-
-Value read_value(const Option& option, const CLI::Option& given) {
-  const std::string text = option.kind() == Kind::integers || option.kind() == Kind::texts
-                               ? fmt::to_string(fmt::join(given.results(), ","))
-                               : given.results().back();
-  // Where the value was left out, CLI11 takes the next option for it. A prompt may be "-- and so".
+Value read_value(const Option& option, const std::string& text) {
+  // If the user left the value out, the next option was taken for it. A prompt may be "-- and so".
   const bool is_option =
       text.starts_with("--") && text.size() > 2 && text[2] >= 'a' && text[2] <= 'z';
   std::optional<Value> value = is_option ? std::nullopt : parse(option, text);
   if (value) return *std::move(value);
-  throw InputError(
-      fmt::format("--{}: expected {}, found \"{}\"", option.name, describe_values(option), text));
+  reject("--{}: expected {}, found \"{}\"", option.name, describe_values(option), text);
 }
 
 [[noreturn]] void reject_unknown(const Command& command, const std::string& word) {
   if (!word.starts_with('-')) {
-    throw InputError(fmt::format("\"{}\" belongs to no option.\nSee --help.", word));
+    reject("\"{}\" belongs to no option.\nSee --help.", word);
   }
   const std::string typed = word.substr(0, word.find('='));
-  std::vector<std::string> names = option_names(command.id);
-  names.insert(names.end(), {"help", "version"});
   const std::optional<Suggestion> meant =
-      suggest_option(typed.substr(std::min(typed.find_first_not_of('-'), typed.size())), names);
-  throw InputError(fmt::format(
-      "unknown option {}.\n{}", typed,
-      meant ? fmt::format("Did you mean --{}?{}", meant->name, meant->remark) : "See --help."));
+      suggest_option(typed.substr(std::min(typed.find_first_not_of('-'), typed.size())), command.id,
+                     {"help", "version"});
+  reject("unknown option {}.\n{}", typed,
+         meant ? fmt::format("Did you mean --{}?{}", meant->name, meant->remark) : "See --help.");
 }
 
 }  // namespace
@@ -95,43 +110,32 @@ Value read_value(const Option& option, const CLI::Option& given) {
 CommandLine parse_command_line(std::span<const Command> commands, std::vector<std::string> words,
                                const Program& program) {
   const Command& command = take_command(commands, words);
+  const SortedWords sorted = sort_words(words);
+  const auto asks = [&](std::string_view word) {
+    return std::ranges::count(sorted.others, word) > 0;
+  };
+  if (asks("--help") || asks("-h")) return {.reply = help_text(program, commands, command)};
+  if (asks("--version")) return {.reply = fmt::format("Lockstep {}\n", version())};
+
   CommandLine line{.program = program, .command = &command};
-  CLI::App parser;
-  parser.allow_extras();
-  const CLI::Option* const wants_version = parser.add_flag("--version");
-  std::vector<std::pair<const Option*, const CLI::Option*>> declared;
-  for (const Option* option : all_options())
-    declared.emplace_back(option, declare(parser, *option));
-
-  try {
-    words = join_paths(words);
-    std::reverse(words.begin(), words.end());
-    parser.parse(words);
-  } catch (const CLI::CallForHelp&) {
-    return {.reply = help_text(program, commands, command)};
-  } catch (const CLI::ParseError& error) {
-    throw InputError(fmt::format("{}.\nSee --help.", error.what()));
-  }
-  if (!wants_version->empty()) return {.reply = fmt::format("Lockstep {}\n", version())};
-
-  for (const auto& [option, given] : declared) {
-    if (given->empty()) continue;
+  for (const Option* option : all_options()) {
+    if (!sorted.texts.contains(option)) continue;
     if (!option->applies_to(command.id)) {
-      throw InputError(fmt::format("--{0} does not apply to {1}.\nSee {2} {1} --help.",
-                                   option->name, command.name, program.name));
+      reject("--{0} does not apply to {1}.\nSee {2} {1} --help.", option->name, command.name,
+             program.name);
     }
-    line.options[option] = read_value(*option, *given);
+    line.options[option] = read_value(*option, sorted.texts.at(option));
   }
-  for (const std::string& word : parser.remaining()) {
+  for (const std::string& word : sorted.others) {
     if (!command.usage.starts_with("RUN") || !line.run.empty() || word.starts_with('-')) {
       reject_unknown(command, word);
     }
     line.run = word;
   }
-  for (const auto& [option, given] : declared) {
-    if (!given->empty() && line.options.contains(find_option(option->rival))) {
-      throw InputError(fmt::format("--{} and --{} exclude each other.\nGive only one of them.",
-                                   option->name, option->rival));
+  for (const Option* option : all_options()) {
+    if (line.options.contains(option) && line.options.has(option->excludes)) {
+      reject("--{} and --{} exclude each other.\nGive only one of them.", option->name,
+             option->excludes);
     }
   }
   return line;

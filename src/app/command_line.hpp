@@ -1,6 +1,8 @@
+// From the words of a command line to a command and its options, and the help that goes with them.
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -8,7 +10,7 @@
 
 #include <lockstep/collectives/communicator.hpp>
 
-#include "app/program.hpp"
+#include "app/catalog.hpp"
 #include "app/value.hpp"
 
 namespace lockstep::app {
@@ -19,7 +21,7 @@ struct CommandLine;
 struct Command {
   std::string_view name;
   Commands id;
-  /// What follows the name.
+  /// The arguments that --help shows after the name.
   std::string_view usage;
   std::string_view help;
   void (*run)(Communicator&, const CommandLine&);
@@ -35,12 +37,29 @@ struct CommandLine {
   bool has_read_config = false;
   /// The answer to --help or --version, which is printed in place of running the command.
   std::string reply;
-  /// As the program was started, with its own name.
+  /// The words with which the program was started, its own name included.
   std::vector<std::string> words;
 };
 
 /// Parses the words after the program's name. The first command is the default. Throws InputError.
 CommandLine parse_command_line(std::span<const Command> commands, std::vector<std::string> words,
                                const Program& program = {});
+
+/// Returns what --help prints for a command: its options with their defaults, and for training also
+/// the other commands, the data sets and the recipes.
+std::string help_text(const Program& program, std::span<const Command> commands,
+                      const Command& command);
+
+struct Suggestion {
+  /// The name of an option, without the dashes.
+  std::string name;
+  /// A space and a sentence on how the option differs from what was typed, or nothing.
+  std::string_view remark;
+};
+
+/// Finds the command's option that `typed` stands for, as a misspelling or as another framework's
+/// name. The words in `others` are candidates too.
+std::optional<Suggestion> suggest_option(std::string_view typed, Commands command,
+                                         const std::vector<std::string>& others = {});
 
 }  // namespace lockstep::app

@@ -1,8 +1,22 @@
+// The commands of train_app, and what they share. A new command is a file in commands/, a row in
+// the table below, and its bit in the options that it takes. It runs on every rank of the job.
 #pragma once
 
 #include <array>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <lockstep/core/tensor.hpp>
+#include <lockstep/train/predictor.hpp>
 
 #include "app/command_line.hpp"
+#include "app/data/data.hpp"
+#include "app/resolve.hpp"
+#include "app/runs/runs.hpp"
 
 namespace lockstep::app {
 
@@ -14,7 +28,7 @@ void show_data(Communicator& communicator, const CommandLine& line);
 void doctor(Communicator& communicator, const CommandLine& line);
 void stop(Communicator& communicator, const CommandLine& line);
 
-/// The first is the default.
+/// The first command is the default.
 inline constexpr std::array commands{
     Command{"train", in_train, "", "Train a model (the default)", train},
     Command{"eval", in_eval, "RUN [--data FILE]",
@@ -28,5 +42,66 @@ inline constexpr std::array commands{
     Command{"doctor", in_doctor, "", "Check a launch: hosts, cores, GPUs, latency and bandwidth",
             doctor},
     Command{"stop", in_stop, "RUN", "Ask a running job to save and exit", stop}};
+
+/// Writes to stdout at once. Throws if this text, or any before it, could not be written.
+void print_result(std::string_view text);
+
+/// Returns a CSV cell that a spreadsheet shows as this text or number, and never runs as a formula.
+std::string csv_cell(std::string_view text);
+
+/// What a command line and its run say of a trained model.
+struct ModelChoice {
+  Resolved resolved;
+  History history;
+  /// Set if the command is to score the run's own validation set.
+  std::optional<RecordedSplit> split;
+  /// The files of the run, and the data that it was trained and validated on.
+  std::vector<std::filesystem::path> run_inputs;
+  /// A run's weights, which only rank 0 has. They are read at once, since a job may prune them.
+  std::optional<TensorMap> weights;
+};
+
+/// What a model's outputs stand for.
+struct OutputSchema {
+  models::Loss loss = models::Loss::cross_entropy;
+  data::Encoding encoding;
+  /// The columns or file names that are written beside each prediction. It may be null.
+  std::shared_ptr<const data::Annotated> annotated;
+
+  /// Returns the name of an output's class or label, or else its number.
+  std::string name_of(std::size_t output) const;
+};
+
+/// What eval, predict and generate start from: a run, or --model with --init. Notices go to stderr,
+/// which leaves stdout to the result. All ranks make each call together.
+class TrainedModel {
+ public:
+  /// Throws InputError.
+  TrainedModel(Communicator& communicator, const CommandLine& line);
+
+  const ModelChoice& choice() const { return choice_; }
+  const Resolved& resolved() const { return choice_.resolved; }
+  const Settings& settings() const { return resolved().settings; }
+  /// Returns the encoding of the run's training data, or nothing without a run.
+  const std::optional<data::Encoding>& encoding() const { return choice_.history.encoding; }
+  /// Returns what the outputs for these examples stand for.
+  OutputSchema schema(const data::Source& source) const;
+
+  /// Loads the model for inputs of this shape. A run's model keeps the shape that it was trained
+  /// with, unless it takes tokens. Call it only once.
+  Predictor load(const Shape& input) { return load(task_for(input)); }
+  /// Does the same for the inputs of a source, and prints the source's notes.
+  Predictor load(const data::Source& source);
+
+ private:
+  models::Task task_for(const Shape& input) const;
+  Predictor load(const models::Task& task);
+
+  ModelChoice choice_;
+  Strategy strategy_;
+};
+
+/// Returns the output "logits". Throws InputError if a model written in C++ lacks it.
+const Tensor& logits_in(const TensorMap& outputs);
 
 }  // namespace lockstep::app

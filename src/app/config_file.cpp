@@ -8,7 +8,8 @@
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/version.hpp>
 
-#include "app/suggestions.hpp"
+#include "app/command_line.hpp"
+#include "core/fail.hpp"
 #include "io/text.hpp"
 #include "io/toml.hpp"
 
@@ -18,24 +19,21 @@ namespace {
 namespace fs = std::filesystem;
 using Entry = io::TomlEntry;
 
-/// A shell may have expanded a pattern into 100,000 paths, which a run keeps with their folder.
+/// The limit is high because a shell may expand a pattern into 100,000 paths, which a run stores in
+/// full.
 constexpr std::size_t most_mib = 32;
 
-std::string replaced(std::string_view name, char from, char to) {
-  std::string result(name);
-  std::replace(result.begin(), result.end(), from, to);
-  return result;
-}
-
 std::string key_of(std::string_view name) {
-  return replaced(name, '-', '_');
+  std::string key(name);
+  std::ranges::replace(key, '-', '_');
+  return key;
 }
 
 struct Spelling {
   std::string operator()(std::monostate /*date*/) const { return "a date or time"; }
   std::string operator()(bool flag) const { return fmt::to_string(flag); }
   std::string operator()(std::int64_t integer) const { return fmt::to_string(integer); }
-  /// The shortest digits that give the same number; toml++ would write 17.
+  /// Writes the fewest digits that give the same number back, where toml++ would write 17.
   std::string operator()(double real) const {
     const std::string digits = fmt::to_string(real);
     return digits.find_first_of(".en") == std::string::npos ? digits + ".0" : digits;
@@ -76,8 +74,9 @@ std::optional<Value> value_of(const Option& option, const Entry& entry) {
   if (const auto* real = std::get_if<double>(&entry.value)) return *real;
   if (const auto* integer = std::get_if<std::int64_t>(&entry.value)) {
     if (option.kind() == Kind::real) return static_cast<double>(*integer);
-    // Such as a column's index.
-    if (option.kind() == Kind::texts || option.kind() == Kind::text) {
+    // A text may be written as a number, such as a column's index.
+    if (option.kind() == Kind::texts || option.kind() == Kind::text ||
+        option.kind() == Kind::parsed) {
       return parse(option, std::to_string(*integer));
     }
     return *integer;
@@ -91,13 +90,13 @@ std::string describe_unknown(const Entry& entry) {
   if (entry.kind == Entry::Kind::table) {
     return fmt::format("unknown table [{:.100}].\nAll keys stand at the top level.", entry.key);
   }
-  const std::optional<Suggestion> meant = suggest_option(entry.key, option_names(in_train));
+  const std::optional<Suggestion> meant = suggest_option(entry.key, in_train);
   return fmt::format("unknown key \"{:.100}\".\n{}", entry.key,
                      meant ? fmt::format("Did you mean {}?{}", key_of(meant->name), meant->remark)
                            : "The keys are the names of the options in --help.");
 }
 
-/// Only what would mend the line.
+/// Returns advice on a value of the wrong type, but only if following it would mend the line.
 std::string_view advise(const Option& option, const Entry& entry) {
   const Kind kind = option.kind();
   const auto* const text = std::get_if<std::string>(&entry.value);
@@ -119,40 +118,39 @@ std::string_view advise(const Option& option, const Entry& entry) {
 
 void read_entry(const fs::path& path, const Entry& entry, Layer& layer) {
   const auto refuse = [&](const std::string& message) {
-    throw InputError(fmt::format("{}, line {}: {}", path.string(), entry.line, message));
+    reject("{}, line {}: {}", path.string(), entry.line, message);
   };
-  const std::string name = replaced(entry.key, '_', '-');
-  const Option* const flag = name.starts_with("no-") ? find_option(name.substr(3)) : nullptr;
-  const bool negated = flag != nullptr && flag->kind() == Kind::flag;
-  const Option* const option = negated ? flag : find_option(name);
+  const std::string name = with_dashes(entry.key);
+  const Option* const negated = find_negated_flag(name);
+  const Option* const option = negated != nullptr ? negated : find_option(name);
   if (option == nullptr || entry.kind == Entry::Kind::table) return refuse(describe_unknown(entry));
   if (!option->applies_to(in_train)) return refuse(key_of(name) + " does not apply to training");
   if (option->name == "config") return refuse("a config file cannot name another");
   if (layer.contains(option)) return refuse(key_of(option->name) + " is given twice");
-  if (layer.contains(find_option(option->rival))) {
+  if (layer.has(option->excludes)) {
     return refuse(fmt::format("{} and {} exclude each other.\nGive only one of them.", entry.key,
-                              key_of(option->rival)));
+                              key_of(option->excludes)));
   }
   std::optional<Value> value = value_of(*option, entry);
   if (!value || !takes(*option, *value)) {
     return refuse(fmt::format("{}: expected {}, found {:.60}{}", entry.key,
                               describe_values(*option), spell(entry), advise(*option, entry)));
   }
-  if (negated) value = !std::get<bool>(*value);
-  layer[option] = with_paths_from(*option, *std::move(value), path.parent_path());
+  if (negated != nullptr) value = !std::get<bool>(*value);
+  layer[option] = with_paths(*option, *std::move(value),
+                             [&](const fs::path& given) { return path.parent_path() / given; });
 }
 
 /// A run whose config.toml is past a limit could be neither evaluated nor repeated.
 void require_readable(const std::string& text) {
   try {
     if (text.size() > most_mib << 20U) {
-      throw InputError(fmt::format("config.toml would be larger than {} MiB", most_mib));
+      reject("config.toml would be larger than {} MiB", most_mib);
     }
     io::parse_toml(text, "config.toml");
   } catch (const InputError& error) {
-    throw InputError(fmt::format(
-        "a run cannot keep so many paths: {}.\nGive their folder, or a pattern in quotes.",
-        error.what()));
+    reject("a run cannot keep so many paths: {}.\nGive their folder, or a pattern in quotes.",
+           error.what());
   }
 }
 
@@ -161,8 +159,7 @@ void require_readable(const std::string& text) {
 Layer read_config(const fs::path& path) {
   const std::optional<std::string> text = io::read_text_file(path, most_mib << 20U);
   if (!text) {
-    throw InputError(fmt::format("{} is larger than {} MiB, the limit for a config file",
-                                 path.string(), most_mib));
+    reject("{} is larger than {} MiB, the limit for a config file", path.string(), most_mib);
   }
   const Entry top =
       io::parse_toml(*text, path.string(),

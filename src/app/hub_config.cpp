@@ -1,5 +1,4 @@
-#include "app/hub_config.hpp"
-
+// Reads the config files of timm and transformers. They are downloaded, so their size is limited.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -12,6 +11,8 @@
 #include <lockstep/core/error.hpp>
 #include <lockstep/data/transforms.hpp>
 
+#include "app/pretrained.hpp"
+#include "core/fail.hpp"
 #include "io/text.hpp"
 
 namespace lockstep::app {
@@ -21,11 +22,12 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 using Sizes = std::vector<std::int64_t>;
 
-/// A config may name 21,000 classes in two directions.
-constexpr std::size_t most_mib = 8;
+/// A config may list 21,000 classes twice, by name and by number.
+constexpr std::size_t most_json_mib = 8;
 constexpr std::int64_t most_values = 250'000;
 
-/// Null if there is none. Unlike Json::value it copies nothing, which would recurse.
+/// Returns a JSON null for a missing key. Json::value would copy, which overflows the stack for a
+/// deeply nested value.
 const Json& member(const Json& object, const char* key) {
   static const Json none;
   const auto found = object.find(key);
@@ -47,12 +49,12 @@ auto with_json(const fs::path& path, Read read) -> decltype(read(Json())) {
         "cannot use {}: {:.300}.\nDownload it again, or move it away if it is not the weights'.",
         path.string(), cause));
   };
-  const std::optional<std::string> text = io::read_text_file(path, most_mib << 20U);
+  const std::optional<std::string> text = io::read_text_file(path, most_json_mib << 20U);
   const auto starts_value = [](char letter) {
     return letter == ',' || letter == '[' || letter == '{';
   };
   if (!text || std::ranges::count_if(*text, starts_value) > most_values) {
-    throw refusal(fmt::format("the limit is {} MiB and {} values", most_mib, most_values));
+    throw refusal(fmt::format("the limit is {} MiB and {} values", most_json_mib, most_values));
   }
   try {
     return read(Json::parse(*text));
@@ -75,18 +77,19 @@ bool is_timms(const Json& config) {
 struct Trait {
   std::string_view key;
   std::string value;
-  /// As the config says it, such as "n_head = 12".
+  /// The same in the config's words, such as "n_head = 12".
   std::string stated;
 };
 
 struct Description {
-  /// Such as `model_type = "vit"`. Empty if the file is neither timm's nor transformers'.
+  /// The line that names the network, such as `model_type = "vit"`. It is empty if the file is from
+  /// neither timm nor transformers.
   std::string kind;
   /// The built-in model that can be resized to it, if any.
   std::string_view family;
   std::vector<Trait> traits;
-  /// What it has that the family has not, as the config says it.
-  std::vector<std::string> departures;
+  /// The settings that the built-in family cannot reproduce, in the config's words.
+  std::vector<std::string> unsupported;
 };
 
 std::string in_quotes(std::string_view text) {
@@ -95,7 +98,7 @@ std::string in_quotes(std::string_view text) {
 
 void expect(const Json& config, const char* key, bool usual, Description& description) {
   if (member_or(config, key, usual) == usual) return;
-  description.departures.push_back(fmt::format("{} = {}", key, !usual));
+  description.unsupported.push_back(fmt::format("{} = {}", key, !usual));
 }
 
 void add_activation(const Json& config, const char* key, Description& description) {
@@ -145,8 +148,8 @@ void describe_transformers_resnet(const Json& config, Description& description) 
   expect(config, "downsample_in_bottleneck", false, description);
 }
 
-/// timm gives only a name. Others of its ResNets, such as resnetblur50, have the same tensors as
-/// these and compute something else.
+/// timm gives only a name. Only its plain ResNets count: variants such as resnetblur50 have the
+/// same tensors, but compute something else.
 void describe_timm(const Json& config, std::string_view name, bool with_sizes,
                    Description& description) {
   struct Member {
@@ -166,10 +169,10 @@ void describe_timm(const Json& config, std::string_view name, bool with_sizes,
   const Json& arguments = member(config, "model_args");
   add_activation(arguments, "act_layer", description);
   if (const auto pool = member_or<std::string>(config, "global_pool", "avg"); pool != "avg") {
-    description.departures.push_back("global_pool = " + in_quotes(pool));
+    description.unsupported.push_back("global_pool = " + in_quotes(pool));
   }
   if (const auto stride = member_or(arguments, "output_stride", 32); stride != 32) {
-    description.departures.push_back(fmt::format("output_stride = {}", stride));
+    description.unsupported.push_back(fmt::format("output_stride = {}", stride));
   }
   const auto* const found = std::ranges::find(members, name, &Member::name);
   if (found == members.end() || !with_sizes) return;
@@ -177,13 +180,14 @@ void describe_timm(const Json& config, std::string_view name, bool with_sizes,
   description.traits.push_back({"depths", std::string(found->depths), description.kind});
 }
 
-Description describe(const Json& config, const models::Architecture& architecture) {
+Description describe_network(const Json& config, const models::Architecture& architecture) {
   Description description;
   const Json& type = member(config, "model_type");
   const Json& name = member(config, "architecture");
   if (name.is_string() && is_timms(config)) {
     description.kind = "architecture = " + in_quotes(name.get<std::string>());
-    // A name stays when its model is resized, so only the tensors can judge a model file's sizes.
+    // A resized model keeps its timm name, so a model file's sizes are checked against the tensors
+    // alone.
     describe_timm(config, name.get<std::string>(), architecture.text().empty(), description);
   } else if (type.is_string()) {
     description.kind = "model_type = " + in_quotes(type.get<std::string>());
@@ -193,7 +197,7 @@ Description describe(const Json& config, const models::Architecture& architectur
   return description;
 }
 
-/// The model file that would fit.
+/// Describes the model file that would fit the weights.
 std::string advise(const Description& description, const Trait& other) {
   const auto is_size = [](const Trait& one) {
     return one.key != "activation" && one.key != "epsilon";
@@ -248,7 +252,7 @@ Preprocessing from_timm(const Json& config) {
           normalization(member(keys, "mean"), member(keys, "std"))};
 }
 
-/// Of a number, or of {"height": 224, "width": 224}.
+/// Formats a size that is given as a number, or as {"height": 224, "width": 224}.
 std::string both_sides(const Json& size) {
   const auto side = [&](const char* key) {
     return (size.is_number() ? size : size.at(key)).get<std::int64_t>();
@@ -268,7 +272,7 @@ std::string size_from_transformers(const Json& config) {
       steps.push_back("resize:" + both_sides(size));
     } else if (const auto side = shorter.get<std::int64_t>(); crops) {
       steps.push_back(fmt::format("resize:{}", side));
-    } else if (has_share && side >= 384) {  // As ConvNextImageProcessor, which ResNets use.
+    } else if (has_share && side >= 384) {  // ResNets' ConvNextImageProcessor does so.
       steps.push_back("resize:" + both_sides(shorter));
     } else {
       return resize_and_crop(side, side, member_or(config, "crop_pct", 1.0), false);
@@ -293,11 +297,11 @@ void check_architecture(const fs::path& folder, const models::Architecture& arch
                         std::string_view model) {
   const fs::path path = folder / "config.json";
   const Description description =
-      with_json(path, [&](const Json& config) { return describe(config, architecture); });
+      with_json(path, [&](const Json& config) { return describe_network(config, architecture); });
   const models::Traits& traits = architecture.traits();
   if (description.kind.empty() || traits.empty()) return;
   const auto refuse = [&](std::string_view stated, const std::string& contrast) {
-    throw InputError(fmt::format("{} has {}, {}", path.string(), stated, contrast));
+    reject("{} has {}, {}", path.string(), stated, contrast);
   };
   const bool is_gpt = description.family == "gpt2";
   if (!architecture.family().empty() &&
@@ -308,8 +312,8 @@ void check_architecture(const fs::path& folder, const models::Architecture& arch
                        model));
   }
   // A list of layers can build another ResNet, but has only the usual attention.
-  if (!description.departures.empty() && (is_gpt || !architecture.family().empty())) {
-    refuse(description.departures.front(),
+  if (!description.unsupported.empty() && (is_gpt || !architecture.family().empty())) {
+    refuse(description.unsupported.front(),
            fmt::format("and {} does not compute that.\nGive weights of the usual form.", model));
   }
   for (const Trait& trait : description.traits) {

@@ -1,44 +1,48 @@
-subdir('cluster')
-subdir('data')
-subdir('runs')
-subdir('show_data')
-
 app_needs = [train, models, fmt]
-app = declare_dependency(
-  link_with: static_library(
-    'app',
-    files(
-      'app.cpp',
-      'catalog.cpp',
-      'command_line.cpp',
-      'config_file.cpp',
-      'eval.cpp',
-      'generate.cpp',
-      'help.cpp',
-      'hub_config.cpp',
-      'labels.cpp',
-      'language.cpp',
-      'options.cpp',
-      'predict.cpp',
-      'pretrained.cpp',
-      'program.cpp',
-      'rates.cpp',
-      'resolve.cpp',
-      'saved_run.cpp',
-      'suggestions.cpp',
-      'train.cpp',
-      'trained_model.cpp',
-      'value.cpp',
-      'wiring.cpp',
-    ),
-    app_cluster_sources,
-    app_data_sources,
-    app_runs_sources,
-    app_show_data_sources,
-    dependencies: [app_needs, dependency('CLI11', include_type: 'system'), json],
-    # This code runs once, and its header-only libraries take long to optimize.
-    override_options: ['optimization=1'],
-    gnu_symbol_visibility: hidden,
+
+# From the command line, config files and recipes to the library's options.
+app_options = static_library(
+  'app_options',
+  files(
+    'catalog.cpp',
+    'command_line.cpp',
+    'config_file.cpp',
+    'data_options.cpp',
+    'flag_names.cpp',
+    'help.cpp',
+    'library_options.cpp',
+    'options.cpp',
+    'resolve.cpp',
+    'value.cpp',
   ),
   dependencies: app_needs,
+  override_options: cold_code,
+  gnu_symbol_visibility: hidden,
 )
+
+# The commands, and what they read: data, runs and pretrained weights.
+app_commands = static_library(
+  'app',
+  files(
+    'app.cpp',
+    'commands/doctor.cpp',
+    'commands/eval.cpp',
+    'commands/generate.cpp',
+    'commands/predict.cpp',
+    'commands/show_data.cpp',
+    'commands/train.cpp',
+    'commands/trained_model.cpp',
+    'data/checks.cpp',
+    'data/open.cpp',
+    'hub_config.cpp',
+    'pretrained.cpp',
+    'runs/origin.cpp',
+    'runs/saved_run.cpp',
+    'runs/split.cpp',
+  ),
+  dependencies: [app_needs, json],
+  override_options: cold_code,
+  gnu_symbol_visibility: hidden,
+)
+
+app = declare_dependency(link_with: [app_commands, app_options], dependencies: app_needs)

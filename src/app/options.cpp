@@ -1,72 +1,109 @@
+// Declares train_app's options, except those of data_options.cpp. A new option is an entry here, a
+// member of `Settings` and a row in docs/train_app.md, which test/manual checks.
 #include "app/options.hpp"
 
 #include <limits>
 
 #include "app/catalog.hpp"
-#include "app/option_tables.hpp"
-#include "app/wiring.hpp"
+#include "app/value.hpp"
 
 namespace lockstep::app {
 namespace {
 
-constexpr Condition with_language_model{[](const Settings& s) { return s.language_model; },
+constexpr Bounds positive{.least = 1};
+constexpr Bounds up_to_one{.most = 1};
+/// Kernels take these numbers as floats.
+constexpr Bounds fits_float{.most = 1e30};
+constexpr double largest_batch = 1 << 24;
+
+template <auto Member, auto... Values>
+bool is_any_of(const Settings& settings) {
+  return ((settings.*Member == Values) || ...);
+}
+
+constexpr Condition with_language_model{is_any_of<&Settings::language_model, true>,
                                         "a language model"};
 constexpr Condition with_momentum{
-    [](const Settings& s) { return s.optimizer == "sgd" || s.optimizer == "lars"; },
+    is_any_of<&Settings::optimizer, OptimizerKind::sgd, OptimizerKind::lars>,
     "--optimizer sgd or lars"};
 constexpr Condition with_moments{
-    [](const Settings& s) { return s.optimizer == "adamw" || s.optimizer == "lamb"; },
+    is_any_of<&Settings::optimizer, OptimizerKind::adamw, OptimizerKind::lamb>,
     "--optimizer adamw or lamb"};
-constexpr Condition with_lars{[](const Settings& s) { return s.optimizer == "lars"; },
+constexpr Condition with_lars{is_any_of<&Settings::optimizer, OptimizerKind::lars>,
                               "--optimizer lars"};
-constexpr Condition with_cross_entropy{[](const Settings& s) { return s.loss == "cross-entropy"; },
+constexpr Condition with_cross_entropy{is_any_of<&Settings::loss, models::Loss::cross_entropy>,
                                        "--loss cross-entropy"};
-constexpr Condition with_step_decay{[](const Settings& s) { return s.schedule == "step"; },
+constexpr Condition with_step_decay{is_any_of<&Settings::schedule, optim::Decay::step>,
                                     "--schedule step"};
-constexpr Condition with_decay{[](const Settings& s) { return s.schedule != "constant"; },
-                               "--schedule step or cosine"};
+constexpr Condition with_decay{
+    is_any_of<&Settings::schedule, optim::Decay::step, optim::Decay::cosine>,
+    "--schedule step or cosine"};
 
-/// The commands that have a model.
-constexpr unsigned in_modellers = in_readers | in_generate;
+/// The commands that use a model.
+constexpr unsigned in_models = in_readers | in_generate;
 
-// The tables are laid out by hand: what the user sees first, and the rules below it.
+Parser duration_in(std::chrono::milliseconds Settings::*member) {
+  const auto read = [member](std::string_view text, Settings& settings) {
+    const std::optional<std::chrono::milliseconds> duration = parse_duration(text);
+    if (duration) settings.*member = *duration;
+    return duration.has_value();
+  };
+  return {read, {valid_durations}};
+}
+
+bool read_checkpoint_every(std::string_view text, Settings& settings) {
+  const std::optional<std::int64_t> steps = parse_integer(text, Bounds());
+  const std::optional<std::chrono::milliseconds> interval = parse_duration(text);
+  if (steps) settings.checkpoint_every = {.enabled = *steps > 0, .steps = *steps};
+  if (interval) settings.checkpoint_every = {.interval = *interval};
+  return steps || interval;
+}
+
+/// Gives a role to all options of a group.
+std::vector<Option> with_role(Roles role, std::vector<Option> options) {
+  for (Option& option : options) option.roles |= role;
+  return options;
+}
+
+// The tables are laid out by hand: what the user sees comes first, and the rules below it.
 // clang-format off
 
 std::vector<Option> model_options() {
   return {
     {.name = "model", .field = &Settings::model, .argument = "NAME|FILE",
      .help = "A model below, or a model file in TOML", .fallback = "cnn",
-     .help_in_use = "In place of RUN: a model by name, or a model file",
-     .choices = names_of(built_in_models()), .commands = in_modellers},
+     .inference_help = "In place of RUN: a model by name, or a model file",
+     .built_in = names_of(built_in_models()), .commands = in_models,
+     .roles = defines_model | names_input},
     {.name = "init", .field = &Settings::init, .argument = "PATH",
      .help = "Start from a run, or from weights in safetensors",
-     .help_in_use = "The weights of --model, in safetensors",
-     .scope = Scope::rank, .commands = in_modellers,
-     .on_resume = OnResume::free},
+     .inference_help = "The weights of --model, in safetensors",
+     .scope = Scope::rank, .commands = in_models, .on_resume = OnResume::free,
+     .roles = defines_model | names_input},
     {.name = "checkpoint", .field = &Settings::checkpoint, .argument = "best|last|STEP",
-     .help = "Which weights of RUN [its model; if unfinished, the last]", .commands = in_users},
+     .help = "Which weights of RUN [its model; if unfinished, the last]", .commands = in_inference},
     {.name = "classes", .field = &Settings::classes, .argument = "N",
      .help = "The classes, or the vocabulary [as in the data]",
-     .help_in_use = "The classes of --model [as in the weights]",
-     .bounds = {1, 1 << 20}, .commands = in_modellers},
+     .inference_help = "The classes of --model [as in the weights]",
+     .bounds = {1, 1 << 20}, .commands = in_models, .roles = defines_model},
     {.name = "dropout", .field = &Settings::dropout, .argument = "P",
-     .help = "The share that each dropout layer drops [the model's]",
-     .bounds = below_one},
-    {.name = "batch-norm", .field = &Settings::batch_norm,
+     .help = "The probability of every dropout layer [the model's]",
+     .bounds = below_one, .roles = in_recipes},
+    {.name = "batch-norm", .field = one_of(&Settings::batch_norm, {
+       {"sync", BatchNorm::sync}, {"local", BatchNorm::local}}),
      .help = "Statistics of the global batch, or of each micro-batch\n"
-             "[sync; with --micro-batch, local]",
-     .choices = names_of(batch_norms)},
+             "[sync; with --micro-batch, local]", .roles = in_recipes},
     {.name = "freeze", .field = &Settings::freeze, .argument = "GLOB,...",
-     .help = "Leave these variables as they are; may be repeated"},
+     .help = "Do not train these parameters; may be repeated"},
     {.name = "tokenizer", .field = &Settings::tokenizer, .argument = "DIR",
-     .help = "Has vocab.json and merges.txt [beside --init, or bytes]",
-     .help_in_use = "Has vocab.json and merges.txt [beside the weights, or bytes]",
-     .condition = with_language_model, .scope = Scope::rank, .commands = in_modellers,
+     .help = "The folder of vocab.json and merges.txt [--init's, or bytes]",
+     .inference_help = "The folder of vocab.json and merges.txt [the weights', or bytes]",
+     .condition = with_language_model, .scope = Scope::rank, .commands = in_models,
      .on_resume = OnResume::free},
     {.name = "context", .field = &Settings::context, .argument = "N",
-     .help = "Tokens an example [the model's most]",
-     .help_in_use = "Tokens that the model sees at once [the run's]",
-     .bounds = {1, 1 << 20}, .condition = with_language_model, .commands = in_modellers},
+     .help = "Tokens per example [the model's limit]",
+     .inference_help = "Tokens that the model sees at once [the run's]",
+     .bounds = {1, 1 << 20}, .condition = with_language_model, .commands = in_models},
   };
 }
 
@@ -74,42 +111,39 @@ std::vector<Option> length_options() {
   return {
     {.name = "epochs", .field = &Settings::epochs, .argument = "N",
      .help = "Passes over the data",
-     .bounds = positive, .rival = "steps",
-     .on_resume = OnResume::extends},
+     .bounds = positive, .excludes = "steps", .on_resume = OnResume::free},
     {.name = "steps", .field = &Settings::steps, .argument = "N",
      .help = "Steps, in place of --epochs",
-     .bounds = positive, .rival = "epochs",
-     .on_resume = OnResume::extends},
+     .bounds = positive, .excludes = "epochs", .on_resume = OnResume::free},
     {.name = "batch-size", .field = &Settings::batch_size, .argument = "N",
-     .help = "Examples a step, over all ranks", .fallback = "128",
-     .help_in_use = "Examples at once, over all ranks [as in training]",
-     .bounds = {1, largest_batch}, .commands = in_readers},
+     .help = "Examples per step, over all ranks", .fallback = "128",
+     .inference_help = "Examples at once, over all ranks [as in training]",
+     .bounds = {1, largest_batch}, .commands = in_readers, .inherited_by = in_inference},
     {.name = "micro-batch", .field = &Settings::micro_batch, .argument = "N",
-     .help = "The most a rank computes at once; 0: its share", .fallback = "0",
-     .help_in_use = "The most a rank computes at once [as in training]",
+     .help = "The most examples that a rank computes at once; 0: no limit", .fallback = "0",
+     .inference_help = "The most examples that a rank computes at once [as in training]",
      .bounds = {0, largest_batch}, .scope = Scope::rank, .commands = in_readers,
-     .on_resume = OnResume::free},
+     .on_resume = OnResume::free, .inherited_by = in_inference},
     {.name = "eval-every", .field = &Settings::eval_every, .argument = "STEPS",
      .help = "Steps between evaluations; 0: each epoch", .fallback = "0",
      .on_resume = OnResume::free},
     {.name = "seed", .field = &Settings::seed, .argument = "N",
-     .help = "Keys the weights, the order and dropout", .fallback = "0",
-     .help_in_use = "Keys the random numbers [0]",
+     .help = "Seeds the initial weights, the shuffle and dropout", .fallback = "0",
+     .inference_help = "Seeds the random numbers [0]",
      .bounds = {0, std::numeric_limits<double>::infinity()},
-     .commands = in_train | in_eval | in_generate | in_data},
+     .commands = in_train | in_eval | in_generate | in_data, .inherited_by = in_eval},
   };
 }
 
 std::vector<Option> update_options() {
   return {
-    {.name = "optimizer", .field = &Settings::optimizer, .help = "The update rule",
-     .choices = names_of(built_in_optimizers())},
+    {.name = "optimizer", .field = one_of(&Settings::optimizer, built_in_optimizers()),
+     .help = "The update rule"},
     {.name = "lr", .field = &Settings::lr, .argument = "X",
      .help = "The learning rate at its peak",
-     .bounds = factor},
+     .bounds = fits_float, .roles = tunes_optimizer},
     {.name = "scale-lr", .field = &Settings::scale_lr, .argument = "BASE_BATCH",
-     .help = "Multiply the rate by --batch-size / this, and warm up",
-     .bounds = {1, largest_batch}},
+     .help = "Multiply the rate by --batch-size / this, and warm up", .bounds = {1, largest_batch}},
     {.name = "momentum", .field = &Settings::momentum, .argument = "X",
      .help = "The momentum of SGD and LARS", .fallback = "0.9",
      .bounds = below_one, .condition = with_momentum},
@@ -117,39 +151,41 @@ std::vector<Option> update_options() {
      .help = "AdamW's and LAMB's decay of the mean gradient", .fallback = "0.9",
      .bounds = below_one, .condition = with_moments},
     {.name = "beta2", .field = &Settings::beta2, .argument = "X",
-     .help = "Their decay of the mean square", .fallback = "0.999",
+     .help = "AdamW's and LAMB's decay of the mean squared gradient", .fallback = "0.999",
      .bounds = below_one, .condition = with_moments},
     {.name = "trust", .field = &Settings::trust, .argument = "X",
      .help = "LARS's step, as a share of the weights' norm", .fallback = "0.001",
-     .bounds = factor, .condition = with_lars},
+     .bounds = fits_float, .condition = with_lars},
     {.name = "weight-decay", .field = &Settings::weight_decay, .argument = "X",
-     .help = "Of all variables but biases and norms",
-     .bounds = factor},
+     .help = "Weight decay, for all parameters but biases and norms",
+     .bounds = fits_float, .roles = tunes_optimizer},
     {.name = "clip-norm", .field = &Settings::clip_norm, .argument = "X",
-     .help = "Clip the gradient to this norm; 0: never", .fallback = "0",
-     .bounds = factor},
-    {.name = "schedule", .field = &Settings::schedule,
-     .help = "How the rate falls", .fallback = "cosine",
-     .choices = names_of(decays)},
+     .help = "Clip the gradient to this norm; 0: never", .fallback = "0", .bounds = fits_float},
+    {.name = "schedule", .field = one_of(&Settings::schedule, {
+       {"constant", optim::Decay::constant}, {"step", optim::Decay::step},
+       {"cosine", optim::Decay::cosine}}),
+     .help = "How the learning rate decays", .fallback = "cosine"},
     {.name = "warmup-steps", .field = &Settings::warmup_steps, .argument = "N",
-     .help = "Steps over which the rate first rises", .fallback = "0",
-     .rival = "warmup-epochs"},
+     .help = "Steps over which the learning rate rises to its peak", .fallback = "0",
+     .excludes = "warmup-epochs", .on_resume = OnResume::follows_length},
     {.name = "warmup-epochs", .field = &Settings::warmup_epochs, .argument = "X",
-     .help = "The same in epochs",
-     .bounds = {0, 1e6}, .rival = "warmup-steps"},
+     .help = "The warm-up in epochs, in place of --warmup-steps",
+     .bounds = {0, 1e6}, .excludes = "warmup-steps"},
     {.name = "min-lr", .field = &Settings::min_lr, .argument = "X",
-     .help = "The rate falls no further", .fallback = "0",
-     .bounds = factor, .condition = with_decay},
+     .help = "The lowest that the learning rate decays to", .fallback = "0",
+     .bounds = fits_float, .condition = with_decay, .roles = tunes_optimizer},
     {.name = "lr-milestones", .field = &Settings::lr_milestones, .argument = "N,N,...",
      .help = "Epochs (with --steps: steps) after which the rate drops [at 1/2 and 3/4]",
      .bounds = positive, .condition = with_step_decay},
     {.name = "lr-decay", .field = &Settings::lr_decay, .argument = "X",
      .help = "The rate's factor at each milestone", .fallback = "0.1",
      .bounds = up_to_one, .condition = with_step_decay},
-    {.name = "loss", .field = &Settings::loss,
+    {.name = "loss", .field = one_of(&Settings::loss, {
+       {"cross-entropy", models::Loss::cross_entropy}, {"mse", models::Loss::mse},
+       {"bce", models::Loss::bce}}),
      .help = "What training minimizes", .fallback = "cross-entropy",
-     .help_in_use = "What --model was trained with [cross-entropy]",
-     .choices = names_of(losses), .commands = in_readers},
+     .inference_help = "What --model was trained with [cross-entropy]",
+     .commands = in_readers, .roles = defines_model},
     {.name = "label-smoothing", .field = &Settings::label_smoothing, .argument = "X",
      .help = "The share of a label spread over all classes", .fallback = "0",
      .bounds = up_to_one, .condition = with_cross_entropy},
@@ -159,17 +195,16 @@ std::vector<Option> update_options() {
 std::vector<Option> output_options() {
   return {
     {.name = "to", .field = &Settings::to, .argument = "FILE",
-     .help = "FILE.npy gets the logits, and FILE.csv the answers",
+     .help = "FILE.npy gets the logits, and FILE.csv the predictions",
      .scope = Scope::launch, .commands = in_predict},
     {.name = "prompt", .field = &Settings::prompt, .argument = "TEXT",
-     .help = "The text to continue [none]",
-     .commands = in_generate},
+     .help = "The text to continue [none]", .commands = in_generate},
     {.name = "length", .field = &Settings::length, .argument = "N",
      .help = "Tokens to add", .fallback = "100",
      .bounds = positive, .commands = in_generate},
     {.name = "temperature", .field = &Settings::temperature, .argument = "T",
      .help = "Divides the logits; 0: take the likeliest token", .fallback = "1",
-     .bounds = factor, .commands = in_generate},
+     .bounds = fits_float, .commands = in_generate},
     {.name = "top-k", .field = &Settings::top_k, .argument = "K",
      .help = "Draw among this many likeliest tokens; 0: all", .fallback = "0",
      .commands = in_generate},
@@ -178,26 +213,28 @@ std::vector<Option> output_options() {
 
 std::vector<Option> rank_options() {
   return {
-    {.name = "device", .field = &Settings::device, .help = "What computes", .fallback = "auto",
-     .choices = names_of(devices), .scope = Scope::rank, .commands = in_all,
-     .on_resume = OnResume::free},
-    {.name = "precision", .field = &Settings::precision,
-     .help = "The arithmetic; a CPU has only fp32", .fallback = "fp32",
-     .choices = names_of(precisions), .commands = in_all},
+    {.name = "device", .field = one_of(&Settings::device, {
+       {"auto", std::nullopt}, {"cpu", DeviceKind::cpu}, {"cuda", DeviceKind::cuda}}),
+     .help = "The kind of device that computes", .fallback = "auto",
+     .scope = Scope::rank, .commands = in_all, .on_resume = OnResume::free},
+    {.name = "precision", .field = one_of(&Settings::precision, {
+       {"fp32", Precision::fp32}, {"tf32", Precision::tf32}, {"bf16", Precision::bf16}}),
+     .help = "The arithmetic; a CPU has only fp32", .fallback = "fp32", .commands = in_all},
     {.name = "threads", .field = &Settings::threads, .argument = "N",
-     .help = "Compute threads a rank; 0: its share of cores", .fallback = "0",
-     .bounds = {0, 1024}, .scope = Scope::rank, .commands = in_all,
-     .on_resume = OnResume::free},
-    {.name = "collective", .field = &Settings::collective,
-     .help = "How gradients are reduced", .fallback = "auto",
-     .choices = names_of(collectives), .commands = in_all,
-     .on_resume = OnResume::free},
-    {.name = "compress", .field = &Settings::compress,
-     .help = "What gradients are rounded to in messages", .fallback = "none",
-     .choices = names_of(compressions)},
-    {.name = "update", .field = &Settings::update,
-     .help = "Whether all ranks update a weight, or one", .fallback = "auto",
-     .choices = names_of(update_modes),
+     .help = "Compute threads per rank; 0: its share of the cores", .fallback = "0",
+     .bounds = {0, 1024}, .scope = Scope::rank, .commands = in_all, .on_resume = OnResume::free},
+    {.name = "collective", .field = one_of(&Settings::collective, {
+       {"auto", Collective::automatic}, {"ring", Collective::ring}, {"shared", Collective::shared},
+       {"mpi", Collective::mpi}, {"nccl", Collective::nccl}}),
+     .help = "The all-reduce algorithm for gradients", .fallback = "auto",
+     .commands = in_all, .on_resume = OnResume::free},
+    {.name = "compress", .field = one_of(&Settings::compress, {
+       {"none", Compression::none}, {"bf16", Compression::bf16}}),
+     .help = "The type that gradients are rounded to for sending", .fallback = "none"},
+    {.name = "update", .field = one_of(&Settings::update, {
+       {"auto", UpdateMode::automatic}, {"replicated", UpdateMode::replicated},
+       {"sharded", UpdateMode::sharded}}),
+     .help = "Whether every rank updates all weights, or only its shard", .fallback = "auto",
      .on_resume = OnResume::free},
     {.name = "replicas", .field = &Settings::replicas, .argument = "N",
      .help = "Ranks as threads of one process, without mpirun [1]",
@@ -208,8 +245,52 @@ std::vector<Option> rank_options() {
     {.name = "exact", .field = &Settings::exact,
      .help = "Get the same bits on any number of ranks", .fallback = "false"},
     {.name = "sync-every", .field = &Settings::sync_every, .argument = "K",
-     .help = "Take K steps alone, then average the weights", .fallback = "1",
+     .help = "Local SGD: average the ranks' weights every K steps", .fallback = "1",
      .bounds = {1, 1e6}},
+  };
+}
+
+std::vector<Option> run_options() {
+  return {
+    {.name = "out", .field = &Settings::out, .argument = "DIR",
+     .help = "The run's folder, where it resumes [a new one under runs/]",
+     .scope = Scope::launch, .on_resume = OnResume::free},
+    {.name = "config", .field = &Settings::config, .argument = "FILE",
+     .help = "Options from a TOML file, such as a run's own",
+     .scope = Scope::launch, .commands = in_train | in_data, .on_resume = OnResume::free,
+     .roles = names_input},
+    {.name = "log-every", .field = &Settings::log_every, .argument = "STEPS",
+     .help = "Steps between lines of metrics.jsonl", .fallback = "10",
+     .bounds = positive, .on_resume = OnResume::free},
+    {.name = "checkpoint-every",
+     .field = Parser{read_checkpoint_every, {"a number of steps", valid_durations}},
+     .argument = "STEPS|DURATION",
+     .help = "How often to save; 0: only when stopped", .fallback = "5m",
+     .on_resume = OnResume::free},
+    {.name = "keep-checkpoints", .field = &Settings::keep_checkpoints, .argument = "N",
+     .help = "How many recent checkpoints to keep, besides the best", .fallback = "3",
+     .bounds = positive, .on_resume = OnResume::free},
+    {.name = "monitor", .field = one_of(&Settings::monitor, {
+       {"loss", MonitoredMetric::loss}, {"accuracy", MonitoredMetric::accuracy}}),
+     .help = "The validation metric that says what is best", .fallback = "loss"},
+    {.name = "patience", .field = &Settings::patience, .argument = "N",
+     .help = "End after this many evaluations that are no better [never]",
+     .on_resume = OnResume::free},
+    {.name = "stop-at-step", .field = &Settings::stop_at_step, .argument = "N",
+     .help = "Save and exit with code 75 on reaching this step",
+     .bounds = positive, .scope = Scope::launch, .on_resume = OnResume::free},
+    {.name = "max-time", .field = duration_in(&Settings::max_time), .argument = "DURATION",
+     .help = "Save and exit with code 75 after this long",
+     .scope = Scope::launch, .on_resume = OnResume::free},
+    {.name = "timeout", .field = duration_in(&Settings::timeout), .argument = "DURATION",
+     .help = "The longest that a rank waits or stalls", .fallback = "10m",
+     .commands = in_all | in_stop, .on_resume = OnResume::free},
+    {.name = "trace", .field = &Settings::trace,
+     .help = "Write trace.json, a timeline of all ranks", .fallback = "false",
+     .scope = Scope::launch, .on_resume = OnResume::free},
+    {.name = "profile", .field = &Settings::profile,
+     .help = "Time each operation, and print a table", .fallback = "false",
+     .scope = Scope::launch, .on_resume = OnResume::free},
   };
 }
 
@@ -218,10 +299,13 @@ std::vector<Option> rank_options() {
 }  // namespace
 
 std::span<const OptionGroup> option_groups() {
-  static const std::vector<OptionGroup> groups{
-      {"Model", model_options()},   {"Data", data_options()},     {"Length", length_options()},
-      {"Update", update_options()}, {"Output", output_options()}, {"Ranks", rank_options()},
-      {"Run", run_options()}};
+  static const std::vector<OptionGroup> groups{{"Model", model_options()},
+                                               {"Data", with_role(reads_data, data_options())},
+                                               {"Length", with_role(in_recipes, length_options())},
+                                               {"Update", with_role(in_recipes, update_options())},
+                                               {"Output", output_options()},
+                                               {"Ranks", rank_options()},
+                                               {"Run", run_options()}};
   return groups;
 }
 
@@ -236,6 +320,12 @@ std::span<const Option* const> all_options() {
   return options;
 }
 
+std::string with_dashes(std::string_view identifier) {
+  std::string word(identifier);
+  std::ranges::replace(word, '_', '-');
+  return word;
+}
+
 const Option* find_option(std::string_view name) {
   for (const Option* option : all_options()) {
     if (option->name == name) return option;
@@ -243,14 +333,9 @@ const Option* find_option(std::string_view name) {
   return nullptr;
 }
 
-std::vector<std::string> option_names(Commands command) {
-  std::vector<std::string> names;
-  for (const Option* option : all_options()) {
-    if (!option->applies_to(command)) continue;
-    names.emplace_back(option->name);
-    if (option->kind() == Kind::flag) names.push_back("no-" + names.back());
-  }
-  return names;
+const Option* find_negated_flag(std::string_view name) {
+  const Option* const option = name.starts_with("no-") ? find_option(name.substr(3)) : nullptr;
+  return option != nullptr && option->kind() == Kind::flag ? option : nullptr;
 }
 
 }  // namespace lockstep::app

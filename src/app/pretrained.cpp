@@ -1,8 +1,9 @@
+// Completes the user's image transforms with the size and normalization that pretrained weights
+// expect.
 #include "app/pretrained.hpp"
 
 #include <algorithm>
 #include <sstream>
-#include <system_error>
 
 #include <fmt/core.h>
 
@@ -13,8 +14,9 @@
 
 #include "app/catalog.hpp"
 #include "app/config_file.hpp"
-#include "app/data/reading.hpp"
-#include "app/hub_config.hpp"
+#include "app/data/data.hpp"
+#include "core/fail.hpp"
+#include "core/packing.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -33,13 +35,14 @@ bool is_none(const std::string& list) {
   return word.empty() || word == "none";
 }
 
-/// The transforms of a valid list that set the size, and the one that normalizes.
+/// Picks from a valid list the transforms that set the size, and the one that normalizes.
 Preprocessing parts_of(const std::string& list) {
   Preprocessing parts;
   std::istringstream entries(is_none(list) ? "" : list);
   for (std::string entry; std::getline(entries, entry, ',');) {
     const std::string step = data::Transforms(entry).to_string();
-    // Only normalize:0:1 has no spelling. It is how a user declines the weights' normalization.
+    // Only normalize:0:1 prints as an empty string. With it, a user declines the weights'
+    // normalization.
     if (step.empty() || step.starts_with("normalize")) {
       parts.normalization = entry;
     } else if (!step.starts_with("flip")) {
@@ -49,14 +52,13 @@ Preprocessing parts_of(const std::string& list) {
   return parts;
 }
 
-/// What rank 0 finds.
-struct Findings {
-  /// A list that stays as it is has no text here.
+/// The completed lists of transforms, which rank 0 works out for all ranks.
+struct CompletedLists {
+  /// Each list is empty here if it stays as it is.
   std::string augment;
   std::string val_transform;
   std::string normalization;
   std::string notice;
-  std::string refusal;
 };
 
 std::string if_completed(const std::string& list, const std::string& from) {
@@ -64,24 +66,21 @@ std::string if_completed(const std::string& list, const std::string& from) {
   return completed == list ? "" : completed;
 }
 
-/// The weights may be gone by now, and a run of 0.1.0 took nothing from their folder.
-Findings from_run(const Settings& settings) {
+/// A resumed run uses the transforms that it stored. The pretrained weights may be gone by now, and
+/// a run of release 0.1.0 never read their config files.
+CompletedLists from_run(const Settings& settings) {
   const fs::path config = settings.out / "config.toml";
-  if (std::error_code ignored; !fs::exists(config, ignored)) return {};
+  if (!is_present(config)) return {};
   const Layer stored = read_config(config);
-  if (settings.init.empty() && !stored.contains(find_option("init"))) return {};
-  const auto list = [&](std::string_view name) {
-    const auto found = stored.find(find_option(name));
-    return found == stored.end() ? "" : std::get<std::string>(found->second);
-  };
-  Findings findings{.augment = if_completed(settings.augment, list("augment"))};
+  if (settings.init.empty() && !stored.has("init")) return {};
+  CompletedLists lists{.augment = if_completed(settings.augment, stored.get("augment"))};
   if (!settings.val_transform.empty()) {
-    findings.val_transform = if_completed(settings.val_transform, list("val-transform"));
+    lists.val_transform = if_completed(settings.val_transform, stored.get("val-transform"));
   }
-  return findings;
+  return lists;
 }
 
-Findings from_weights(const Resolved& resolved, bool trains) {
+CompletedLists from_weights(const Resolved& resolved, bool trains) {
   const Settings& settings = resolved.settings;
   const fs::path folder = folder_of_weights(settings.init);
   check_architecture(folder, resolved.architecture, settings.model.string());
@@ -92,53 +91,41 @@ Findings from_weights(const Resolved& resolved, bool trains) {
 
   const std::string& own = trains ? settings.augment : settings.val_transform;
   const std::string list = if_completed(own, joined({usual.size, usual.normalization}));
-  Findings findings;
-  (trains ? findings.augment : findings.val_transform) = list;
-  if (parts_of(own).normalization.empty()) findings.normalization = usual.normalization;
+  CompletedLists lists;
+  (trains ? lists.augment : lists.val_transform) = list;
+  if (parts_of(own).normalization.empty()) lists.normalization = usual.normalization;
   if (!list.empty()) {
-    findings.notice =
-        fmt::format("the transforms are {}, to suit {}", list, settings.init.string());
+    lists.notice = fmt::format("the transforms are {}, to suit {}", list, settings.init.string());
   }
   if (trains && !settings.val_transform.empty()) {
     const data::Transforms training(list.empty() ? own : list);
-    findings.val_transform =
+    lists.val_transform =
         if_completed(settings.val_transform, training.for_evaluation().to_string());
   }
-  return findings;
+  return lists;
 }
 
-Findings find(const CommandLine& line, const Resolved& resolved) {
+CompletedLists find_transforms(const CommandLine& line, const Resolved& resolved) {
   const Settings& settings = resolved.settings;
-  try {
-    // These name the option if a list has a mistake.
-    training_transforms(settings);
-    evaluation_transforms(settings);
-    if (line.command->id == in_train && !settings.out.empty() && has_progress(settings.out)) {
-      return from_run(settings);
-    }
-    if (!line.run.empty() || settings.init.empty()) return {};
-    return from_weights(resolved, find_option("augment")->applies_to(line.command->id));
-  } catch (const InputError& error) {
-    return {.refusal = error.what()};
+  // These name the option if a list has a mistake.
+  training_transforms(settings);
+  evaluation_transforms(settings);
+  if (line.command->id == in_train && !settings.out.empty() && has_progress(settings.out)) {
+    return from_run(settings);
   }
+  if (!line.run.empty() || settings.init.empty()) return {};
+  return from_weights(resolved, find_option("augment")->applies_to(line.command->id));
 }
 
-/// The first field of an example. Empty if the example is bad, which its reader will report.
+/// Returns the first field of an example, or nothing if it is bad, which its reader will report.
 std::vector<float> read_input(const data::Source& source, std::int64_t id) {
-  std::vector<Tensor> fields;
-  std::vector<void*> places;
-  for (const data::Field& field : source.fields()) fields.emplace_back(field.dtype, field.shape);
-  for (Tensor& field : fields) places.push_back(field.bytes().data());
-  try {
-    source.read({.id = id}, places);
-  } catch (const data::BadExample&) {
-    return {};
-  }
+  const std::vector<Tensor> fields = try_to_read(source, {.id = id});
+  if (fields.empty()) return {};
   const std::span<const float> input = fields.front().values<float>();
   return {input.begin(), input.end()};
 }
 
-/// What a normalization makes of a black and a white pixel, in each channel.
+/// Returns what a normalization makes of a black and a white pixel, in each channel.
 std::vector<float> normalized_extremes(const std::string& normalization, std::int64_t channels) {
   const data::Dataset pixels =
       data::from_function(1, {{"input", DType::f32, {channels, 1, 2}}},
@@ -152,11 +139,6 @@ std::vector<float> normalized_extremes(const std::string& normalization, std::in
 
 }  // namespace
 
-fs::path folder_of_weights(const fs::path& init) {
-  if (std::error_code ignored; fs::is_directory(init, ignored)) return init;
-  return init.has_parent_path() ? init.parent_path() : ".";
-}
-
 std::string completed_transforms(const std::string& list, const std::string& from) {
   const Preprocessing own = parts_of(list);
   const Preprocessing usual = parts_of(from);
@@ -166,17 +148,18 @@ std::string completed_transforms(const std::string& list, const std::string& fro
   return joined({size, is_none(list) ? "" : list, normalization});
 }
 
-void settle_pretrained(Communicator& communicator, const CommandLine& line, Resolved& resolved) {
-  Findings found = communicator.rank() == 0 ? find(line, resolved) : Findings();
-  for (std::string* text :
-       {&found.refusal, &found.augment, &found.val_transform, &found.normalization}) {
-    *text = communicator.broadcast_text(*text);
+void apply_pretrained_config(Communicator& communicator, const CommandLine& line,
+                             Resolved& resolved) {
+  const std::string bytes = on_rank_zero(communicator, [&](const data::Heartbeat&) {
+    const auto [augment, val_transform, normalized_by, notice] = find_transforms(line, resolved);
+    return Packer().put(augment).put(val_transform).put(normalized_by).put(notice).take();
+  });
+  Unpacker found(bytes);
+  for (const std::string_view name : {"augment", "val-transform"}) {
+    if (const std::string list(found.text()); !list.empty()) resolved.derive(name, list);
   }
-  if (!found.refusal.empty()) throw InputError(found.refusal);
-  if (!found.augment.empty()) resolved.settle("augment", found.augment);
-  if (!found.val_transform.empty()) resolved.settle("val-transform", found.val_transform);
-  if (!found.notice.empty()) resolved.notices.push_back(found.notice);
-  resolved.pretrained_normalization = found.normalization;
+  resolved.pretrained_normalization = found.text();
+  if (const std::string notice(found.text()); !notice.empty()) resolved.notices.push_back(notice);
 }
 
 void require_pixels(const Resolved& resolved, const data::Source& source) {
@@ -195,11 +178,11 @@ void require_pixels(const Resolved& resolved, const data::Source& source) {
   };
   for (std::int64_t id = 0; id < std::min(examples, source.parts().front().size); ++id) {
     if (std::ranges::all_of(read_input(source, id), is_pixel)) continue;
-    throw InputError(fmt::format(
+    reject(
         "{} has values outside 0 to 1, and {} expects pixels with {}.\nIf they are normalized "
         "already, end --augment, or without training --val-transform, with normalize:0:1. If they "
         "are from 0 to 255, store them as uint8.",
-        source.name(), resolved.settings.init.string(), normalization));
+        source.name(), resolved.settings.init.string(), normalization);
   }
 }
 

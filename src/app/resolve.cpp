@@ -1,7 +1,8 @@
+// Merges the sources of options into one `Settings`. From the weakest to the strongest they are the
+// defaults, the recipes, what a run hands down, the config file and the command line.
 #include "app/resolve.hpp"
 
 #include <algorithm>
-#include <initializer_list>
 #include <sstream>
 #include <system_error>
 
@@ -9,8 +10,7 @@
 
 #include "app/catalog.hpp"
 #include "app/config_file.hpp"
-#include "app/data/reading.hpp"
-#include "app/language.hpp"
+#include "core/fail.hpp"
 #include "core/text.hpp"
 
 namespace lockstep::app {
@@ -21,7 +21,7 @@ Layer layer_of(const Defaults& defaults) {
   for (const auto& [name, text] : defaults) {
     const Option* const option = find_option(name);
     const std::optional<Value> value = option != nullptr ? parse(*option, text) : std::nullopt;
-    if (!value) throw Error(fmt::format("a recipe has the invalid option --{} {}", name, text));
+    if (!value) fail("a recipe has the invalid option --{} {}", name, text);
     layer[option] = *value;
   }
   return layer;
@@ -35,12 +35,12 @@ Layer fallbacks() {
   return layer_of(defaults);
 }
 
-/// Later layers win, also over an earlier layer's value for their rival.
+/// Later layers win. An option also removes the one that it excludes, as --steps does --epochs.
 Layer merge(std::initializer_list<Layer> layers) {
   Layer merged;
   for (const Layer& layer : layers) {
     for (const auto& [option, value] : layer) {
-      merged.erase(find_option(option->rival));
+      merged.erase(find_option(option->excludes));
       merged[option] = value;
     }
   }
@@ -53,29 +53,27 @@ Settings settings_of(const Layer& values, bool language_model = false) {
   return settings;
 }
 
-/// `of_run` says that a run's folder names the model, and not the user.
+/// `of_run` is true if the model's name comes from a run's folder, and not from the user.
 models::Architecture architecture_of(const Program& program, const std::filesystem::path& model,
                                      bool of_run) {
   const ModelEntry* const own = program.find_own(model.string());
   if (own != nullptr && own->architecture) return *own->architecture;
   if (auto built_in = models::Architecture::built_in(model.string())) return *std::move(built_in);
   if (of_run && !model.has_extension()) {
-    throw InputError(
-        fmt::format("the run's model is {}, which {} does not have.\nIt is written in C++, so use "
-                    "the program that trained it.",
-                    model.string(), program.name));
+    reject(
+        "the run's model is {}, which {} does not have.\nIt is written in C++, so use the program "
+        "that trained it.",
+        model.string(), program.name);
   }
-  if (std::error_code ignored; model.has_extension() || std::filesystem::exists(model, ignored)) {
+  if (model.has_extension() || is_present(model)) {
     return models::Architecture::read(model);
   }
-  const std::vector<std::string_view> names = names_of(program.models());
-  const auto meant =
-      closest(model.filename().string(), std::vector<std::string>(names.begin(), names.end()));
-  throw InputError(fmt::format(
-      "--model {} is neither a built-in model nor a file.\n{}", model.string(),
-      meant ? fmt::format("Did you mean {}?", *meant)
-            : fmt::format("Give {} or FILE.toml.\nA model in C++ needs the program that has it.",
-                          fmt::join(names, ", "))));
+  const std::vector<std::string> names = names_of(program.models());
+  const auto meant = closest(model.filename().string(), names);
+  reject("--model {} is neither a built-in model nor a file.\n{}", model.string(),
+         meant ? fmt::format("Did you mean {}?", *meant)
+               : fmt::format("Give {} or FILE.toml.\nA model in C++ needs the program that has it.",
+                             fmt::join(names, ", ")));
 }
 
 /// The default model takes images, which a table's rows are not.
@@ -84,22 +82,23 @@ bool wants_mlp(const Settings& given) {
          are_tables(given, given.data);
 }
 
-/// What the chosen optimizer, model and data set bring with them.
-Layer recipe_for(const Settings& chosen, const ModelEntry& model) {
+/// Returns the defaults that come with the chosen optimizer, model and data set.
+Layer recipe_for(const Layer& chosen, const ModelEntry& model) {
   const Recipe& recipe =
-      model.fine_tuning && !chosen.init.empty() ? *model.fine_tuning : model.recipe;
-  const OptimizerEntry& optimizer =
-      named(built_in_optimizers(), chosen.optimizer.empty() ? recipe.optimizer : chosen.optimizer);
-  const DatasetEntry* const dataset = find_dataset(chosen);
+      model.fine_tuning && chosen.has("init") ? *model.fine_tuning : model.recipe;
+  const std::string name(chosen.has("optimizer") ? chosen.get("optimizer") : recipe.optimizer);
+  const auto& optimizer = *std::ranges::find(built_in_optimizers(), name, &OptimizerEntry::name);
+  const DatasetEntry* const dataset = find_dataset(settings_with_defaults(chosen));
   return merge({layer_of({{"optimizer", optimizer.name}}), layer_of(optimizer.defaults),
                 layer_of(recipe.general),
                 optimizer.name == recipe.optimizer ? layer_of(recipe.tuning) : Layer(),
                 dataset != nullptr ? layer_of(dataset->defaults) : Layer()});
 }
 
-/// A line for each option that ranks must agree on. Hosts may keep a file in different folders.
+/// Returns a line for each option that ranks must agree on. Hosts may keep a file in different
+/// folders.
 std::string describe_job(const Layer& values) {
-  const bool hosts_differ = settings_of(values).shard_by == "host";
+  const bool hosts_differ = settings_of(values).shard_by == data::ShardBy::host;
   std::string lines;
   for (const Option* option : all_options()) {
     if (option->scope != Scope::job || (hosts_differ && option->kind() == Kind::paths)) continue;
@@ -115,9 +114,9 @@ std::string describe_job(const Layer& values) {
   return lines;
 }
 
-/// Takes out the options that have no effect. They must not count, or config.toml would not repeat
-/// the run.
-void drop_idle_options(Resolved& resolved) {
+/// Removes the options that have no effect, so that they are neither saved nor compared on
+/// resuming.
+void drop_options_without_effect(Resolved& resolved) {
   const Settings all = settings_of(resolved.values, resolved.architecture.is_language_model());
   for (const Option* option : all_options()) {
     const Condition& condition = option->condition;
@@ -131,20 +130,66 @@ void drop_idle_options(Resolved& resolved) {
   resolved.settings = settings_of(resolved.values, all.language_model);
 }
 
+void derive_context(Resolved& resolved) {
+  const Settings& settings = resolved.settings;
+  if (const std::optional<Shape> input = resolved.architecture.standard_input()) {
+    if (settings.context == 0) resolved.derive("context", input->elements());
+    if (settings.context > input->elements()) {
+      reject(
+          "--context is {}, but {} sees at most {} tokens.\nGive less, or a model file with a "
+          "longer context.",
+          settings.context, settings.model.string(), input->elements());
+    }
+  } else if (settings.context == 0) {
+    reject("{} does not say how many tokens it takes.\nGive --context.", settings.model.string());
+  }
+}
+
+void derive_tokenizer(Resolved& resolved) {
+  const Settings& settings = resolved.settings;
+  if (!settings.tokenizer.empty() || settings.init.empty()) return;
+  const std::filesystem::path beside = std::filesystem::absolute(folder_of_weights(settings.init));
+  if (data::Tokenizer::is_in(beside)) resolved.derive("tokenizer", beside.string());
+}
+
+data::TextOptions language_of(const Resolved& resolved) {
+  const Settings& settings = resolved.settings;
+  const models::Architecture& architecture = resolved.architecture;
+  data::TextOptions language{.context = settings.context};
+  if (settings.tokenizer.empty()) {
+    language.vocabulary = architecture.standard_classes().value_or(language.tokenizer.vocabulary());
+    if (settings.classes > 0) language.vocabulary = settings.classes;
+    return language;
+  }
+  language.tokenizer = data::Tokenizer(settings.tokenizer);
+  const std::int64_t tokens = language.tokenizer.vocabulary();
+  language.vocabulary = settings.classes > 0 ? settings.classes : tokens;
+  if (language.vocabulary < tokens) {
+    reject(
+        "the tokenizer in {} has {} tokens, but the model has only {}.\nGive the model's own "
+        "tokenizer, or leave --classes out.",
+        settings.tokenizer.string(), tokens, language.vocabulary);
+  }
+  return language;
+}
+
 }  // namespace
 
-void Resolved::settle(std::string_view name, const Value& value) {
+void Resolved::derive(std::string_view name, const Value& value) {
   values = merge({values, Layer{{find_option(name), value}}});
   settings = settings_of(values, settings.language_model);
 }
 
+Settings settings_with_defaults(const Layer& options) {
+  return settings_of(merge({fallbacks(), options}));
+}
+
 CommandLine with_config_read(CommandLine line) {
-  const std::filesystem::path config = settings_of(line.options).config;
+  const std::filesystem::path config = line.options.get("config");
   if (config.empty() || line.has_read_config) return line;
   // A file that a full disk or a failed script left empty would train the default model.
   if (std::error_code ignored; std::filesystem::file_size(config, ignored) == 0) {
-    throw InputError(
-        fmt::format("{} is empty.\nWrite its options, or leave --config out.", config.string()));
+    reject("{} is empty.\nWrite its options, or leave --config out.", config.string());
   }
   line.options = merge({read_config(config), line.options});
   line.has_read_config = true;
@@ -161,28 +206,32 @@ Resolved resolve(const CommandLine& line, const Layer& inherited) {
   } else if (!chosen.contains(names_model) && wants_mlp(settings_of(chosen))) {
     chosen[names_model] = std::string("mlp");
   }
-  const Settings choices = settings_of(merge({fallbacks(), chosen}));
+  const Settings choices = settings_with_defaults(chosen);
 
   Resolved resolved{
       .architecture = architecture_of(program, choices.model, inherited.contains(names_model)),
       .given = given};
   const ModelEntry* const own = program.find_own(choices.model.string());
   const ModelEntry& model = own != nullptr ? *own : entry_for(resolved.architecture);
-  Layer defaults = merge({fallbacks(), recipe_for(choices, model)});
+  Layer defaults = merge({fallbacks(), recipe_for(chosen, model)});
   std::erase_if(defaults,
                 [&](const auto& entry) { return !entry.first->applies_to(line.command->id); });
   resolved.values = merge({defaults, chosen});
-  drop_idle_options(resolved);
+  drop_options_without_effect(resolved);
 
   const Settings& settings = resolved.settings;
-  if (settings.language_model) settle_language(resolved);
-  if (model.tokens_at_once > 0 && !chosen.contains(find_option("micro-batch"))) {
-    resolved.settle("micro-batch",
+  if (settings.language_model) {
+    derive_context(resolved);
+    derive_tokenizer(resolved);
+    resolved.language = language_of(resolved);
+  }
+  if (model.tokens_at_once > 0 && !chosen.has("micro-batch")) {
+    resolved.derive("micro-batch",
                     std::max<std::int64_t>(model.tokens_at_once / settings.context, 1));
   }
-  // A recipe's least rate keeps its ratio to the peak, which could otherwise fall below it.
-  if (settings.min_lr > 0 && !resolved.was_given("min-lr")) {
-    resolved.settle("min-lr", settings.min_lr * (settings.lr / settings_of(defaults).lr));
+  // A recipe's --min-lr scales with the user's --lr, which could otherwise be the lower of the two.
+  if (settings.min_lr > 0 && !resolved.given.has("min-lr")) {
+    resolved.derive("min-lr", settings.min_lr * (settings.lr / settings_of(defaults).lr));
   }
   return resolved;
 }
@@ -194,11 +243,31 @@ void require_same_options(Communicator& communicator, const Layer& values) {
     std::istringstream other(jobs[rank]);
     for (std::string ours, theirs; std::getline(first, ours) && std::getline(other, theirs);) {
       if (ours == theirs) continue;
-      throw InputError(
-          fmt::format("rank 0 has {}, but rank {} has {}.\nGive all ranks the same options.", ours,
-                      rank, theirs));
+      reject("rank 0 has {}, but rank {} has {}.\nGive all ranks the same options.", ours, rank,
+             theirs);
     }
   }
+}
+
+void require_tokenizer(const Resolved& resolved) {
+  const data::TextOptions& language = resolved.language;
+  if (!language.tokenizer.is_bytes() || language.vocabulary <= language.tokenizer.vocabulary())
+    return;
+  reject(
+      "{} has {} tokens, which are not bytes, so text needs its tokenizer.\nFor GPT-2's, download "
+      "vocab.json and merges.txt of openai-community/gpt2 from Hugging Face.\nPut them beside the "
+      "weights, or give their folder with --tokenizer.",
+      resolved.settings.model.string(), language.vocabulary);
+}
+
+bool is_present(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+std::filesystem::path folder_of_weights(const std::filesystem::path& init) {
+  if (std::error_code ignored; std::filesystem::is_directory(init, ignored)) return init;
+  return init.has_parent_path() ? init.parent_path() : ".";
 }
 
 }  // namespace lockstep::app

@@ -1,5 +1,7 @@
+// Resolves the options of a command: what the user gave, completed by recipes and defaults.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,25 +17,26 @@ namespace lockstep::app {
 struct Resolved {
   models::Architecture architecture;
   Settings settings;
-  /// Of a language model: its context, tokenizer and vocabulary.
+  /// A language model's context, tokenizer and vocabulary.
   data::TextOptions language;
-  /// The options that have a value and an effect.
+  /// The options that have a value and an effect. `settings` holds the same values, typed.
   Layer values;
   /// What the user gave, on the command line or in its --config.
   Layer given;
-  /// A line for each option that the user gave to no effect.
+  /// Lines for the user, such as one for each option that was given but has no effect.
   std::vector<std::string> notices;
-  /// The transform that the files beside --init added, if they added one.
+  /// The normalization that the config files beside --init added to the transforms, if any.
   std::string pretrained_normalization;
 
-  bool has(std::string_view name) const { return values.contains(find_option(name)); }
-  bool was_given(std::string_view name) const { return given.contains(find_option(name)); }
-  /// Gives an option a value that follows from others, in place of any that its rival had.
-  void settle(std::string_view name, const Value& value);
+  /// Gives an option a value that follows from others, and drops the option that it excludes.
+  void derive(std::string_view name, const Value& value);
 };
 
-/// The line with the options of its --config beneath its own. The file is read only once, since it
-/// may be a pipe. Throws InputError.
+/// Returns the options over their defaults, for a command that has no model and so no recipe.
+Settings settings_with_defaults(const Layer& options);
+
+/// Adds the options of the line's --config, over which its own win. The file is read only once,
+/// since it may be a pipe. Throws InputError.
 CommandLine with_config_read(CommandLine line);
 
 /// Lays the command line over its --config, what it inherits from a run, the recipes and the
@@ -42,5 +45,35 @@ Resolved resolve(const CommandLine& line, const Layer& inherited = {});
 
 /// Throws InputError, naming the option and two ranks, unless all ranks have the same values.
 void require_same_options(Communicator& communicator, const Layer& values);
+
+/// Throws InputError if text would be read as bytes for a model whose tokens are not bytes.
+void require_tokenizer(const Resolved& resolved);
+
+/// Whether a path exists. One that cannot be reached counts as absent.
+bool is_present(const std::filesystem::path& path);
+
+/// Returns the folder of the files that go with --init, such as config.json and the tokenizer.
+std::filesystem::path folder_of_weights(const std::filesystem::path& init);
+
+// library_options.cpp translates the resolved options into the option structs of the library.
+
+StrategyOptions strategy_options(const Settings& settings);
+TrainerOptions trainer_options(const Settings& settings);
+optim::Optimizer optimizer_of(const Settings& settings);
+/// Returns what the options and the labels' scales tell the model. The data decides the rest.
+models::Task task_of(const Resolved& resolved, const data::Encoding& encoding);
+
+/// Fits a warm-up that the user did not choose to the run's length, and gives --scale-lr one. Like
+/// `schedule_of`, it throws InputError if an option counts epochs of endless data.
+void fit_warmup_to_run(Resolved& resolved, const data::Source& source);
+/// Applies --scale-lr to the learning rates. config.toml keeps the unscaled ones.
+Settings with_scaled_rates(Settings settings);
+optim::Schedule schedule_of(const Settings& settings, const data::Source& source);
+
+/// These two throw an InputError that names the option if its list has a mistake.
+data::Transforms training_transforms(const Settings& settings);
+data::Transforms evaluation_transforms(const Settings& settings);
+/// The caller adds the format, the transforms, the ranks and what differs for validation data.
+data::OpenOptions open_options(const Settings& settings);
 
 }  // namespace lockstep::app

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <limits>
+#include <ranges>
 #include <type_traits>
 
 #include <fmt/ranges.h>
@@ -23,16 +24,21 @@ std::optional<T> parse_number(std::string_view text) {
   return value;
 }
 
+Texts split_at(char separator, std::string_view text) {
+  Texts parts;
+  for (const auto part : std::views::split(text, separator))
+    parts.emplace_back(part.begin(), part.end());
+  return parts;
+}
+
 std::optional<Integers> parse_integers(std::string_view text, char separator) {
   Integers values;
-  while (true) {
-    const std::size_t end = text.find(separator);
-    const auto value = parse_number<std::int64_t>(text.substr(0, end));
+  for (const std::string& part : split_at(separator, text)) {
+    const auto value = parse_number<std::int64_t>(part);
     if (!value) return std::nullopt;
     values.push_back(*value);
-    if (end == std::string_view::npos) return values;
-    text.remove_prefix(end + 1);
   }
+  return values;
 }
 
 /// Splits at commas, but not within a pattern's [brackets].
@@ -48,18 +54,6 @@ Texts parse_texts(std::string_view text) {
     }
   }
   return texts;
-}
-
-Texts parse_paths(std::string_view text) {
-  Texts paths(1);
-  for (const char letter : text) {
-    if (letter == '\0') {
-      paths.emplace_back();
-    } else {
-      paths.back() += letter;
-    }
-  }
-  return paths;
 }
 
 /// A bare number is refused: SLURM reads it as minutes, and most other programs as seconds.
@@ -90,25 +84,22 @@ std::optional<Value> parse_kind(Kind kind, std::string_view text) {
     case Kind::texts:
       return parse_texts(text);
     case Kind::paths:
-      return parse_paths(text);
+      return split_at('\0', text);
     default:
       return std::string(text);
   }
 }
 
-/// False for NaN.
+/// Returns false for NaN.
 bool within(const Bounds& bounds, double number) {
   return number >= bounds.least &&
          (bounds.excludes_most ? number < bounds.most : number <= bounds.most);
 }
 
-bool is_choice(const Option& option, const std::string& text) {
-  return std::find(option.choices.begin(), option.choices.end(), text) != option.choices.end();
-}
-
-/// A program may have models that the choices do not list, so a bare word is always a model's name.
+/// Whether a path option's text is a name, and no path. A program may have models of its own, so
+/// any bare word is a model's name.
 bool is_name(const Option& option, const std::string& text) {
-  return is_choice(option, text) ||
+  return std::ranges::count(option.built_in, text) > 0 ||
          (option.name == "model" && text.find_first_of("./") == std::string::npos);
 }
 
@@ -116,21 +107,12 @@ bool can_be_path(const std::string& text) {
   return !text.empty() && text.find('\0') == std::string::npos;
 }
 
-template <class Change>
-Value change_paths(const Option& option, Value value, Change change) {
-  const auto change_one = [&](std::string& text) {
-    // A URL stays as it is, to be refused by name.
-    if (!is_name(option, text) && text.find("://") == std::string::npos) text = change(text);
-  };
-  if (option.kind() == Kind::path) change_one(std::get<std::string>(value));
-  if (option.kind() == Kind::paths) std::ranges::for_each(std::get<Texts>(value), change_one);
-  return value;
-}
-
 bool takes_text(const Option& option, const std::string& text) {
-  if (option.kind() == Kind::text) return option.choices.empty() || is_choice(option, text);
-  if (option.kind() == Kind::path) return can_be_path(text);
-  return option.kind() == Kind::duration && within(option.bounds, parse_seconds(text).value_or(-1));
+  if (const auto* parser = std::get_if<Parser>(&option.field)) {
+    Settings unused;
+    return parser->store(text, unused);
+  }
+  return option.kind() == Kind::text || (option.kind() == Kind::path && can_be_path(text));
 }
 
 std::string describe_bounds(const Bounds& bounds) {
@@ -142,6 +124,17 @@ std::string describe_bounds(const Bounds& bounds) {
 }
 
 }  // namespace
+
+std::optional<std::chrono::milliseconds> parse_duration(std::string_view text) {
+  const double seconds = parse_seconds(text).value_or(0);
+  if (!within({0.1, 8760 * 3600}, seconds)) return std::nullopt;
+  return std::chrono::milliseconds(std::llround(1000 * seconds));
+}
+
+std::optional<std::int64_t> parse_integer(std::string_view text, const Bounds& bounds) {
+  const auto number = parse_number<std::int64_t>(text);
+  return number && within(bounds, static_cast<double>(*number)) ? number : std::nullopt;
+}
 
 std::optional<Value> parse(const Option& option, std::string_view text) {
   std::optional<Value> value = parse_kind(option.kind(), text);
@@ -178,42 +171,40 @@ std::string describe_values(const Option& option) {
       return "a number " + describe_bounds(option.bounds);
     case Kind::integers:
       return "a list of whole numbers " + describe_bounds(option.bounds);
-    case Kind::duration:
-      return fmt::format("a duration such as 90s, 15m, 2h or 01:30:00, from {}s to {}h",
-                         option.bounds.least, option.bounds.most / 3600);
+    case Kind::parsed:
+      return fmt::to_string(fmt::join(std::get<Parser>(option.field).expected, " or "));
     case Kind::texts:
       return "a list of names";
     case Kind::text:
-      if (option.choices.empty()) return "a text";
-      return fmt::to_string(fmt::join(option.choices, " or "));
+      return "a text";
     default:
-      if (option.choices.empty()) return "a path";
-      return fmt::format("{} or a path", fmt::join(option.choices, ", "));
+      if (option.built_in.empty()) return "a path";
+      return fmt::format("{} or a path", fmt::join(option.built_in, ", "));
   }
 }
 
 Value with_paths(const Option& option, Value value,
-                 std::filesystem::path (*change)(const std::filesystem::path&)) {
-  return change_paths(option, std::move(value), change);
-}
-
-Value with_paths_from(const Option& option, Value value, const std::filesystem::path& folder) {
-  return change_paths(option, std::move(value),
-                      [&](const std::string& path) { return folder / path; });
+                 const std::function<std::filesystem::path(const std::filesystem::path&)>& change) {
+  const auto change_one = [&](std::string& text) {
+    // A URL stays as it is, so that the message that refuses it shows what the user typed.
+    if (!is_name(option, text) && text.find("://") == std::string::npos) text = change(text);
+  };
+  if (option.kind() == Kind::path) change_one(std::get<std::string>(value));
+  if (option.kind() == Kind::paths) std::ranges::for_each(std::get<Texts>(value), change_one);
+  return value;
 }
 
 void store(const Option& option, const Value& value, Settings& settings) {
   std::visit(
-      [&]<class T>(T Settings::*field) {
-        if constexpr (std::is_same_v<T, std::chrono::milliseconds>) {
-          const double seconds = parse_seconds(std::get<std::string>(value)).value();
-          settings.*field = T(std::llround(1000 * seconds));
-        } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
+      [&]<class Field>(const Field& field) {
+        if constexpr (std::is_same_v<Field, Parser>) {
+          field.store(std::get<std::string>(value), settings);
+        } else if constexpr (std::is_same_v<Field, std::filesystem::path Settings::*>) {
           settings.*field = std::get<std::string>(value);
-        } else if constexpr (std::is_same_v<T, std::vector<std::filesystem::path>>) {
+        } else if constexpr (std::is_same_v<Field, data::Paths Settings::*>) {
           (settings.*field).assign(std::get<Texts>(value).begin(), std::get<Texts>(value).end());
         } else {
-          settings.*field = std::get<T>(value);
+          settings.*field = std::get<std::remove_reference_t<decltype(settings.*field)>>(value);
         }
       },
       option.field);

@@ -1,6 +1,10 @@
+// The values of options between typing and `Settings`: parsed and checked, but still in the types
+// of TOML, so that they can be merged, compared between ranks and written to config.toml.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -12,29 +16,40 @@
 
 namespace lockstep::app {
 
-/// An option's value, in TOML's types. Paths and durations are text.
+/// Paths, and the values of an option that has a `Parser`, are text.
 using Value = std::variant<bool, std::int64_t, double, std::string, std::vector<std::int64_t>,
                            std::vector<std::string>>;
 
-/// The values that one source gives, such as the command line or a recipe.
-using Layer = std::map<const Option*, Value>;
+/// The values that one source gives, such as the command line, a config file or a recipe.
+struct Layer : std::map<const Option*, Value> {
+  using map::map;
 
-/// Reads a value as it is typed. Empty unless the option takes it. Zeros separate paths.
+  bool has(std::string_view name) const { return contains(find_option(name)); }
+  void set(std::string_view name, const Value& value) { (*this)[find_option(name)] = value; }
+  /// Returns zero or an empty value if the layer lacks the option.
+  template <class T = std::string>
+  T get(std::string_view name) const {
+    return has(name) ? std::get<T>(at(find_option(name))) : T();
+  }
+};
+
+inline constexpr std::string_view valid_durations =
+    "a duration such as 90s, 15m, 2h or 01:30:00, from 0.1s to 8760h";
+std::optional<std::chrono::milliseconds> parse_duration(std::string_view text);
+std::optional<std::int64_t> parse_integer(std::string_view text, const Bounds& bounds);
+
+/// Parses a value as it is typed, with NUL between paths. Returns nothing if the option refuses it.
 std::optional<Value> parse(const Option& option, std::string_view text);
-
 /// Whether a value has the option's type, and is within its bounds or among its choices.
 bool takes(const Option& option, const Value& value);
-
-/// What the option takes, such as "a whole number from 1 to 1024".
+/// Says what the option takes, such as "a whole number from 1 to 1024".
 std::string describe_values(const Option& option);
 
-/// The value with `change` applied to each path in it. A name among the choices is no path.
+/// Applies `change` to each path in the value. A built-in name is no path.
 Value with_paths(const Option& option, Value value,
-                 std::filesystem::path (*change)(const std::filesystem::path&));
-/// The same with `folder` in front of each relative path.
-Value with_paths_from(const Option& option, Value value, const std::filesystem::path& folder);
+                 const std::function<std::filesystem::path(const std::filesystem::path&)>& change);
 
-/// Puts a value that the option takes into its field.
+/// Puts a value that the option takes into its member of the settings.
 void store(const Option& option, const Value& value, Settings& settings);
 
 }  // namespace lockstep::app

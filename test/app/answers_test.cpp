@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const std::string brief = " --model net.toml --steps 5 --lr 0.02 ";
+const std::string short_run = " --model net.toml --steps 5 --lr 0.02 ";
 
 /// Three classes that overlap.
 void write_kinds(const Session& space, const std::string& name) {
@@ -33,7 +33,8 @@ TEST_CASE("mae is in the labels' units, for labels of any scale") {
   for (const std::string labels : {"price --drop-columns rate", "price,rate"}) {
     CAPTURE(labels);
     fs::remove_all(space / "a");
-    space.output(brief + "--data t.csv --val-data v.csv --loss mse --out a --label-key " + labels);
+    space.output(short_run + "--data t.csv --val-data v.csv --loss mse --out a --label-key " +
+                 labels);
     space.output("predict a --data v.csv --to a.csv");
     const auto truth = space.cells("v.csv");
     const auto answers = space.cells("a.csv");
@@ -65,7 +66,7 @@ TEST_CASE("answers keep the digits of labels that are large beside their spread"
   space.write_table("t.csv", "x,label", 30, [](int row) {
     return fmt::format("{},{}", noise(row), 1234567890.0 + row % 5);
   });
-  space.output(brief + "--data t.csv --loss mse --out a");
+  space.output(short_run + "--data t.csv --loss mse --out a");
   space.output("predict a --data t.csv --to a.csv");
   const auto answers = space.cells("a.csv");
   double error = 0;
@@ -78,7 +79,7 @@ TEST_CASE("answers keep the digits of labels that are large beside their spread"
 TEST_CASE("predict gives each class's probability, and eval its recall and precision") {
   const Session space;
   write_kinds(space, "t.csv");
-  space.output(brief + "--data t.csv --out a");
+  space.output(short_run + "--data t.csv --out a");
   space.output("predict a --data t.csv --keep-columns label --to a.csv");
   const auto rows = space.cells("a.csv");
   REQUIRE(rows.at(0) == std::vector<std::string>{"label", "class", "probability", "probability_p",
@@ -110,7 +111,7 @@ TEST_CASE("predict gives each class's probability, and eval its recall and preci
 TEST_CASE("predict writes a row for each row, and a kept cell as it was") {
   const Session space;
   write_kinds(space, "t.csv");
-  space.output(brief + "--data t.csv --out a");
+  space.output(short_run + "--data t.csv --out a");
   space.write("new.csv", "note,a,b\r\n\"two\r\nlines\",1,1\r\n,,\r\n\" =1+1\",2,2\r\n");
   CHECK_THAT(space.output("predict a --data new.csv --keep-columns note --to a.csv"),
              mentions("wrote 3 rows"));
@@ -119,7 +120,7 @@ TEST_CASE("predict writes a row for each row, and a kept cell as it was") {
 
 TEST_CASE("predict gives no class for outputs that are not finite") {
   const Session space;
-  space.output(brief + files + "--out a");
+  space.output(short_run + files + "--out a");
   TensorMap weights = io::read_safetensors(space / "a/model.safetensors");
   for (auto& [name, tensor] : weights) {
     for (float& weight : tensor.values<float>()) weight *= 1e30F;
@@ -148,7 +149,7 @@ TEST_CASE("no command replaces an input, by any path") {
     write_kinds(space, name);
   }
   space.write_trees();
-  space.output(brief + "--data t.csv --out a");
+  space.output(short_run + "--data t.csv --out a");
   fs::create_directory_symlink("in", space / "alias");
   fs::create_hard_link(space / "in/p0.csv", space / "hard.csv");
   fs::create_symlink("a/model.safetensors", space / "model.csv");
@@ -167,7 +168,7 @@ TEST_CASE("no command replaces an input, by any path") {
   }
 
   // Earlier answers are no input, even where they lie among images.
-  space.output(brief + "--data train --out b");
+  space.output(short_run + "--data train --out b");
   for (int time = 0; time < 2; ++time)
     space.output("predict b --data train --format images --to train/answers.csv");
 }
@@ -182,7 +183,7 @@ TEST_CASE("a class's name cannot command the terminal") {
   });
   const std::string shown = space.output("data --data t.csv");
   CHECK_THAT(shown, mentions("\\x1b[2Jred") && mentions("\\u009b2Jblue"));
-  const std::string trained = space.output(brief + "--data t.csv --out a");
+  const std::string trained = space.output(short_run + "--data t.csv --out a");
   for (const std::string& text : {shown, trained, space.output("eval a --data t.csv")}) {
     CHECK(text.find_first_of("\x1b\x9b") == std::string::npos);
   }
@@ -190,7 +191,7 @@ TEST_CASE("a class's name cannot command the terminal") {
 
 TEST_CASE("output that cannot be written is a failure") {
   const Session space;
-  space.output(brief + files + "--out a");
+  space.output(short_run + files + "--out a");
   for (const std::string& words : {"data" + files, "data --list 3" + files, "eval a" + files,
                                    std::string("--help"), std::string("--version")}) {
     CAPTURE(words);

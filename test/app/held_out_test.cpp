@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const std::string brief = " --model net.toml --steps 2 ";
+const std::string two_steps = " --model net.toml --steps 2 ";
 
 void write_noise(const Session& space, const std::string& name, int rows, int first) {
   space.write_table(name, "a,b,label", rows, [&](int row) {
@@ -37,7 +37,8 @@ TEST_CASE("a validation file that --data covers is left out, and a copy of the d
   CHECK(space.eval("a")["examples"] == 10);
 
   fs::copy(space / "t/train.csv", space / "copy.csv");
-  check_refused(space.run(brief + "--data t/train.csv --val-data copy.csv"), "validation set too");
+  check_refused(space.run(two_steps + "--data t/train.csv --val-data copy.csv"),
+                "validation set too");
 }
 
 TEST_CASE("validation leaves out the rows that training has a copy of") {
@@ -47,7 +48,7 @@ TEST_CASE("validation leaves out the rows that training has a copy of") {
     const int row = line % 400;
     return fmt::format("{},{},{}", noise(row), noise(row + 1000), "xy"[row % 2]);
   });
-  const std::string job = brief + "--data t.csv --val-split 0.25 --out a ";
+  const std::string job = two_steps + "--data t.csv --val-split 0.25 --out a ";
   REQUIRE(space.run(job + "--stop-at-step 1").exit_code == 75);
   CHECK_THAT(space.output(job), mentions("of its 115 examples, which training has too"));
 
@@ -73,7 +74,7 @@ TEST_CASE("validation leaves out the rows that training has a copy of") {
 TEST_CASE("a run that starts from another holds out what that one did") {
   const Session space;
   write_noise(space, "t.csv", 60, 0);
-  const std::string data = brief + "--data t.csv ";
+  const std::string data = two_steps + "--data t.csv ";
   space.output(data + "--val-split 0.25 --seed 5 --out parent");
   space.output(data + "--val-split 0.25 --init parent --lr 0 --out child");
   CHECK(space.eval("child")["loss"] == space.eval("parent")["loss"]);
@@ -88,8 +89,8 @@ TEST_CASE("a run that starts from another holds out what that one did") {
   write_noise(space, "parent.csv", 300, 0);
   write_noise(space, "shifted.csv", 298, 2);
   write_noise(space, "new.csv", 300, 300);
-  space.output(brief + "--data parent.csv --val-split 0.25 --out first");
-  const std::string child = brief + "--init first --val-split 0.25 --data ";
+  space.output(two_steps + "--data parent.csv --val-split 0.25 --out first");
+  const std::string child = two_steps + "--init first --val-split 0.25 --data ";
   space.output(child + "new.csv");
   check_refused(space.run(child + "shifted.csv"), "that first was trained on");
   write_noise(space, "parent.csv", 298, 2);
@@ -119,7 +120,7 @@ TEST_CASE("a table's statistics come from the rows that are not held out") {
   space.write_table("t.csv", "a,label", 20, [](int row) {
     return fmt::format("{},{}", 1 << (row * 7 % 20), "xy"[row % 2]);
   });
-  space.output(brief + "--data t.csv --val-split 0.25 --out a");
+  space.output(two_steps + "--data t.csv --val-split 0.25 --out a");
   const Json column = Json::parse(read_file(space / "a/encoding.json"))["table"]["columns"][0];
   CHECK(std::popcount(static_cast<unsigned>(std::lround(15 * column["mean"].get<double>()))) == 15);
 }
@@ -127,7 +128,7 @@ TEST_CASE("a table's statistics come from the rows that are not held out") {
 TEST_CASE("eval scores the run's own split, or refuses") {
   const Session space;
   write_noise(space, "t.csv", 40, 0);
-  space.output(brief + "--data t.csv --val-split 0.25 --seed 3 --out a");
+  space.output(two_steps + "--data t.csv --val-split 0.25 --seed 3 --out a");
   const Json own = space.eval("a");
   CHECK(own["loss"] == Json::parse(read_file(space / "a/summary.json"))["val_loss"]);
   fs::copy(space / "t.csv", space / "moved.csv");
@@ -143,7 +144,7 @@ TEST_CASE("eval scores the run's own split, or refuses") {
     check_refused(space.run(std::string("eval ") + words), "has changed");
   }
 
-  space.output(brief + "--data t.csv --out all");
+  space.output(two_steps + "--data t.csv --out all");
   check_refused(space.run("eval all --val-split 0.25"), "which had no --val-split");
 }
 

@@ -6,10 +6,8 @@
 #include "app/catalog.hpp"
 #include "app/commands.hpp"
 #include "app/config_file.hpp"
-#include "app/data/answers.hpp"
-#include "app/rates.hpp"
 #include "app/resolve.hpp"
-#include "app/saved_run.hpp"
+#include "app/runs/runs.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
 
@@ -58,9 +56,9 @@ TEST_CASE("the table of options is consistent, and --help shows all of it") {
           help.find(row + ' ') != std::string::npos || help.find(row + ',') != std::string::npos;
       CHECK(shown == option->applies_to(command.id));
     }
-    if (option->rival.empty()) continue;
-    REQUIRE(find_option(option->rival) != nullptr);
-    CHECK(find_option(option->rival)->rival == option->name);
+    if (option->excludes.empty()) continue;
+    REQUIRE(find_option(option->excludes) != nullptr);
+    CHECK(find_option(option->excludes)->excludes == option->name);
   }
   for (const ModelEntry& model : built_in_models()) {
     for (const OptimizerEntry& optimizer : built_in_optimizers()) {
@@ -73,9 +71,10 @@ TEST_CASE("the table of options is consistent, and --help shows all of it") {
 
 TEST_CASE("each model has its recipe, whose tuning goes with its optimizer") {
   const Settings cnn = settings("");
-  CHECK((cnn.model == "cnn" && cnn.data.at(0) == "fashion-mnist" && cnn.schedule == "cosine"));
+  CHECK((cnn.model == "cnn" && cnn.data.at(0) == "fashion-mnist" &&
+         cnn.schedule == optim::Decay::cosine));
   CHECK((cnn.epochs == 4 && cnn.dropout == 0.4 && cnn.batch_size == 128 && cnn.shuffle));
-  CHECK((cnn.optimizer == "adamw" && cnn.lr == 3e-3 && cnn.weight_decay == 0.01));
+  CHECK((cnn.optimizer == OptimizerKind::adamw && cnn.lr == 3e-3 && cnn.weight_decay == 0.01));
   const Settings mlp = settings("train --model mlp --optimizer sgd");
   CHECK((mlp.epochs == 10 && mlp.dropout == 0));
   CHECK((mlp.lr == 0.05 && mlp.momentum == 0.9 && mlp.weight_decay == 0));
@@ -101,9 +100,10 @@ TEST_CASE("--init, the context and a model file choose among the recipes") {
   const auto of_file = [&](const std::string& text) {
     return resolved("--model " + folder.write("net.toml", text).string());
   };
-  CHECK(of_file("family = 'resnet20'").settings.optimizer == "sgd");
+  CHECK(of_file("family = 'resnet20'").settings.optimizer == OptimizerKind::sgd);
   const Resolved plain = of_file("[[layer]]\ntype = 'linear'\nunits = 'classes'");
-  CHECK((plain.settings.optimizer == "adamw" && !plain.has("dropout") && !plain.has("batch-norm")));
+  CHECK((plain.settings.optimizer == OptimizerKind::adamw && !plain.values.has("dropout") &&
+         !plain.values.has("batch-norm")));
 }
 
 TEST_CASE("a warm-up that nobody chose fits the run, and a scaled rate is scaled once") {
@@ -111,7 +111,7 @@ TEST_CASE("a warm-up that nobody chose fits the run, and a scaled rate is scaled
       data::from_tensors(Tensor(DType::f32, {640, 1}), Tensor(DType::i32, {640}));
   const auto settled = [&](const std::string& line) {
     Resolved result = resolved(line);
-    settle_warmup(result, *dataset);
+    fit_warmup_to_run(result, *dataset);
     return result;
   };
   CHECK(settled("--model resnet20").settings.warmup_steps == 5);
@@ -172,7 +172,7 @@ TEST_CASE("values are read as people type them") {
   CHECK(settings("--batch-size 010").batch_size == 10);
   CHECK(settings("--seed 9223372036854775807").seed == 9223372036854775807);
   CHECK_FALSE(settings("--no-shuffle").shuffle);
-  for (const std::string list : {"3,5", "3 5", "3, 5"}) {
+  for (const std::string list : {"3,5", "3 5", "3, 5", "[3,5]", "3 --lr-milestones=5"}) {
     CHECK(settings("--lr-milestones " + list + " --schedule step").lr_milestones ==
           std::vector<std::int64_t>{3, 5});
   }
@@ -180,6 +180,12 @@ TEST_CASE("values are read as people type them") {
         std::vector<std::string>{"conv1", "layer[1,2].*", "[f]c.[wb]"});
   CHECK(parse_line("generate --top-k 3 a/run --prompt [a,b]").run == "a/run");
   CHECK(settings("generate --prompt --[a,b]").prompt == "--[a,b]");
+  CHECK(settings("--no-shuffle=false").shuffle);
+  CHECK_FALSE(settings("--shuffle --shuffle=false").shuffle);
+  CHECK(settings("--checkpoint-every 20").checkpoint_every.steps == 20);
+  CHECK(settings("--checkpoint-every 2m").checkpoint_every.interval == 2min);
+  CHECK_FALSE(settings("--checkpoint-every 0").checkpoint_every.enabled);
+  CHECK(settings("--data a.csv --header none").header == 0);
   CHECK(settings("--timeout 1.5s").timeout == 1500ms);
   CHECK(settings("--timeout 15m").timeout == 15min);
   CHECK(settings("--timeout 2h").timeout == 2h);
@@ -203,6 +209,10 @@ TEST_CASE("a bad command line is refused by name") {
                                  "--timeout nans",
                                  "--timeout 1:-1:0",
                                  "--model vgg",
+                                 "--device gpu",
+                                 "--header 0",
+                                 "--checkpoint-every often",
+                                 "--lr-milestones 3 -4",
                                  "--lr-milestones 3,x",
                                  "--lr-milestones 0",
                                  "--out --epochs 3",
@@ -354,7 +364,7 @@ TEST_CASE("a program's own models come first, with their recipes") {
       {"words", own_forward, "", {.input = Shape{16}, .language_model = true}}};
   const Settings net = resolved_in(models, "--data a.csv").settings;
   CHECK((net.model == "net" && net.steps == 7 && net.epochs == 0 && net.batch_size == 9));
-  CHECK((net.optimizer == "sgd" && net.lr == 0.5));
+  CHECK((net.optimizer == OptimizerKind::sgd && net.lr == 0.5));
   const Settings changed = resolved_in(models, "--optimizer adamw --epochs 2").settings;
   CHECK((changed.lr == 1e-3 && changed.steps == 0 && changed.batch_size == 9));
   CHECK(resolved_in(models, "--model plain").settings.epochs == 10);

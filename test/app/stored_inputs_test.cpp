@@ -6,7 +6,7 @@
 namespace lockstep::test {
 namespace {
 
-const std::string brief = " --model net.toml --steps 5 --batch-size 4 --lr 0.02 ";
+const std::string small_batches = " --model net.toml --steps 5 --batch-size 4 --lr 0.02 ";
 
 void save(const Session& space, const std::string& name, const Tensor& array) {
   io::NpyWriter writer(space / name, array.dtype(), array.shape());
@@ -40,7 +40,7 @@ TEST_CASE("a run of pixels and labels from 1 gives the same answers for u8 and f
   save(space, "u8.npy", pixels.to(DType::u8));
   save(space, "f32.npy", pixels.to(DType::f32));
   save(space, "labels.npy", whole_numbers({12}, 1, 3));
-  space.output(brief + "--data u8.npy --labels labels.npy --first-label 1 --out a");
+  space.output(small_batches + "--data u8.npy --labels labels.npy --first-label 1 --out a");
   CHECK(space.eval("a --data f32.npy --labels labels.npy") ==
         space.eval("a --data u8.npy --labels labels.npy"));
   space.output("predict a --data u8.npy --to u8.csv");
@@ -58,10 +58,11 @@ TEST_CASE("fields with their channels last train as the others do, and are predi
   save(space, "y-last.npy", targets);
   save(space, "x-first.npy", with_channels_first(inputs, {8, 2, 5, 5}));
   save(space, "y-first.npy", with_channels_first(targets, {8, 50}));
-  const std::string last = brief + "--loss mse --data x-last.npy --labels y-last.npy --out last";
+  const std::string last =
+      small_batches + "--loss mse --data x-last.npy --labels y-last.npy --out last";
   CHECK_THAT(space.run(last).err, mentions("--layout channels-last"));
   space.output(last + " --layout channels-last");
-  space.output(brief + "--loss mse --data x-first.npy --labels y-first.npy --out first");
+  space.output(small_batches + "--loss mse --data x-first.npy --labels y-first.npy --out first");
   CHECK(read_file(space / "last/model.safetensors") ==
         read_file(space / "first/model.safetensors"));
 

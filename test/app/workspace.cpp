@@ -4,6 +4,8 @@
 
 #include <fmt/ranges.h>
 
+#include "core/text.hpp"
+
 namespace lockstep::test {
 namespace {
 
@@ -40,12 +42,6 @@ std::string idx(const std::vector<int>& shape, const std::string& bytes) {
   return file + bytes;
 }
 
-std::string quote(const std::string& word) {
-  std::string result = "'";
-  for (const char letter : word) result += letter == '\'' ? R"('\'')" : std::string(1, letter);
-  return result + "'";
-}
-
 }  // namespace
 
 Workspace::Workspace() {
@@ -68,7 +64,7 @@ ProcessResult Workspace::train(int ranks, const std::string& options) const {
 }
 
 std::string train_app() {
-  return quote(TRAIN_APP);
+  return shell_quote(TRAIN_APP);
 }
 
 std::string launcher(int ranks) {

@@ -32,7 +32,7 @@ class Hub : public test::TempDir {
       const CommandLine line =
           parse_command_line(commands, {std::istream_iterator<std::string>(text), {}});
       Resolved resolved = resolve(line);
-      settle_pretrained(communicator, line, resolved);
+      apply_pretrained_config(communicator, line, resolved);
       if (communicator.rank() == 1) result = resolved;
     });
     return result.value();

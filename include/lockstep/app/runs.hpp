@@ -10,8 +10,8 @@
 
 namespace lockstep::app {
 
-/// The model and the preprocessing of a run; of one that has not finished, its last checkpoint. If
-/// `app::main` was given `models`, give them here too. It needs no MPI, and throws InputError.
+/// Loads the model and the preprocessing of a run, or its last checkpoint if it has not finished.
+/// If `app::main` was given `models`, give them here too. It needs no MPI, and throws InputError.
 LOCKSTEP_API LocalPredictor load_run(const std::filesystem::path& folder,
                                      const LocalOptions& options = {},
                                      const std::vector<OwnModel>& models = {});

@@ -1,16 +1,17 @@
-#include "app/runs/origin.hpp"
-
+// Decides what a job inherits from the run that it resumes or fine-tunes, and checks that the
+// parent run was not trained on this job's validation set.
 #include <algorithm>
-#include <map>
-#include <string>
 #include <system_error>
 #include <utility>
 
 #include <fmt/core.h>
 
 #include "app/catalog.hpp"
+#include "app/commands.hpp"
 #include "app/pretrained.hpp"
-#include "app/runs/finding.hpp"
+#include "app/runs/runs.hpp"
+#include "core/fail.hpp"
+#include "data/sampling/overlap.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -18,65 +19,47 @@ namespace {
 namespace fs = std::filesystem;
 using Names = std::vector<std::string>;
 
-/// Empty if the layer lacks the option.
-std::string text_in(const Layer& layer, std::string_view name) {
-  const auto found = layer.find(find_option(name));
-  return found != layer.end() ? std::get<std::string>(found->second) : "";
-}
-
 /// `fit` writes model.json after config.toml and encoding.json, so a run that has it has those.
 fs::path run_to_resume(const fs::path& out) {
-  std::error_code ignored;
-  const bool has_begun = !out.empty() && fs::exists(out / "run.json", ignored) &&
-                         fs::exists(out / "model.json", ignored);
-  return has_begun ? out : fs::path();
+  return !out.empty() && is_present(out / "run.json") && is_present(out / "model.json") ? out : "";
 }
 
-bool names_no_input(const CommandLine& line) {
-  return std::ranges::none_of(line.options, [](const auto& entry) {
-    const std::string_view name = entry.first->name;
-    return name == "data" || name == "model" || name == "init" || name == "config";
-  });
-}
-
-/// What a run's weights depend on, as far as the user has not given it.
-Layer inherit(const SavedRun& run, const Layer& training, const Layer& given) {
-  const auto gives = [&](std::string_view name) { return given.contains(find_option(name)); };
+/// Returns the options of a run that its weights depend on, except those that the user has given.
+Layer inherit_for_training(const SavedRun& run, const Layer& training, const Layer& given) {
   std::vector<std::string_view> names{"model", "tokenizer", "augment"};
-  if (!gives("augment")) names.emplace_back("val-transform");
+  if (!given.has("augment")) names.emplace_back("val-transform");
   // The seed decides which examples are held out.
-  if (gives("val-split")) names.emplace_back("seed");
-  if (run.find("context") != nullptr) names.emplace_back("classes");
-  if (run.encoding.table && !gives("label-key")) names.emplace_back("loss");
+  if (given.has("val-split")) names.emplace_back("seed");
+  if (run.model.has("context")) names.emplace_back("classes");
+  if (run.encoding.table && !given.has("label-key")) names.emplace_back("loss");
   Layer layer;
   for (const std::string_view name : names) {
-    const auto found = training.find(find_option(name));
-    if (found != training.end() && !gives(name)) layer.insert(*found);
+    if (training.has(name) && !given.has(name)) layer.set(name, training.at(find_option(name)));
   }
-  // A run of `fit` has recorded only what validation did.
+  // A run that a C++ program saved has recorded only the transforms of its validation set.
   if (training.empty() && !run.encoding.transforms.empty()) {
-    layer[find_option("augment")] = run.encoding.transforms;
+    layer.set("augment", run.encoding.transforms);
   }
   return layer;
 }
 
 /// The user's lists of transforms get the size and the normalization that the run's weights expect.
 void complete_transforms(Resolved& resolved, const SavedRun& run) {
-  const std::string trained = text_in(run.model, "val-transform");
+  const std::string trained = run.model.get("val-transform");
   for (const std::string_view name : {"augment", "val-transform"}) {
-    const std::string list = text_in(resolved.given, name);
-    if (list.empty() || !resolved.has(name)) continue;
-    resolved.settle(name, completed_transforms(list, trained));
+    const std::string list = resolved.given.get(name);
+    if (list.empty() || !resolved.values.has(name)) continue;
+    resolved.derive(name, completed_transforms(list, trained));
   }
 }
 
-/// The file that --init stands for. A run's folder stands for its newest weights. When a run
-/// resumes, it stands for those that the run started from, which may have been pruned since.
+/// Returns the file that --init stands for. A run's folder stands for its newest weights. When a
+/// run resumes, it stands for those that the run started from, which may have been pruned since.
 std::string weights_of(const RunPath& init, const SharedRun& resumed) {
   if (resumed) {
-    std::string started_from = text_in(read_training_options(resumed.path()), "init");
+    std::string started_from = read_training_options(resumed.path()).get("init");
     const std::optional<RunPath> run = find_run(started_from);
-    if (std::error_code ignored; !started_from.empty() && !fs::exists(started_from, ignored)) {
+    if (!started_from.empty() && !is_present(started_from)) {
       return started_from;
     }
     if (run && !init.names_weights() && fs::equivalent(run->folder, init.folder))
@@ -85,11 +68,45 @@ std::string weights_of(const RunPath& init, const SharedRun& resumed) {
   return init.read_weights().file.string();
 }
 
-/// What a model's outputs are called. Empty where they only have numbers.
+/// Returns the names of a model's outputs, or none if they are only numbered.
 Names output_names(const data::Encoding& encoding) {
   Names names = encoding.classes;
   for (const data::Target& target : encoding.targets) names.push_back(target.name);
   return names;
+}
+
+bool is_same_path(const fs::path& first, const fs::path& second) {
+  std::error_code ignored;
+  return fs::weakly_canonical(fs::absolute(first), ignored) ==
+         fs::weakly_canonical(fs::absolute(second), ignored);
+}
+
+/// Returns nothing if the run has not recorded its options, or this program cannot follow them.
+std::optional<ParentData> find_parent_data(const Program& program, const SharedRun& parent,
+                                           const SavedRun& run) {
+  const CommandLine line{.program = program,
+                         .command = &commands.front(),
+                         .options = read_training_options(parent.path())};
+  if (line.options.empty()) return std::nullopt;
+  try {
+    return ParentData{parent.name(), resolve(line), run.history(/*resumes=*/true),
+                      read_validation_fingerprint(parent.path())};
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+/// Opens the parent run's data. All ranks get nothing if the files are gone or no longer readable.
+std::optional<data::Split> reopen(Communicator& communicator, const ParentData& parent) {
+  const Settings& settings = parent.resolved.settings;
+  // Each rank opens texts and built-in data by itself, so ranks might disagree on whether they
+  // exist.
+  if (settings.language_model || find_dataset(settings) != nullptr) return std::nullopt;
+  try {
+    return open_data(parent.resolved, communicator, parent.history);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace
@@ -99,10 +116,9 @@ std::vector<std::int64_t> Origin::init_classes(const data::Encoding& encoding,
   const Names names = output_names(encoding);
   if (!init || names.empty()) return {};
   Names old_names = output_names(init->encoding);
-  if (const Value* count = init->find("classes"); count != nullptr && old_names.empty()) {
-    while (std::ssize(old_names) < std::get<std::int64_t>(*count)) {
-      old_names.push_back(std::to_string(old_names.size()));
-    }
+  if (old_names.empty()) {
+    const auto count = init->model.get<std::int64_t>("classes");
+    while (std::ssize(old_names) < count) old_names.push_back(std::to_string(old_names.size()));
   }
   if (old_names.empty() || old_names == names) return {};
   std::map<std::string_view, std::int64_t> old_numbers;
@@ -122,19 +138,20 @@ Origin find_origin(Communicator& communicator, CommandLine line) {
   line = with_config_read(std::move(line));
   const Layer& given = line.options;
   const SharedRun resumed(communicator,
-                          is_root && trains ? run_to_resume(text_in(given, "out")) : fs::path());
-  if (resumed && names_no_input(line)) {
-    line.options[find_option("config")] = (resumed.path() / "config.toml").string();
+                          is_root && trains ? run_to_resume(given.get("out")) : fs::path());
+  const auto is_input = [](const auto& entry) { return entry.first->has(names_input); };
+  if (resumed && std::ranges::none_of(given, is_input)) {
+    line.options.set("config", (resumed.path() / "config.toml").string());
     line = with_config_read(std::move(line));
   }
 
-  const std::optional<RunPath> init = is_root ? find_run(text_in(given, "init")) : std::nullopt;
+  const std::optional<RunPath> init = is_root ? find_run(given.get("init")) : std::nullopt;
   const SharedRun parent(communicator, init ? init->folder : fs::path());
   std::optional<SavedRun> parent_run;
   if (parent) parent_run = read_run(parent.path());
   // A checkpoint that a run has long since started from may have been pruned.
-  if (std::error_code ignored; init && (!resumed || fs::exists(text_in(given, "init"), ignored))) {
-    line.options[find_option("init")] = weights_of(*init, resumed);
+  if (init && (!resumed || is_present(given.get("init")))) {
+    line.options.set("init", weights_of(*init, resumed));
   }
 
   History history;
@@ -145,22 +162,51 @@ Origin find_origin(Communicator& communicator, CommandLine line) {
     history = {.encoding = run.encoding,
                .resumes = static_cast<bool>(resumed),
                .is_from_first_release = resumed && !run.split_digest};
-    if (given.contains(find_option("init")) && !history.is_from_first_release) {
-      inherited = inherit(run, read_training_options(source.path()), given);
+    if (given.has("init") && !history.is_from_first_release) {
+      inherited = inherit_for_training(run, read_training_options(source.path()), given);
     }
   }
   Resolved resolved = resolve(line, inherited);
   if (parent && !history.is_from_first_release) complete_transforms(resolved, *parent_run);
   std::optional<ParentData> parent_data;
   if (parent_run && !resumed) parent_data = find_parent_data(line.program, parent, *parent_run);
-  if (parent_data && !resolved.was_given("data") &&
+  if (parent_data && !resolved.given.has("data") &&
       find_dataset(parent_data->resolved.settings) == nullptr) {
-    throw InputError(
-        fmt::format("--init takes the weights of {}, but not its examples.\nGive --data.",
-                    parent.name().string()));
+    reject("--init takes the weights of {}, but not its examples.\nGive --data.",
+           parent.name().string());
   }
-  if (resumed || !parent) settle_pretrained(communicator, line, resolved);
+  if (resumed || !parent) apply_pretrained_config(communicator, line, resolved);
   return {std::move(resolved), std::move(history), std::move(parent_run), std::move(parent_data)};
+}
+
+void ParentData::require_unseen(Communicator& communicator, const Settings& settings,
+                                const data::Source& validation) const {
+  const auto refuse = [&](const std::string& remedy) {
+    reject("the validation set has examples that {} was trained on.\n{}", run.string(), remedy);
+  };
+  const std::string give_others = "Give --val-data examples that it has not seen.";
+  const Settings& trained = resolved.settings;
+  const bool splits_same_files = holds_on_rank_zero(communicator, [&] {
+    return settings.val_split > 0 && std::ranges::equal(settings.data, trained.data, is_same_path);
+  });
+  const bool is_same_draw = settings.val_split == trained.val_split &&
+                            (settings.language_model || settings.seed == trained.seed);
+  if (splits_same_files && !is_same_draw) {
+    refuse(trained.val_split == 0 ? give_others
+                                  : fmt::format("Give its --val-split {} and --seed {}.",
+                                                trained.val_split, trained.seed));
+  }
+  const std::optional<data::Split> then = reopen(communicator, *this);
+  if (!then) return;
+  if (splits_same_files) {
+    if (then->validation->fingerprint() == validation_fingerprint) return;
+    refuse("The files have changed since, so --val-split draws other examples. " + give_others);
+  }
+  try {
+    data::require_held_out(*then->train, validation, data::Peers::of(communicator));
+  } catch (const InputError&) {
+    refuse(give_others);
+  }
 }
 
 }  // namespace lockstep::app

@@ -1,3 +1,0 @@
-app_cluster_sources = files(
-  'doctor.cpp',
-)

@@ -1,0 +1,201 @@
+// Translates train_app's settings into the option structs of the library: those of the job and the
+// trainer, the learning rate schedule, and those for reading data.
+#include <algorithm>
+#include <cmath>
+
+#include <lockstep/data/sampler.hpp>
+
+#include "app/resolve.hpp"
+#include "core/fail.hpp"
+
+namespace lockstep::app {
+namespace {
+
+/// The default micro-batch of --exact. It decides the order of additions, so it must not depend on
+/// the number of ranks.
+constexpr std::int64_t exact_micro_batch = 16;
+
+std::int64_t steps_in(double epochs, const Settings& settings, const data::Source& source) {
+  if (epochs == 0) return 0;
+  if (source.size() == data::Source::endless) {
+    reject(
+        "{} data is endless, so it has no epochs.\nGive --steps and --warmup-steps in their place.",
+        source.name());
+  }
+  const data::Sampler sampler(source.size(), {.batch_size = settings.batch_size});
+  return std::llround(std::min(epochs * static_cast<double>(sampler.steps_per_epoch()), 1e18));
+}
+
+// Steps and epochs exclude each other, so one term of each sum is zero.
+
+std::int64_t length_of(const Settings& settings, const data::Source& source) {
+  return settings.steps + steps_in(static_cast<double>(settings.epochs), settings, source);
+}
+
+std::int64_t warmup_of(const Settings& settings, const data::Source& source) {
+  return settings.warmup_steps + steps_in(settings.warmup_epochs, settings, source);
+}
+
+data::Transforms transforms_of(std::string_view option, const std::string& list) {
+  try {
+    return list.empty() || list == "none" ? data::Transforms() : data::Transforms(list);
+  } catch (const InputError& error) {
+    reject("{}: {}", option, error.what());
+  }
+}
+
+data::TableOptions table_options_of(const Settings& settings) {
+  return {.label_columns = settings.label_key,
+          .drop_columns = settings.drop_columns,
+          .category_columns = settings.category_columns,
+          .number_columns = settings.number_columns,
+          .scaling = settings.scale.value_or(data::Scaling::standard),
+          .input_shape = Shape(settings.input_shape),
+          .missing = settings.missing,
+          .most_bad_rows = settings.skip_bad,
+          .keep_columns = settings.keep_columns,
+          .separator = settings.separator,
+          .decimal = settings.decimal,
+          .header = settings.header};
+}
+
+/// Whether --scale says that arrays hold pixels. Tables take it through their own options.
+std::optional<bool> pixels_of(const Settings& settings) {
+  if (!settings.scale) return std::nullopt;
+  if (settings.scale != data::Scaling::standard) return settings.scale == data::Scaling::pixels;
+  if (may_be_tables(settings, settings.data)) return std::nullopt;
+  reject(
+      "--scale standard is for tables.\nGive --scale none or --scale pixels, or normalize images "
+      "with --augment.");
+}
+
+}  // namespace
+
+StrategyOptions strategy_options(const Settings& settings) {
+  return {.device = settings.device,
+          .precision = settings.precision,
+          .threads = settings.exact && settings.threads == 0 && settings.device != DeviceKind::cuda
+                         ? 1
+                         : static_cast<int>(settings.threads),
+          .communicator = {.collective = settings.collective, .timeout = settings.timeout}};
+}
+
+TrainerOptions trainer_options(const Settings& settings) {
+  TrainerOptions options{.seed = static_cast<std::uint64_t>(settings.seed),
+                         .micro_batch = settings.micro_batch,
+                         .clip_norm = settings.clip_norm,
+                         .init = settings.init,
+                         .batch_norm = settings.batch_norm,
+                         .freeze = settings.freeze,
+                         .update = settings.update,
+                         .compression = settings.compress,
+                         .exact = settings.exact,
+                         .sync_every = settings.sync_every};
+  if (options.exact && options.micro_batch == 0) options.micro_batch = exact_micro_batch;
+  return options;
+}
+
+optim::Optimizer optimizer_of(const Settings& settings) {
+  const double lr = settings.lr;
+  const double decay = settings.weight_decay;
+  switch (settings.optimizer.value()) {
+    case OptimizerKind::sgd:
+      return optim::Sgd{.lr = lr, .momentum = settings.momentum, .weight_decay = decay};
+    case OptimizerKind::adamw:
+      return optim::AdamW{
+          .lr = lr, .beta1 = settings.beta1, .beta2 = settings.beta2, .weight_decay = decay};
+    case OptimizerKind::lars:
+      return optim::Lars{
+          .lr = lr, .momentum = settings.momentum, .weight_decay = decay, .trust = settings.trust};
+    case OptimizerKind::lamb:
+      break;
+  }
+  return optim::Lamb{
+      .lr = lr, .beta1 = settings.beta1, .beta2 = settings.beta2, .weight_decay = decay};
+}
+
+models::Task task_of(const Resolved& resolved, const data::Encoding& encoding) {
+  const Settings& settings = resolved.settings;
+  models::Task task;
+  if (settings.classes > 0) task.classes = settings.classes;
+  if (settings.language_model) task.classes = resolved.language.vocabulary;
+  if (resolved.values.has("dropout")) task.dropout = static_cast<float>(settings.dropout);
+  task.objective.loss = settings.loss;
+  task.objective.label_smoothing = static_cast<float>(settings.label_smoothing);
+  for (const data::Target& target : encoding.targets) {
+    task.objective.label_scales.push_back(static_cast<float>(target.scale));
+  }
+  return task;
+}
+
+void fit_warmup_to_run(Resolved& resolved, const data::Source& source) {
+  if (resolved.given.has("warmup-steps") || resolved.given.has("warmup-epochs")) return;
+  const Settings& settings = resolved.settings;
+  const std::int64_t length = length_of(settings, source);
+  const bool asked_for_constant =
+      resolved.given.has("schedule") && settings.schedule == optim::Decay::constant;
+  std::int64_t steps = asked_for_constant ? 0 : std::min(warmup_of(settings, source), length / 10);
+  if (settings.scale_lr > 0) {
+    // Five epochs, as in Goyal et al., "Accurate, large minibatch SGD", 2017. A single step would
+    // already be at the peak.
+    const bool endless = source.size() == data::Source::endless;
+    const std::int64_t wanted = endless ? length : steps_in(5, settings, source);
+    steps = std::max({steps, std::min(wanted, length / 10), std::min<std::int64_t>(length, 2)});
+  }
+  resolved.derive("warmup-steps", steps);
+}
+
+Settings with_scaled_rates(Settings settings) {
+  if (settings.scale_lr == 0) return settings;
+  const double factor =
+      static_cast<double>(settings.batch_size) / static_cast<double>(settings.scale_lr);
+  settings.lr *= factor;
+  settings.min_lr *= factor;
+  return settings;
+}
+
+optim::Schedule schedule_of(const Settings& settings, const data::Source& source) {
+  const std::int64_t length = length_of(settings, source);
+  optim::Schedule schedule{.decay = settings.schedule,
+                           .warmup_steps = warmup_of(settings, source),
+                           .min_lr = settings.min_lr};
+  if (schedule.decay != optim::Decay::step) return schedule;
+  schedule.factor = settings.lr_decay;
+  for (const std::int64_t milestone : settings.lr_milestones) {
+    schedule.milestones.push_back(settings.steps > 0
+                                      ? milestone
+                                      : steps_in(static_cast<double>(milestone), settings, source));
+  }
+  if (schedule.milestones.empty()) schedule.milestones = {length - length / 2, length - length / 4};
+  return schedule;
+}
+
+data::Transforms training_transforms(const Settings& settings) {
+  return transforms_of("--augment", settings.augment);
+}
+
+data::Transforms evaluation_transforms(const Settings& settings) {
+  if (settings.val_transform.empty()) return training_transforms(settings).for_evaluation();
+  return transforms_of("--val-transform", settings.val_transform);
+}
+
+data::OpenOptions open_options(const Settings& settings) {
+  const bool has_classes = settings.loss == models::Loss::cross_entropy;
+  data::OpenOptions options{.labels = settings.labels,
+                            .classes = has_classes ? settings.classes : 0,
+                            .targets = has_classes ? data::Targets::classes : data::Targets::values,
+                            .unit_targets = settings.loss == models::Loss::bce,
+                            .input_key = settings.input_key,
+                            .text_encoding = settings.encoding,
+                            .layout = settings.layout,
+                            .pixels = pixels_of(settings),
+                            .input_type = settings.input_type,
+                            .input_shape = Shape(settings.input_shape),
+                            .table = table_options_of(settings),
+                            .shard_by = settings.shard_by};
+  if (settings.first_label >= 0) options.first_label = settings.first_label;
+  if (!settings.label_key.empty()) options.label_key = settings.label_key.front();
+  return options;
+}
+
+}  // namespace lockstep::app

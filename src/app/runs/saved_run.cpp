@@ -1,0 +1,260 @@
+// Writes and reads the files that train_app adds to a run's folder, and finds the run of a path.
+// Every later release must open model.json. Keys may be added; any other change is a new version.
+#include <array>
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+#include <system_error>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <lockstep/io/safetensors.hpp>
+
+#include "app/config_file.hpp"
+#include "app/runs/runs.hpp"
+#include "core/fail.hpp"
+#include "core/packing.hpp"
+#include "core/text.hpp"
+#include "io/atomic_file.hpp"
+
+namespace lockstep::app {
+namespace {
+
+namespace fs = std::filesystem;
+using OrderedJson = nlohmann::ordered_json;
+using Files = std::map<std::string, std::string>;
+
+constexpr int format_version = 1;
+/// An encoding may name a million classes.
+constexpr std::size_t most_file_mib = 256;
+constexpr const char* model_copy = "model.toml";
+constexpr const char* encoding_file = "encoding.json";
+constexpr std::array tokenizer_files{"vocab.json", "merges.txt"};
+
+std::string read_bytes(const fs::path& path) {
+  std::ostringstream bytes;
+  if (!(bytes << std::ifstream(path, std::ios::binary).rdbuf())) {
+    reject("cannot read {}, or it is empty", path.string());
+  }
+  return bytes.str();
+}
+
+std::string describe_model(const Resolved& resolved, const models::Task& task, bool has_encoding,
+                           const std::string& split_digest) {
+  const Settings& settings = resolved.settings;
+  const Shape input = task.input.value_or(Shape());
+  OrderedJson model{
+      {"format_version", format_version},
+      {"model", resolved.architecture.text().empty() ? settings.model.string() : model_copy},
+      {"input", std::vector(input.begin(), input.end())},
+      {settings.language_model ? "vocabulary" : "classes", task.classes.value_or(0)},
+      {"loss", resolved.values.get("loss")},
+      {"label_smoothing", settings.label_smoothing}};
+  if (settings.language_model) model["tokenizer"] = settings.tokenizer.empty() ? "bytes" : "gpt2";
+  if (const data::Transforms transforms = evaluation_transforms(settings); !transforms.empty()) {
+    model["transforms"] = transforms.to_string();
+  }
+  if (has_encoding) model["encoding"] = encoding_file;
+  model["split_digest"] = split_digest;
+  return model.dump(2) + '\n';
+}
+
+/// Returns `parse(text)`, and puts the file's name into its errors.
+template <class Parse>
+auto parse_file(const fs::path& path, Parse parse) {
+  const auto refusal = [&](const std::exception& error) {
+    return InputError(
+        fmt::format("cannot use {}: {}.\nRestore the file, or use the release that wrote it.",
+                    path.string(), error.what()));
+  };
+  try {
+    if (std::error_code ignored; fs::file_size(path, ignored) > most_file_mib << 20U) {
+      reject("it is not a file of at most {} MiB", most_file_mib);
+    }
+    return parse(read_bytes(path));
+  } catch (const OrderedJson::exception& error) {
+    throw refusal(error);
+  } catch (const InputError& error) {
+    throw refusal(error);
+  }
+}
+
+/// Returns a run's small files by name: all that it has but for weights and logs.
+Files read_run_files(const fs::path& folder) {
+  Files files;
+  for (const char* name : {"config.toml", encoding_file, "model.json", model_copy, "run.json",
+                           tokenizer_files[0], tokenizer_files[1]}) {
+    // An empty file is left out, and the code that needs it reports it.
+    if (std::error_code ignored;
+        !is_present(folder / name) || fs::is_empty(folder / name, ignored)) {
+      continue;
+    }
+    files[name] = parse_file(folder / name, [](std::string bytes) { return bytes; });
+  }
+  return files;
+}
+
+SavedRun parse_model(const OrderedJson& model, const fs::path& folder) {
+  if (model.at("format_version") != format_version) {
+    reject("it has format {}, and this release reads format {}", model.at("format_version").dump(),
+           format_version);
+  }
+  SavedRun run{.encoding = {.input = Shape(model.at("input").get<std::vector<std::int64_t>>())}};
+  if (model.contains("split_digest"))
+    run.split_digest = model.at("split_digest").get<std::string>();
+  const auto set = [&](std::string_view name, const Value& value) {
+    const Option* const option = find_option(name);
+    if (!takes(*option, value)) reject("it has an invalid {}", name);
+    run.model[option] = value;
+  };
+  const std::string name = model.at("model");
+  set("model", name == model_copy ? (folder / name).string() : name);
+  set("loss", model.at("loss").get<std::string>());
+  set("label-smoothing", model.at("label_smoothing").get<double>());
+  const bool language_model = model.contains("vocabulary");
+  set("classes", model.at(language_model ? "vocabulary" : "classes").get<std::int64_t>());
+  if (model.contains("transforms")) set("val-transform", model.at("transforms").get<std::string>());
+  if (!language_model) return run;
+  set("context", run.encoding.input.elements());
+  if (model.at("tokenizer") != "bytes") set("tokenizer", folder.string());
+  return run;
+}
+
+constexpr const char* model_file = "model.safetensors";
+constexpr std::string_view step_prefix = "step-";
+
+/// Other programs write a model.json or an encoding.json too, so it takes two files to mark a run.
+bool is_run(const fs::path& folder) {
+  return is_present(folder / "model.json")
+             ? is_present(folder / "run.json") || is_present(folder / "config.toml")
+             : is_present(folder / "run.json") && is_present(folder / "encoding.json");
+}
+
+/// Finds the run that a path lies in from the names in the path, without following links.
+std::optional<RunPath> run_around(fs::path path) {
+  if (is_run(path)) return RunPath{.folder = path};
+  const auto parent_of = [](const fs::path& child) {
+    return child.has_parent_path() ? child.parent_path() : ".";
+  };
+  if (path.filename() == model_file) {
+    path = parent_of(path);
+    if (is_run(path)) return RunPath{.folder = path, .is_model = true};
+  }
+  const std::string name = path.filename();
+  const fs::path above = parent_of(path);
+  if (!name.starts_with(step_prefix) || name == step_prefix || above.filename() != "checkpoints" ||
+      !is_run(parent_of(above))) {
+    return std::nullopt;
+  }
+  return RunPath{.folder = parent_of(above), .checkpoint = name.substr(step_prefix.size())};
+}
+
+/// Returns on every rank the files that rank 0 reads.
+Files broadcast_run_files(Communicator& communicator, const fs::path& folder) {
+  const std::string packed = on_rank_zero(communicator, [&](const data::Heartbeat&) {
+    Packer packer;
+    for (const auto& [name, bytes] : read_run_files(folder)) packer.put(name).put(bytes);
+    return packer.take();
+  });
+  Files files;
+  for (Unpacker unpacker(packed); !unpacker.empty();) {
+    const std::string name(unpacker.text());
+    files[name] = unpacker.text();
+  }
+  return files;
+}
+
+bool holds(const fs::path& folder, const Files& files) {
+  try {
+    return read_run_files(folder) == files;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+std::shared_ptr<const fs::path> make_temporary_folder() {
+  std::string name = fs::temp_directory_path() / "lockstep-run-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) {
+    fail("cannot make {}: {}.\nSet TMPDIR to a folder that you can write to.", name,
+         describe_errno());
+  }
+  return {new fs::path(name), [](const fs::path* folder) {
+            // A failure leaves only small files behind, in a folder that the system clears.
+            std::error_code ignored;
+            fs::remove_all(*folder, ignored);
+            delete folder;
+          }};
+}
+
+}  // namespace
+
+std::map<std::string, std::string> files_to_keep(const Resolved& resolved, const models::Task& task,
+                                                 const data::Encoding& encoding,
+                                                 const std::string& split_digest) {
+  const bool has_encoding = encoding.table || encoding.storage || !encoding.classes.empty();
+  std::map<std::string, std::string> files{
+      {"model.json", describe_model(resolved, task, has_encoding, split_digest)}};
+  // config.toml names the copies, so that it repeats the run whatever becomes of the originals.
+  Layer copies;
+  if (const std::string& text = resolved.architecture.text(); !text.empty()) {
+    files[model_copy] = text;
+    copies.set("model", std::string(model_copy));
+  }
+  if (const fs::path& tokenizer = resolved.settings.tokenizer; !tokenizer.empty()) {
+    for (const char* name : tokenizer_files) files[name] = read_bytes(tokenizer / name);
+    copies.set("tokenizer", std::string("."));
+  }
+  files["config.toml"] = format_config(resolved.values, copies);
+  return files;
+}
+
+SavedRun read_run(const fs::path& folder) {
+  SavedRun run;
+  const bool has_model = is_present(folder / "model.json");
+  bool needs_encoding = !has_model;
+  if (has_model) {
+    run = parse_file(folder / "model.json", [&](const std::string& text) {
+      const OrderedJson model = OrderedJson::parse(text);
+      needs_encoding = model.contains("encoding");
+      return parse_model(model, folder);
+    });
+  }
+  if (needs_encoding || is_present(folder / encoding_file)) {
+    run.encoding = parse_file(folder / encoding_file, data::encoding_from_json);
+  }
+  if (!has_model && !run.encoding.transforms.empty()) {
+    run.model.set("val-transform", run.encoding.transforms);
+  }
+  return run;
+}
+
+Layer read_training_options(const fs::path& folder) {
+  return is_present(folder / "config.toml") ? read_config(folder / "config.toml") : Layer();
+}
+
+SavedWeights RunPath::read_weights(const std::string& choice) const {
+  if (is_model) return {folder / model_file, io::read_safetensors(folder / model_file)};
+  return read_saved_weights(folder, checkpoint.empty() ? choice : checkpoint);
+}
+
+std::optional<RunPath> find_run(const fs::path& path) {
+  if (path.empty()) return std::nullopt;
+  // The path is tried before the target of its links, since a run's files may be links into a data
+  // store.
+  if (std::optional<RunPath> run = run_around(path)) return run;
+  std::error_code error;
+  const fs::path target = fs::canonical(path, error);
+  return error ? std::nullopt : run_around(target);
+}
+
+SharedRun::SharedRun(Communicator& communicator, const fs::path& folder)
+    : name_(communicator.broadcast_text(folder.string())) {
+  if (name_.empty() || communicator.size() == 1) return;
+  const Files files = broadcast_run_files(communicator, name_);
+  if (communicator.rank() == 0 || holds(name_, files)) return;
+  copy_ = make_temporary_folder();
+  for (const auto& [name, bytes] : files) io::write_atomically(*copy_ / name, bytes);
+}
+
+}  // namespace lockstep::app

@@ -1,5 +1,0 @@
-app_show_data_sources = files(
-  'balance.cpp',
-  'show_data.cpp',
-  'steps.cpp',
-)
