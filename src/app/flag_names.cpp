@@ -22,6 +22,7 @@ constexpr auto renamed = std::to_array<std::pair<std::string_view, std::string_v
     {"OpenOptions::pixels = false", "--scale none"},
     {"OpenOptions::pixels = true", "--scale pixels"},
     {"OpenOptions::start_from", "--init"},
+    {"OpenOptions::targets", "--loss"},
     {"OpenOptions::targets = Targets::classes", "--loss cross-entropy"},
     {"OpenOptions::targets = Targets::values", "--loss mse"},
     {"OpenOptions::text_encoding", "--encoding"},
