@@ -46,8 +46,7 @@ test(
     override_options: test_code,
   ),
   depends: [for_other_cpu, train_app],
-  # These tests are about CPUs, also on a machine with a GPU.
-  env: {'CUDA_VISIBLE_DEVICES': ''},
+  env: quick_mpi,
   suite: 'process',
   timeout: 600,
 )
