@@ -24,10 +24,10 @@ namespace lockstep::app {
 namespace {
 
 /// Drops a model file's empty lines, comment lines and indentation, which may change on resuming.
-std::string describe_model_file(const std::string& text) {
+std::string essential_lines(const std::string& text) {
   constexpr const char* spaces = " \t\r";
   std::istringstream lines(text);
-  std::string kept = "a model file\n";
+  std::string kept;
   for (std::string line; std::getline(lines, line);) {
     const std::size_t first = line.find_first_not_of(spaces);
     if (first == std::string::npos || line[first] == '#') continue;
@@ -36,12 +36,12 @@ std::string describe_model_file(const std::string& text) {
   return kept;
 }
 
-std::string describe_value(const Resolved& resolved, const Option& option) {
+std::string stored_value(const Resolved& resolved, const Option& option) {
   if (option.name == "model" && !resolved.architecture.text().empty()) {
-    return describe_model_file(resolved.architecture.text());
+    return essential_lines(resolved.architecture.text());
   }
   const auto found = resolved.values.find(&option);
-  return found != resolved.values.end() ? format_value(found->second) : "not given";
+  return found != resolved.values.end() ? format_value(found->second) : "";
 }
 
 /// Throws InputError for a --monitor that the model does not report.
@@ -53,7 +53,8 @@ Monitor monitor_of(const Settings& settings) {
   return {by_accuracy ? "accuracy" : "loss", by_accuracy, settings.patience};
 }
 
-/// Returns the options that must not change when the run resumes. run.json stores them.
+/// Returns the options that must not change when the run resumes. run.json stores them, so they
+/// hold no prose: an option without a value is an empty string.
 std::vector<Setting> fixed_settings(const Resolved& resolved) {
   std::vector<Setting> settings;
   // The first difference is reported, so options that the user typed come before those of recipes.
@@ -65,7 +66,7 @@ std::vector<Setting> fixed_settings(const Resolved& resolved) {
       }
       settings.push_back(
           {.name = fmt::format("--{}", option->name),
-           .value = describe_value(resolved, *option),
+           .value = stored_value(resolved, *option),
            .follows_length = option->on_resume == OnResume::follows_length && !given});
     }
   }
@@ -161,8 +162,7 @@ FitResult fit(Communicator& communicator, Origin origin) {
   options.settings = fixed_settings(resolved);
   const SplitDigest digest = digest_of_split(communicator, settings);
   // A digest of file times is not compared, since the data may be copied between jobs.
-  if (digest.is_of_contents)
-    options.settings.push_back({"the training data's digest", digest.text});
+  if (digest.is_of_contents) options.settings.push_back({"data-digest", digest.text});
   if (strategy.rank() == 0) {
     options.files = files_to_keep(resolved, task, data.train->encoding(), digest.text);
   }
