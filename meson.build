@@ -61,6 +61,11 @@ subdir('src/optim')
 subdir('collectives')
 subdir('data')
 subdir('models')
+subdir('src/runtime')
+subdir('src/step')
+subdir('src/checkpoint')
+subdir('src/profile')
+subdir('src/infer')
 subdir('src/train')
 subdir('src/app')
 
@@ -68,7 +73,10 @@ subdir('src/app')
 subdir('packaging')
 
 modules = []
-foreach module : [app, collectives, core, data, graph, host_collectives, io, models, nn, optim, train]
+foreach module : [
+  app, checkpoint, collectives, core, data, graph, host_collectives, infer, io, models, nn, optim,
+  profile, runtime, step, train,
+]
   # A new dependency, since newer Mesons would take the plain copy for one that they have already.
   modules += module.as_link_whole().partial_dependency(links: true, link_args: true)
 endforeach

@@ -30,10 +30,17 @@ MODULES = {
     "collectives": Module("collectives", "core device"),
     "data": Module("data", "core io"),
     "models": Module("models", "core io graph nn", public_only="graph nn"),
-    "train": Module("src/train", INTERFACES),
+    # These five share the public headers of train, which declare their options and results.
+    "runtime": Module("src/runtime", f"{INTERFACES} train", public_only="train"),
+    "step": Module("src/step", f"{INTERFACES} train runtime", public_only="train"),
+    "checkpoint": Module("src/checkpoint", f"{INTERFACES} train runtime step", public_only="train"),
+    "profile": Module("src/profile", f"{INTERFACES} train runtime", public_only="train"),
+    "infer": Module("src/infer", f"{INTERFACES} train runtime step", public_only="train"),
+    "train": Module("src/train", f"{INTERFACES} runtime step checkpoint profile"),
+    # It shares the library's parsers and reads runs' folders, but trains as any program would.
     "app": Module(
         "src/app",
-        f"{INTERFACES} models train lockstep",
+        f"{INTERFACES} models checkpoint train lockstep",
         public_only="device graph nn optim collectives models train",
     ),
     # The headers right in include/lockstep gather those of the modules.
@@ -44,7 +51,7 @@ UNRESTRICTED = ("bench/", "test/", "docs/")
 EXCEPTIONS = {("device", "include/lockstep/optim/optimizer.hpp")}
 
 BACK_ENDS = ("cpu", "cuda")
-NAMES_BACK_ENDS = "src/train/backends.cpp"
+NAMES_BACK_ENDS = "src/runtime/backends.cpp"
 # The folders that may include the toolkit's headers. A build without CUDA compiles all the others.
 TOOLKIT = {
     re.compile(r"nccl\.h"): ("collectives/nccl/",),

@@ -12,15 +12,15 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t most_elements = 64;
-constexpr float change = 0x1p-8F;
-/// Of the norm of the slopes.
-constexpr double tolerance = 0.01;
+constexpr std::size_t most_checked_elements = 64;
+constexpr float perturbation = 0x1p-8F;
+/// The error that is allowed, as a part of the norm of the slopes.
+constexpr double slope_tolerance = 0.01;
 /// How far rounding in f32 may move the loss, as a part of it.
-constexpr double rounding = 0x1p-22;
+constexpr double loss_rounding = 0x1p-22;
 
-/// From the loss down, so that the first that is wrong lies next to the fault. Those that get no
-/// gradient come last.
+/// The order is from the loss down, so that the first wrong one lies next to the fault. Those that
+/// get no gradient come last.
 std::vector<std::string> parameters_of(const Program& program) {
   std::vector<std::string> names;
   for (const NamedValue& gradient : program.gradients) names.push_back(gradient.name);
@@ -49,13 +49,14 @@ class GradientCheck {
   void check(const std::string& name) {
     const std::span<float> values = state_.at(name).values<float>();
     const auto gradient = state_.find("optimizer/velocity/" + name);
-    const double noise = rounding * std::abs(loss_) / change;
+    const double noise = loss_rounding * std::abs(loss_) / perturbation;
     double errors = 0;
     double slopes = 0;
     double worst = 0;
     std::string example;
-    for (std::size_t at = 0; at < values.size(); at += 1 + values.size() / most_elements) {
-      const auto [low, high] = std::minmax({slope(values[at], -change), slope(values[at], change)});
+    for (std::size_t at = 0; at < values.size(); at += 1 + values.size() / most_checked_elements) {
+      const auto [low, high] =
+          std::minmax({slope(values[at], -perturbation), slope(values[at], perturbation)});
       const double derived = gradient == state_.end() ? 0 : gradient->second.values<float>()[at];
       const double error = std::abs(derived - std::clamp(derived, low - noise, high + noise));
       errors += error * error;
@@ -65,7 +66,7 @@ class GradientCheck {
       example = fmt::format("{:.4g} for element {}, and the loss has a slope of {:.4g}", derived,
                             at, (low + high) / 2);
     }
-    if (std::sqrt(errors) <= tolerance * std::sqrt(slopes)) return;
+    if (std::sqrt(errors) <= slope_tolerance * std::sqrt(slopes)) return;
     reject(
         "the gradient of {} is wrong: it is {}.\n"
         "Check the backward rules between that parameter and the loss.",

@@ -1,4 +1,4 @@
-#include "train/summary.hpp"
+// The table of layers that a run prints before it starts.
 
 #include <algorithm>
 #include <map>
@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "core/text.hpp"
+#include "train/fit.hpp"
 
 namespace lockstep {
 namespace {
@@ -63,7 +64,7 @@ std::string frozen_note(const Row& row) {
 
 }  // namespace
 
-std::string summarize(const Program& program) {
+std::string summarize_model(const Program& program) {
   std::vector<Row> rows = rows_of(program);
   for (int parts = 4; parts > 0 && (parts == 4 || rows.size() > most_rows); --parts) {
     rows = group(rows, parts);

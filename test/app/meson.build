@@ -2,13 +2,7 @@ test(
   'app',
   executable(
     'test_app',
-    files(
-      '../data/allocations.cpp',
-      'fit_test.cpp',
-      'flag_names_test.cpp',
-      'options_test.cpp',
-      'saved_weights_test.cpp',
-    ),
+    files('flag_names_test.cpp', 'options_test.cpp'),
     cpp_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
     dependencies: [app, json, test_support, train_fixture],
     override_options: test_code,

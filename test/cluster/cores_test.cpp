@@ -1,5 +1,5 @@
 // How many threads a rank takes of what it is granted, and how they wait on busy cores.
-#include "train/cores.hpp"
+#include "runtime/cores.hpp"
 
 #include <chrono>
 #include <thread>

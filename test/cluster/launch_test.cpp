@@ -7,8 +7,8 @@
 
 #include "app/workspace.hpp"
 #include "cluster/rigs.hpp"
+#include "runtime/cores.hpp"
 #include "support/catch.hpp"
-#include "train/cores.hpp"
 #include "train/fixture.hpp"
 
 namespace lockstep::test {

@@ -6,9 +6,7 @@
 #include <vector>
 
 #include "core/fail.hpp"
-#include "train/backends.hpp"
 #include "train/fixture.hpp"
-#include "train/internals.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -128,7 +126,7 @@ std::int64_t EmptyCache::records() const {
 
 std::string refusal_on(Communicator& communicator, std::unique_ptr<Device> device,
                        const std::function<void(Strategy&)>& body) {
-  Strategy strategy = make_strategy(communicator, connect(communicator, std::move(device)), 1);
+  Strategy strategy = strategy_on(communicator, std::move(device));
   try {
     body(strategy);
   } catch (const InputError& error) {

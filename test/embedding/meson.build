@@ -7,7 +7,7 @@ test(
     files('predictor_test.cpp'),
     allocation_counter,
     dependencies: [test_support, train, models],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   suite: 'unit',
 )
@@ -16,7 +16,7 @@ simulation = executable(
   'simulation',
   files('simulation.cpp'),
   dependencies: [lockstep, mpi, dependency('openmp')],
-  override_options: unoptimized,
+  override_options: test_code,
 )
 
 test(
@@ -32,7 +32,7 @@ test(
       '-DTRAIN_APP="@0@"'.format(train_app.full_path()),
     ],
     dependencies: [lockstep, test_support],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   depends: [examples['eigen_regression'], examples['surrogate'], simulation, train_app],
   env: {

@@ -8,9 +8,9 @@
 #include <lockstep/lockstep.hpp>
 
 #include "data/allocations.hpp"
+#include "runtime/backends.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
-#include "train/build_id.hpp"
 
 namespace lockstep::test {
 namespace {

@@ -2,9 +2,9 @@ test(
   'insight',
   executable(
     'test_insight',
-    files('blame_test.cpp', 'trace_test.cpp'),
+    files('advice_test.cpp', 'trace_test.cpp'),
     dependencies: [delayed_device, json, test_support, train_fixture],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   suite: 'unit',
 )
@@ -13,7 +13,7 @@ delayed_job = executable(
   'delayed_job',
   files('delayed_job.cpp'),
   dependencies: lockstep,
-  override_options: unoptimized,
+  override_options: test_code,
 )
 test(
   'delayed_jobs',
@@ -27,7 +27,7 @@ test(
       '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
       '-DTRAIN_APP="@0@"'.format(train_app.full_path()),
     ],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   depends: [delayed_job, examples['callbacks'], train_app],
   env: {'CUDA_VISIBLE_DEVICES': '', 'OMPI_MCA_pml': 'ob1'},

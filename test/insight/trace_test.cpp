@@ -1,6 +1,6 @@
 // The trace and the profile of real runs, whose ranks are threads. What is checked follows from the
 // order of events, and not from their speed.
-#include "train/timeline/trace.hpp"
+#include "profile/trace.hpp"
 
 #include <cmath>
 #include <fstream>
@@ -12,9 +12,7 @@
 #include "device/delayed_device.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
-#include "train/backends.hpp"
 #include "train/fixture.hpp"
-#include "train/internals.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -157,7 +155,7 @@ TEST_CASE("micro-batches, local SGD and a rank with no example are traced and ac
     chosen.micro_batch = 2;
     passes = 2;
   }
-  SECTION("a census before the step") {
+  SECTION("counting the targets before the step") {
     chosen.exact = true;
     chosen.micro_batch = 4;
   }
@@ -193,7 +191,8 @@ TEST_CASE("a full trace ends with the same whole step on all ranks") {
     for (int step = 1; step <= 9; ++step) {
       timeline.begin_step();
       timeline.set_step(step);
-      for (int sum = 0; sum < 2 * communicator.rank(); ++sum) timeline.met(Timeline::now());
+      for (int sum = 0; sum < 2 * communicator.rank(); ++sum)
+        timeline.all_reduce_ended(Timeline::now());
       timeline.end_step(step);
     }
     const Trace trace = tracer.collect();
@@ -208,8 +207,7 @@ TEST_CASE("a device that runs behind the host is not timed by the host's clock")
   const TempDir folder;
   const auto fit_behind = [](const FitOptions& options) {
     run_on_threads(2, [&](Communicator& communicator) {
-      Strategy strategy =
-          make_strategy(communicator, connect(communicator, make_delayed_device()), 1);
+      Strategy strategy = strategy_on(communicator, make_delayed_device());
       Trainer(strategy, tiny_model(), optim::Sgd{}).fit(tiny_data(48), options);
     });
   };

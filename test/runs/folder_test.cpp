@@ -2,11 +2,11 @@
 #include <optional>
 #include <thread>
 
+#include "checkpoint/folder_lock.hpp"
+#include "runtime/agreement.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
-#include "train/checkpoints/folder_lock.hpp"
-#include "train/checkpoints/patience.hpp"
-#include "train/fit/slurm.hpp"
+#include "train/stop_conditions.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -81,9 +81,9 @@ TEST_CASE("ranks wait for rank 0's disk for longer than their timeout, and share
   std::atomic<int> refused = 0;
   run_on_threads(3, [&](Communicator& communicator) {
     communicator.configure({.timeout = 1500ms});
-    patiently_on_rank_0(communicator, [] { std::this_thread::sleep_for(2s); });
+    on_rank_0(communicator, Wait::for_disk, [] { std::this_thread::sleep_for(2s); });
     try {
-      patiently_on_rank_0(communicator, [] { throw InputError("no room"); });
+      on_rank_0(communicator, Wait::for_disk, [] { throw InputError("no room"); });
     } catch (const InputError& error) {
       refused += error.what() == std::string("no room") ? 1 : 0;
     }

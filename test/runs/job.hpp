@@ -1,6 +1,7 @@
 // A small run with ranks as threads, which the tests stop, damage and resume.
 #pragma once
 
+#include <fstream>
 #include <set>
 #include <utility>
 
@@ -9,9 +10,7 @@
 #include "device/delayed_device.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
-#include "train/backends.hpp"
 #include "train/fixture.hpp"
-#include "train/internals.hpp"
 
 namespace lockstep::test {
 
@@ -79,8 +78,7 @@ struct Job {
       return result;
     }
     run_on_threads(ranks, [&](Communicator& communicator) {
-      Strategy strategy =
-          make_strategy(communicator, connect(communicator, make_delayed_device()), 1);
+      Strategy strategy = strategy_on(communicator, make_delayed_device());
       body(strategy);
     });
     return result;
@@ -131,6 +129,25 @@ inline void check_same_run(const Job& job, const Job& unbroken) {
   };
   CHECK(without_times(job.read("summary.json")) == without_times(unbroken.read("summary.json")));
   CHECK_FALSE(fs::exists(job.out / "stopped.json"));
+}
+
+/// How far two runs ended apart, as a share of how far they went.
+inline double relative_distance(const Job& job, const Job& unbroken) {
+  TensorMap start;
+  on_ranks(1, [&](Strategy& strategy) {
+    start = Trainer(strategy, job.model, job.optimizer).variables();
+  });
+  TensorMap end = unbroken.variables;
+  // Counters and running statistics would dwarf the weights' way.
+  std::erase_if(end, [](const auto& entry) {
+    return entry.first.find(".running_") != std::string::npos || entry.first.ends_with("tracked");
+  });
+  return distance(job.variables, unbroken.variables) / distance(end, start);
+}
+
+inline void overwrite(const fs::path& path, const std::string& from, const std::string& to) {
+  std::string text = read_file(path);
+  std::ofstream(path) << text.replace(text.find(from), from.size(), to);
 }
 
 inline void check_refused(Job job, const std::string& cause) {

@@ -5,6 +5,7 @@
 
 #include <lockstep/train/saved_weights.hpp>
 
+#include "io/atomic_file.hpp"
 #include "runs/job.hpp"
 
 namespace lockstep::test {
@@ -109,7 +110,7 @@ TEST_CASE("a run whose every step is skipped does not blame the learning rate") 
   exact.data =
       data::from_tensors(Tensor({16, 2}, std::vector(32, 1.0F)),
                          Tensor({16}, std::vector(16, 2e5F)), {.targets = data::Targets::values});
-  check_failed(exact, "--exact takes a micro-batch's gradient only up to 131,072");
+  check_failed(exact, "`TrainerOptions::exact` takes a micro-batch's gradient only up to 131,072");
 }
 
 TEST_CASE("a run whose examples were all left out fails") {
@@ -179,11 +180,11 @@ TEST_CASE("a stray batch of one leaves the running statistics alone") {
   }
 }
 
-TEST_CASE("--balance is refused with local SGD") {
+TEST_CASE("balancing is refused with local SGD") {
   const TempDir folder;
   Job job{.out = folder.path(), .trainer = {.sync_every = 2}};
   job.options.balance = true;
-  check_refused(job, "--balance cannot be used with --sync-every");
+  check_refused(job, "`FitOptions::balance` cannot be used with `TrainerOptions::sync_every`");
 }
 
 TEST_CASE("a schedule that outlasts the run is said") {

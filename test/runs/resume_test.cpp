@@ -1,6 +1,4 @@
 // Runs that stop and go on. The measure is always the unbroken run.
-#include <cmath>
-#include <fstream>
 #include <mutex>
 #include <thread>
 
@@ -10,31 +8,6 @@ namespace lockstep::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-/// How far two runs ended apart, as a share of how far they went.
-double deviation(const Job& job, const Job& unbroken) {
-  TensorMap start;
-  on_ranks(1, [&](Strategy& strategy) {
-    start = Trainer(strategy, job.model, job.optimizer).variables();
-  });
-  TensorMap end = unbroken.variables;
-  // Counters and running statistics would dwarf the weights' way.
-  std::erase_if(end, [](const auto& entry) {
-    return entry.first.find(".running_") != std::string::npos || entry.first.ends_with("tracked");
-  });
-  return distance(job.variables, unbroken.variables) / distance(end, start);
-}
-
-void overwrite(const fs::path& path, const std::string& from, const std::string& to) {
-  std::string text = read_file(path);
-  std::ofstream(path) << text.replace(text.find(from), from.size(), to);
-}
-
-void flip_last_bit(const fs::path& path) {
-  std::string bytes = read_file(path);
-  bytes.back() ^= 1;
-  std::ofstream(path) << bytes;
-}
 
 TEST_CASE("a run that stops at any one step goes on to the unbroken run's bytes") {
   const TempDir folder;
@@ -47,7 +20,7 @@ TEST_CASE("a run that stops at any one step goes on to the unbroken run's bytes"
     CHECK((stopped.stopped() && stopped.ending == Ending::step && stopped.steps == step));
     CHECK(job.read("stopped.json")["reason"] == "step");
     CHECK_FALSE(fs::exists(job.out / "summary.json"));
-    // The same options: that step is not reached from below again.
+    // With the same options, it does not stop there again.
     CHECK(job.run(step).ending == Ending::finished);
     check_same_run(job, unbroken);
   }
@@ -100,7 +73,7 @@ TEST_CASE("a run goes from 4 ranks to 3 and to 1, with every example once an epo
   std::map<int, std::int64_t> counted;
   for (const auto& [example, ranks] : reader) ++counted[ranks];
   CHECK((seen == 66 && counted == trained));
-  CHECK(deviation(job, unbroken) < 2e-3);
+  CHECK(relative_distance(job, unbroken) < 2e-3);
 }
 
 TEST_CASE("a checkpoint does not depend on how the update is shared") {
@@ -113,7 +86,7 @@ TEST_CASE("a checkpoint does not depend on how the update is shared") {
     job.trainer.update = step % 2 == 0 ? UpdateMode::replicated : UpdateMode::sharded;
     job.run(step);
   }
-  CHECK(deviation(job, unbroken) < 2e-3);
+  CHECK(relative_distance(job, unbroken) < 2e-3);
 }
 
 TEST_CASE("the last few checkpoints and the best are kept") {
@@ -197,158 +170,8 @@ TEST_CASE("a finished run is left as it is, and a longer one extends it") {
   job.run();
   check_same_run(job, unbroken);
   job.options.steps = 11;
-  check_refused(job, "a run of --steps 12, which --steps 11 would shorten");
-}
-
-TEST_CASE("what would change the training is refused by name, and the run is left as it is") {
-  const TempDir folder;
-  Job job{folder / "run", 1};
-  job.options.settings = {{"--mood", "caf\xE9"}, {"--plan", "a\nb\nc\n"}};
-  job.run(5);
-  const auto refused = [&](const std::function<void(Job&)>& change, const std::string& cause) {
-    Job changed = job;
-    change(changed);
-    check_refused(changed, cause);
-  };
-  refused([](Job& j) { j.trainer.seed = 3; }, "the seed is 0, and now it is 3");
-  refused([](Job& j) { j.trainer.clip_norm = 1; }, "clip_norm is 0");
-  refused([](Job& j) { j.trainer.micro_batch = 2; }, "makes local) is sync, and now it is local");
-  refused([](Job& j) { j.trainer.freeze = {"fc"}; }, "freeze is []");
-  refused([&](Job& j) { j.trainer.init = job.checkpoint(5) / "model.safetensors"; }, "--init");
-  refused([](Job& j) { j.optimizer = optim::AdamW{.lr = 0.5}; }, "now it is adamw with lr 0.5");
-  refused([](Job& j) { j.model = tiny_model(); }, "another model");
-  refused([](Job& j) { j.options.batch_size = 8; }, "batch_size is 7, and now it is 8");
-  refused([](Job& j) { j.options.shuffle = false; }, "shuffle is true");
-  refused([](Job& j) { j.options.schedule.warmup_steps = 1; }, "warmup_steps is 2");
-  refused([](Job& j) { j.options.schedule.decay = optim::Decay::step; }, "schedule is cosine");
-  refused([](Job& j) { j.options.monitor.metric = "accuracy"; }, "is the lowest loss");
-  refused([](Job& j) { j.options.settings[0].value = "tea"; }, "--mood is caf");
-  refused([](Job& j) { j.options.settings[1].value = "a\nx\nc\n"; },
-          "with b, and now it is one with x");
-  refused([](Job& j) { j.data = std::make_shared<Probe>(23); }, "training data is 22 examples");
-  refused([](Job& j) { j.data = std::make_shared<Probe>(22, nullptr, 2); }, "the training data");
-  refused([](Job& j) { j.options.validation = nullptr; }, "the validation data");
-
-  // Before the first checkpoint too.
-  fs::rename(job.out / "checkpoints", folder / "checkpoints");
-  refused([](Job& j) { j.trainer.seed = 3; }, "the seed");
-  fs::rename(folder / "checkpoints", job.out / "checkpoints");
-
-  job.options.settings.push_back({"--of-a-later-release", "1"});
-  job.options.skip_bad = job.options.log_every = job.options.eval_every = 2;
-  CHECK(job.run().steps == 12);
-}
-
-TEST_CASE("a damaged checkpoint is set aside, and the one before it used") {
-  const TempDir folder;
-  Job unbroken{folder / "unbroken", 1};
-  unbroken.options.checkpoints.steps = 5;
-  unbroken.run();
-  const std::vector<std::function<void(const fs::path&)>> damages{
-      [](const fs::path& at) { flip_last_bit(at / "model.safetensors"); },
-      [](const fs::path& at) { fs::resize_file(at / "optimizer.safetensors", 100); },
-      [](const fs::path& at) { fs::remove(at / "optimizer.safetensors"); },
-      [](const fs::path& at) { overwrite(at / "manifest.json", "seen\": 3", "seen\": 4"); },
-      [](const fs::path& at) { fs::resize_file(at / "manifest.json", 0); },
-      [](const fs::path& at) { fs::remove(at / "manifest.json"); }};
-  for (std::size_t index = 0; index < damages.size(); ++index) {
-    CAPTURE(index);
-    Job job = unbroken.in(folder / std::to_string(index));
-    job.run(6);
-    damages[index](job.checkpoint(6));
-    // Only a job that goes back to step 5 reaches step 6 from below.
-    CHECK(job.run(6).stopped());
-    CHECK(fs::exists(job.out / "checkpoints/damaged-step-000000006"));
-    job.run();
-    check_same_run(job, unbroken);
-  }
-}
-
-TEST_CASE("a run whose checkpoints are all damaged, or of a later format, is not touched") {
-  const TempDir folder;
-  Job job{folder / "run", 1};
-  job.run(6);
-  REQUIRE(job.checkpoints() == std::vector{4, 6});
-  for (const int step : {4, 6}) {
-    const fs::path manifest = job.checkpoint(step) / "manifest.json";
-    overwrite(manifest, "\"format_version\": 1", "\"format_version\": 2");
-    check_refused(job, "has format 2, and this release reads format 1");
-    overwrite(manifest, "\"format_version\": 2", "\"format_version\": 1");
-  }
-  for (const int step : {4, 6}) flip_last_bit(job.checkpoint(step) / "model.safetensors");
-  check_refused(job, "step-000000004 is damaged: model.safetensors does not match its checksum");
-}
-
-TEST_CASE("whatever a killed job leaves behind, the next one ends with the same files") {
-  const TempDir folder;
-  Job unbroken{folder / "unbroken", 1};
-  unbroken.options.files = {{"config.toml", "config"}};
-  unbroken.options.checkpoints = {.steps = 4, .keep = 2};
-  unbroken.run();
-  // Removed one after another, which leads back through the run.
-  Names gone;
-  for (const char* next : {"summary.json", "model.safetensors", "checkpoints/step-000000012",
-                           "checkpoints", "metrics.jsonl", "config.toml", "run.json"}) {
-    CAPTURE(next);
-    gone.insert(next);
-    Job job = unbroken.in(folder / std::to_string(gone.size()));
-    fs::copy(unbroken.out, job.out, fs::copy_options::recursive);
-    if (!gone.contains("metrics.jsonl"))
-      std::ofstream(job.out / "metrics.jsonl", std::ios::app) << R"({"step":1)";
-    for (const std::string& name : gone) fs::remove_all(job.out / name);
-    fs::create_directories(job.out / "checkpoints/.partial-step-000000012/half");
-    std::ofstream(job.out / ".partial-0123") << "half a file";
-    job.run();
-    check_same_run(job, unbroken);
-    // Each job that trains adds an event file.
-    CHECK(contents(job.out).size() == contents(unbroken.out).size() + 1);
-  }
-}
-
-TEST_CASE("a bad example ends the job once the last finished step is saved") {
-  const TempDir folder;
-  Job unbroken{folder / "unbroken"};
-  unbroken.options.shuffle = false;
-  unbroken.options.skip_bad = 4;
-  // Step 2 has one. Step 3 has one on each rank, so neither rank sees the limit passed.
-  unbroken.data = with_bad(22, {8, 14, 20});
-  unbroken.options.validation = with_bad(9, {3});
-  REQUIRE(unbroken.run().examples_seen == 57);
-
-  Job job = unbroken.in(folder / "run");
-  job.runs_ahead = GENERATE(false, true);
-  job.options.skip_bad = 0;
-  CHECK_THROWS_WITH(job.run(), mentions("example 8 is bad"));
-  CHECK(job.checkpoints() == std::vector{1});
-  job.options.skip_bad = 2;
-  CHECK_THROWS_AS(job.run(), InputError);
-  // Step 4 is under way by then, if the device runs ahead.
-  CHECK(job.checkpoints() == std::vector{1, job.runs_ahead ? 4 : 3});
-  check_refused(job, "already left out 3 bad examples");
-  job.options.skip_bad = 3;
-  CHECK_THROWS_WITH(job.run(), mentions("example 3 is bad"));
-  CHECK(job.checkpoints().back() == 4);
-  job.options.skip_bad = 4;
-  job.run();
-  check_same_run(job, unbroken);
-
-  Job at_once = job.in(folder / "at once");
-  at_once.options.skip_bad = 0;
-  at_once.data = with_bad(22, {0});
-  CHECK_THROWS_AS(at_once.run(), InputError);
-  CHECK_FALSE(fs::exists(at_once.out));
-}
-
-TEST_CASE("steps in a row that are not finite count across a resume, and name their rank") {
-  const TempDir folder;
-  Job job{folder / "run"};
-  job.model = tiny_model();
-  job.options = {.steps = 20, .batch_size = 2, .shuffle = false};
-  job.data = std::make_shared<Probe>(40, [](const data::ExampleKey& key, float& value) {
-    if (key.id >= 4 && key.id % 2 == 1) value = INFINITY;
-  });
-  job.run(7);
-  CHECK_THROWS_WITH(job.run(), mentions("10 steps in a row, up to step 12, last on rank 1 ("));
+  check_refused(job,
+                "a run of `FitOptions::steps = 12`, which `FitOptions::steps = 11` would shorten");
 }
 
 TEST_CASE("patience ends a run, counts across a resume, and can be raised") {
@@ -370,31 +193,6 @@ TEST_CASE("patience ends a run, counts across a resume, and can be raised") {
   CHECK(job.run().ending == Ending::patience);
   job.options.monitor.patience = 4;
   CHECK(job.run().steps == 10);
-}
-
-TEST_CASE("a save that fails ends the job without blaming the options, and spares the last") {
-  const TempDir folder;
-  Job unbroken{folder / "unbroken"};
-  unbroken.options.checkpoints.steps = 3;
-  unbroken.run();
-  Job job = unbroken.in(folder / "run");
-  job.run(3);
-  const data::Dataset plain = job.data;
-  job.data = std::make_shared<Probe>(22, [&](const data::ExampleKey&, float&) {
-    std::ofstream(job.out / "checkpoints/.partial-step-000000004") << "in the way";
-  });
-  std::string message;
-  try {
-    job.run(4);
-  } catch (const InputError&) {
-  } catch (const Error& error) {
-    message = error.what();
-  }
-  CHECK_THAT(message, mentions("saving step 4 failed") && mentions("that of step 3"));
-  CHECK(job.checkpoints() == std::vector{3});
-  job.data = plain;
-  job.run();
-  check_same_run(job, unbroken);
 }
 
 TEST_CASE("an evaluation that takes one rank longer than the timeout does not end the run") {
@@ -443,20 +241,6 @@ TEST_CASE("a loop of one's own goes on from its checkpoints") {
   CHECK(loop("run", 0) == halfway);
   CHECK(loop("run", 6) == loop("unbroken", 6));
   CHECK(std::distance(fs::directory_iterator(folder / "run"), {}) == 2);
-}
-
-// Never make this fixture anew: it stands for the runs that users have. It is `Job` at step 6.
-TEST_CASE("a run that was saved in format 1 resumes") {
-  const TempDir folder;
-  Job unbroken{folder / "unbroken"};
-  const FitResult expected = unbroken.run();
-  Job job = unbroken.in(folder / "run");
-  fs::copy(FIXTURES "/format-1", job.out, fs::copy_options::recursive);
-  // A job that started again would stop there.
-  const FitResult result = job.run(6);
-  CHECK((result.steps == 12 && result.examples_seen == 66));
-  CHECK(result.train_loss == Approx(expected.train_loss).epsilon(1e-3));
-  CHECK(deviation(job, unbroken) < 2e-3);
 }
 
 }  // namespace

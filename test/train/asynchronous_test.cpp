@@ -6,24 +6,23 @@
 #include <thread>
 
 #include "device/delayed_device.hpp"
+#include "runtime/context.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
-#include "train/backends.hpp"
 #include "train/fixture.hpp"
-#include "train/internals.hpp"
 
 namespace lockstep::test {
 namespace {
 
 /// Stands in for NCCL between two ranks: a sum is a kernel, in which the ranks' streams meet.
-class KernelSums final : public DeviceCollectives {
+class KernelCollectives final : public DeviceCollectives {
  public:
   struct Meeting {
     std::barrier<> barrier{2};
     std::array<void*, 2> data{};
   };
 
-  KernelSums(Meeting& meeting, int rank, Device& device)
+  KernelCollectives(Meeting& meeting, int rank, Device& device)
       : meeting_(meeting), rank_(rank), device_(device) {}
 
   std::string description() const override { return "kernels"; }
@@ -50,7 +49,7 @@ class KernelSums final : public DeviceCollectives {
 
  private:
   struct Meet final : Kernel {
-    Meet(const KernelSums& owner, Elements what) : sums(owner), elements(what) {}
+    Meet(const KernelCollectives& owner, Elements what) : sums(owner), elements(what) {}
     void run(const Launch& launch) override {
       sums.meeting_.data.at(sums.rank_) = launch.outputs[0];
       sums.meeting_.barrier.arrive_and_wait();
@@ -64,7 +63,7 @@ class KernelSums final : public DeviceCollectives {
       for (std::int64_t i = 0; i < elements.count; ++i) a[i] = b[i] = a[i] + b[i];
     }
 
-    const KernelSums& sums;
+    const KernelCollectives& sums;
     Elements elements;
   };
 
@@ -74,13 +73,13 @@ class KernelSums final : public DeviceCollectives {
   std::deque<Meet> kernels_;
 };
 
-struct Run {
+struct Fitted {
   TensorMap variables;
   FitResult result;
 };
 
 /// Batches of 7, 7, 7 and 1: on two ranks, the last leaves one empty.
-Run fit(Strategy& strategy, const TrainerOptions& options) {
+Fitted fit_with_validation(Strategy& strategy, const TrainerOptions& options) {
   const Model model =
       models::resnet({{1}, {4}}, {.input = {2, 6, 6}, .classes = 4, .dropout = 0.2F});
   Trainer trainer(strategy, model, optim::AdamW{}, options);
@@ -92,16 +91,16 @@ Run fit(Strategy& strategy, const TrainerOptions& options) {
   return {trainer.variables(), result};
 }
 
-Run on_cpus(int ranks, const TrainerOptions& options) {
-  Run run;
+Fitted on_cpus(int ranks, const TrainerOptions& options) {
+  Fitted run;
   on_ranks(ranks, [&](Strategy& strategy) {
-    const Run own = fit(strategy, options);
+    const Fitted own = fit_with_validation(strategy, options);
     if (strategy.rank() == 0) run = own;
   });
   return run;
 }
 
-void check_same(const Run& run, const Run& expected) {
+void check_same(const Fitted& run, const Fitted& expected) {
   CHECK(run.variables == expected.variables);
   CHECK(run.result.examples_seen == 88);
   CHECK(run.result.train_loss == expected.result.train_loss);
@@ -115,26 +114,27 @@ TEST_CASE("a device that runs behind the host trains to the CPU's bits") {
   const int ranks = GENERATE(1, 2);
   const TrainerOptions options{.micro_batch = GENERATE(0, 2), .clip_norm = 1};
   CAPTURE(ranks, options.micro_batch);
-  Run run;
+  Fitted run;
   run_on_threads(ranks, [&](Communicator& communicator) {
     const auto seed = static_cast<std::uint64_t>(communicator.rank());
-    Strategy strategy =
-        make_strategy(communicator, connect(communicator, make_delayed_device({seed})), 1);
-    const Run own = fit(strategy, options);
+    Strategy strategy = strategy_on(communicator, make_delayed_device({seed}));
+    const Fitted own = fit_with_validation(strategy, options);
     if (strategy.rank() == 0) run = own;
   });
   check_same(run, on_cpus(ranks, options));
 }
 
 TEST_CASE("ranks with unlike shares capture and replay together") {
-  KernelSums::Meeting meeting;
+  KernelCollectives::Meeting meeting;
   const std::array<DelayedOptions, 2> devices{{{.seed = 2}, {.seed = 3}}};
-  Run run;
+  Fitted run;
   run_on_threads(2, [&](Communicator& communicator) {
-    Backend backend{make_delayed_device(devices.at(communicator.rank()))};
-    backend.sums = std::make_unique<KernelSums>(meeting, communicator.rank(), *backend.device);
-    Strategy strategy = make_strategy(communicator, std::move(backend), 1);
-    const Run own = fit(strategy, {});
+    Strategy strategy =
+        strategy_on(communicator, make_delayed_device(devices.at(communicator.rank())));
+    Context& context = strategy.context();
+    context.collectives =
+        std::make_unique<KernelCollectives>(meeting, context.rank(), *context.device);
+    const Fitted own = fit_with_validation(strategy, {});
     if (strategy.rank() == 0) run = own;
   });
   check_same(run, on_cpus(2, {}));
@@ -149,8 +149,7 @@ TEST_CASE("steady steps never block on a stream, and their results come in order
   std::vector<std::int64_t> examples;
   int blocked = 0;
   run_on_threads(1, [&](Communicator& communicator) {
-    Strategy strategy =
-        make_strategy(communicator, connect(communicator, make_delayed_device(device)), 1);
+    Strategy strategy = strategy_on(communicator, make_delayed_device(device));
     Trainer trainer(strategy, tiny_model(), optim::Sgd{});
     data::Loader loader(tiny_data(10), data::Sampler(10, {.batch_size = 4}), {.steps = 7});
     trainer.step(*loader.next());
@@ -181,7 +180,7 @@ TEST_CASE("no recording outlives the workspace that it reads") {
   std::array<TensorMap, 2> results;
   on_ranks(1, [&](Strategy& strategy) {
     Communicator& communicator = strategy.communicator();
-    Strategy delayed = make_strategy(communicator, connect(communicator, make_delayed_device()), 1);
+    Strategy delayed = strategy_on(communicator, make_delayed_device());
     results = {train(strategy), train(delayed)};
   });
   CHECK(results[0] == results[1]);

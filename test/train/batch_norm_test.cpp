@@ -62,7 +62,8 @@ TEST_CASE("local averages the micro-batches' statistics by their examples, once 
 TEST_CASE("sync is refused over several micro-batches, and not over one") {
   const TrainerOptions options{.micro_batch = 3, .batch_norm = BatchNorm::sync};
   check_moved_to(after_step({{0, 2, 4}, {10, 14}}, options), 6, 34);
-  CHECK_THROWS_WITH(after_step({{0, 2, 4, 10}, {14}}, options), mentions("--batch-norm local"));
+  CHECK_THROWS_WITH(after_step({{0, 2, 4, 10}, {14}}, options),
+                    mentions("batch_norm = BatchNorm::local"));
 }
 
 TEST_CASE("a skipped step and a frozen layer leave the running statistics as they are") {

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "runtime/context.hpp"
+
 namespace lockstep::test {
 
 void on_ranks(int ranks, const std::function<void(Strategy&)>& body) {
@@ -9,6 +11,11 @@ void on_ranks(int ranks, const std::function<void(Strategy&)>& body) {
     Strategy strategy(communicator, {.device = DeviceKind::cpu, .threads = 1});
     body(strategy);
   });
+}
+
+Strategy strategy_on(Communicator& communicator, std::unique_ptr<Device> device) {
+  return Strategy(std::make_unique<Context>(communicator, gather_placements(communicator),
+                                            std::move(device), 1, stdout));
 }
 
 Model tiny_model(float dropout) {

@@ -3,14 +3,20 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 
 #include <lockstep/lockstep.hpp>
+
+#include "device/device.hpp"
 
 namespace lockstep::test {
 
 /// Runs `body` on each of `ranks` threads, with a CPU strategy of one thread.
 void on_ranks(int ranks, const std::function<void(Strategy&)>& body);
+
+/// A strategy of one thread on a device that is already open. All ranks call it together.
+Strategy strategy_on(Communicator& communicator, std::unique_ptr<Device> device);
 
 /// A convolution, pooling, dropout and two linear layers, for [2, 6, 6] images of 4 classes.
 Model tiny_model(float dropout = 0.3F);

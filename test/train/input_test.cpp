@@ -1,11 +1,12 @@
 // Training, evaluating and predicting where ranks hold different examples, or meet bad ones.
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <set>
 
+#include "step/bad_examples.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
-#include "train/fit/bad_examples.hpp"
 #include "train/fixture.hpp"
 
 namespace lockstep::test {
@@ -116,41 +117,40 @@ TEST_CASE("all ranks refuse arrays that do not belong together, naming the rank"
 }
 
 /// How two unshuffled epochs of 12 examples, in steps of 6, went on one rank.
-struct Outcome {
+struct BadOutcome {
   /// Of each step without a veto.
   Ids examples;
   Ids bad;
   std::string error;
 
-  bool operator==(const Outcome&) const = default;
+  bool operator==(const BadOutcome&) const = default;
 };
 
 /// Starts each step before the last one's result is in, as on a GPU.
-Outcome train_with_bad(int ranks, const std::set<std::int64_t>& ids, std::int64_t limit) {
-  std::vector<Outcome> outcomes(ranks);
+BadOutcome train_with_bad(int ranks, const std::set<std::int64_t>& ids, std::int64_t limit) {
+  std::vector<BadOutcome> outcomes(ranks);
   on_ranks(ranks, [&](Strategy& strategy) {
     Trainer trainer(strategy, tiny_model(), optim::Sgd{});
-    BadExamples bad(strategy, limit, 4);
     data::Loader loader(with_bad(tiny_data(12), ids),
                         data::Sampler(12, {.batch_size = 6, .shuffle = false, .ranks = ranks}),
                         {.rank = strategy.rank(), .steps = 4, .skip_bad = true});
-    Outcome& outcome = outcomes[strategy.rank()];
-    int unfinished = 0;
+    BadOutcome& outcome = outcomes[strategy.rank()];
+    BadExamples bad(strategy.context(), limit, outcome.bad);
+    std::deque<BadExamples::Faults> unfinished;
     const auto start = [&] {
       const data::Batch* batch = outcome.error.empty() ? loader.next() : nullptr;
       if (batch == nullptr) return;
       StepOptions options;
-      bad.before_step(*batch, options);
+      unfinished.push_back(bad.before_step(*batch, options));
       trainer.start_step(*batch, options);
-      ++unfinished;
     };
-    for (start(); unfinished > 0; --unfinished) {
+    for (start(); !unfinished.empty(); unfinished.pop_front()) {
       start();
       const StepResult result = trainer.finish_step();
       if (!result.vetoed) outcome.examples.push_back(result.examples);
-      if (const auto error = bad.after_step(result)) outcome.error = error->what();
+      if (const auto error = bad.after_step(result, unfinished.front()))
+        outcome.error = error->what();
     }
-    outcome.bad = bad.ids();
   });
   CHECK(std::count(outcomes.begin(), outcomes.end(), outcomes[0]) == ranks);
   return outcomes[0];
@@ -158,43 +158,44 @@ Outcome train_with_bad(int ranks, const std::set<std::int64_t>& ids, std::int64_
 
 TEST_CASE("bad examples count once, whichever ranks meet them and however often") {
   const int ranks = GENERATE(1, 3);
-  CHECK(train_with_bad(ranks, {0, 1, 5, 9}, 4) == Outcome{{3, 5, 3, 5}, {0, 1, 5, 9}, ""});
+  CHECK(train_with_bad(ranks, {0, 1, 5, 9}, 4) == BadOutcome{{3, 5, 3, 5}, {0, 1, 5, 9}, ""});
 
-  const Outcome strict = train_with_bad(ranks, {9}, 0);
+  const BadOutcome strict = train_with_bad(ranks, {9}, 0);
   CHECK(strict.examples == Ids{6});
   CHECK(strict.bad.empty());
-  CHECK_THAT(strict.error, mentions("record 9\nis bad") && mentions("--skip-bad N"));
+  CHECK_THAT(strict.error, mentions("record 9\nis bad") && mentions("`FitOptions::skip_bad = N`"));
 
-  const Outcome passed = train_with_bad(ranks, {2, 9}, 1);
+  const BadOutcome passed = train_with_bad(ranks, {2, 9}, 1);
   CHECK(passed.examples == Ids{5});
   CHECK(passed.bad == Ids{2});
-  CHECK_THAT(passed.error, mentions("record 9") && mentions("--skip-bad 1 allows"));
+  CHECK_THAT(passed.error, mentions("record 9") && mentions("`FitOptions::skip_bad = 1` allows"));
 }
 
 TEST_CASE("a limit that no rank passes alone still ends the run") {
-  const Outcome outcome = train_with_bad(3, {6, 11}, 1);
+  const BadOutcome outcome = train_with_bad(3, {6, 11}, 1);
   CHECK_THAT(outcome.error, mentions("record 11"));
   CHECK(outcome.bad == Ids{6, 11});
   on_ranks(1, [&](Strategy& strategy) {
-    CHECK_THROWS_WITH(BadExamples(strategy, 1).restore(outcome.bad),
-                      mentions("--skip-bad 2 or more"));
+    Ids left_out = outcome.bad;
+    CHECK_THROWS_WITH(BadExamples(strategy.context(), 1, left_out),
+                      mentions("`FitOptions::skip_bad = 2` or more"));
   });
 }
 
 TEST_CASE("bad validation examples count against the same limit") {
-  std::array<Outcome, 2> outcomes;
+  std::array<BadOutcome, 2> outcomes;
   on_ranks(2, [&](Strategy& strategy) {
-    Outcome& outcome = outcomes[strategy.rank()];
+    BadOutcome& outcome = outcomes[strategy.rank()];
     Trainer trainer(strategy, tiny_model(), optim::Sgd{});
     for (const std::int64_t limit : {3, 2}) {
-      BadExamples bad(strategy, limit);
-      bad.restore(Ids{0});
+      Ids left_out{0};
+      BadExamples bad(strategy.context(), limit, left_out);
       const data::Dataset validation = bad.watch(with_bad(tiny_data(10), {0, 7}));
       for (int pass = 0; pass < 2 && outcome.error.empty(); ++pass) {
         outcome.examples.push_back(trainer.evaluate(validation, 4).examples);
         if (const auto error = bad.after_evaluation()) outcome.error = error->what();
       }
-      outcome.bad.push_back(std::ssize(bad.ids()));
+      outcome.bad.push_back(std::ssize(left_out));
     }
   });
   CHECK(outcomes[0] == outcomes[1]);
@@ -213,8 +214,10 @@ TEST_CASE("a predictor may leave bad examples out of an evaluation, but never of
     CHECK(predictor.evaluate(dataset, 4).examples == 9);
     CHECK_THROWS_WITH(predictor.evaluate(with_bad(dataset, {2}), 4), mentions("record 7"));
     CHECK_THROWS_WITH(logits_of(predictor, dataset), mentions("record 7"));
-    CHECK_THROWS_WITH(logits_of(predictor, BadExamples(strategy, 1).watch(dataset)),
-                      mentions("record 7"));
+    Ids left_out;
+    CHECK_THROWS_WITH(
+        logits_of(predictor, BadExamples(strategy.context(), 1, left_out).watch(dataset)),
+        mentions("record 7"));
   });
 }
 

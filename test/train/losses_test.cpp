@@ -5,17 +5,15 @@
 
 #include "device/delayed_device.hpp"
 #include "support/catch.hpp"
-#include "train/backends.hpp"
 #include "train/fixture.hpp"
-#include "train/internals.hpp"
 
 namespace lockstep::test {
 namespace {
 
-constexpr std::int64_t examples = 23;
-constexpr double lr = 0.2;
-const std::array<std::string, 3> names{"class", "value", "size"};
-constexpr std::array weights{1.0, 0.25, 3.0};
+constexpr std::int64_t loss_examples = 23;
+constexpr double loss_lr = 0.2;
+const std::array<std::string, 3> loss_names{"class", "value", "size"};
+constexpr std::array loss_weights{1.0, 0.25, 3.0};
 
 float x_of(std::int64_t id, int element) {
   return Random(1, Purpose::named("x"), 0, id).normal(element);
@@ -28,31 +26,32 @@ int mask_of(std::int64_t id, int unit) {
   return (id + unit) % 5 < 3 ? -1 : 0;
 }
 
-data::Dataset dataset() {
+data::Dataset three_loss_data() {
   std::vector<float> x;
   std::vector<std::int64_t> classes;
   std::vector<double> values;
   std::vector<int> masks;
-  for (std::int64_t id = 0; id < examples; ++id) {
+  for (std::int64_t id = 0; id < loss_examples; ++id) {
     x.insert(x.end(), {x_of(id, 0), x_of(id, 1)});
     classes.push_back(class_of(id));
     values.push_back(x_of(id, 2));
     for (int unit = 0; unit < 4; ++unit) masks.push_back(mask_of(id, unit));
   }
-  return data::from_fields({{"x", Tensor({examples, 2}, x)},
-                            {"class", Tensor({examples}, classes)},
-                            {"value", Tensor({examples}, values)},
-                            {"mask", Tensor({examples, 2, 2}, masks)}});
+  return data::from_fields({{"x", Tensor({loss_examples, 2}, x)},
+                            {"class", Tensor({loss_examples}, classes)},
+                            {"value", Tensor({loss_examples}, values)},
+                            {"mask", Tensor({loss_examples, 2, 2}, masks)}});
 }
 
 /// One layer of four units: three logits and a value.
 const Model three_losses([](Graph& g) {
   const Value h = nn::linear("fc", g.input("x", {2}), 4, {.bias = false});
-  g.minimize(names[0], nn::cross_entropy(nn::slice(h, 0, {0, 3}), g.labels("class")));
+  g.minimize(loss_names[0], nn::cross_entropy(nn::slice(h, 0, {0, 3}), g.labels("class")));
   g.metric("mean", nn::tally(h));
-  g.minimize(names[1], nn::mse(nn::slice(h, 0, {3, 4}), g.input("value", {1})), weights[1]);
+  g.minimize(loss_names[1], nn::mse(nn::slice(h, 0, {3, 4}), g.input("value", {1})),
+             loss_weights[1]);
   const Value mask = nn::reshape(g.labels("mask", {2, 2}), {4});
-  g.minimize(names[2], nn::tally(nn::multiply(h, h), mask), weights[2]);
+  g.minimize(loss_names[2], nn::tally(nn::multiply(h, h), mask), loss_weights[2]);
 });
 
 using Weights = std::array<double, 8>;
@@ -88,7 +87,8 @@ std::array<double, 3> means_by_hand(const Weights& w, Range ids) {
 double loss_by_hand(const Weights& w, Range ids) {
   const std::array means = means_by_hand(w, ids);
   double loss = 0;
-  for (int k = 0; k < 3; ++k) loss += std::isnan(means.at(k)) ? 0 : weights.at(k) * means.at(k);
+  for (int k = 0; k < 3; ++k)
+    loss += std::isnan(means.at(k)) ? 0 : loss_weights.at(k) * means.at(k);
   return loss;
 }
 
@@ -105,7 +105,7 @@ Weights step_by_hand(Weights w, Range ids, double clip_norm = 0) {
     squares += gradient[i] * gradient[i];
   }
   const double clip = clip_norm > 0 ? std::min(1.0, clip_norm / std::sqrt(squares)) : 1;
-  for (std::size_t i = 0; i < w.size(); ++i) w[i] -= lr * clip * gradient[i];
+  for (std::size_t i = 0; i < w.size(); ++i) w[i] -= loss_lr * clip * gradient[i];
   return w;
 }
 
@@ -113,7 +113,7 @@ void check_near(const Weights& got, const Weights& expected) {
   for (std::size_t i = 0; i < got.size(); ++i) CHECK(got[i] == Approx(expected[i]).margin(1e-5));
 }
 
-struct Run {
+struct LossRun {
   Weights before{};
   Weights after{};
   std::vector<StepResult> steps;
@@ -121,13 +121,14 @@ struct Run {
 };
 
 /// Batches of 11, 11 and 1, twice. Each step starts before the one before it is finished.
-Run train(int ranks, const TrainerOptions& options, const DelayedOptions* delayed = nullptr) {
-  Run run;
+LossRun train_three_losses(int ranks, const TrainerOptions& options,
+                           const DelayedOptions* delayed = nullptr) {
+  LossRun run;
   const auto job = [&](Strategy& strategy) {
-    Trainer trainer(strategy, three_losses, optim::Sgd{.lr = lr}, options);
-    Run own{weights_of(trainer)};
+    Trainer trainer(strategy, three_losses, optim::Sgd{.lr = loss_lr}, options);
+    LossRun own{weights_of(trainer)};
     data::Loader loader =
-        trainer.loader(dataset(), {.epochs = 2, .batch_size = 11, .shuffle = false});
+        trainer.loader(three_loss_data(), {.epochs = 2, .batch_size = 11, .shuffle = false});
     trainer.start_step(*loader.next());
     while (const data::Batch* batch = loader.next()) {
       trainer.start_step(*batch);
@@ -135,7 +136,7 @@ Run train(int ranks, const TrainerOptions& options, const DelayedOptions* delaye
     }
     own.steps.push_back(trainer.finish_step());
     own.after = weights_of(trainer);
-    own.evaluation = trainer.evaluate(dataset(), 7);
+    own.evaluation = trainer.evaluate(three_loss_data(), 7);
     trainer.check_replicas();
     if (strategy.rank() == ranks - 1) run = own;
   };
@@ -144,8 +145,7 @@ Run train(int ranks, const TrainerOptions& options, const DelayedOptions* delaye
     return run;
   }
   run_on_threads(ranks, [&](Communicator& communicator) {
-    Strategy strategy =
-        make_strategy(communicator, connect(communicator, make_delayed_device(*delayed)), 1);
+    Strategy strategy = strategy_on(communicator, make_delayed_device(*delayed));
     job(strategy);
   });
   return run;
@@ -160,17 +160,17 @@ TEST_CASE("several losses train as by hand, however the work is split", "[losses
                TrainerOptions{.clip_norm = 0.7, .update = UpdateMode::sharded},
                TrainerOptions{.micro_batch = 3, .exact = true});
   CAPTURE(ranks, options.micro_batch, options.clip_norm);
-  const Run run = train(ranks, options);
+  const LossRun run = train_three_losses(ranks, options);
   REQUIRE(run.steps.size() == 6);
   Weights w = run.before;
   for (std::int64_t step = 0; step < 6; ++step) {
-    const Range ids{step % 3 * 11, std::min(step % 3 * 11 + 11, examples)};
+    const Range ids{step % 3 * 11, std::min(step % 3 * 11 + 11, loss_examples)};
     const StepResult& result = run.steps[step];
     CHECK(result.targets == ids.size());
     CHECK(result.loss == Approx(loss_by_hand(w, ids)).margin(1e-5));
     for (int k = 0; k < 3; ++k) {
       const double mean = means_by_hand(w, ids).at(k);
-      const double got = result.losses.at(names.at(k));
+      const double got = result.losses.at(loss_names.at(k));
       CHECK((std::isnan(mean) ? std::isnan(got) : std::abs(got - mean) < 1e-4));
     }
     w = step_by_hand(w, ids, options.clip_norm);
@@ -178,26 +178,26 @@ TEST_CASE("several losses train as by hand, however the work is split", "[losses
   CHECK(std::isnan(run.steps[2].losses.at("class")));
   check_near(run.after, w);
   CHECK(run.evaluation.metrics.size() == 5);
-  CHECK(run.evaluation.metrics.at("loss") == Approx(loss_by_hand(w, {0, examples})));
+  CHECK(run.evaluation.metrics.at("loss") == Approx(loss_by_hand(w, {0, loss_examples})));
   for (int k = 0; k < 3; ++k) {
-    CHECK(run.evaluation.metrics.at(names.at(k)) ==
-          Approx(means_by_hand(w, {0, examples}).at(k)).margin(1e-5));
+    CHECK(run.evaluation.metrics.at(loss_names.at(k)) ==
+          Approx(means_by_hand(w, {0, loss_examples}).at(k)).margin(1e-5));
   }
 }
 
 TEST_CASE("several losses give the same bits if exact, and behind the host", "[losses]") {
   const TrainerOptions exact{.micro_batch = 2, .exact = true};
-  const Run alone = train(1, exact);
+  const LossRun alone = train_three_losses(1, exact);
   for (const int ranks : {2, 3, 5}) {
-    const Run run = train(ranks, exact);
+    const LossRun run = train_three_losses(ranks, exact);
     CHECK(run.after == alone.after);
     CHECK(run.steps.back().loss == alone.steps.back().loss);
     CHECK(run.evaluation.metrics == alone.evaluation.metrics);
   }
   for (const int ranks : {1, 2}) {
     const DelayedOptions device{.checks_alignment = true};
-    const Run delayed = train(ranks, {.micro_batch = 4}, &device);
-    const Run plain = train(ranks, {.micro_batch = 4});
+    const LossRun delayed = train_three_losses(ranks, {.micro_batch = 4}, &device);
+    const LossRun plain = train_three_losses(ranks, {.micro_batch = 4});
     CHECK(delayed.after == plain.after);
     CHECK(delayed.steps[4].losses.at("size") == plain.steps[4].losses.at("size"));
     if (ranks == 1) CHECK(device.log->replays >= 3);
@@ -206,12 +206,12 @@ TEST_CASE("several losses give the same bits if exact, and behind the host", "[l
 
 TEST_CASE("in local SGD each rank takes its own means of several losses", "[losses]") {
   const int ranks = GENERATE(1, 3);
-  Run run;
+  LossRun run;
   on_ranks(ranks, [&](Strategy& strategy) {
-    Trainer trainer(strategy, three_losses, optim::Sgd{.lr = lr}, {.sync_every = 2});
+    Trainer trainer(strategy, three_losses, optim::Sgd{.lr = loss_lr}, {.sync_every = 2});
     const Weights before = weights_of(trainer);
     data::Loader loader =
-        trainer.loader(dataset(), {.steps = 2, .batch_size = 9, .shuffle = false});
+        trainer.loader(three_loss_data(), {.steps = 2, .batch_size = 9, .shuffle = false});
     while (const data::Batch* batch = loader.next()) trainer.start_step(*batch);
     const StepResult round = trainer.finish_step();
     if (strategy.rank() == 0) run = {before, weights_of(trainer), {round}};
@@ -265,7 +265,7 @@ TEST_CASE("one loss may have a name and a weight, and training may have more", "
     g.minimize("only", nn::tally(nn::multiply(w, g.input("x", {}))), 0.5);
     if (more && g.training()) g.minimize("fixed", nn::tally(g.buffer("zeros", {3})));
   });
-  Run run;
+  LossRun run;
   on_ranks(1, [&](Strategy& strategy) {
     Trainer trainer(strategy, model, optim::Sgd{.lr = 1});
     const Tensor x({2}, std::vector{1.0F, 5.0F});

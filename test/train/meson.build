@@ -4,7 +4,7 @@ train_fixture = declare_dependency(
     files('fixture.cpp'),
     dependencies: [models, train],
     include_directories: include_directories('..'),
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   include_directories: include_directories('..'),
   dependencies: [models, train],
@@ -26,7 +26,7 @@ test(
       'update_test.cpp',
     ),
     dependencies: [delayed_device, train_fixture, test_support],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   suite: 'unit',
 )
@@ -37,7 +37,7 @@ test(
     'test_equivalence',
     files('equivalence_test.cpp', 'random_network.cpp'),
     dependencies: [train_fixture, test_support],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   suite: 'unit',
 )
@@ -46,7 +46,7 @@ train_job = executable(
   'train_job',
   files('job.cpp'),
   dependencies: train_fixture,
-  override_options: unoptimized,
+  override_options: test_code,
 )
 test(
   'train_job',
@@ -60,7 +60,7 @@ test(
       '-DOWN_OPERATION="@0@"'.format(examples['own_operation'].full_path()),
       '-DTWO_LOSSES="@0@"'.format(examples['two_losses'].full_path()),
     ],
-    override_options: unoptimized,
+    override_options: test_code,
   ),
   depends: [train_job, examples['own_model'], examples['own_operation'], examples['two_losses']],
   env: {'CUDA_VISIBLE_DEVICES': ''},

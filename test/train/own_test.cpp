@@ -3,9 +3,7 @@
 
 #include "device/delayed_device.hpp"
 #include "support/catch.hpp"
-#include "train/backends.hpp"
 #include "train/fixture.hpp"
-#include "train/internals.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -85,8 +83,8 @@ TEST_CASE("a loop's mistakes are refused before they change anything", "[own]") 
       trainer.loader(data::from_fields({{"x", x}}), options);
     });
   };
-  CHECK_THAT(loading({.batch_size = 1}), mentions("either epochs or steps"));
-  CHECK_THAT(loading({.epochs = 1}), mentions("batch_size of 1 or more"));
+  CHECK_THAT(loading({.batch_size = 1}), mentions("either in epochs or in steps"));
+  CHECK_THAT(loading({.epochs = 1}), mentions("batch_size is 0, but must be"));
 
   const auto swapped = [](Graph& g) {
     const Value y = g.input("y", {1});
@@ -164,8 +162,7 @@ TEST_CASE("a CpuFunction trains alike on any ranks, and is refused on a GPU", "[
   CHECK(distance(after(3, 4), after(1, 4)) < 1e-4 * distance(after(1, 4), after(1, 0)));
 
   const auto on_gpu = [](Communicator& communicator) {
-    Strategy strategy = make_strategy(
-        communicator, connect(communicator, make_delayed_device({.kind = DeviceKind::cuda})), 1);
+    Strategy strategy = strategy_on(communicator, make_delayed_device({.kind = DeviceKind::cuda}));
     Trainer(strategy, picking(pick()), optim::Sgd{}).plan(4);
   };
   CHECK_THROWS_WITH(run_on_threads(1, on_gpu),

@@ -7,10 +7,8 @@
 #include "device/delayed_device.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
-#include "train/backends.hpp"
-#include "train/fit/balancer.hpp"
+#include "train/balancer.hpp"
 #include "train/fixture.hpp"
-#include "train/internals.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -32,7 +30,7 @@ Run fit(int ranks, const TrainerOptions& options, FitOptions fitting = {}, int d
   Run run;
   run_on_threads(ranks, [&](Communicator& communicator) {
     auto device = communicator.rank() < delayed ? make_delayed_device() : cpu::make_device(1);
-    Strategy strategy = make_strategy(communicator, connect(communicator, std::move(device)), 1);
+    Strategy strategy = strategy_on(communicator, std::move(device));
     Trainer trainer(strategy, resnet(), optim::Lamb{.lr = 0.01}, options);
     const FitResult result = trainer.fit(tiny_data(53), fitting);
     TensorMap state = trainer.state();
@@ -49,7 +47,7 @@ void check_same(const Run& run, const Run& expected) {
         expected.result.validation.value_or(Evaluation{}).metrics);
 }
 
-const TrainerOptions exact{.micro_batch = 2, .clip_norm = 0.5, .exact = true};
+const TrainerOptions exact_options{.micro_batch = 2, .clip_norm = 0.5, .exact = true};
 
 /// Steps through one rank's batches of a sampler, from one step up to another.
 void start_steps(Trainer& trainer, const data::Dataset& dataset, const data::Sampler& sampler,
@@ -76,19 +74,19 @@ std::vector<Effort> window_of(const std::vector<double>& costs,
 }  // namespace
 
 TEST_CASE("exact training gives the same bits on any number of ranks") {
-  const Run alone = fit(1, exact);
+  const Run alone = fit(1, exact_options);
   for (const int ranks : {2, 3, 4, 7}) {
     CAPTURE(ranks);
-    check_same(fit(ranks, exact), alone);
+    check_same(fit(ranks, exact_options), alone);
   }
-  check_same(fit(2, exact, {}, 2), alone);
+  check_same(fit(2, exact_options, {}, 2), alone);
 
   const TempDir folder;
-  CHECK(fit(4, exact, {.out = folder / "run", .stop_at_step = 7}).result.stopped());
+  CHECK(fit(4, exact_options, {.out = folder / "run", .stop_at_step = 7}).result.stopped());
   CHECK_THROWS_WITH(
       fit(3, {.micro_batch = 3, .clip_norm = 0.5, .exact = true}, {.out = folder / "run"}),
-      mentions("micro-batches of 2"));
-  check_same(fit(3, exact, {.out = folder / "run"}), alone);
+      mentions("of exact training is 2, and now it is 3"));
+  check_same(fit(3, exact_options, {.out = folder / "run"}), alone);
 }
 
 TEST_CASE("exact training stays near the usual one, however the batch is divided") {
@@ -179,17 +177,20 @@ TEST_CASE("options that cannot keep a promise are refused") {
     CHECK_THROWS_WITH(fit(2, options, fitting), mentions(words));
   };
   refuses({.exact = true}, "needs a micro-batch");
-  refuses({.micro_batch = 2, .batch_norm = BatchNorm::sync, .exact = true}, "--batch-norm sync");
-  refuses({.micro_batch = 2, .update = UpdateMode::sharded, .exact = true}, "--update sharded");
-  refuses({.micro_batch = 2, .compression = Compression::bf16, .exact = true}, "--compress");
-  refuses({.micro_batch = 2, .exact = true, .sync_every = 2}, "--sync-every");
-  refuses(exact, "--shard-by example", {.shard_by = data::ShardBy::file});
-  refuses(exact, "--skip-bad", {.skip_bad = 1});
-  refuses({}, "--shard-by example", {.balance = true, .shard_by = data::ShardBy::file});
-  refuses({.batch_norm = BatchNorm::sync, .sync_every = 2}, "--batch-norm sync");
-  refuses({.update = UpdateMode::sharded, .sync_every = 2}, "--update sharded");
-  refuses({.compression = Compression::bf16, .sync_every = 2}, "--compress");
-  CHECK_THROWS_WITH(fit(2, exact, {}, 1), mentions("round alike"));
+  refuses({.micro_batch = 2, .batch_norm = BatchNorm::sync, .exact = true},
+          "batch_norm = BatchNorm::sync");
+  refuses({.micro_batch = 2, .update = UpdateMode::sharded, .exact = true},
+          "update = UpdateMode::sharded");
+  refuses({.micro_batch = 2, .compression = Compression::bf16, .exact = true},
+          "TrainerOptions::compression");
+  refuses({.micro_batch = 2, .exact = true, .sync_every = 2}, "TrainerOptions::sync_every");
+  refuses(exact_options, "shard_by = ShardBy::example", {.shard_by = data::ShardBy::file});
+  refuses(exact_options, "FitOptions::skip_bad", {.skip_bad = 1});
+  refuses({}, "shard_by = ShardBy::example", {.balance = true, .shard_by = data::ShardBy::file});
+  refuses({.batch_norm = BatchNorm::sync, .sync_every = 2}, "batch_norm = BatchNorm::sync");
+  refuses({.update = UpdateMode::sharded, .sync_every = 2}, "update = UpdateMode::sharded");
+  refuses({.compression = Compression::bf16, .sync_every = 2}, "TrainerOptions::compression");
+  CHECK_THROWS_WITH(fit(2, exact_options, {}, 1), mentions("round alike"));
 }
 
 TEST_CASE("the balancer follows a lasting difference, and not noise") {

@@ -2,16 +2,16 @@
 #include <cmath>
 #include <limits>
 
+#include "runtime/context.hpp"
+#include "step/replica.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
-#include "train/buckets.hpp"
-#include "train/cores.hpp"
 #include "train/fixture.hpp"
 
 namespace lockstep::test {
 namespace {
 
-constexpr optim::Sgd sgd{.lr = 0.1, .momentum = 0.9, .weight_decay = 0.01};
+constexpr optim::Sgd sgd_with_momentum{.lr = 0.1, .momentum = 0.9, .weight_decay = 0.01};
 
 struct Outcome {
   TensorMap before;
@@ -21,8 +21,8 @@ struct Outcome {
 };
 
 /// Batches of 11, 11 and 2: the last leaves ranks empty.
-Outcome train(int ranks, const TrainerOptions& options, std::int64_t steps = 6,
-              const optim::Optimizer& optimizer = sgd) {
+Outcome train_tiny(int ranks, const TrainerOptions& options, std::int64_t steps = 6,
+                   const optim::Optimizer& optimizer = sgd_with_momentum) {
   Outcome outcome;
   on_ranks(ranks, [&](Strategy& strategy) {
     Trainer trainer(strategy, tiny_model(), optimizer, options);
@@ -67,11 +67,11 @@ class Corrupt final : public Operation, public Kernel {
 }  // namespace
 
 TEST_CASE("ranks and micro-batches change the training by rounding only") {
-  const Outcome one = train(1, {});
+  const Outcome one = train_tiny(1, {});
   const auto [ranks, micro_batch] =
       GENERATE(table<int, int>({{1, 4}, {2, 0}, {2, 1}, {3, 0}, {3, 3}, {5, 2}, {13, 0}}));
   CAPTURE(ranks, micro_batch);
-  const Outcome many = train(ranks, {.micro_batch = micro_batch});
+  const Outcome many = train_tiny(ranks, {.micro_batch = micro_batch});
   CHECK(many.before == one.before);
   CHECK(distance(many.after, one.after) <= 2e-3 * distance(one.after, one.before));
   CHECK(many.last.examples == 2);
@@ -84,16 +84,17 @@ TEST_CASE("ranks and micro-batches change the training by rounding only") {
 
 TEST_CASE("a run repeats bit for bit, and another seed does not") {
   const optim::AdamW adam;
-  CHECK(train(3, {.micro_batch = 3}, 6, adam).after == train(3, {.micro_batch = 3}, 6, adam).after);
-  CHECK(train(1, {.seed = 1}).before != train(1, {}).before);
+  CHECK(train_tiny(3, {.micro_batch = 3}, 6, adam).after ==
+        train_tiny(3, {.micro_batch = 3}, 6, adam).after);
+  CHECK(train_tiny(1, {.seed = 1}).before != train_tiny(1, {}).before);
 }
 
 TEST_CASE("LARS and LAMB do not depend on the ranks either") {
   for (const optim::Optimizer optimizer :
        {optim::Optimizer(optim::Lars{.lr = 10, .weight_decay = 0.01, .trust = 0.002}),
         {optim::Lamb{.epsilon = 1e-3}}}) {
-    const Outcome one = train(1, {.clip_norm = 0.1}, 3, optimizer);
-    const Outcome three = train(3, {.clip_norm = 0.1}, 3, optimizer);
+    const Outcome one = train_tiny(1, {.clip_norm = 0.1}, 3, optimizer);
+    const Outcome three = train_tiny(3, {.clip_norm = 0.1}, 3, optimizer);
     CHECK(distance(three.after, one.after) < 2e-3 * distance(one.after, one.before));
   }
 }
@@ -131,7 +132,8 @@ TEST_CASE("a plan that cannot fit is refused, with a micro-batch that does") {
     std::string text;
     on_ranks(1, [&](Strategy& strategy) {
       try {
-        text = Trainer(strategy, wide, sgd, {.micro_batch = micro_batch}).plan(1 << 12);
+        text =
+            Trainer(strategy, wide, sgd_with_momentum, {.micro_batch = micro_batch}).plan(1 << 12);
       } catch (const InputError& error) {
         text = error.what();
       }
@@ -139,19 +141,19 @@ TEST_CASE("a plan that cannot fit is refused, with a micro-batch that does") {
     return text;
   };
   const std::string refusal = plan(0);
-  const std::string advice = "Add --micro-batch ";
+  const std::string advice = "Add `TrainerOptions::micro_batch = ";
   REQUIRE_THAT(refusal, mentions("4,096 examples at once") && mentions(advice));
   CHECK_THAT(plan(std::stoll(refusal.substr(refusal.find(advice) + advice.size()))),
              mentions("[4096, 16384]") && mentions("32,768") && mentions("planned memory"));
 }
 
 TEST_CASE("clipping bounds the mean gradient of all ranks") {
-  const Outcome free = train(3, {}, 1, optim::Sgd{.lr = 1});
+  const Outcome free = train_tiny(3, {}, 1, optim::Sgd{.lr = 1});
   CHECK(distance(free.after, free.before) == Approx(free.last.gradient_norm).epsilon(1e-4));
   const double limit = free.last.gradient_norm / 4;
-  const Outcome clipped = train(3, {.clip_norm = limit}, 1, optim::Sgd{.lr = 1});
+  const Outcome clipped = train_tiny(3, {.clip_norm = limit}, 1, optim::Sgd{.lr = 1});
   CHECK(distance(clipped.after, clipped.before) == Approx(limit).epsilon(1e-4));
-  CHECK(train(3, {.clip_norm = 8 * limit}, 1, optim::Sgd{.lr = 1}).after == free.after);
+  CHECK(train_tiny(3, {.clip_norm = 8 * limit}, 1, optim::Sgd{.lr = 1}).after == free.after);
 }
 
 TEST_CASE("a step with a NaN on one rank, or with no target, changes nothing anywhere") {
@@ -181,7 +183,7 @@ TEST_CASE("replicas that differ are found, by variable and rank") {
                                   {graph.input("x", {1}), graph.parameter("fc.bias", {2})})[0];
       graph.minimize(nn::cross_entropy(nn::linear("fc", x, 2), graph.labels("y")));
     });
-    Trainer trainer(strategy, model, sgd);
+    Trainer trainer(strategy, model, sgd_with_momentum);
     trainer.check_replicas();
     train_steps(trainer, data::from_tensors({DType::f32, {3, 1}}, {DType::i32, {3}}), 3, 1);
     trainer.check_replicas();
@@ -207,7 +209,7 @@ TEST_CASE("ranks with different models or options are refused before step 1") {
 TEST_CASE("a batch that does not fit the model never reaches a kernel") {
   const auto with_trainer = [](const std::function<void(Trainer&)>& body) {
     on_ranks(1, [&](Strategy& strategy) {
-      Trainer trainer(strategy, tiny_model(), sgd);
+      Trainer trainer(strategy, tiny_model(), sgd_with_momentum);
       body(trainer);
     });
   };
@@ -222,10 +224,10 @@ TEST_CASE("a batch that does not fit the model never reaches a kernel") {
 
 TEST_CASE("saved weights start another run, unless they do not fit") {
   const TempDir folder;
-  TensorMap weights = train(1, {}).after;
+  TensorMap weights = train_tiny(1, {}).after;
   const auto start_from = [&] {
     io::write_safetensors(folder / "init.safetensors", weights);
-    return train(2, {.init = folder / "init.safetensors"}, 1).before;
+    return train_tiny(2, {.init = folder / "init.safetensors"}, 1).before;
   };
   CHECK(start_from() == weights);
   weights["conv.bias"] = Tensor({5}, std::vector<float>(5, std::numeric_limits<float>::infinity()));
@@ -238,12 +240,24 @@ TEST_CASE("saved weights start another run, unless they do not fit") {
 }
 
 TEST_CASE("buckets tile the arena, and end between variables") {
-  const std::vector<Slot> slots{{.elements = {0, 10}},
-                                {.elements = {16, 100}},
-                                {.elements = {112, 400}},
-                                {.elements = {400, 401}}};
-  CHECK(cut_buckets(slots, 100) ==
-        std::vector<Bucket>{{{0, 112}, 2}, {{112, 400}, 3}, {{400, 416}, 4}});
+  // The least bucket has 16,384 floats, and backward finishes the last layer first.
+  const Model model([](Graph& graph) {
+    Value x = graph.input("x", {128});
+    x = nn::linear("a", x, 5, {.bias = false});
+    x = nn::linear("b", x, 4000, {.bias = false});
+    x = nn::linear("c", x, 4, {.bias = false});
+    x = nn::linear("d", x, 101, {.bias = false});
+    graph.minimize(nn::cross_entropy(x, graph.labels("label")));
+  });
+  const Program program = build_program(model, Mode::training);
+  std::vector<std::array<std::int64_t, 3>> found;
+  on_ranks(1, [&](Strategy& strategy) {
+    Replica replica(*strategy.context().device, program, {});
+    for (const auto& [elements, gradients, statistics] : cut_buckets(replica.parameters())) {
+      found.push_back({elements.begin, elements.end, static_cast<std::int64_t>(gradients)});
+    }
+  });
+  CHECK(found == decltype(found){{0, 16'416, 2}, {16'416, 36'416, 3}, {36'416, 37'056, 4}});
 }
 
 TEST_CASE("threads follow the affinity mask and the ranks that share it") {

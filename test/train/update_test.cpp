@@ -4,9 +4,7 @@
 
 #include "device/delayed_device.hpp"
 #include "support/catch.hpp"
-#include "train/backends.hpp"
 #include "train/fixture.hpp"
-#include "train/internals.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -21,19 +19,18 @@ Model normed_model() {
   });
 }
 
-const std::array<optim::Optimizer, 4> optimizers{
+const std::array<optim::Optimizer, 4> all_optimizers{
     optim::Sgd{.lr = 0.05, .momentum = 0.9, .weight_decay = 0.01},
     optim::AdamW{.lr = 1e-3, .epsilon = 1e-3}, optim::Lars{.lr = 1, .weight_decay = 0.01},
     optim::Lamb{.lr = 1e-2, .epsilon = 1e-3}};
 
 /// The state after some steps, from `start` if that has any.
-TensorMap train(int ranks, const optim::Optimizer& optimizer, const TrainerOptions& options,
-                std::int64_t steps, const TensorMap& start = {}, bool delayed = false) {
+TensorMap train_normed(int ranks, const optim::Optimizer& optimizer, const TrainerOptions& options,
+                       std::int64_t steps, const TensorMap& start = {}, bool delayed = false) {
   TensorMap state;
   run_on_threads(ranks, [&](Communicator& communicator) {
-    Strategy strategy =
-        delayed ? make_strategy(communicator, connect(communicator, make_delayed_device()), 1)
-                : Strategy(communicator, {.device = DeviceKind::cpu, .threads = 1});
+    Strategy strategy = delayed ? strategy_on(communicator, make_delayed_device())
+                                : Strategy(communicator, {.device = DeviceKind::cpu, .threads = 1});
     Trainer trainer(strategy, normed_model(), optimizer, options);
     if (!start.empty()) trainer.restore(communicator.rank() == 0 ? start : TensorMap());
     train_steps(trainer, tiny_data(24), 12, steps);
@@ -63,14 +60,14 @@ struct OneExample {
 }  // namespace
 
 TEST_CASE("a sharded update gives the replicated one's weights and state") {
-  const optim::Optimizer& optimizer = optimizers.at(GENERATE(0, 1, 2, 3));
+  const optim::Optimizer& optimizer = all_optimizers.at(GENERATE(0, 1, 2, 3));
   const int ranks = GENERATE(2, 5);
   CAPTURE(optimizer.index(), ranks);
-  const TensorMap start = train(1, optimizer, {}, 0);
+  const TensorMap start = train_normed(1, optimizer, {}, 0);
   const TensorMap replicated =
-      train(ranks, optimizer, {.clip_norm = 0.5, .update = UpdateMode::replicated}, 3);
+      train_normed(ranks, optimizer, {.clip_norm = 0.5, .update = UpdateMode::replicated}, 3);
   const TensorMap sharded =
-      train(ranks, optimizer, {.clip_norm = 0.5, .update = UpdateMode::sharded}, 3);
+      train_normed(ranks, optimizer, {.clip_norm = 0.5, .update = UpdateMode::sharded}, 3);
   // The counters of steps would make any distance look small.
   TensorMap floats = replicated;
   std::erase_if(floats, [](const auto& entry) { return entry.second.dtype() != DType::f32; });
@@ -79,7 +76,8 @@ TEST_CASE("a sharded update gives the replicated one's weights and state") {
 
 TEST_CASE("a device that runs behind the host shards to the CPU's bits") {
   const TrainerOptions options{.clip_norm = 0.5, .update = UpdateMode::sharded};
-  CHECK(train(2, optimizers[3], options, 3, {}, true) == train(2, optimizers[3], options, 3));
+  CHECK(train_normed(2, all_optimizers[3], options, 3, {}, true) ==
+        train_normed(2, all_optimizers[3], options, 3));
 }
 
 TEST_CASE("sharding divides the optimizer's memory among the ranks") {
@@ -97,12 +95,12 @@ TEST_CASE("sharding divides the optimizer's memory among the ranks") {
 }
 
 TEST_CASE("the state moves between rank counts and ways to update") {
-  const optim::Optimizer& adam = optimizers[1];
+  const optim::Optimizer& adam = all_optimizers[1];
   const TrainerOptions sharded{.update = UpdateMode::sharded};
-  const TensorMap saved = train(3, adam, sharded, 2);
+  const TensorMap saved = train_normed(3, adam, sharded, 2);
   CHECK(saved.at("optimizer/steps").values<std::int64_t>()[0] == 2);
-  CHECK(train(2, adam, {.update = UpdateMode::replicated}, 0, saved) == saved);
-  CHECK(train(4, adam, sharded, 0, saved) == saved);
+  CHECK(train_normed(2, adam, {.update = UpdateMode::replicated}, 0, saved) == saved);
+  CHECK(train_normed(4, adam, sharded, 0, saved) == saved);
 
   // Both take the first batches again, but only one has ever stopped.
   TensorMap unbroken;
@@ -112,10 +110,11 @@ TEST_CASE("the state moves between rank counts and ways to update") {
     TensorMap own = trainer.state();
     if (strategy.rank() == 0) unbroken = std::move(own);
   });
-  CHECK(train(3, adam, sharded, 2, saved) == unbroken);
+  CHECK(train_normed(3, adam, sharded, 2, saved) == unbroken);
 
-  CHECK_THROWS_WITH(train(2, optimizers[0], {}, 0, saved), mentions("lacks optimizer/velocity/"));
-  CHECK_THROWS_WITH(train(2, optim::Sgd{.momentum = 0}, {}, 0, saved),
+  CHECK_THROWS_WITH(train_normed(2, all_optimizers[0], {}, 0, saved),
+                    mentions("lacks optimizer/velocity/"));
+  CHECK_THROWS_WITH(train_normed(2, optim::Sgd{.momentum = 0}, {}, 0, saved),
                     mentions("has optimizer/mean/"));
 }
 

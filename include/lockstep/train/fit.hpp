@@ -16,12 +16,13 @@
 
 namespace lockstep {
 
-/// When a run with a folder saves. Whatever this says, it does so when it stops early.
+/// When a run with a folder saves. It always saves when it stops early.
 struct CheckpointOptions {
-  /// Without it, none at intervals or at the end, and the best evaluation's only for `patience`.
+  /// If false, there is no checkpoint at intervals or at the end, and one of the best evaluation
+  /// only with `Monitor::patience`.
   bool enabled = true;
   std::chrono::milliseconds interval = std::chrono::minutes(5);
-  /// If not 0, the steps between them, in place of `interval`.
+  /// If not 0, the steps between checkpoints, in place of `interval`.
   std::int64_t steps = 0;
   /// How many of the newest stay, besides the best.
   std::int64_t keep = 3;
@@ -39,8 +40,9 @@ struct Monitor {
 
 /// Something that shapes the training, so that a run refuses to resume with another value.
 struct Setting {
-  /// As the user knows it, such as "--dropout".
+  /// The run stores it under this name, such as "dropout", and messages call it so.
   std::string name;
+  /// Empty means that it is not given.
   std::string value;
   /// It may change when the run is made longer.
   bool follows_length = false;
@@ -50,7 +52,7 @@ struct FitOptions {
   /// The length of the run: give one of the two. More than before extends a run.
   std::int64_t epochs = 0;
   std::int64_t steps = 0;
-  /// Over all ranks.
+  /// The global batch size, over all ranks.
   std::int64_t batch_size = 128;
   bool shuffle = true;
   /// Measures each rank's speed, and divides the batch so that all finish together. The examples
@@ -81,7 +83,7 @@ struct FitOptions {
   /// variables' names and shapes, the trainer's options, the batch size and the schedule.
   std::vector<Setting> settings;
   CheckpointOptions checkpoints;
-  /// Stops on reaching this step from below. With 0, never.
+  /// Saves and stops after this step. A resumed job does not stop there again. 0 means never.
   std::int64_t stop_at_step = 0;
   /// Stops this long after the call, with at least one step taken.
   std::optional<std::chrono::milliseconds> max_time;
@@ -123,7 +125,7 @@ struct Best {
 struct FitResult {
   Ending ending = Ending::finished;
   std::int64_t steps = 0;
-  /// Those of them that changed nothing, since they had no target or were not finite.
+  /// The steps that changed nothing, since they had no target or were not finite.
   std::int64_t skipped_steps = 0;
   std::int64_t examples_seen = 0;
   /// The mean over the last epoch's targets, leaving out skipped steps; NaN if there were none.
@@ -131,13 +133,12 @@ struct FitResult {
   /// The last evaluation, or with `Monitor::patience` the best.
   std::optional<Evaluation> validation;
   std::optional<Best> best;
-  /// Of the slowest rank's steps since the last resume, with the wait for input and without
-  /// evaluations.
+  /// These three describe the steps since the last resume. The first two are the slowest rank's,
+  /// with the wait for input and without evaluations.
   double median_step_ms = 0;
   double examples_per_second = 0;
-  /// Of the same steps.
   StepSplit step_split_ms;
-  /// By rank, once the run is finished.
+  /// Each rank's hash of its replica, once the run is finished.
   std::vector<std::uint64_t> replica_hashes;
   /// The run's folder, if it has one.
   std::filesystem::path out;

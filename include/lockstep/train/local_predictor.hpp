@@ -70,6 +70,11 @@ class LOCKSTEP_API LocalPredictor {
 
  private:
   struct Impl;
+  /// It has no weights yet.
+  LocalPredictor(const data::Encoding& encoding, const Model& model, const LocalOptions& options);
+  /// Messages call the weights `name`.
+  void load(const std::string& name, TensorMap variables);
+
   std::unique_ptr<Impl> impl_;
 };
 

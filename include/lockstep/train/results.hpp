@@ -38,7 +38,7 @@ struct StepResult {
   /// target counted.
   double loss = 0;
   NamedLosses losses;
-  /// Of the mean gradient, before clipping.
+  /// The norm of the mean gradient, before clipping.
   double gradient_norm = 0;
   std::int64_t examples = 0;
   /// What the loss is a mean over, such as tokens. With several losses, the examples.
@@ -59,9 +59,9 @@ struct StepSplit {
   double input = 0;
   /// Forward, backward and the optimizer.
   double compute = 0;
-  /// What no computation hides of it.
+  /// Communication that no computation overlaps.
   double communication = 0;
-  /// For ranks that are slower.
+  /// Waiting for slower ranks.
   double waiting = 0;
 };
 

@@ -41,10 +41,14 @@ struct RankInfo {
 /// Where one rank of a job runs: its peers, its device and its threads.
 class LOCKSTEP_API Strategy {
  public:
+  struct Context;
+
   /// All ranks construct it together. The communicator must outlive it.
   explicit Strategy(Communicator& communicator, const StrategyOptions& options = {});
   /// The same, but it keeps the communicator, as in `Strategy(adopt(ranks))`.
   explicit Strategy(Communicator&& communicator, const StrategyOptions& options = {});
+  /// For Lockstep's own use, as is `context`.
+  explicit Strategy(std::unique_ptr<Context> context);
   ~Strategy();
   Strategy(const Strategy&) = delete;
   Strategy& operator=(const Strategy&) = delete;
@@ -61,13 +65,12 @@ class LOCKSTEP_API Strategy {
   /// Prints a line to the log, once for the job: rank 0 does, and the other ranks do nothing.
   void print(std::string_view line) const;
 
+  Context& context() const { return *context_; }
+
  private:
-  friend struct StrategyInternals;
-  struct Impl;
-
-  explicit Strategy(std::unique_ptr<Impl> impl);
-
-  std::unique_ptr<Impl> impl_;
+  /// Null if the caller keeps the communicator.
+  std::unique_ptr<Communicator> kept_;
+  std::unique_ptr<Context> context_;
 };
 
 /// Runs `body` as one rank of the job that launched this process, and returns main's exit code. An

@@ -47,7 +47,7 @@ struct TrainerOptions {
   /// Whether a checkpoint will replace the first weights. `init` then only identifies the run, and
   /// is not loaded.
   bool resumes = false;
-  /// Without one, `local` with a micro-batch or local SGD, and else `sync`.
+  /// The default is `local` with a micro-batch or local SGD, and `sync` otherwise.
   std::optional<BatchNorm> batch_norm;
   /// Shell patterns, such as "layer[12].*", for the variables that training leaves as they are.
   std::vector<std::string> freeze;
@@ -69,7 +69,7 @@ struct LoopOptions {
   /// The length: exactly one of the two.
   std::int64_t epochs = 0;
   std::int64_t steps = 0;
-  /// Over all ranks.
+  /// The global batch size, over all ranks.
   std::int64_t batch_size = 0;
   bool shuffle = true;
   /// Leaves out the batches of this many first steps, to go on from a checkpoint.
@@ -78,7 +78,7 @@ struct LoopOptions {
 
 /// What one rank brings to a step, besides its batch.
 struct StepOptions {
-  /// The same on all ranks. Without one, the optimizer's.
+  /// The learning rate, which must be the same on all ranks. The default is the optimizer's.
   std::optional<double> lr;
   /// Bits that all ranks find in the step's result if any rank sets them, as to ask for a stop.
   /// They travel with the loss, and cost nothing.
@@ -147,13 +147,7 @@ class LOCKSTEP_API Trainer {
  private:
   struct Impl;
 
-  /// Frees the activations' memory until the next step, so that a copy of the state can take its
-  /// place.
-  void release_workspace();
-
   std::unique_ptr<Impl> impl_;
-  /// The epochs whose shuffle and dropout `fit` has drawn.
-  std::int64_t epochs_drawn_ = 0;
 };
 
 /// Compares the gradient of the loss on `batch` with finite differences, at the initial weights and

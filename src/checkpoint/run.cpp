@@ -1,0 +1,215 @@
+#include "checkpoint/run.hpp"
+
+#include <string>
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+#include <lockstep/io/safetensors.hpp>
+
+#include "checkpoint/identity.hpp"
+#include "core/fail.hpp"
+#include "runtime/agreement.hpp"
+#include "step/state.hpp"
+
+namespace lockstep {
+namespace {
+
+/// This setting is declared here, since only rank 0 can read the file. Once a run has weights of
+/// its own, the file may be gone.
+SettingsTable with_init(SettingsTable settings, const std::filesystem::path& init,
+                        const RunFolder& folder) {
+  std::vector<std::string> checksums;
+  if (!init.empty()) {
+    for (const auto& file : io::weight_files(init)) checksums.push_back(checksum_of_file(file));
+  }
+  settings.add(
+      "init", "the checksum of `TrainerOptions::init`", fmt::to_string(fmt::join(checksums, "+")),
+      {.on_resume = has_progress(folder.path()) ? OnResume::same_if_given : OnResume::same});
+  return settings;
+}
+
+}  // namespace
+
+class Run::Stored {
+ public:
+  Stored(Context& context, RunFolder& folder, RunIdentity identity, const data::Sampler& sampler,
+         const FitOptions& options)
+      : context_(context), folder_(folder), identity_(std::move(identity)) {
+    if (!folder.holds_run()) return;
+    CheckpointStore& store = folder.checkpoints();
+    manifest_ = store.find_newest();
+    read_run_record();
+    for (const Json* const record : {&record_, &manifest_}) {
+      if (!record->is_null()) identity_.require_same(*record);
+    }
+    if (record_.contains("state") && folder.has(RunFolder::summary_file) &&
+        folder.has(RunFolder::model_file)) {
+      const RunState last = state_from(record_.at("state"), sampler, options);
+      finished_ = last.step.is_last || last.evaluations.is_out_of_patience(options.monitor);
+      if (finished_ && last.step.number != store.newest()) manifest_ = nullptr;
+    }
+    if (manifest_.is_null() && !finished_) require_nothing_to_lose();
+    for (const std::string& line : store.damage()) context.print(line);
+  }
+
+  /// What all ranks need to know.
+  Json findings() const {
+    const Json& source = finished_ ? record_ : manifest_;
+    return {{"state", source.is_null() ? Json() : source.at("state")},
+            {"finished", finished_},
+            {"has_checkpoint", !manifest_.is_null()}};
+  }
+
+  /// A finished run may have only its model, and that may be better than its last checkpoint's.
+  TensorMap read_tensors() const {
+    TensorMap saved =
+        finished_ ? io::read_safetensors(folder_ / RunFolder::model_file) : TensorMap();
+    if (!manifest_.is_null()) saved.merge(folder_.checkpoints().read());
+    return saved;
+  }
+
+  void begin(const RunState& state, const RunFolder::Files& files) const {
+    const std::int64_t step = state.step.number;
+    folder_.begin(identity_.to_json(), files, state.postponed ? step - 1 : step);
+    if (record_.is_null()) return;
+    context_.print(step > 0 ? fmt::format("resuming from step {}: {}", step,
+                                          folder_.checkpoints().path_of(step).string())
+                            : fmt::format("{} has no checkpoint yet, so the run starts again",
+                                          folder_.path().string()));
+    if (identity_.length() == identity_.length_of(record_)) return;
+    context_.print(fmt::format(
+        "the run is extended from {} to {} steps, so its schedule has changed: the learning rate "
+        "now follows that of the longer run",
+        identity_.length_of(record_), identity_.length()));
+  }
+
+ private:
+  /// If run.json is damaged, a checkpoint's manifest says the same.
+  void read_run_record() {
+    try {
+      record_ = read_record(folder_ / RunFolder::record_file);
+    } catch (const Damaged& how) {
+      if (manifest_.is_null()) {
+        reject(
+            "{} already holds a run, or files named like a run's, and it cannot be resumed: {}.\n"
+            "Give `FitOptions::out` another folder, or remove this one.",
+            folder_.path().string(), how.what());
+      }
+      record_ = manifest_;
+      record_.erase("state");
+    }
+  }
+
+  void require_nothing_to_lose() const {
+    folder_.checkpoints().require_no_damage();
+    if (!folder_.has(RunFolder::summary_file)) return;
+    reject(
+        "{} holds a finished run, and no checkpoint to go on from.\n"
+        "Start a new run from its {} with `TrainerOptions::init` and another `FitOptions::out`.",
+        folder_.path().string(), RunFolder::model_file);
+  }
+
+  Context& context_;
+  RunFolder& folder_;
+  RunIdentity identity_;
+  /// These are run.json and the newest checkpoint's manifest, or null where the folder has none.
+  Json record_;
+  Json manifest_;
+  bool finished_ = false;
+};
+
+Run::Run(TrainStep& step, const FitOptions& options, const SettingsTable& settings,
+         const data::Sampler& sampler, std::int64_t first_epoch)
+    : step_(step), communicator_(step.context().communicator), options_(options) {
+  if (options.out.empty()) {
+    state_ = state_from(Json(), sampler, options, first_epoch);
+    return;
+  }
+  on_rank_0(communicator_, Wait::while_active, [&] {
+    folder_ = std::make_unique<RunFolder>(options.out, options.number_out);
+    RunIdentity identity(with_init(settings, step.options().init, *folder_), options,
+                         sampler.steps_per_epoch());
+    stored_ =
+        std::make_unique<Stored>(step.context(), *folder_, std::move(identity), sampler, options);
+  });
+  const Json found =
+      Json::parse(communicator_.broadcast_text(stored_ ? stored_->findings().dump() : ""));
+  state_ = state_from(found.at("state"), sampler, options, first_epoch);
+  was_finished_ = found.at("finished");
+  has_checkpoint_ = found.at("has_checkpoint");
+  path_ = communicator_.broadcast_text(folder_ ? folder_->path().string() : "");
+  writer_.emplace(
+      communicator_, [&step] { return collect_state(step); },
+      folder_ ? &folder_->checkpoints() : nullptr, options.checkpoints.keep);
+}
+
+Run::~Run() = default;
+
+void Run::restore() {
+  if (state_.step.number == 0) return;
+  TensorMap saved;
+  on_rank_0(communicator_, Wait::while_active, [&] { saved = stored_->read_tensors(); });
+  // A model alone has no optimizer state, so the present one stays.
+  if (!has_checkpoint_) saved.merge(collect_state(step_));
+  try {
+    restore_state(step_, saved);
+  } catch (const InputError& error) {
+    reject("{} holds a run of another model: {}", path_.string(), error.what());
+  }
+}
+
+void Run::begin(const RunFolder::Files& files) {
+  if (!writer_) return;
+  on_rank_0(communicator_, Wait::for_disk, [&] { stored_->begin(state_, files); });
+  saved_at_ = std::chrono::steady_clock::now();
+}
+
+std::uint16_t Run::requests() {
+  if (!folder_) return 0;
+  folder_->lock().check();
+  const CheckpointOptions& checkpoints = options_.checkpoints;
+  if (writer_->poll() || !checkpoints.enabled || checkpoints.steps > 0) return 0;
+  const auto waited = std::chrono::steady_clock::now() - saved_at_;
+  return std::chrono::floor<std::chrono::milliseconds>(waited) >= checkpoints.interval
+             ? request::save
+             : 0;
+}
+
+bool Run::saves_after(const StepInfo& step) const {
+  const CheckpointOptions& checkpoints = options_.checkpoints;
+  return writer_ && checkpoints.enabled && checkpoints.steps > 0 &&
+         step.is_multiple_of(checkpoints.steps);
+}
+
+bool Run::checkpoint_is_due(std::uint16_t requests) const {
+  const bool keeps_best = options_.checkpoints.enabled || options_.monitor.patience > 0;
+  return (requests & request::save) != 0 || saves_after(state_.step) ||
+         (writer_ && keeps_best && state_.is_at_best());
+}
+
+void Run::save(std::uint16_t requests) {
+  const bool only_for_best = (requests & request::save) == 0 && !saves_after(state_.step);
+  start_saving(only_for_best);
+}
+
+void Run::save_last(bool finished) {
+  if (!writer_) return;
+  if (state_.step.number > 0 && (options_.checkpoints.enabled || !finished)) start_saving(false);
+  writer_->wait();
+}
+
+void Run::start_saving(bool may_be_dropped) {
+  saved_at_ = std::chrono::steady_clock::now();
+  const auto notes = [folder = folder_.get(), saved = to_json(state_)] {
+    Json members = folder->prepare_to_save();
+    members["state"] = saved;
+    return members;
+  };
+  writer_->save({.step = state_.step.number,
+                 .spared = state_.evaluations.best.value_or(Best{}).step,
+                 .notes = notes,
+                 .may_be_dropped = may_be_dropped});
+}
+
+}  // namespace lockstep

@@ -1,0 +1,202 @@
+#include "checkpoint/run_folder.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <fstream>
+#include <iterator>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include <lockstep/train/fit.hpp>
+
+#include "checkpoint/records.hpp"
+#include "core/fail.hpp"
+#include "core/text.hpp"
+#include "io/atomic_file.hpp"
+#include "io/events.hpp"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::array own_files{RunFolder::record_file, RunFolder::log_file, RunFolder::model_file,
+                               RunFolder::summary_file, RunFolder::stopped_file};
+
+[[noreturn]] void reject_unwritable(const fs::path& folder, const std::string& cause) {
+  reject(
+      "cannot write the run's folder {}: {}.\nGive `FitOptions::out` a folder that you can write "
+      "to.",
+      folder.string(), cause);
+}
+
+bool holds(const fs::path& path, std::string_view bytes) {
+  if (std::error_code ignored; fs::file_size(path, ignored) != bytes.size()) return false;
+  std::ifstream file(path, std::ios::binary);
+  return std::equal(bytes.begin(), bytes.end(), std::istreambuf_iterator<char>(file), {});
+}
+
+bool has_checkpoints(const fs::path& run) {
+  return !CheckpointStore(run / RunFolder::checkpoints_folder).steps().empty();
+}
+
+/// How many bytes of a log are whole lines, for the steps up to `last`.
+std::uintmax_t length_up_to(const fs::path& log, std::int64_t last) {
+  constexpr std::string_view start = R"({"step":)";
+  std::ifstream file(log, std::ios::binary);
+  std::uintmax_t length = 0;
+  for (std::string line; std::getline(file, line) && !file.eof(); length += line.size() + 1) {
+    if (!line.starts_with(start) || std::strtoll(&line[start.size()], nullptr, 10) > last) break;
+  }
+  if (!file.is_open() || file.bad()) fail("cannot read {}", log.string());
+  return length;
+}
+
+}  // namespace
+
+RunFolder::RunFolder(const fs::path& path, bool numbered) : path_(path) {
+  if (numbered) {
+    for (int number = 2; !lock_if_unused(); ++number) {
+      path_ = fmt::format("{}-{}", (path / "").parent_path().string(), number);
+    }
+  } else {
+    make_folders();
+    lock_.emplace(path_);
+  }
+  checkpoints_.emplace(path_ / checkpoints_folder);
+}
+
+void RunFolder::make_folders() {
+  fs::path partial;
+  for (const fs::path& part : path_) {
+    partial /= part;
+    std::error_code error;
+    if (fs::create_directory(partial, error)) folders_.paths.push_back(partial);
+    if (error == std::errc::file_exists) reject_unwritable(path_, partial.string() + " is a file");
+    if (error) reject_unwritable(path_, error.message());
+  }
+}
+
+bool RunFolder::lock_if_unused() {
+  make_folders();
+  if (holds_run()) return false;
+  try {
+    lock_.emplace(path_);
+  } catch (const FolderInUse&) {
+    return false;
+  }
+  if (holds_run()) lock_.reset();
+  return lock_.has_value();
+}
+
+bool RunFolder::holds_run() const {
+  return has(config_file) || has_checkpoints(path_) ||
+         std::ranges::any_of(own_files, [&](std::string_view name) { return has(name); });
+}
+
+void RunFolder::check_room_for(const Files& files) const {
+  for (const auto& [name, bytes] : files) {
+    if (name != fs::path(name).filename() || name.starts_with('.') || name == checkpoints_folder ||
+        std::ranges::count(own_files, name) > 0) {
+      reject("a run cannot keep a file named \"{}\".\nGive it a name of its own, without a folder.",
+             name);
+    }
+    // It may be the very file that the run was started with.
+    if (has(name) && !holds(path_ / name, bytes)) {
+      reject(
+          "{} is in the way of the run's own {}.\nGive `FitOptions::out` another folder, or move "
+          "that file.",
+          (path_ / name).string(), name);
+    }
+  }
+}
+
+// A job may be killed between any two of these steps. Each leaves a folder that the next job takes.
+void RunFolder::begin(const Json& identity, const Files& files, std::int64_t logged) {
+  const bool is_new = !holds_run();
+  if (is_new) check_room_for(files);
+  const auto make = [&](std::string_view name) {
+    if (is_new) files_.paths.push_back(path_ / name);
+    return path_ / name;
+  };
+  identity_ = dump_json(identity);
+  try {
+    fs::remove(path_ / summary_file);
+    fs::remove(path_ / stopped_file);
+    remove_leftovers(path_);
+    checkpoints_->tidy();
+    write_record(make(record_file), identity);
+    for (const auto& [name, bytes] : files) {
+      const bool is_stale = name == config_file && !holds(path_ / name, bytes);
+      if (is_stale || !has(name)) io::write_atomically(make(name), bytes);
+    }
+    log_.emplace(make(log_file));
+    fs::resize_file(path_ / log_file, length_up_to(path_ / log_file, logged));
+    events_.emplace(make(io::next_event_file(path_).filename().string()));
+    events_->append(io::EventEncoder().start(logged + 1));
+  } catch (const std::runtime_error& error) {
+    reject_unwritable(path_, error.what());
+  }
+}
+
+void RunFolder::log(std::string_view line, std::string_view event) {
+  files_.cancelled = true;
+  log_->append(line);
+  events_->append(event);
+}
+
+Json RunFolder::prepare_to_save() {
+  files_.cancelled = true;
+  lock_->confirm();
+  log_->sync();
+  events_->sync();
+  return Json::parse(identity_);
+}
+
+RunFolder::Undo::~Undo() {
+  std::error_code ignored;
+  for (; !cancelled && !paths.empty(); paths.pop_back()) fs::remove(paths.back(), ignored);
+}
+
+std::optional<std::uint64_t> stored_validation_fingerprint(const fs::path& run) {
+  const std::string text = read_record(run / RunFolder::record_file)["settings"].value(
+      "validation_data.fingerprint", "");
+  return text.empty() ? std::nullopt : std::optional(std::stoull(text, nullptr, 16));
+}
+
+bool has_progress(const fs::path& out) {
+  return has_checkpoints(out) || is_there(out / RunFolder::summary_file);
+}
+
+std::optional<std::string> request_stop(const fs::path& out) {
+  return FolderLock::request_stop(out);
+}
+
+LogFile::LogFile(std::filesystem::path path)
+    : path_(std::move(path)), file_(std::fopen(path_.c_str(), "ae")) {
+  if (!file_) throw Error(describe_errno());
+}
+
+void LogFile::append(std::string_view bytes) {
+  if (std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size() ||
+      std::fflush(file_.get()) != 0) {
+    const std::string cause = describe_errno();
+    fail("cannot write {}: {}.\nMend that, and launch the same command to go on.", path_.string(),
+         cause);
+  }
+}
+
+void LogFile::sync() const {
+  if (is_there(path_)) sync_to_disk(path_);
+}
+
+void LogFile::Close::operator()(std::FILE* file) const {
+  // All was flushed and checked when it was written.
+  static_cast<void>(std::fclose(file));
+}
+
+}  // namespace lockstep

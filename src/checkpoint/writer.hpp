@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <future>
+#include <optional>
+#include <utility>
+
+#include <lockstep/collectives/communicator.hpp>
+
+#include "checkpoint/store.hpp"
+
+namespace lockstep {
+
+/// Saves a trainer's state on a thread of rank 0, so that training stands still only while it is
+/// copied. The destructor completes the save that is being written.
+class CheckpointWriter {
+ public:
+  struct Save {
+    std::int64_t step = 0;
+    /// A step whose checkpoint stays, however old it is.
+    std::int64_t spared = 0;
+    /// Gives the manifest's further members. It runs on the writing thread, before any file is
+    /// made.
+    std::function<Json()> notes;
+    /// Whether the next such save makes this one needless, as a new best does. It may then never be
+    /// written, so that a small model's short epochs do not each wait for the disk.
+    bool may_be_dropped = false;
+  };
+
+  /// All ranks call `collect` together, and it gives rank 0 the state. Only rank 0 has a store, in
+  /// which the newest `keep` checkpoints stay.
+  CheckpointWriter(Communicator& communicator, std::function<TensorMap()> collect,
+                   CheckpointStore* store, std::int64_t keep)
+      : communicator_(communicator), collect_(std::move(collect)), store_(store), keep_(keep) {}
+
+  /// All ranks. It first waits for earlier saves, so that a large state has only one copy.
+  void save(Save save);
+  /// All ranks: returns once all saves have ended, or throws the Error of one.
+  void wait();
+  /// Rank 0 alone, between steps: whether a save is under way. Throws the Error of one that has
+  /// failed. It makes no system call, unless it has a save to start.
+  bool poll();
+
+ private:
+  void start_next();
+  void write(const Save& save, TensorMap state) const;
+
+  Communicator& communicator_;
+  std::function<TensorMap()> collect_;
+  CheckpointStore* store_;
+  std::int64_t keep_;
+  /// Whether a second copy of the state costs little memory. The first save tells.
+  bool is_small_ = false;
+  /// The save that follows the one being written.
+  std::optional<Save> next_;
+  TensorMap next_state_;
+  std::future<void> task_;
+};
+
+}  // namespace lockstep

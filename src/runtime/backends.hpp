@@ -1,0 +1,31 @@
+// Chooses and opens a rank's device.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <lockstep/train/strategy.hpp>
+
+#include "device/device.hpp"
+
+namespace lockstep {
+
+/// Such as "bf16".
+std::string name_of(Precision precision);
+
+/// This rank alone. The number of a GPU counts modulo the GPUs that the process sees.
+std::unique_ptr<Device> open_device(DeviceKind kind, int gpu, Precision precision, int threads);
+
+/// Opens the device that this rank was asked for, or else the best that all ranks have, and adds
+/// what the user should know to `notices`. All ranks call it together.
+std::unique_ptr<Device> choose_device(Communicator& communicator, const StrategyOptions& options,
+                                      int threads, std::vector<std::string>& notices);
+
+/// Tells builds apart: that of the program, which may have kernels of its own, and the library's.
+std::string build_id();
+
+/// Two ranks round alike if this text is the same on both.
+std::string arithmetic_of(const Device& device);
+
+}  // namespace lockstep

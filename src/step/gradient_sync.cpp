@@ -1,0 +1,199 @@
+#include "step/gradient_sync.hpp"
+
+#include <array>
+
+#include "collectives/engine.hpp"
+#include "core/fail.hpp"
+#include "step/train_step.hpp"
+
+namespace lockstep {
+
+std::vector<Range> GradientSync::owned_ranges(std::span<const Bucket> buckets) const {
+  return {{0, buckets.back().elements.end}};
+}
+
+void GradientSync::sum_counts(Elements counts) {
+  const std::int64_t begin = Timeline::now();
+  context_.communicator.all_reduce(counts);
+  context_.timeline.all_reduce_ended(begin);
+}
+
+void GradientSync::start(const Bucket& bucket, Elements gradient, Stream& stream) {
+  collectives().start(gradient, {.compression = compression_of(bucket)}, stream);
+}
+
+void GradientSync::wait(Stream& stream) {
+  collectives().join(stream);
+  context_.timeline.buckets_ended(collectives().endings());
+}
+
+StepResult GradientSync::finish(TrainStep& step) {
+  return step.wait_for_oldest();
+}
+
+/// An error in a running statistic would stay in the model, where one in a gradient averages out.
+Compression GradientSync::compression_of(const Bucket& bucket) const {
+  return bucket.statistics ? Compression::none : compression_;
+}
+
+namespace {
+
+/// Each rank updates its share of every bucket, and keeps the optimizer's state only for that.
+class ShardedSync final : public GradientSync {
+ public:
+  using GradientSync::GradientSync;
+
+  Buffer allocate_parameters(std::size_t bytes) override { return collectives().allocate(bytes); }
+
+  std::vector<Range> owned_ranges(std::span<const Bucket> buckets) const override {
+    std::vector<Range> ranges;
+    for (const Bucket& bucket : buckets) {
+      const Range own = collectives().share(bucket.elements.size());
+      ranges.push_back({bucket.elements.begin + own.begin, bucket.elements.begin + own.end});
+    }
+    return ranges;
+  }
+
+  void start(const Bucket& bucket, Elements gradient, Stream& stream) override {
+    collectives().start(gradient, {.scatter = true, .compression = compression_of(bucket)}, stream);
+  }
+
+  void sum_norms(std::span<double> norms, Stream& stream) override {
+    collectives().sum(norms, stream);
+  }
+
+  void after_update(float* parameters, std::span<const Bucket> buckets, Stream& stream) override {
+    context_.timeline.enter(Phase::gather);
+    for (const Bucket& bucket : buckets) {
+      const std::span weights(parameters + bucket.elements.begin, bucket.elements.size());
+      collectives().start_gather(weights, stream);
+    }
+    collectives().join(stream);
+  }
+
+  /// The floats are added as integers, so that the other ranks' zeros change no bit.
+  void gather_state(Tensor& state) override {
+    context_.communicator.all_reduce({state.bytes().data(), state.shape().elements(), DType::i32});
+  }
+};
+
+/// Below this many weights, sharding saves less than its two further collectives cost
+/// (`bench/splitting update`).
+constexpr std::int64_t fewest_sharded_weights = 1 << 19;
+
+bool on_cpus_of_one_host(const Context& context) {
+  return context.asynchronous_ranks == 0 && Communicator::Impl::of(context.communicator).one_host();
+}
+
+/// The weights' all-gather cannot overlap backward as the gradient's does. That costs nothing only
+/// between the CPUs of one host, which do the copying themselves either way.
+bool sharding_is_faster(const Context& context, const Program& training) {
+  std::int64_t weights = 0;
+  for (const NamedValue& gradient : training.gradients) {
+    weights += training.types[gradient.value].shape.elements();
+  }
+  return on_cpus_of_one_host(context) && weights >= fewest_sharded_weights;
+}
+
+/// Why an option excludes each of three others.
+struct Exclusions {
+  std::string_view option;
+  std::string_view sync_batch_norm;
+  std::string_view sharded;
+  std::string_view compression;
+};
+
+[[noreturn]] void reject_pair(std::string_view option, std::string_view other,
+                              std::string_view reason) {
+  reject("{} cannot be used with {}: {}.\nLeave one of the two out.", option, other, reason);
+}
+
+void check_exclusions(const TrainerOptions& options, const Exclusions& why) {
+  if (options.batch_norm == BatchNorm::sync) {
+    reject_pair(why.option, "`TrainerOptions::batch_norm = BatchNorm::sync`", why.sync_batch_norm);
+  }
+  if (options.update == UpdateMode::sharded) {
+    reject_pair(why.option, "`TrainerOptions::update = UpdateMode::sharded`", why.sharded);
+  }
+  if (options.compression != Compression::none) {
+    reject_pair(why.option, "`TrainerOptions::compression`", why.compression);
+  }
+}
+
+void check_exact_options(Context& context, const TrainerOptions& options) {
+  constexpr std::string_view exact = "`TrainerOptions::exact`";
+  if (options.micro_batch < 1) {
+    reject("exact training needs a micro-batch, which is its unit of work.");
+  }
+  check_exclusions(
+      options, {exact, "each micro-batch is computed alone", "the norms would depend on the shares",
+                "each rank would round its own part"});
+  if (options.sync_every > 1) {
+    reject_pair(exact, "`TrainerOptions::sync_every`",
+                "the steps that ranks take alone depend on their number");
+  }
+  if (!context.same_arithmetic) {
+    reject(
+        "{} needs ranks that round alike, and these differ in build or device.\nStart one program "
+        "on one kind of device.",
+        exact);
+  }
+  std::array threads{context.device->asynchronous() ? 1 : context.threads};
+  context.communicator.all_reduce(threads, Reduction::max);
+  if (threads[0] > 1) {
+    reject(
+        "{} computes each micro-batch on one thread, and a rank has {}.\nUse "
+        "`StrategyOptions::threads = 1`, and more ranks or `run_on_threads` for more cores.",
+        exact, threads[0]);
+  }
+}
+
+}  // namespace
+
+BatchNorm batch_norm_of(const TrainerOptions& options) {
+  const bool apart = options.micro_batch > 0 || options.sync_every > 1;
+  return options.batch_norm.value_or(apart ? BatchNorm::local : BatchNorm::sync);
+}
+
+std::unique_ptr<GradientSync> choose_gradient_sync(Context& context, const Program& training,
+                                                   const TrainerOptions& options) {
+  if (options.exact) check_exact_options(context, options);
+  if (options.sync_every > 1) {
+    check_exclusions(options,
+                     {"`TrainerOptions::sync_every`", "ranks do not meet within a step",
+                      "a rank that steps alone updates every weight",
+                      "the ranks exchange weights, and bf16 would lose their small changes"});
+    context.print(
+        fmt::format("ranks average their weights every {} steps: the training depends on the ranks",
+                    options.sync_every));
+    return make_local_sgd(context, options.sync_every);
+  }
+
+  GradientSync::Traits traits{
+      .ranks_in_step = context.ranks(),
+      .could_send_less = !options.exact && options.compression == Compression::none};
+  if (options.exact || context.ranks() == 1) {
+    return std::make_unique<GradientSync>(context, Compression::none, traits);
+  }
+  // Ranks that round differently stay identical only if each weight is updated by one of them.
+  const bool sharded = options.update == UpdateMode::automatic
+                           ? !context.same_arithmetic || sharding_is_faster(context, training)
+                           : options.update == UpdateMode::sharded;
+  if (!context.same_arithmetic) {
+    context.print(fmt::format(
+        "the ranks differ in build or device, so {}",
+        sharded ? "each weight is updated by one of them"
+                : "with `TrainerOptions::update = UpdateMode::replicated` they may come apart"));
+  }
+  if (options.compression != Compression::none) {
+    context.print(fmt::format(
+        "gradients are rounded to bf16 in messages{}: the training depends on the ranks",
+        on_cpus_of_one_host(context) ? ", though not in shared memory" : ""));
+  }
+  if (!sharded) return std::make_unique<GradientSync>(context, options.compression, traits);
+  traits.replicates_optimizer = false;
+  traits.memory_note = "; the update is sharded";
+  return std::make_unique<ShardedSync>(context, options.compression, traits);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,109 @@
+// How the ranks keep their replicas identical. There are three forms:
+//
+//   all-reduce   Every rank gets the whole summed gradient, and updates every weight (as DDP does).
+//   sharded      A reduce-scatter leaves each rank a share of the sum. It updates those weights,
+//                and an all-gather sends them to the others (as ZeRO's first stage does).
+//   local SGD    Ranks take a round of steps alone, and then average their weights.
+//
+// `choose_gradient_sync` picks one, and no other code asks which it has.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <lockstep/train/trainer.hpp>
+
+#include "runtime/context.hpp"
+#include "step/parameters.hpp"
+
+namespace lockstep {
+
+class TrainStep;
+
+/// This class is the all-reduce form. The other two override what they do differently.
+class GradientSync {
+ public:
+  /// What the loop and its reports need to know. It is the same on all ranks.
+  struct Traits {
+    /// How many ranks add up their gradients in each step.
+    int ranks_in_step = 1;
+    /// The most calls of `TrainStep::start` that one `TrainStep::finish` ends.
+    std::int64_t steps_per_round = 1;
+    /// Whether the next step may start before the result of this one is known.
+    bool may_run_ahead = true;
+    /// Whether the training is the same however a batch is divided among the ranks.
+    bool allows_balancing = true;
+    /// Whether compression or rarer synchronization could still be turned on.
+    bool could_send_less = true;
+    /// Whether every rank holds all of the optimizer's state.
+    bool replicates_optimizer = true;
+    /// A note for the line on memory, if there is one.
+    std::string memory_note;
+  };
+
+  GradientSync(Context& context, Compression compression, Traits traits)
+      : context_(context), compression_(compression), traits_(std::move(traits)) {}
+  virtual ~GradientSync() = default;
+  GradientSync(const GradientSync&) = delete;
+  GradientSync& operator=(const GradientSync&) = delete;
+
+  const Traits& traits() const { return traits_; }
+
+  // These set up a step.
+  /// The collectives among the ranks that share a step.
+  virtual DeviceCollectives& collectives() const { return *context_.collectives; }
+  /// Parameters that never travel need no memory that the ranks share.
+  virtual Buffer allocate_parameters(std::size_t bytes) { return context_.device->allocate(bytes); }
+  /// The parts of the arena in which this rank gets the summed gradient, and which it updates.
+  virtual std::vector<Range> owned_ranges(std::span<const Bucket> buckets) const;
+  /// Is called once, when the step has been constructed.
+  virtual void attach(TrainStep& /*step*/) {}
+  /// The device memory that it takes for itself.
+  virtual std::size_t bytes() const { return 0; }
+
+  // These are the course of a step, in order.
+  virtual void before_step(TrainStep& /*step*/) {}
+  /// Adds up counts in host memory, where a step needs them before it starts.
+  virtual void sum_counts(Elements counts);
+  /// Starts to reduce a bucket. It runs beside the stream's later work.
+  virtual void start(const Bucket& bucket, Elements gradient, Stream& stream);
+  /// Later work on the stream sees all the buckets reduced.
+  void wait(Stream& stream);
+  /// Turns the squared norms of this rank's ranges into those of the whole parameters.
+  virtual void sum_norms(std::span<double> /*norms*/, Stream& /*stream*/) {}
+  virtual void after_update(float* /*parameters*/, std::span<const Bucket> /*buckets*/,
+                            Stream& /*stream*/) {}
+  /// Waits for the oldest step or round, and returns its result.
+  virtual StepResult finish(TrainStep& step);
+
+  /// Completes a host copy of the optimizer's state, which has zeros outside this rank's ranges.
+  virtual void gather_state(Tensor& /*state*/) {}
+  /// For a rank that is failing: lets the device's streams end without the other ranks.
+  virtual void abandon() noexcept { collectives().abandon(); }
+
+ protected:
+  Compression compression_of(const Bucket& bucket) const;
+
+  Context& context_;
+
+ private:
+  Compression compression_;
+  Traits traits_;
+};
+
+/// The choice follows from the options, the model and where the ranks are, so it is the same on all
+/// ranks and in every run. Throws InputError for options that contradict each other.
+std::unique_ptr<GradientSync> choose_gradient_sync(Context& context, const Program& training,
+                                                   const TrainerOptions& options);
+
+/// Synchronized batch norm is the default wherever the ranks meet within a step.
+BatchNorm batch_norm_of(const TrainerOptions& options);
+
+/// Only `choose_gradient_sync` calls it.
+std::unique_ptr<GradientSync> make_local_sgd(Context& context, std::int64_t steps_per_round);
+
+}  // namespace lockstep

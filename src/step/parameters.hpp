@@ -1,0 +1,78 @@
+// A replica's parameters and buffers, in one flat arena:
+//
+//   | trained, in the order in which backward finishes them | running statistics | the rest |
+//
+// The gradient arena has the same offsets, and ends after the running statistics. So a bucket is
+// a slice of it, and nothing is copied or negotiated before an all-reduce.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include <lockstep/core/tensor.hpp>
+
+#include "device/device.hpp"
+#include "graph/program.hpp"
+
+namespace lockstep {
+
+/// One variable's place in the arena.
+struct ParameterSlot {
+  const Variable* variable = nullptr;
+  TensorType type;
+  /// The offsets count floats, whatever its type.
+  Range elements;
+};
+
+class ParameterArena {
+ public:
+  /// It starts as zeros, in memory from `allocate` or else the device's. The program and the stream
+  /// must outlive it.
+  ParameterArena(const Program& program, Device& device, Stream& stream, const Allocator& allocate);
+
+  const std::vector<ParameterSlot>& slots() const { return slots_; }
+  /// The slots that have a gradient.
+  std::span<const ParameterSlot> trained() const { return std::span(slots_).first(trained_); }
+  /// The trained slots and the running statistics, which the ranks reduce.
+  std::span<const ParameterSlot> reduced() const { return std::span(slots_).first(reduced_); }
+  /// Null if there is no such variable.
+  const ParameterSlot* find(std::string_view name) const;
+
+  /// These two are in device memory.
+  float* data() const { return arena_.as<float>(); }
+  float* address(const ParameterSlot& slot) const { return data() + slot.elements.begin; }
+
+  /// These three wait for the device.
+  Tensor read(const ParameterSlot& slot) const;
+  TensorMap read_all() const;
+  void write(const ParameterSlot& slot, const Tensor& value);
+
+ private:
+  void add(const Program& program, const Variable& variable);
+
+  Stream& stream_;
+  std::vector<ParameterSlot> slots_;
+  std::size_t trained_;
+  std::size_t reduced_;
+  Buffer arena_;
+};
+
+/// Where the slot after these begins. Each starts on a cache line, as kernels expect.
+std::int64_t padded_end(std::span<const ParameterSlot> slots);
+
+/// A slice of the gradient arena that is reduced as one.
+struct Bucket {
+  Range elements;
+  /// It is ready once this many gradients are.
+  std::size_t gradients = 0;
+  /// Whether it holds the sums for running statistics, and no gradient.
+  bool statistics = false;
+};
+
+/// Cuts the gradients into buckets of a size that suits the model. The statistics get a last one.
+std::vector<Bucket> cut_buckets(const ParameterArena& variables);
+
+}  // namespace lockstep

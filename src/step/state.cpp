@@ -1,0 +1,188 @@
+#include "step/state.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "core/fail.hpp"
+#include "core/hash.hpp"
+#include "core/text.hpp"
+#include "runtime/agreement.hpp"
+#include "step/train_step.hpp"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* steps_name = "optimizer/steps";
+
+std::string state_name(const optim::State& array, const ParameterSlot& slot) {
+  return fmt::format("optimizer/{}/{}", array.name, slot.variable->name);
+}
+
+/// What this rank holds of an array of state for one variable.
+struct OwnedPart {
+  OwnedPart(const optim::Update& update, const optim::State& array, const ParameterSlot& slot,
+            Tensor& whole) {
+    const auto [elements, offset] = update.holding(slot.elements);
+    if (elements.empty()) return;
+    on_device = array.values.as<float>() + offset;
+    on_host = whole.values<float>().subspan(elements.begin - slot.elements.begin, elements.size());
+  }
+
+  float* on_device = nullptr;
+  std::span<float> on_host;
+};
+
+void check_fits(const TensorMap& state, const ParameterArena& arena, const optim::Update& update) {
+  std::map<std::string, TensorType, std::less<>> wanted{{steps_name, {DType::i64, {}}}};
+  for (const ParameterSlot& slot : arena.slots()) wanted[slot.variable->name] = slot.type;
+  for (const optim::State& array : update.state()) {
+    for (const ParameterSlot& slot : arena.trained()) wanted[state_name(array, slot)] = slot.type;
+  }
+  constexpr const char* remedy = "Use the model and the optimizer that it was saved from.";
+  for (const auto& [name, type] : wanted) {
+    const auto found = state.find(name);
+    if (found == state.end()) reject("the saved state lacks {}.\n{}", name, remedy);
+    const Tensor& tensor = found->second;
+    if (tensor.dtype() == type.dtype && tensor.shape() == type.shape) continue;
+    reject("{} was saved as {} {}, and is {} {} here.\n{}", name, to_string(tensor.dtype()),
+           to_string(tensor.shape()), to_string(type.dtype), to_string(type.shape), remedy);
+  }
+  for (const auto& [name, tensor] : state) {
+    if (!wanted.contains(name))
+      reject("the saved state has {}, which has no use here.\n{}", name, remedy);
+  }
+}
+
+/// Reads through a small piece of host memory, so that a check does not raise the peak.
+std::uint64_t hash_on_device(Stream& stream, std::span<const float> values,
+                             std::span<float> piece) {
+  std::uint64_t hash = 0;
+  while (!values.empty()) {
+    const std::span<float> part = piece.first(std::min(piece.size(), values.size()));
+    copy_and_wait(stream, part.data(), values.data(), part.size_bytes());
+    hash = hash_bytes(std::as_bytes(part), hash);
+    values = values.subspan(part.size());
+  }
+  return hash;
+}
+
+bool all_equal(const std::vector<std::uint64_t>& hashes) {
+  return std::ranges::count(hashes, hashes[0]) == std::ssize(hashes);
+}
+
+[[noreturn]] void fail_for_difference(const Communicator& communicator, const std::string& name,
+                                      const std::vector<std::uint64_t>& hashes) {
+  std::map<std::uint64_t, int> votes;
+  for (const std::uint64_t hash : hashes) ++votes[hash];
+  const auto majority =
+      std::ranges::max_element(hashes, {}, [&](auto hash) { return votes[hash]; });
+
+  std::vector<std::string> dissenters;
+  for (int rank = 0; rank < communicator.size(); ++rank) {
+    if (hashes[rank] == *majority) continue;
+    dissenters.push_back(name_of_rank(communicator.hosts(), rank));
+  }
+  fail(
+      "the replicas have come apart: {} on {} differs from that on rank {}.\n"
+      "Look for faulty memory there, or for a build or processor unlike the others'.",
+      name, format_list(dissenters), majority - hashes.begin());
+}
+
+}  // namespace
+
+TensorMap collect_state(TrainStep& step) {
+  step.require_idle();
+  const bool keeps = step.context().rank() == 0;
+  const ParameterArena& arena = step.replica().parameters();
+  Stream& stream = step.replica().stream();
+  TensorMap state;
+  for (const optim::State& array : step.update().state()) {
+    for (const ParameterSlot& slot : arena.trained()) {
+      Tensor whole(DType::f32, slot.type.shape);
+      const OwnedPart owned(step.update(), array, slot, whole);
+      copy_and_wait(stream, owned.on_host.data(), owned.on_device, owned.on_host.size_bytes());
+      step.sync().gather_state(whole);
+      if (keeps) state[state_name(array, slot)] = std::move(whole);
+    }
+  }
+  if (!keeps) return {};
+  state.merge(arena.read_all());
+  UpdateDecision decision;
+  copy_and_wait(stream, &decision, step.update().decision(), sizeof(decision));
+  state[steps_name] = Tensor({}, std::vector{decision.commits});
+  return state;
+}
+
+void restore_state(TrainStep& step, const TensorMap& state) {
+  step.require_idle();
+  Communicator& communicator = step.context().communicator;
+  const bool has_state = communicator.rank() == 0;
+  Replica& replica = step.replica();
+  ParameterArena& arena = replica.parameters();
+  const optim::Update& update = step.update();
+  on_rank_0(communicator, Wait::while_active, [&] { check_fits(state, arena, update); });
+  std::array<std::int64_t, 1> steps{};
+  if (has_state) {
+    for (const ParameterSlot& slot : arena.slots())
+      arena.write(slot, state.at(slot.variable->name));
+    steps[0] = state.at(steps_name).values<std::int64_t>()[0];
+  }
+  broadcast_parameters(communicator, arena);
+  communicator.broadcast(steps);
+  const UpdateDecision decision{.commits = steps[0]};
+  copy_and_wait(replica.stream(), update.decision(), &decision, sizeof(decision));
+
+  for (const optim::State& array : update.state()) {
+    for (const ParameterSlot& slot : arena.trained()) {
+      Tensor whole =
+          has_state ? state.at(state_name(array, slot)) : Tensor(DType::f32, slot.type.shape);
+      communicator.broadcast(whole.values<float>());
+      const OwnedPart owned(update, array, slot, whole);
+      copy_and_wait(replica.stream(), owned.on_device, owned.on_host.data(),
+                    owned.on_host.size_bytes());
+    }
+  }
+}
+
+void broadcast_parameters(Communicator& communicator, ParameterArena& arena) {
+  if (communicator.size() == 1) return;
+  for (const ParameterSlot& slot : arena.slots()) {
+    Tensor value = arena.read(slot);
+    communicator.broadcast({value.bytes().data(), value.shape().elements(), value.dtype()});
+    arena.write(slot, value);
+  }
+}
+
+std::vector<std::uint64_t> check_replicas(TrainStep& step) {
+  step.require_idle();
+  const ParameterArena& arena = step.replica().parameters();
+  std::vector<float> piece(std::size_t{1} << 16);
+  std::vector<std::string> names;
+  std::vector<std::uint64_t> hashes;
+  const auto add = [&](std::string name, const float* array, const ParameterSlot& slot) {
+    const std::span values(array + slot.elements.begin, array + slot.elements.end);
+    names.push_back(std::move(name));
+    hashes.push_back(hash_on_device(step.replica().stream(), values, piece));
+  };
+  for (const ParameterSlot& slot : arena.slots()) add(slot.variable->name, arena.data(), slot);
+  for (const optim::State& state : step.update().state()) {
+    if (!step.sync().traits().replicates_optimizer) break;
+    for (const ParameterSlot& slot : arena.trained()) {
+      add(fmt::format("the optimizer's {} of {}", state.name, slot.variable->name),
+          state.values.as<float>(), slot);
+    }
+  }
+
+  // One hash of all tensors usually settles it. Only a difference is traced to its tensor.
+  Communicator& communicator = step.context().communicator;
+  std::vector by_rank =
+      all_gather_value(communicator, hash_bytes(std::as_bytes(std::span(hashes))));
+  for (std::size_t index = 0; index < hashes.size() && !all_equal(by_rank); ++index) {
+    const std::vector of_tensor = all_gather_value(communicator, hashes[index]);
+    if (!all_equal(of_tensor)) fail_for_difference(communicator, names[index], of_tensor);
+  }
+  return by_rank;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,33 @@
+// All that training changes, as tensors that depend on no rank count, device or way to update:
+//
+//   NAME                    a parameter or buffer, as model.safetensors has it
+//   optimizer/ARRAY/NAME    its "velocity", "mean" or "square"
+//   optimizer/steps         i64 []: how many steps have been committed
+//
+// Only rank 0 has them. All ranks make each call together, with no step in flight.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <lockstep/collectives/communicator.hpp>
+#include <lockstep/core/tensor.hpp>
+
+namespace lockstep {
+
+class ParameterArena;
+class TrainStep;
+
+TensorMap collect_state(TrainStep& step);
+
+/// Throws InputError, and changes nothing, unless rank 0's `state` fits.
+void restore_state(TrainStep& step, const TensorMap& state);
+
+/// Gives every rank the parameters and buffers of rank 0.
+void broadcast_parameters(Communicator& communicator, ParameterArena& arena);
+
+/// Throws on all ranks, naming the tensor and the ranks that left the majority, unless all have the
+/// same state. Returns each rank's hash of it.
+std::vector<std::uint64_t> check_replicas(TrainStep& step);
+
+}  // namespace lockstep

@@ -1,0 +1,83 @@
+#include "train/step_queue.hpp"
+
+#include "runtime/agreement.hpp"
+
+namespace lockstep {
+
+void StepQueue::start(std::uint16_t requests) {
+  InFlight& entry = in_flight_.at(started_++ % in_flight_.size());
+  entry = {};
+  // A round is usually one step. It never reaches past the end of an epoch.
+  const std::int64_t before = latest_.number;
+  do {
+    start_one(requests, entry);
+  } while (latest_.number % step_.sync().traits().steps_per_round != 0 && !latest_.ends_epoch &&
+           !latest_.is_last);
+  entry.info = latest_;
+  entry.info.span = latest_.number - before;
+}
+
+void StepQueue::start_one(std::uint16_t requests, InFlight& entry) {
+  const std::int64_t taken = latest_.number;
+  latest_ = {.number = taken + 1,
+             .epoch = latest_.whole_epochs() + 1,
+             .ends_epoch = sampler_.advance(started_position_).ends_epoch,
+             .is_last = taken + 1 == total_steps_,
+             .lr = schedule_.rate(peak_lr_, taken, total_steps_)};
+
+  Timeline& timeline = context_.timeline;
+  timeline.set_step(latest_.number);
+  timeline.enter(Phase::input);
+  const data::Batch& batch = *loader_->next();
+  timeline.enter(Phase::none);
+  entry.own_examples += std::ssize(batch.ids);
+
+  StepOptions options{.lr = latest_.lr, .flags = requests, .number = latest_.number};
+  entry.bad_examples.merge(errors_.before_step(batch, options));
+  step_.start(batch, options);
+}
+
+Step StepQueue::finish() {
+  const InFlight& entry = in_flight_.at(finished_++ % in_flight_.size());
+  Step step{entry.info, step_.finish(), entry.own_examples};
+  step.input_error = errors_.after_step(step.result, entry.bad_examples);
+  if (!step.result.vetoed) {
+    for (std::int64_t taken = 0; taken < step.span; ++taken) sampler_.advance(finished_position_);
+    requests_ |= step.result.flags & ~request::bad_example;
+  }
+  step.requests = requests_;
+  if (drained()) requests_ = 0;
+  return step;
+}
+
+StepQueue::StepQueue(TrainStep& step, const data::Dataset& dataset, const data::Sampler& sampler,
+                     const optim::Schedule& schedule, double peak_lr, InputErrors& errors,
+                     const RunState& state)
+    : step_(step),
+      context_(step.context()),
+      dataset_(errors.watch_training(dataset)),
+      schedule_(schedule),
+      peak_lr_(peak_lr),
+      errors_(errors),
+      total_steps_(state.total_steps),
+      runs_ahead_(context_.asynchronous_ranks == context_.ranks() &&
+                  step.sync().traits().may_run_ahead),
+      sampler_(sampler),
+      latest_(state.step),
+      started_position_(state.position),
+      finished_position_(state.position) {
+  set_sampler(sampler);
+}
+
+void StepQueue::set_sampler(const data::Sampler& sampler) {
+  sampler_ = sampler;
+  data::LoaderOptions options = loader_options(context_, *dataset_, sampler_);
+  options.position = started_position_;
+  options.steps = total_steps_ - latest_.number;
+  options.skip_bad = true;
+  // The old loader goes first, so that the two never hold their batches together.
+  loader_.reset();
+  loader_ = std::make_unique<data::Loader>(dataset_, sampler_, options);
+}
+
+}  // namespace lockstep
