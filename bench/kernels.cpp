@@ -168,7 +168,7 @@ int main(int argc, char** argv) {
     return 2;
   }
   fmt::print("Peak of one core: {:.0f} GFLOP/s. Each pass: ms, GFLOP/s.\n",
-             cpu::make_device(1)->measure_ceilings().gflops);
+             cpu::make_device(1)->measure_peak_rates().gflops);
   fmt::print(
       "model     x batch    in  out side window      forward  backward data  ... weights  scratch "
       "KiB\n");

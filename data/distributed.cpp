@@ -17,7 +17,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::chrono::milliseconds between_rounds{50};
+constexpr std::chrono::milliseconds between_rounds{250};
 /// The limit on a round's bytes over all ranks, since an all-gather pads every piece to the
 /// longest.
 constexpr std::size_t bytes_per_round = 32U << 20U;

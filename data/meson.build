@@ -27,9 +27,9 @@ data_libraries = []
 foreach name, folder : {
   'data': [data_sources, [], warm_code],
   'data_files': [files_sources, files_needs, warm_code],
-  'data_images': [images_sources, images_needs, get_variable('images_code', [])],
-  'data_sampling': [sampling_sources, [], get_variable('sampling_code', [])],
-  'data_tables': [tables_sources, tables_needs, get_variable('tables_code', [])],
+  'data_images': [images_sources, images_needs, images_code],
+  'data_sampling': [sampling_sources, [], sampling_code],
+  'data_tables': [tables_sources, tables_needs, tables_code],
   'data_text': [text_sources, text_needs, warm_code],
 }
   data_libraries += static_library(

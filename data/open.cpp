@@ -109,7 +109,7 @@ Dataset open_training_set(const Manifest& files, const OpenOptions& options) {
       refuse_copied_files(files.listing, *train);
       return "";
     });
-    refuse_copied_examples(*train, options.peers);
+    return check_copies(train, options.peers);
   }
   return train;
 }

@@ -66,7 +66,7 @@ void Preprocessor::set_stored_shape(const Shape& stored) {
   if (!transforms_.empty()) untransformed_.resize(stored.elements());
 }
 
-void Preprocessor::aim(DType dtype, const Shape& array) {
+void Preprocessor::prepare_for(DType dtype, const Shape& array) {
   const Shape example = array.slice(1, array.rank());
   dtype_ = dtype;
   if (table_ && example.elements() != width()) {

@@ -28,7 +28,7 @@ class Preprocessor {
   std::int64_t width() const { return table_ ? std::ssize(names_) : input_.elements(); }
 
   /// Prepares `from_numbers` for the examples of an array, whose first dimension counts them.
-  void aim(DType dtype, const Shape& array);
+  void prepare_for(DType dtype, const Shape& array);
   void from_numbers(const std::byte* example, float* to);
   /// Takes a cell for each column.
   void from_cells(const std::string_view* cells, float* to);

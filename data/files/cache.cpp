@@ -18,13 +18,14 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <lockstep/io/atomic_file.hpp>
+
 #include "core/fail.hpp"
 #include "core/system.hpp"
 #include "core/text.hpp"
 #include "data/files/file_set.hpp"
 #include "data/files/manifest.hpp"
 #include "data/tables/csv.hpp"
-#include "io/atomic_file.hpp"
 #include "io/descriptor.hpp"
 #include "io/input_file.hpp"
 #include "io/text.hpp"

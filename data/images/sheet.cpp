@@ -7,11 +7,11 @@
 #include <png.h>
 
 #include <lockstep/data/sheet.hpp>
+#include <lockstep/io/atomic_file.hpp>
 
 #include "core/fail.hpp"
 #include "data/images/decoder.hpp"
 #include "data/sampling/sources.hpp"
-#include "io/atomic_file.hpp"
 
 namespace lockstep::data {
 namespace {

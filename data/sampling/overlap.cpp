@@ -266,6 +266,26 @@ double share_sampled(const Sample& sample, const Source& source) {
   return static_cast<double>(sample.size()) / static_cast<double>(source.size());
 }
 
+/// Returns whether examples repeat beyond chance.
+bool refuse_copied_examples(const Source& source, const Peers& peers) {
+  const Sample sample = sample_digests(source, 0, peers);
+  const Repeats repeats = find_repeats(sample);
+  if (!are_copies(repeats, sample, share_sampled(sample, source))) return false;
+  const bool can_leave_out = sample_size(source) == source.size() &&
+                             static_cast<double>(repeats.examples) <
+                                 most_share_left_out * static_cast<double>(sample.size());
+  if (!can_leave_out) {
+    reject_together(peers,
+                    "{} repeats its examples, so `HeldOut::fraction` would put them in both sets: "
+                    "of {} compared, {} have a copy. Example {} is example {} again, counted from "
+                    "0. Remove the copies, or set examples aside for `OpenOptions::validation` "
+                    "before you oversample the others.",
+                    source.name(), format_count(std::ssize(sample)), format_count(repeats.examples),
+                    repeats.copy, repeats.original);
+  }
+  return true;
+}
+
 }  // namespace
 
 Digest digest_of_values(std::span<const std::byte> values, std::size_t width) {
@@ -302,25 +322,6 @@ Digest digest_of_example(const Source& source, std::int64_t id) {
 Dataset check_copies(const Dataset& dataset, const Peers& peers) {
   if (refuse_copied_examples(*dataset, peers)) return dataset;
   return {dataset.get(), WithoutCopies{dataset}};
-}
-
-bool refuse_copied_examples(const Source& source, const Peers& peers) {
-  const Sample sample = sample_digests(source, 0, peers);
-  const Repeats repeats = find_repeats(sample);
-  if (!are_copies(repeats, sample, share_sampled(sample, source))) return false;
-  const bool can_leave_out = sample_size(source) == source.size() &&
-                             static_cast<double>(repeats.examples) <
-                                 most_share_left_out * static_cast<double>(sample.size());
-  if (!can_leave_out) {
-    reject_together(peers,
-                    "{} repeats its examples, so `HeldOut::fraction` would put them in both sets: "
-                    "of {} compared, {} have a copy. Example {} is example {} again, counted from "
-                    "0. Remove the copies, or set examples aside for `OpenOptions::validation` "
-                    "before you oversample the others.",
-                    source.name(), format_count(std::ssize(sample)), format_count(repeats.examples),
-                    repeats.copy, repeats.original);
-  }
-  return true;
 }
 
 Split hold_out(const Dataset& dataset, const HeldOut& share, const Peers& peers) {

@@ -23,11 +23,9 @@ Split hold_out(const Dataset& dataset, const HeldOut& share, const Peers& peers)
 /// involves no other rank and throws no InputError.
 std::vector<std::filesystem::path> files_of(const Paths& paths);
 
-/// Returns whether examples repeat beyond chance. Throws InputError if `hold_out` could not keep
-/// the copies out of validation. Of a large set it reads a sample. All ranks call it together.
-bool refuse_copied_examples(const Source& source, const Peers& peers);
-
-/// The same. It returns the data set, marked if it has no copies, so that `hold_out` need not look.
+/// Throws InputError if `hold_out` could not keep repeated examples out of validation. It returns
+/// the data set, marked if it has no copies, so that `hold_out` need not look again. Of a large set
+/// it reads a sample. All ranks call it together.
 Dataset check_copies(const Dataset& dataset, const Peers& peers);
 
 }  // namespace lockstep::data

@@ -128,7 +128,7 @@ TableEncoding reuse_encoding(const TableEncoding& earlier, const OpenOptions& op
     if (std::ranges::count(encoding.missing, word) == 0) encoding.missing.push_back(word);
   }
   // A run that resumes must read its rows as it did.
-  if (!options.start_from || encoding.missing != earlier.missing) {
+  if (!(options.start_from || options.resumes) || encoding.missing != earlier.missing) {
     encoding.missing_numbers = numbers_among(encoding.missing);
   }
   if (options.table.decimal != 0) encoding.decimal = options.table.decimal;

@@ -250,8 +250,7 @@ std::optional<Problem> problem_in_column(const Table& table, std::size_t index,
   if (column.use == Use::none) return std::nullopt;
   const ColumnCheck check(table, index);
   if (column.frozen) {
-    // With `start_from` too, the table is the validation set of a run that resumes.
-    const bool is_new_input = column.use == Use::input && options.like && !options.start_from;
+    const bool is_new_input = column.use == Use::input && options.like && !options.resumes;
     return is_new_input ? check.of_unseen() : std::nullopt;
   }
   if (column.use == Use::input) {

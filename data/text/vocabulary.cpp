@@ -14,10 +14,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include <lockstep/io/atomic_file.hpp>
+
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "data/text/bpe.hpp"
-#include "io/atomic_file.hpp"
 #include "io/input_file.hpp"
 #include "io/text.hpp"
 

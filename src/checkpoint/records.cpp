@@ -12,10 +12,11 @@
 #include <nlohmann/json.hpp>
 #include <xxhash.h>
 
+#include <lockstep/io/atomic_file.hpp>
+
 #include "core/fail.hpp"
 #include "core/hash.hpp"
 #include "core/text.hpp"
-#include "io/atomic_file.hpp"
 #include "io/descriptor.hpp"
 
 namespace lockstep {

@@ -11,12 +11,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include <lockstep/io/atomic_file.hpp>
 #include <lockstep/train/fit.hpp>
 
 #include "checkpoint/records.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
-#include "io/atomic_file.hpp"
 #include "io/events.hpp"
 
 namespace lockstep {

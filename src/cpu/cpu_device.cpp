@@ -114,7 +114,7 @@ class CpuDevice final : public Device {
   std::string description() const override {
     return fmt::format("cpu ({}{})", isa::name, has_amx_ ? ", amx" : "");
   }
-  Ceilings measure_ceilings() override {
+  PeakRates measure_peak_rates() override {
     return {peak_gflops(threads_), memory_gb_per_second(threads_)};
   }
 

@@ -58,7 +58,7 @@ class Stream {
 };
 
 /// The peak rates of a device, as in a roofline model.
-struct Ceilings {
+struct PeakRates {
   /// The rate of f32 arithmetic, with a multiply-add counted as two operations.
   double gflops = 0;
   /// The bandwidth of main memory, with reads and writes both counted.
@@ -80,7 +80,7 @@ class Device {
   /// The versions of the driver and the libraries that it computes with, if it has any.
   virtual std::string software() const { return {}; }
   /// Measures the peak rates, in a fraction of a second. A device that cannot do so returns zeros.
-  virtual Ceilings measure_ceilings() { return {}; }
+  virtual PeakRates measure_peak_rates() { return {}; }
 
   /// How much more memory the device could give now, to all the ranks that share it.
   virtual std::size_t available_bytes() const = 0;

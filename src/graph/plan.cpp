@@ -75,7 +75,7 @@ void Plan::bind(std::byte* workspace) {
   }
 }
 
-void Plan::run(Stream& stream, RankLink& link, PlanWatcher* watcher) const {
+void Plan::run(Stream& stream, PlanCollectives& link, PlanWatcher* watcher) const {
   const auto times = watcher != nullptr ? watcher->kernel_times(*this) : std::span<KernelTime>();
   for (std::size_t index = 0; index < instructions_.size(); ++index) {
     if (watcher != nullptr && index == backward_) watcher->backward_begins();
@@ -83,7 +83,7 @@ void Plan::run(Stream& stream, RankLink& link, PlanWatcher* watcher) const {
   }
 }
 
-void Plan::execute(const Instruction& instruction, Stream& stream, RankLink& link,
+void Plan::execute(const Instruction& instruction, Stream& stream, PlanCollectives& link,
                    KernelTime* time) const {
   const Node& node = *instruction.node;
   const auto pass_on = [&] {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "device/device.hpp"
-#include "device/rank_link.hpp"
+#include "device/plan_collectives.hpp"
 #include "graph/program.hpp"
 
 namespace lockstep {
@@ -77,7 +77,7 @@ class Plan {
   void* address_of(ValueId value) const { return address_of_block(memory_.block_of[value]); }
 
   /// Enqueues every kernel. It allocates nothing.
-  void run(Stream& stream, RankLink& link, PlanWatcher* watcher = nullptr) const;
+  void run(Stream& stream, PlanCollectives& link, PlanWatcher* watcher = nullptr) const;
 
   /// How many instructions it has, and what each does.
   std::size_t size() const { return instructions_.size(); }
@@ -102,7 +102,7 @@ class Plan {
   };
 
   void compile(std::size_t index, Device& device);
-  void execute(const Instruction& instruction, Stream& stream, RankLink& link,
+  void execute(const Instruction& instruction, Stream& stream, PlanCollectives& link,
                KernelTime* time) const;
   std::size_t bytes_of(ValueId value) const;
   void* address_of_block(std::size_t index) const;

@@ -93,7 +93,7 @@ struct LocalPredictor::Impl {
              plural(input_width(), "number"));
     }
     if (preprocessor) {
-      preprocessor->aim(examples.dtype, is_shaped ? shape : Shape{1, first_width()});
+      preprocessor->prepare_for(examples.dtype, is_shaped ? shape : Shape{1, first_width()});
     }
 
     const std::size_t size = size_of(examples.dtype);

@@ -13,7 +13,6 @@
 #include <lockstep/io/arrays.hpp>
 
 #include "core/text.hpp"
-#include "io/atomic_file.hpp"
 #include "io/byte_order.hpp"
 #include "io/parsers.hpp"
 
@@ -239,11 +238,9 @@ Tensor read_npy(const std::filesystem::path& path, DType booleans) {
 }
 
 NpyWriter::NpyWriter(const std::filesystem::path& path, DType dtype, const Shape& whole)
-    : file_(std::make_unique<AtomicFile>(path)), dtype_(dtype), whole_(whole) {
-  file_->write(make_npy_header(dtype, whole));
+    : file_(path), dtype_(dtype), whole_(whole) {
+  file_.write(make_npy_header(dtype, whole));
 }
-
-NpyWriter::~NpyWriter() = default;
 
 void NpyWriter::append(const TensorView& rows) {
   if (rows.dtype != dtype_ || rows.shape.rank() == 0 || rows.shape.with(0, whole_[0]) != whole_ ||
@@ -251,13 +248,13 @@ void NpyWriter::append(const TensorView& rows) {
     fail("{} {} does not fit into a .npy file of {} {} after {}", to_string(rows.dtype),
          to_string(rows.shape), to_string(dtype_), to_string(whole_), plural(rows_, "row"));
   }
-  file_->write(std::span(static_cast<const std::byte*>(rows.data), rows.bytes()));
+  file_.write(std::span(static_cast<const std::byte*>(rows.data), rows.bytes()));
   rows_ += rows.shape[0];
 }
 
 void NpyWriter::commit() {
   if (rows_ != whole_[0]) fail("a .npy file has {} of its {}", rows_, plural(whole_[0], "row"));
-  file_->commit();
+  file_.commit();
 }
 
 Tensor parse_idx(InputFile& file) {

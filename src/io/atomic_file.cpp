@@ -1,8 +1,6 @@
 // The file is written without a name (O_TMPFILE), so that a killed process leaves nothing. On a
 // file system that lacks this, such as NFS, it has a locked temporary name, which a later writer
 // removes.
-#include "io/atomic_file.hpp"
-
 #include <cerrno>
 #include <chrono>
 #include <cstdio>
@@ -14,6 +12,8 @@
 #include <fnmatch.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+
+#include <lockstep/io/atomic_file.hpp>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"

@@ -14,11 +14,11 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/core/range.hpp>
+#include <lockstep/io/atomic_file.hpp>
 #include <lockstep/io/safetensors.hpp>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
-#include "io/atomic_file.hpp"
 #include "io/byte_order.hpp"
 #include "io/parsers.hpp"
 #include "io/text.hpp"

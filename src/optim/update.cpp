@@ -26,26 +26,6 @@ void require_fraction(std::string_view name, double value) {
   if (!(value >= 0 && value < 1)) reject("{} must be at least 0 and below 1, not {}", name, value);
 }
 
-std::string describe_one(const Sgd& sgd) {
-  return fmt::format("sgd with lr {}, momentum {}, weight decay {}", sgd.lr, sgd.momentum,
-                     sgd.weight_decay);
-}
-
-std::string describe_one(const AdamW& adam) {
-  return fmt::format("adamw with lr {}, betas {} and {}, epsilon {}, weight decay {}", adam.lr,
-                     adam.beta1, adam.beta2, adam.epsilon, adam.weight_decay);
-}
-
-std::string describe_one(const Lars& lars) {
-  return fmt::format("lars with lr {}, momentum {}, weight decay {}, trust {}", lars.lr,
-                     lars.momentum, lars.weight_decay, lars.trust);
-}
-
-std::string describe_one(const Lamb& lamb) {
-  return fmt::format("lamb with lr {}, betas {} and {}, epsilon {}, weight decay {}", lamb.lr,
-                     lamb.beta1, lamb.beta2, lamb.epsilon, lamb.weight_decay);
-}
-
 template <class Settings>
 void require_moments(const Settings& settings) {
   require_fraction("beta1", settings.beta1);
@@ -254,10 +234,6 @@ Update::Holding Update::holding(Range variable) const {
     if (!part.empty()) return {part, share.offset + part.begin - share.window.begin};
   }
   return {};
-}
-
-std::string describe(const Optimizer& optimizer) {
-  return std::visit([](const auto& settings) { return describe_one(settings); }, optimizer);
 }
 
 }  // namespace lockstep::optim

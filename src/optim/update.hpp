@@ -83,7 +83,4 @@ class Update {
   std::vector<std::function<void(Stream&)>> actions_;
 };
 
-/// The optimizer's name and every setting.
-std::string describe(const Optimizer& optimizer);
-
 }  // namespace lockstep::optim

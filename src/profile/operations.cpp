@@ -200,14 +200,14 @@ std::vector<std::string> tabulate(std::span<const ProfileRow> rows) {
 }
 
 std::string profile_json(std::span<const ProfileRow> rows, std::int64_t steps,
-                         const Ceilings& ceilings) {
+                         const PeakRates& peak) {
   using Json = nlohmann::ordered_json;
   const double step_ms = sum_of(rows, {}).ms;
   Json profile{{"format_version", 1},
                {"steps", steps},
                {"step_ms", step_ms},
-               {"peak_gflops", ceilings.gflops},
-               {"memory_gb_per_second", ceilings.gb_per_second}};
+               {"peak_gflops", peak.gflops},
+               {"memory_gb_per_second", peak.gb_per_second}};
   for (const ProfileRow& row : rows) {
     const auto rate = [&](double amount) {
       return amount > 0 ? Json(rate_of(amount, row)) : Json();

@@ -62,6 +62,6 @@ std::vector<std::string> tabulate(std::span<const ProfileRow> rows);
 
 /// The text of profile.json.
 std::string profile_json(std::span<const ProfileRow> rows, std::int64_t steps,
-                         const Ceilings& ceilings);
+                         const PeakRates& peak);
 
 }  // namespace lockstep

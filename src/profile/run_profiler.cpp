@@ -2,9 +2,10 @@
 
 #include <array>
 
+#include <lockstep/io/atomic_file.hpp>
+
 #include "core/fail.hpp"
 #include "core/text.hpp"
-#include "io/atomic_file.hpp"
 #include "runtime/agreement.hpp"
 
 namespace lockstep {
@@ -71,17 +72,17 @@ void RunProfiler::report(JobTraits job, const std::filesystem::path& folder) {
 void RunProfiler::report_operations(const std::filesystem::path& folder) {
   // All ranks measure at once, since those that share cores or memory also do so in a step.
   context_.communicator.barrier();
-  const Ceilings ceilings = context_.device->measure_ceilings();
+  const PeakRates peak = context_.device->measure_peak_rates();
   const std::vector<ProfileRow> rows = operations_->rows();
   const std::int64_t steps = operations_->steps();
   context_.print(fmt::format("rank 0's operations, over {}:", plural(steps, "step")));
   for (const std::string& line : tabulate(rows)) context_.print(line);
   context_.print(
-      fmt::format("{:>31.1f} {:7.1f}  the ceilings of its {}; Winograd and caches can pass them",
-                  ceilings.gflops, ceilings.gb_per_second, plural(context_.threads, "thread")));
+      fmt::format("{:>31.1f} {:7.1f}  the peak rates of its {}; Winograd and caches can pass them",
+                  peak.gflops, peak.gb_per_second, plural(context_.threads, "thread")));
   if (folder.empty()) return;
   save([&] {
-    io::write_atomically(folder / "profile.json", profile_json(rows, steps, ceilings));
+    io::write_atomically(folder / "profile.json", profile_json(rows, steps, peak));
     return "the whole profile is in " + (folder / "profile.json").string();
   });
 }

@@ -13,9 +13,10 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include <lockstep/io/atomic_file.hpp>
+
 #include "core/packing.hpp"
 #include "core/text.hpp"
-#include "io/atomic_file.hpp"
 #include "runtime/timeline.hpp"
 
 namespace lockstep {

@@ -6,7 +6,7 @@ namespace lockstep {
 namespace {
 
 /// Outside training a program has no gradients and no collectives.
-class NoLink final : public RankLink {
+class NoCollectives final : public PlanCollectives {
   void gradients_ready(std::size_t /*count*/, Stream& /*stream*/) override {}
   void sum(double* /*values*/, std::int64_t /*count*/, Stream& /*stream*/) override {}
   void poll() override {}
@@ -65,8 +65,8 @@ const Plan& Executor::run(const data::Batch& batch, Range examples, Stream& stre
       upload(program_.inputs[index].value, batch.fields[index].data);
     }
   }
-  NoLink alone;
-  plan.run(stream, link_ != nullptr ? *link_ : alone, watcher_);
+  NoCollectives alone;
+  plan.run(stream, collectives_ != nullptr ? *collectives_ : alone, watcher_);
   return plan;
 }
 

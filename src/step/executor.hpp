@@ -35,13 +35,13 @@ class Workspace {
 /// Runs one program on batches of any size, with a plan for each size that it has met.
 class Executor {
  public:
-  /// What it is given must outlive it. Only a program for training needs a link and a watcher.
+  /// What it is given must outlive it. Only a program for training needs collectives and a watcher.
   Executor(const Program& program, FixedAddresses addresses, Workspace& workspace,
-           RankLink* link = nullptr, PlanWatcher* watcher = nullptr)
+           PlanCollectives* collectives = nullptr, PlanWatcher* watcher = nullptr)
       : program_(program),
         addresses_(std::move(addresses)),
         workspace_(workspace),
-        link_(link),
+        collectives_(collectives),
         watcher_(watcher) {}
 
   /// Enqueues the program for some of the batch's examples, or for none. The batch's
@@ -57,7 +57,7 @@ class Executor {
   const Program& program_;
   FixedAddresses addresses_;
   Workspace& workspace_;
-  RankLink* link_;
+  PlanCollectives* collectives_;
   PlanWatcher* watcher_;
   std::map<std::int64_t, Plan> plans_;
 };

@@ -14,7 +14,7 @@
 
 #include <lockstep/train/trainer.hpp>
 
-#include "device/rank_link.hpp"
+#include "device/plan_collectives.hpp"
 #include "optim/update.hpp"
 #include "step/accumulator.hpp"
 #include "step/gpu_check.hpp"
@@ -29,7 +29,7 @@
 namespace lockstep {
 
 /// All ranks make each call together. After the first step of a size, none allocates.
-class TrainStep final : private RankLink {
+class TrainStep final : private PlanCollectives {
  public:
   /// The most steps that may have been started and not finished.
   static constexpr int most_in_flight = 2;

@@ -11,12 +11,12 @@
 #include <nlohmann/json.hpp>
 #include <unistd.h>
 
+#include <lockstep/io/atomic_file.hpp>
 #include <lockstep/io/safetensors.hpp>
 
 #include "core/fail.hpp"
 #include "core/system.hpp"
 #include "core/text.hpp"
-#include "io/atomic_file.hpp"
 #include "runtime/agreement.hpp"
 #include "train/reports.hpp"
 

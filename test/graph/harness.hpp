@@ -23,7 +23,7 @@ Value examples(Graph& graph, const std::string& name, const Shape& shape);
 /// A loss in which every element of `x` has a random weight of its own.
 Value weighted_sum(Value x);
 
-class Harness final : private RankLink {
+class Harness final : private PlanCollectives {
  public:
   /// Parameters and f32 inputs are random, and i32 inputs random within their limits.
   explicit Harness(const Model& model, Mode mode = Mode::training,

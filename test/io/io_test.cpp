@@ -11,9 +11,9 @@
 
 #include <lockstep/core/error.hpp>
 #include <lockstep/io/arrays.hpp>
+#include <lockstep/io/atomic_file.hpp>
 #include <lockstep/io/safetensors.hpp>
 
-#include "io/atomic_file.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
 

@@ -3,9 +3,9 @@
 #include <atomic>
 #include <limits>
 
+#include <lockstep/io/atomic_file.hpp>
 #include <lockstep/train/saved_weights.hpp>
 
-#include "io/atomic_file.hpp"
 #include "runs/job.hpp"
 
 namespace lockstep::test {

@@ -85,9 +85,11 @@ struct OpenOptions {
   Transforms transforms;
   /// The training set's encoding. Set it when opening data to validate or predict on.
   std::optional<Encoding> like;
-  /// That of the run whose weights this training set starts from. The inputs are read by it, and
-  /// so are the labels, unless they have classes that it lacks. Beside `like`, it says that a run
-  /// which resumes has been validated on these files, so that no doubt about them is raised again.
+  /// With `like`, says that a run which resumes has been validated on these files before. They are
+  /// then read as they were, and not checked again for values that differ from the training data.
+  bool resumes = false;
+  /// The encoding of the run whose weights this training set starts from. The inputs are read by
+  /// it, and so are the labels, unless they have classes that it lacks.
   std::optional<Encoding> start_from;
   /// The validation set's files. They are left out of this data set, even if its paths cover them.
   Paths validation;

@@ -4,14 +4,12 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <memory>
 
 #include <lockstep/core/api.hpp>
 #include <lockstep/core/tensor.hpp>
+#include <lockstep/io/atomic_file.hpp>
 
 namespace lockstep::io {
-
-class AtomicFile;
 
 /// Reads NumPy's format, in either byte order and either axis order. DType has no booleans, so
 /// they come as 0 and 1 of the type `booleans`.
@@ -25,7 +23,6 @@ class LOCKSTEP_API NpyWriter {
  public:
   /// Starts an array of the shape `whole`. Throws InputError if the path cannot be created.
   NpyWriter(const std::filesystem::path& path, DType dtype, const Shape& whole);
-  ~NpyWriter();
 
   /// Adds any number of rows. Their type and their other dimensions must be the array's.
   void append(const TensorView& rows);
@@ -33,7 +30,7 @@ class LOCKSTEP_API NpyWriter {
   void commit();
 
  private:
-  std::unique_ptr<AtomicFile> file_;
+  AtomicFile file_;
   DType dtype_;
   Shape whole_;
   std::int64_t rows_ = 0;

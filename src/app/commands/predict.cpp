@@ -12,12 +12,12 @@
 #include <fmt/ranges.h>
 
 #include <lockstep/io/arrays.hpp>
+#include <lockstep/io/atomic_file.hpp>
 
 #include "app/commands.hpp"
 #include "app/data/data.hpp"
 #include "core/fail.hpp"
 #include "data/preprocessor.hpp"
-#include "io/atomic_file.hpp"
 
 namespace lockstep::app {
 namespace {

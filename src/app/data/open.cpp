@@ -166,8 +166,7 @@ data::Dataset open_val_data(const Resolved& resolved, Communicator& communicator
       options_for(settings, communicator, settings.val_data, evaluation_transforms(settings));
   options.labels = settings.val_labels;
   options.like = like;
-  // This tells the reader that the run has been validated on these files before.
-  if (resumes) options.start_from = like;
+  options.resumes = resumes;
   if (options.targets == data::Targets::classes) options.classes = classes;
   try {
     return data::open(settings.val_data, options);

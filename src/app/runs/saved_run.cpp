@@ -9,6 +9,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include <lockstep/io/atomic_file.hpp>
 #include <lockstep/io/safetensors.hpp>
 
 #include "app/config_file.hpp"
@@ -16,7 +17,6 @@
 #include "core/fail.hpp"
 #include "core/packing.hpp"
 #include "core/text.hpp"
-#include "io/atomic_file.hpp"
 
 namespace lockstep::app {
 namespace {

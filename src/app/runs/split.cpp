@@ -4,9 +4,9 @@
 #include <fstream>
 
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
 #include "app/runs/runs.hpp"
+#include "checkpoint/run_folder.hpp"
 #include "core/fail.hpp"
 #include "core/hash.hpp"
 #include "core/packing.hpp"
@@ -98,21 +98,14 @@ void RecordedSplit::require_same(Communicator& communicator, const Settings& set
 }
 
 std::optional<std::uint64_t> read_validation_fingerprint(const fs::path& folder) {
-  const fs::path path = folder / "run.json";
-  const nlohmann::json record =
-      nlohmann::json::parse(std::ifstream(path), nullptr, /*allow_exceptions=*/false);
-  const nlohmann::json::json_pointer key("/settings/the validation data");
-  if (!record.contains(key) || !record.at(key).is_string()) {
+  try {
+    return stored_validation_fingerprint(folder);
+  } catch (const Damaged&) {
     reject(
         "{} is missing or damaged, so the run's validation set is not known.\nRestore that file, "
         "or give examples with --data.",
-        path.string());
+        (folder / RunFolder::record_file).string());
   }
-  constexpr std::string_view lead = "fingerprint ";
-  const std::string text = record.at(key);
-  const std::size_t place = text.rfind(lead);
-  if (place == std::string::npos) return std::nullopt;
-  return std::strtoull(&text[place + lead.size()], nullptr, 16);
 }
 
 }  // namespace lockstep::app

@@ -10,9 +10,10 @@
 #include <sys/wait.h>
 #include <zlib.h>
 
+#include <lockstep/io/atomic_file.hpp>
+
 #include "data/files/fixture.hpp"
 #include "data/files/hosts.hpp"
-#include "io/atomic_file.hpp"
 #include "io/descriptor.hpp"
 #include "io/random_file.hpp"
 

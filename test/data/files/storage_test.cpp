@@ -209,7 +209,7 @@ TEST_CASE("a trained model keeps its layout, and takes the other where the chann
 
   data::Preprocessor preprocessor(trained, trained.input);
   Floats input(8);
-  preprocessor.aim(DType::f32, cube.shape());
+  preprocessor.prepare_for(DType::f32, cube.shape());
   preprocessor.from_numbers(cube.bytes().data(), input.data());
   CHECK(input == expected);
 }
@@ -219,7 +219,7 @@ TEST_CASE("examples in memory are scaled as the training set was, or refused") {
     const Encoding trained = saved(open_arrays(training));
     data::Preprocessor preprocessor(trained, trained.input);
     Floats input(trained.input.elements());
-    preprocessor.aim(given.dtype(), given.shape());
+    preprocessor.prepare_for(given.dtype(), given.shape());
     preprocessor.from_numbers(given.bytes().data(), input.data());
     return input[0];
   };

@@ -175,8 +175,7 @@ TEST_CASE("a column with none of training's categories is refused") {
   CHECK_THAT(refusal(recoded, options), mentions("\"sex\": none of its 10 cells"));
   CHECK(refusal(recoded + "male\n", options) == "accepted");
   CHECK(refusal("sex\nm\nf\n", options) == "accepted");
-  CHECK(refusal(recoded, {.labelled = false, .like = options.like, .start_from = options.like}) ==
-        "accepted");
+  CHECK(refusal(recoded, {.labelled = false, .like = options.like, .resumes = true}) == "accepted");
   options.table.missing = {"m", "f"};
   CHECK(rows_of(recoded, options)[0] == std::vector<float>{0, 0});
 }

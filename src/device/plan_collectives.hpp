@@ -9,9 +9,9 @@ namespace lockstep {
 
 /// The collectives that a running plan asks for. The calls come in an order that depends on the
 /// model alone, also on a rank that has no example.
-class RankLink {
+class PlanCollectives {
  public:
-  virtual ~RankLink() = default;
+  virtual ~PlanCollectives() = default;
   /// Says that the first `count` gradients (or statistics) are final once the work on `stream` so
   /// far has run, so that their all-reduce can start.
   virtual void gradients_ready(std::size_t count, Stream& stream) = 0;

@@ -6,6 +6,8 @@
 #include <span>
 #include <string_view>
 
+#include <lockstep/core/api.hpp>
+
 namespace lockstep::io {
 
 class Descriptor;
@@ -18,7 +20,7 @@ struct AtomicFileOptions {
 };
 
 /// Writes a file that appears whole or not at all, even if the power fails. Failures throw Error.
-class AtomicFile {
+class LOCKSTEP_API AtomicFile {
  public:
   /// Starts a temporary file beside `path`, whose folder must exist. Throws InputError if it
   /// cannot.
@@ -45,6 +47,6 @@ class AtomicFile {
 };
 
 /// Writes `bytes` through an AtomicFile.
-void write_atomically(const std::filesystem::path& path, std::string_view bytes);
+LOCKSTEP_API void write_atomically(const std::filesystem::path& path, std::string_view bytes);
 
 }  // namespace lockstep::io
