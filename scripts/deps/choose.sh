@@ -51,8 +51,8 @@ has_libraries() {
 END
 } &>/dev/null
 
-# survey_cuda OPTION: sets `cuda`, a description, and `cuda_missing`, what conda-forge would add.
-survey_cuda() {
+# inspect_cuda OPTION: sets `cuda`, a description, and `cuda_missing`, what conda-forge would add.
+inspect_cuda() {
   local library home
   if [[ $1 == disabled ]]; then
     cuda="left out"
@@ -158,7 +158,7 @@ provide_dependencies() {
   local mpicc mpi_version mpi_include mpi_lib=''
   local cuda='' cuda_missing=() nvcc cuda_version cuda_home='' newest_gcc=''
   find_mpi || wanted+=("${debian_mpi[@]}")
-  survey_cuda "$1"
+  inspect_cuda "$1"
   choose_origin "$@"
   print_choices
 

@@ -219,10 +219,11 @@ TEST_CASE("any network trains on any split of the work as on one plain rank") {
   std::set<std::string> seen;
   for (std::int64_t number = cases().begin; number < cases().end; ++number) {
     const Case drawn = draw_case(number);
-    INFO(fmt::format("case {}, of kind {}: {}\n{}; {} examples in batches of {}\nfirst {}\nthen {}",
-                     number, static_cast<int>(drawn.kind), drawn.network.description,
-                     optim::describe(drawn.optimizer), drawn.network.data->size(),
-                     drawn.fit.batch_size, describe(drawn.first), describe(drawn.second)));
+    INFO(fmt::format(
+        "case {}, of kind {}: {}\noptimizer {}; {} examples in batches of {}\nfirst {}\nthen {}",
+        number, static_cast<int>(drawn.kind), drawn.network.description, drawn.optimizer.index(),
+        drawn.network.data->size(), drawn.fit.batch_size, describe(drawn.first),
+        describe(drawn.second)));
     const TempDir folder;
     FitOptions fit = drawn.fit;
     fit.out = folder.path();
