@@ -31,7 +31,9 @@ class HostCollectives final : public DeviceCollectives {
   Range share(std::int64_t count) const override {
     return share_of(count, communicator_.rank(), communicator_.size());
   }
-  void sum(Elements elements, Stream& /*stream*/) override { communicator_.all_reduce(elements); }
+  void all_reduce(Elements elements, Stream& /*stream*/) override {
+    communicator_.all_reduce(elements);
+  }
   void join(Stream& /*stream*/) override {
     Engine& engine = Communicator::Impl::of(communicator_);
     endings_.clear();
@@ -63,7 +65,7 @@ class LocalCollectives final : public DeviceCollectives {
   }
   void start_gather(Elements /*elements*/, Stream& /*stream*/) override {}
   Range share(std::int64_t count) const override { return {0, count}; }
-  void sum(Elements /*elements*/, Stream& /*stream*/) override {}
+  void all_reduce(Elements /*elements*/, Stream& /*stream*/) override {}
   void join(Stream& /*stream*/) override {}
   void poll() override {}
   void wait(Event& event) override {

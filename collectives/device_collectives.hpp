@@ -27,7 +27,7 @@ class DeviceCollectives {
   virtual ~DeviceCollectives() = default;
   /// The algorithm and the transport, such as "ring over NCCL".
   virtual std::string description() const = 0;
-  /// Whether `start`, `sum` and `join` only enqueue, so that a stream can capture them.
+  /// Whether `start`, `all_reduce` and `join` only enqueue, so that a stream can capture them.
   virtual bool capturable() const = 0;
   /// Returns zeroed device memory for the fastest route. All ranks call it with the same size.
   virtual Buffer allocate(std::size_t bytes) = 0;
@@ -40,7 +40,7 @@ class DeviceCollectives {
   /// The part of `count` f32 elements that this rank owns in a reduce-scatter or an all-gather.
   virtual Range share(std::int64_t count) const = 0;
   /// All-reduces a few elements that the stream's next kernel needs.
-  virtual void sum(Elements elements, Stream& stream) = 0;
+  virtual void all_reduce(Elements elements, Stream& stream) = 0;
   /// Makes the stream's later work wait for all collectives that were started.
   virtual void join(Stream& stream) = 0;
   /// When each collective of the last `join` ended. It is empty where only the device knows.

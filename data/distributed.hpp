@@ -1,9 +1,9 @@
 // How ranks wait for each other's slow work, such as indexing files or writing to a disk.
 //
 // A rank that simply entered a collective while another still worked would run into the timeout.
-// Here the working ranks join a small all-gather every 50 ms, so the job ends only if one of them
-// stops making progress. The same rounds carry the results and the errors: if one rank's work
-// throws an InputError or another Error, all ranks throw that one. All ranks make each call
+// Here the working ranks join a small all-gather four times a second, so the job ends only if one
+// of them stops making progress. The same rounds carry the results and the errors: if one rank's
+// work throws an InputError or another Error, all ranks throw that one. All ranks make each call
 // together.
 #pragma once
 

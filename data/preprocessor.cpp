@@ -102,8 +102,7 @@ bool Preprocessor::holds_pixels(std::span<const std::byte> example) const {
   if (const auto pixels = are_pixels_to(*trained, raw_.shape, values.most)) return *pixels;
   reject(
       "it has whole numbers up to {:g}, and the model was trained on unscaled values from {:g} to "
-      "{:g}. "
-      "Give floats, scaled as those were.",
+      "{:g}. Give floats, scaled as those were.",
       values.most, trained->least, trained->most);
 }
 

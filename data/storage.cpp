@@ -82,7 +82,9 @@ void refuse_fractions(const std::optional<Storage>& trained, const Shape& shape)
 
 /// Images are commonly scaled to 0 to 1 or to -1 to 1, and only the sign of black tells which.
 void refuse_other_sign(const ValueRange& values, const Shape& shape, const OpenOptions& options) {
-  if (options.pixels || options.resumes || !options.like || !options.like->storage) return;
+  // A run that starts from other weights is free to learn another scale.
+  if (options.pixels || options.resumes || options.start_from) return;
+  if (!options.like || !options.like->storage) return;
   const Storage& trained = *options.like->storage;
   if (trained.pixels || values.whole || !has_shape_of_image(shape) ||
       std::max(trained.most, values.most) > 1)

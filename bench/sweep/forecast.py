@@ -13,7 +13,7 @@ from .units import plural, show_bytes, show_ms, show_rate
 RANKS = (4, 8, 16, 32, 64, 128, 256)
 #: The counts, flags and losses that each step sums after backward.
 RECORD_BYTES = 320
-#: As in src/train/policy.cpp, where `--update auto` shards on the CPUs of one host.
+#: As in src/step/gradient_sync.cpp, where `--update auto` shards on the CPUs of one host.
 FEWEST_SHARDED_BYTES = 4 << 19
 STATE_ARRAYS = {"sgd": 1, "lars": 1, "adamw": 2, "lamb": 2}
 

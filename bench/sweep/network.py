@@ -86,7 +86,7 @@ class Cluster:
 
 
 @dataclass(order=True)
-class Flight:
+class PendingCollective:
     """A sum under way."""
 
     #: When its next hop may leave or, after the last, when it has ended.
@@ -106,7 +106,7 @@ class Host:
         self.now = 0.0
         self._core_free = 0.0
         self._link_free = 0.0
-        self._flights: list[Flight] = []
+        self._flights: list[PendingCollective] = []
         self._started = 0
 
     def compute(self, ms: float) -> None:
@@ -124,21 +124,21 @@ class Host:
             self._advance(flight)
         self.now = self._core_free
 
-    def start(self, hops: list[Hop]) -> Flight:
+    def start(self, hops: list[Hop]) -> PendingCollective:
         self._started += 1
-        flight = Flight(self.now, self._started, hops)
+        flight = PendingCollective(self.now, self._started, hops)
         self._advance(flight)
         if not self.spare_core:
             self.now = self._core_free
         return flight
 
-    def wait(self, flight: Flight) -> None:
+    def wait(self, flight: PendingCollective) -> None:
         """All sums advance meanwhile."""
         while not flight.landed:
             self._advance(heapq.heappop(self._flights))
             self.now = max(self.now, self._core_free)
 
-    def _advance(self, flight: Flight) -> None:
+    def _advance(self, flight: PendingCollective) -> None:
         self._core_free = max(self._core_free, flight.due)
         if flight.sent == len(flight.hops):
             flight.landed = True

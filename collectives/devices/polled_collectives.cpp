@@ -1,5 +1,5 @@
 // The staged and the direct route, which use the communicator's own transport. The host drives
-// them, so `sum` and `join` block it, and no stream can capture them.
+// them, so `all_reduce` and `join` block it, and no stream can capture them.
 #include <algorithm>
 #include <utility>
 
@@ -48,7 +48,7 @@ class PolledCollectives final : public DeviceCollectives {
   Range share(std::int64_t count) const override {
     return share_of(count, engine_.job().rank(), std::ssize(engine_.job().hosts()));
   }
-  void sum(Elements elements, Stream& stream) override {
+  void all_reduce(Elements elements, Stream& stream) override {
     urgent_->push(elements, stream);
     finish(*urgent_, stream);
   }
@@ -58,7 +58,7 @@ class PolledCollectives final : public DeviceCollectives {
   }
   void poll() override { advance(); }
 
-  /// No stream ever waits for another rank, since `sum` and `join` do that on the host.
+  /// No stream ever waits for another rank, since `all_reduce` and `join` do that on the host.
   void wait(Event& event) override {
     for (DeviceWait waiter(engine_); !event.done();) {
       engine_.job().transport().progress();

@@ -224,7 +224,7 @@ class MpiJob final : public Job {
   [[noreturn]] void abort(const Failure& given) override {
     if (left_) end_process(given);
     const Failure failure =
-        given.cause == Cause::timeout && peer_has_left() ? blame_peer_that_left(given) : given;
+        given.cause == Cause::timeout && peer_has_left() ? report_peer_that_left(given) : given;
     if (!watchdog_) end_all_processes(without_watchdog(failure));
     static_cast<void>(std::fflush(nullptr));
     watchdog_->report_failure(failure);
@@ -266,7 +266,7 @@ class MpiJob final : public Job {
 
   bool peer_has_left() const { return leave_notice_ && leave_notice_->has_arrived(); }
 
-  Failure blame_peer_that_left(const Failure& timeout) const {
+  Failure report_peer_that_left(const Failure& timeout) const {
     return {Cause::error, timeout.code,
             fmt::format("{}, but {} has let go of the communicator.\n"
                         "If it met an exception, call Communicator::abort where that is caught.",

@@ -184,8 +184,8 @@ Buffer MpiMemory::map(std::size_t bytes, std::chrono::milliseconds timeout) {
   if (host_ == MPI_COMM_NULL) return {};
   const Deadline deadline(timeout, [] {
     return "timed out while MPI was allocating shared memory.\n"
-           "Check that it has room for the window, or use "
-           "`CommunicatorOptions::collective = Collective::ring`.";
+           "Check that it has room for the window, or use `CommunicatorOptions::collective = "
+           "Collective::ring`.";
   });
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   auto size = static_cast<MPI_Aint>(local_rank_ == 0 ? bytes + page : 0);

@@ -152,7 +152,7 @@ class NcclCollectives final : public DeviceCollectives {
     started_ |= enqueue(Kind::all_gather, elements, Compression::none, stream);
   }
   Range share(std::int64_t count) const override { return ring_.share(count); }
-  void sum(Elements elements, Stream& stream) override {
+  void all_reduce(Elements elements, Stream& stream) override {
     if (enqueue(Kind::all_reduce, elements, Compression::none, stream)) make_wait(stream);
   }
   /// A capture may wait only for a stream that has forked from it.

@@ -92,7 +92,7 @@ void refuse_sets(const std::string& data, const ClassFolders& folders) {
   if (training == folders.end() || test == folders.end()) return;
   reject(
       "{} holds both a training and a test set: {}/ and {}/. Train on the first, and give the "
-      "second to `OpenOptions::validation`.",
+      "second to `FitOptions::validation`.",
       data, training->first, test->first);
 }
 
@@ -108,7 +108,7 @@ void refuse_nested_classes(const ClassFolders& folders) {
       if (inner == name || !folders.contains(inner)) continue;
       reject_as_classes(
           fmt::format("{} would be a class, but holds a folder of the class {}. Move it away, or "
-                      "give it to `OpenOptions::validation` if it is a validation set.",
+                      "give it to `FitOptions::validation` if it is a validation set.",
                       folder.path, inner),
           folders);
     }

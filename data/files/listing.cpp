@@ -282,7 +282,7 @@ class Lister {
     if (training.empty() || test.empty()) return;
     reject(
         "{0} holds both a training and a test set: {1} and {2}. Train on the first, and give the "
-        "second to `OpenOptions::validation`, or take everything with the pattern {3}.",
+        "second to `FitOptions::validation`, or take everything with the pattern {3}.",
         folder, training, test, shell_quote(folder + '*'));
   }
 

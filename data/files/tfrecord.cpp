@@ -256,9 +256,8 @@ void parse_input(std::span<const Feature> features, const Feature& feature,
     if (feature.name == "image/encoded" && !options.expects_raw) return;
     if (is_serialized_tensor(bytes)) {
       reject(
-          "its feature \"{:.80}\" next_is from tf.io.serialize_tensor. Store it as a list of "
-          "floats, "
-          "an image file, or raw bytes.",
+          "its feature \"{:.80}\" comes from tf.io.serialize_tensor. Store it as a list of "
+          "floats, an image file, or raw bytes.",
           feature.name);
     }
     const auto size = static_cast<std::int64_t>(size_of(options.raw_type));

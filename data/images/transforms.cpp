@@ -7,6 +7,7 @@
 
 #include <fmt/format.h>
 
+#include <lockstep/core/spelling.hpp>
 #include <lockstep/data/transforms.hpp>
 
 #include "core/fail.hpp"
@@ -111,16 +112,17 @@ Normalization parse_normalization(const Entry& entry) {
     for (const Preset& preset : presets) {
       if (canonical_name(entry.argument(0)) == preset.name) return preset.normalization();
     }
-    entry.fail_with("expected a data set's name, or means and deviations");
+    entry.fail_with("expected a data set's name, or means and standard deviations");
   }
   Normalization given{{}, {}};
   for (const std::string_view word : split(entry.argument(0), '/')) {
     given.means.push_back(entry.number(word, "a mean", -1e9F, 1e9F));
   }
   for (const std::string_view word : split(entry.argument(1), '/')) {
-    given.stddevs.push_back(entry.number(word, "a deviation", 1e-9F, 1e9F));
+    given.stddevs.push_back(entry.number(word, "a standard deviation", 1e-9F, 1e9F));
   }
-  if (given.means.size() != given.stddevs.size()) entry.fail_with("each mean needs a deviation");
+  if (given.means.size() != given.stddevs.size())
+    entry.fail_with("each mean needs a standard deviation");
   return given;
 }
 
@@ -139,7 +141,7 @@ constexpr auto transform_kinds = std::to_array<TransformKind>({
      "random-resized-crop:SIZE[:LEAST_AREA], such as random-resized-crop:224"},
     {"flip", 0, 1, "flip or flip:CHANCE"},
     {"normalize", 1, 2,
-     "normalize:imagenet, normalize:cifar10 or normalize:MEANS:DEVIATIONS, such as "
+     "normalize:imagenet, normalize:cifar10 or normalize:MEANS:STDS, such as "
      "normalize:0.5/0.5/0.5:0.2/0.2/0.2"},
 });
 

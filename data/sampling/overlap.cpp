@@ -278,7 +278,7 @@ bool refuse_copied_examples(const Source& source, const Peers& peers) {
     reject_together(peers,
                     "{} repeats its examples, so `HeldOut::fraction` would put them in both sets: "
                     "of {} compared, {} have a copy. Example {} is example {} again, counted from "
-                    "0. Remove the copies, or set examples aside for `OpenOptions::validation` "
+                    "0. Remove the copies, or set examples aside for `FitOptions::validation` "
                     "before you oversample the others.",
                     source.name(), format_count(std::ssize(sample)), format_count(repeats.examples),
                     repeats.copy, repeats.original);

@@ -7,6 +7,8 @@
 
 #include <fmt/format.h>
 
+#include <lockstep/core/spelling.hpp>
+
 #include "core/fail.hpp"
 #include "core/text.hpp"
 

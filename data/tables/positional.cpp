@@ -135,7 +135,7 @@ std::string describe_positions(const Layout& layout, const TableEncoding& encodi
 }
 
 void check_column_order(const Table& table, const OpenOptions& options) {
-  if (!options.like || options.resumes || options.table.header) return;
+  if (!options.like || options.resumes || options.start_from || options.table.header) return;
   const auto file = std::ranges::find_if(table.files, [&](const TableFile& one) {
     return matches_by_position(one.layout, table.encoding);
   });

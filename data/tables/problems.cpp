@@ -250,7 +250,8 @@ std::optional<Problem> problem_in_column(const Table& table, std::size_t index,
   if (column.use == Use::none) return std::nullopt;
   const ColumnCheck check(table, index);
   if (column.frozen) {
-    const bool is_new_input = column.use == Use::input && options.like && !options.resumes;
+    const bool is_new_input =
+        column.use == Use::input && options.like && !options.resumes && !options.start_from;
     return is_new_input ? check.of_unseen() : std::nullopt;
   }
   if (column.use == Use::input) {

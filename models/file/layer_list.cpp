@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include <lockstep/core/error.hpp>
+#include <lockstep/core/spelling.hpp>
 #include <lockstep/graph/graph.hpp>
 
 #include "core/fail.hpp"

@@ -8,6 +8,8 @@
 
 #include <fmt/ranges.h>
 
+#include <lockstep/core/spelling.hpp>
+
 #include "core/text.hpp"
 
 namespace lockstep::models {

@@ -106,7 +106,7 @@ std::vector<Option> data_options() {
     {.name = "scale", .field = one_of(&Settings::scale, {
        {"standard", data::Scaling::standard}, {"none", data::Scaling::none},
        {"pixels", data::Scaling::pixels}}),
-     .help = "The inputs get mean 0 and deviation 1, stay as they are, or\n"
+     .help = "The inputs get mean 0 and variance 1, stay as they are, or\n"
              "are divided by 255 [standard for tables, else as they look]",
      .inference_help = "Whether arrays are divided by 255 [as in training]",
      .condition = with_records, .commands = in_readers},

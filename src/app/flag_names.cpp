@@ -15,9 +15,8 @@ namespace {
 constexpr auto renamed = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"CheckpointOptions::keep", "--keep-checkpoints"},
     {"CheckpointOptions::steps", "--checkpoint-every"},
-    {"FitOptions::validation", "--val-data or --val-split"},
+    {"FitOptions::validation", "--val-data"},
     {"HeldOut::fraction", "--val-split"},
-    {"Monitor::higher_is_better", "--monitor"},
     {"Monitor::metric", "--monitor"},
     {"OpenOptions::pixels = false", "--scale none"},
     {"OpenOptions::pixels = true", "--scale pixels"},

@@ -6,6 +6,8 @@
 
 #include <fmt/ranges.h>
 
+#include <lockstep/core/spelling.hpp>
+
 #include "app/catalog.hpp"
 #include "app/command_line.hpp"
 #include "core/text.hpp"

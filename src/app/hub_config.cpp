@@ -215,19 +215,18 @@ std::string advise(const Description& description, const Trait& other) {
 }
 
 /// Pixels reach the transforms divided by 255, where the weights expect them times `factor`.
-std::string normalization(const Json& means, const Json& deviations, double factor = 1.0 / 255) {
+std::string normalization(const Json& means, const Json& stds, double factor = 1.0 / 255) {
   const auto spell = [&](const Json& numbers) {
     std::vector<std::string> words;
     // One number stands for all channels.
-    for (std::size_t at = 0; at < std::max(means.size(), deviations.size()); ++at) {
+    for (std::size_t at = 0; at < std::max(means.size(), stds.size()); ++at) {
       const Json& number = numbers.is_number() ? numbers : numbers.at(at);
       words.push_back(fmt::to_string(static_cast<float>(number.get<double>() / (255 * factor))));
     }
     return fmt::to_string(fmt::join(words, "/"));
   };
-  if (means.is_null() || deviations.is_null()) return "";
-  return data::Transforms(fmt::format("normalize:{}:{}", spell(means), spell(deviations)))
-      .to_string();
+  if (means.is_null() || stds.is_null()) return "";
+  return data::Transforms(fmt::format("normalize:{}:{}", spell(means), spell(stds))).to_string();
 }
 
 /// Resizes so that the crop takes `share` of a side, and keeps the aspect ratio unless it

@@ -8,6 +8,8 @@
 
 #include <fmt/ranges.h>
 
+#include <lockstep/core/spelling.hpp>
+
 #include "app/catalog.hpp"
 #include "app/config_file.hpp"
 #include "core/fail.hpp"

@@ -76,6 +76,13 @@ void RunIdentity::require_same(const Json& record) {
       describe_length(options_.epochs, options_.steps));
 }
 
+void RunIdentity::require_same_for_checkpoint(const Json& manifest) const {
+  for (const auto& [key, label, value, rules] : settings_) {
+    if (rules.on_resume != OnResume::same_from_checkpoint || value.empty()) continue;
+    require_value(label, manifest.at("settings").value(key, ""), value);
+  }
+}
+
 /// Only the first difference is shown, so the user's own settings come before the library's.
 void RunIdentity::compare_settings(const Json& record, bool those_of_length) {
   for (const Setting& own : options_.settings) {
@@ -87,7 +94,7 @@ void RunIdentity::compare_settings(const Json& record, bool those_of_length) {
   }
   for (DeclaredSetting& setting : settings_) {
     const OnResume rule = setting.rules.on_resume;
-    if (rule == OnResume::may_change) continue;
+    if (rule == OnResume::may_change || rule == OnResume::same_from_checkpoint) continue;
     if ((rule == OnResume::same_unless_longer) != those_of_length) continue;
     const std::string stored = record.at("settings").value(setting.key, "");
     if (rule == OnResume::same_if_given && setting.value.empty()) setting.value = stored;

@@ -23,6 +23,8 @@ class RunIdentity {
   /// Throws InputError, with both values of the first difference, unless a record is of this run or
   /// of a shorter one. A setting that may be left out takes the record's value.
   void require_same(const Json& record);
+  /// The further checks for the checkpoint from which training goes on.
+  void require_same_for_checkpoint(const Json& manifest) const;
 
   /// The length in steps, of this run and of a record's.
   std::int64_t length() const { return options_.steps + options_.epochs * steps_per_epoch_; }

@@ -73,7 +73,7 @@ std::optional<SettingValues> migrate_setting(const std::string& name, const std:
                        {"monitor.higher_is_better", highest ? "true" : "false"}};
 }
 
-/// train_app gave its options in words too.
+/// train_app stored "not given" for an unset option, and a heading before a model file.
 std::string migrate_user_value(const std::string& name, const std::string& text) {
   constexpr std::string_view model_file = "a model file\n";
   if (!name.starts_with("--")) return text;
@@ -86,7 +86,8 @@ void migrate_settings(Json& record) {
   Json user = Json::object();
   for (const auto& [name, text] : record.at("settings").items()) {
     const std::optional<SettingValues> values = migrate_setting(name, text);
-    if (!values) user[name] = migrate_user_value(name, text);
+    const bool is_digest = name == "the training data's digest";
+    if (!values) user[is_digest ? "data-digest" : name] = migrate_user_value(name, text);
     for (const auto& [key, value] : values.value_or(SettingValues())) {
       if (!value.empty()) library[key] = value;
     }
@@ -102,7 +103,7 @@ void migrate_state(Json& state, const Json& settings) {
     state[key] = state.value(key, Json(0));
   }
   state["span"] = state.value("span", 1);
-  if (!state.contains("best") || state["best"].contains("evaluation")) return;
+  if (!state.contains("best") || !state["best"]["evaluation"]["metrics"].empty()) return;
   Json evaluation{{"examples", state.at("validation").at("examples")}};
   evaluation["metrics"][settings.at("monitor.metric").get<std::string>()] = state["best"]["value"];
   state["best"]["evaluation"] = evaluation;

@@ -102,8 +102,7 @@ Json read_record(const fs::path& path) {
       version.is_number() && version > format_version) {
     reject(
         "{} has format {}, and this release reads up to format {}.\nGo on with the release that "
-        "wrote "
-        "it.",
+        "wrote it.",
         path.string(), version.dump(), format_version);
   }
   if (text != with_checksum(std::string_view(text).substr(0, text.rfind(before_checksum)))) {

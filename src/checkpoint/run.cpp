@@ -31,10 +31,10 @@ SettingsTable with_init(SettingsTable settings, const std::filesystem::path& ini
 
 }  // namespace
 
-class Run::Stored {
+class Run::Contents {
  public:
-  Stored(Context& context, RunFolder& folder, RunIdentity identity, const data::Sampler& sampler,
-         const FitOptions& options)
+  Contents(Context& context, RunFolder& folder, RunIdentity identity, const data::Sampler& sampler,
+           const FitOptions& options)
       : context_(context), folder_(folder), identity_(std::move(identity)) {
     if (!folder.holds_run()) return;
     CheckpointStore& store = folder.checkpoints();
@@ -50,6 +50,7 @@ class Run::Stored {
       if (finished_ && last.step.number != store.newest()) manifest_ = nullptr;
     }
     if (manifest_.is_null() && !finished_) require_nothing_to_lose();
+    if (!manifest_.is_null() && !finished_) identity_.require_same_for_checkpoint(manifest_);
     for (const std::string& line : store.damage()) context.print(line);
   }
 
@@ -130,11 +131,11 @@ Run::Run(TrainStep& step, const FitOptions& options, const SettingsTable& settin
     folder_ = std::make_unique<RunFolder>(options.out, options.number_out);
     RunIdentity identity(with_init(settings, step.options().init, *folder_), options,
                          sampler.steps_per_epoch());
-    stored_ =
-        std::make_unique<Stored>(step.context(), *folder_, std::move(identity), sampler, options);
+    contents_ =
+        std::make_unique<Contents>(step.context(), *folder_, std::move(identity), sampler, options);
   });
   const Json found =
-      Json::parse(communicator_.broadcast_text(stored_ ? stored_->findings().dump() : ""));
+      Json::parse(communicator_.broadcast_text(contents_ ? contents_->findings().dump() : ""));
   state_ = state_from(found.at("state"), sampler, options, first_epoch);
   was_finished_ = found.at("finished");
   has_checkpoint_ = found.at("has_checkpoint");
@@ -149,7 +150,7 @@ Run::~Run() = default;
 void Run::restore() {
   if (state_.step.number == 0) return;
   TensorMap saved;
-  on_rank_0(communicator_, Wait::while_active, [&] { saved = stored_->read_tensors(); });
+  on_rank_0(communicator_, Wait::while_active, [&] { saved = contents_->read_tensors(); });
   // A model alone has no optimizer state, so the present one stays.
   if (!has_checkpoint_) saved.merge(collect_state(step_));
   try {
@@ -161,7 +162,7 @@ void Run::restore() {
 
 void Run::begin(const RunFolder::Files& files) {
   if (!writer_) return;
-  on_rank_0(communicator_, Wait::for_disk, [&] { stored_->begin(state_, files); });
+  on_rank_0(communicator_, Wait::for_disk, [&] { contents_->begin(state_, files); });
   saved_at_ = std::chrono::steady_clock::now();
 }
 

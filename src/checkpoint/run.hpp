@@ -56,7 +56,7 @@ class Run {
   void save_last(bool finished);
 
  private:
-  class Stored;
+  class Contents;
 
   void start_saving(bool may_be_dropped);
 
@@ -66,7 +66,7 @@ class Run {
   std::filesystem::path path_;
   std::unique_ptr<RunFolder> folder_;
   /// What rank 0 has read from the folder.
-  std::unique_ptr<Stored> stored_;
+  std::unique_ptr<Contents> contents_;
   RunState state_;
   bool was_finished_ = false;
   bool has_checkpoint_ = false;

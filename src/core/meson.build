@@ -6,7 +6,8 @@ core = declare_dependency(
     cpp_args: '-DLOCKSTEP_VERSION="@0@"'.format(meson.project_version()),
     include_directories: internal_headers,
     dependencies: core_needs,
-    override_options: warm_code,
+    # `convert` runs for each example, and needs the vectorizer of -O3.
+    override_options: one_unit,
     gnu_symbol_visibility: hidden,
   ),
   include_directories: internal_headers,

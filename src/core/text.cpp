@@ -12,6 +12,8 @@
 
 #include <fmt/ranges.h>
 
+#include <lockstep/core/spelling.hpp>
+
 namespace lockstep {
 namespace {
 

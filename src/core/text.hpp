@@ -28,10 +28,6 @@ std::string describe_errno();
 std::string name_of_rank(std::span<const std::string> hosts, std::int64_t rank);
 /// The text as one word of a shell's command, in quotes only where it needs them.
 std::string shell_quote(std::string_view text);
-/// The name that `typed` most likely stands for, if any comes close.
-std::optional<std::string> closest(std::string_view typed, std::span<const std::string> names);
-/// The text with the characters that a terminal would obey spelled out, except those in `kept`.
-std::string printable(std::string_view text, std::string_view kept = {});
 
 /// The library's messages name an option as a C++ caller sets it, in backticks:
 ///

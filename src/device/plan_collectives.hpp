@@ -16,7 +16,7 @@ class PlanCollectives {
   /// far has run, so that their all-reduce can start.
   virtual void gradients_ready(std::size_t count, Stream& stream) = 0;
   /// All-reduces `count` elements in device memory, in place and in the stream's order.
-  virtual void sum(double* values, std::int64_t count, Stream& stream) = 0;
+  virtual void all_reduce(double* values, std::int64_t count, Stream& stream) = 0;
   /// The plan calls this between kernels, so that transfers advance without a thread of their own.
   virtual void poll() = 0;
 };

@@ -109,8 +109,8 @@ void Plan::execute(const Instruction& instruction, Stream& stream, PlanCollectiv
       break;
     case Instruction::Action::all_reduce:
       pass_on();
-      link.sum(static_cast<double*>(instruction.outputs[0]),
-               program_.types[node.outputs[0]].shape.elements(), stream);
+      link.all_reduce(static_cast<double*>(instruction.outputs[0]),
+                      program_.types[node.outputs[0]].shape.elements(), stream);
       break;
   }
 }

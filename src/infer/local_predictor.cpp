@@ -1,5 +1,6 @@
 // Turns the caller's examples into batches for a replica, and its outputs into the caller's
 // results.
+// The constructor that reads a run's folder is in checkpoint/saved_weights.cpp.
 #include <algorithm>
 #include <numeric>
 #include <optional>

@@ -107,7 +107,7 @@ std::optional<Shape> Predictor::output_shape(std::string_view name) const {
 
 Evaluation Predictor::evaluate(const data::Dataset& dataset, std::int64_t batch_size) {
   std::vector<std::int64_t> left_out;
-  BadExamples bad(impl_->context, impl_->skip_bad, left_out);
+  BadExamples bad(impl_->context, impl_->skip_bad, left_out, "PredictorOptions::skip_bad");
   Evaluation result = impl_->eval_step.evaluate(bad.watch(dataset), batch_size);
   if (const std::optional<InputError> error = bad.after_evaluation()) throw InputError(*error);
   return result;
@@ -118,7 +118,7 @@ void Predictor::for_each_batch(const data::Dataset& dataset, std::int64_t batch_
   Context& context = impl_->context;
   // It only leaves the bad examples out. Reporting them is for `evaluate`.
   std::vector<std::int64_t> left_out;
-  BadExamples bad(context, impl_->skip_bad, left_out);
+  BadExamples bad(context, impl_->skip_bad, left_out, "PredictorOptions::skip_bad");
   data::Loader loader =
       impl_->eval_step.read_once(impl_->skip_bad > 0 ? bad.watch(dataset) : dataset, batch_size);
   while (const data::Batch* batch = loader.next()) {

@@ -26,8 +26,7 @@ iconv_t open_converter(const std::string& encoding) {
   }
   reject(
       "the encoding \"{}\" is unknown. Give `OpenOptions::text_encoding` a name that `iconv -l` "
-      "lists, such as "
-      "cp1252, latin1 or utf-16.",
+      "lists, such as cp1252, latin1 or utf-16.",
       encoding);
 }
 

@@ -35,7 +35,8 @@ void require_moments(const Settings& settings) {
 
 }  // namespace
 
-/// Lists an update's actions. An optimizer is one overload of `commit`.
+/// Lists the kernels of an update, once: those of `decide`, and then the optimizer's. `Update::run`
+/// launches them in each step. An optimizer is one overload of `optimize`.
 class Update::Builder {
  public:
   Builder(Update& update, Device& device, const UpdateOperands& operands)
@@ -45,6 +46,8 @@ class Update::Builder {
         settings_{record_type<StepSettings>(), operands.settings},
         decision_{record_type<UpdateDecision>(), update.decision_.data()} {}
 
+  /// Computes the gradient's norm, and from it the scale (1 / count, times the clip factor) and
+  /// whether to skip the step.
   void decide(double clip_norm) {
     require_at_least_0("the clip norm", clip_norm);
     const TensorRef loss{{DType::f64, {2}}, operands_.loss};
@@ -54,7 +57,7 @@ class Update::Builder {
     gradient_squares_ = {{DType::f64, {std::ssize(operands_.segments)}}, squares.address};
   }
 
-  void commit(const Sgd& sgd) {
+  void optimize(const Sgd& sgd) {
     require_fraction("the momentum", sgd.momentum);
     if (sgd.momentum > 0) add_state({"velocity"});
     for (const Window& in : windows()) {
@@ -63,7 +66,7 @@ class Update::Builder {
     }
   }
 
-  void commit(const AdamW& adam) {
+  void optimize(const AdamW& adam) {
     require_moments(adam);
     add_state({"mean", "square"});
     for (const Window& in : windows()) {
@@ -72,7 +75,7 @@ class Update::Builder {
     }
   }
 
-  void commit(const Lars& lars) {
+  void optimize(const Lars& lars) {
     require_fraction("the momentum", lars.momentum);
     require_at_least_0("the trust coefficient", lars.trust);
     add_state({"velocity"});
@@ -84,7 +87,7 @@ class Update::Builder {
     }
   }
 
-  void commit(const Lamb& lamb) {
+  void optimize(const Lamb& lamb) {
     require_moments(lamb);
     add_state({"mean", "square"});
     for (const Window& in : windows()) {
@@ -184,10 +187,9 @@ class Update::Builder {
         update_.temporaries_.emplace_back(device_.allocate(type.bytes())).as<double>();
     add(kernels::SumSquares{held}, {{{DType::f32, {operands_.gradient_arena}}, arena}},
         {{type, sums}});
-    if (operands_.sum) {
-      update_.actions_.emplace_back(
-          [=, sum = operands_.sum](Stream& stream) { sum(sums, count, stream); });
-    }
+    update_.actions_.emplace_back([=, all_reduce = operands_.all_reduce_norms](Stream& stream) {
+      all_reduce(sums, count, stream);
+    });
     return {type, sums};
   }
 
@@ -218,7 +220,7 @@ Update::Update(Device& device, const Optimizer& optimizer, double clip_norm,
       [&](const auto& settings) {
         require_at_least_0("the learning rate", settings.lr);
         require_at_least_0("the weight decay", settings.weight_decay);
-        builder.commit(settings);
+        builder.optimize(settings);
       },
       optimizer);
   builder.track_statistics();

@@ -28,9 +28,8 @@ struct UpdateOperands {
   /// The parts of those arenas that this rank updates, in order. No parameter or buffer has a part
   /// in two.
   std::vector<Range> shares;
-  /// For a sharded update, this all-reduces the partial norms in the stream's order. Otherwise it
-  /// is empty.
-  std::function<void(double*, std::int64_t, Stream&)> sum;
+  /// Adds the squared norms of the other ranks' shares, if they have any, in the stream's order.
+  std::function<void(double*, std::int64_t, Stream&)> all_reduce_norms;
   /// Both tallies are all-reduced.
   Tally* loss = nullptr;
   Tally* examples = nullptr;

@@ -89,7 +89,7 @@ double conv_multiply_adds(const TensorType& result, const TensorType& weights) {
   return element_count(result) * element_count(weights) / axis_length(weights, 0);
 }
 
-/// Two products over every pair of tokens, or over half of them.
+/// Two matmuls over every pair of tokens, or over half of them.
 double attention_multiply_adds(const TensorType& result, bool causal) {
   return element_count(result) * axis_length(result, 1) * (causal ? 1 : 2);
 }

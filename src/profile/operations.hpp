@@ -15,7 +15,7 @@ namespace lockstep {
 
 /// How much an operation must compute and move, whatever its kernel really does.
 struct Work {
-  /// Two for each multiply-add of a product, a direct convolution or attention. 0 for all else.
+  /// Two for each multiply-add of a matmul, a direct convolution or attention. 0 for all else.
   double flops = 0;
   /// Each input read once, and each output written once.
   double bytes = 0;

@@ -24,7 +24,7 @@ RunProfiler::RunProfiler(Context& context, bool trace, bool profile)
 
 void RunProfiler::begin_step() {
   between_steps_ = all_;
-  if (operations_ && count_ <= settling_steps) operations_->clear();
+  if (operations_ && count_ <= untimed_steps) operations_->clear();
   context_.timeline.begin_step();
 }
 
@@ -36,7 +36,7 @@ void RunProfiler::end_step(std::int64_t number, std::int64_t steps, std::int64_t
   step_seconds_.add(times.total / static_cast<double>(steps));
   examples_ += examples;
   // The first steps stand for the run only until there is a later one.
-  if (count_++ <= settling_steps) steps_.clear();
+  if (count_++ <= untimed_steps) steps_.clear();
   steps_.add(times, steps, own_examples);
   if (operations_) operations_->add(times, steps);
 }

@@ -25,6 +25,8 @@ enum class OnResume : std::uint8_t {
   same_if_given,
   /// It may change when the run is made longer.
   same_unless_longer,
+  /// It matters only to a job that goes on from a checkpoint, and only if it is given.
+  same_from_checkpoint,
 };
 
 struct SettingRules {

@@ -63,7 +63,7 @@ struct StepTimes {
 };
 
 /// Steps that compile plans and touch fresh memory say nothing about a job's speed.
-constexpr std::int64_t settling_steps = 2;
+constexpr std::int64_t untimed_steps = 2;
 
 /// How fast a job's steps were.
 struct Speed {

@@ -19,7 +19,7 @@ constexpr std::int64_t most_reported = 20;
 
 struct BadExamples::Findings {
   std::mutex mutex;
-  Faults faults;
+  Messages faults;
 };
 
 class BadExamples::Watched final : public data::SourceWrapper {
@@ -32,7 +32,7 @@ class BadExamples::Watched final : public data::SourceWrapper {
       inner().read(key, to);
     } catch (const data::BadExample& bad) {
       const std::lock_guard lock(findings_->mutex);
-      Faults& faults = findings_->faults;
+      Messages& faults = findings_->faults;
       faults.emplace(-1 - key.id, bad.what());
       // The first that pass the limit are enough to end the run, however many follow.
       if (std::ssize(faults) - 1 > limit_) faults.erase(faults.begin());
@@ -51,13 +51,15 @@ class BadExamples::Watched final : public data::SourceWrapper {
   std::int64_t limit_;
 };
 
-BadExamples::BadExamples(Context& context, std::int64_t limit, std::vector<std::int64_t>& left_out)
+BadExamples::BadExamples(Context& context, std::int64_t limit, std::vector<std::int64_t>& left_out,
+                         const char* option)
     : context_(context),
       limit_(limit),
+      option_(option),
       left_out_(left_out),
       known_(left_out.begin(), left_out.end()),
       findings_(std::make_shared<Findings>()) {
-  if (limit < 0) reject("`FitOptions::skip_bad` must be a count of examples, not {}", limit);
+  if (limit < 0) reject("`{}` must be a count of examples, not {}", option, limit);
   if (std::ssize(known_) <= limit) return;
   reject(
       "the run has already left out {}, and `FitOptions::skip_bad` is {}.\n"
@@ -65,8 +67,8 @@ BadExamples::BadExamples(Context& context, std::int64_t limit, std::vector<std::
       plural(std::ssize(known_), "bad example"), limit, known_.size());
 }
 
-BadExamples::Faults BadExamples::before_step(const data::Batch& batch, StepOptions& options) {
-  Faults found;
+BadExamples::Messages BadExamples::before_step(const data::Batch& batch, StepOptions& options) {
+  Messages found;
   for (const auto& [id, message] : batch.skipped) {
     if (!known_.contains(id) && unreported_.insert(id).second) found.emplace(id, message);
   }
@@ -75,9 +77,9 @@ BadExamples::Faults BadExamples::before_step(const data::Batch& batch, StepOptio
   return found;
 }
 
-std::optional<InputError> BadExamples::after_step(const StepResult& result, const Faults& own) {
+std::optional<InputError> BadExamples::after_step(const StepResult& result, const Messages& own) {
   for (const auto& [key, message] : own) unreported_.erase(key);
-  if ((result.flags & request::bad_example) != 0) admit(exchange(own), !result.vetoed);
+  if ((result.flags & request::bad_example) != 0) record(exchange(own), !result.vetoed);
   return error_;
 }
 
@@ -86,18 +88,18 @@ data::Dataset BadExamples::watch(data::Dataset validation) {
 }
 
 std::optional<InputError> BadExamples::after_evaluation() {
-  Faults found = exchange(std::exchange(findings_->faults, {}));
+  Messages found = exchange(std::exchange(findings_->faults, {}));
   std::erase_if(found, [&](const auto& fault) { return known_.contains(fault.first); });
   // An evaluation that passes the limit is void, so a run that goes on meets them anew.
-  admit(found, std::ssize(known_) + std::ssize(found) <= limit_);
+  record(found, std::ssize(known_) + std::ssize(found) <= limit_);
   return error_;
 }
 
 /// Returns all ranks' faults.
-BadExamples::Faults BadExamples::exchange(const Faults& own) const {
+BadExamples::Messages BadExamples::exchange(const Messages& own) const {
   Packer packer;
   for (const auto& [key, message] : own) packer.put(key).put(message);
-  Faults all;
+  Messages all;
   for (const std::string& bytes : context_.communicator.all_gather_text(packer.take())) {
     for (Unpacker theirs(bytes); !theirs.empty();) {
       const auto key = theirs.get<std::int64_t>();
@@ -117,7 +119,7 @@ void BadExamples::report(std::int64_t count, const std::string& message) const {
 }
 
 /// Reports the new ones up to the limit, and makes the error of the one that passes it.
-void BadExamples::admit(const Faults& faults, bool were_left_out) {
+void BadExamples::record(const Messages& faults, bool were_left_out) {
   std::vector<std::int64_t> keys;
   for (const auto& [key, message] : faults) {
     if (!known_.contains(key)) keys.push_back(key);
@@ -136,13 +138,12 @@ void BadExamples::admit(const Faults& faults, bool were_left_out) {
     if (++count <= limit_) {
       report(count, message);
     } else if (limit_ == 0) {
-      error_.emplace(message +
-                     "\nTo go on without up to N bad examples, give `FitOptions::skip_bad = N`.");
+      error_.emplace(fmt::format("{}\nTo go on without up to N bad examples, give `{} = N`.",
+                                 message, option_));
     } else {
-      error_.emplace(
-          fmt::format("{}\nThat is one more bad example than `FitOptions::skip_bad = {}` allows. "
-                      "Mend them, or raise it.",
-                      message, limit_));
+      error_.emplace(fmt::format(
+          "{}\nThat is one more bad example than `{} = {}` allows. Mend them, or raise it.",
+          message, option_, limit_));
     }
   }
 }

@@ -8,7 +8,7 @@ namespace {
 /// Outside training a program has no gradients and no collectives.
 class NoCollectives final : public PlanCollectives {
   void gradients_ready(std::size_t /*count*/, Stream& /*stream*/) override {}
-  void sum(double* /*values*/, std::int64_t /*count*/, Stream& /*stream*/) override {}
+  void all_reduce(double* /*values*/, std::int64_t /*count*/, Stream& /*stream*/) override {}
   void poll() override {}
 };
 

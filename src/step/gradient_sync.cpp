@@ -12,7 +12,7 @@ std::vector<Range> GradientSync::owned_ranges(std::span<const Bucket> buckets) c
   return {{0, buckets.back().elements.end}};
 }
 
-void GradientSync::sum_counts(Elements counts) {
+void GradientSync::all_reduce_counts(Elements counts) {
   const std::int64_t begin = Timeline::now();
   context_.communicator.all_reduce(counts);
   context_.timeline.all_reduce_ended(begin);
@@ -31,7 +31,7 @@ StepResult GradientSync::finish(TrainStep& step) {
   return step.wait_for_oldest();
 }
 
-/// An error in a running statistic would stay in the model, where one in a gradient averages out.
+/// Running statistics are never compressed: their rounding error would stay in the model.
 Compression GradientSync::compression_of(const Bucket& bucket) const {
   return bucket.statistics ? Compression::none : compression_;
 }
@@ -58,8 +58,8 @@ class ShardedSync final : public GradientSync {
     collectives().start(gradient, {.scatter = true, .compression = compression_of(bucket)}, stream);
   }
 
-  void sum_norms(std::span<double> norms, Stream& stream) override {
-    collectives().sum(norms, stream);
+  void all_reduce_norms(std::span<double> norms, Stream& stream) override {
+    collectives().all_reduce(norms, stream);
   }
 
   void after_update(float* parameters, std::span<const Bucket> buckets, Stream& stream) override {
@@ -95,7 +95,7 @@ bool sharding_is_faster(const Context& context, const Program& training) {
   return on_cpus_of_one_host(context) && weights >= fewest_sharded_weights;
 }
 
-/// Why an option excludes each of three others.
+/// The reasons why `option` cannot be combined with each of three others.
 struct Exclusions {
   std::string_view option;
   std::string_view sync_batch_norm;

@@ -31,7 +31,7 @@ class GradientSync {
   struct Traits {
     /// How many ranks add up their gradients in each step.
     int ranks_in_step = 1;
-    /// The most calls of `TrainStep::start` that one `TrainStep::finish` ends.
+    /// How many steps the ranks take between synchronizations: 1, except in local SGD.
     std::int64_t steps_per_round = 1;
     /// Whether the next step may start before the result of this one is known.
     bool may_run_ahead = true;
@@ -41,7 +41,7 @@ class GradientSync {
     bool could_send_less = true;
     /// Whether every rank holds all of the optimizer's state.
     bool replicates_optimizer = true;
-    /// A note for the line on memory, if there is one.
+    /// Text to append to the line "planned memory".
     std::string memory_note;
   };
 
@@ -56,7 +56,7 @@ class GradientSync {
   // These set up a step.
   /// The collectives among the ranks that share a step.
   virtual DeviceCollectives& collectives() const { return *context_.collectives; }
-  /// Parameters that never travel need no memory that the ranks share.
+  /// Allocates the parameter arena. The forms that send weights take memory that ranks can share.
   virtual Buffer allocate_parameters(std::size_t bytes) { return context_.device->allocate(bytes); }
   /// The parts of the arena in which this rank gets the summed gradient, and which it updates.
   virtual std::vector<Range> owned_ranges(std::span<const Bucket> buckets) const;
@@ -68,13 +68,13 @@ class GradientSync {
   // These are the course of a step, in order.
   virtual void before_step(TrainStep& /*step*/) {}
   /// Adds up counts in host memory, where a step needs them before it starts.
-  virtual void sum_counts(Elements counts);
+  virtual void all_reduce_counts(Elements counts);
   /// Starts to reduce a bucket. It runs beside the stream's later work.
   virtual void start(const Bucket& bucket, Elements gradient, Stream& stream);
-  /// Later work on the stream sees all the buckets reduced.
+  /// Makes later work on the stream wait for all the buckets' all-reduces.
   void wait(Stream& stream);
   /// Turns the squared norms of this rank's ranges into those of the whole parameters.
-  virtual void sum_norms(std::span<double> /*norms*/, Stream& /*stream*/) {}
+  virtual void all_reduce_norms(std::span<double> /*norms*/, Stream& /*stream*/) {}
   virtual void after_update(float* /*parameters*/, std::span<const Bucket> /*buckets*/,
                             Stream& /*stream*/) {}
   /// Waits for the oldest step or round, and returns its result.

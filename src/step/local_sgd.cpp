@@ -108,7 +108,7 @@ class LocalSgd final : public GradientSync {
     context_.communicator.keep_alive();
   }
 
-  void sum_counts(Elements /*counts*/) override {}
+  void all_reduce_counts(Elements /*counts*/) override {}
 
   /// A rank with a veto, or with a gradient that was not finite, voids the round for all.
   StepResult finish(TrainStep& step) override {

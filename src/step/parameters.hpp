@@ -73,6 +73,6 @@ struct Bucket {
 };
 
 /// Cuts the gradients into buckets of a size that suits the model. The statistics get a last one.
-std::vector<Bucket> cut_buckets(const ParameterArena& variables);
+std::vector<Bucket> cut_buckets(const ParameterArena& arena);
 
 }  // namespace lockstep

@@ -94,6 +94,7 @@ bool all_equal(const std::vector<std::uint64_t>& hashes) {
 TensorMap collect_state(TrainStep& step) {
   step.require_idle();
   const bool keeps = step.context().rank() == 0;
+  if (!keeps && step.sync().traits().replicates_optimizer) return {};
   const ParameterArena& arena = step.replica().parameters();
   Stream& stream = step.replica().stream();
   TensorMap state;

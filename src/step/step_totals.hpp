@@ -40,7 +40,7 @@ class StepTotals {
   StepTotals(Device& device, const Program& program, bool exact);
 
   void reset(Stream& stream) const { stream.zero(totals_.data(), totals_.bytes()); }
-  /// Adds where the program's plans leave a micro-batch's tallies.
+  /// Returns `addresses`, plus the buffers into which a plan writes each micro-batch's tallies.
   FixedAddresses add_addresses(FixedAddresses addresses) const;
   /// Adds the tallies of the micro-batch that has just run to the totals.
   void add_micro_batch(Stream& stream) const { add_.run(stream); }

@@ -23,9 +23,10 @@ void TrainStep::enqueue(const data::Batch& batch) {
     totals_.add_micro_batch(stream);
   });
 
-  // The buckets are on their way. The counts, the losses and the ranks' flags follow them.
+  // The buckets' all-reduces have started. One more adds up the example counts, losses and
+  // requests.
   timeline.enter(Phase::reduce);
-  collectives_.sum(totals_.elements(), stream);
+  collectives_.all_reduce(totals_.elements(), stream);
   sync_.wait(stream);
 
   // Every rank has the same sums, and so makes the same decision to clip or to skip.
@@ -51,10 +52,10 @@ void TrainStep::gradients_ready(std::size_t count, Stream& stream) {
 }
 
 /// Synchronized batch norm needs its sums before the plan can go on.
-void TrainStep::sum(double* values, std::int64_t count, Stream& stream) {
+void TrainStep::all_reduce(double* values, std::int64_t count, Stream& stream) {
   nan_tracker_.note(values + count - 1, stream);
   const std::int64_t begin = Timeline::now();
-  collectives_.sum(std::span(values, count), stream);
+  collectives_.all_reduce(std::span(values, count), stream);
   context_.timeline.all_reduce_ended(begin);
 }
 
@@ -68,9 +69,9 @@ void TrainStep::start(const data::Batch& examples, const StepOptions& options) {
   check_batch(program_, batch);
   check_sync_batch_norm(*this, std::ssize(batch.ids));
 
-  // All that changes from step to step goes ahead of the part that a GPU can replay.
+  // Per-step values are uploaded first, because a CUDA graph replays fixed arguments.
   const Slot& slot = slots_.at(started_ % most_in_flight);
-  upload_settings(batch, options, *slot.exchange.as<Exchange>());
+  upload_settings(batch, options, *slot.io.as<StepIo>());
   ++started_;
   Stream& stream = replica_.stream();
   const data::Batch& on_device = uploader_.upload(batch, stream);
@@ -89,21 +90,21 @@ StepResult TrainStep::wait_for_oldest() {
   context_.communicator.set_step(number_);
   const Slot& slot = slots_.at(finished_++ % most_in_flight);
   collectives_.wait(*slot.done);
-  const Exchange& exchange = *slot.exchange.as<Exchange>();
-  StepResult result{.gradient_norm = exchange.decision.gradient_norm,
-                    .examples = static_cast<std::int64_t>(exchange.all.head.examples.count),
-                    .skipped = !exchange.decision.commit,
-                    .vetoed = exchange.all.vetoed(),
-                    .flags = exchange.all.flags()};
+  const StepIo& io = *slot.io.as<StepIo>();
+  StepResult result{.gradient_norm = io.decision.gradient_norm,
+                    .examples = static_cast<std::int64_t>(io.all.head.examples.count),
+                    .skipped = !io.decision.commit,
+                    .vetoed = io.all.vetoed(),
+                    .flags = io.all.flags()};
 
-  loss_tallies_[0] = exchange.all.loss;
+  loss_tallies_[0] = io.all.loss;
   for (std::size_t index = 1; index < program_.losses.size(); ++index) {
-    loss_tallies_.at(index) = exchange.losses.at(index).tally;
+    loss_tallies_.at(index) = io.losses.at(index).tally;
   }
   // A veto has overwritten the first loss's count.
   if (result.vetoed) loss_tallies_.fill({});
   losses_.report(loss_tallies_, result);
-  const Tally& divisor = losses_.several() ? exchange.scales.divisor : loss_tallies_[0];
+  const Tally& divisor = losses_.several() ? io.scales.divisor : loss_tallies_[0];
   result.targets = static_cast<std::int64_t>(divisor.count);
 
   if (!std::isfinite(result.gradient_norm)) {
@@ -119,35 +120,34 @@ void TrainStep::require_idle() const {
 TargetCounts TrainStep::count_targets(const data::Batch& batch, bool veto) {
   if (!losses_.several() && !options_.exact) return {};
   TargetCounts counts = losses_.count(batch, veto);
-  sync_.sum_counts({&counts, sizeof(counts) / sizeof(std::int64_t), DType::i64});
+  sync_.all_reduce_counts({&counts, sizeof(counts) / sizeof(std::int64_t), DType::i64});
   check_exact_batch(*this, counts.examples);
   return counts;
 }
 
-void TrainStep::upload_settings(const data::Batch& batch, const StepOptions& options,
-                                Exchange& exchange) {
+void TrainStep::upload_settings(const data::Batch& batch, const StepOptions& options, StepIo& io) {
   const TargetCounts counts = count_targets(batch, options.veto);
   Stream& stream = replica_.stream();
-  exchange.settings = {options_.seed, batch.epoch, options.lr.value_or(default_lr_)};
-  exchange.own = StepTotals::Summary::of_rank(std::ssize(batch.ids), options.flags, options.veto);
+  io.settings = {options_.seed, batch.epoch, options.lr.value_or(default_lr_)};
+  io.own = StepTotals::Summary::of_rank(std::ssize(batch.ids), options.flags, options.veto);
   totals_.reset(stream);
-  stream.copy(totals_.summary(), &exchange.own, sizeof(exchange.own));
-  stream.copy(replica_.settings(), &exchange.settings, sizeof(StepSettings));
+  stream.copy(totals_.summary(), &io.own, sizeof(io.own));
+  stream.copy(replica_.settings(), &io.settings, sizeof(StepSettings));
   if (!losses_.several()) return;
-  exchange.scales = losses_.scales(counts);
-  stream.copy(scales_.device(), &exchange.scales, sizeof(LossScales));
+  io.scales = losses_.scales(counts);
+  stream.copy(scales_.device(), &io.scales, sizeof(LossScales));
 }
 
 void TrainStep::download_results(const Slot& slot) {
   Stream& stream = replica_.stream();
-  Exchange& exchange = *slot.exchange.as<Exchange>();
-  stream.copy(&exchange.all, totals_.summary(), sizeof(exchange.all));
+  StepIo& io = *slot.io.as<StepIo>();
+  stream.copy(&io.all, totals_.summary(), sizeof(io.all));
   if (losses_.several()) {
-    stream.copy(exchange.losses.data(), totals_.total(0),
+    stream.copy(io.losses.data(), totals_.total(0),
                 program_.losses.size() * sizeof(StepTotals::Entry));
   }
   nan_tracker_.download(slot.nan_notes, stream);
-  stream.copy(&exchange.decision, update_.decision(), sizeof(UpdateDecision));
+  stream.copy(&io.decision, update_.decision(), sizeof(UpdateDecision));
   stream.record(*slot.done);
 }
 
@@ -178,8 +178,8 @@ TrainStep::TrainStep(Context& context, Replica& replica, GradientSync& sync,
       graphs_(context.communicator) {
   Device& device = replica.device();
   for (Slot& slot : slots_) {
-    slot = {device.allocate_staging(sizeof(Exchange)),
-            device.allocate_staging(nan_tracker_.bytes()), device.make_event()};
+    slot = {device.allocate_staging(sizeof(StepIo)), device.allocate_staging(nan_tracker_.bytes()),
+            device.make_event()};
   }
   scales_.host() = losses_.scales({});
   scales_.upload(replica.stream());
@@ -224,8 +224,10 @@ optim::UpdateOperands TrainStep::update_operands() const {
       .gradient_arena = padded_end(arena.reduced()),
       .variable_arena = padded_end(arena.slots()),
       .shares = sync_.owned_ranges(buckets_),
-      .sum = [&sync = sync_](double* norms, std::int64_t count,
-                             Stream& stream) { sync.sum_norms(std::span(norms, count), stream); },
+      .all_reduce_norms =
+          [&sync = sync_](double* norms, std::int64_t count, Stream& stream) {
+            sync.all_reduce_norms(std::span(norms, count), stream);
+          },
       .loss = losses_.several() ? &scales_.device()->divisor : totals_.total(0),
       .examples = totals_.total_examples(),
       .settings = replica_.settings()};

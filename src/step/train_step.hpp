@@ -43,7 +43,8 @@ class TrainStep final : private PlanCollectives {
 
   /// Enqueues a step on this rank's share of a batch. The batch is free again on return.
   void start(const data::Batch& examples, const StepOptions& options);
-  /// The result of the oldest step in flight, or of the whole round where steps come in rounds.
+  /// Returns the result of the oldest step in flight. Under local SGD it ends the round instead,
+  /// and the ranks average their weights.
   StepResult finish() { return sync_.finish(*this); }
   /// Waits for the oldest step in flight.
   StepResult wait_for_oldest();
@@ -66,7 +67,7 @@ class TrainStep final : private PlanCollectives {
 
  private:
   /// What the host and the device tell each other about one step. Staging memory holds it.
-  struct Exchange {
+  struct StepIo {
     StepSettings settings;
     StepTotals::Summary own;
     StepTotals::Summary all;
@@ -77,18 +78,18 @@ class TrainStep final : private PlanCollectives {
   };
   /// The buffers of a step in flight.
   struct Slot {
-    Buffer exchange;
+    Buffer io;
     Buffer nan_notes;
     std::unique_ptr<Event> done;
   };
 
   void enqueue(const data::Batch& batch);
   void gradients_ready(std::size_t count, Stream& stream) override;
-  void sum(double* values, std::int64_t count, Stream& stream) override;
+  void all_reduce(double* values, std::int64_t count, Stream& stream) override;
   void poll() override { collectives_.poll(); }
 
   TargetCounts count_targets(const data::Batch& batch, bool veto);
-  void upload_settings(const data::Batch& batch, const StepOptions& options, Exchange& exchange);
+  void upload_settings(const data::Batch& batch, const StepOptions& options, StepIo& io);
   void download_results(const Slot& slot);
   FixedAddresses addresses() const;
   optim::UpdateOperands update_operands() const;
@@ -122,7 +123,7 @@ class TrainStep final : private PlanCollectives {
   std::int64_t number_ = 0;
   LossTallies loss_tallies_;
 
-  // These say where `enqueue` has come to.
+  // These are the micro-batch and the bucket that `enqueue` is working on.
   bool is_first_micro_batch_ = true;
   bool is_last_micro_batch_ = true;
   std::size_t next_bucket_ = 0;

@@ -17,7 +17,7 @@
 namespace lockstep {
 namespace {
 
-/// Ranks on like cores differ by a few percent from one moment to the next.
+/// Ranks on identical cores differ by a few percent from one moment to the next.
 constexpr double least_first_gain = 0.08;
 /// Once ranks are known to differ, less is worth a correction. A first estimate falls short where a
 /// slow rank loses its core while it waits.
@@ -53,14 +53,14 @@ Balancer::Balancer(int ranks, std::int64_t grains)
   for (int rank = 0; rank < ranks; ++rank) shares_.push_back(share_of(grains, rank, ranks).size());
 }
 
-bool Balancer::observe(std::span<const Effort> window) {
+bool Balancer::observe(std::span<const RankLoad> window) {
   const double least_gain = adopted_ ? least_further_gain : least_first_gain;
   const int suspect = straggler_;
   estimate(window);
   if (gain_ < least_gain || straggler_ != suspect) windows_ = 0;
   if (gain_ < least_gain) return false;
 
-  if (windows_++ == 0) std::ranges::fill(evidence_, Effort{});
+  if (windows_++ == 0) std::ranges::fill(evidence_, RankLoad{});
   for (std::size_t rank = 0; rank < window.size(); ++rank) {
     evidence_[rank].examples += window[rank].examples;
     evidence_[rank].busy_seconds += window[rank].busy_seconds;
@@ -80,11 +80,10 @@ double Balancer::slowness() const {
   return costs_[straggler_] / std::ranges::min(costs_);
 }
 
-void Balancer::estimate(std::span<const Effort> efforts) {
-  const std::size_t ranks = efforts.size();
+void Balancer::estimate(std::span<const RankLoad> loads) {
+  const std::size_t ranks = loads.size();
   for (std::size_t rank = 0; rank < ranks; ++rank) {
-    if (efforts[rank].examples > 0)
-      costs_[rank] = efforts[rank].busy_seconds / efforts[rank].examples;
+    if (loads[rank].examples > 0) costs_[rank] = loads[rank].busy_seconds / loads[rank].examples;
   }
   // A rank that has never had anything to do is taken to be as slow as any.
   const double highest = std::max(std::ranges::max(costs_), 1e-12);
@@ -122,8 +121,8 @@ LoadBalancer::LoadBalancer(Trainer& trainer, const TrainStep& step, StepQueue& q
       is_possible_(queue.sampler().options().shard_by == data::ShardBy::example &&
                    step.sync().traits().allows_balancing),
       balancer_(context_.ranks(), grains_of(queue.sampler())),
-      efforts_(context_.ranks()) {
-  // A steady step allocates nothing, not even to name a slow rank.
+      loads_(context_.ranks()) {
+  // The names are made now, so that a steady step need not allocate for them.
   for (int rank = 0; rank < context_.ranks(); ++rank) {
     rank_names_.push_back(name_of_rank(context_.communicator.hosts(), rank));
   }
@@ -132,28 +131,28 @@ LoadBalancer::LoadBalancer(Trainer& trainer, const TrainStep& step, StepQueue& q
   if (!context_.can_time_ranks()) window_end_ = never;
 }
 
-void LoadBalancer::observe(const Step& step) {
+void LoadBalancer::observe(const FinishedStep& step) {
   const StepTimes& times = context_.timeline.last_step();
   own_.examples += static_cast<double>(step.own_examples);
   own_.busy_seconds += times.total - times.exposed;
   own_.waited_seconds += times.exposed;
   if (step.number < window_end_) return;
 
-  efforts_[context_.rank()] = std::exchange(own_, {});
-  all_gather_in_place(context_.communicator, efforts_);
-  const double seconds = efforts_[0].busy_seconds + efforts_[0].waited_seconds;
+  loads_[context_.rank()] = std::exchange(own_, {});
+  all_gather_in_place(context_.communicator, loads_);
+  const double seconds = loads_[0].busy_seconds + loads_[0].waited_seconds;
   const auto steps = static_cast<double>(step.number - window_begin_);
   window_begin_ = step.number;
   window_end_ = window_begin_ + std::llround(std::clamp(steps * window_seconds / seconds,
                                                         fewest_window_steps, most_window_steps));
-  if (std::exchange(is_settling_, false) || !balancer_.observe(efforts_)) return;
+  if (std::exchange(is_settling_, false) || !balancer_.observe(loads_)) return;
   is_on_ ? rebalance(step.number) : report_straggler(seconds);
 }
 
 void LoadBalancer::start_settling(std::int64_t step) {
   is_settling_ = true;
   window_begin_ = step;
-  window_end_ = step + settling_steps;
+  window_end_ = step + untimed_steps;
 }
 
 void LoadBalancer::rebalance(std::int64_t step) {

@@ -1,4 +1,4 @@
-// Load balancing: ranks of unlike speed take unlike shares of each batch.
+// Load balancing: ranks of different speeds take different shares of each batch.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 namespace lockstep {
 
 /// What one rank did in a window of steps.
-struct Effort {
+struct RankLoad {
   double examples = 0;
   /// It leaves out the time in which the rank waited for others.
   double busy_seconds = 0;
@@ -25,9 +25,9 @@ class Balancer {
   /// For batches of `grains` parts that cannot be cut, at first divided evenly.
   Balancer(int ranks, std::int64_t grains);
 
-  /// Takes each rank's effort in a window. Returns true if another division has now been clearly
+  /// Takes each rank's load in a window. Returns true if another division has now been clearly
   /// better for several in a row. It allocates nothing.
-  bool observe(std::span<const Effort> window);
+  bool observe(std::span<const RankLoad> window);
   /// Makes that division the present one.
   void adopt();
 
@@ -44,7 +44,7 @@ class Balancer {
 
  private:
   /// Works out the proposal, the straggler and the gain.
-  void estimate(std::span<const Effort> efforts);
+  void estimate(std::span<const RankLoad> loads);
 
   std::int64_t grains_;
   std::vector<std::int64_t> shares_;
@@ -52,7 +52,7 @@ class Balancer {
   /// Each rank's seconds for an example.
   std::vector<double> costs_;
   /// The sum of the windows in a row that had one straggler.
-  std::vector<Effort> evidence_;
+  std::vector<RankLoad> evidence_;
   int windows_ = 0;
   int windows_needed_ = 3;
   bool adopted_ = false;
@@ -70,7 +70,7 @@ class LoadBalancer {
                std::int64_t resumed_at);
 
   /// It reads the step's times from the timeline, and allocates only to change the shares.
-  void observe(const Step& step);
+  void observe(const FinishedStep& step);
   bool may_rebalance_after(const StepInfo& step) const {
     return is_on_ && step.number >= window_end_;
   }
@@ -88,12 +88,12 @@ class LoadBalancer {
   bool is_on_;
   bool is_possible_;
   Balancer balancer_;
-  Effort own_;
+  RankLoad own_;
   std::vector<std::string> rank_names_;
   std::string line_;
 
   // These are the same on all ranks.
-  std::vector<Effort> efforts_;
+  std::vector<RankLoad> loads_;
   std::int64_t window_begin_ = 0;
   std::int64_t window_end_ = 0;
   bool is_settling_ = false;

@@ -25,7 +25,7 @@ class TrainingLoop {
                const data::Sampler& sampler, const FitOptions& options, Run& run,
                InputErrors& input_errors)
       : trainer_(trainer),
-        step_(step),
+        train_step_(step),
         options_(options),
         run_(run),
         queue_(step, dataset, sampler, options.schedule, optim::learning_rate(trainer.optimizer()),
@@ -37,21 +37,25 @@ class TrainingLoop {
     MaybeStop stop = resume();
     while (!stop || !queue_.drained()) {
       profiler_.begin_step();
+      // With these bits this rank asks all to stop or save. They are all-reduced with the step.
       const std::uint16_t requests = stops_.requests() | run_.requests();
       if (queue_.drained()) queue_.start(requests);
       // A GPU gets the next step before this one's result is in, so that it never idles.
       if (!stop && queue_.may_run_ahead() && !needs_idle_replica(queue_.oldest())) {
         queue_.start(requests);
       }
-      const Step step = queue_.finish();
+      const FinishedStep step = queue_.finish();
       stop = first_of(stop, step.input_error);
+      // A veto means that a rank had unusable data, so the step changed nothing.
       if (step.result.vetoed) continue;
 
       profiler_.end_step(step.number, step.span, step.result.examples, step.own_examples);
       state_.count(step, step.result, queue_.position());
       balancer_.observe(step);
       stop = first_of(stop, divergence_.check_step());
-      if (queue_.drained()) stop = first_of(stop, stops_.decide(step, evaluator_.is_due(step)));
+      if (queue_.drained()) {
+        stop = first_of(stop, stops_.decide(step, step.requests, evaluator_.is_due(step)));
+      }
       stop = after_step(stop, step.requests);
     }
     return *stop;
@@ -59,8 +63,8 @@ class TrainingLoop {
 
   /// Checks, saves and reports what the job has done. It throws the error that stopped it, if any.
   FitResult finish(Stop stop) {
-    // A copy of the state takes the activations' place in memory.
-    step_.replica().workspace().release(step_.replica().stream());
+    // This frees the activations, to make room for the checkpoint's copy of the state.
+    train_step_.replica().workspace().release(train_step_.replica().stream());
     state_.speed = profiler_.finish().value_or(state_.speed);
     if (stop.finishes_run()) stop = divergence_.check_model().value_or(stop);
     std::vector<std::uint64_t> hashes;
@@ -70,8 +74,8 @@ class TrainingLoop {
       const ScopedTimer timer = profiler_.time_checkpoint();
       run_.save_last(stop.finishes_run());
     }
-    // The last checkpoint has kept the last step's weights, so that more patience can extend the
-    // run.
+    // The best weights come back only now, so that the checkpoint keeps those of the last step, and
+    // more patience can extend the run.
     if (stop.finishes_run() && options_.monitor.patience > 0 && !state_.is_at_best()) {
       stop = evaluator_.restore_best(run_.folder()).value_or(stop);
       hashes = trainer_.check_replicas();
@@ -82,7 +86,7 @@ class TrainingLoop {
     profiler_.save_trace(run_.path());
     if (!stop.error) {
       profiler_.report({.may_balance = balancer_.could_be_turned_on(),
-                        .could_send_less = step_.sync().traits().could_send_less},
+                        .could_send_less = train_step_.sync().traits().could_send_less},
                        run_.path());
     }
     progress_bar_.finish(stop, run_.path());
@@ -107,6 +111,7 @@ class TrainingLoop {
     }
     callbacks_.call_due();
     if (!stop) stop = check_finished();
+    // That may have run a last evaluation, whose data was unusable.
     if (state_.postponed) return stop;
     if (!stop && state_.just_evaluated()) stop = stops_.poll();
 
@@ -160,10 +165,10 @@ class TrainingLoop {
   }
 
   Trainer& trainer_;
-  TrainStep& step_;
+  TrainStep& train_step_;
   const FitOptions& options_;
   Run& run_;
-  Context& context_ = step_.context();
+  Context& context_ = train_step_.context();
   RunState& state_ = run_.state();
 
   StepQueue queue_;
@@ -171,8 +176,8 @@ class TrainingLoop {
   StopConditions stops_{context_, options_, run_.folder()};
   DivergenceCheck divergence_{trainer_, options_.monitor, state_, state_.non_finite};
   Callbacks callbacks_{context_.communicator, options_, evaluator_, state_};
-  LoadBalancer balancer_{trainer_, step_, queue_, options_.balance, state_.step.number};
-  MetricsLog metrics_log_{options_.log_every, run_.folder(), context_.timeline};
+  LoadBalancer balancer_{trainer_, train_step_, queue_, options_.balance, state_.step.number};
+  MetricsLog metrics_log_{options_.log_every, run_.folder(), context_.timeline, state_.step.number};
   ProgressBar progress_bar_{context_.console, state_};
   RunProfiler profiler_{context_, options_.trace, options_.profile};
 };

@@ -64,14 +64,14 @@ data::Dataset InputErrors::watch_validation(data::Dataset dataset) {
   return watch_training(bad_examples_.watch(std::move(dataset)));
 }
 
-BadExamples::Faults InputErrors::before_step(const data::Batch& batch, StepOptions& options) {
+BadExamples::Messages InputErrors::before_step(const data::Batch& batch, StepOptions& options) {
   if (!read_error_->found) return bad_examples_.before_step(batch, options);
   options.flags |= request::read_error;
   options.veto = true;
   return {};
 }
 
-MaybeStop InputErrors::after_step(const StepResult& result, const BadExamples::Faults& own) {
+MaybeStop InputErrors::after_step(const StepResult& result, const BadExamples::Messages& own) {
   const MaybeStop unreadable =
       (result.flags & request::read_error) != 0 ? share_read_error() : std::nullopt;
   return first_of(unreadable, stop_for_bad_example(bad_examples_.after_step(result, own)));

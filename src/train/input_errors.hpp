@@ -22,9 +22,9 @@ class InputErrors {
 
   /// This rank alone. It vetoes a step whose batch is incomplete beyond what is allowed, and
   /// returns what `after_step` needs.
-  BadExamples::Faults before_step(const data::Batch& batch, StepOptions& options);
+  BadExamples::Messages before_step(const data::Batch& batch, StepOptions& options);
   /// All ranks call these two together.
-  MaybeStop after_step(const StepResult& result, const BadExamples::Faults& own);
+  MaybeStop after_step(const StepResult& result, const BadExamples::Messages& own);
   MaybeStop after_evaluation();
 
  private:

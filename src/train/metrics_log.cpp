@@ -8,15 +8,19 @@
 
 namespace lockstep {
 
-MetricsLog::MetricsLog(std::int64_t every, RunFolder* folder, const Timeline& timeline)
-    : every_(every), folder_(folder), timeline_(timeline) {
+MetricsLog::MetricsLog(std::int64_t every, RunFolder* folder, const Timeline& timeline,
+                       std::int64_t resumed_at)
+    : every_(every), folder_(folder), timeline_(timeline), resumed_at_(resumed_at) {
   line_.reserve(512);
 }
 
 void MetricsLog::record(const RunState& state) {
   const StepInfo& step = state.step;
-  seconds_ += timeline_.last_step().total;
-  examples_ += state.result.examples;
+  // A postponed step was taken by an earlier job.
+  if (step.number > resumed_at_) {
+    seconds_ += timeline_.last_step().total;
+    examples_ += state.result.examples;
+  }
   const bool is_due = step.includes(1) || step.is_multiple_of(every_) || step.ends_epoch ||
                       step.is_last || state.just_evaluated();
   if (folder_ == nullptr || !is_due) return;

@@ -35,7 +35,9 @@ void check_length(const data::Source& source, const Options& options) {
 
 void check_combinations(const Trainer& trainer, const Context& context, const FitOptions& options) {
   if (options.monitor.patience > 0 && !options.validation) {
-    reject("`Monitor::patience` needs a validation set.\nGive `FitOptions::validation`.");
+    reject(
+        "`Monitor::patience` needs a validation set.\nGive `FitOptions::validation`, or hold "
+        "examples out with `HeldOut::fraction`.");
   }
   if (const double peak = optim::learning_rate(trainer.optimizer());
       options.schedule.min_lr > peak) {

@@ -63,7 +63,8 @@ class ProgressBar {
 class MetricsLog {
  public:
   /// Without a folder, as on every rank but 0, it does nothing.
-  MetricsLog(std::int64_t every, RunFolder* folder, const Timeline& timeline);
+  MetricsLog(std::int64_t every, RunFolder* folder, const Timeline& timeline,
+             std::int64_t resumed_at);
 
   /// Comes after each step. It allocates only for the first line and for evaluations.
   void record(const RunState& state);
@@ -81,6 +82,7 @@ class MetricsLog {
   std::int64_t every_;
   RunFolder* folder_;
   const Timeline& timeline_;
+  std::int64_t resumed_at_;
   std::string line_;
   /// They are made for the first line, so that no later one allocates.
   std::vector<Key> loss_keys_;

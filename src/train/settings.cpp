@@ -73,7 +73,7 @@ void declare_settings(SettingsTable& table, const optim::Optimizer& optimizer,
   table.add("clip_norm", "`TrainerOptions::clip_norm`", options.clip_norm, fixed);
   table.add("freeze", "`TrainerOptions::freeze`", list_of(options.freeze), fixed);
   table.add("exact", "`TrainerOptions::exact`", options.exact, fixed);
-  // Exact training cuts a batch at multiples of the micro-batch, which so decides the bits.
+  // In exact training, the size of a micro-batch affects the bits of the result.
   table.add("exact.micro_batch", "the `TrainerOptions::micro_batch` of exact training",
             options.exact ? std::to_string(options.micro_batch) : "", fixed);
   table.add("sync_every", "`TrainerOptions::sync_every`", options.sync_every,
@@ -97,7 +97,7 @@ void declare_settings(SettingsTable& table, const TrainStep& step, const FitOpti
   table.add("monitor.higher_is_better", "Monitor::higher_is_better",
             options.monitor.higher_is_better, fixed);
   table.add("batch_norm", "batch norm (which `TrainerOptions::micro_batch` makes local)",
-            batch_norm_mode(step), {.on_resume = OnResume::same_if_given});
+            batch_norm_mode(step), {.on_resume = OnResume::same_from_checkpoint});
 
   // A resume may change the rest. The length has a rule of its own, since it may only grow.
   table.add("epochs", "`FitOptions::epochs`", options.epochs, at_least_0);

@@ -7,7 +7,8 @@ namespace lockstep {
 void StepQueue::start(std::uint16_t requests) {
   InFlight& entry = in_flight_.at(started_++ % in_flight_.size());
   entry = {};
-  // A round is usually one step. It never reaches past the end of an epoch.
+  // Under local SGD, this starts all steps up to the next averaging or the epoch's end. Otherwise
+  // it starts one.
   const std::int64_t before = latest_.number;
   do {
     start_one(requests, entry);
@@ -37,9 +38,9 @@ void StepQueue::start_one(std::uint16_t requests, InFlight& entry) {
   step_.start(batch, options);
 }
 
-Step StepQueue::finish() {
+FinishedStep StepQueue::finish() {
   const InFlight& entry = in_flight_.at(finished_++ % in_flight_.size());
-  Step step{entry.info, step_.finish(), entry.own_examples};
+  FinishedStep step{entry.info, step_.finish(), entry.own_examples};
   step.input_error = errors_.after_step(step.result, entry.bad_examples);
   if (!step.result.vetoed) {
     for (std::int64_t taken = 0; taken < step.span; ++taken) sampler_.advance(finished_position_);

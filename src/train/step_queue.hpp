@@ -12,8 +12,19 @@
 
 namespace lockstep {
 
-/// The one keeper of a run's steps in flight. It gives each step its batch, number and learning
-/// rate, and hands the results back in order. All ranks make each call together.
+/// What the loop knows of a finished step, or of a round of steps.
+struct FinishedStep : StepInfo {
+  StepResult result;
+  /// This rank's share of its examples.
+  std::int64_t own_examples = 0;
+  /// The requests of all ranks, since the last time that no step was in flight.
+  std::uint16_t requests = 0;
+  /// Set if the data had too many bad examples, or could not be read.
+  MaybeStop input_error;
+};
+
+/// Tracks the steps that have started and not finished. It gives each step its batch, number and
+/// learning rate, and hands the results back in order. All ranks make each call together.
 class StepQueue {
  public:
   /// It goes on from where `state` stands. The step, the schedule and `errors` must outlive it.
@@ -24,7 +35,7 @@ class StepQueue {
   /// Starts the next step or round. It carries this rank's `requests` to all ranks.
   void start(std::uint16_t requests);
   /// Waits for the oldest. A step that was vetoed changed nothing, and comes with an input error.
-  Step finish();
+  FinishedStep finish();
 
   /// Whether no step is in flight, so that the replica holds the outcome of the last one finished.
   bool drained() const { return started_ == finished_; }
@@ -44,7 +55,7 @@ class StepQueue {
   struct InFlight {
     StepInfo info;
     std::int64_t own_examples = 0;
-    BadExamples::Faults bad_examples;
+    BadExamples::Messages bad_examples;
   };
 
   void start_one(std::uint16_t requests, InFlight& entry);

@@ -116,10 +116,11 @@ std::uint16_t StopConditions::requests() const {
          (folder_ != nullptr && folder_->lock().stop_requested() ? request::stop_file : 0);
 }
 
-MaybeStop StopConditions::decide(const Step& step, bool before_evaluation) const {
+MaybeStop StopConditions::decide(const StepInfo& step, std::uint16_t received,
+                                 bool before_evaluation) const {
   // A round's requests are from when it began, which may be long ago.
   const bool asks_again = before_evaluation || step.span > 1;
-  MaybeStop stop = stop_for(step.requests | (asks_again ? gather_requests() : 0));
+  MaybeStop stop = stop_for(received | (asks_again ? gather_requests() : 0));
   // After the last step, only an evaluation is left that could be put off.
   if (step.is_last && !(stop && before_evaluation)) return {};
   if (!step.includes(stop_at_step_)) return stop;

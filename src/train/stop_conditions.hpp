@@ -48,17 +48,6 @@ inline MaybeStop first_of(const MaybeStop& earlier, const MaybeStop& later) {
   return earlier ? earlier : later;
 }
 
-/// What the loop knows of a finished step, or of a round of steps.
-struct Step : StepInfo {
-  StepResult result;
-  /// This rank's share of its examples.
-  std::int64_t own_examples = 0;
-  /// The requests of all ranks, since the last time that no step was in flight.
-  std::uint16_t requests = 0;
-  /// Set if the data had too many bad examples, or could not be read.
-  MaybeStop input_error;
-};
-
 /// Ends the job at one step on all ranks, when any of them is asked to or time is up.
 class StopConditions {
  public:
@@ -67,8 +56,8 @@ class StopConditions {
 
   /// This rank alone: the requests to send with its next step.
   std::uint16_t requests() const;
-  /// All ranks, with no step in flight.
-  MaybeStop decide(const Step& step, bool before_evaluation) const;
+  /// All ranks, with no step in flight. `received` has the requests that came with the steps.
+  MaybeStop decide(const StepInfo& step, std::uint16_t received, bool before_evaluation) const;
   /// All ranks: asks each for its requests now.
   MaybeStop poll() const;
 

@@ -121,7 +121,8 @@ TEST_CASE("every option that a message of the library names is public, and has a
 
 TEST_CASE("no message of the library names a flag of train_app") {
   for (const auto& [path, source] : read_sources({"src", "collectives", "data", "models"})) {
-    if (path.starts_with("src/app/")) continue;
+    // The migration reads the keys that release 0.1.0 stored.
+    if (path.starts_with("src/app/") || path == "src/checkpoint/migration.cpp") continue;
     for (std::size_t at = 0; (at = source.find("--", at)) != std::string::npos; at += 2) {
       const std::size_t end = source.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-", at);
       const std::string word = source.substr(at + 2, end - at - 2);

@@ -69,7 +69,7 @@ TEST_CASE("starting and polling never block, and an urgent sum overtakes") {
 
     float& own = urgent.at(world.rank());
     rank.stream->copy(rank.arena.data(), &own, sizeof(own));
-    rank.route->sum({rank.arena.data(), 1, DType::f32}, *rank.stream);
+    rank.route->all_reduce({rank.arena.data(), 1, DType::f32}, *rank.stream);
     rank.stream->copy(&own, rank.arena.data(), sizeof(own));
     rank.finish();
     gate.open.count_down();
@@ -95,7 +95,7 @@ TEST_CASE("a rank whose device is stuck is blamed") {
       world.configure({.timeout = 300ms});
     }
     try {
-      rank.route->sum({rank.arena.data(), 3, DType::f64}, *rank.stream);
+      rank.route->all_reduce({rank.arena.data(), 3, DType::f64}, *rank.stream);
       rank.finish();
     } catch (const Error&) {
       gate.open.count_down();

@@ -82,7 +82,7 @@ void enqueue_step(DeviceRank& rank, const Buffer& input, const Buffer& output) {
     copy(piece, rank.arena, input);
     const Elements elements{rank.arena.data() + piece.offset, piece.count, piece.dtype};
     if (piece.urgent) {
-      rank.route->sum(elements, *rank.stream);
+      rank.route->all_reduce(elements, *rank.stream);
       copy(piece, output, rank.arena);
     } else {
       rank.route->start(elements, piece.options, *rank.stream);

@@ -89,7 +89,7 @@ TEST_CASE("an error that NCCL reports later ends the job, even if the sum has en
   const Collective collective = GENERATE(Collective::nccl, Collective::ring);
   const auto body = [&](Communicator& world) {
     DeviceRank rank(world, on_gpus({collective}));
-    rank.route->sum({rank.arena.data(), 5 + world.rank(), DType::f32}, *rank.stream);
+    rank.route->all_reduce({rank.arena.data(), 5 + world.rank(), DType::f32}, *rank.stream);
     rank.finish();
   };
   CHECK_THROWS_WITH(run_on_threads(2, body), mentions("NCCL failed") && mentions("invalid usage"));

@@ -45,7 +45,7 @@ class Harness final : private PlanCollectives {
  private:
   void gradients_ready(std::size_t count, Stream& stream) override;
   /// There is one rank.
-  void sum(double* /*values*/, std::int64_t /*count*/, Stream& /*stream*/) override {}
+  void all_reduce(double* /*values*/, std::int64_t /*count*/, Stream& /*stream*/) override {}
   void poll() override {}
   std::span<float> address(ValueId value);
 

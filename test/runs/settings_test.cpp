@@ -48,6 +48,17 @@ TEST_CASE("what would change the training is refused by name, and the run is lef
   CHECK(job.run().steps == 12);
 }
 
+TEST_CASE("a job that ran out of memory before its first checkpoint may add a micro-batch") {
+  const TempDir folder;
+  Job job{folder / "run", 1};
+  job.run(1);
+  fs::remove_all(job.out / "checkpoints");
+  job.trainer.micro_batch = 4;
+  CHECK(job.run().steps == 12);
+  job.trainer.micro_batch = 0;
+  CHECK(job.run().ending == Ending::finished);
+}
+
 // Users' runs have these keys and values. If this fails, the change needs a migration.
 TEST_CASE("format 2 stores each setting under its key") {
   const TempDir folder;
@@ -75,7 +86,7 @@ TEST_CASE("no stored setting goes unchecked, and none that is missing passes") {
   const TempDir folder;
   Job job{folder / "run", 1};
   job.run(1);
-  const fs::path path = job.out / "run.json";
+  const fs::path path = job.checkpoint(1) / "manifest.json";
   Json record = read_record(path);
   record.erase("checksum");
   const Json settings = record["settings"];
@@ -154,6 +165,8 @@ TEST_CASE("each phrase of format 1 becomes the settings that a new run stores") 
     job.options.settings = {{"--model", "a\nb\n"}, {"--dropout", ""}, {"mood", "not given"}};
     phrases.update({{"--model", "a model file\na\nb\n"}, {"--dropout", "not given"}});
     phrases["mood"] = "not given";
+    job.options.settings.push_back({"data-digest", "12ab"});
+    phrases["the training data's digest"] = "12ab";
   }
   job.run(1);
   migrate_from_format_1(old);

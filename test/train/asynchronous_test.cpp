@@ -29,15 +29,15 @@ class KernelCollectives final : public DeviceCollectives {
   bool capturable() const override { return true; }
   Buffer allocate(std::size_t bytes) override { return device_.allocate(bytes); }
   void start(Elements elements, const ReduceOptions& /*options*/, Stream& stream) override {
-    sum(elements, stream);
+    all_reduce(elements, stream);
   }
   void start_gather(Elements elements, Stream& stream) override {
     const Range other = share_of(elements.count, 1 - rank_, 2);
     stream.zero(static_cast<float*>(elements.data) + other.begin, other.size() * sizeof(float));
-    sum(elements, stream);
+    all_reduce(elements, stream);
   }
   Range share(std::int64_t count) const override { return share_of(count, rank_, 2); }
-  void sum(Elements elements, Stream& stream) override {
+  void all_reduce(Elements elements, Stream& stream) override {
     stream.run(kernels_.emplace_back(*this, elements), {.outputs = {&elements.data, 1}});
   }
   void join(Stream& /*stream*/) override {}

@@ -136,7 +136,7 @@ BadOutcome train_with_bad(int ranks, const std::set<std::int64_t>& ids, std::int
                         {.rank = strategy.rank(), .steps = 4, .skip_bad = true});
     BadOutcome& outcome = outcomes[strategy.rank()];
     BadExamples bad(strategy.context(), limit, outcome.bad);
-    std::deque<BadExamples::Faults> unfinished;
+    std::deque<BadExamples::Messages> unfinished;
     const auto start = [&] {
       const data::Batch* batch = outcome.error.empty() ? loader.next() : nullptr;
       if (batch == nullptr) return;

@@ -61,9 +61,9 @@ void start_steps(Trainer& trainer, const data::Dataset& dataset, const data::Sam
 }
 
 /// A window in which ranks with these costs took these shares.
-std::vector<Effort> window_of(const std::vector<double>& costs,
-                              const std::vector<std::int64_t>& shares) {
-  std::vector<Effort> window;
+std::vector<RankLoad> window_of(const std::vector<double>& costs,
+                                const std::vector<std::int64_t>& shares) {
+  std::vector<RankLoad> window;
   for (std::size_t rank = 0; rank < costs.size(); ++rank) {
     const auto examples = static_cast<double>(shares[rank]);
     window.push_back({examples, costs[rank] * examples});

@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 
+#include <lockstep/core/spelling.hpp>
 #include <lockstep/data/sheet.hpp>
 
 #include "app/catalog.hpp"

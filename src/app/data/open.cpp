@@ -1,6 +1,8 @@
 // Opens built-in data sets, texts and files of examples, for training, evaluation and prediction.
 #include <utility>
 
+#include <lockstep/core/spelling.hpp>
+
 #include "app/data/data.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"

@@ -390,8 +390,8 @@ TEST_CASE("a bad list of transforms is refused with its cause") {
       {"flip:nan", "expected a chance from 0 to 1"},
       {"flip,", "a comma too many"},
       {"normalize:mnist", "normalize:imagenet, normalize:cifar10"},
-      {"normalize:0.5/0.5:1", "each mean needs a deviation"},
-      {"normalize:0.5:0", "expected a deviation"},
+      {"normalize:0.5/0.5:1", "each mean needs a standard deviation"},
+      {"normalize:0.5:0", "expected a standard deviation"},
       {"normalize:imagenet,flip", "follows normalize, which must be the last"},
       {std::string(99, ','), "up to 16 transforms"},
   }));
