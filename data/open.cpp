@@ -63,7 +63,7 @@ void check_options(const Manifest& files, const OpenOptions& options) {
   if (options.like && options.like->table && !tables::is_plain(*options.like->table) &&
       format != Format::csv && format != Format::tsv) {
     reject(
-        "{} has the format {}, but the training data was a table whose columns are standardised or "
+        "{} has the format {}, but the training data was a table whose columns are standardized or "
         "hold categories. Give a CSV or TSV file with those columns.",
         files.name, to_string(format));
   }

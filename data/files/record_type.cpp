@@ -101,7 +101,7 @@ void check_sizes(const std::vector<Probe>& probes, const Probe& usual, const Rec
   const bool are_photos = std::max({size[0], size[1], other[0], other[1]}) > 256;
   reject(
       "the images differ in size: {} comes out {}x{} pixels, and {} {}x{}. Give them one size, as "
-      "with `{} = \"{}\"`.",
+      "with `{} = Transforms(\"{}\")`.",
       records.location(usual.id), size[0], size[1], records.location(odd.id), other[0], other[1],
       option,
       are_photos ? "resize:256,center-crop:224" : fmt::format("resize:{}x{}", size[0], size[1]));

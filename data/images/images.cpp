@@ -95,7 +95,7 @@ void load(std::span<const std::byte> encoded, const Transforms& transforms, cons
   if (view.size() != Size{shape[1], shape[2]}) {
     throw_bad_image(
         "the image comes out {}x{} pixels, where the inputs are {}x{}. Give all one size with a "
-        "transform, such as `OpenOptions::transforms = \"resize:{}x{}\"`.",
+        "transform, such as `OpenOptions::transforms = Transforms(\"resize:{}x{}\")`.",
         view.rows.size(), view.columns.size(), shape[1], shape[2], shape[1], shape[2]);
   }
 

@@ -132,7 +132,7 @@ CellIndices match_columns(const std::string& file, const Layout& layout,
 /// The names that the user gave to the label's columns.
 std::vector<std::string> label_keys(const OpenOptions& options);
 
-/// Whether a format without columns can hold the same examples: nothing is standardised, and no
+/// Whether a format without columns can hold the same examples: nothing is standardized, and no
 /// input is a category.
 bool is_plain(const TableEncoding& encoding);
 

@@ -38,8 +38,8 @@ class ColumnFinder {
 
 [[noreturn]] void reject_change(std::string_view option, std::string_view change) {
   reject(
-      "`TableOptions::{}` would {}, but the weights to start from were trained without "
-      "that.\nLeave it out, or train without `OpenOptions::start_from`.",
+      "`TableOptions::{}` would {}, but the existing weights were trained without that.\n"
+      "Leave it out, or train a new model from random weights.",
       option, change);
 }
 

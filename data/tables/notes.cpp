@@ -70,8 +70,8 @@ std::string describe_scaling(const Table& table, Scaling scaling) {
   if (scaling == Scaling::pixels) return "divided by 255";
   const bool holds_out = std::ranges::any_of(
       table.files, [](const TableFile& file) { return !file.held_out.empty(); });
-  if (holds_out) return "standardised over the rows that are not held out";
-  return "standardised over all " + plural(table.stats.rows - table.stats.bad_rows, "row");
+  if (holds_out) return "standardized over the rows that are not held out";
+  return "standardized over all " + plural(table.stats.rows - table.stats.bad_rows, "row");
 }
 
 void describe_columns(const Table& table, const OpenOptions& options, Lines& notes) {
@@ -95,7 +95,7 @@ void describe_columns(const Table& table, const OpenOptions& options, Lines& not
   };
   const bool scales_labels = options.targets == Targets::values && !options.unit_targets &&
                              options.table.scaling == Scaling::standard;
-  add(scales_labels ? "the label, standardised, and so is the loss" : "the label", labels);
+  add(scales_labels ? "the label, standardized, and so is the loss" : "the label", labels);
   add("numbers, " + describe_scaling(table, options.table.scaling), numbers);
   add("categories", categories);
   add("left out as dropped, empty or a row index", unused);

@@ -18,21 +18,21 @@ constexpr double near_z = 2;
 constexpr double far_z = 4;
 constexpr double far_z_for_few = 10;
 
-/// Only for a standardised column does the encoding tell how widely it varied.
-bool is_standardised(const Column& column) {
+/// Only for a standardized column does the encoding tell how widely it varied.
+bool is_standardized(const Column& column) {
   return column.use != Use::none && column.content == Content::numbers &&
          column.offset == column.mean && column.scale != 1;
 }
 
 double z_score(const Moments& found, const Column& column) {
-  return found.count > 0 && is_standardised(column)
+  return found.count > 0 && is_standardized(column)
              ? std::abs(found.mean - column.mean) / column.scale
              : 0;
 }
 
 bool resembles(const Moments& found, const Column& column) {
   const double spread = std::sqrt(found.squares / static_cast<double>(found.count)) / column.scale;
-  return is_standardised(column) && z_score(found, column) < near_z &&
+  return is_standardized(column) && z_score(found, column) < near_z &&
          (found.count < many_rows || (spread > 1 / far_z && spread < far_z));
 }
 
@@ -65,7 +65,7 @@ class OrderCheck {
     const bool has_header = file_.layout.header_line > 0;
     const bool is_unlike =
         z_score(found.moments, column) > far_z ||
-        (has_header && is_named_as_id(name_in_file(index)) && !is_standardised(column));
+        (has_header && is_named_as_id(name_in_file(index)) && !is_standardized(column));
     if (is_unlike && looks_like_row_id(name_in_file(index), found.smallest))
       return cause(index, "numbers the rows, like an id");
     return std::nullopt;
@@ -88,7 +88,7 @@ class OrderCheck {
     std::vector<double> z_scores(columns_.size());
     std::int64_t compared = 0;
     for (std::size_t index = 0; index < columns_.size(); ++index) {
-      if (columns_[index].use != Use::input || !is_standardised(columns_[index])) continue;
+      if (columns_[index].use != Use::input || !is_standardized(columns_[index])) continue;
       z_scores[index] = z_score(found_[index].moments, columns_[index]);
       ++compared;
     }

@@ -324,6 +324,10 @@ void check_contents(Table& table, const OpenOptions& options) {
                             format_count(table.stats.rows));
     }
     if (most_bad > 0) closing += fmt::format(" `TableOptions::most_bad_rows` is {}.", most_bad);
+    // Where most rows are bad, an option is wrong, and leaving them out would be no remedy.
+    if (most_bad == 0 && bad > 1 && 2 * bad < table.stats.rows) {
+      closing += fmt::format(" To leave them out, give `TableOptions::most_bad_rows = {}`.", bad);
+    }
     // Columns are judged by the good rows, of which there may be none so far.
     if (!options.like && drop_bad_columns(table)) table.stats = scan(table, options);
   }

@@ -180,7 +180,7 @@ void check_for_sums(const Table& table, const Peers& peers) {
 /// files leaves no trace in them.
 constexpr int statistics_bits = 26;
 
-/// Whether the numbers differ only by rounding errors. Standardising would make that noise as loud
+/// Whether the numbers differ only by rounding errors. Standardizing would make that noise as loud
 /// as any other input.
 bool is_constant(const Moments& moments) {
   const double size = std::max(std::abs(moments.least), std::abs(moments.most));

@@ -80,7 +80,8 @@ std::string take_escape(std::string_view& rest) {
 }
 
 /// Removes a value and the backtick after it from `rest`, and returns the value as a user types it.
-/// The value is a word, `Enum::value`, a text as fmt's {:?} writes it, or a list in braces.
+/// The value is a word, `Enum::value`, a text as fmt's {:?} writes it, a list in braces, or
+/// `Type(text)`.
 std::optional<std::string> take_value(std::string_view& rest) {
   std::string value;
   bool has_text = false;
@@ -97,7 +98,9 @@ std::optional<std::string> take_value(std::string_view& rest) {
       if (value.ends_with("::automatic")) return "auto";
       const std::size_t colons = value.rfind("::");
       return colons != std::string::npos ? with_dashes(value.substr(colons + 2)) : value;
-    } else if (letter != '{' && letter != '}' && letter != ' ') {
+    } else if (letter == '(') {
+      value.clear();
+    } else if (std::string_view("{} )").find(letter) == std::string_view::npos) {
       value += letter;
     }
   }

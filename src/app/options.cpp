@@ -92,7 +92,7 @@ std::vector<Option> model_options() {
     {.name = "batch-norm", .field = one_of(&Settings::batch_norm, {
        {"sync", BatchNorm::sync}, {"local", BatchNorm::local}}),
      .help = "Statistics of the global batch, or of each micro-batch\n"
-             "[sync; with --micro-batch, local]", .roles = in_recipes},
+             "[sync; with --micro-batch, local]", .on_resume = OnResume::free, .roles = in_recipes},
     {.name = "freeze", .field = &Settings::freeze, .argument = "GLOB,...",
      .help = "Do not train these parameters; may be repeated"},
     {.name = "tokenizer", .field = &Settings::tokenizer, .argument = "DIR",

@@ -134,7 +134,8 @@ class Snapshot {
       if (step != other_than) steps.push_back(std::to_string(step));
     }
     if (steps.empty()) return "It has kept no other.";
-    return fmt::format("Give `checkpoint` a step that it has kept: {}.", format_list(steps, 10));
+    return fmt::format("Give `checkpoint` one of the steps that it has kept: {}.",
+                       format_list(steps, 10));
   }
 
   fs::path run_;
@@ -149,7 +150,8 @@ class Snapshot {
 /// A run whose examples need no encoding keeps no such file.
 data::Encoding read_encoding(const fs::path& run) {
   if (!is_there(run / RunFolder::summary_file)) {
-    reject("{} holds no finished run.\nGive the folder of a `fit` that has ended.", run.string());
+    reject("{} holds no finished run.\nGive a run that has finished. Resume one that was stopped.",
+           run.string());
   }
   const fs::path path = run / RunFolder::encoding_file;
   if (!is_there(path)) return {};

@@ -30,6 +30,20 @@ struct Port {
 
 namespace {
 
+/// The back ends' advice names a strategy's options, of which `LocalOptions` has its own.
+std::unique_ptr<Device> open_local_device(const LocalOptions& options) {
+  try {
+    return open_device(options.device, options.gpu, options.precision, options.threads);
+  } catch (const InputError& error) {
+    constexpr std::string_view theirs = "StrategyOptions";
+    std::string message = error.what();
+    for (std::size_t at = 0; (at = message.find(theirs)) != std::string::npos;) {
+      message.replace(at, theirs.size(), "LocalOptions");
+    }
+    throw InputError(message);
+  }
+}
+
 std::vector<Port> ports_of(const Program& program, const auto& values) {
   std::vector<Port> ports;
   for (const auto& one : values) ports.push_back({program.types[one.value]});
@@ -47,7 +61,7 @@ struct LocalPredictor::Impl {
   Impl(const Model& model, data::Encoding trained, const LocalOptions& options)
       : encoding(std::move(trained)),
         micro_batch(options.micro_batch),
-        device(open_device(options.device, options.gpu, options.precision, options.threads)),
+        device(open_local_device(options)),
         program(build_program(model, Mode::prediction,
                               {.autocast = options.precision == Precision::bf16})),
         replica(*device, program, {}),

@@ -78,8 +78,8 @@ class Advisor {
     const bool is_one_rank =
         2 * mean_of_others(most, &RankTimes::mean_input_ms) < most->mean_input_ms && least != most;
     if (!is_one_rank) {
-      return {"input is the bottleneck: batches are read more slowly than they are trained on",
-              "try the data on a local disk, smaller images, lighter augmentation, or more cores "
+      return {"input is the bottleneck: steps wait for their batches to be read",
+              "try the data on a local disk, less work for each example, or more cores "
               "and `StrategyOptions::threads` for each rank"};
     }
     return {fmt::format("input is the bottleneck: {} waits {} for a batch, and the others for it",

@@ -123,7 +123,9 @@ void check_exclusions(const TrainerOptions& options, const Exclusions& why) {
 void check_exact_options(Context& context, const TrainerOptions& options) {
   constexpr std::string_view exact = "`TrainerOptions::exact`";
   if (options.micro_batch < 1) {
-    reject("exact training needs a micro-batch, which is its unit of work.");
+    reject(
+        "exact training needs a micro-batch, which is its unit of work.\nSet "
+        "`TrainerOptions::micro_batch`.");
   }
   check_exclusions(
       options, {exact, "each micro-batch is computed alone", "the norms would depend on the shares",

@@ -21,7 +21,9 @@ bool is_endless(const data::Source& source) {
 template <class Options>
 void check_length(const data::Source& source, const Options& options) {
   if ((options.epochs > 0) == (options.steps > 0)) {
-    reject("give the length of the run either in epochs or in steps");
+    reject(
+        "give the length of the run either in epochs or in steps.\nSet one of the two options, and "
+        "leave the other at 0.");
   }
   if (options.epochs > 0 && is_endless(source)) {
     reject("{} is endless, so it has no epochs.\nGive the length of the run in steps.",
@@ -41,8 +43,9 @@ void check_combinations(const Trainer& trainer, const Context& context, const Fi
   }
   if (const double peak = optim::learning_rate(trainer.optimizer());
       options.schedule.min_lr > peak) {
-    reject("the least learning rate, {}, is above the learning rate, {}", options.schedule.min_lr,
-           peak);
+    reject(
+        "the least learning rate, {}, is above the learning rate, {}.\nLower `Schedule::min_lr`.",
+        options.schedule.min_lr, peak);
   }
   if (options.trace && options.out.empty()) {
     reject("a trace goes into the run's folder, and this run has none.\nSet `FitOptions::out`.");

@@ -30,6 +30,7 @@ TEST_CASE("an option of the library is printed as train_app's flag") {
            {R"(`TableOptions::drop_columns = {"id", "age"}`)", "--drop-columns id,age"},
            {R"(`TableOptions::drop_columns = {"id", "a b"}`)", "--drop-columns 'id,a b'"},
            {"`OpenOptions::input_shape = {1, 28, 28}`", "--input-shape 1,28,28"},
+           {R"x(`OpenOptions::transforms = Transforms("resize:8x8")`)x", "--augment resize:8x8"},
            {R"(`checkpoint = "last"`)", "--checkpoint last"},
            {"`request_stop`, `run_on_threads`", "`train_app stop`, --replicas"},
            {"a ` alone, and `Monitor::patience`", "a ` alone, and --patience"}}) {

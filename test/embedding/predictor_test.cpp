@@ -180,6 +180,12 @@ TEST_CASE("a row holds all inputs and a result all outputs, in any thread and mi
       mentions("example 0"));
 }
 
+TEST_CASE("a local predictor's errors name its own options") {
+  CHECK_THROWS_WITH(
+      LocalPredictor(regressor({3}, 2), TensorMap(), {}, {.precision = Precision::bf16}),
+      mentions("`LocalOptions::precision = Precision::fp32`") && !mentions("Strategy"));
+}
+
 TEST_CASE("a job's predictor takes a batch without ids, as a trainer does") {
   const TempDir folder;
   const Model model = regressor({4}, 2);

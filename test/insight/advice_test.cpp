@@ -97,7 +97,7 @@ TEST_CASE("the wait for one rank's input is input") {
         "input is the bottleneck: rank 2 (b) waits 30.0 ms for a batch, and the others for it");
 
   const TimeBreakdown all = breakdown_of(2, 41, [](int, int) { return Doing{30, {10}}; });
-  CHECK_THAT(advice(all, two_hosts)[1], mentions("input is the bottleneck: batches are read"));
+  CHECK_THAT(advice(all, two_hosts)[1], mentions("input is the bottleneck: steps wait"));
 }
 
 TEST_CASE("a slow rank is named, and input that it hides is not blamed") {
@@ -149,7 +149,7 @@ TEST_CASE("lateness that moves between ranks is waiting, and no rank's fault") {
 TEST_CASE("the report says only what is known") {
   const TimeBreakdown alone = breakdown_of(1, 10, [](int, int) { return Doing{4, {6}}; });
   CHECK(advice(alone, {.hosts = {"a"}})[0] == "a step took 10.0 ms: input 40%, compute 60%");
-  CHECK_THAT(advice(alone, {.hosts = {"a"}})[1], mentions("batches are read"));
+  CHECK_THAT(advice(alone, {.hosts = {"a"}})[1], mentions("steps wait for their batches"));
 
   const TimeBreakdown gpus = breakdown_of(
       2, 10,

@@ -177,7 +177,7 @@ TEST_CASE("each format's data keeps the fingerprint under which runs know it") {
                               " --model mlp --steps 1 --checkpoint-every 0 --out run --data " +
                               data));
   const Json settings = Json::parse(read_file(space / "run/run.json")).at("settings");
-  CHECK_THAT(settings.at("the training data").get<std::string>(), mentions(fingerprint));
+  CHECK_THAT(settings.at("train_data.fingerprint").get<std::string>(), mentions(fingerprint));
 }
 
 TEST_CASE("a save that takes longer than the timeout does not end the job") {

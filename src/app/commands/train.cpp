@@ -131,8 +131,8 @@ data::Split open_training_data(Communicator& communicator, const Origin& origin)
   } catch (const InputError& error) {
     if (!origin.history.resumes) throw;
     reject(
-        "{}\n{} holds a run, which can only go on with its own data. For a new run, give another "
-        "--out.",
+        "{}\n{} holds a run, which can only go on with its own data and options. To resume it, "
+        "give only its --out. For a new run, give another --out.",
         error.what(), origin.resolved.settings.out.string());
   }
 }

@@ -123,8 +123,10 @@ ModelChoice choose_model(Communicator& communicator, CommandLine line) {
   const SharedRun folder(communicator, path ? path->folder : fs::path());
   if (!folder) {
     if (!line.options.has("model") || !line.options.has("init")) {
-      reject("{} needs a trained model.\nGive a run's folder, or --model with --init.",
-             line.command->name);
+      reject(
+          "{} needs a trained model.\nGive a run's folder before the options, or --model with "
+          "--init.",
+          line.command->name);
     }
     require_data(line);
     Resolved resolved = resolve(line);

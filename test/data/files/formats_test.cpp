@@ -252,7 +252,8 @@ TEST_CASE("images of unlike sizes need a transform, and a broken one is a bad ex
   files.copy("images/ant/00.png", "b/2.png");
   fs::create_symlink("gone.png", files / "b/3.png");
   CHECK_THAT(refusal({files.path()}),
-             mentions("1.jpg comes out 16x24") && mentions("`OpenOptions::transforms = \"resize:"));
+             mentions("1.jpg comes out 16x24") &&
+                 mentions("`OpenOptions::transforms = Transforms(\"resize:"));
   const Dataset dataset = open(files.path(), {.transforms = Transforms("resize:5x6")});
   CHECK(dataset->fields()[0].shape == Shape{3, 5, 6});
   CHECK_THAT(bad_example(dataset, 0), mentions("a/0.jpg: "));

@@ -347,8 +347,9 @@ TEST_CASE("an image past a limit is refused") {
 
 TEST_CASE("an image that does not fit is told from transforms that cannot work") {
   CHECK_THROWS_AS(load_as({3, 32, 32}, file("color.png")), BadExample);
-  CHECK_THROWS_WITH(load_as({3, 32, 32}, file("color.png")),
-                    mentions("37x53") && mentions("`OpenOptions::transforms = \"resize:32x32\"`"));
+  CHECK_THROWS_WITH(
+      load_as({3, 32, 32}, file("color.png")),
+      mentions("37x53") && mentions("`OpenOptions::transforms = Transforms(\"resize:32x32\")`"));
   CHECK_THAT(complaint(file("grey.png"), "random-crop:16:2"),
              mentions("11x13 pixels is too small"));
   CHECK_THROWS_WITH(images::transformed_shape({784}, Transforms("flip")), mentions("need images"));

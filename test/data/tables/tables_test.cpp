@@ -193,7 +193,7 @@ TEST_CASE("other data is read by the training set's encoding, also from its JSON
   }
 }
 
-TEST_CASE("labels that are values are standardised, and pixels are as in other formats") {
+TEST_CASE("labels that are values are standardized, and pixels are as in other formats") {
   const std::string text = "p,x,q\n1700000001,1,0\n1700000003,2,1\n";
   const Dataset values =
       open_table_text(text, {.targets = Targets::values, .table = {.label_columns = {"q", "0"}}});
