@@ -18,20 +18,21 @@ std::string output_of(const Command& command, int exit_code = 0) {
 
 TEST_CASE("the closing report blames one rank's slow input on input") {
   const std::string output = output_of(mpirun(2, {DELAYED_JOB, "input"}));
-  CHECK_THAT(output, mentions("input holds the job back: rank 1 ("));
+  CHECK_THAT(output, mentions("input is the bottleneck: rank 1 ("));
   // Its one evaluation is slow too, but cannot be made rarer.
   CHECK_THAT(output, !mentions("--eval-every"));
 }
 
 TEST_CASE("the closing report names a rank that computes slowly") {
-  CHECK_THAT(output_of(mpirun(2, {DELAYED_JOB, "compute"})),
-             mentions("waiting holds the job back: rank 1 (") && mentions("try --balance"));
+  CHECK_THAT(
+      output_of(mpirun(2, {DELAYED_JOB, "compute"})),
+      mentions("waiting is the bottleneck: rank 1 (") && mentions("try `FitOptions::balance`"));
 }
 
 TEST_CASE("the closing report blames a slow link on communication") {
   need_slow_links();
   CHECK_THAT(output_of({script("netns-cluster"), "--rate", "10mbit", DELAYED_JOB, "none"}),
-             mentions("communication holds the job back") && mentions("--compress bf16"));
+             mentions("communication is the bottleneck") && mentions("Compression::bf16"));
 }
 
 TEST_CASE("train_app resumes with --trace and --profile a run that had neither") {

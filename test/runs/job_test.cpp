@@ -133,7 +133,7 @@ TEST_CASE("the printed command resumes a run, whose files may have moved but not
   std::string labels = read_file(space / "y.npy");
   labels.back() ^= 1;
   space.write("other.npy", labels);
-  check_refused(space.shell(command + " --labels other.npy"), "the training data");
+  check_refused(space.shell(command + " --labels other.npy"), "the training set's fingerprint");
   check_stopped(space.shell(command + " --stop-at-step 5"), run, "step", "resuming from step 4");
 
   fs::remove_all(space / "first");
