@@ -20,7 +20,7 @@ TEST_CASE("the closing report blames one rank's slow input on input") {
   const std::string output = output_of(mpirun(2, {DELAYED_JOB, "input"}));
   CHECK_THAT(output, mentions("input is the bottleneck: rank 1 ("));
   // Its one evaluation is slow too, but cannot be made rarer.
-  CHECK_THAT(output, !mentions("--eval-every"));
+  CHECK_THAT(output, !mentions("eval_every"));
 }
 
 TEST_CASE("the closing report names a rank that computes slowly") {

@@ -99,7 +99,7 @@ TEST_CASE("a second job is told who holds the folder, and `stop` ends the first"
   CHECK(killed.wait().exit_code == 128 + SIGKILL);
   check_refused(space.shell(train_app() + " stop run"), "no job is running in run");
   check_stopped(space.shell(train_app() + endless + "--max-time 0.1s"), space / "run", "time",
-                "--max-time");
+                "time is up");
 }
 
 TEST_CASE("a job stops before SLURM's limit, from its variable or from squeue") {
@@ -126,7 +126,7 @@ TEST_CASE("the printed command resumes a run, whose files may have moved but not
 
   const ProcessResult stopped = space.train(1, model + tuning + files + "--stop-at-step 4");
   const fs::path run = *fs::directory_iterator(space / "runs");
-  CHECK(check_stopped(stopped, run, "step", "--stop-at-step") == 4);
+  CHECK(check_stopped(stopped, run, "step", "the step to stop at") == 4);
   const std::string command = split(stopped.err, '\n').back();
   check_refused(space.shell(command + " --lr 0.5"), "in which --lr is 0.002, and now it is 0.5");
   check_refused(space.shell(command + " --init unbroken/model.safetensors"), "--init");
