@@ -41,10 +41,11 @@ hidden = 'inlineshidden'
 # of a target compile as one unit, and their private names must differ. Only kernels, whose speed
 # depends on what the compiler inlines, compile alone and at -O3.
 one_unit = get_option('unity_targets') ? ['unity=on', 'unity_size=1000'] : []
-is_release = get_option('optimization') == '3'
-# For code that runs in each step or for each example, and for code that runs once.
-warm_code = one_unit + (is_release ? ['optimization=2'] : [])
-cold_code = one_unit + (is_release ? ['optimization=1'] : [])
+# These are for code that runs in each step or for each example, and for code that runs once. A
+# release build optimizes them less than the kernels, and a build with -Og not at all.
+level = get_option('optimization')
+warm_code = one_unit + ['optimization=' + {'3': '2', 'g': '0'}.get(level, level)]
+cold_code = one_unit + ['optimization=' + {'3': '1', 'g': '0'}.get(level, level)]
 
 # Sets `has_cuda` and the CUDA libraries' dependencies.
 subdir('src/cuda/toolkit')
