@@ -60,6 +60,9 @@ inline Bytes narrow(Ints ints) {
 inline Floats square_root(Floats x) {
   return _mm512_sqrt_ps(x);
 }
+inline Floats multiply_add(Floats a, Floats b, Floats c) {
+  return _mm512_fmadd_ps(a, b, c);
+}
 inline Floats larger(Floats a, Floats b) {
   return _mm512_max_ps(a, b);
 }
@@ -91,6 +94,9 @@ inline Bytes narrow(Ints ints) {
 inline Floats square_root(Floats x) {
   return _mm256_sqrt_ps(x);
 }
+inline Floats multiply_add(Floats a, Floats b, Floats c) {
+  return _mm256_fmadd_ps(a, b, c);
+}
 inline Floats larger(Floats a, Floats b) {
   return _mm256_max_ps(a, b);
 }
@@ -119,6 +125,14 @@ inline Bytes narrow(Ints ints) {
 inline Floats square_root(Floats x) {
   for (int lane = 0; lane < lanes; ++lane) x[lane] = std::sqrt(x[lane]);
   return x;
+}
+inline Floats multiply_add(Floats a, Floats b, Floats c) {
+#if defined(__FMA__) || defined(__FMA4__) || defined(__ARM_FEATURE_FMA) || defined(FP_FAST_FMAF)
+  for (int lane = 0; lane < lanes; ++lane) c[lane] = std::fma(a[lane], b[lane], c[lane]);
+  return c;
+#else
+  return a * b + c;
+#endif
 }
 inline Floats larger(Floats a, Floats b) {
   return a > b ? a : b;
@@ -157,6 +171,12 @@ class FlushDenormals {
 template <>
 inline lockstep::cpu::Floats lockstep::formulas::square_root(cpu::Floats x) {
   return cpu::isa::square_root(x);
+}
+
+template <>
+inline lockstep::cpu::Floats lockstep::formulas::multiply_add(cpu::Floats a, cpu::Floats b,
+                                                              cpu::Floats c) {
+  return cpu::isa::multiply_add(a, b, c);
 }
 
 template <>

@@ -9,12 +9,18 @@
 
 namespace lockstep::formulas {
 
-// A device specializes these five for its vector type.
+// A device specializes these six for its vector type.
 
 /// Correctly rounded.
 template <class T>
 LOCKSTEP_HOST_DEVICE T square_root(T x) {
   return std::sqrt(x);
+}
+
+/// a * b + c, rounded alike in every caller. A compiler may fuse the plain expression in some only.
+template <class T>
+LOCKSTEP_HOST_DEVICE T multiply_add(T a, T b, T c) {
+  return std::fma(a, b, c);
 }
 
 template <class T>

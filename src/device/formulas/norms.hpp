@@ -35,7 +35,7 @@ struct ChannelStatistics {
 };
 
 /// Batch norm of one channel. The backward kernels find the ReLU's mask by calling it again, so it
-/// must round alike everywhere: its one product has no other use that could keep it from fusing.
+/// must round alike everywhere.
 template <class T>
 struct Normalize {
   LOCKSTEP_HOST_DEVICE static Normalize from(T mean, T variance, T weight, T bias, float epsilon) {
@@ -43,7 +43,7 @@ struct Normalize {
   }
 
   /// Folding the mean into the bias would save a subtraction, and cancel where the mean is large.
-  LOCKSTEP_HOST_DEVICE T operator()(T x) const { return (x - mean) * scale + bias; }
+  LOCKSTEP_HOST_DEVICE T operator()(T x) const { return multiply_add(x - mean, scale, bias); }
 
   /// The gradient of the result, given that of what follows it.
   template <bool relu>

@@ -239,7 +239,7 @@ TEST_CASE("a folder of images has a folder for each class") {
     files.copy("images/ant/00.png", name);
   }
   CHECK_THAT(refusal({files / "b"}),
-             mentions("train/ and val/") && mentions("`OpenOptions::validation"));
+             mentions("train/ and val/") && mentions("`FitOptions::validation"));
   CHECK_THAT(refusal({files / "b/*"}), mentions("the class is unclear"));
   fs::create_directory_symlink("..", files / "b/val/ant/loop");
   CHECK_THAT(refusal({files / "b/val"}), mentions("link"));
