@@ -17,8 +17,8 @@
 
 #include "cpu/gemm/microkernel.hpp"
 #include "cpu/kernels.hpp"
-#include "cpu/logarithm.hpp"
 #include "cpu/loops.hpp"
+#include "cpu/transcendental.hpp"
 
 namespace lockstep::cpu {
 namespace {

@@ -1,148 +1,235 @@
-// Kernels that rearrange elements: layout changes, casts, transposes, concatenation, slices and
-// embeddings.
+// Kernels that rearrange or pick elements: permutations, concatenation, slices, gathers and
+// scatters. All but the last copy bits, whatever their type.
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
 #include "cpu/gemm/matrix.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/loops.hpp"
+#include "cpu/runs.hpp"
 
 namespace lockstep::cpu {
 namespace {
 
-/// The product of the dimensions from `first` up to, but without, `last`. Both count from the end.
-std::int64_t elements_between(const Shape& shape, int first, int last = 0) {
-  return shape.slice(shape.rank() + first, shape.rank() + last).elements();
+/// Returns `make(Element{})`, with an integer type of an element's size.
+template <class Make>
+std::unique_ptr<Kernel> with_element(DType dtype, const Make& make) {
+  if (size_of(dtype) == 1) return make(std::uint8_t{});
+  return size_of(dtype) == 2 ? make(std::uint16_t{}) : make(std::uint32_t{});
 }
 
-/// A kernel that transposes each of `count` matrices [rows, columns].
-std::unique_ptr<Kernel> transpose_each(std::int64_t count, std::int64_t rows, std::int64_t columns,
-                                       Threads threads) {
+/// The bytes from an axis on, which counts from the end.
+std::int64_t bytes_from(const TensorType& type, int axis) {
+  return Rows(type.shape, axis).width * static_cast<std::int64_t>(size_of(type.dtype));
+}
+
+std::vector<std::int64_t> bytes_from(const std::vector<TensorType>& parts, int axis) {
+  std::vector<std::int64_t> widths;
+  widths.reserve(parts.size());
+  for (const TensorType& part : parts) widths.push_back(bytes_from(part, axis));
+  return widths;
+}
+
+/// The axis `rows` is contiguous in the input, and the innermost one in the output. So for each
+/// place on the other axes, a matrix is transposed.
+std::unique_ptr<Kernel> transpose_each(const Strides& strides, int rows, Threads threads) {
+  Strides from;
+  Strides to;
+  std::int64_t size = 1;
+  for (int axis = 0; axis < strides.rank; ++axis) size *= strides.axes[axis].size;
+  const std::int64_t height = strides.axes[rows].size;
+  const Strides::Axis columns = strides.innermost();
+  const std::int64_t matrices = size / (height * columns.size);
+  std::int64_t row_stride = 0;
+  for (int axis = 0; axis < strides.rank - 1; ++axis) {
+    size /= strides.axes[axis].size;
+    if (axis == rows) {
+      row_stride = size;
+    } else {
+      from.append(strides.axes[axis]);
+      to.append({strides.axes[axis].size, size});
+    }
+  }
   return make_kernel([=](const Launch& launch) {
-    const std::int64_t size = rows * columns;
-    for_items(threads, count, size, [&](std::int64_t matrix) {
-      transpose_matrix(launch.input(0) + matrix * size, launch.output(0) + matrix * size, rows,
-                       columns);
+    for_items(threads, matrices, height * columns.size, [&](std::int64_t matrix) {
+      copy(row_major(launch.input(0) + from.offset_of(matrix), columns.stride).transposed(),
+           row_major(launch.output(0) + to.offset_of(matrix), row_stride), height, columns.size);
     });
   });
 }
 
+/// The sizes of a Gather or a ScatterAdd. The table is the operand that the indices point into.
+struct Indexing {
+  Indexing(const TensorType& table, const TensorType& indices)
+      : outer(table.shape[0]),
+        n(table.shape[1]),
+        m(indices.shape[1]),
+        inner(table.shape[2]),
+        indices_per_row(indices.shape[2]),
+        indices_per_matrix(indices.shape[0] == 1 ? 0 : m * indices_per_row) {}
+
+  const std::int32_t* indices_of(const Launch& launch, std::int64_t matrix,
+                                 std::int64_t row) const {
+    return launch.input<std::int32_t>(1) + matrix * indices_per_matrix + row * indices_per_row;
+  }
+  bool has(std::int32_t index) const { return index >= 0 && index < n; }
+
+  std::int64_t outer, n, m, inner;
+  /// With one, an index names a whole row of the table.
+  std::int64_t indices_per_row;
+  std::int64_t indices_per_matrix;
+};
+
+template <class Element>
+std::unique_ptr<Kernel> gather(Indexing at, Threads threads) {
+  constexpr auto missing = static_cast<Element>(~Element{});
+  return make_kernel([=](const Launch& launch) {
+    for_items(threads, at.outer * at.m, at.inner, [&](std::int64_t row) {
+      const Element* x = launch.input<Element>(0) + row / at.m * at.n * at.inner;
+      const std::int32_t* indices = at.indices_of(launch, row / at.m, row % at.m);
+      Element* y = launch.output<Element>(0) + row * at.inner;
+      if (at.indices_per_row == at.inner) {
+        for (std::int64_t i = 0; i < at.inner; ++i) {
+          y[i] = at.has(indices[i]) ? x[indices[i] * at.inner + i] : missing;
+        }
+      } else if (at.has(*indices)) {
+        std::copy_n(x + *indices * at.inner, at.inner, y);
+      } else {
+        std::fill_n(y, at.inner, missing);
+      }
+    });
+  });
+}
+
+/// Computes some rows of one matrix of a ScatterAdd, by looking through all indices for them.
+void scatter_add(const Launch& launch, const Indexing& at, std::int64_t matrix, Range rows) {
+  float* y = launch.output(0) + matrix * at.n * at.inner;
+  std::fill(y + rows.begin * at.inner, y + rows.end * at.inner, 0.0F);
+  const std::int64_t width = at.inner / at.indices_per_row;
+  for (std::int64_t row = 0; row < at.m; ++row) {
+    const std::int32_t* indices = at.indices_of(launch, matrix, row);
+    for (std::int64_t i = 0; i < at.indices_per_row; ++i) {
+      if (!at.has(indices[i]) && rows.begin == 0) std::fill_n(y + i, width, NAN);
+      if (indices[i] < rows.begin || indices[i] >= rows.end) continue;
+      const float* x = launch.input(0) + (matrix * at.m + row) * at.inner + i;
+      float* sum = y + indices[i] * at.inner + i;
+      if (width == 1) {
+        *sum += *x;
+      } else {
+        for_vectors({0, width}, [=](auto slot) { slot.store(sum, slot.load(sum) + slot.load(x)); });
+      }
+    }
+  }
+}
+
 }  // namespace
 
-std::unique_ptr<Kernel> prepare(const kernels::Relayout& /*spec*/, const Operands& operands,
+std::unique_ptr<Kernel> prepare(const kernels::Permute& spec, const Operands& operands,
                                 Threads threads) {
   const TensorType& x = operands.inputs[0];
-  const std::int64_t channels = x.shape[1];
-  const std::int64_t pixels = x.shape[2] * x.shape[3];
-  return x.layout == Layout::plain ? transpose_each(x.shape[0], channels, pixels, threads)
-                                   : transpose_each(x.shape[0], pixels, channels, threads);
-}
-
-std::unique_ptr<Kernel> prepare(const kernels::Cast& /*spec*/, const Operands& operands,
-                                Threads /*threads*/) {
-  return make_kernel(
-      [x = operands.inputs[0], to = operands.outputs[0].dtype](const Launch& launch) {
-        convert(launch.inputs[0], x.dtype, launch.outputs[0], to, x.shape.elements());
+  const std::int64_t elements = x.shape.elements();
+  const Strides strides = Strides::of_permutation(spec, elements);
+  for (int axis = 0; axis < strides.rank - 1 && x.dtype == DType::f32; ++axis) {
+    if (strides.axes[axis].stride == 1) return transpose_each(strides, axis, threads);
+  }
+  const std::int64_t stride = strides.innermost().stride;
+  return with_element(x.dtype, [&]<class Element>(Element) {
+    return make_kernel([=](const Launch& launch) {
+      const auto* from = launch.input<Element>(0);
+      auto* to = launch.output<Element>(0);
+      for_shares(threads, elements, 1, [&](Range share) {
+        for_runs(strides, share, [=](std::int64_t index, std::int64_t offset, std::int64_t count) {
+          for (std::int64_t at = 0; at < count; ++at) to[index + at] = from[offset + at * stride];
+        });
       });
-}
-
-std::unique_ptr<Kernel> prepare(const kernels::Transpose& spec, const Operands& operands,
-                                Threads threads) {
-  // x is [outer, first, middle, second, inner].
-  const Shape& shape = operands.inputs[0].shape;
-  const std::int64_t outer = elements_between(shape, -shape.rank(), spec.first);
-  const std::int64_t first = shape[spec.first];
-  const std::int64_t middle = elements_between(shape, spec.first + 1, spec.second);
-  const std::int64_t second = shape[spec.second];
-  const std::int64_t inner = elements_between(shape, spec.second + 1);
-  if (middle == 1 && inner == 1) return transpose_each(outer, first, second, threads);
-
-  const std::int64_t row_size = middle * first * inner;
-  return make_kernel([=](const Launch& launch) {
-    for_items(threads, outer * second, row_size, [&](std::int64_t row) {
-      const float* x = launch.input(0) + row / second * second * row_size + row % second * inner;
-      float* y = launch.output(0) + row * row_size;
-      for (std::int64_t m = 0; m < middle; ++m) {
-        for (std::int64_t f = 0; f < first; ++f, y += inner)
-          std::copy_n(x + (f * middle + m) * second * inner, inner, y);
-      }
     });
   });
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::Concat& spec, const Operands& operands,
                                 Threads threads) {
-  const Rows whole(operands.outputs[0].shape, spec.axis);
-  std::vector<std::int64_t> widths;
-  widths.reserve(operands.inputs.size());
-  for (const TensorType& part : operands.inputs)
-    widths.push_back(elements_between(part.shape, spec.axis));
-  return make_kernel([=](const Launch& launch) {
-    for_items(threads, whole.count, whole.width, [&](std::int64_t row) {
-      float* y = launch.output(0) + row * whole.width;
-      for (std::size_t part = 0; part < widths.size(); ++part)
-        y = std::copy_n(launch.input(part) + row * widths[part], widths[part], y);
+  const Rows rows(operands.outputs[0].shape, spec.axis);
+  const std::int64_t pitch = bytes_from(operands.outputs[0], spec.axis);
+  return make_kernel([=, widths = bytes_from(operands.inputs, spec.axis)](const Launch& launch) {
+    for_items(threads, rows.count, rows.width, [&](std::int64_t row) {
+      std::byte* y = launch.output<std::byte>(0) + row * pitch;
+      for (std::size_t part = 0; part < widths.size(); ++part) {
+        y = std::copy_n(launch.input<std::byte>(part) + row * widths[part], widths[part], y);
+      }
+    });
+  });
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::Split& spec, const Operands& operands,
+                                Threads threads) {
+  const Rows rows(operands.inputs[0].shape, spec.axis);
+  const std::int64_t pitch = bytes_from(operands.inputs[0], spec.axis);
+  return make_kernel([=, widths = bytes_from(operands.outputs, spec.axis)](const Launch& launch) {
+    for_items(threads, rows.count, rows.width, [&](std::int64_t row) {
+      const std::byte* x = launch.input<std::byte>(0) + row * pitch;
+      for (std::size_t part = 0; part < widths.size(); x += widths[part++]) {
+        std::copy_n(x, widths[part], launch.output<std::byte>(part) + row * widths[part]);
+      }
     });
   });
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::Slice& spec, const Operands& operands,
                                 Threads threads) {
-  const Rows whole(operands.inputs[0].shape, spec.axis);
-  const std::int64_t width = elements_between(operands.outputs[0].shape, spec.axis);
-  const std::int64_t before =
-      spec.begin * elements_between(operands.inputs[0].shape, spec.axis + 1);
+  const TensorType& x = operands.inputs[0];
+  const Rows rows(operands.outputs[0].shape, spec.axis);
+  const std::int64_t pitch = bytes_from(x, spec.axis);
+  const std::int64_t width = bytes_from(operands.outputs[0], spec.axis);
+  const std::int64_t before = spec.begin * bytes_from(x, spec.axis + 1);
   return make_kernel([=](const Launch& launch) {
-    for_items(threads, whole.count, width, [&](std::int64_t row) {
-      std::copy_n(launch.input(0) + row * whole.width + before, width,
-                  launch.output(0) + row * width);
+    for_items(threads, rows.count, rows.width, [&](std::int64_t row) {
+      std::copy_n(launch.input<std::byte>(0) + row * pitch + before, width,
+                  launch.output<std::byte>(0) + row * width);
     });
   });
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::SliceBackward& spec, const Operands& operands,
                                 Threads threads) {
-  const Rows whole(operands.outputs[0].shape, spec.axis);
-  const std::int64_t width = elements_between(operands.inputs[0].shape, spec.axis);
-  const std::int64_t before =
-      spec.begin * elements_between(operands.outputs[0].shape, spec.axis + 1);
+  const TensorType& dx = operands.outputs[0];
+  const Rows rows(dx.shape, spec.axis);
+  const std::int64_t pitch = bytes_from(dx, spec.axis);
+  const std::int64_t width = bytes_from(operands.inputs[0], spec.axis);
+  const std::int64_t before = spec.begin * bytes_from(dx, spec.axis + 1);
   return make_kernel([=](const Launch& launch) {
-    for_items(threads, whole.count, whole.width, [&](std::int64_t row) {
-      float* dx = std::fill_n(launch.output(0) + row * whole.width, before, 0.0F);
-      dx = std::copy_n(launch.input(0) + row * width, width, dx);
-      std::fill_n(dx, whole.width - before - width, 0.0F);
-    });
-  });
-}
-
-std::unique_ptr<Kernel> prepare(const kernels::Embedding& /*spec*/, const Operands& operands,
-                                Threads threads) {
-  const Rows rows(operands.outputs[0].shape);
-  return make_kernel([=](const Launch& launch) {
-    const auto* ids = launch.input<std::int32_t>(0);
     for_items(threads, rows.count, rows.width, [&](std::int64_t row) {
-      std::copy_n(launch.input(1) + ids[row] * rows.width, rows.width,
-                  launch.output(0) + row * rows.width);
+      std::byte* to = std::fill_n(launch.output<std::byte>(0) + row * pitch, before, std::byte{});
+      to = std::copy_n(launch.input<std::byte>(0) + row * width, width, to);
+      std::fill_n(to, pitch - before - width, std::byte{});
     });
   });
 }
 
-std::unique_ptr<Kernel> prepare(const kernels::EmbeddingBackward& /*spec*/,
-                                const Operands& operands, Threads threads) {
-  const std::int64_t rows = operands.inputs[0].shape.elements();
-  const Rows table(operands.outputs[0].shape);
+std::unique_ptr<Kernel> prepare(const kernels::Constant& spec, const Operands& /*operands*/,
+                                Threads /*threads*/) {
+  return make_kernel([spec](const Launch& launch) {
+    std::ranges::copy(spec.values->bytes(), launch.output<std::byte>(0));
+  });
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::Gather& /*spec*/, const Operands& operands,
+                                Threads threads) {
+  const Indexing at(operands.inputs[0], operands.inputs[1]);
+  return with_element(operands.inputs[0].dtype,
+                      [&]<class Element>(Element) { return gather<Element>(at, threads); });
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::ScatterAdd& /*spec*/, const Operands& operands,
+                                Threads threads) {
+  const Indexing at(operands.outputs[0], operands.inputs[1]);
+  const std::int64_t work_per_row = at.inner * ceil_div(at.m, at.n);
   return make_kernel([=](const Launch& launch) {
-    const auto* ids = launch.input<std::int32_t>(0);
-    float* dtable = launch.output(0);
-    // A thread owns some entries, and looks through all rows for them.
-    threads.split(table.count, grain_for(table.width), [&](Range entries, int) {
-      std::fill(dtable + entries.begin * table.width, dtable + entries.end * table.width, 0.0F);
-      for (std::int64_t row = 0; row < rows; ++row) {
-        if (ids[row] < entries.begin || ids[row] >= entries.end) continue;
-        const float* dy = launch.input(1) + row * table.width;
-        float* sum = dtable + ids[row] * table.width;
-        for_vectors({0, table.width}, [=](auto at) { at.store(sum, at.load(sum) + at.load(dy)); });
-      }
+    // A thread owns some rows of the output, so the order of a sum is that of the indices.
+    threads.split(at.outer * at.n, grain_for(work_per_row), [&](Range rows, int) {
+      for_parts_of_rows(rows, at.n, [&](std::int64_t matrix, Range part) {
+        scatter_add(launch, at, matrix, part);
+      });
     });
   });
 }

@@ -102,6 +102,11 @@ class CpuEvent final : public Event {
   bool done() override { return true; }
 };
 
+template <class Spec>
+concept HasKernel = requires(Spec spec, Operands operands, Threads threads) {
+  cpu::prepare(spec, operands, threads);
+};
+
 class CpuDevice final : public Device {
  public:
   /// AMX's self-check runs here, so that no kernel has to wait or allocate for it.
@@ -124,8 +129,17 @@ class CpuDevice final : public Device {
   std::unique_ptr<Stream> make_stream() override { return std::make_unique<CpuStream>(threads_); }
   std::unique_ptr<Event> make_event() override { return std::make_unique<CpuEvent>(); }
 
+  bool offers(const kernels::Spec& spec) const override {
+    return std::visit([]<class Spec>(const Spec&) { return HasKernel<Spec>; }, spec);
+  }
+
   std::unique_ptr<Kernel> prepare(const kernels::Spec& spec, const Operands& operands) override {
-    return std::visit([&](const auto& one) { return cpu::prepare(one, operands, threads_); }, spec);
+    return std::visit(
+        [&]<class Spec>(const Spec& one) -> std::unique_ptr<Kernel> {
+          if constexpr (HasKernel<Spec>) return cpu::prepare(one, operands, threads_);
+          fail("a model was recorded with a kernel that the CPU does not offer");
+        },
+        spec);
   }
 
  private:

@@ -66,14 +66,14 @@ std::unique_ptr<Kernel> prepare(const kernels::LayerNorm&, const Operands&, Thre
 std::unique_ptr<Kernel> prepare(const kernels::LayerNormBackward&, const Operands&, Threads);
 
 // copies.cpp
-std::unique_ptr<Kernel> prepare(const kernels::Relayout&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::Cast&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::Transpose&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::Permute&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::Concat&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::Split&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::Slice&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::SliceBackward&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::Embedding&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::EmbeddingBackward&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::Constant&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::Gather&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::ScatterAdd&, const Operands&, Threads);
 
 // pooling.cpp
 std::unique_ptr<Kernel> prepare(const kernels::MaxPool&, const Operands&, Threads);
@@ -81,15 +81,16 @@ std::unique_ptr<Kernel> prepare(const kernels::MaxPoolBackward&, const Operands&
 std::unique_ptr<Kernel> prepare(const kernels::AveragePool&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::AveragePoolBackward&, const Operands&, Threads);
 
-// elementwise.cpp
-std::unique_ptr<Kernel> prepare(const kernels::Add&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::Multiply&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::Repeat&, const Operands&, Threads);
+// map.cpp
+std::unique_ptr<Kernel> prepare(const kernels::Map&, const Operands&, Threads);
+
+// reductions.cpp
 std::unique_ptr<Kernel> prepare(const kernels::SumAxis&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::GlobalPool&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::GlobalPoolBackward&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::Activate&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::ActivateBackward&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::MaxAxis&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::CumulativeSum&, const Operands&, Threads);
+
+// random.cpp
+std::unique_ptr<Kernel> prepare(const kernels::Uniform&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::Dropout&, const Operands&, Threads);
 
 // losses.cpp
@@ -113,5 +114,6 @@ std::unique_ptr<Kernel> prepare(const kernels::TrackStatistics&, const Operands&
 std::unique_ptr<Kernel> prepare(const kernels::AddOnGrid&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::RoundToFloat&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::Scale&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::Add&, const Operands&, Threads);
 
 }  // namespace lockstep::cpu

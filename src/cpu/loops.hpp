@@ -97,6 +97,16 @@ void for_shares(Threads threads, std::int64_t count, std::int64_t elements, cons
   });
 }
 
+/// Calls `body(row, Range columns)` for what `elements` covers of each row of a matrix.
+template <class Body>
+void for_parts_of_rows(Range elements, std::int64_t width, const Body& body) {
+  for (std::int64_t row = elements.begin / width; row * width < elements.end; ++row) {
+    const std::int64_t first = row * width;
+    body(row,
+         Range{std::max(elements.begin, first) - first, std::min(elements.end - first, width)});
+  }
+}
+
 /// y = formula(x...), element by element. `y` may be one of the `x`.
 template <class Formula, class... Input>
 void map(Threads threads, std::int64_t count, float* y, Formula formula, const Input*... x) {

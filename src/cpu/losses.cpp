@@ -7,8 +7,8 @@
 #include <numeric>
 
 #include "cpu/kernels.hpp"
-#include "cpu/logarithm.hpp"
 #include "cpu/loops.hpp"
+#include "cpu/transcendental.hpp"
 #include "device/step_state.hpp"
 
 namespace lockstep::cpu {

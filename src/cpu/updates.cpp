@@ -206,4 +206,21 @@ std::unique_ptr<Kernel> prepare(const kernels::Scale& /*spec*/, const Operands& 
   });
 }
 
+std::unique_ptr<Kernel> prepare(const kernels::Add& /*spec*/, const Operands& operands,
+                                Threads threads) {
+  const std::int64_t count = operands.outputs[0].shape.elements();
+  if (operands.outputs[0].dtype == DType::f64) {
+    return make_kernel([=](const Launch& launch) {
+      const auto* a = launch.input<double>(0);
+      const auto* b = launch.input<double>(1);
+      auto* y = launch.output<double>(0);
+      for (std::int64_t index = 0; index < count; ++index) y[index] = a[index] + b[index];
+    });
+  }
+  return make_kernel([=](const Launch& launch) {
+    const auto sum = [](Floats a, Floats b) { return a + b; };
+    map(threads, count, launch.output(0), sum, launch.input(0), launch.input(1));
+  });
+}
+
 }  // namespace lockstep::cpu

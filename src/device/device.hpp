@@ -91,6 +91,9 @@ class Device {
   virtual std::unique_ptr<Stream> make_stream() = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
 
+  /// Whether the device has this kernel. All have the primitives. In place of a fused kernel that
+  /// one lacks, a model records its composition.
+  virtual bool offers(const kernels::Spec& /*spec*/) const { return true; }
   /// Makes a kernel for these operand types. It chooses the algorithm and allocates here, so that a
   /// run does neither.
   virtual std::unique_ptr<Kernel> prepare(const kernels::Spec& spec, const Operands& operands) = 0;

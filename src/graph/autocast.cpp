@@ -1,37 +1,67 @@
-// Mixed precision, as under PyTorch's autocast: activations become bf16, with casts wherever an
-// operation needs f32.
+// Mixed precision, as under PyTorch's autocast: matmuls, convolutions and the fused layers compute
+// in bf16. Other operations keep the type that they are given, or widen it where sums and
+// exponentials need f32.
+#include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
+#include <variant>
 
-#include "graph/builtin.hpp"
+#include "graph/map.hpp"
 #include "graph/program.hpp"
 
 namespace lockstep {
 namespace {
 
-class Cast final : public Builtin<kernels::Cast> {
- public:
-  explicit Cast(DType to) : Builtin({}), to_(to) {}
-  std::string describe() const override { return std::string("cast to ").append(to_string(to_)); }
-  std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
-    ValueType type = inputs[0];
-    type.dtype = to_;
-    return {type};
-  }
-
- private:
-  DType to_;
+/// The types in which an operation takes and gives activations.
+enum class Takes : std::uint8_t {
+  f32,
+  bf16,
+  /// One type for all operands: bf16 if all inputs are.
+  common,
+  /// Each input as it is. The outputs are bf16 if all activations among the inputs are.
+  any,
+  /// Each input as it is. The outputs are f32.
+  any_to_f32,
 };
+
+template <class... Spec>
+bool is_one_of(const kernels::Spec& spec) {
+  return (std::holds_alternative<Spec>(spec) || ...);
+}
+
+bool needs_f32_result(const kernels::Instruction& instruction) {
+  using enum kernels::Opcode;
+  return std::set{exp, expm1, log, log1p, pow, to_float}.contains(instruction.opcode);
+}
+
+Takes rule_for(const Operation& operation) {
+  using namespace kernels;
+  const auto* native = dynamic_cast<const Native*>(&operation);
+  if (native == nullptr) return operation.takes_bf16() ? Takes::bf16 : Takes::f32;
+  const Spec spec = native->kernel_spec();
+  if (const auto* map = std::get_if<Map>(&spec)) {
+    return std::ranges::any_of(map->code, needs_f32_result) ? Takes::any_to_f32 : Takes::any;
+  }
+  if (is_one_of<SumAxis, ScatterAdd>(spec)) return Takes::any_to_f32;
+  if (is_one_of<Permute, Concat, Split, Slice, SliceBackward, Gather>(spec)) return Takes::common;
+  if (is_one_of<MaxAxis, CumulativeSum, Uniform, Constant, SumValues, SumValuesBackward>(spec) ||
+      is_one_of<SumLosses, SumLossesBackward>(spec)) {
+    return Takes::f32;
+  }
+  return Takes::bf16;
+}
 
 class Autocaster {
  public:
   explicit Autocaster(Program& program) : program_(program) {}
 
   void run() {
-    for (Node& node : std::exchange(program_.nodes, {})) {
+    const std::size_t forward_nodes = program_.forward_nodes;
+    for (std::size_t done = 0; Node & node : std::exchange(program_.nodes, {})) {
       autocast(node);
       program_.nodes.push_back(std::move(node));
+      if (++done == forward_nodes) program_.forward_nodes = program_.nodes.size();
     }
     for (NamedValue& output : program_.outputs) output.value = as(DType::f32, output.value);
   }
@@ -43,16 +73,30 @@ class Autocaster {
            !statistics_.contains(value);
   }
 
+  DType result_of(Takes rule, const std::vector<ValueId>& inputs) const {
+    if (rule == Takes::f32 || rule == Takes::any_to_f32) return DType::f32;
+    if (rule == Takes::bf16) return DType::bf16;
+    const auto is_narrow = [&](ValueId id) { return program_.types[id].dtype == DType::bf16; };
+    const auto is_wide = [&](ValueId id) { return is_activation(id) && !is_narrow(id); };
+    return std::ranges::any_of(inputs, is_narrow) && std::ranges::none_of(inputs, is_wide)
+               ? DType::bf16
+               : DType::f32;
+  }
+
   void autocast(Node& node) {
     if (node.operation->traits().view) {
       program_.types[node.outputs[0]].dtype = program_.types[node.inputs[0]].dtype;
       return;
     }
-    const bool takes_bf16 = node.operation->takes_bf16();
-    for (ValueId& input : node.inputs) input = as(takes_bf16 ? DType::bf16 : DType::f32, input);
-    if (!takes_bf16) return;
-    if (is_activation(node.outputs[0])) program_.types[node.outputs[0]].dtype = DType::bf16;
-    statistics_.insert(node.outputs.begin() + 1, node.outputs.end());
+    const Takes rule = rule_for(*node.operation);
+    const DType dtype = result_of(rule, node.inputs);
+    if (rule != Takes::any && rule != Takes::any_to_f32) {
+      for (ValueId& input : node.inputs) input = as(dtype, input);
+    }
+    if (rule == Takes::bf16) statistics_.insert(node.outputs.begin() + 1, node.outputs.end());
+    for (const ValueId output : node.outputs) {
+      if (is_activation(output)) program_.types[output].dtype = dtype;
+    }
   }
 
   /// The activation in that type, cast once for all its readers. Other values stay as they are.
@@ -60,9 +104,16 @@ class Autocaster {
     if (!is_activation(value) || program_.types[value].dtype == dtype) return value;
     const auto [cast, is_new] = casts_.try_emplace(value, no_value);
     if (is_new) {
-      const auto operation = std::make_shared<Cast>(dtype);
-      cast->second = program_.add_value(operation->outputs({&program_.types[value], 1})[0]);
-      program_.nodes.push_back({operation, {value}, {cast->second}});
+      const ValueType from = program_.types[value];
+      ValueType to = from;
+      to.dtype = dtype;
+      const kernels::Map copy{{{kernels::Opcode::load}}, {0}};
+      const std::vector name{std::string("cast to ").append(to_string(dtype))};
+      cast->second = program_.add_value(to);
+      program_.nodes.push_back(
+          {std::make_shared<MapOp>(name, copy, std::vector{from}, std::vector{to}),
+           {value},
+           {cast->second}});
     }
     return cast->second;
   }

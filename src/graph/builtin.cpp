@@ -40,6 +40,15 @@ std::unique_ptr<Kernel> prepare_kernel(const Operation& operation, Device& devic
       on_cpu ? "cpu" : "cuda");
 }
 
+bool has_kernel(const Graph& graph, const kernels::Spec& spec) {
+  const auto& offers = GraphInternals::program_of(graph).options.offers;
+  return !offers || offers(spec);
+}
+
+void AllReduce::backward(Backward& pass) const {
+  pass.input_gradients[0] = all_reduce(pass.output_gradients[0]);
+}
+
 std::vector<Value> call(Call what) {
   return what.inputs.front().graph().apply(std::make_shared<CallOp>(what), what.inputs);
 }

@@ -22,11 +22,16 @@ namespace lockstep {
 /// The base of the built-in operations, which alone can use the device's kernels and be fused.
 class Native : public Operation {
  public:
-  virtual std::unique_ptr<Kernel> prepare(Device& device, const Operands& operands) const = 0;
+  virtual kernels::Spec kernel_spec() const = 0;
+  virtual std::unique_ptr<Kernel> prepare(Device& device, const Operands& operands) const {
+    return device.prepare(kernel_spec(), operands);
+  }
   /// One operation that does the work of this and of `next`, the only reader of its first output,
   /// or null. It takes this one's inputs and then the other inputs of `next`, and gives the
   /// outputs of `next`.
   virtual std::shared_ptr<const Operation> fuse(const Operation& /*next*/) const { return {}; }
+  /// The same, for the operation whose only reader this is.
+  virtual std::shared_ptr<const Operation> absorb(const Operation& /*before*/) const { return {}; }
 };
 
 /// Any operation's kernel. Throws InputError if it has none for the device.
@@ -39,28 +44,23 @@ class Builtin : public Native {
  public:
   explicit Builtin(const Spec& spec) : spec_(spec) {}
   const Spec& spec() const { return spec_; }
-  bool takes_bf16() const override {
-    // The targets of a regression may need the full precision of f32.
-    const kernels::Spec spec = spec_;
-    return !std::holds_alternative<kernels::SumLosses>(spec) &&
-           !std::holds_alternative<kernels::SumLossesBackward>(spec) &&
-           !std::holds_alternative<kernels::SumValues>(spec) &&
-           !std::holds_alternative<kernels::SumValuesBackward>(spec);
-  }
-  std::unique_ptr<Kernel> prepare(Device& device, const Operands& operands) const override {
-    return device.prepare(spec_, operands);
-  }
+  kernels::Spec kernel_spec() const override { return spec_; }
 
  private:
   Spec spec_;
 };
 
-/// The operation's spec if it is a Builtin<Spec>, and else null.
+/// The spec of the operation's kernel, if that is a `Spec`.
 template <class Spec>
-const Spec* spec_of(const Operation& operation) {
-  const auto* builtin = dynamic_cast<const Builtin<Spec>*>(&operation);
-  return builtin == nullptr ? nullptr : &builtin->spec();
+std::optional<Spec> spec_of(const Operation& operation) {
+  const auto* native = dynamic_cast<const Native*>(&operation);
+  if (native == nullptr) return std::nullopt;
+  const kernels::Spec spec = native->kernel_spec();
+  return std::holds_alternative<Spec>(spec) ? std::optional(std::get<Spec>(spec)) : std::nullopt;
 }
+
+/// Whether the graph's device has this fused kernel. If not, record its composition.
+bool has_kernel(const Graph& graph, const kernels::Spec& spec);
 
 /// Records an `Op` made from `settings`, and returns its first output.
 template <class Op, class Settings>
@@ -114,6 +114,24 @@ class AllReduce final : public Intrinsic {
   std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
     return {inputs[0]};
   }
+  void backward(Backward& pass) const override;
+};
+
+/// A view through which no gradient flows.
+class Detach final : public Intrinsic {
+ public:
+  explicit Detach(int rank) : rank_(rank) {}
+
+  std::string describe() const override { return "detach"; }
+  Traits traits() const override {
+    return {.layout = LayoutRule::any, .view = true, .spatial_axes = rank_ - 1};
+  }
+  std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
+    return {inputs[0]};
+  }
+
+ private:
+  int rank_;
 };
 
 inline Value store(Value result, std::optional<std::size_t> finished = std::nullopt) {
@@ -129,8 +147,9 @@ struct GraphInternals {
   static ValueId id_of(const Graph& graph, Value value);
 };
 
-/// The same tensor in the given layout.
-Value in_layout(Value value, Layout layout);
+/// A line for a message that names the layer or the input from which each value comes, with a line
+/// break before it. It is empty if none is known.
+std::string origins_of(const std::vector<Value>& values);
 
 /// Records that the tally's count is the number of elements of `targets`, without the negative ones
 /// if they are labels (i32). Returns the tally.

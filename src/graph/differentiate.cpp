@@ -3,7 +3,8 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "graph/builtin.hpp"
+#include "graph/map.hpp"
+#include "graph/rearrange.hpp"
 
 namespace lockstep {
 namespace {
@@ -51,6 +52,7 @@ class Differentiator {
     std::vector<std::vector<const Variable*>> first_read_by;
     for (const Node& node : forward_) {
       auto& variables = first_read_by.emplace_back();
+      if (dynamic_cast<const Detach*>(node.operation.get()) != nullptr) continue;
       for (const ValueId input : node.inputs) {
         if (!varies_[input]) continue;
         if (unread[input] != nullptr) variables.push_back(std::exchange(unread[input], nullptr));
@@ -96,11 +98,8 @@ class Differentiator {
     }
     Value& sum = gradients_[GraphInternals::id_of(graph_, value)];
     if (sum) {
-      gradient = call({"add gradients",
-                       kernels::Add{},
-                       {sum, gradient},
-                       {type},
-                       {.layout = LayoutRule::any, .overwrites = {0, 1}}})[0];
+      gradient = record_map(graph_, "add gradients", {sum, gradient}, type,
+                            [](auto terms) { return terms[0] + terms[1]; });
     }
     sum = gradient;
   }
@@ -124,6 +123,7 @@ class Differentiator {
 }  // namespace
 
 void differentiate(Program& program) {
+  program.forward_nodes = program.nodes.size();
   Differentiator(program).run();
 }
 

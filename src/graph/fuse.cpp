@@ -5,8 +5,20 @@
 
 namespace lockstep {
 
-// From the last node to the first, so that a ReLU joins the pooling after it, where it is cheapest,
-// and a whole chain folds into its first operation.
+namespace {
+
+std::shared_ptr<const Operation> fused(const Operation& first, const Operation& next) {
+  const auto* before = dynamic_cast<const Native*>(&first);
+  const auto* after = dynamic_cast<const Native*>(&next);
+  if (before == nullptr || after == nullptr) return nullptr;
+  const auto both = before->fuse(next);
+  return both ? both : after->absorb(first);
+}
+
+}  // namespace
+
+// From the last node to the first, so that a ReLU joins the pooling after it, where it is cheapest.
+// A fused node is tried again in its new place, so a whole chain folds into its first operation.
 void fuse(Program& program) {
   std::vector<int> readers(program.types.size());
   for (const ValueId result : program.results()) ++readers[result];
@@ -23,14 +35,14 @@ void fuse(Program& program) {
       return std::ranges::count(node.inputs, between) > 0;
     });
     if (next == nodes.end()) continue;
-    const auto* native = dynamic_cast<const Native*>(first.operation.get());
-    auto fused = native == nullptr ? nullptr : native->fuse(*next->operation);
-    if (!fused) continue;
-
-    next->operation = std::move(fused);
+    auto both = fused(*first.operation, *next->operation);
+    if (!both) continue;
+    next->operation = std::move(both);
     std::erase(next->inputs, between);
     next->inputs.insert(next->inputs.begin(), first.inputs.begin(), first.inputs.end());
+    const auto place = next - nodes.begin();
     nodes.erase(nodes.begin() + index);
+    index = place;
   }
 }
 

@@ -6,31 +6,34 @@
 
 #include "core/fail.hpp"
 #include "graph/builtin.hpp"
+#include "graph/rearrange.hpp"
 
 namespace lockstep {
 namespace {
 
-class Relayout final : public Builtin<kernels::Relayout> {
- public:
-  Relayout() : Builtin({}) {}
-  std::string describe() const override { return "relayout"; }
-  Traits traits() const override { return {.layout = LayoutRule::any}; }
-  std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
-    ValueType type = inputs[0];
-    type.layout = type.layout == Layout::plain ? Layout::image : Layout::plain;
-    return {type};
+/// Brings the inputs into the layouts that the operation takes.
+void convert_layouts(const Traits& traits, std::vector<Value>& inputs) {
+  const auto can_be_image = [&](Value input) {
+    return input.type().per_example && input.shape().rank() == traits.spatial_axes + 1;
+  };
+  const bool has_image = std::ranges::any_of(inputs, [&](Value input) {
+    return can_be_image(input) && input.type().layout == Layout::image;
+  });
+  const bool image =
+      traits.layout == LayoutRule::image || (traits.layout == LayoutRule::any && has_image);
+  for (Value& input : inputs) {
+    input = in_layout(input, image && can_be_image(input) ? Layout::image : Layout::plain);
   }
-  // Differentiation brings every gradient into its value's layout.
-  void backward(Backward& pass) const override {
-    pass.input_gradients[0] = pass.output_gradients[0];
-  }
-};
+}
 
-Layout layout_for(LayoutRule rule, const std::vector<Value>& inputs) {
-  const bool has_image =
-      std::ranges::any_of(inputs, [](Value input) { return input.type().layout == Layout::image; });
-  const bool image = rule == LayoutRule::image || (rule == LayoutRule::any && has_image);
-  return image ? Layout::image : Layout::plain;
+/// An operation that reads a parameter is that parameter's layer.
+std::string origin_of_results(const Program& program, const Node& node) {
+  std::string origin;
+  for (const ValueId input : node.inputs) {
+    const std::string& own = program.origins[input];
+    if (origin.empty() || (!own.empty() && !program.types[input].per_example)) origin = own;
+  }
+  return origin;
 }
 
 template <class Named>
@@ -57,7 +60,7 @@ void check_traits(const Operation& operation, std::span<const ValueType> inputs,
     if (index < inputs.size()) continue;
     reject("{} overwrites input {}, which it does not have", operation.describe(), index);
   }
-  if (!traits.view) return;
+  if (!traits.view || dynamic_cast<const Intrinsic*>(&operation) != nullptr) return;
   if (inputs.empty() || outputs.size() != 1 || outputs[0].with(inputs[0].shape) != inputs[0] ||
       outputs[0].shape.elements() != inputs[0].shape.elements()) {
     reject("{} is a view, so its one output must be its first input under another shape",
@@ -80,6 +83,8 @@ Value declare(Graph& graph, Variable variable, DType dtype, const Shape& shape) 
     return tied;
   }
   variable.value = program.add_value({dtype, shape, false});
+  program.origins[variable.value] =
+      fmt::format("the layer \"{}\"", variable.name.substr(0, variable.name.rfind('.')));
   variable.frozen = std::ranges::any_of(
       program.options.freeze, [&](const auto& pattern) { return covers(pattern, variable.name); });
   return GraphInternals::value(graph, program.variables.emplace_back(std::move(variable)).value);
@@ -131,6 +136,7 @@ Value Graph::input(std::string_view name, const Shape& shape, DType dtype) {
   require_new(program_.inputs, name, "inputs");
   if (shape.elements() == 0) reject("the input \"{}\" is empty: {}", name, to_string(shape));
   program_.inputs.push_back({std::string(name), program_.add_value({dtype, shape})});
+  program_.origins.back() = fmt::format("the input \"{}\"", name);
   return GraphInternals::value(*this, program_.inputs.back().value);
 }
 
@@ -188,19 +194,24 @@ void Graph::metric(std::string_view name, Value tally, Report report) {
 std::vector<Value> Graph::apply(std::shared_ptr<const Operation> operation,
                                 std::vector<Value> inputs) {
   if (!operation) reject("the model applies an operation that is null");
-  const Layout layout = layout_for(operation->traits().layout, inputs);
+  convert_layouts(operation->traits(), inputs);
   Node node{std::move(operation)};
   std::vector<ValueType> types;
-  for (Value& input : inputs) {
-    if (input.type().per_example && input.shape().rank() == 3) input = in_layout(input, layout);
+  for (const Value input : inputs) {
     node.inputs.push_back(GraphInternals::id_of(*this, input));
     types.push_back(input.type());
   }
-  const std::vector<ValueType> output_types = node.operation->outputs(types);
+  std::vector<ValueType> output_types;
+  try {
+    output_types = node.operation->outputs(types);
+  } catch (const InputError& error) {
+    reject("{}{}", error.what(), origins_of(inputs));
+  }
   check_traits(*node.operation, types, output_types);
   std::vector<Value> outputs;
   for (const ValueType& type : output_types) {
     node.outputs.push_back(program_.add_value(type));
+    program_.origins.back() = origin_of_results(program_, node);
     outputs.push_back(GraphInternals::value(*this, node.outputs.back()));
   }
   program_.nodes.push_back(std::move(node));
@@ -214,18 +225,17 @@ void Graph::limit(Value indices, Range allowed) {
   known = {std::max(known.begin, allowed.begin), std::min(known.end, allowed.end)};
 }
 
-Value in_layout(Value value, Layout layout) {
-  if (value.type().layout == layout) return value;
-  Graph& graph = value.graph();
-  std::vector<ValueId>& in_other_layout = GraphInternals::program_of(graph).in_other_layout;
-  const ValueId id = GraphInternals::id_of(graph, value);
-  if (in_other_layout[id] == no_value) {
-    const ValueId other =
-        GraphInternals::id_of(graph, graph.apply(std::make_shared<Relayout>(), {value})[0]);
-    in_other_layout[id] = other;
-    in_other_layout[other] = id;
+std::string origins_of(const std::vector<Value>& values) {
+  std::string line;
+  for (const Value value : values) {
+    const Graph& graph = value.graph();
+    const std::string& origin =
+        GraphInternals::program_of(graph).origins[GraphInternals::id_of(graph, value)];
+    if (origin.empty()) continue;
+    line += fmt::format("{} {} comes from {}.", line.empty() ? "\nThe" : " The",
+                        to_string(value.type()), origin);
   }
-  return GraphInternals::value(graph, in_other_layout[id]);
+  return line;
 }
 
 Value with_count(Value tally, Value targets) {

@@ -29,6 +29,31 @@ void check_recording(const Program& program) {
   }
 }
 
+/// A sum over the batch covers one rank's examples, or one micro-batch. It may end as a tally, but
+/// an example's result that depended on it would change with the number of ranks.
+void check_examples_stay_apart(const Program& program) {
+  const auto per_example = [&](ValueId value) { return program.types[value].per_example; };
+  // The operation of the user's that summed over the batch on the way to each value.
+  std::vector<const Operation*> summed_by(program.types.size());
+  for (const Node& node : program.nodes) {
+    const Operation* before = nullptr;
+    for (const ValueId input : node.inputs) before = before != nullptr ? before : summed_by[input];
+    const bool sums = dynamic_cast<const Native*>(node.operation.get()) == nullptr &&
+                      std::ranges::any_of(node.inputs, per_example);
+    for (const ValueId output : node.outputs) {
+      if (!per_example(output)) {
+        summed_by[output] = sums ? node.operation.get() : before;
+      } else if (before != nullptr) {
+        reject(
+            "the model mixes examples: \"{}\" sums over the batch, and \"{}\" hands the result to "
+            "each example.\nTraining would then depend on the number of ranks. Use nn::batch_norm "
+            "for statistics of the batch.",
+            before->describe(), node.operation->describe());
+      }
+    }
+  }
+}
+
 void keep_results_of_mode(Program& program) {
   if (program.mode != Mode::prediction) program.outputs.clear();
   if (program.mode != Mode::training) program.statistics.clear();
@@ -48,9 +73,17 @@ void drop_unread_last_inputs(Program& program) {
 
 }  // namespace
 
+RecordOptions RecordOptions::on(const Device& device) const {
+  RecordOptions options = *this;
+  options.autocast = device.precision() == Precision::bf16;
+  options.offers = [&device](const kernels::Spec& spec) { return device.offers(spec); };
+  return options;
+}
+
 ValueId Program::add_value(const ValueType& type) {
   types.push_back(type);
   in_other_layout.push_back(no_value);
+  origins.emplace_back();
   return static_cast<ValueId>(types.size()) - 1;
 }
 
@@ -73,7 +106,9 @@ Program build_program(const Model& model, Mode mode, const RecordOptions& option
   keep_results_of_mode(program);
   // Pruning first leaves values with one reader, which fusion needs.
   prune(program);
+  check_examples_stay_apart(program);
   fuse(program);
+  fuse_maps(program);
   if (mode == Mode::training) differentiate(program);
 
   const auto keep = [&](NamedValue& result, std::optional<std::size_t> finished) {
@@ -84,6 +119,7 @@ Program build_program(const Model& model, Mode mode, const RecordOptions& option
   for (NamedValue& sum : program.statistics) keep(sum, ++finished);
   for (NamedValue& tally : program.tallies) keep(tally, std::nullopt);
   prune(program);
+  if (mode == Mode::training) fuse_maps(program);
   if (options.autocast) autocast(program);
   if (mode == Mode::prediction) drop_unread_last_inputs(program);
   return program;
@@ -110,6 +146,8 @@ void prune(Program& program) {
     if (!is_needed(*node)) continue;
     for (const ValueId input : node->inputs) needed[input] = true;
   }
+  program.forward_nodes =
+      std::ranges::count_if(std::span(program.nodes).first(program.forward_nodes), is_needed);
   std::erase_if(program.nodes, [&](const Node& node) { return !is_needed(node); });
   // A value's copy in the other layout may just have lost the node that computed it.
   std::ranges::fill(program.in_other_layout, no_value);

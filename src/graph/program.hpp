@@ -1,9 +1,10 @@
 // A recorded graph, and the passes that make it ready for a plan:
 //
-//   record ─► fuse ─► differentiate (training) ─► store results ─► prune ─► autocast (bf16)
+//   record ─► fuse ─► differentiate (training) ─► fuse again ─► autocast (bf16)
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <map>
 #include <memory>
@@ -13,6 +14,8 @@
 
 #include <lockstep/graph/graph.hpp>
 #include <lockstep/graph/model.hpp>
+
+#include "device/device.hpp"
 
 namespace lockstep {
 
@@ -30,6 +33,11 @@ struct RecordOptions {
   std::vector<std::string> freeze;
   /// Whether activations are bf16.
   bool autocast = false;
+  /// Device::offers. Without it, every fused kernel is taken to exist.
+  std::function<bool(const kernels::Spec&)> offers;
+
+  /// These options, with what follows from the device. It must outlive the recording.
+  RecordOptions on(const Device& device) const;
 };
 
 struct Node {
@@ -90,10 +98,14 @@ struct Program {
   std::vector<ValueType> types;
   /// For each value, its copy in the other layout, or `no_value` if none has been recorded.
   std::vector<ValueId> in_other_layout;
+  /// For each value, the last layer or else the input on the way to it, such as `the layer "fc"`.
+  std::vector<std::string> origins;
   /// The counts of those tallies for which they are known, by the tally's value as it was recorded.
   std::map<ValueId, Count> counts;
   /// The nodes, in the order in which they run.
   std::vector<Node> nodes;
+  /// How many of them come before the backward pass, once there is one.
+  std::size_t forward_nodes = 0;
 
   // The values that no node computes.
   std::vector<Input> inputs;
@@ -130,6 +142,9 @@ std::int64_t count_collectives(const Program& program);
 /// Fuses each operation with its only reader, where the operation has a rule for that.
 void fuse(Program& program);
 
+/// Joins chains of element-wise operations. After differentiation, it joins only those of the
+/// backward pass.
+void fuse_maps(Program& program);
 /// Appends the backward pass, and fills in `gradients`.
 void differentiate(Program& program);
 

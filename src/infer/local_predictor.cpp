@@ -62,8 +62,7 @@ struct LocalPredictor::Impl {
       : encoding(std::move(trained)),
         micro_batch(options.micro_batch),
         device(open_local_device(options)),
-        program(build_program(model, Mode::prediction,
-                              {.autocast = options.precision == Precision::bf16})),
+        program(build_program(model, Mode::prediction, RecordOptions{}.on(*device))),
         replica(*device, program, {}),
         step(replica, program, GpuCheck(program, replica, options.threads)) {
     if (inputs.empty()) reject("the model's outputs depend on no input");

@@ -11,6 +11,37 @@
 namespace lockstep::nn {
 namespace {
 
+std::string format_window(const kernels::Window& window) {
+  std::string text = fmt::format("{0}x{0}", window.size);
+  if (window.stride != 1) text += fmt::format(" stride {}", window.stride);
+  if (window.padding != 0) text += fmt::format(" padding {}", window.padding);
+  return text;
+}
+
+void require_image(std::string_view who, const ValueType& x) {
+  require_floats(who, x);
+  if (!x.per_example || x.shape.rank() != 3) {
+    reject("{}: expected an image [channels, height, width], found {}", who, to_string(x.shape));
+  }
+}
+
+Shape slide(std::string_view who, const ValueType& x, const kernels::Window& window) {
+  require_image(who, x);
+  if (window.size < 1 || window.stride < 1 || window.padding < 0 || window.padding >= window.size) {
+    reject("{}: the window is {}. Size and stride must be positive, and padding below the size.",
+           who, format_window(window));
+  }
+  const auto outputs_along = [&](int axis) {
+    const std::int64_t room = x.shape[axis] + 2 * window.padding - window.size;
+    if (room < 0) {
+      reject("{}: a window of [{}, {}] does not fit an image of {}", who, window.size, window.size,
+             to_string(x.shape));
+    }
+    return room / window.stride + 1;
+  };
+  return {x.shape[0], outputs_along(1), outputs_along(2)};
+}
+
 class Conv final : public Builtin<kernels::Conv> {
  public:
   using Builtin::Builtin;
@@ -50,7 +81,7 @@ class Conv final : public Builtin<kernels::Conv> {
   }
 
   std::shared_ptr<const Operation> fuse(const Operation& next) const override {
-    if (!is_relu(next)) return nullptr;
+    if (spec().relu || !is_relu(next)) return nullptr;
     kernels::Conv fused = spec();
     fused.relu = true;
     return std::make_shared<Conv>(fused);
@@ -78,6 +109,10 @@ class MaxPool final : public Builtin<kernels::MaxPool> {
                                     {pass.output_gradients[0], pass.outputs[1]},
                                     {pass.inputs[0].type()},
                                     traits()})[0];
+  }
+  std::shared_ptr<const Operation> absorb(const Operation& before) const override {
+    return is_relu(before) ? std::make_shared<MaxPool>(kernels::MaxPool{spec().window, true})
+                           : nullptr;
   }
 };
 
@@ -114,10 +149,6 @@ Value conv2d(std::string_view name, Value x, const Conv2dOptions& options) {
   return record<Conv>(kernels::Conv{window, options.groups, options.bias}, inputs);
 }
 
-std::shared_ptr<const Operation> make_max_pool(const kernels::MaxPool& spec) {
-  return std::make_shared<MaxPool>(spec);
-}
-
 Value max_pool(Value x, std::int64_t size, const PoolOptions& options) {
   if (size > 15) reject("max_pool: the window is {} wide, and the limit is 15", size);
   return record<MaxPool>(kernels::MaxPool{pooling_window("max_pool", size, options)}, {x});
@@ -136,12 +167,7 @@ Value average_pool(Value x, std::int64_t size, const PoolOptions& options) {
 
 Value global_pool(Value x) {
   require_image("global_pool", x.type());
-  return apply({"global pool",
-                kernels::GlobalPool{},
-                kernels::GlobalPoolBackward{},
-                {DType::f32, {x.shape()[0]}},
-                {.layout = LayoutRule::image}},
-               x);
+  return mean(x, {1, 2});
 }
 
 }  // namespace lockstep::nn

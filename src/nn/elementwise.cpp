@@ -1,210 +1,384 @@
-// Activations, element-wise arithmetic with broadcasting, means and dropout.
-#include <array>
+// Element-wise arithmetic, comparisons and logic. Each function records one Map, and has no
+// backward rule of its own: graph/expression.cpp has those of the instructions.
+#include <algorithm>
+#include <cmath>
+#include <limits>
 
-#include <lockstep/nn/ops.hpp>
+#include <lockstep/nn/math.hpp>
 
 #include "core/fail.hpp"
-#include "graph/builtin.hpp"
+#include "graph/map.hpp"
 #include "nn/rules.hpp"
 
-namespace lockstep::nn {
+namespace lockstep {
+namespace nn {
 namespace {
 
-class Activate final : public Builtin<kernels::Activate> {
- public:
-  using Builtin::Builtin;
+using kernels::Opcode;
 
-  std::string describe() const override {
-    constexpr std::array names{"relu", "gelu", "gelu_tanh", "tanh", "sigmoid", "silu"};
-    return names.at(static_cast<std::size_t>(spec().function));
-  }
-  Traits traits() const override { return {.layout = LayoutRule::any, .overwrites = {0}}; }
-
-  std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
-    require_floats(describe(), inputs[0]);
-    return {inputs[0]};
-  }
-
-  void backward(Backward& pass) const override {
-    const Value dy = pass.output_gradients[0];
-    const Value at = derivative_from_result(spec().function) ? pass.outputs[0] : pass.inputs[0];
-    pass.input_gradients = call({describe() + " backward",
-                                 kernels::ActivateBackward{spec().function},
-                                 {dy, at},
-                                 {dy.type()},
-                                 traits()});
-  }
-
-  std::shared_ptr<const Operation> fuse(const Operation& next) const override {
-    const auto* pool = spec_of<kernels::MaxPool>(next);
-    return pool != nullptr && is_relu(*this) ? make_max_pool({pool->window, true}) : nullptr;
-  }
-};
-
-class Add final : public Builtin<kernels::Add> {
- public:
-  using Builtin::Builtin;
-
-  std::string describe() const override { return spec().relu ? "add + relu" : "add"; }
-  Traits traits() const override { return {.layout = LayoutRule::any, .overwrites = {0, 1}}; }
-
-  std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
-    return {inputs[0]};
-  }
-
-  void backward(Backward& pass) const override {
-    pass.input_gradients.assign(2, gradient_before_relu(pass, spec().relu));
-  }
-
-  std::shared_ptr<const Operation> fuse(const Operation& next) const override {
-    return is_relu(next) ? std::make_shared<Add>(kernels::Add{.relu = true}) : nullptr;
-  }
-};
-
-class Multiply final : public Builtin<kernels::Multiply> {
- public:
-  using Builtin::Builtin;
-
-  std::string describe() const override { return "multiply"; }
-  Traits traits() const override { return {.layout = LayoutRule::any, .overwrites = {0, 1}}; }
-  std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
-    return {inputs[0]};
-  }
-
-  void backward(Backward& pass) const override {
-    const Value dy = pass.output_gradients[0];
-    pass.input_gradients = {multiply(dy, pass.inputs[1]), multiply(dy, pass.inputs[0])};
-  }
-};
-
-std::vector<Value> broadcast_both(std::string_view who, Value a, Value b) {
-  require_floats(who, a.type());
-  require_floats(who, b.type());
-  const Shape shape = common_shape(who, a.shape(), b.shape());
-  const bool per_example = a.type().per_example || b.type().per_example;
-  return {broadcast(a, shape, per_example), broadcast(b, shape, per_example)};
+DType dtype_of(const Term& term) {
+  if (!term.is_number) return term.value.type().dtype;
+  const bool fits = std::abs(term.number) <= std::numeric_limits<std::int32_t>::max();
+  return term.is_integer && fits ? DType::i32 : DType::f32;
 }
 
-Value repeat(Value x, std::int64_t inner, const ValueType& result) {
-  return apply({fmt::format("broadcast (to {})", to_string(result.shape)), kernels::Repeat{inner},
-                kernels::SumAxis{inner}, result},
-               x);
+/// The type in which two terms meet.
+DType common_type(const Term& a, const Term& b) {
+  return is_floating(dtype_of(a)) || is_floating(dtype_of(b)) ? DType::f32 : DType::i32;
 }
 
-/// The shape with dimensions of 1 put before it.
-Shape with_rank(Shape shape, int rank) {
-  while (shape.rank() < rank) shape = shape.prepend(1);
-  return shape;
+Expression is_zero(Expression integer) {
+  return compute(Opcode::integer_equal, integer, 0);
 }
 
-// The mask is a function of the example, so backward computes it again and nothing stores it.
-class Dropout final : public Builtin<kernels::Dropout> {
- public:
-  using Builtin::Builtin;
-
-  std::string describe() const override {
-    return fmt::format("dropout {} (key {:x})", spec().probability, spec().purpose.id);
-  }
-  Traits traits() const override { return {.overwrites = {0}}; }
-
-  std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
-    return {inputs[0]};
-  }
-
-  void backward(Backward& pass) const override {
-    pass.input_gradients[0] =
-        record<Dropout>(spec(), {pass.output_gradients[0], pass.inputs[1], pass.inputs[2]});
-  }
+/// A term, and the type to which a formula wants it converted. As u8, it is 0 or 1.
+struct Argument {
+  Term term;
+  DType as;
 };
+
+Expression converted(Expression word, DType from, DType to) {
+  if (to == DType::u8) return is_zero(is_floating(from) ? is_equal(word, 0.0F) : is_zero(word));
+  if (is_floating(from) == is_floating(to)) return word;
+  return compute(is_floating(to) ? Opcode::to_float : Opcode::to_integer, word);
+}
+
+/// Checks and broadcasts the arguments, and records the formula of the converted ones.
+Value map(std::string_view name, const std::vector<Argument>& arguments, DType result,
+          const Formula& formula) {
+  std::vector<Value> values;
+  for (const auto& [term, as] : arguments) {
+    if (term.is_number) continue;
+    require_numbers(name, term.value);
+    values.push_back(term.value);
+  }
+  if (values.empty()) reject("{}: expected a Value among the arguments, found only numbers", name);
+  const bool per_example =
+      std::ranges::any_of(values, [](Value value) { return value.type().per_example; });
+  const ValueType type{result, common_shape(name, values), per_example};
+  return record_map(values[0].graph(), std::string(name), values, type, [&](auto loads) {
+    std::vector<Expression> words;
+    for (auto load = loads.begin(); const auto& [term, as] : arguments) {
+      const Expression number = is_floating(as) || !term.is_integer
+                                    ? Expression(static_cast<float>(term.number))
+                                    : Expression(static_cast<std::int32_t>(term.number));
+      words.push_back(term.is_number ? loads[0].writer->own(number)
+                                     : converted(*load++, dtype_of(term), as));
+    }
+    return formula(words);
+  });
+}
+
+Value of_floats(std::string_view name, Opcode opcode, const Term& a, const Term& b) {
+  return map(name, {{a, DType::f32}, {b, DType::f32}}, DType::f32,
+             [=](auto x) { return compute(opcode, x[0], x[1]); });
+}
+
+/// An operation that keeps integers integers.
+template <class OfFloats, class OfIntegers>
+Value arithmetic(std::string_view name, const Term& a, const Term& b, OfFloats of_floats,
+                 OfIntegers of_integers) {
+  const DType type = common_type(a, b);
+  return map(name, {{a, type}, {b, type}}, type, [&](auto x) {
+    return type == DType::f32 ? of_floats(x[0], x[1]) : of_integers(x[0], x[1]);
+  });
+}
+
+auto instruction(Opcode opcode) {
+  return [opcode](Expression a, Expression b) { return compute(opcode, a, b); };
+}
+
+template <class OfFloats, class OfIntegers>
+Mask compare(std::string_view name, const Term& a, const Term& b, OfFloats of_floats,
+             OfIntegers of_integers) {
+  const DType type = common_type(a, b);
+  return Mask(map(name, {{a, type}, {b, type}}, DType::u8, [&](auto x) {
+    return type == DType::f32 ? of_floats(x[0], x[1]) : of_integers(x[0], x[1]);
+  }));
+}
+
+Mask logic(std::string_view name, Value a, Value b, Expression (*formula)(Expression, Expression)) {
+  for (const Value x : {a, b}) {
+    if (x.type().dtype == DType::u8) continue;
+    reject("{}: expected booleans (u8), found {}. Compare it with 0 first.{}", name,
+           to_string(x.type()), origins_of({x}));
+  }
+  return Mask(map(name, {{a, DType::u8}, {b, DType::u8}}, DType::u8,
+                  [=](auto x) { return formula(x[0], x[1]); }));
+}
+
+/// Rounding leaves integers as they are.
+Value rounded(std::string_view name, Value x, const std::function<Expression(Expression)>& how) {
+  return x.type().dtype == DType::f32 ? map_floats(name, x, how) : cast(x, DType::i32);
+}
 
 }  // namespace
 
-Value relu(Value x) {
-  return record<Activate>(kernels::Activate{kernels::Activation::relu}, {x});
+Value map_floats(std::string_view name, Value x,
+                 const std::function<Expression(Expression)>& formula) {
+  return map(name, {{x, DType::f32}}, DType::f32, [&](auto words) { return formula(words[0]); });
 }
 
-Value gelu(Value x) {
-  return record<Activate>(kernels::Activate{kernels::Activation::gelu}, {x});
-}
-
-Value gelu_tanh(Value x) {
-  return record<Activate>(kernels::Activate{kernels::Activation::gelu_tanh}, {x});
-}
-
-Value tanh(Value x) {
-  return record<Activate>(kernels::Activate{kernels::Activation::tanh}, {x});
-}
-
-Value sigmoid(Value x) {
-  return record<Activate>(kernels::Activate{kernels::Activation::sigmoid}, {x});
-}
-
-Value silu(Value x) {
-  return record<Activate>(kernels::Activate{kernels::Activation::silu}, {x});
-}
-
-Shape common_shape(std::string_view who, const Shape& a, const Shape& b) {
-  Shape shape = with_rank(a, b.rank());
-  for (int axis = -1; axis >= -b.rank(); --axis) {
-    if (shape[axis] == 1) shape = shape.with(axis, b[axis]);
-    if (b[axis] != 1 && b[axis] != shape[axis]) {
-      reject("{}: the shapes {} and {} do not fit each other", who, to_string(a), to_string(b));
-    }
-  }
-  return shape;
-}
-
-Value broadcast(Value x, const Shape& shape, bool per_example) {
-  x = reshape(x, with_rank(x.shape(), shape.rank()));
-  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-    if (x.shape()[axis] == shape[axis]) continue;
-    x = repeat(x, shape.slice(axis + 1, shape.rank()).elements(),
-               {DType::f32, x.shape().with(axis, shape[axis]), x.type().per_example});
-  }
-  return per_example && !x.type().per_example ? repeat(x, shape.elements(), {DType::f32, shape})
-                                              : x;
+Value map_floats(std::string_view name, Value x, kernels::Opcode opcode) {
+  return map_floats(name, x, [=](Expression word) { return compute(opcode, word); });
 }
 
 Value add(Value a, Value b) {
-  return record<Add>(kernels::Add{}, broadcast_both("add", a, b));
+  return a + b;
 }
 
 Value multiply(Value a, Value b) {
-  return record<Multiply>(kernels::Multiply{}, broadcast_both("multiply", a, b));
+  return a * b;
 }
 
 Value scale(Value x, float factor) {
-  const kernels::Repeat once{x.shape().elements(), factor};
-  return apply(
-      {fmt::format("scale (by {})", factor), once, once, x.type(), {.layout = LayoutRule::any}}, x);
+  return x * factor;
 }
 
-Value mean(Value x, int axis) {
-  const Shape shape = x.shape();
-  const int index = shape.rank() + from_end("mean", shape, axis);
-  const Shape after = shape.slice(index + 1, shape.rank());
-  Shape result = shape.slice(0, index);
-  for (const std::int64_t size : after) result = result.append(size);
-  const float share = 1 / static_cast<float>(shape[index]);
-  return apply({fmt::format("mean (along axis {})", index),
-                kernels::SumAxis{after.elements(), share},
-                kernels::Repeat{after.elements(), share},
-                {DType::f32, result, x.type().per_example}},
-               x);
+Value floor_divide(const Term& a, const Term& b) {
+  // The quotient itself may be rounded up to a whole number, as that of 1 and 0.1 is.
+  const auto of_floats = [](Expression x, Expression y) {
+    return compute(Opcode::round, (x - compute(Opcode::remainder, x, y)) / y);
+  };
+  return arithmetic("floor_divide", a, b, of_floats, instruction(Opcode::integer_floor_divide));
 }
 
-Value dropout(std::string_view name, Value x, float probability) {
-  require_floats(name, x.type());
-  if (!x.type().per_example) reject("{}: dropout applies to examples, not to a variable", name);
-  if (!(probability >= 0 && probability < 1)) {
-    reject("{}: expected a probability of at least 0 and below 1, found {}", name, probability);
+Value pow(const Term& base, const Term& exponent) {
+  // The usual exponents have formulas that are many times faster than the general one.
+  if (exponent.is_number && !base.is_number) {
+    const Value x = cast(base.value, DType::f32);
+    if (exponent.number == 1) return x;
+    if (exponent.number == 2) return square(x);
+    if (exponent.number == 3) return square(x) * x;
+    if (exponent.number == 4) return square(square(x));
+    if (exponent.number == -1) return 1 / x;
+    if (exponent.number == 0.5) return sqrt(x);
+    if (exponent.number == -0.5) return rsqrt(x);
   }
-  Graph& graph = x.graph();
-  if (!graph.training() || probability == 0) return x;
-  const Program& program = GraphInternals::program_of(graph);
-  return record<Dropout>(kernels::Dropout{probability, Purpose::named(member("dropout", name))},
-                         {x, GraphInternals::value(graph, program.example_ids),
-                          GraphInternals::value(graph, program.step_settings)});
+  return of_floats("pow", Opcode::pow, base, exponent);
 }
 
-}  // namespace lockstep::nn
+Value minimum(const Term& a, const Term& b) {
+  return arithmetic("minimum", a, b, instruction(Opcode::minimum), [](Expression x, Expression y) {
+    return choose(compute(Opcode::integer_less, x, y), x, y);
+  });
+}
+
+Value maximum(const Term& a, const Term& b) {
+  return arithmetic("maximum", a, b, instruction(Opcode::maximum), [](Expression x, Expression y) {
+    return choose(compute(Opcode::integer_less, x, y), y, x);
+  });
+}
+
+Value clamp(Value x, const Term& low, const Term& high) {
+  const Value raised = where(x < low, low, x);
+  return where(raised > high, high, raised);
+}
+
+Value where(Value condition, const Term& a, const Term& b) {
+  const bool booleans = dtype_of(a) == DType::u8 && dtype_of(b) == DType::u8;
+  const DType type = common_type(a, b);
+  // `choose` takes any integer but 0 for true.
+  const DType test = is_floating(condition.type().dtype) ? DType::u8 : DType::i32;
+  return map("where", {{condition, test}, {a, type}, {b, type}}, booleans ? DType::u8 : type,
+             [](auto x) { return choose(x[0], x[1], x[2]); });
+}
+
+Mask isnan(Value x) {
+  return x != x;  // NOLINT(misc-redundant-expression)
+}
+
+Mask isfinite(Value x) {
+  return abs(x) < std::numeric_limits<float>::infinity();
+}
+
+Value abs(Value x) {
+  return x.type().dtype == DType::f32 ? map_floats("abs", x, Opcode::abs) : maximum(x, -x);
+}
+
+Value sign(Value x) {
+  if (x.type().dtype != DType::f32) return clamp(x, -1, 1);
+  // Rounding changes nothing, but gives the result a gradient of 0.
+  return map_floats("sign", x, [](Expression a) { return compute(Opcode::round, sign_of(a)); });
+}
+
+Value floor(Value x) {
+  return rounded("floor", x, [](Expression a) { return compute(Opcode::floor, a); });
+}
+
+Value ceil(Value x) {
+  return rounded("ceil", x, [](Expression a) { return -compute(Opcode::floor, -a); });
+}
+
+Value round(Value x) {
+  return rounded("round", x, [](Expression a) { return compute(Opcode::round, a); });
+}
+
+Value square(Value x) {
+  return x * x;
+}
+
+Value sqrt(Value x) {
+  return map_floats("sqrt", x, Opcode::sqrt);
+}
+
+Value rsqrt(Value x) {
+  return map_floats("rsqrt", x, [](Expression a) { return 1.0F / compute(Opcode::sqrt, a); });
+}
+
+Value exp(Value x) {
+  return map_floats("exp", x, Opcode::exp);
+}
+
+Value expm1(Value x) {
+  return map_floats("expm1", x, Opcode::expm1);
+}
+
+Value log(Value x) {
+  return map_floats("log", x, Opcode::log);
+}
+
+Value log1p(Value x) {
+  return map_floats("log1p", x, Opcode::log1p);
+}
+
+Value sin(Value x) {
+  return map_floats("sin", x, Opcode::sin);
+}
+
+Value cos(Value x) {
+  return map_floats("cos", x, Opcode::cos);
+}
+
+Value tan(Value x) {
+  return sin(x) / cos(x);
+}
+
+Value atan2(const Term& y, const Term& x) {
+  return of_floats("atan2", Opcode::atan2, y, x);
+}
+
+Value erf(Value x) {
+  return map_floats("erf", x, Opcode::erf);
+}
+
+Value tanh(Value x) {
+  return map_floats("tanh", x, Opcode::tanh);
+}
+
+Value sigmoid(Value x) {
+  return map_floats("sigmoid", x, Opcode::sigmoid);
+}
+
+Value cast(Value x, DType dtype) {
+  if (dtype != DType::f32 && dtype != DType::i32 && dtype != DType::u8) {
+    reject("cast: a value holds f32, i32 or booleans (u8), not {}", to_string(dtype));
+  }
+  if (x.type().dtype == dtype) return x;
+  return map("cast", {{x, dtype}}, dtype, [](auto words) { return words[0]; });
+}
+
+Value detach(Value x) {
+  return record<Detach>(x.shape().rank(), {x});
+}
+
+}  // namespace nn
+
+Value operator-(Value x) {
+  return x * -1;
+}
+
+Value operator+(const Term& a, const Term& b) {
+  using namespace nn;
+  return arithmetic("add", a, b, instruction(Opcode::add), instruction(Opcode::integer_add));
+}
+
+Value operator-(const Term& a, const Term& b) {
+  using namespace nn;
+  return arithmetic("subtract", a, b, instruction(Opcode::subtract),
+                    instruction(Opcode::integer_subtract));
+}
+
+Value operator*(const Term& a, const Term& b) {
+  using namespace nn;
+  return arithmetic("multiply", a, b, instruction(Opcode::multiply),
+                    instruction(Opcode::integer_multiply));
+}
+
+Value operator/(const Term& a, const Term& b) {
+  return nn::of_floats("divide", kernels::Opcode::divide, a, b);
+}
+
+Value operator%(const Term& a, const Term& b) {
+  using namespace nn;
+  const auto of_integers = [](Expression x, Expression y) {
+    const Expression whole =
+        compute(Opcode::integer_multiply, compute(Opcode::integer_floor_divide, x, y), y);
+    return choose(y, compute(Opcode::integer_subtract, x, whole), 0);
+  };
+  return arithmetic("remainder", a, b, instruction(Opcode::remainder), of_integers);
+}
+
+Value& operator+=(Value& a, const Term& b) {
+  return a = a + b;
+}
+
+Value& operator-=(Value& a, const Term& b) {
+  return a = a - b;
+}
+
+Value& operator*=(Value& a, const Term& b) {
+  return a = a * b;
+}
+
+Value& operator/=(Value& a, const Term& b) {
+  return a = a / b;
+}
+
+Mask operator==(const Term& a, const Term& b) {
+  using namespace nn;
+  return compare("equal", a, b, is_equal, instruction(Opcode::integer_equal));
+}
+
+Mask operator!=(const Term& a, const Term& b) {
+  return ~(a == b);
+}
+
+Mask operator<(const Term& a, const Term& b) {
+  using namespace nn;
+  return compare("less", a, b, is_less, instruction(Opcode::integer_less));
+}
+
+Mask operator<=(const Term& a, const Term& b) {
+  using namespace nn;
+  return compare(
+      "less or equal", a, b, instruction(Opcode::less_or_equal),
+      [](Expression x, Expression y) { return is_zero(compute(Opcode::integer_less, y, x)); });
+}
+
+Mask operator>(const Term& a, const Term& b) {
+  return b < a;
+}
+
+Mask operator>=(const Term& a, const Term& b) {
+  return b <= a;
+}
+
+Mask operator&(Value a, Value b) {
+  return nn::logic("and", a, b, [](Expression x, Expression y) { return choose(x, y, 0); });
+}
+
+Mask operator|(Value a, Value b) {
+  return nn::logic("or", a, b, [](Expression x, Expression y) { return choose(x, 1, y); });
+}
+
+Mask operator^(Value a, Value b) {
+  return nn::logic("exclusive or", a, b,
+                   [](Expression x, Expression y) { return choose(x, nn::is_zero(y), y); });
+}
+
+Mask operator~(Value x) {
+  return nn::logic("not", x, x, [](Expression word, Expression) { return nn::is_zero(word); });
+}
+
+}  // namespace lockstep

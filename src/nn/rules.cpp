@@ -1,9 +1,11 @@
 #include "nn/rules.hpp"
 
+#include <numeric>
+
 #include <lockstep/nn/init.hpp>
 
 #include "core/fail.hpp"
-#include "graph/program.hpp"
+#include "graph/rearrange.hpp"
 
 namespace lockstep::nn {
 namespace {
@@ -32,15 +34,7 @@ class LinearMapOp final : public Builtin<kernels::Spec> {
 }  // namespace
 
 Value apply(const LinearMap& map, Value x) {
-  require_floats(map.name, x.type());
   return record<LinearMapOp>(map, {x});
-}
-
-int from_end(std::string_view who, const Shape& shape, int axis) {
-  if (axis < -shape.rank() || axis >= shape.rank()) {
-    reject("{}: the shape {} has no axis {}", who, to_string(shape), axis);
-  }
-  return axis < 0 ? axis : axis - shape.rank();
 }
 
 void require_floats(std::string_view who, const ValueType& x, int rank) {
@@ -50,50 +44,78 @@ void require_floats(std::string_view who, const ValueType& x, int rank) {
   }
 }
 
-void require_image(std::string_view who, const ValueType& x) {
-  require_floats(who, x);
-  if (!x.per_example || x.shape.rank() != 3) {
-    reject("{}: expected an image [channels, height, width], found {}", who, to_string(x.shape));
+void require_numbers(std::string_view who, Value x) {
+  const DType dtype = x.type().dtype;
+  if (dtype == DType::f32 || dtype == DType::i32 || dtype == DType::u8) return;
+  if (x.type() == tally_type()) {
+    reject(
+        "{}: a loss or a metric is a sum over the batch, and takes no arithmetic.\n"
+        "Compute the scores of each example and pass them to nn::tally, or give Graph::minimize "
+        "each loss with its weight.",
+        who);
   }
+  reject("{}: expected f32, i32 or booleans (u8), found {}{}", who, to_string(x.type()),
+         origins_of({x}));
 }
 
-Shape slide(std::string_view who, const ValueType& x, const kernels::Window& window) {
-  require_image(who, x);
-  if (window.size < 1 || window.stride < 1 || window.padding < 0 || window.padding >= window.size) {
-    reject("{}: the window is {}. Size and stride must be positive, and padding below the size.",
-           who, format_window(window));
+int axis_of(std::string_view who, Value x, int axis) {
+  const int rank = x.shape().rank();
+  if (axis < -rank || axis >= rank) {
+    reject("{}: the shape {} has no axis {}. Shapes and axes leave out the batch.{}", who,
+           to_string(x.shape()), axis, origins_of({x}));
   }
-  const auto outputs_along = [&](int axis) {
-    const std::int64_t room = x.shape[axis] + 2 * window.padding - window.size;
-    if (room < 0) {
-      reject("{}: a window of [{}, {}] does not fit an image of {}", who, window.size, window.size,
-             to_string(x.shape));
+  return axis < 0 ? axis + rank : axis;
+}
+
+std::vector<int> first_axes(int count) {
+  std::vector<int> axes(count);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+Shape spliced(const Shape& shape, int axis, const Shape& inserted) {
+  std::vector<std::int64_t> sizes(shape.begin(), shape.end());
+  sizes.insert(sizes.erase(sizes.begin() + axis), inserted.begin(), inserted.end());
+  return Shape(sizes);
+}
+
+Value along(Value x, int axis, const std::function<Value(Value, int)>& body) {
+  if (x.type().layout == Layout::plain) return body(x, axis);
+  const int rank = x.shape().rank();
+  return channels_first(body(channels_last(x), (axis + rank - 1) % rank));
+}
+
+std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
+  Shape shape = with_rank(a, b.rank());
+  for (int axis = -1; axis >= -b.rank(); --axis) {
+    if (shape[axis] == 1) shape = shape.with(axis, b[axis]);
+    if (b[axis] != 1 && b[axis] != shape[axis]) return std::nullopt;
+  }
+  return shape;
+}
+
+Shape common_shape(std::string_view who, const std::vector<Value>& values) {
+  Shape shape;
+  for (const Value value : values) {
+    const std::optional<Shape> both = broadcast_shapes(shape, value.shape());
+    if (!both) {
+      reject("{}: the shapes {} and {} do not fit each other{}", who, to_string(shape),
+             to_string(value.shape()), origins_of(values));
     }
-    return room / window.stride + 1;
-  };
-  return {x.shape[0], outputs_along(1), outputs_along(2)};
+    shape = *both;
+  }
+  return shape;
 }
 
-std::string format_window(const kernels::Window& window) {
-  std::string text = fmt::format("{0}x{0}", window.size);
-  if (window.stride != 1) text += fmt::format(" stride {}", window.stride);
-  if (window.padding != 0) text += fmt::format(" padding {}", window.padding);
-  return text;
-}
-
-bool is_relu(const Operation& operation) {
-  const auto* activate = spec_of<kernels::Activate>(operation);
-  return activate != nullptr && activate->function == kernels::Activation::relu;
+Value broadcast(Value x, const Shape& shape, bool per_example) {
+  return broadcast_to(x, {x.type().dtype, shape, per_example || x.type().per_example});
 }
 
 Value gradient_before_relu(const Backward& pass, bool relu) {
   const Value dy = pass.output_gradients[0];
   if (!relu) return dy;
-  return call({"relu backward",
-               kernels::ActivateBackward{},
-               {dy, pass.outputs[0]},
-               {dy.type()},
-               {.layout = LayoutRule::any, .overwrites = {0}}})[0];
+  return record_map(dy.graph(), "relu backward", {dy, pass.outputs[0]}, dy.type(),
+                    [](auto x) { return compute(kernels::Opcode::relu_backward, x[0], x[1]); });
 }
 
 std::pair<Value, Value> norm_parameters(std::string_view name, Graph& graph, std::int64_t size,

@@ -1,30 +1,42 @@
 // Pieces of the shape, backward and fusion rules that several operations share.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "graph/builtin.hpp"
+#include "graph/map.hpp"
 
 namespace lockstep::nn {
 
 /// Throws unless `x` is f32 with at least `rank` dimensions. `who` begins the message.
 void require_floats(std::string_view who, const ValueType& x, int rank = 0);
 
-/// Throws unless `x` is an f32 [channels, height, width] image per example.
-void require_image(std::string_view who, const ValueType& x);
+/// Throws unless `x` holds floats, integers or booleans (f32, i32 or u8).
+void require_numbers(std::string_view who, Value x);
 
-/// The shape of the image `x` after `window` has slid over it. Throws if the window does not fit.
-Shape slide(std::string_view who, const ValueType& x, const kernels::Window& window);
+/// `axis`, counted from the start. Throws if `x` has no such axis.
+int axis_of(std::string_view who, Value x, int axis);
 
-/// Describes a window, such as "3x3 stride 2 padding 1".
-std::string format_window(const kernels::Window& window);
+/// The axes from 0 to `count - 1`.
+std::vector<int> first_axes(int count);
 
-/// `axis` as a negative number, counted from the end. Throws if the shape has no such axis.
-int from_end(std::string_view who, const Shape& shape, int axis);
+/// The shape with the axes of `inserted` in place of one of its own.
+Shape spliced(const Shape& shape, int axis, const Shape& inserted);
+
+/// Returns `body(x, axis)`, which must keep the rank. An image is handed over as it lies in memory,
+/// with its channels last, so that it needs no copy. Both axes count from the start.
+Value along(Value x, int axis, const std::function<Value(Value plain, int axis)>& body);
+
+/// Records an element-wise function of `x`, converted to floats.
+Value map_floats(std::string_view name, Value x,
+                 const std::function<Expression(Expression)>& formula);
+Value map_floats(std::string_view name, Value x, kernels::Opcode opcode);
 
 /// An operation that is linear in its one input, so that its backward pass is one fixed kernel.
 struct LinearMap {
@@ -37,28 +49,37 @@ struct LinearMap {
 
 Value apply(const LinearMap& map, Value x);
 
-/// The shape to which both broadcast. Throws if there is none.
-Shape common_shape(std::string_view who, const Shape& a, const Shape& b);
+/// The shape to which both broadcast, if there is one.
+std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
+
+/// The shape to which all broadcast. Throws if there is none.
+Shape common_shape(std::string_view who, const std::vector<Value>& values);
 
 /// Repeats `x` until it has the shape, and is per example if asked to be.
 Value broadcast(Value x, const Shape& shape, bool per_example);
 
-/// x times a weight that is [inputs, units].
-Value times_weight(Value x, Value weight);
+/// x times a weight that is [inputs, units] or [units, inputs], by the fused kernel.
+Value times_weight(Value x, Value weight, bool inputs_first);
 
-/// A ReLU that fuses with the max pooling after it becomes one of these.
-std::shared_ptr<const Operation> make_max_pool(const kernels::MaxPool& spec);
+/// The product of two stacks of matrices that fit each other, either of which may lie transposed.
+Value stacked_matmul(Value a, Value b, const kernels::MatMul& transposed);
 
-bool is_relu(const Operation& operation);
+/// index_select with arguments that fit, under another name. The axis counts from the start.
+Value look_up(std::string_view name, Value x, int axis, Value indices);
+
+inline bool is_relu(const Operation& operation) {
+  return is_just(operation, kernels::Opcode::relu);
+}
 
 /// For an operation that can add a residual and then apply a ReLU: its spec with `next` folded in,
-/// if `next` is one of the two.
+/// if `next` is one of the two and comes in that order.
 template <class Spec>
 std::optional<Spec> fold_residual_or_relu(Spec spec, const Operation& next) {
-  const auto* add = spec_of<kernels::Add>(next);
-  if (add == nullptr && !is_relu(next)) return std::nullopt;
-  spec.residual = add != nullptr;
-  spec.relu = add == nullptr || add->relu;
+  if (spec.relu) return std::nullopt;
+  spec.relu = is_relu(next);
+  if (spec.relu) return spec;
+  if (spec.residual || !is_just(next, kernels::Opcode::add)) return std::nullopt;
+  spec.residual = true;
   return spec;
 }
 

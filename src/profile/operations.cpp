@@ -70,12 +70,6 @@ ProfileRow sum_of(std::span<const ProfileRow> rows, std::string name) {
   return sum;
 }
 
-template <class Spec>
-const Spec* find_spec(const Operation& operation) {
-  const kernels::Spec* any = spec_of<kernels::Spec>(operation);
-  return any != nullptr ? std::get_if<Spec>(any) : spec_of<Spec>(operation);
-}
-
 double element_count(const TensorType& type) {
   return static_cast<double>(type.shape.elements());
 }
@@ -97,15 +91,15 @@ double attention_multiply_adds(const TensorType& result, bool causal) {
 double multiply_adds(const Operation& op, const Operands& operands) {
   using namespace kernels;
   const auto& [in, out] = operands;
-  if (find_spec<Linear>(op)) return element_count(out[0]) * axis_length(in[0], -1);
-  if (find_spec<SumOuterProducts>(op)) return element_count(in[0]) * axis_length(in[1], -1);
-  if (find_spec<MatMul>(op)) return element_count(in[0]) * axis_length(out[0], -1);
-  if (find_spec<Conv>(op)) return conv_multiply_adds(out[0], in[1]);
-  if (find_spec<ConvBackwardData>(op)) return conv_multiply_adds(in[0], in[1]);
-  if (find_spec<ConvBackwardWeights>(op)) return conv_multiply_adds(in[1], out[0]);
-  if (const auto* spec = find_spec<Attention>(op))
+  if (spec_of<Linear>(op)) return element_count(out[0]) * axis_length(in[0], -1);
+  if (spec_of<SumOuterProducts>(op)) return element_count(in[0]) * axis_length(in[1], -1);
+  if (spec_of<MatMul>(op)) return element_count(in[0]) * axis_length(out[0], -1);
+  if (spec_of<Conv>(op)) return conv_multiply_adds(out[0], in[1]);
+  if (spec_of<ConvBackwardData>(op)) return conv_multiply_adds(in[0], in[1]);
+  if (spec_of<ConvBackwardWeights>(op)) return conv_multiply_adds(in[1], out[0]);
+  if (const auto spec = spec_of<Attention>(op))
     return attention_multiply_adds(out[0], spec->causal);
-  if (const auto* spec = find_spec<AttentionBackward>(op))
+  if (const auto spec = spec_of<AttentionBackward>(op))
     return 2 * attention_multiply_adds(in[0], spec->causal);
   return 0;
 }
@@ -114,9 +108,9 @@ Work work_of(const Operation& operation, const Operands& operands) {
   std::size_t bytes = 0;
   for (const TensorType& type : operands.inputs) bytes += type.bytes();
   for (const TensorType& type : operands.outputs) bytes += type.bytes();
-  if (find_spec<kernels::Embedding>(operation) != nullptr) {
-    // It reads only the rows that it is asked for.
-    bytes = operands.inputs[0].bytes() + 2 * operands.outputs[0].bytes();
+  if (spec_of<kernels::Gather>(operation)) {
+    // It reads only the elements that it is asked for.
+    bytes = operands.inputs[1].bytes() + 2 * operands.outputs[0].bytes();
   }
   return {2 * multiply_adds(operation, operands), static_cast<double>(bytes)};
 }

@@ -81,9 +81,8 @@ bool has_lone_example(const TrainStep& step, std::int64_t batch_size, std::int64
 /// Batch norm can take one image, which has many positions, but not one vector.
 void reject_batch_norm_of_vectors(const Program& program, std::int64_t batch_size) {
   for (const Node& node : program.nodes) {
-    const auto* const statistics =
-        std::get_if<kernels::BatchStatistics>(spec_of<kernels::Spec>(*node.operation));
-    if (statistics == nullptr || statistics->positions > 1) continue;
+    const auto statistics = spec_of<kernels::BatchStatistics>(*node.operation);
+    if (!statistics || statistics->positions > 1) continue;
     const std::string& mean =
         std::ranges::find(program.variables, node.inputs[2], &Variable::value)->name;
     reject(
@@ -99,9 +98,8 @@ void reject_batch_norm_of_vectors(const Program& program, std::int64_t batch_siz
 }  // namespace
 
 Program record_on_all_ranks(Context& context, const Model& model, Mode mode,
-                            RecordOptions options) {
-  options.autocast = context.device->precision() == Precision::bf16;
-  Program program = build_program(model, mode, options);
+                            const RecordOptions& options) {
+  Program program = build_program(model, mode, options.on(*context.device));
   SettingsTable lines;
   for (const std::string& line : describe(program)) lines.add("model", "the model", line);
   lines.require_agreement(context.communicator);

@@ -15,7 +15,7 @@ class TrainStep;
 /// Records a model for the context's precision. Throws InputError on all ranks unless they have the
 /// same program, before any allocates for it.
 Program record_on_all_ranks(Context& context, const Model& model, Mode mode,
-                            RecordOptions options = {});
+                            const RecordOptions& options = {});
 
 /// The least memory that any rank can still have. All ranks call it together.
 std::size_t free_memory(Context& context);

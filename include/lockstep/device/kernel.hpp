@@ -28,8 +28,8 @@ enum class Precision : std::uint8_t {
 enum class Layout : std::uint8_t {
   /// Row-major, as in PyTorch.
   plain,
-  /// A [batch, channels, height, width] tensor in the order that the device's convolutions prefer.
-  /// It has no padding, and depends on the device and the channel count alone.
+  /// A [batch, channels, height, width] tensor whose channels lie last in memory, as convolutions
+  /// prefer. A signal has one axis after its channels, and a volume three.
   image,
 };
 

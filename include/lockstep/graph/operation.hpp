@@ -28,6 +28,8 @@ struct Traits {
   std::vector<std::size_t> overwrites;
   /// The output is the first input under another shape, and there is no kernel.
   bool view = false;
+  /// The axes after the channels in the inputs that `layout` is about. Other inputs are plain.
+  int spatial_axes = 2;
 };
 
 /// What a backward rule is given, and where it leaves its results.

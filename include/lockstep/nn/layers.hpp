@@ -7,6 +7,8 @@
 
 #include <lockstep/core/api.hpp>
 #include <lockstep/graph/graph.hpp>
+#include <lockstep/nn/sequence.hpp>
+#include <lockstep/nn/spatial.hpp>
 
 namespace lockstep::nn {
 
@@ -25,20 +27,6 @@ struct LinearOptions {
 /// Maps the last dimension of `x` to `units`.
 LOCKSTEP_API Value linear(std::string_view name, Value x, std::int64_t units,
                           const LinearOptions& options = {});
-
-struct Conv2dOptions {
-  std::int64_t channels = 0;
-  std::int64_t kernel = 3;
-  std::int64_t stride = 1;
-  std::int64_t padding = 0;
-  std::int64_t groups = 1;
-  bool bias = true;
-  /// Without an initializer, the layer uses PyTorch's default.
-  Initializer weight_init;
-};
-
-/// Convolves a [channels, height, width] image with a square kernel.
-LOCKSTEP_API Value conv2d(std::string_view name, Value x, const Conv2dOptions& options);
 
 struct BatchNormOptions {
   float epsilon = 1e-5F;

@@ -1,5 +1,5 @@
 // Activations and dropout. They mask by multiplying with 0, which lets a NaN through. `backward`
-// takes the argument x or the result y, as kernels::derivative_from_result says. The polynomials
+// takes the argument x or the result y, as its parameter is named. The polynomials
 // are minimax fits of the relative error.
 #pragma once
 
@@ -91,8 +91,7 @@ class GeluTanh {
 };
 
 /// x times the probability that a standard normal variable is below x.
-class Gelu {
- public:
+struct Gelu {
   template <class T>
   LOCKSTEP_HOST_DEVICE static T forward(T x) {
     return x * probability(x, bell(x));
@@ -104,7 +103,6 @@ class Gelu {
     return dy * (probability(x, height) + peak_density * x * height);
   }
 
- private:
   template <class T>
   LOCKSTEP_HOST_DEVICE static T bell(T x) {
     return exponential(-0.5F * x * x);

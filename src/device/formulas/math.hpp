@@ -9,7 +9,7 @@
 
 namespace lockstep::formulas {
 
-// A device specializes these six for its vector type.
+// A device specializes these eight for its vector type.
 
 /// Correctly rounded.
 template <class T>
@@ -31,6 +31,16 @@ LOCKSTEP_HOST_DEVICE T exponential(T x) {
 template <class T>
 LOCKSTEP_HOST_DEVICE T logarithm(T x) {
   return std::log(x);
+}
+
+template <class T>
+LOCKSTEP_HOST_DEVICE T sine(T x) {
+  return std::sin(x);
+}
+
+template <class T>
+LOCKSTEP_HOST_DEVICE T cosine(T x) {
+  return std::cos(x);
 }
 
 template <class T>

@@ -1,5 +1,5 @@
-// The logarithm of a vector, which is Eigen's. It has this header to itself because Eigen is slow
-// to compile.
+// The logarithm, sine and cosine of a vector, which are Eigen's. They have this header to
+// themselves because Eigen is slow to compile.
 #pragma once
 
 // First, since it includes the compiler's intrinsics with a false warning turned off.
@@ -22,4 +22,14 @@ inline Floats log(Floats x) {
 template <>
 inline lockstep::cpu::Floats lockstep::formulas::logarithm(cpu::Floats x) {
   return cpu::log(x);
+}
+
+template <>
+inline lockstep::cpu::Floats lockstep::formulas::sine(cpu::Floats x) {
+  return Eigen::internal::psin(cpu::Packet(x));
+}
+
+template <>
+inline lockstep::cpu::Floats lockstep::formulas::cosine(cpu::Floats x) {
+  return Eigen::internal::pcos(cpu::Packet(x));
 }

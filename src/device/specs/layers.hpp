@@ -1,0 +1,94 @@
+// The fused kernels of layers. A device may lack any of them, and the composition then runs.
+// kernel_specs.hpp explains the notation.
+#pragma once
+
+#include <cstdint>
+
+#include <lockstep/core/random.hpp>
+
+namespace lockstep::kernels {
+
+/// x [rows..., in], w, bias? [out], residual? [rows..., out] -> y=residual [rows..., out]
+struct Linear {
+  /// w is [in, out], not PyTorch's [out, in]. The backward pass for x is Linear with this flipped.
+  bool inputs_first = false;
+  bool bias = false;
+  bool residual = false;
+  /// Whether a ReLU is applied last.
+  bool relu = false;
+};
+
+/// a [rows..., m], b [rows..., n] -> y [m, n]: a transposed, times b.
+struct SumOuterProducts {};
+
+/// qkv [batch, tokens, 3 * width] -> y [batch, tokens, width], log_sum_exp [batch, heads, tokens].
+/// A row of qkv holds all heads' queries, then their keys, then their values. For each head,
+/// y = softmax(q k' / sqrt(width / heads)) v. If causal, a token attends to no later one.
+struct Attention {
+  std::int64_t heads = 1;
+  bool causal = false;
+};
+
+/// dy, qkv, y, log_sum_exp -> dqkv
+struct AttentionBackward {
+  std::int64_t heads = 1;
+  bool causal = false;
+};
+
+// Normalization. For batch norm, x is an image or [batch, channels]; weight, bias, mean and
+// variance are [channels]. `sums` are f64 [1 + 2 * channels], which ranks may all-reduce: how many
+// elements each channel has, a first sum for each channel, and then a second for each.
+
+/// x -> sums: of x, and of its squares. A mean 1000 times the standard deviation must not spoil the
+/// variance.
+struct BatchMoments {};
+
+/// sums, own_sums, running_mean, running_variance -> mean, variance, mean_share, variance_share.
+/// The variance is the biased one. The shares are the mean and the unbiased variance, each times
+/// the examples in `own_sums`, whose count is `positions` for each example. One element has no
+/// variance, so the running statistics stand in for it in the shares. With none, all are 0.
+struct BatchStatistics {
+  std::int64_t positions = 1;
+};
+
+/// x, mean, variance, weight, bias, residual? -> y=x or y=residual
+struct BatchNorm {
+  float epsilon = 1e-5F;
+  bool residual = false;
+  /// Whether a ReLU is applied last.
+  bool relu = false;
+};
+
+/// dy, x, mean, variance, weight, bias -> sums (of dy, and of dy times the normalized x), dweight,
+/// dbias. With `relu`, here and below, dy counts only where BatchNorm's result is positive.
+struct BatchNormBackwardSums {
+  float epsilon = 1e-5F;
+  bool relu = false;
+};
+
+/// dy, x, mean, variance, weight, bias, sums? -> dx=dy or dx=x. There are sums if the statistics
+/// were the batch's own, and not constants.
+struct BatchNormBackward {
+  float epsilon = 1e-5F;
+  bool relu = false;
+  bool batch_statistics = true;
+};
+
+/// x [rows..., width], weight [width], bias [width] -> y, statistics [rows..., 2]: each row's mean,
+/// and 1 / sqrt(variance + epsilon).
+struct LayerNorm {
+  float epsilon = 1e-5F;
+};
+
+/// dy, x, weight, statistics -> dx=dy, dweight, dbias
+struct LayerNormBackward {};
+
+/// x [batch, ...], ids i64 [batch], StepSettings -> y=x. It is its own backward pass. Element `e`
+/// of an example is zeroed if Random(seed, purpose, epoch, id).uniform(e) < probability, and else
+/// divided by 1 - probability.
+struct Dropout {
+  float probability = 0;
+  Purpose purpose;
+};
+
+}  // namespace lockstep::kernels
