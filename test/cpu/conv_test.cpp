@@ -6,8 +6,8 @@
 #include "cpu/conv/winograd.hpp"
 #include "cpu/cpu_device.hpp"
 #include "device/expected.hpp"
-#include "device/reference.hpp"
 #include "device/rig.hpp"
+#include "device/window_reference.hpp"
 #include "support/catch.hpp"
 
 namespace lockstep::test {

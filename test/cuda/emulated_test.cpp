@@ -83,7 +83,7 @@ TEST_CASE_METHOD(Host, "Ranks take turns among the GPUs, on any thread", "[cuda]
 
     const Tensor x({1}, std::vector{3.0F});
     const auto square = [&](Device& device) {
-      return run(device, kernels::Multiply{}, {{x}, {x}}, {{x.shape()}})[0].values<float>()[0];
+      return run(device, kernels::Scale{}, {{x}, {x}}, {{x.shape()}})[0].values<float>()[0];
     };
     float elsewhere = 0;
     std::jthread thread([&] { elsewhere = square(*second); });

@@ -5,7 +5,7 @@
 #include <lockstep/core/random.hpp>
 
 #include "device/expected.hpp"
-#include "device/reference.hpp"
+#include "device/loss_reference.hpp"
 #include "device/subjects.hpp"
 #include "support/catch.hpp"
 

@@ -3,14 +3,29 @@
 conformance = declare_dependency(
   link_whole: static_library(
     'conformance',
-    files('gemm_test.cpp', 'layers_test.cpp', 'losses_test.cpp', 'updates_test.cpp', 'norms_test.cpp'),
+    files(
+      'gemm_test.cpp',
+      'layers_test.cpp',
+      'losses_test.cpp',
+      'norms_test.cpp',
+      'updates_test.cpp',
+      'windows_test.cpp',
+    ),
     dependencies: [device, test_support],
     override_options: test_code,
   ),
   # The loops that the suite spends its time in.
   link_with: static_library(
     'conformance_support',
-    files('expected.cpp', 'norm_reference.cpp', 'reference.cpp', 'reference_elements.cpp', 'rig.cpp'),
+    files(
+      'expected.cpp',
+      'loss_reference.cpp',
+      'norm_reference.cpp',
+      'reference.cpp',
+      'rig.cpp',
+      'update_reference.cpp',
+      'window_reference.cpp',
+    ),
     dependencies: [device, test_support],
     override_options: one_unit + ['optimization=2'],
   ),

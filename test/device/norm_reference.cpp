@@ -2,12 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdint>
 
 namespace lockstep::test::reference {
 namespace {
-
-using Index = std::int64_t;
 
 const float* data_of(const Tensor& tensor) {
   return tensor.values<float>().data();

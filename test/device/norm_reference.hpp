@@ -3,10 +3,7 @@
 
 #include <vector>
 
-#include <lockstep/core/tensor.hpp>
-
-#include "device/expected.hpp"
-#include "device/kernel_specs.hpp"
+#include "device/reference.hpp"
 
 namespace lockstep::test::reference {
 

@@ -125,10 +125,23 @@ std::vector<Tensor> run_as_laid_out(Device& device, const kernels::Spec& spec,
   return run_once(device, *kernel, inputs, outputs, memory, *stream);
 }
 
-Tensor relayout(Device& device, const Tensor& tensor, Layout from, Layout to) {
-  if (from == to || !is_floating(tensor.dtype())) return tensor;
-  return run_as_laid_out(device, kernels::Relayout{}, {{tensor, from}},
-                         {{tensor.shape(), to, tensor.dtype()}})[0];
+/// The tensor with its bytes in another layout. Its shape stays PyTorch's.
+Tensor relayout(const Tensor& tensor, Layout from, Layout to) {
+  if (from == to) return tensor;
+  const Shape& shape = tensor.shape();
+  const std::int64_t size = shape.elements() / shape[0];
+  const std::int64_t rows = from == Layout::plain ? shape[1] : size / shape[1];
+  const std::int64_t columns = size / rows;
+  const std::size_t bytes = size_of(tensor.dtype());
+  Tensor moved = tensor;
+  const std::byte* source = tensor.bytes().data();
+  for (std::int64_t first = 0; first < shape.elements(); first += size) {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      for (std::int64_t column = 0; column < columns; ++column, source += bytes)
+        std::memcpy(&moved.bytes()[(first + column * rows + row) * bytes], source, bytes);
+    }
+  }
+  return moved;
 }
 
 template <class... Kinds>
@@ -136,11 +149,14 @@ bool is_any(const kernels::Spec& spec) {
   return (std::holds_alternative<Kinds>(spec) || ...);
 }
 
-bool has_no_activations(const kernels::Spec& spec) {
+/// Whether a bf16 device always gives it activations in bf16.
+bool computes_in_bf16(const kernels::Spec& spec) {
   using namespace kernels;
-  return is_any<Cast, BatchStatistics, SumLosses, SumLossesBackward, SumValues, SumValuesBackward,
-                SumSquares, Decide, SgdUpdate, AdamWUpdate, LarsUpdate, LambDirection, LambUpdate,
-                TrackStatistics, AddOnGrid, RoundToFloat, Scale>(spec);
+  return is_any<MatMul, Linear, SumOuterProducts, Attention, AttentionBackward, Conv,
+                ConvBackwardData, ConvBackwardWeights, MaxPool, MaxPoolBackward, AveragePool,
+                AveragePoolBackward, BatchMoments, BatchNorm, BatchNormBackwardSums,
+                BatchNormBackward, LayerNorm, LayerNormBackward, Dropout, CrossEntropy,
+                CrossEntropyBackward, TopK>(spec);
 }
 
 /// Whether an f32 input is bf16 on a bf16 device.
@@ -149,8 +165,7 @@ bool is_activation(const kernels::Spec& spec, std::size_t input) {
   if (const auto* linear = std::get_if<Linear>(&spec))
     return input == 0 || input == (linear->bias ? 3U : 2U);
   if (is_any<BatchNorm>(spec)) return input == 0 || input == 5;
-  if (is_any<Embedding, Conv, ConvBackwardData, LayerNorm, CrossEntropyBackward>(spec))
-    return input < 1;
+  if (is_any<Conv, ConvBackwardData, LayerNorm, CrossEntropyBackward>(spec)) return input < 1;
   if (is_any<BatchNormBackwardSums, BatchNormBackward, LayerNormBackward>(spec)) return input < 2;
   if (is_any<AttentionBackward>(spec)) return input < 3;
   return true;
@@ -159,11 +174,11 @@ bool is_activation(const kernels::Spec& spec, std::size_t input) {
 /// The same for the first output. No other ever is.
 bool gives_activation(const kernels::Spec& spec) {
   using namespace kernels;
-  return !is_any<EmbeddingBackward, SumOuterProducts, ConvBackwardWeights>(spec);
+  return !is_any<SumOuterProducts, ConvBackwardWeights>(spec);
 }
 
 void autocast(const kernels::Spec& spec, std::vector<Input>& inputs, Output& output) {
-  if (has_no_activations(spec)) return;
+  if (!computes_in_bf16(spec)) return;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     Tensor& value = inputs[index].value;
     if (value.dtype() != DType::f32 || !inputs[index].has_batch || !is_activation(spec, index))
@@ -172,8 +187,7 @@ void autocast(const kernels::Spec& spec, std::vector<Input>& inputs, Output& out
     if (narrowed.to(DType::f32) != value) fail("input {} has numbers that bf16 cannot hold", index);
     value = std::move(narrowed);
   }
-  if (output.dtype == DType::f32 && output.has_batch && gives_activation(spec))
-    output.dtype = DType::bf16;
+  if (output.dtype == DType::f32 && gives_activation(spec)) output.dtype = DType::bf16;
 }
 
 }  // namespace
@@ -183,11 +197,10 @@ std::vector<Tensor> run(Device& device, const kernels::Spec& spec, const std::ve
   std::vector<Input> laid_out = inputs;
   std::vector<Output> typed = outputs;
   if (device.precision() == Precision::bf16) autocast(spec, laid_out, typed[0]);
-  for (Input& input : laid_out)
-    input.value = relayout(device, input.value, Layout::plain, input.layout);
+  for (Input& input : laid_out) input.value = relayout(input.value, Layout::plain, input.layout);
   std::vector<Tensor> results = run_as_laid_out(device, spec, laid_out, typed);
   for (std::size_t index = 0; index < outputs.size(); ++index)
-    results[index] = relayout(device, results[index], outputs[index].layout, Layout::plain);
+    results[index] = relayout(results[index], outputs[index].layout, Layout::plain);
   return results;
 }
 

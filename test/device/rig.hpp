@@ -1,5 +1,5 @@
 // Runs one kernel of any device on host tensors. It reaches device memory only through a stream,
-// and images only through Relayout, so it knows nothing of a back end.
+// so it knows nothing of a back end.
 #pragma once
 
 #include <cstddef>
@@ -22,8 +22,7 @@ inline constexpr Layout image = Layout::image;
 /// Its test program defines this function.
 std::vector<std::unique_ptr<Device>> devices_under_test();
 
-/// `value` is in PyTorch's order. An image that is not of floats is the device's own, and passes as
-/// it is.
+/// `value` is in PyTorch's order, whatever the layout.
 struct Input {
   Tensor value;
   Layout layout = Layout::plain;
@@ -39,8 +38,6 @@ struct Output {
   std::optional<std::size_t> over;
   /// What it holds before the run, if not NaNs.
   std::optional<Tensor> initial;
-  /// As in Input.
-  bool has_batch = true;
 };
 
 /// An output that the kernel reads too.
@@ -57,8 +54,8 @@ inline std::optional<std::size_t> input_if(bool in_place, std::size_t input) {
 /// outside an output or its scratch. A run on NaNs at other addresses comes first, so that
 /// anything kept from run to run spoils the result.
 ///
-/// A bf16 device gets as bf16 the operands that kernel_specs.hpp says, and such outputs come back
-/// as bf16. Throws if that would change an input's value.
+/// If the kernel computes in bf16 on a bf16 device, it gets its activations as bf16, and returns
+/// them so. Throws if that would change an input's value. Other operands pass as they are.
 std::vector<Tensor> run(Device& device, const kernels::Spec& spec, const std::vector<Input>& inputs,
                         const std::vector<Output>& outputs);
 

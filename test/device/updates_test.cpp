@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "device/expected.hpp"
-#include "device/reference.hpp"
 #include "device/subjects.hpp"
+#include "device/update_reference.hpp"
 #include "support/catch.hpp"
 
 namespace lockstep::test {
