@@ -38,7 +38,9 @@ class SegmentKernels {
   /// Enqueues a conversion between f32 and bf16.
   void cast(Elements to, Elements from, Stream& stream) {
     std::unique_ptr<Kernel>& kernel = casts_[{to.dtype, to.count}];
-    if (!kernel) kernel = device_.prepare(kernels::Cast{}, {{type(from)}, {type(to)}});
+    if (!kernel)
+      kernel =
+          device_.prepare(kernels::Map{{{kernels::Opcode::load}}, {0}}, {{type(from)}, {type(to)}});
     const void* const input = from.data;
     stream.run(*kernel, {.inputs = {&input, 1}, .outputs = {&to.data, 1}});
   }

@@ -85,8 +85,7 @@ Value declare(Graph& graph, Variable variable, DType dtype, const Shape& shape) 
   variable.value = program.add_value({dtype, shape, false});
   program.origins[variable.value] =
       fmt::format("the layer \"{}\"", variable.name.substr(0, variable.name.rfind('.')));
-  variable.frozen = std::ranges::any_of(
-      program.options.freeze, [&](const auto& pattern) { return covers(pattern, variable.name); });
+  variable.frozen = program.options.freezes(variable.name);
   return GraphInternals::value(graph, program.variables.emplace_back(std::move(variable)).value);
 }
 

@@ -21,12 +21,8 @@ void check_recording(const Program& program) {
   }
   std::vector<std::string> names;
   for (const Variable& variable : program.variables) names.push_back(variable.name);
-  for (const std::string& pattern : program.options.freeze) {
-    if (std::ranges::none_of(names, [&](const auto& name) { return covers(pattern, name); })) {
-      reject("no variable to freeze matches \"{}\". The model has {}.", pattern,
-             format_list(names));
-    }
-  }
+  require_matches(program.options.freeze, names, "to freeze");
+  require_matches(program.options.train_only, names, "to train");
 }
 
 /// A sum over the batch covers one rank's examples, or one micro-batch. It may end as a tally, but
@@ -72,6 +68,10 @@ void drop_unread_last_inputs(Program& program) {
 }
 
 }  // namespace
+
+bool RecordOptions::freezes(const std::string& variable) const {
+  return any_covers(freeze, variable) || (!train_only.empty() && !any_covers(train_only, variable));
+}
 
 RecordOptions RecordOptions::on(const Device& device) const {
   RecordOptions options = *this;
@@ -121,6 +121,7 @@ Program build_program(const Model& model, Mode mode, const RecordOptions& option
   prune(program);
   if (mode == Mode::training) fuse_maps(program);
   if (options.autocast) autocast(program);
+  if (mode == Mode::training) recompute(program);
   if (mode == Mode::prediction) drop_unread_last_inputs(program);
   return program;
 }
@@ -128,6 +129,20 @@ Program build_program(const Model& model, Mode mode, const RecordOptions& option
 bool covers(const std::string& pattern, const std::string& name) {
   return fnmatch(pattern.c_str(), name.c_str(), 0) == 0 ||
          fnmatch((pattern + ".*").c_str(), name.c_str(), 0) == 0;
+}
+
+bool any_covers(const std::vector<std::string>& patterns, const std::string& name) {
+  return std::ranges::any_of(patterns, [&](const auto& pattern) { return covers(pattern, name); });
+}
+
+void require_matches(const std::vector<std::string>& patterns,
+                     const std::vector<std::string>& names, std::string_view purpose) {
+  for (const std::string& pattern : patterns) {
+    if (std::ranges::any_of(names, [&](const auto& name) { return covers(pattern, name); }))
+      continue;
+    reject("no variable {} matches \"{}\". The model has {}.", purpose, pattern,
+           format_list(names));
+  }
 }
 
 std::int64_t count_collectives(const Program& program) {

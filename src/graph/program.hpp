@@ -1,6 +1,6 @@
 // A recorded graph, and the passes that make it ready for a plan:
 //
-//   record ─► fuse ─► differentiate (training) ─► fuse again ─► autocast (bf16)
+//   record ─► fuse ─► differentiate (training) ─► fuse again ─► autocast (bf16) ─► recompute
 #pragma once
 
 #include <cstdint>
@@ -31,11 +31,15 @@ struct RecordOptions {
   BatchNorm batch_norm = BatchNorm::sync;
   /// Shell patterns. One that names a layer freezes all its parameters and buffers.
   std::vector<std::string> freeze;
+  /// If there are any, all that these patterns do not cover is frozen too.
+  std::vector<std::string> train_only;
+  Recompute recompute = Recompute::none;
   /// Whether activations are bf16.
   bool autocast = false;
   /// Device::offers. Without it, every fused kernel is taken to exist.
   std::function<bool(const kernels::Spec&)> offers;
 
+  bool freezes(const std::string& variable) const;
   /// These options, with what follows from the device. It must outlive the recording.
   RecordOptions on(const Device& device) const;
 };
@@ -106,6 +110,8 @@ struct Program {
   std::vector<Node> nodes;
   /// How many of them come before the backward pass, once there is one.
   std::size_t forward_nodes = 0;
+  /// The values that each call of Graph::recompute recorded.
+  std::vector<Range> marked_for_recomputation;
 
   // The values that no node computes.
   std::vector<Input> inputs;
@@ -135,6 +141,12 @@ Program build_program(const Model& model, Mode mode, const RecordOptions& option
 
 /// Whether a pattern of RecordOptions::freeze covers a parameter or buffer.
 bool covers(const std::string& pattern, const std::string& name);
+bool any_covers(const std::vector<std::string>& patterns, const std::string& name);
+
+/// Throws InputError for a pattern that covers none of the variables. `purpose` is such as "to
+/// freeze".
+void require_matches(const std::vector<std::string>& patterns,
+                     const std::vector<std::string>& names, std::string_view purpose);
 
 /// The number of all-reduces within the program, which are those of synchronized batch norm.
 std::int64_t count_collectives(const Program& program);
@@ -152,6 +164,8 @@ void differentiate(Program& program);
 /// operations that do not take bf16.
 void autocast(Program& program);
 
+/// Makes the backward pass compute activations again, so that the forward pass need not keep them.
+void recompute(Program& program);
 /// Removes the nodes that no result needs.
 void prune(Program& program);
 

@@ -9,6 +9,7 @@ step = declare_dependency(
       'gpu_check.cpp',
       'gpu_pipeline.cpp',
       'gradient_sync.cpp',
+      'gradients.cpp',
       'inputs.cpp',
       'kernel_comparison.cpp',
       'local_sgd.cpp',

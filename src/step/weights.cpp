@@ -19,12 +19,6 @@
 namespace lockstep {
 namespace {
 
-/// Lets a head start anew, as a whole or for some classes.
-struct FineTuning {
-  std::uint64_t seed = 0;
-  std::span<const std::int64_t> classes;
-};
-
 Tensor first_value(const ParameterSlot& slot, std::uint64_t seed) {
   Tensor value(slot.type.dtype, slot.type.shape);
   if (const Initializer& init = slot.variable->options.init) {
@@ -37,9 +31,9 @@ Tensor first_value(const ParameterSlot& slot, std::uint64_t seed) {
 void require_trainable(const Variable& variable, const Shape& shape, std::string_view cause) {
   if (!variable.options.class_axis || !variable.frozen || shape.rank() < 2) return;
   reject(
-      "`TrainerOptions::freeze` covers {}, which starts from random numbers {}, so the head could "
+      "{} is frozen, and starts from random numbers {}, so the head could "
       "never learn.\n"
-      "Freeze only the layers before it.",
+      "Freeze only the layers before it, and name it in any `TrainerOptions::train_only`.",
       variable.name, cause);
 }
 
@@ -89,7 +83,9 @@ class WeightsFile {
   /// Moves the tensors to `loaded`, by the model's names. Returns a notice for the user, or
   /// nothing.
   std::string load(const std::optional<FineTuning>& tuning, TensorMap& loaded) {
-    const std::optional<std::int64_t> classes = tuning ? classes_in_file() : std::nullopt;
+    if (tuning) start_anew(*tuning);
+    const std::optional<std::int64_t> classes =
+        tuning && !head_is_new_ ? classes_in_file() : std::nullopt;
     const bool fits_head = classes && (!tuning->classes.empty() || *classes != classes_in_model());
     const std::int64_t stored_classes = classes.value_or(0);
     if (fits_head && stored_classes == 0) drop_other_head();
@@ -112,6 +108,20 @@ class WeightsFile {
 
  private:
   static constexpr std::string_view lm_head = "lm_head.weight";
+
+  /// Puts first values in place of what the file has, or lacks, for the variables that start anew.
+  void start_anew(const FineTuning& tuning) {
+    require_matches(tuning.anew, {names_.begin(), names_.end()}, "to start anew");
+    // A layer that is replaced may have had other tensors, such as a bias.
+    std::erase_if(tensors_, [&](const auto& one) { return any_covers(tuning.anew, one.first); });
+    for (const ParameterSlot& slot : arena_.slots()) {
+      const std::string& name = slot.variable->name;
+      if (!any_covers(tuning.anew, name)) continue;
+      require_trainable(*slot.variable, slot.type.shape, "by `TrainerOptions::init_anew`");
+      tensors_[name] = {name, first_value(slot, tuning.seed)};
+      head_is_new_ |= slot.variable->options.class_axis.has_value();
+    }
+  }
 
   /// Refuses the file. A difference in depth, if there is one, explains `cause`.
   [[noreturn]] void reject_other_model(const std::string& cause) const {
@@ -284,6 +294,7 @@ class WeightsFile {
   const ParameterArena& arena_;
   Names names_;
   StoredTensors tensors_;
+  bool head_is_new_ = false;
 };
 
 void write_weights(ParameterArena& arena, const TensorMap& loaded) {
@@ -336,9 +347,11 @@ std::optional<std::int64_t> stored_classes(const Strategy& strategy, const Model
   return classes[0] < 0 ? std::nullopt : std::optional(classes[0]);
 }
 
-void require_trainable_head(const Model& model, const std::vector<std::string>& freeze) {
-  if (freeze.empty()) return;
-  const Program program = build_program(model, Mode::evaluation, {.freeze = freeze});
+void require_trainable_head(const Model& model, const std::vector<std::string>& freeze,
+                            const std::vector<std::string>& train_only) {
+  if (freeze.empty() && train_only.empty()) return;
+  const Program program =
+      build_program(model, Mode::evaluation, {.freeze = freeze, .train_only = train_only});
   for (const Variable& variable : program.variables) {
     require_trainable(variable, program.types[variable.value].shape,
                       "without `TrainerOptions::init`");
@@ -358,8 +371,7 @@ void load_weights(Context& context, ParameterArena& arena, const std::string& na
 }
 
 void load_weights(Context& context, ParameterArena& arena, const std::filesystem::path& path,
-                  std::optional<std::uint64_t> head_seed, std::span<const std::int64_t> classes) {
-  const auto tuning = head_seed ? std::optional(FineTuning{*head_seed, classes}) : std::nullopt;
+                  const std::optional<FineTuning>& tuning) {
   load_on_rank_0(
       context, arena, path, [&] { return io::read_weights(path); }, tuning);
 }

@@ -5,23 +5,30 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
-#include <span>
+#include <string>
+#include <vector>
 
 #include "runtime/context.hpp"
 #include "step/parameters.hpp"
 
 namespace lockstep {
 
+/// Lets some variables start anew, and the head for the classes that the file lacks.
+struct FineTuning {
+  std::uint64_t seed = 0;
+  /// As `TrainerOptions::init_classes` and `init_anew`.
+  std::vector<std::int64_t> classes;
+  std::vector<std::string> anew;
+};
+
 /// Runs every variable's initializer.
 void initialize_weights(Context& context, ParameterArena& arena, std::uint64_t seed);
 
 /// Reads every variable from what `io::read_weights` takes. Throws InputError for one that is
-/// missing or has another shape, and for a tensor that would be lost. Given `head_seed`, the head
-/// starts anew for the classes that the file lacks, and must then not be frozen. `classes` is as in
-/// `TrainerOptions::init_classes`.
+/// missing or has another shape, and for a tensor that would be lost. With `tuning`, a head that
+/// starts anew must not be frozen.
 void load_weights(Context& context, ParameterArena& arena, const std::filesystem::path& path,
-                  std::optional<std::uint64_t> head_seed,
-                  std::span<const std::int64_t> classes = {});
+                  const std::optional<FineTuning>& tuning);
 
 /// The same from rank 0's tensors, which messages call `name`.
 void load_weights(Context& context, ParameterArena& arena, const std::string& name,

@@ -1,5 +1,4 @@
-// A trainer whose rate is 0 serves as the function to differentiate: a step gives the loss, and the
-// velocity after the first step is the gradient.
+// A trainer whose rate is 0 serves as the function to differentiate.
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -34,13 +33,14 @@ std::vector<std::string> parameters_of(const Program& program) {
 class GradientCheck {
  public:
   GradientCheck(Strategy& strategy, const Model& model, const data::Batch& batch)
-      : trainer_(strategy, model, optim::Sgd{.lr = 0, .momentum = 0.5}), batch_(batch) {
+      : trainer_(strategy, model, optim::Sgd{.lr = 0}), batch_(batch) {
     const StepResult first = trainer_.step(batch);
     if (first.skipped) {
       reject("the gradient cannot be checked: {}",
              first.targets == 0 ? "the batch has no target that counts" : "it is not finite");
     }
     loss_ = first.loss;
+    gradients_ = trainer_.gradients();
     state_ = trainer_.state();
   }
 
@@ -48,7 +48,7 @@ class GradientCheck {
   /// crosses a kink, as ReLU has.
   void check(const std::string& name) {
     const std::span<float> values = state_.at(name).values<float>();
-    const auto gradient = state_.find("optimizer/velocity/" + name);
+    const auto gradient = gradients_.find(name);
     const double noise = loss_rounding * std::abs(loss_) / perturbation;
     double errors = 0;
     double slopes = 0;
@@ -57,7 +57,8 @@ class GradientCheck {
     for (std::size_t at = 0; at < values.size(); at += 1 + values.size() / most_checked_elements) {
       const auto [low, high] =
           std::minmax({slope(values[at], -perturbation), slope(values[at], perturbation)});
-      const double derived = gradient == state_.end() ? 0 : gradient->second.values<float>()[at];
+      const double derived =
+          gradient == gradients_.end() ? 0 : gradient->second.values<float>()[at];
       const double error = std::abs(derived - std::clamp(derived, low - noise, high + noise));
       errors += error * error;
       slopes += std::pow((low + high) / 2, 2);
@@ -84,6 +85,7 @@ class GradientCheck {
   Trainer trainer_;
   const data::Batch& batch_;
   double loss_ = 0;
+  TensorMap gradients_;
   TensorMap state_;
 };
 

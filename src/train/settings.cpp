@@ -21,6 +21,10 @@ std::string list_of(const auto& values) {
   return fmt::format("[{}]", fmt::join(values, ", "));
 }
 
+std::string list_if_any(const auto& values) {
+  return values.empty() ? "" : list_of(values);
+}
+
 /// Each optimizer has some of these. `optim::Update` checks their bounds.
 void declare_optimizer(SettingsTable& table, const auto& chosen) {
   const auto add = [&](const std::string& key, double value) {
@@ -48,6 +52,8 @@ void declare_schedule(SettingsTable& table, const optim::Schedule& schedule) {
             {.least = 0, .on_resume = OnResume::same_unless_longer});
   table.add("schedule.milestones", "`Schedule::milestones`", list_of(schedule.milestones),
             {.on_resume = OnResume::same_unless_longer});
+  table.add("schedule.multiplier", "`Schedule::multiplier`",
+            schedule.multiplier ? "a function" : "", fixed);
   for (const std::int64_t milestone : schedule.milestones) {
     table.add("schedule.milestone", "a milestone", milestone, at_least_0);
   }
@@ -72,6 +78,15 @@ void declare_settings(SettingsTable& table, const optim::Optimizer& optimizer,
   std::visit([&](const auto& chosen) { declare_optimizer(table, chosen); }, optimizer);
   table.add("clip_norm", "`TrainerOptions::clip_norm`", options.clip_norm, fixed);
   table.add("freeze", "`TrainerOptions::freeze`", list_of(options.freeze), fixed);
+  table.add("train_only", "`TrainerOptions::train_only`", list_if_any(options.train_only), fixed);
+  table.add("init_anew", "`TrainerOptions::init_anew`", list_if_any(options.init_anew),
+            {.on_resume = OnResume::same_if_given});
+  if (!options.init_anew.empty() && options.init.empty() && !options.resumes) {
+    reject(
+        "`TrainerOptions::init_anew` needs `TrainerOptions::init`. Without it, all starts anew.");
+  }
+  table.add("recompute", "`TrainerOptions::recompute`",
+            name_in(std::array{"none", "on"}, options.recompute));
   table.add("exact", "`TrainerOptions::exact`", options.exact, fixed);
   // In exact training, the size of a micro-batch affects the bits of the result.
   table.add("exact.micro_batch", "the `TrainerOptions::micro_batch` of exact training",

@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "runtime/agreement.hpp"
 #include "step/eval_step.hpp"
+#include "step/gradients.hpp"
 #include "step/planning.hpp"
 #include "step/state.hpp"
 #include "step/train_step.hpp"
@@ -17,7 +18,7 @@ namespace lockstep {
 namespace {
 
 RecordOptions record_options(const TrainerOptions& options) {
-  return {batch_norm_of(options), options.freeze};
+  return {batch_norm_of(options), options.freeze, options.train_only, options.recompute};
 }
 
 /// Between steps a loop may pause for as long as it likes, and the watchdog takes no rank for
@@ -67,7 +68,8 @@ Trainer::Trainer(Strategy& strategy, const Model& model, const optim::Optimizer&
   if (options.init.empty() || options.resumes) {
     initialize_weights(impl_->context, parameters, options.seed);
   } else {
-    load_weights(impl_->context, parameters, options.init, options.seed, options.init_classes);
+    load_weights(impl_->context, parameters, options.init,
+                 FineTuning{options.seed, options.init_classes, options.init_anew});
   }
   for (const std::string& notice : strategy.communicator().take_notices()) strategy.print(notice);
   if (!impl_->training.statistics.empty() && batch_norm_of(options) == BatchNorm::local) {
@@ -145,6 +147,10 @@ TensorMap Trainer::state() {
 
 void Trainer::restore(const TensorMap& state) {
   restore_state(impl_->step, state);
+}
+
+TensorMap Trainer::gradients() {
+  return read_gradients(impl_->step);
 }
 
 void Trainer::check_fits(const data::Source& source) const {

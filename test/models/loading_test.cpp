@@ -163,7 +163,7 @@ TEST_CASE("a head's rows go by class, and new classes get fresh ones") {
 
 TEST_CASE("a frozen head must come whole from the file") {
   const TensorMap file = weights_of(resnet());
-  const auto never_learns = mentions("`TrainerOptions::freeze` covers fc.weight");
+  const auto never_learns = mentions("fc.weight is frozen");
   CHECK_THROWS_WITH(start_from(file, resnet(6), {.freeze = {"fc"}}), never_learns);
   CHECK_THROWS_WITH(start_from(file, resnet(), {.init_classes = {0, 1, 2, -1}, .freeze = {"f*"}}),
                     never_learns);

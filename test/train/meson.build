@@ -21,6 +21,8 @@ test(
       'input_test.cpp',
       'losses_test.cpp',
       'own_test.cpp',
+      'parameters_test.cpp',
+      'recompute_test.cpp',
       'splitting_test.cpp',
       'trainer_test.cpp',
       'update_test.cpp',

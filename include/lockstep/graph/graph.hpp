@@ -39,6 +39,14 @@ enum class BatchNorm : std::uint8_t {
   local,
 };
 
+/// Whether the backward pass computes activations again, which saves memory and changes no bit.
+enum class Recompute : std::uint8_t {
+  /// Only those that the model marks with Graph::recompute.
+  none,
+  /// All but a few, which are chosen so that the step takes the least memory.
+  on,
+};
+
 /// How a metric is reported.
 enum class Report : std::uint8_t {
   mean,
@@ -73,6 +81,11 @@ class LOCKSTEP_API Graph {
   void minimize(std::string_view name, Value loss, double weight = 1);
   /// Names a tally whose mean evaluation reports. Training does not compute it.
   void metric(std::string_view name, Value tally, Report report = Report::mean);
+
+  /// Calls `layers`. Of the activations that it records, training keeps only those that later
+  /// layers read, and computes the others again in the backward pass, as torch.utils.checkpoint
+  /// does.
+  void recompute(const std::function<void()>& layers);
 
   /// Records an operation, and returns its outputs.
   std::vector<Value> apply(std::shared_ptr<const Operation> operation, std::vector<Value> inputs);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include <lockstep/core/api.hpp>
@@ -20,6 +21,9 @@ struct LOCKSTEP_API Schedule {
   /// For `step`: the rate is multiplied by `factor` once this many steps are done.
   std::vector<std::int64_t> milestones;
   double factor = 0.1;
+  /// A schedule of your own, as PyTorch's LambdaLR: it multiplies the rate that the fields above
+  /// give. It must be the same function on all ranks and in a resumed job.
+  std::function<double(std::int64_t step, std::int64_t steps)> multiplier;
 
   /// The rate of `step`, counted from 0, in a run of `steps`.
   double rate(double peak, std::int64_t step, std::int64_t steps) const;

@@ -44,6 +44,8 @@ struct TrainerOptions {
   /// For each class of the model, its number in the head of `init`, or -1 if it is new. Without
   /// any, the head is kept if it has as many classes.
   std::vector<std::int64_t> init_classes;
+  /// Shell patterns for the variables that start as in a new model, whatever `init` has for them.
+  std::vector<std::string> init_anew;
   /// Whether a checkpoint will replace the first weights. `init` then only identifies the run, and
   /// is not loaded.
   bool resumes = false;
@@ -51,6 +53,9 @@ struct TrainerOptions {
   std::optional<BatchNorm> batch_norm;
   /// Shell patterns, such as "layer[12].*", for the variables that training leaves as they are.
   std::vector<std::string> freeze;
+  /// The reverse: if there are any, training changes only what they cover and `freeze` does not.
+  std::vector<std::string> train_only;
+  Recompute recompute = Recompute::none;
   UpdateMode update = UpdateMode::automatic;
   /// How the gradient travels between hosts.
   Compression compression = Compression::none;
@@ -135,6 +140,11 @@ class LOCKSTEP_API Trainer {
   /// Goes on from rank 0's `state`. Throws InputError on all ranks unless it fits in every way.
   void restore(const TensorMap& state);
 
+  /// The last step's gradient of each trained parameter, on every rank: the mean over the global
+  /// batch, after clipping. After a skipped step, each element is 0 or a NaN. Under local SGD it is
+  /// this rank's own.
+  TensorMap gradients();
+
   /// This rank alone: throws InputError unless the data set's fields fit the model's inputs.
   void check_fits(const data::Source& source) const;
   /// This rank alone: a copy of the variables, with PyTorch's names and layouts.
@@ -157,9 +167,9 @@ LOCKSTEP_API void check_gradients(const Model& model, const data::Batch& batch,
                                   DeviceKind device = DeviceKind::cpu);
 
 /// For a model that starts from random weights: throws InputError if the patterns of
-/// `TrainerOptions::freeze` cover its head. A Trainer checks this itself only for a head that
-/// `init` lacks, since `restore` may yet bring a trained one.
-LOCKSTEP_API void require_trainable_head(const Model& model,
-                                         const std::vector<std::string>& freeze);
+/// `TrainerOptions::freeze` and `train_only` freeze its head. A Trainer checks this itself only for
+/// a head that `init` lacks, since `restore` may yet bring a trained one.
+LOCKSTEP_API void require_trainable_head(const Model& model, const std::vector<std::string>& freeze,
+                                         const std::vector<std::string>& train_only = {});
 
 }  // namespace lockstep
