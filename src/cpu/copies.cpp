@@ -1,7 +1,10 @@
 // Kernels that rearrange or pick elements: permutations, concatenation, slices, gathers and
 // scatters. All but the last copy bits, whatever their type.
+#include "device/copies.hpp"
+
 #include <algorithm>
 #include <cstring>
+#include <optional>
 #include <vector>
 
 #include "cpu/gemm/matrix.hpp"
@@ -19,67 +22,22 @@ std::unique_ptr<Kernel> with_element(DType dtype, const Make& make) {
   return size_of(dtype) == 2 ? make(std::uint16_t{}) : make(std::uint32_t{});
 }
 
-/// The bytes from an axis on, which counts from the end.
-std::int64_t bytes_from(const TensorType& type, int axis) {
-  return Rows(type.shape, axis).width * static_cast<std::int64_t>(size_of(type.dtype));
-}
-
-std::vector<std::int64_t> bytes_from(const std::vector<TensorType>& parts, int axis) {
+std::vector<std::int64_t> widths_of(const std::vector<TensorType>& parts, int axis) {
   std::vector<std::int64_t> widths;
   widths.reserve(parts.size());
   for (const TensorType& part : parts) widths.push_back(bytes_from(part, axis));
   return widths;
 }
 
-/// The axis `rows` is contiguous in the input, and the innermost one in the output. So for each
-/// place on the other axes, a matrix is transposed.
-std::unique_ptr<Kernel> transpose_each(const Strides& strides, int rows, Threads threads) {
-  Strides from;
-  Strides to;
-  std::int64_t size = 1;
-  for (int axis = 0; axis < strides.rank; ++axis) size *= strides.axes[axis].size;
-  const std::int64_t height = strides.axes[rows].size;
-  const Strides::Axis columns = strides.innermost();
-  const std::int64_t matrices = size / (height * columns.size);
-  std::int64_t row_stride = 0;
-  for (int axis = 0; axis < strides.rank - 1; ++axis) {
-    size /= strides.axes[axis].size;
-    if (axis == rows) {
-      row_stride = size;
-    } else {
-      from.append(strides.axes[axis]);
-      to.append({strides.axes[axis].size, size});
-    }
-  }
+std::unique_ptr<Kernel> transpose_each(const Transposes& of, Threads threads) {
   return make_kernel([=](const Launch& launch) {
-    for_items(threads, matrices, height * columns.size, [&](std::int64_t matrix) {
-      copy(row_major(launch.input(0) + from.offset_of(matrix), columns.stride).transposed(),
-           row_major(launch.output(0) + to.offset_of(matrix), row_stride), height, columns.size);
+    for_items(threads, of.count, of.rows * of.columns, [&](std::int64_t matrix) {
+      copy(row_major(launch.input(0) + of.x_starts.offset_of(matrix), of.x_pitch).transposed(),
+           row_major(launch.output(0) + of.y_starts.offset_of(matrix), of.y_pitch), of.columns,
+           of.rows);
     });
   });
 }
-
-/// The sizes of a Gather or a ScatterAdd. The table is the operand that the indices point into.
-struct Indexing {
-  Indexing(const TensorType& table, const TensorType& indices)
-      : outer(table.shape[0]),
-        n(table.shape[1]),
-        m(indices.shape[1]),
-        inner(table.shape[2]),
-        indices_per_row(indices.shape[2]),
-        indices_per_matrix(indices.shape[0] == 1 ? 0 : m * indices_per_row) {}
-
-  const std::int32_t* indices_of(const Launch& launch, std::int64_t matrix,
-                                 std::int64_t row) const {
-    return launch.input<std::int32_t>(1) + matrix * indices_per_matrix + row * indices_per_row;
-  }
-  bool has(std::int32_t index) const { return index >= 0 && index < n; }
-
-  std::int64_t outer, n, m, inner;
-  /// With one, an index names a whole row of the table.
-  std::int64_t indices_per_row;
-  std::int64_t indices_per_matrix;
-};
 
 template <class Element>
 std::unique_ptr<Kernel> gather(Indexing at, Threads threads) {
@@ -87,7 +45,7 @@ std::unique_ptr<Kernel> gather(Indexing at, Threads threads) {
   return make_kernel([=](const Launch& launch) {
     for_items(threads, at.outer * at.m, at.inner, [&](std::int64_t row) {
       const Element* x = launch.input<Element>(0) + row / at.m * at.n * at.inner;
-      const std::int32_t* indices = at.indices_of(launch, row / at.m, row % at.m);
+      const auto* indices = launch.input<std::int32_t>(1) + at.place_of(row / at.m, row % at.m);
       Element* y = launch.output<Element>(0) + row * at.inner;
       if (at.indices_per_row == at.inner) {
         for (std::int64_t i = 0; i < at.inner; ++i) {
@@ -108,7 +66,7 @@ void scatter_add(const Launch& launch, const Indexing& at, std::int64_t matrix, 
   std::fill(y + rows.begin * at.inner, y + rows.end * at.inner, 0.0F);
   const std::int64_t width = at.inner / at.indices_per_row;
   for (std::int64_t row = 0; row < at.m; ++row) {
-    const std::int32_t* indices = at.indices_of(launch, matrix, row);
+    const auto* indices = launch.input<std::int32_t>(1) + at.place_of(matrix, row);
     for (std::int64_t i = 0; i < at.indices_per_row; ++i) {
       if (!at.has(indices[i]) && rows.begin == 0) std::fill_n(y + i, width, NAN);
       if (indices[i] < rows.begin || indices[i] >= rows.end) continue;
@@ -130,9 +88,8 @@ std::unique_ptr<Kernel> prepare(const kernels::Permute& spec, const Operands& op
   const TensorType& x = operands.inputs[0];
   const std::int64_t elements = x.shape.elements();
   const Strides strides = Strides::of_permutation(spec, elements);
-  for (int axis = 0; axis < strides.rank - 1 && x.dtype == DType::f32; ++axis) {
-    if (strides.axes[axis].stride == 1) return transpose_each(strides, axis, threads);
-  }
+  const std::optional<Transposes> matrices = Transposes::of(strides);
+  if (matrices && x.dtype == DType::f32) return transpose_each(*matrices, threads);
   const std::int64_t stride = strides.innermost().stride;
   return with_element(x.dtype, [&]<class Element>(Element) {
     return make_kernel([=](const Launch& launch) {
@@ -151,7 +108,7 @@ std::unique_ptr<Kernel> prepare(const kernels::Concat& spec, const Operands& ope
                                 Threads threads) {
   const Rows rows(operands.outputs[0].shape, spec.axis);
   const std::int64_t pitch = bytes_from(operands.outputs[0], spec.axis);
-  return make_kernel([=, widths = bytes_from(operands.inputs, spec.axis)](const Launch& launch) {
+  return make_kernel([=, widths = widths_of(operands.inputs, spec.axis)](const Launch& launch) {
     for_items(threads, rows.count, rows.width, [&](std::int64_t row) {
       std::byte* y = launch.output<std::byte>(0) + row * pitch;
       for (std::size_t part = 0; part < widths.size(); ++part) {
@@ -165,7 +122,7 @@ std::unique_ptr<Kernel> prepare(const kernels::Split& spec, const Operands& oper
                                 Threads threads) {
   const Rows rows(operands.inputs[0].shape, spec.axis);
   const std::int64_t pitch = bytes_from(operands.inputs[0], spec.axis);
-  return make_kernel([=, widths = bytes_from(operands.outputs, spec.axis)](const Launch& launch) {
+  return make_kernel([=, widths = widths_of(operands.outputs, spec.axis)](const Launch& launch) {
     for_items(threads, rows.count, rows.width, [&](std::int64_t row) {
       const std::byte* x = launch.input<std::byte>(0) + row * pitch;
       for (std::size_t part = 0; part < widths.size(); x += widths[part++]) {

@@ -67,6 +67,15 @@ Tensor random_tensor(const Shape& shape, std::uint64_t seed, float scale) {
   return tensor;
 }
 
+Tensor random_integers(const Shape& shape, std::uint64_t seed, Range numbers) {
+  const Random random(seed, Purpose::named("test"));
+  Tensor tensor(DType::i32, shape);
+  std::int64_t element = 0;
+  for (std::int32_t& value : tensor.values<std::int32_t>())
+    value = static_cast<std::int32_t>(numbers.begin + random.below(numbers.size(), element++));
+  return tensor;
+}
+
 Tensor tied_tensor(const Shape& shape, std::uint64_t seed) {
   Tensor tensor = random_tensor(shape, seed, 2.4F);
   for (float& value : tensor.values<float>()) value = std::round(value);

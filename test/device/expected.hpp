@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/core/range.hpp>
 #include <lockstep/core/tensor.hpp>
 #include <lockstep/device/kernel.hpp>
 
@@ -71,6 +72,9 @@ Expected expect(const Tensor& tensor);
 
 /// Uniform in [-scale, scale).
 Tensor random_tensor(const Shape& shape, std::uint64_t seed, float scale = 1);
+
+/// Uniform i32 among `numbers`.
+Tensor random_integers(const Shape& shape, std::uint64_t seed, Range numbers);
 
 /// Whole numbers from -2 to 2, of which many are equal.
 Tensor tied_tensor(const Shape& shape, std::uint64_t seed);

@@ -1,7 +1,9 @@
-// Streams, sums of two arrays, and dropout.
+// Streams, sums of two arrays, and random numbers.
 #include <algorithm>
 #include <cstdint>
 #include <vector>
+
+#include <lockstep/core/random.hpp>
 
 #include "device/expected.hpp"
 #include "device/reference.hpp"
@@ -73,6 +75,22 @@ TEST_CASE("Add adds, over either input or neither", "[add]") {
     CHECK(mismatch(run(*device, kernels::Add{}, inputs, {y})[0], sum) == "");
     CHECK(mismatch(run(*device, kernels::Add{}, wide_inputs, {wide_y})[0], sum, exact) == "");
   }
+}
+
+TEST_CASE("Uniform draws by the example's id", "[dropout]") {
+  const Subjects subjects(Differ::not_at_all);
+  const std::int64_t size = GENERATE(1, 7, 16, 15013);
+  const kernels::Uniform spec{Purpose::named("noise")};
+  const StepSettings step{.seed = 0x123456789A, .epoch = 3};
+  const std::vector<std::int64_t> ids{485, 0, 0x1234567890};
+  std::vector<float> numbers;
+  for (const std::int64_t id : ids) {
+    const Random random(step.seed, spec.purpose, step.epoch, id);
+    for (std::int64_t at = 0; at < size; ++at) numbers.push_back(random.uniform(at));
+  }
+  const Tensor y({3, size}, numbers);
+  for (const auto& device : subjects.devices)
+    CHECK(run(*device, spec, {{Tensor({3}, ids)}, {to_operand(step)}}, {{y.shape()}})[0] == y);
 }
 
 TEST_CASE("Dropout goes by the example's id and PyTorch's order of elements", "[dropout]") {

@@ -4,10 +4,13 @@ conformance = declare_dependency(
   link_whole: static_library(
     'conformance',
     files(
+      'copies_test.cpp',
       'gemm_test.cpp',
       'layers_test.cpp',
       'losses_test.cpp',
+      'map_test.cpp',
       'norms_test.cpp',
+      'reductions_test.cpp',
       'updates_test.cpp',
       'windows_test.cpp',
     ),
@@ -20,7 +23,9 @@ conformance = declare_dependency(
     files(
       'expected.cpp',
       'loss_reference.cpp',
+      'map_reference.cpp',
       'norm_reference.cpp',
+      'primitive_reference.cpp',
       'reference.cpp',
       'rig.cpp',
       'update_reference.cpp',

@@ -32,6 +32,7 @@ class Subjects {
   Tensor random(const Shape& shape, std::uint64_t seed, float scale = 1) const {
     return rounded(random_tensor(shape, seed, scale));
   }
+  DType activations() const { return precision == Precision::bf16 ? DType::bf16 : DType::f32; }
 
   std::vector<std::unique_ptr<Device>> devices;
   const Precision precision;
