@@ -1,7 +1,14 @@
-// Attention.
+// Attention and the rotary embedding. The fused kernel serves self-attention without masks or
+// dropout, and never stores the scores. All else is a composition, which stores them.
+#include <cmath>
+#include <limits>
+#include <utility>
+#include <vector>
+
 #include <lockstep/nn/ops.hpp>
 
 #include "core/fail.hpp"
+#include "graph/rearrange.hpp"
 #include "nn/rules.hpp"
 
 namespace lockstep::nn {
@@ -17,15 +24,7 @@ class Attention final : public Builtin<kernels::Attention> {
 
   std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
     const ValueType& qkv = inputs[0];
-    require_floats("attention", qkv);
-    if (!qkv.per_example || qkv.shape.rank() != 2 || qkv.shape[1] % 3 != 0) {
-      reject("attention: expected [tokens, 3 * width], found {}", to_string(qkv.shape));
-    }
-    const std::int64_t width = qkv.shape[1] / 3;
-    if (spec().heads < 1 || width % spec().heads != 0) {
-      reject("attention: {} heads do not divide a width of {}", spec().heads, width);
-    }
-    return {qkv.with({qkv.shape[0], width}), qkv.with({spec().heads, qkv.shape[0]})};
+    return {qkv.with({qkv.shape[0], qkv.shape[1] / 3}), qkv.with({spec().heads, qkv.shape[0]})};
   }
 
   void backward(Backward& pass) const override {
@@ -37,10 +36,201 @@ class Attention final : public Builtin<kernels::Attention> {
   }
 };
 
+void check_sequences(std::string_view name, Value queries, Value keys, Value values,
+                     std::int64_t heads) {
+  for (const Value x : {queries, keys, values}) {
+    require_floats(name, x.type());
+    if (x.shape().rank() == 2) continue;
+    reject("{}: expected [tokens, width], found {}{}", name, to_string(x.shape()), origins_of({x}));
+  }
+  const std::int64_t width = queries.shape()[1];
+  if (heads < 1 || width % heads != 0) {
+    reject("{}: {} heads do not divide a width of {}{}", name, heads, width, origins_of({queries}));
+  }
+  const std::int64_t depth = width / heads;
+  if (keys.shape()[1] % depth != 0 || width % keys.shape()[1] != 0) {
+    reject(
+        "{}: the queries {} have {} heads of {}, so the keys {} need a number of such heads that "
+        "divides {}{}",
+        name, to_string(queries.shape()), heads, depth, to_string(keys.shape()), heads,
+        origins_of({queries, keys}));
+  }
+  const std::int64_t key_heads = keys.shape()[1] / depth;
+  if (values.shape()[0] != keys.shape()[0] || values.shape()[1] % key_heads != 0) {
+    reject("{}: the values {} need the {} tokens and the {} heads of the keys {}{}", name,
+           to_string(values.shape()), keys.shape()[0], key_heads, to_string(keys.shape()),
+           origins_of({values, keys}));
+  }
+}
+
+/// Applies the masks to the scores [heads, queries, keys]. What is hidden becomes minus infinity.
+Value masked_scores(std::string_view name, Value scores, const AttentionOptions& options) {
+  const Shape shape = scores.shape();
+  const auto require = [&](bool fits, Value mask, std::string_view expected) {
+    if (fits) return;
+    reject("{}: the scores [heads, queries, keys] are {}. Expected {}, found {}{}", name,
+           to_string(shape), expected, to_string(mask.type()), origins_of({mask}));
+  };
+  const auto keep = [&](Value allowed) {
+    scores = where(allowed, scores, -std::numeric_limits<float>::infinity());
+  };
+  if (const Value mask = options.mask) {
+    const DType dtype = mask.type().dtype;
+    require(dtype != DType::i32 && broadcast_shapes(mask.shape(), shape) == shape, mask,
+            "a mask of booleans or floats that broadcasts to them");
+    if (dtype == DType::u8) {
+      keep(mask);
+    } else {
+      scores += mask;
+    }
+  }
+  if (const Value padding = options.key_padding) {
+    require(padding.type().dtype == DType::u8 && padding.shape() == Shape{shape[2]}, padding,
+            "a boolean for each key as the padding");
+    keep(~padding);
+  }
+  if (const Value documents = options.documents) {
+    require(shape[1] == shape[2] && documents.shape() == Shape{shape[2]}, documents,
+            "as many queries as keys, and a document for each");
+    keep(unsqueeze(documents, 1) == documents);
+  }
+  if (options.causal) {
+    keep(unsqueeze(arange(scores.graph(), shape[1]), 1) >= arange(scores.graph(), shape[2]));
+  }
+  return scores;
+}
+
+/// Turns [tokens, heads * depth] into [heads, tokens, depth].
+Value by_head(Value x, std::int64_t heads) {
+  return transpose(reshape(x, {x.shape()[0], heads, -1}), 0, 1);
+}
+
+Value composed_attention(std::string_view name, Value queries, Value keys, Value values,
+                         const AttentionOptions& options) {
+  const std::int64_t tokens = queries.shape()[0];
+  const std::int64_t depth = queries.shape()[1] / options.heads;
+  const std::int64_t key_heads = keys.shape()[1] / depth;
+  // The heads of a group are more rows of one product, so keys and values need no repeating.
+  const auto product = [&](Value rows, Value other, bool transposed) {
+    const Value grouped = reshape(rows, {key_heads, -1, rows.shape()[2]});
+    return reshape(stacked_matmul(grouped, by_head(other, key_heads), {.transpose_b = transposed}),
+                   {options.heads, tokens, -1});
+  };
+  queries *= options.scale.value_or(1 / std::sqrt(static_cast<float>(depth)));
+  const Value scores =
+      masked_scores(name, product(by_head(queries, options.heads), keys, true), options);
+
+  // This is a softmax in which a row that is all hidden has weights of 0.
+  const Value largest = amax(detach(scores), -1, keepdim);
+  Value weights = exp(scores - where(isfinite(largest), largest, 0));
+  const Value total = sum(weights, -1, keepdim);
+  if (options.dropout != 0) weights = dropout(name, weights, options.dropout);
+  const Value mixed = product(weights, values, false) / where(total == 0, 1, total);
+  return reshape(transpose(mixed, 0, 1), {tokens, -1});
+}
+
+/// Repeats each head of [tokens, heads * depth] until a row has the width.
+Value with_repeated_heads(Value x, std::int64_t depth, std::int64_t width) {
+  if (x.shape()[1] == width) return x;
+  const Value heads = reshape(x, {x.shape()[0], -1, 1, depth});
+  return reshape(expand(heads, heads.shape().with(2, width / x.shape()[1])), {-1, width});
+}
+
+/// The factors [positions, head_width] of each element and of the other one of its pair. Angles in
+/// f32 would lose their fraction at late positions.
+std::pair<Tensor, Tensor> rotary_tables(std::int64_t positions, std::int64_t head_width,
+                                        const RotaryOptions& options) {
+  Tensor cosines(DType::f64, {positions, head_width});
+  Tensor sines(DType::f64, {positions, head_width});
+  const std::int64_t half = head_width / 2;
+  for (std::int64_t column = 0; column < head_width; ++column) {
+    const std::int64_t pair = options.interleaved ? column / 2 : column % half;
+    const bool is_first = options.interleaved ? column % 2 == 0 : column < half;
+    const double frequency =
+        std::pow(options.base, -static_cast<double>(pair) / static_cast<double>(half));
+    for (std::int64_t position = 0; position < positions; ++position) {
+      const double angle = static_cast<double>(position) * frequency;
+      cosines.values<double>()[position * head_width + column] = std::cos(angle);
+      sines.values<double>()[position * head_width + column] = std::sin(is_first ? -angle : angle);
+    }
+  }
+  return {std::move(cosines), std::move(sines)};
+}
+
 }  // namespace
 
 Value attention(Value qkv, std::int64_t heads, bool causal) {
-  return record<Attention>(kernels::Attention{heads, causal}, {qkv});
+  require_floats("attention", qkv.type());
+  const Shape shape = qkv.shape();
+  if (!qkv.type().per_example || shape.rank() != 2 || shape[1] % 3 != 0) {
+    reject("attention: expected [tokens, 3 * width], found {}{}", to_string(shape),
+           origins_of({qkv}));
+  }
+  if (heads < 1 || shape[1] / 3 % heads != 0) {
+    reject("attention: {} heads do not divide a width of {}{}", heads, shape[1] / 3,
+           origins_of({qkv}));
+  }
+  const kernels::Attention spec{heads, causal};
+  if (has_kernel(qkv.graph(), spec)) return record<Attention>(spec, {qkv});
+  const std::vector<Value> parts = chunk(qkv, 3, 1);
+  return composed_attention("attention", parts[0], parts[1], parts[2], {heads, causal});
+}
+
+Value attention(std::string_view name, Value queries, Value keys, Value values,
+                const AttentionOptions& options) {
+  check_sequences(name, queries, keys, values, options.heads);
+  Graph& graph = queries.graph();
+  const kernels::Attention spec{options.heads, options.causal};
+  const bool masks = options.mask || options.key_padding || options.documents;
+  const bool drops = graph.training() && options.dropout != 0;
+  const bool packs = queries.type().per_example && queries.shape()[0] == keys.shape()[0] &&
+                     keys.shape() == values.shape();
+  if (masks || drops || !packs || !has_kernel(graph, spec)) {
+    return composed_attention(name, queries, keys, values, options);
+  }
+  const std::int64_t width = queries.shape()[1];
+  const std::int64_t depth = width / options.heads;
+  // The kernel divides the scores by the root of the depth.
+  if (options.scale) queries *= *options.scale * std::sqrt(static_cast<float>(depth));
+  keys = with_repeated_heads(keys, depth, width);
+  values = with_repeated_heads(values, depth, width);
+  return record<Attention>(spec, {concatenate({queries, keys, values}, 1)});
+}
+
+Value rotary_embedding(Value x, const RotaryOptions& options) {
+  require_floats("rotary_embedding", x.type(), 2);
+  const Shape shape = x.shape();
+  const std::int64_t tokens = shape[-2];
+  const std::int64_t head_width = options.head_width == 0 ? shape[-1] : options.head_width;
+  if (head_width < 2 || head_width % 2 != 0 || shape[-1] % head_width != 0) {
+    reject("rotary_embedding: expected an even head width that divides a row of {}, found {}{}",
+           to_string(shape), head_width, origins_of({x}));
+  }
+  if (!(options.base > 0)) {
+    reject("rotary_embedding: expected a base above 0, found {}", options.base);
+  }
+  const Value positions = options.positions;
+  if (positions && (positions.type().dtype != DType::i32 || positions.shape() != Shape{tokens})) {
+    reject("rotary_embedding: expected an i32 position for each token of {}, found {}{}",
+           to_string(shape), to_string(positions.type()), origins_of({x, positions}));
+  }
+  const std::int64_t context = options.context == 0 ? tokens : options.context;
+  if (context < (positions ? 1 : tokens)) {
+    reject("rotary_embedding: an example has {} tokens, and the context is {}", tokens, context);
+  }
+
+  const Shape head = options.interleaved ? Shape{head_width / 2, 2} : Shape{2, head_width / 2};
+  const auto factors = [&](const Tensor& table) {
+    const Value rows = constant(x.graph(), table);
+    return reshape(positions ? index_select(rows, 0, positions) : rows,
+                   {tokens, 1, head[0], head[1]});
+  };
+  const auto tables = rotary_tables(positions ? context : tokens, head_width, options);
+  const Value cosines = factors(tables.first);
+  const Value sines = factors(tables.second);
+  const Value pairs = reshape(x, {-1, tokens, shape[-1] / head_width, head[0], head[1]});
+  const Value others = flip(pairs, options.interleaved ? -1 : -2);
+  return reshape(pairs * cosines + others * sines, shape);
 }
 
 }  // namespace lockstep::nn

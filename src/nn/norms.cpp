@@ -1,7 +1,7 @@
-// Batch norm and layer norm.
+// The normalization layers. Batch norm and layer norm have fused kernels beside their compositions.
 //
-// Batch norm is recorded as a few small nodes, so that the synchronized form is the local one with
-// an all-reduce in each direction:
+// Fused batch norm is recorded as a few small nodes, so that the synchronized form is the local one
+// with an all-reduce in each direction:
 //
 //   forward    x ─► moments ─► [all-reduce] ─► mean, variance ─► normalize
 //   backward  dy ─► sums    ─► [all-reduce] ─► dx
@@ -9,13 +9,42 @@
 // The sums carry their own count, so uneven and empty ranks need no care.
 #include <lockstep/nn/init.hpp>
 #include <lockstep/nn/layers.hpp>
+#include <lockstep/nn/ops.hpp>
 
 #include "core/fail.hpp"
 #include "graph/builtin.hpp"
+#include "graph/rearrange.hpp"
 #include "nn/rules.hpp"
 
 namespace lockstep::nn {
 namespace {
+
+void check_epsilon(std::string_view name, float epsilon) {
+  if (!(epsilon > 0 && epsilon <= 1)) {
+    reject("{}: expected an epsilon above 0 and at most 1, found {}", name, epsilon);
+  }
+}
+
+Value norm_weight(std::string_view name, Graph& graph, std::int64_t size) {
+  return graph.parameter(member(name, "weight"), {size}, {init::constant(1), false});
+}
+
+Value norm_bias(std::string_view name, Graph& graph, std::int64_t size) {
+  return graph.parameter(member(name, "bias"), {size}, {.decays = false});
+}
+
+/// The shape [channels, 1, ...], which broadcasts over the positions of `x`.
+Shape channel_shape(Value x) {
+  return with_rank({}, x.shape().rank()).with(0, x.shape()[0]);
+}
+
+Value by_channel(Value vector, Value x) {
+  return view_as(vector, channel_shape(x));
+}
+
+std::int64_t positions_of(Value x) {
+  return x.shape().elements() / x.shape()[0];
+}
 
 ValueType sums_type(Value x) {
   return {DType::f64, {1 + 2 * x.shape()[0]}, false};
@@ -89,18 +118,65 @@ class Normalize final : public Builtin<kernels::BatchNorm> {
   bool batch_statistics_;
 };
 
-/// The batch's mean and variance, and this pass's shares of the running ones.
-std::vector<Value> statistics_of(Value x, Value running_mean, Value running_variance) {
+/// The mean and the variance of each channel.
+struct Moments {
+  Value mean;
+  Value variance;
+};
+
+/// The batch's moments, and this pass's shares of the running ones, as kernels::BatchStatistics
+/// defines them.
+struct Statistics {
+  Moments batch;
+  Moments shares;
+};
+
+Statistics fused_statistics(Value x, const Moments& running) {
   const Value own = call({"batch norm moments",
                           kernels::BatchMoments{},
                           {x},
                           {sums_type(x)},
                           {.layout = LayoutRule::image}})[0];
-  const std::int64_t channels = x.shape()[0];
-  return call({"batch norm statistics",
-               kernels::BatchStatistics{x.shape().elements() / channels},
-               {pooled(own), own, running_mean, running_variance},
-               std::vector<ValueType>(4, {DType::f32, {channels}, false})});
+  const std::vector<Value> results =
+      call({"batch norm statistics",
+            kernels::BatchStatistics{positions_of(x)},
+            {pooled(own), own, running.mean, running.variance},
+            std::vector<ValueType>(4, {DType::f32, {x.shape()[0]}, false})});
+  return {{results[0], results[1]}, {results[2], results[3]}};
+}
+
+/// Sums in f32 would cancel in the mean square less the squared mean, so this takes two passes.
+Statistics composed_statistics(Value x, const Moments& running) {
+  const auto over_ranks = [](Value sums) {
+    return broadcast_to(pooled(broadcast_to(sums, {DType::f64, sums.shape(), false})), sums.type());
+  };
+  const auto over_batch = [&](Value terms) {
+    return over_ranks(flatten(sum_to(terms, channel_shape(x), false, "batch norm sum")));
+  };
+  const Value ones = broadcast(full(x.graph(), {}, 1.0), {}, true);
+  const Value examples = sum_to(ones, {}, false, "batch norm count");
+  const Value count = over_ranks(examples) * positions_of(x);
+  const Value mean = over_batch(x) / maximum(count, 1);
+  const Value squares = over_batch(square(x - by_channel(mean, x)));
+  return {{mean, squares / maximum(count, 1)},
+          {examples * where(count > 1, mean, running.mean),
+           examples * where(count > 1, squares / (count - 1), running.variance)}};
+}
+
+/// The same memory with the positions in another shape. The fused kernels take only images.
+Value with_positions(Value x, const Shape& positions) {
+  if (x.shape() == positions.prepend(x.shape()[0])) return x;
+  return channels_first(view_as(channels_last(x), positions.append(x.shape()[0])));
+}
+
+/// The mean of each channel's group, as [channels, 1, ...].
+Value group_mean(Value x, std::int64_t groups) {
+  const std::int64_t members = x.shape()[0] / groups;
+  const float share = 1 / static_cast<float>(members * positions_of(x));
+  const Value sums = sum_to(x, channel_shape(x), x.type().per_example, "group mean", share);
+  if (members == 1) return sums;
+  const Value grouped = view_as(sums, {groups, members});
+  return by_channel(expand(sum(grouped, 1, keepdim), grouped.shape()), x);
 }
 
 class LayerNorm final : public Builtin<kernels::LayerNorm> {
@@ -129,33 +205,79 @@ class LayerNorm final : public Builtin<kernels::LayerNorm> {
 }  // namespace
 
 Value batch_norm(std::string_view name, Value x, const BatchNormOptions& options) {
-  require_floats(name, x.type());
-  if (!x.type().per_example || (x.shape().rank() != 1 && x.shape().rank() != 3)) {
-    reject("{}: expected [channels, height, width] or [channels], found {}", name,
-           to_string(x.shape()));
-  }
+  require_floats(name, x.type(), 1);
+  if (!x.type().per_example) reject("{}: batch norm applies to examples, not to a parameter", name);
+  check_epsilon(name, options.epsilon);
   Graph& graph = x.graph();
-  const std::int64_t channels = x.shape()[0];
-  const auto [weight, bias] = norm_parameters(name, graph, channels, options.epsilon);
-  Value mean = graph.buffer(member(name, "running_mean"), {channels});
-  Value variance = graph.buffer(member(name, "running_var"), {channels}, init::constant(1));
+  const Shape shape = x.shape();
+  const Value weight = norm_weight(name, graph, shape[0]);
+  const Value bias = norm_bias(name, graph, shape[0]);
+  Moments moments{graph.buffer(member(name, "running_mean"), {shape[0]}),
+                  graph.buffer(member(name, "running_var"), {shape[0]}, init::constant(1))};
   count_steps(graph, member(name, "num_batches_tracked"));
 
-  const bool batch_statistics = graph.training() && !(is_frozen(mean) && is_frozen(variance));
+  const kernels::BatchNorm spec{options.epsilon};
+  const bool fused = has_kernel(graph, spec);
+  if (fused && shape.rank() > 1) x = with_positions(x, {positions_of(x) / shape[-1], shape[-1]});
+  const bool batch_statistics =
+      graph.training() && !(is_frozen(moments.mean) && is_frozen(moments.variance));
   if (batch_statistics) {
-    const std::vector<Value> batch = statistics_of(x, mean, variance);
-    track_running_average(std::exchange(mean, batch[0]), batch[2], options.momentum);
-    track_running_average(std::exchange(variance, batch[1]), batch[3], options.momentum);
+    const auto [batch, shares] = (fused ? fused_statistics : composed_statistics)(x, moments);
+    track_running_average(moments.mean, shares.mean, options.momentum);
+    track_running_average(moments.variance, shares.variance, options.momentum);
+    moments = batch;
   }
-  return graph.apply(
-      std::make_shared<Normalize>(kernels::BatchNorm{options.epsilon}, batch_statistics),
-      {x, mean, variance, weight, bias})[0];
+  if (!fused) {
+    const Value factor = weight * rsqrt(moments.variance + options.epsilon);
+    return (x - by_channel(moments.mean, x)) * by_channel(factor, x) + by_channel(bias, x);
+  }
+  const Value y = graph.apply(std::make_shared<Normalize>(spec, batch_statistics),
+                              {x, moments.mean, moments.variance, weight, bias})[0];
+  return with_positions(y, shape.slice(1, shape.rank()));
 }
 
 Value layer_norm(std::string_view name, Value x, float epsilon) {
   require_floats(name, x.type(), x.type().per_example ? 1 : 2);
-  const auto [weight, bias] = norm_parameters(name, x.graph(), x.shape()[-1], epsilon);
-  return record<LayerNorm>(kernels::LayerNorm{epsilon}, {x, weight, bias});
+  check_epsilon(name, epsilon);
+  const Value weight = norm_weight(name, x.graph(), x.shape()[-1]);
+  const Value bias = norm_bias(name, x.graph(), x.shape()[-1]);
+  const kernels::LayerNorm spec{epsilon};
+  if (has_kernel(x.graph(), spec)) return record<LayerNorm>(spec, {x, weight, bias});
+  const Value centered = x - mean(x, -1, keepdim);
+  return centered * rsqrt(mean(square(centered), -1, keepdim) + epsilon) * weight + bias;
+}
+
+Value rms_norm(std::string_view name, Value x, float epsilon) {
+  require_floats(name, x.type(), 1);
+  check_epsilon(name, epsilon);
+  const Value weight = norm_weight(name, x.graph(), x.shape()[-1]);
+  return x * rsqrt(mean(square(x), -1, keepdim) + epsilon) * weight;
+}
+
+Value group_norm(std::string_view name, Value x, std::int64_t groups,
+                 const GroupNormOptions& options) {
+  require_floats(name, x.type(), 1);
+  check_epsilon(name, options.epsilon);
+  const std::int64_t channels = x.shape()[0];
+  if (groups < 1 || channels % groups != 0) {
+    reject("{}: {} groups do not divide the {} channels of {}{}", name, groups, channels,
+           to_string(x.shape()), origins_of({x}));
+  }
+  if (x.shape().elements() == groups) {
+    reject("{}: each of the {} groups of {} has one value, and one value has no variance{}", name,
+           groups, to_string(x.shape()), origins_of({x}));
+  }
+  const Value centered = x - group_mean(x, groups);
+  const Value factor = rsqrt(group_mean(square(centered), groups) + options.epsilon);
+  if (!options.affine) return centered * factor;
+  const Value weight = by_channel(norm_weight(name, x.graph(), channels), x);
+  const Value bias = by_channel(norm_bias(name, x.graph(), channels), x);
+  return centered * (factor * weight) + bias;
+}
+
+Value instance_norm(std::string_view name, Value x, const InstanceNormOptions& options) {
+  require_floats(name, x.type(), 2);
+  return group_norm(name, x, x.shape()[0], {options.epsilon, options.affine});
 }
 
 }  // namespace lockstep::nn

@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include <lockstep/nn/init.hpp>
-
 #include "core/fail.hpp"
 #include "graph/rearrange.hpp"
 
@@ -116,15 +114,6 @@ Value gradient_before_relu(const Backward& pass, bool relu) {
   if (!relu) return dy;
   return record_map(dy.graph(), "relu backward", {dy, pass.outputs[0]}, dy.type(),
                     [](auto x) { return compute(kernels::Opcode::relu_backward, x[0], x[1]); });
-}
-
-std::pair<Value, Value> norm_parameters(std::string_view name, Graph& graph, std::int64_t size,
-                                        float epsilon) {
-  if (!(epsilon > 0 && epsilon <= 1)) {
-    reject("{}: expected an epsilon above 0 and at most 1, found {}", name, epsilon);
-  }
-  return {graph.parameter(member(name, "weight"), {size}, {init::constant(1), false}),
-          graph.parameter(member(name, "bias"), {size}, {.decays = false})};
 }
 
 }  // namespace lockstep::nn

@@ -86,10 +86,6 @@ std::optional<Spec> fold_residual_or_relu(Spec spec, const Operation& next) {
 /// The gradient before the ReLU that an operation applied last, if it applied one.
 Value gradient_before_relu(const Backward& pass, bool relu);
 
-/// A norm layer's weight, which starts at 1, and its bias. Throws unless `epsilon` is positive.
-std::pair<Value, Value> norm_parameters(std::string_view name, Graph& graph, std::int64_t size,
-                                        float epsilon);
-
 /// The name of a layer's parameter or buffer, such as "fc.weight".
 inline std::string member(std::string_view layer, std::string_view name) {
   return std::string(layer).append(".").append(name);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <string_view>
 
 #include <lockstep/core/api.hpp>
@@ -34,12 +35,35 @@ struct BatchNormOptions {
   float momentum = 0.1F;
 };
 
-/// Normalizes each channel of an image, or each element of a vector, over the batch. Evaluation
-/// uses the running statistics, and so does training where they are frozen.
+/// Normalizes each channel of [channels, ...] over the batch. Evaluation uses the running
+/// statistics, and so does training where they are frozen.
 LOCKSTEP_API Value batch_norm(std::string_view name, Value x, const BatchNormOptions& options = {});
 
 /// Normalizes over the last dimension.
 LOCKSTEP_API Value layer_norm(std::string_view name, Value x, float epsilon = 1e-5F);
+
+/// Divides the last dimension by its root mean square, and multiplies it by a weight.
+LOCKSTEP_API Value rms_norm(std::string_view name, Value x,
+                            float epsilon = std::numeric_limits<float>::epsilon());
+
+struct GroupNormOptions {
+  float epsilon = 1e-5F;
+  /// Whether each channel has a weight and a bias.
+  bool affine = true;
+};
+
+/// Normalizes each group of neighbouring channels of one example [channels, ...].
+LOCKSTEP_API Value group_norm(std::string_view name, Value x, std::int64_t groups,
+                              const GroupNormOptions& options = {});
+
+struct InstanceNormOptions {
+  float epsilon = 1e-5F;
+  bool affine = false;
+};
+
+/// Normalizes each channel of one signal, image or volume. It keeps no running statistics.
+LOCKSTEP_API Value instance_norm(std::string_view name, Value x,
+                                 const InstanceNormOptions& options = {});
 
 struct EmbeddingOptions {
   std::int64_t entries = 0;
