@@ -152,7 +152,7 @@ Recorder dropout(const LayerSpec& layer) {
   };
 }
 
-template <Value (*Pool)(Value, std::int64_t, const nn::PoolOptions&)>
+template <auto Pool>
 Recorder pool(const LayerSpec& layer) {
   const std::int64_t kernel = layer.table.integer("kernel", any_window);
   const nn::PoolOptions options{layer.table.integer("stride", any_window, kernel),

@@ -3,8 +3,9 @@
 // Each comment gives "inputs -> outputs". Operands are f32 and plain unless it says otherwise, and
 // aligned to 64 bytes. `x?` is there only if a setting asks for it. `y=x` means that the planner
 // may give both the same address. `rows...` is one or more leading dimensions, taken as one.
-// `image` is [batch, channels, height, width] in Layout::image. An element-wise kernel takes any
-// layout, the same for all its operands. A NaN in an input always reaches the output.
+// `image` is [batch, channels, height, width] in Layout::image. A convolution's has 1 to 3 axes
+// after the channels. An element-wise kernel takes any layout, the same for all its operands. A NaN
+// in an input always reaches the output.
 //
 // In Precision::bf16, the operands that have the batch dimension and would be f32 are bf16 instead,
 // but for log_sum_exp and LayerNorm's statistics, and those of SumLosses, SumValues and their

@@ -1,61 +1,41 @@
-// The operations that slide a window over an image: convolution and pooling.
+// Convolution and its transpose, which are each other's backward pass. The kernels pad both ends of
+// an axis alike, with zeros, and by less than the window's reach. nn::pad does all other padding.
 #include <algorithm>
+#include <memory>
+#include <string>
+#include <vector>
 
 #include <lockstep/nn/init.hpp>
-#include <lockstep/nn/layers.hpp>
 #include <lockstep/nn/ops.hpp>
 
 #include "core/fail.hpp"
+#include "graph/rearrange.hpp"
 #include "nn/rules.hpp"
+#include "nn/windows.hpp"
 
 namespace lockstep::nn {
 namespace {
 
-std::string format_window(const kernels::Window& window) {
-  std::string text = fmt::format("{0}x{0}", window.size);
-  if (window.stride != 1) text += fmt::format(" stride {}", window.stride);
-  if (window.padding != 0) text += fmt::format(" padding {}", window.padding);
-  return text;
+Traits conv_traits(const kernels::ConvWindow& window) {
+  return {.layout = LayoutRule::image, .spatial_axes = static_cast<int>(window.axes.size())};
 }
 
-void require_image(std::string_view who, const ValueType& x) {
-  require_floats(who, x);
-  if (!x.per_example || x.shape.rank() != 3) {
-    reject("{}: expected an image [channels, height, width], found {}", who, to_string(x.shape));
-  }
-}
-
-Shape slide(std::string_view who, const ValueType& x, const kernels::Window& window) {
-  require_image(who, x);
-  if (window.size < 1 || window.stride < 1 || window.padding < 0 || window.padding >= window.size) {
-    reject("{}: the window is {}. Size and stride must be positive, and padding below the size.",
-           who, format_window(window));
-  }
-  const auto outputs_along = [&](int axis) {
-    const std::int64_t room = x.shape[axis] + 2 * window.padding - window.size;
-    if (room < 0) {
-      reject("{}: a window of [{}, {}] does not fit an image of {}", who, window.size, window.size,
-             to_string(x.shape));
-    }
-    return room / window.stride + 1;
-  };
-  return {x.shape[0], outputs_along(1), outputs_along(2)};
+std::string format_conv(const kernels::ConvWindow& window, std::int64_t groups) {
+  return format_window(window) + (groups == 1 ? "" : fmt::format(" groups {}", groups));
 }
 
 class Conv final : public Builtin<kernels::Conv> {
  public:
-  using Builtin::Builtin;
+  Conv(const kernels::Conv& spec, const Shape& result) : Builtin(spec), result_(result) {}
 
   std::string describe() const override {
-    return fmt::format("conv {}{}{}{}", format_window(spec().window),
-                       spec().groups == 1 ? "" : fmt::format(" groups {}", spec().groups),
+    return fmt::format("conv {}{}{}", format_conv(spec().window, spec().groups),
                        spec().bias ? " + bias" : "", spec().relu ? " + relu" : "");
   }
-
-  Traits traits() const override { return {.layout = LayoutRule::image}; }
+  Traits traits() const override { return conv_traits(spec().window); }
 
   std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
-    return {inputs[0].with(slide("conv2d", inputs[0], spec().window).with(0, inputs[1].shape[0]))};
+    return {inputs[0].with(result_)};
   }
 
   void backward(Backward& pass) const override {
@@ -84,90 +64,235 @@ class Conv final : public Builtin<kernels::Conv> {
     if (spec().relu || !is_relu(next)) return nullptr;
     kernels::Conv fused = spec();
     fused.relu = true;
-    return std::make_shared<Conv>(fused);
+    return std::make_shared<Conv>(fused, result_);
   }
+
+ private:
+  Shape result_;
 };
 
-class MaxPool final : public Builtin<kernels::MaxPool> {
+class ConvTranspose final : public Builtin<kernels::ConvBackwardData> {
  public:
-  using Builtin::Builtin;
+  ConvTranspose(const kernels::ConvBackwardData& spec, const Shape& result)
+      : Builtin(spec), result_(result) {}
 
   std::string describe() const override {
-    return fmt::format("{}max pool {}", spec().relu ? "relu + " : "", format_window(spec().window));
+    return fmt::format("conv transpose {} (to {})", format_conv(spec().window, spec().groups),
+                       to_string(result_));
   }
-
-  Traits traits() const override { return {.layout = LayoutRule::image}; }
+  Traits traits() const override { return conv_traits(spec().window); }
 
   std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
-    const Shape shape = slide("max_pool", inputs[0], spec().window);
-    return {inputs[0].with(shape), {DType::u8, shape, true, Layout::image}};
+    return {inputs[0].with(result_)};
   }
 
   void backward(Backward& pass) const override {
-    pass.input_gradients[0] = call({"max pool backward",
-                                    kernels::MaxPoolBackward{spec().window},
-                                    {pass.output_gradients[0], pass.outputs[1]},
-                                    {pass.inputs[0].type()},
+    const Value x = pass.inputs[0];
+    const Value weight = pass.inputs[1];
+    const Value dy = pass.output_gradients[0];
+    pass.input_gradients[1] = call({"conv transpose backward weights",
+                                    kernels::ConvBackwardWeights{spec().window, spec().groups},
+                                    {dy, x},
+                                    {weight.type()},
+                                    traits()})[0];
+    pass.input_gradients[0] = call({"conv transpose backward data",
+                                    kernels::Conv{spec().window, spec().groups},
+                                    {dy, weight},
+                                    {x.type()},
                                     traits()})[0];
   }
-  std::shared_ptr<const Operation> absorb(const Operation& before) const override {
-    return is_relu(before) ? std::make_shared<MaxPool>(kernels::MaxPool{spec().window, true})
-                           : nullptr;
-  }
+
+ private:
+  Shape result_;
 };
 
-kernels::Window pooling_window(std::string_view who, std::int64_t size,
-                               const PoolOptions& options) {
-  if (options.padding > size / 2) {
-    reject("{}: a padding of {} is more than half the window of {}", who, options.padding, size);
+enum class ConvKind : std::uint8_t { plain, transposed };
+
+void require_groups(std::string_view who, std::int64_t groups, std::int64_t in, std::int64_t out) {
+  if (groups < 1 || in % groups != 0 || out % groups != 0) {
+    reject("{}: {} groups do not divide both {} input and {} output channels", who, groups, in,
+           out);
   }
-  return {size, options.stride == 0 ? size : options.stride, options.padding};
+}
+
+/// Throws unless the weight and the bias fit `x`, and returns the channels of the result.
+std::int64_t output_channels(std::string_view who, ConvKind kind, Value x, Value weight, Value bias,
+                             std::int64_t groups) {
+  const int axes = spatial_axes(who, x);
+  for (const Value given : {weight, bias ? bias : weight}) {
+    require_floats(who, given.type());
+    if (given.type().per_example) {
+      reject("{}: the weight and the bias may not depend on the example{}", who,
+             origins_of({given}));
+    }
+  }
+  const Shape shape = weight.shape();
+  const std::int64_t in = x.shape()[0];
+  const bool is_plain = kind == ConvKind::plain;
+  if (groups < 1 || in % groups != 0 || shape.rank() != axes + 2 ||
+      (is_plain ? shape[1] != in / groups : shape[0] != in)) {
+    reject("{}: {} in {} group(s) needs a weight of [{}, kernel...], not {}{}", who,
+           to_string(x.shape()), groups,
+           is_plain ? "channels, input channels / groups" : "input channels, channels / groups",
+           to_string(shape), origins_of({x, weight}));
+  }
+  const std::int64_t out = is_plain ? shape[0] : shape[1] * groups;
+  require_groups(who, groups, in, out);
+  if (bias && bias.shape() != Shape{out}) {
+    reject("{}: a weight of {} needs a bias of [{}], not {}{}", who, to_string(shape), out,
+           to_string(bias.shape()), origins_of({weight, bias}));
+  }
+  return out;
+}
+
+std::vector<Sliding> window_of(std::string_view who, Value x, Value weight,
+                               const ConvSettings& settings) {
+  const Shape shape = weight.shape();
+  return sliding_by_axis(who, x, std::vector(shape.begin() + 2, shape.end()), settings.stride,
+                         settings.padding, settings.dilation);
+}
+
+/// Reflecting and circular padding copy each element at most once at each end.
+void require_room_to_pad(std::string_view who, Value x, const std::vector<Sliding>& window,
+                         PadMode mode) {
+  if (mode != PadMode::reflect && mode != PadMode::circular) return;
+  for (int axis = 1; const Sliding& sliding : window) {
+    const std::int64_t most = x.shape()[axis] - (mode == PadMode::reflect ? 1 : 0);
+    if (const std::int64_t amount = std::max(sliding.before, sliding.after); amount > most) {
+      reject("{}: axis {} of {} takes a {} padding of at most {}, not {}{}", who, axis,
+             to_string(x.shape()), mode == PadMode::reflect ? "reflecting" : "circular", most,
+             amount, origins_of({x}));
+    }
+    ++axis;
+  }
+}
+
+Value convolve(std::string_view who, Value x, Value weight, Value bias,
+               const ConvSettings& settings) {
+  const std::int64_t channels =
+      output_channels(who, ConvKind::plain, x, weight, bias, settings.groups);
+  if (std::ranges::any_of(settings.output_padding.list, [](std::int64_t n) { return n != 0; })) {
+    reject("{}: only a transposed convolution has an output padding", who);
+  }
+  const std::vector<Sliding> window = window_of(who, x, weight, settings);
+  const Shape result = slid_shape(who, x, window).with(0, channels);
+  require_room_to_pad(who, x, window, settings.padding_mode);
+
+  std::vector<kernels::ConvAxis> axes;
+  std::vector<std::int64_t> rest;
+  for (const Sliding& sliding : window) {
+    const std::int64_t padding =
+        settings.padding_mode == PadMode::constant
+            ? std::min({sliding.before, sliding.after, sliding.reach() - 1})
+            : 0;
+    axes.push_back({sliding.size, sliding.stride, padding, sliding.dilation});
+    rest.insert(rest.begin(), {sliding.before - padding, sliding.after - padding});
+  }
+  if (!x.type().per_example) x = broadcast(x, x.shape(), true);
+  std::vector inputs{pad(x, rest, settings.padding_mode), weight};
+  if (bias) inputs.push_back(bias);
+  const kernels::Conv spec{kernels::ConvWindow(axes), settings.groups, inputs.size() == 3};
+  return x.graph().apply(std::make_shared<Conv>(spec, result), inputs)[0];
+}
+
+Value convolve_transposed(std::string_view who, Value x, Value weight, Value bias,
+                          const ConvSettings& settings) {
+  Shape computed{output_channels(who, ConvKind::transposed, x, weight, bias, settings.groups)};
+  if (settings.padding.is_same || settings.padding_mode != PadMode::constant) {
+    reject("{}: a transposed convolution has neither \"same\" padding nor a padding mode", who);
+  }
+  const auto output_padding = sizes_by_axis(who, "output padding", settings.output_padding, x, 0);
+
+  std::vector<kernels::ConvAxis> axes;
+  std::vector<std::int64_t> rest;
+  for (const Sliding& sliding : window_of(who, x, weight, settings)) {
+    const std::int64_t added = output_padding[axes.size()];
+    if (added >= std::max(sliding.stride, sliding.dilation)) {
+      reject("{}: an output padding of {} is below neither the stride of {} nor the dilation of {}",
+             who, added, sliding.stride, sliding.dilation);
+    }
+    // The windows cover `whole` elements, of which the result lacks some at each end.
+    const std::int64_t whole = (x.shape()[computed.rank()] - 1) * sliding.stride + sliding.reach();
+    const std::int64_t lacks_after = sliding.after - added;
+    if (sliding.before + std::max<std::int64_t>(lacks_after, 0) >= whole) {
+      reject("{}: a padding of {} and {} leaves nothing of the {} elements that {} gives{}", who,
+             sliding.before, sliding.after, whole, to_string(x.shape()), origins_of({x}));
+    }
+    // The kernel takes its padding off both ends, and can give back less than a stride at the end.
+    const std::int64_t padding = std::clamp<std::int64_t>(
+        std::min(sliding.before, lacks_after + sliding.stride - 1), 0, sliding.reach() - 1);
+    const std::int64_t back =
+        std::clamp<std::int64_t>(padding - lacks_after, 0, sliding.stride - 1);
+    axes.push_back({sliding.size, sliding.stride, padding, sliding.dilation});
+    computed = computed.append(whole - 2 * padding + back);
+    rest.insert(rest.begin(), {padding - sliding.before, padding - back - lacks_after});
+  }
+  if (!x.type().per_example) x = broadcast(x, x.shape(), true);
+  const kernels::ConvBackwardData spec{kernels::ConvWindow(axes), settings.groups};
+  const Value y =
+      pad(x.graph().apply(std::make_shared<ConvTranspose>(spec, computed), {x, weight})[0], rest);
+  return bias ? y + view_as(bias, with_rank({}, computed.rank()).with(0, computed[0])) : y;
+}
+
+Value conv_layer(std::string_view name, ConvKind kind, int axes, Value x,
+                 const ConvOptions& options) {
+  require_spatial_axes(name, x, axes);
+  const std::int64_t in = x.shape()[0];
+  const std::int64_t out = options.channels;
+  if (out < 1) reject("{}: expected at least 1 channel, found {}", name, out);
+  require_groups(name, options.groups, in, out);
+
+  const bool is_plain = kind == ConvKind::plain;
+  Shape shape = is_plain ? Shape{out, in / options.groups} : Shape{in, out / options.groups};
+  for (const std::int64_t size : sizes_by_axis(name, "kernel size", options.kernel, x)) {
+    shape = shape.append(size);
+  }
+  // PyTorch takes the fan-in from the weight's second axis, also where that counts the outputs.
+  const Initializer by_default = init::fan_in(shape.elements() / shape[0]);
+  Graph& graph = x.graph();
+  const Value weight = graph.parameter(member(name, "weight"), shape,
+                                       {options.weight_init ? options.weight_init : by_default});
+  const Value bias = options.bias ? graph.parameter(member(name, "bias"), {out},
+                                                    {.init = by_default, .decays = false})
+                                  : Value();
+  return (is_plain ? convolve : convolve_transposed)(
+      name, x, weight, bias,
+      {options.stride, options.padding, options.groups, options.dilation, options.padding_mode,
+       options.output_padding});
 }
 
 }  // namespace
 
-Value conv2d(std::string_view name, Value x, const Conv2dOptions& options) {
-  const kernels::Window window{options.kernel, options.stride, options.padding};
-  const std::int64_t channels = slide(name, x.type(), window)[0];
-  if (options.channels < 1)
-    reject("{}: expected at least 1 channel, found {}", name, options.channels);
-  if (options.groups < 1 || channels % options.groups != 0 ||
-      options.channels % options.groups != 0) {
-    reject("{}: {} groups do not divide both {} input and {} output channels", name, options.groups,
-           channels, options.channels);
-  }
-  const Shape shape{options.channels, channels / options.groups, window.size, window.size};
-  const Initializer by_default = init::fan_in(shape.elements() / options.channels);
-
-  Graph& graph = x.graph();
-  std::vector inputs{x, graph.parameter(member(name, "weight"), shape,
-                                        {options.weight_init ? options.weight_init : by_default})};
-  if (options.bias) {
-    inputs.push_back(graph.parameter(member(name, "bias"), {options.channels},
-                                     {.init = by_default, .decays = false}));
-  }
-  return record<Conv>(kernels::Conv{window, options.groups, options.bias}, inputs);
+Value conv1d(std::string_view name, Value x, const ConvOptions& options) {
+  return conv_layer(name, ConvKind::plain, 1, x, options);
 }
 
-Value max_pool(Value x, std::int64_t size, const PoolOptions& options) {
-  if (size > 15) reject("max_pool: the window is {} wide, and the limit is 15", size);
-  return record<MaxPool>(kernels::MaxPool{pooling_window("max_pool", size, options)}, {x});
+Value conv2d(std::string_view name, Value x, const ConvOptions& options) {
+  return conv_layer(name, ConvKind::plain, 2, x, options);
 }
 
-Value average_pool(Value x, std::int64_t size, const PoolOptions& options) {
-  const kernels::Window window = pooling_window("average_pool", size, options);
-  const Shape shape = slide("average_pool", x.type(), window);
-  return apply({"average pool " + format_window(window),
-                kernels::AveragePool{window},
-                kernels::AveragePoolBackward{window},
-                {DType::f32, shape, true, Layout::image},
-                {.layout = LayoutRule::image}},
-               x);
+Value conv3d(std::string_view name, Value x, const ConvOptions& options) {
+  return conv_layer(name, ConvKind::plain, 3, x, options);
 }
 
-Value global_pool(Value x) {
-  require_image("global_pool", x.type());
-  return mean(x, {1, 2});
+Value conv_transpose1d(std::string_view name, Value x, const ConvOptions& options) {
+  return conv_layer(name, ConvKind::transposed, 1, x, options);
+}
+
+Value conv_transpose2d(std::string_view name, Value x, const ConvOptions& options) {
+  return conv_layer(name, ConvKind::transposed, 2, x, options);
+}
+
+Value conv_transpose3d(std::string_view name, Value x, const ConvOptions& options) {
+  return conv_layer(name, ConvKind::transposed, 3, x, options);
+}
+
+Value conv(Value x, Value weight, Value bias, const ConvSettings& settings) {
+  return convolve("conv", x, weight, bias, settings);
+}
+
+Value conv_transpose(Value x, Value weight, Value bias, const ConvSettings& settings) {
+  return convolve_transposed("conv_transpose", x, weight, bias, settings);
 }
 
 }  // namespace lockstep::nn

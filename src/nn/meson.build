@@ -19,6 +19,7 @@ nn = declare_dependency(
         'reshape.cpp',
         'resize.cpp',
         'rules.cpp',
+        'windows.cpp',
       ),
       dependencies: graph,
       override_options: cold_code,

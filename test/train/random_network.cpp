@@ -103,8 +103,8 @@ class Builder {
           .bias = !dice_.one_in(3)};
       options.padding = options.kernel / 2;
       if (channels % 2 == 0 && options.channels % 2 == 0 && dice_.one_in(4)) options.groups = 2;
-      add(fmt::format("conv {} of size {}, stride {}, groups {}", options.channels, options.kernel,
-                      options.stride, options.groups),
+      add(fmt::format("conv {} of size {}, stride {}, groups {}", options.channels,
+                      options.kernel.list[0], options.stride.list[0], options.groups),
           [=](auto& name, Value x) { return nn::conv2d(name, x, options); });
       channels = options.channels;
       side = ceil_div(side, options.stride);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <utility>
 
 #include "cpu/gemm/gemm.hpp"
@@ -11,18 +12,28 @@
 namespace lockstep::cpu {
 namespace {
 
-enum class Method : std::uint8_t { onednn, linear, winograd, direct };
+enum class Method : std::uint8_t { linear, winograd, direct };
 
 Method method_for(const ConvShape& shape) {
   const kernels::Window& window = shape.window;
-  if (shape.groups > 1) return Method::onednn;
   if (window.size == 1 && window.stride == 1 && window.padding == 0) return Method::linear;
   return winograd::suits(shape) ? Method::winograd : Method::direct;
 }
 
-template <class Spec>
-ConvShape shape_of(const Spec& spec, const TensorType& x, const TensorType& y) {
-  return {x.shape[0], ImageShape::of(x), ImageShape::of(y), spec.window, spec.groups};
+/// The sizes for our own kernels, if they take this convolution. oneDNN takes all others.
+std::optional<ConvShape> own_shape(const Convolution& conv) {
+  if (conv.groups > 1) return std::nullopt;
+  const auto is_pointwise = [](const kernels::ConvAxis& axis) {
+    return axis == kernels::ConvAxis{};
+  };
+  if (std::ranges::all_of(conv.window.axes, is_pointwise)) {
+    // Each pixel stands alone, so those of any image can lie in one row.
+    const std::int64_t pixels = conv.x.slice(2, conv.x.rank()).elements();
+    return ConvShape{conv.x[0], {1, pixels, conv.x[1]}, {1, pixels, conv.y[1]}, {}};
+  }
+  const std::optional<kernels::Window> square = conv.window.square();
+  if (!square) return std::nullopt;
+  return ConvShape{conv.x[0], ImageShape::of(conv.x), ImageShape::of(conv.y), *square};
 }
 
 /// The operands of a 1 x 1 convolution, as those of a linear layer with a row for each pixel.
@@ -82,9 +93,12 @@ class WithBiasGradient final : public Kernel {
 
 std::unique_ptr<Kernel> prepare(const kernels::Conv& spec, const Operands& operands,
                                 Threads threads) {
-  const ConvShape shape = shape_of(spec, operands.inputs[0], operands.outputs[0]);
+  const Convolution conv{operands.inputs[0].shape, operands.outputs[0].shape, spec.window,
+                         spec.groups};
+  const std::optional<ConvShape> own = own_shape(conv);
+  if (!own) return onednn::forward(conv, spec.bias, spec.relu, threads);
+  const ConvShape& shape = *own;
   const Method method = method_for(shape);
-  if (method == Method::onednn) return onednn::forward(shape, spec.bias, spec.relu, threads);
   if (method == Method::winograd) return winograd::forward(shape, spec.bias, spec.relu, threads);
   if (method == Method::direct) return direct::forward(shape, spec.bias, spec.relu, threads);
   const AsLinear as(shape);
@@ -94,9 +108,12 @@ std::unique_ptr<Kernel> prepare(const kernels::Conv& spec, const Operands& opera
 
 std::unique_ptr<Kernel> prepare(const kernels::ConvBackwardData& spec, const Operands& operands,
                                 Threads threads) {
-  const ConvShape shape = shape_of(spec, operands.outputs[0], operands.inputs[0]);
+  const Convolution conv{operands.outputs[0].shape, operands.inputs[0].shape, spec.window,
+                         spec.groups};
+  const std::optional<ConvShape> own = own_shape(conv);
+  if (!own) return onednn::backward_data(conv, threads);
+  const ConvShape& shape = *own;
   const Method method = method_for(shape);
-  if (method == Method::onednn) return onednn::backward_data(shape, threads);
   if (method == Method::winograd) return winograd::backward_data(shape, threads);
   if (method == Method::direct) return direct::backward_data(shape, threads);
   const AsLinear as(shape);
@@ -105,9 +122,12 @@ std::unique_ptr<Kernel> prepare(const kernels::ConvBackwardData& spec, const Ope
 
 std::unique_ptr<Kernel> prepare(const kernels::ConvBackwardWeights& spec, const Operands& operands,
                                 Threads threads) {
-  const ConvShape shape = shape_of(spec, operands.inputs[0], operands.inputs[1]);
+  const Convolution conv{operands.inputs[0].shape, operands.inputs[1].shape, spec.window,
+                         spec.groups};
+  const std::optional<ConvShape> own = own_shape(conv);
+  if (!own) return onednn::backward_weights(conv, spec.bias, threads);
+  const ConvShape& shape = *own;
   const Method method = method_for(shape);
-  if (method == Method::onednn) return onednn::backward_weights(shape, spec.bias, threads);
   std::unique_ptr<Kernel> weights;
   if (method == Method::winograd) {
     weights = winograd::backward_weights(shape, threads);

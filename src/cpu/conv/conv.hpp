@@ -17,26 +17,31 @@ struct ImageShape {
   std::int64_t width = 0;
   std::int64_t channels = 0;
 
-  static ImageShape of(const TensorType& image) {
-    return {image.shape[2], image.shape[3], image.shape[1]};
-  }
+  static ImageShape of(const Shape& image) { return {image[2], image[3], image[1]}; }
   std::int64_t pixels() const { return height * width; }
   std::int64_t elements() const { return pixels() * channels; }
 };
 
-/// The sizes of a convolution from x to y, which its three passes share.
+/// Any convolution from the images x to y. Its three passes share this.
+struct Convolution {
+  Shape x;
+  Shape y;
+  kernels::ConvWindow window;
+  std::int64_t groups = 1;
+};
+
+/// The sizes of one that our own kernels take: with a square window, and without groups.
 struct ConvShape {
   std::int64_t batch = 0;
   ImageShape x;
   ImageShape y;
   kernels::Window window;
-  std::int64_t groups = 1;
 
   /// The positions in the window.
   std::int64_t taps() const { return window.size * window.size; }
 };
 
-/// Convolutions without groups, as GEMMs over the patches of an image.
+/// Convolutions as GEMMs over the patches of an image.
 namespace direct {
 std::unique_ptr<Kernel> forward(const ConvShape& shape, bool bias, bool relu, Threads threads);
 std::unique_ptr<Kernel> backward_data(const ConvShape& shape, Threads threads);
@@ -56,9 +61,9 @@ std::unique_ptr<Kernel> backward_weights(const ConvShape& shape, Threads threads
 
 /// oneDNN's convolutions, which take any shape.
 namespace onednn {
-std::unique_ptr<Kernel> forward(const ConvShape& shape, bool bias, bool relu, Threads threads);
-std::unique_ptr<Kernel> backward_data(const ConvShape& shape, Threads threads);
-std::unique_ptr<Kernel> backward_weights(const ConvShape& shape, bool bias, Threads threads);
+std::unique_ptr<Kernel> forward(const Convolution& conv, bool bias, bool relu, Threads threads);
+std::unique_ptr<Kernel> backward_data(const Convolution& conv, Threads threads);
+std::unique_ptr<Kernel> backward_weights(const Convolution& conv, bool bias, Threads threads);
 }  // namespace onednn
 
 }  // namespace lockstep::cpu

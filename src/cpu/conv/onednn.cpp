@@ -1,6 +1,8 @@
-// Convolutions on oneDNN. Images stay where they are, in NHWC. Weights pass through scratch memory,
-// in the layout that the convolution asks for.
+// Convolutions on oneDNN. Images stay where they are, with their channels last. Weights pass
+// through scratch memory, in the layout that the convolution asks for.
 #include <algorithm>
+#include <array>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -144,33 +146,39 @@ class Sequence final : public Kernel {
   std::size_t scratch_bytes_ = 0;
 };
 
-/// A ConvShape in oneDNN's terms.
+/// A Convolution in oneDNN's terms.
 struct Problem {
-  Problem(const ConvShape& shape, bool has_bias)
-      : x(image(shape.batch, shape.x)),
-        y(image(shape.batch, shape.y)),
-        bias(has_bias ? Desc({shape.y.channels}, f32, Tag::a) : Desc()),
-        strides(2, shape.window.stride),
-        padding(2, shape.window.padding) {
-    Dims dims{shape.y.channels / shape.groups, shape.x.channels / shape.groups, shape.window.size,
-              shape.window.size};
-    if (shape.groups > 1) dims.insert(dims.begin(), shape.groups);
-    plain_weights = Desc(dims, f32, shape.groups > 1 ? Tag::goihw : Tag::oihw);
+  Problem(const Convolution& conv, bool has_bias)
+      : x(image(conv.x)),
+        y(image(conv.y)),
+        bias(has_bias ? Desc({conv.y[1]}, f32, Tag::a) : Desc()) {
+    Dims dims{conv.y[1] / conv.groups, conv.x[1] / conv.groups};
+    if (conv.groups > 1) dims.insert(dims.begin(), conv.groups);
+    for (const kernels::ConvAxis& axis : conv.window.axes) {
+      dims.push_back(axis.size);
+      strides.push_back(axis.stride);
+      gaps.push_back(axis.dilation - 1);
+      padding.push_back(axis.padding);
+    }
+    constexpr std::array row_major{Tag::abc, Tag::abcd, Tag::abcde, Tag::abcdef};
+    plain_weights = Desc(dims, f32, row_major.at(dims.size() - 3));
     any_weights = Desc(dims, f32, Tag::any);
   }
 
-  static Desc image(std::int64_t batch, const ImageShape& shape) {
-    return {{batch, shape.channels, shape.height, shape.width}, f32, Tag::nhwc};
+  static Desc image(const Shape& shape) {
+    constexpr std::array channels_last{Tag::nwc, Tag::nhwc, Tag::ndhwc};
+    return {Dims(shape.begin(), shape.end()), f32, channels_last.at(shape.rank() - 3)};
   }
 
   auto describe_forward(const Sequence& sequence) const {
-    return describe<dnnl::convolution_forward>(sequence.engine(), sequence.attributes(), nullptr,
-                                               dnnl::prop_kind::forward_training, direct, x,
-                                               any_weights, bias, y, strides, padding, padding);
+    return describe<dnnl::convolution_forward>(
+        sequence.engine(), sequence.attributes(), nullptr, dnnl::prop_kind::forward_training,
+        direct, x, any_weights, bias, y, strides, gaps, padding, padding);
   }
 
   Desc x, y, bias, plain_weights, any_weights;
-  Dims strides, padding;
+  /// oneDNN's dilation is the gap between two taps.
+  Dims strides, gaps, padding;
 };
 
 /// Applies ReLU after another kernel. oneDNN's own turns NaN into 0.
@@ -197,53 +205,53 @@ class ThenRelu final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> forward(const ConvShape& shape, bool bias, bool relu, Threads threads) {
+std::unique_ptr<Kernel> forward(const Convolution& conv, bool bias, bool relu, Threads threads) {
   const ThreadCount count(threads);
-  const Problem problem(shape, bias);
+  const Problem problem(conv, bias);
   auto sequence = std::make_unique<Sequence>(threads);
-  const auto conv = problem.describe_forward(*sequence);
-  const Place weights = sequence->reserve(conv.weights_desc());
-  sequence->add_reorder(problem.plain_weights, input(1), conv.weights_desc(), weights);
+  const auto pass = problem.describe_forward(*sequence);
+  const Place weights = sequence->reserve(pass.weights_desc());
+  sequence->add_reorder(problem.plain_weights, input(1), pass.weights_desc(), weights);
   std::vector<Argument> arguments{{DNNL_ARG_SRC, problem.x, input(0)},
-                                  {DNNL_ARG_WEIGHTS, conv.weights_desc(), weights},
+                                  {DNNL_ARG_WEIGHTS, pass.weights_desc(), weights},
                                   {DNNL_ARG_DST, problem.y, output(0)}};
   if (bias) arguments.push_back({DNNL_ARG_BIAS, problem.bias, input(2)});
-  sequence->add(conv, arguments);
+  sequence->add(pass, arguments);
   if (!relu) return sequence;
-  return std::make_unique<ThenRelu>(std::move(sequence), shape.batch * shape.y.elements(), threads);
+  return std::make_unique<ThenRelu>(std::move(sequence), conv.y.elements(), threads);
 }
 
-std::unique_ptr<Kernel> backward_data(const ConvShape& shape, Threads threads) {
+std::unique_ptr<Kernel> backward_data(const Convolution& conv, Threads threads) {
   const ThreadCount count(threads);
-  const Problem problem(shape, false);
+  const Problem problem(conv, false);
   auto sequence = std::make_unique<Sequence>(threads);
   const auto hint = problem.describe_forward(*sequence);
-  const auto conv = describe<dnnl::convolution_backward_data>(
+  const auto pass = describe<dnnl::convolution_backward_data>(
       sequence->engine(), sequence->attributes(), &hint, direct, problem.x, problem.any_weights,
-      problem.y, problem.strides, problem.padding, problem.padding);
-  const Place weights = sequence->reserve(conv.weights_desc());
-  sequence->add_reorder(problem.plain_weights, input(1), conv.weights_desc(), weights);
-  sequence->add(conv, {{DNNL_ARG_DIFF_DST, problem.y, input(0)},
-                       {DNNL_ARG_WEIGHTS, conv.weights_desc(), weights},
+      problem.y, problem.strides, problem.gaps, problem.padding, problem.padding);
+  const Place weights = sequence->reserve(pass.weights_desc());
+  sequence->add_reorder(problem.plain_weights, input(1), pass.weights_desc(), weights);
+  sequence->add(pass, {{DNNL_ARG_DIFF_DST, problem.y, input(0)},
+                       {DNNL_ARG_WEIGHTS, pass.weights_desc(), weights},
                        {DNNL_ARG_DIFF_SRC, problem.x, output(0)}});
   return sequence;
 }
 
-std::unique_ptr<Kernel> backward_weights(const ConvShape& shape, bool bias, Threads threads) {
+std::unique_ptr<Kernel> backward_weights(const Convolution& conv, bool bias, Threads threads) {
   const ThreadCount count(threads);
-  const Problem problem(shape, bias);
+  const Problem problem(conv, bias);
   auto sequence = std::make_unique<Sequence>(threads);
   const auto hint = problem.describe_forward(*sequence);
-  const auto conv = describe<dnnl::convolution_backward_weights>(
+  const auto pass = describe<dnnl::convolution_backward_weights>(
       sequence->engine(), sequence->attributes(), &hint, direct, problem.x, problem.any_weights,
-      problem.bias, problem.y, problem.strides, problem.padding, problem.padding);
-  const Place weights = sequence->reserve(conv.diff_weights_desc());
+      problem.bias, problem.y, problem.strides, problem.gaps, problem.padding, problem.padding);
+  const Place weights = sequence->reserve(pass.diff_weights_desc());
   std::vector<Argument> arguments{{DNNL_ARG_SRC, problem.x, input(0)},
                                   {DNNL_ARG_DIFF_DST, problem.y, input(1)},
-                                  {DNNL_ARG_DIFF_WEIGHTS, conv.diff_weights_desc(), weights}};
+                                  {DNNL_ARG_DIFF_WEIGHTS, pass.diff_weights_desc(), weights}};
   if (bias) arguments.push_back({DNNL_ARG_DIFF_BIAS, problem.bias, output(1)});
-  sequence->add(conv, arguments);
-  sequence->add_reorder(conv.diff_weights_desc(), weights, problem.plain_weights, output(0));
+  sequence->add(pass, arguments);
+  sequence->add_reorder(pass.diff_weights_desc(), weights, problem.plain_weights, output(0));
   return sequence;
 }
 

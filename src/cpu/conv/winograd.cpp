@@ -283,8 +283,8 @@ Transforms gradient_transforms(const ConvShape& shape) {
 bool suits(const ConvShape& shape) {
   const auto fills_vectors = [](const ImageShape& image) { return image.channels % 16 == 0; };
   const kernels::Window& window = shape.window;
-  return shape.groups == 1 && window.stride == 1 && (window.size == 3 || window.size == 5) &&
-         fills_vectors(shape.x) && fills_vectors(shape.y);
+  return window.stride == 1 && (window.size == 3 || window.size == 5) && fills_vectors(shape.x) &&
+         fills_vectors(shape.y);
 }
 
 std::unique_ptr<Kernel> forward(const ConvShape& shape, bool bias, bool relu, Threads threads) {

@@ -1,6 +1,6 @@
-// Convolutions on cuDNN. Images are NHWC already, and filters are rearranged in scratch memory.
-// Each pass is a graph of one operation: unlike the deprecated convolution calls, the graph API
-// tells how each engine rounds and whether it is deterministic.
+// Convolutions on cuDNN. Images are channels-last already. Filters are rearranged in scratch
+// memory. Each pass is a graph of one operation: unlike the deprecated convolution calls, the graph
+// API tells how each engine rounds and whether it is deterministic.
 #include <algorithm>
 #include <array>
 #include <initializer_list>
@@ -36,8 +36,10 @@ class Descriptor {
     check(cudnnBackendSetAttribute(get(), name, type, std::ssize(values), values.begin()),
           "set an attribute");
   }
-  void set(cudnnBackendAttributeName_t name, std::initializer_list<std::int64_t> values) {
-    set(name, CUDNN_TYPE_INT64, values);
+  void set(cudnnBackendAttributeName_t name, const Sizes& values) {
+    check(
+        cudnnBackendSetAttribute(get(), name, CUDNN_TYPE_INT64, std::ssize(values), values.data()),
+        "set an attribute");
   }
   void set(cudnnBackendAttributeName_t name, const Descriptor& other) {
     set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, {other.get()});
@@ -99,29 +101,34 @@ const Names& names_of(ConvPass pass) {
 }
 
 Descriptor describe_tensor(std::int64_t id, DType dtype, const Sizes& sizes) {
-  const Sizes strides = channels_last(sizes);
   Descriptor tensor(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
   tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
              {dtype == DType::bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT});
-  tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, {sizes[0], sizes[1], sizes[2], sizes[3]});
-  tensor.set(CUDNN_ATTR_TENSOR_STRIDES, {strides[0], strides[1], strides[2], strides[3]});
-  tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id});
-  tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {32});
+  tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, sizes);
+  tensor.set(CUDNN_ATTR_TENSOR_STRIDES, channels_last(sizes));
+  tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, Sizes{id});
+  tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, Sizes{32});
   check(tensor.finalize(), "describe a tensor");
   return tensor;
 }
 
 /// cuDNN takes the number of groups from the channels of x and w.
-Descriptor describe_window(const kernels::Window& of) {
+Descriptor describe_window(const std::vector<kernels::ConvAxis>& axes) {
+  using kernels::ConvAxis;
+  const auto listed = [&](std::int64_t ConvAxis::*setting) {
+    Sizes list;
+    for (const ConvAxis& axis : axes) list.push_back(axis.*setting);
+    return list;
+  };
   Descriptor window(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
   window.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, {CUDNN_DATA_FLOAT});
   window.set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
              {CUDNN_CROSS_CORRELATION});
-  window.set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {2});
-  window.set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, {of.padding, of.padding});
-  window.set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, {of.padding, of.padding});
-  window.set(CUDNN_ATTR_CONVOLUTION_DILATIONS, {1, 1});
-  window.set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, {of.stride, of.stride});
+  window.set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, Sizes{std::ssize(axes)});
+  window.set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, listed(&ConvAxis::padding));
+  window.set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, listed(&ConvAxis::padding));
+  window.set(CUDNN_ATTR_CONVOLUTION_DILATIONS, listed(&ConvAxis::dilation));
+  window.set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, listed(&ConvAxis::stride));
   check(window.finalize(), "describe a window");
   return window;
 }
@@ -247,7 +254,7 @@ void Convolver::run(const Launch& launch, const void* x, const void* w, const vo
   if (const std::array<const void*, 4> addresses{x, w, y, workspace}; addresses != addresses_) {
     Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     pack.set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, {x, w, y});
-    pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, {x_id, w_id, y_id});
+    pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, Sizes{x_id, w_id, y_id});
     pack.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, {workspace});
     check(pack.finalize(), "take a convolution's addresses");
     pack_ = std::move(pack);

@@ -56,7 +56,7 @@ template <class T>
 void pack_filters_as(const Launch& launch, const Sizes& sizes, std::int64_t channels,
                      const float* weights, void* filters) {
   const std::int64_t padded = sizes[1];
-  const std::int64_t taps = sizes[2] * sizes[3];
+  const std::int64_t taps = spatial_size(sizes);
   for_each(launch, sizes[0] * taps * padded, [=] __device__(std::int64_t index) {
     const std::int64_t channel = index % padded;
     const std::int64_t tap = index / padded % taps;
@@ -70,7 +70,7 @@ template <class T>
 void unpack_filters_as(const Launch& launch, const Sizes& sizes, std::int64_t channels,
                        const void* filters, float* weights) {
   const std::int64_t padded = sizes[1];
-  const std::int64_t taps = sizes[2] * sizes[3];
+  const std::int64_t taps = spatial_size(sizes);
   for_each(launch, sizes[0] * channels * taps, [=] __device__(std::int64_t index) {
     const std::int64_t tap = index % taps;
     const std::int64_t channel = index / taps % channels;

@@ -1,7 +1,9 @@
 #include "cuda/libraries/shapes.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
+#include <optional>
 
 #include <lockstep/core/range.hpp>
 
@@ -52,28 +54,45 @@ ColumnMajor column_major(const Matrix& matrix) {
   return {matrix.dtype, matrix.columns, matrix.rows, matrix.row_stride, matrix.stack_stride};
 }
 
-Sizes channels_last(const Sizes& sizes) {
-  const auto [count, channels, height, width] = sizes;
-  return {height * width * channels, 1, width * channels, channels};
+std::int64_t spatial_size(const Sizes& sizes) {
+  return std::accumulate(sizes.begin() + 2, sizes.end(), std::int64_t{1}, std::multiplies());
 }
 
-Convolution as_computed(const TensorType& x, const TensorType& y, const kernels::Window& window,
+Sizes channels_last(const Sizes& sizes) {
+  Sizes strides(sizes.size(), 1);
+  strides[0] = sizes[1];
+  for (std::size_t axis = sizes.size() - 1; axis >= 2; --axis) {
+    strides[axis] = strides[0];
+    strides[0] *= sizes[axis];
+  }
+  return strides;
+}
+
+Convolution as_computed(const TensorType& x, const TensorType& y, const kernels::ConvWindow& window,
                         std::int64_t groups, Precision precision) {
-  std::int64_t channels = x.shape[1];
+  Convolution computed{.dtype = x.dtype,
+                       .x = Sizes(x.shape.begin(), x.shape.end()),
+                       .y = Sizes(y.shape.begin(), y.shape.end()),
+                       .window = window.axes};
+  if (window.axes.size() == 1) {
+    computed.x.insert(computed.x.begin() + 2, 1);
+    computed.y.insert(computed.y.begin() + 2, 1);
+    computed.window.emplace(computed.window.begin());
+  }
+  std::int64_t& channels = computed.x[1];
   if (precision != Precision::fp32 && groups == 1) {
     // cuDNN has special kernels for a strided first layer of four channels.
-    const bool stem = channels <= 4 && window.stride == 2;
+    const std::optional<kernels::Window> square = window.square();
+    const bool stem = channels <= 4 && square && square->stride == 2;
     channels = round_up(channels, stem ? 4 : elements_per_load(x.dtype));
   }
-  return {.dtype = x.dtype,
-          .x = {x.shape[0], channels, x.shape[2], x.shape[3]},
-          .w = {y.shape[1], channels / groups, window.size, window.size},
-          .y = {y.shape[0], y.shape[1], y.shape[2], y.shape[3]},
-          .window = window};
+  computed.w = {y.shape[1], channels / groups};
+  for (const kernels::ConvAxis& axis : computed.window) computed.w.push_back(axis.size);
+  return computed;
 }
 
 Matrix pixels(DType dtype, const Sizes& sizes) {
-  return {dtype, sizes[0] * sizes[2] * sizes[3], sizes[1]};
+  return {dtype, sizes[0] * spatial_size(sizes), sizes[1]};
 }
 
 AttentionShape::AttentionShape(const TensorType& qkv, std::int64_t head_count, bool is_causal,

@@ -2,7 +2,6 @@
 // Sizes and strides count elements.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -60,23 +59,27 @@ struct ColumnMajor {
 ColumnMajor column_major(const Matrix& matrix);
 
 /// Sizes in PyTorch's order, of an image or of filters.
-using Sizes = std::array<std::int64_t, 4>;
+using Sizes = std::vector<std::int64_t>;
 
-/// The strides that make the second axis the innermost: NHWC, or OHWI for filters.
+/// The product of the spatial sizes: the pixels of one image, or the taps of one filter.
+std::int64_t spatial_size(const Sizes& sizes);
+
+/// The strides that make the second axis the innermost: NHWC or NDHWC, and likewise for filters.
 Sizes channels_last(const Sizes& sizes);
 
-/// A convolution as cuDNN computes it. All three tensors have one type.
+/// A convolution as cuDNN computes it. All three tensors have one type, and two or three spatial
+/// axes: a signal is an image of one row.
 struct Convolution {
   DType dtype = DType::f32;
-  Sizes x{};
-  Sizes w{};
-  Sizes y{};
-  kernels::Window window;
+  Sizes x;
+  Sizes w;
+  Sizes y;
+  std::vector<kernels::ConvAxis> window;
 };
 
 /// The convolution of images `x` to `y`, with channels of zeros added to x and w where the tensor
 /// cores need them.
-Convolution as_computed(const TensorType& x, const TensorType& y, const kernels::Window& window,
+Convolution as_computed(const TensorType& x, const TensorType& y, const kernels::ConvWindow& window,
                         std::int64_t groups, Precision precision);
 
 /// An image as a matrix with a row for each pixel.

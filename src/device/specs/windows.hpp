@@ -3,6 +3,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
 
 namespace lockstep::kernels {
 
@@ -13,9 +16,34 @@ struct Window {
   std::int64_t padding = 0;
 };
 
-/// x image, w [out, in / groups, size, size], bias? [out] -> y image
+/// A convolution's window along one spatial axis, both ends of which are padded with zeros.
+struct ConvAxis {
+  std::int64_t size = 1;
+  std::int64_t stride = 1;
+  std::int64_t padding = 0;
+  std::int64_t dilation = 1;
+
+  bool operator==(const ConvAxis&) const = default;
+};
+
+/// A convolution's window along 1 to 3 spatial axes. Its images have as many.
+struct ConvWindow {
+  // NOLINTNEXTLINE(*-explicit-*): a square window converts.
+  ConvWindow(const Window& both = {}) : axes(2, ConvAxis{both.size, both.stride, both.padding}) {}
+  explicit ConvWindow(std::vector<ConvAxis> each) : axes(std::move(each)) {}
+
+  /// This window as a Window, if it is square and has no dilation.
+  std::optional<Window> square() const {
+    if (axes.size() != 2 || axes[0] != axes[1] || axes[0].dilation != 1) return std::nullopt;
+    return Window{axes[0].size, axes[0].stride, axes[0].padding};
+  }
+
+  std::vector<ConvAxis> axes;
+};
+
+/// x image, w [out, in / groups, sizes...], bias? [out] -> y image
 struct Conv {
-  Window window;
+  ConvWindow window;
   std::int64_t groups = 1;
   bool bias = false;
   bool relu = false;
@@ -23,20 +51,23 @@ struct Conv {
 
 /// dy image, w -> dx image
 struct ConvBackwardData {
-  Window window;
+  ConvWindow window;
   std::int64_t groups = 1;
 };
 
 /// x image, dy image -> dw, dbias? [out]
 struct ConvBackwardWeights {
-  Window window;
+  ConvWindow window;
   std::int64_t groups = 1;
   bool bias = false;
 };
 
 /// x image -> y image, winners (u8, with y's shape and layout, in a code of the device's own).
-/// The first of equal maxima wins. Padding never does. The window's size is at most 15.
+/// The first of equal maxima wins. Padding never does.
 struct MaxPool {
+  /// The winners of a larger window have no code.
+  static constexpr std::int64_t largest_size = 15;
+
   Window window;
   /// Pools relu(x). Where that is 0, nothing wins, so the backward pass needs no mask.
   bool relu = false;

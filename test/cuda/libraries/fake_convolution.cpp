@@ -1,28 +1,42 @@
 #include "cuda/libraries/fake_convolution.hpp"
 
-#include <array>
+#include <cstddef>
 
 #include "cuda/libraries/numbers.hpp"
 
 namespace lockstep::emulator {
 namespace {
 
-/// Axes from the outermost to the innermost.
-using Order = std::array<int, 4>;
-constexpr Order channels_last{0, 2, 3, 1};
-constexpr Order filters_last{2, 3, 1, 0};
+/// The order of the axes, from the outermost to the innermost.
+enum class Order : std::uint8_t {
+  /// N, spatial axes, C.
+  channels_last,
+  /// Spatial axes, C, K.
+  filters_last,
+};
+
+std::int64_t spatial_size(const StridedTensor& tensor) {
+  std::int64_t size = 1;
+  for (std::size_t axis = 2; axis < tensor.sizes.size(); ++axis) size *= tensor.sizes[axis];
+  return size;
+}
 
 /// Calls `visit(offset)` for each element, in that order.
 template <class Visit>
 void walk(const StridedTensor& tensor, Order order, Visit visit) {
-  const auto [a, b, c, d] = order;
-  const std::int64_t* sizes = tensor.sizes.data();
-  const std::int64_t* strides = tensor.strides.data();
-  for (std::int64_t i = 0; i < sizes[a]; ++i)
-    for (std::int64_t j = 0; j < sizes[b]; ++j)
-      for (std::int64_t k = 0; k < sizes[c]; ++k)
-        for (std::int64_t l = 0; l < sizes[d]; ++l)
-          visit(i * strides[a] + j * strides[b] + k * strides[c] + l * strides[d]);
+  std::vector<std::size_t> axes;
+  for (std::size_t axis = 2; axis < tensor.sizes.size(); ++axis) axes.push_back(axis);
+  axes.push_back(1);
+  axes.insert(order == Order::channels_last ? axes.begin() : axes.end(), 0);
+  const auto from = [&](const auto& self, std::size_t depth, std::int64_t offset) -> void {
+    const std::int64_t size = tensor.sizes[axes[depth]];
+    const std::int64_t stride = tensor.strides[axes[depth]];
+    const bool is_innermost = depth + 1 == axes.size();
+    for (std::int64_t at = 0; at < size; ++at, offset += stride) {
+      is_innermost ? visit(offset) : self(self, depth + 1, offset);
+    }
+  };
+  from(from, 0, 0);
 }
 
 std::vector<float> gather(const StridedTensor& tensor, Order order, bool tf32) {
@@ -37,19 +51,24 @@ std::vector<float> gather(const StridedTensor& tensor, Order order, bool tf32) {
 /// Calls `visit(pixel of x, tap, pixel of y)` wherever a tap lies on the image.
 template <class Visit>
 void for_each_tap(const FakeConvolution& of, Visit visit) {
-  const auto& x = of.x.sizes;
-  const auto& w = of.w.sizes;
-  const auto& y = of.y.sizes;
-  for (std::int64_t pixel = 0; pixel < y[0] * y[2] * y[3]; ++pixel) {
-    const std::int64_t example = pixel / (y[2] * y[3]);
-    const std::int64_t top = pixel / y[3] % y[2] * of.strides[0] - of.padding_before[0];
-    const std::int64_t left = pixel % y[3] * of.strides[1] - of.padding_before[1];
-    for (std::int64_t tap = 0; tap < w[2] * w[3]; ++tap) {
-      const std::int64_t row = top + tap / w[3] * of.dilations[0];
-      const std::int64_t column = left + tap % w[3] * of.dilations[1];
-      if (row < 0 || row >= x[2] || column < 0 || column >= x[3]) continue;
-      visit((example * x[2] + row) * x[3] + column, of.flips ? w[2] * w[3] - 1 - tap : tap, pixel);
+  const std::int64_t last_tap = spatial_size(of.w) - 1;
+  // The three indices so far count the places along the axes before `axis`.
+  const auto along = [&](const auto& self, std::size_t axis, std::int64_t from, std::int64_t tap,
+                         std::int64_t to) -> void {
+    if (axis == of.strides.size()) return visit(from, of.flips ? last_tap - tap : tap, to);
+    const std::int64_t length = of.x.sizes[2 + axis];
+    const std::int64_t taps = of.w.sizes[2 + axis];
+    const std::int64_t outputs = of.y.sizes[2 + axis];
+    for (std::int64_t output = 0; output < outputs; ++output) {
+      std::int64_t input = output * of.strides[axis] - of.padding_before[axis];
+      for (std::int64_t at = 0; at < taps; ++at, input += of.dilations[axis]) {
+        if (input < 0 || input >= length) continue;
+        self(self, axis + 1, from * length + input, tap * taps + at, to * outputs + output);
+      }
     }
+  };
+  for (std::int64_t example = 0; example < of.x.sizes[0]; ++example) {
+    along(along, 0, example, 0, example);
   }
 }
 
@@ -57,9 +76,9 @@ void for_each_tap(const FakeConvolution& of, Visit visit) {
 
 bool FakeConvolution::is_consistent() const {
   for (const StridedTensor* tensor : {&x, &w, &y}) {
-    if (tensor->sizes.size() != 4) return false;
+    if (tensor->sizes.size() != 2 + strides.size()) return false;
   }
-  for (std::size_t axis = 0; axis < 2; ++axis) {
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
     const std::int64_t padded = x.sizes[2 + axis] + padding_before[axis] + padding_after[axis];
     const std::int64_t reach = (w.sizes[2 + axis] - 1) * dilations[axis] + 1;
     if (padded < reach || y.sizes[2 + axis] != 1 + (padded - reach) / strides[axis]) return false;
@@ -73,13 +92,13 @@ void FakeConvolution::run() const {
   const std::int64_t outs = y.sizes[1];
   const std::int64_t group_ins = w.sizes[1];
   const std::int64_t group_outs = outs / (ins / group_ins);
-  const std::int64_t taps = w.sizes[2] * w.sizes[3];
+  const std::int64_t taps = spatial_size(w);
   const StridedTensor& result = pass == Pass::forward ? y : pass == Pass::backward_data ? x : w;
-  std::vector<double> sums(result.sizes[0] * result.sizes[1] * result.sizes[2] * result.sizes[3]);
+  std::vector<double> sums(result.sizes[0] * result.sizes[1] * spatial_size(result));
 
   if (pass == Pass::forward) {
-    const std::vector<float> images = gather(x, channels_last, tf32);
-    const std::vector<float> filters = gather(w, filters_last, tf32);
+    const std::vector<float> images = gather(x, Order::channels_last, tf32);
+    const std::vector<float> filters = gather(w, Order::filters_last, tf32);
     for_each_tap(*this, [&](std::int64_t from, std::int64_t tap, std::int64_t to) {
       for (std::int64_t in = 0; in < ins; ++in) {
         const std::int64_t out = in / group_ins * group_outs;
@@ -89,8 +108,8 @@ void FakeConvolution::run() const {
     });
   } else {
     const bool for_data = pass == Pass::backward_data;
-    const std::vector<float> dy = gather(y, channels_last, tf32);
-    const std::vector<float> other = gather(for_data ? w : x, channels_last, tf32);
+    const std::vector<float> dy = gather(y, Order::channels_last, tf32);
+    const std::vector<float> other = gather(for_data ? w : x, Order::channels_last, tf32);
     for_each_tap(*this, [&](std::int64_t from, std::int64_t tap, std::int64_t to) {
       for (std::int64_t out = 0; out < outs; ++out) {
         const std::int64_t in_x = from * ins + out / group_outs * group_ins;
@@ -102,7 +121,7 @@ void FakeConvolution::run() const {
   }
 
   const double* sum = sums.data();
-  walk(result, channels_last, [&](std::int64_t offset) {
+  walk(result, Order::channels_last, [&](std::int64_t offset) {
     float value = alpha * static_cast<float>(*sum++);
     if (beta != 0) value += beta * load(result.data, offset, result.is_bf16);
     store(result.data, offset, result.is_bf16, value);

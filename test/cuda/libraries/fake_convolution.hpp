@@ -6,7 +6,7 @@
 
 namespace lockstep::emulator {
 
-/// Its axes are N, C, H, W, or K, C, R, S for filters, wherever the strides put them.
+/// Its axes are N, C, (D,) H, W, or K, C, (T,) R, S for filters, wherever the strides put them.
 struct StridedTensor {
   std::vector<std::int64_t> sizes;
   std::vector<std::int64_t> strides;
@@ -25,7 +25,7 @@ struct FakeConvolution {
 
   Pass pass = Pass::forward;
   StridedTensor x, w, y;
-  /// For the height, then the width.
+  /// For each spatial axis.
   std::vector<std::int64_t> padding_before, padding_after, strides, dilations;
   /// A true convolution, not a cross-correlation.
   bool flips = false;

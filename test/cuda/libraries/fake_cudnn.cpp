@@ -168,15 +168,16 @@ bool is_valid(const Object& object) {
   };
   if (object.type == CUDNN_BACKEND_TENSOR_DESCRIPTOR) {
     const std::int64_t type = object.value(CUDNN_ATTR_TENSOR_DATA_TYPE);
-    return has(CUDNN_ATTR_TENSOR_DIMENSIONS, 4, 1) && has(CUDNN_ATTR_TENSOR_STRIDES, 4, 1) &&
+    const std::size_t rank = object.attributes.at(CUDNN_ATTR_TENSOR_DIMENSIONS).size();
+    return has(CUDNN_ATTR_TENSOR_DIMENSIONS, rank, 1) && has(CUDNN_ATTR_TENSOR_STRIDES, rank, 1) &&
            (type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_BFLOAT16);
   }
   if (object.type == CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR) {
-    return object.value(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS) == 2 &&
-           has(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, 2, 0) &&
-           has(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, 2, 0) &&
-           has(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, 2, 1) &&
-           has(CUDNN_ATTR_CONVOLUTION_DILATIONS, 2, 1);
+    const auto axes = object.value<std::size_t>(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS);
+    return (axes == 2 || axes == 3) && has(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, axes, 0) &&
+           has(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, axes, 0) &&
+           has(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, axes, 1) &&
+           has(CUDNN_ATTR_CONVOLUTION_DILATIONS, axes, 1);
   }
   if (object.type == forward || object.type == backward_data || object.type == backward_filter)
     return convolution_of(object).is_consistent();

@@ -72,7 +72,7 @@ TEST_CASE("Nothing is copied where that would not pay", "[libraries]") {
 TEST_CASE("A first layer gains channels for the tensor cores", "[libraries]") {
   const auto stem = [](DType dtype, std::int64_t stride, std::int64_t groups, Precision precision) {
     return as_computed({dtype, {256, 3, 224, 224}}, {dtype, {256, 63, 224 / stride, 224 / stride}},
-                       {7, stride, 3}, groups, precision);
+                       kernels::Window{7, stride, 3}, groups, precision);
   };
   CHECK(stem(bf16, 2, 1, Precision::bf16).x == Sizes{256, 4, 224, 224});
   CHECK(stem(bf16, 1, 1, Precision::bf16).w == Sizes{63, 8, 7, 7});
@@ -80,6 +80,7 @@ TEST_CASE("A first layer gains channels for the tensor cores", "[libraries]") {
   CHECK(stem(f32, 2, 1, Precision::fp32).w == Sizes{63, 3, 7, 7});
   CHECK(stem(bf16, 2, 3, Precision::bf16).w == Sizes{63, 1, 7, 7});
   CHECK(channels_last({2, 3, 5, 7}) == Sizes{105, 1, 21, 3});
+  CHECK(channels_last({2, 3, 4, 5, 7}) == Sizes{420, 1, 105, 21, 3});
 }
 
 TEST_CASE("GPT-2's attention skips hidden blocks, in bounded memory", "[libraries]") {
