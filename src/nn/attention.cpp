@@ -1,7 +1,9 @@
 // Attention and the rotary embedding. The fused kernel serves self-attention without masks or
 // dropout, and never stores the scores. All else is a composition, which stores them.
+#include <algorithm>
 #include <cmath>
 #include <limits>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -136,6 +138,55 @@ Value with_repeated_heads(Value x, std::int64_t depth, std::int64_t width) {
   return reshape(expand(heads, heads.shape().with(2, width / x.shape()[1])), {-1, width});
 }
 
+bool undoes(const kernels::Permute& later, const kernels::Permute& earlier) {
+  if (later.axes.size() != earlier.axes.size()) return false;
+  for (int axis = 0; axis < later.shape.rank(); ++axis) {
+    const bool fits = later.shape[axis] == earlier.shape[earlier.axes[axis]];
+    if (!fits || earlier.axes[later.axes[axis]] != axis) return false;
+  }
+  return true;
+}
+
+/// The value whose rows have `x` as this third, if there is one. It looks through reshapes and
+/// through permutations that cancel, as models split rows into heads and callers join them again.
+std::optional<ValueId> whole_behind(Value x, std::size_t third) {
+  const Program& program = GraphInternals::program_of(x.graph());
+  const std::int64_t width = x.shape()[1];
+  ValueId id = GraphInternals::id_of(x.graph(), x);
+  std::vector<kernels::Permute> pending;
+  for (auto node = program.nodes.rbegin(); node != program.nodes.rend(); ++node) {
+    if (std::ranges::count(node->outputs, id) == 0) continue;
+    const Operation& operation = *node->operation;
+    if (const auto permute = spec_of<kernels::Permute>(operation)) {
+      if (!pending.empty() && undoes(pending.back(), *permute)) {
+        pending.pop_back();
+      } else {
+        pending.push_back(*permute);
+      }
+    } else if (!operation.traits().view || dynamic_cast<const Detach*>(&operation) != nullptr) {
+      const auto slice = spec_of<kernels::Slice>(operation);
+      const bool is_third = slice ? slice->begin == static_cast<std::int64_t>(third) * width
+                                  : spec_of<kernels::Split>(operation) &&
+                                        node->outputs.size() == 3 && node->outputs[third] == id;
+      const bool fits =
+          is_third && pending.empty() && program.types[id] == x.type() &&
+          program.types[node->inputs[0]] == x.type().with(x.shape().with(1, 3 * width));
+      return fits ? std::optional(node->inputs[0]) : std::nullopt;
+    }
+    id = node->inputs[0];
+  }
+  return std::nullopt;
+}
+
+/// The three side by side. That takes no copy if they were cut from one value.
+Value packed(Value queries, Value keys, Value values) {
+  const std::optional<ValueId> whole = whole_behind(queries, 0);
+  if (whole && whole_behind(keys, 1) == whole && whole_behind(values, 2) == whole) {
+    return GraphInternals::value(queries.graph(), *whole);
+  }
+  return concatenate({queries, keys, values}, 1);
+}
+
 /// The factors [positions, head_width] of each element and of the other one of its pair. Angles in
 /// f32 would lose their fraction at late positions.
 std::pair<Tensor, Tensor> rotary_tables(std::int64_t positions, std::int64_t head_width,
@@ -191,10 +242,11 @@ Value attention(std::string_view name, Value queries, Value keys, Value values,
   const std::int64_t width = queries.shape()[1];
   const std::int64_t depth = width / options.heads;
   // The kernel divides the scores by the root of the depth.
-  if (options.scale) queries *= *options.scale * std::sqrt(static_cast<float>(depth));
+  const float factor = options.scale ? *options.scale * std::sqrt(static_cast<float>(depth)) : 1;
+  if (std::abs(factor - 1) > std::numeric_limits<float>::epsilon()) queries *= factor;
   keys = with_repeated_heads(keys, depth, width);
   values = with_repeated_heads(values, depth, width);
-  return record<Attention>(spec, {concatenate({queries, keys, values}, 1)});
+  return record<Attention>(spec, {packed(queries, keys, values)});
 }
 
 Value rotary_embedding(Value x, const RotaryOptions& options) {

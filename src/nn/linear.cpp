@@ -82,20 +82,35 @@ Value linear(std::string_view name, Value x, std::int64_t units, const LinearOpt
   const auto class_axis = [&](int axis) {
     return options.head ? std::optional(axis) : std::nullopt;
   };
-  std::vector inputs{
-      x, graph.parameter(member(name, "weight"),
-                         options.inputs_first ? Shape{width, units} : Shape{units, width},
-                         {.init = or_default(options.weight_init),
-                          .class_axis = class_axis(options.inputs_first ? 1 : 0)})};
+  const Value weight = graph.parameter(
+      member(name, "weight"), options.inputs_first ? Shape{width, units} : Shape{units, width},
+      {.init = or_default(options.weight_init),
+       .class_axis = class_axis(options.inputs_first ? 1 : 0)});
+  Value bias;
   if (options.bias) {
-    inputs.push_back(graph.parameter(
+    bias = graph.parameter(
         member(name, "bias"), {units},
-        {.init = or_default(options.bias_init), .decays = false, .class_axis = class_axis(0)}));
+        {.init = or_default(options.bias_init), .decays = false, .class_axis = class_axis(0)});
   }
-  const kernels::Linear spec{options.inputs_first, options.bias};
-  if (has_kernel(graph, spec)) return record<Linear>(spec, inputs);
-  const Value product = matmul(x, options.inputs_first ? inputs[1] : transpose(inputs[1], 0, 1));
-  return options.bias ? product + inputs[2] : product;
+  return linear(x, weight, bias, options.inputs_first);
+}
+
+Value linear(Value x, Value weight, Value bias, bool inputs_first) {
+  require_floats("linear", x.type(), 1);
+  require_floats("linear", weight.type(), 2);
+  const std::int64_t width = x.shape()[-1];
+  const std::int64_t units = weight.shape()[inputs_first ? 1 : 0];
+  require_operand("linear", "weight", weight,
+                  inputs_first ? Shape{width, units} : Shape{units, width}, x);
+  require_operand("linear", "bias", bias, {units}, x);
+
+  const kernels::Linear spec{inputs_first, static_cast<bool>(bias)};
+  const bool has_rows = x.type().per_example || x.shape().rank() > 1;
+  if (has_rows && are_shared({weight, bias}) && has_kernel(x.graph(), spec)) {
+    return record<Linear>(spec, bias ? std::vector{x, weight, bias} : std::vector{x, weight});
+  }
+  const Value product = matmul(x, inputs_first ? weight : transpose(weight, 0, 1));
+  return bias ? product + bias : product;
 }
 
 Value times_weight(Value x, Value weight, bool inputs_first) {

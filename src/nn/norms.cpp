@@ -19,7 +19,8 @@
 namespace lockstep::nn {
 namespace {
 
-void check_epsilon(std::string_view name, float epsilon) {
+void check_norm(std::string_view name, Value x, float epsilon) {
+  require_floats(name, x.type(), 1);
   if (!(epsilon > 0 && epsilon <= 1)) {
     reject("{}: expected an epsilon above 0 and at most 1, found {}", name, epsilon);
   }
@@ -31,6 +32,27 @@ Value norm_weight(std::string_view name, Graph& graph, std::int64_t size) {
 
 Value norm_bias(std::string_view name, Graph& graph, std::int64_t size) {
   return graph.parameter(member(name, "bias"), {size}, {.decays = false});
+}
+
+void check_affine(std::string_view who, Value x, int axis, Value weight, Value bias) {
+  require_operand(who, "weight", weight, {x.shape()[axis]}, x);
+  require_operand(who, "bias", bias, {x.shape()[axis]}, x);
+}
+
+void check_groups(std::string_view name, Value x, std::int64_t groups) {
+  if (groups < 1 || x.shape()[0] % groups != 0) {
+    reject("{}: {} groups do not divide the {} channels of {}{}", name, groups, x.shape()[0],
+           to_string(x.shape()), origins_of({x}));
+  }
+  if (x.shape().elements() == groups) {
+    reject("{}: each of the {} groups of {} has one value, and one value has no variance{}", name,
+           groups, to_string(x.shape()), origins_of({x}));
+  }
+}
+
+/// The fused kernels always take a weight and a bias.
+Value or_filled(Value given, Graph& graph, std::int64_t size, float number) {
+  return given ? given : full(graph, {size}, number);
 }
 
 /// The shape [channels, 1, ...], which broadcasts over the positions of `x`.
@@ -205,17 +227,34 @@ class LayerNorm final : public Builtin<kernels::LayerNorm> {
 }  // namespace
 
 Value batch_norm(std::string_view name, Value x, const BatchNormOptions& options) {
-  require_floats(name, x.type(), 1);
-  if (!x.type().per_example) reject("{}: batch norm applies to examples, not to a parameter", name);
-  check_epsilon(name, options.epsilon);
+  check_norm(name, x, options.epsilon);
+  Graph& graph = x.graph();
+  const std::int64_t channels = x.shape()[0];
+  const Value weight = norm_weight(name, graph, channels);
+  const Value bias = norm_bias(name, graph, channels);
+  const Value mean = graph.buffer(member(name, "running_mean"), {channels});
+  const Value variance = graph.buffer(member(name, "running_var"), {channels}, init::constant(1));
+  return batch_norm(x, weight, bias, mean, variance, options, member(name, "num_batches_tracked"));
+}
+
+Value batch_norm(Value x, Value weight, Value bias, Value running_mean, Value running_var,
+                 const BatchNormOptions& options, std::string_view counter) {
+  check_norm("batch_norm", x, options.epsilon);
+  check_affine("batch_norm", x, 0, weight, bias);
   Graph& graph = x.graph();
   const Shape shape = x.shape();
-  const Value weight = norm_weight(name, graph, shape[0]);
-  const Value bias = norm_bias(name, graph, shape[0]);
-  Moments moments{graph.buffer(member(name, "running_mean"), {shape[0]}),
-                  graph.buffer(member(name, "running_var"), {shape[0]}, init::constant(1))};
-  count_steps(graph, member(name, "num_batches_tracked"));
+  if (!running_mean || !running_var) reject("batch_norm: evaluation needs running statistics");
+  require_operand("batch_norm", "running mean", running_mean, {shape[0]}, x);
+  require_operand("batch_norm", "running variance", running_var, {shape[0]}, x);
+  if (!x.type().per_example || !are_shared({weight, bias, running_mean, running_var})) {
+    reject("batch_norm: batch norm applies to examples, with parameters that they all share{}",
+           origins_of({x}));
+  }
+  if (!counter.empty()) count_steps(graph, counter);
+  weight = or_filled(weight, graph, shape[0], 1);
+  bias = or_filled(bias, graph, shape[0], 0);
 
+  Moments moments{running_mean, running_var};
   const kernels::BatchNorm spec{options.epsilon};
   const bool fused = has_kernel(graph, spec);
   if (fused && shape.rank() > 1) x = with_positions(x, {positions_of(x) / shape[-1], shape[-1]});
@@ -237,42 +276,54 @@ Value batch_norm(std::string_view name, Value x, const BatchNormOptions& options
 }
 
 Value layer_norm(std::string_view name, Value x, float epsilon) {
-  require_floats(name, x.type(), x.type().per_example ? 1 : 2);
-  check_epsilon(name, epsilon);
+  check_norm(name, x, epsilon);
   const Value weight = norm_weight(name, x.graph(), x.shape()[-1]);
-  const Value bias = norm_bias(name, x.graph(), x.shape()[-1]);
+  return layer_norm(x, weight, norm_bias(name, x.graph(), x.shape()[-1]), epsilon);
+}
+
+Value layer_norm(Value x, Value weight, Value bias, float epsilon) {
+  check_norm("layer_norm", x, epsilon);
+  check_affine("layer_norm", x, -1, weight, bias);
+  weight = or_filled(weight, x.graph(), x.shape()[-1], 1);
+  bias = or_filled(bias, x.graph(), x.shape()[-1], 0);
   const kernels::LayerNorm spec{epsilon};
-  if (has_kernel(x.graph(), spec)) return record<LayerNorm>(spec, {x, weight, bias});
-  const Value centered = x - mean(x, -1, keepdim);
-  return centered * rsqrt(mean(square(centered), -1, keepdim) + epsilon) * weight + bias;
+  const bool has_rows = x.type().per_example || x.shape().rank() > 1;
+  if (has_rows && are_shared({weight, bias}) && has_kernel(x.graph(), spec)) {
+    return record<LayerNorm>(spec, {x, weight, bias});
+  }
+  return rms_norm(x - mean(x, -1, keepdim), weight, epsilon) + bias;
 }
 
 Value rms_norm(std::string_view name, Value x, float epsilon) {
-  require_floats(name, x.type(), 1);
-  check_epsilon(name, epsilon);
-  const Value weight = norm_weight(name, x.graph(), x.shape()[-1]);
-  return x * rsqrt(mean(square(x), -1, keepdim) + epsilon) * weight;
+  check_norm(name, x, epsilon);
+  return rms_norm(x, norm_weight(name, x.graph(), x.shape()[-1]), epsilon);
+}
+
+Value rms_norm(Value x, Value weight, float epsilon) {
+  check_norm("rms_norm", x, epsilon);
+  check_affine("rms_norm", x, -1, weight, {});
+  const Value y = x * rsqrt(mean(square(x), -1, keepdim) + epsilon);
+  return weight ? y * weight : y;
 }
 
 Value group_norm(std::string_view name, Value x, std::int64_t groups,
                  const GroupNormOptions& options) {
-  require_floats(name, x.type(), 1);
-  check_epsilon(name, options.epsilon);
-  const std::int64_t channels = x.shape()[0];
-  if (groups < 1 || channels % groups != 0) {
-    reject("{}: {} groups do not divide the {} channels of {}{}", name, groups, channels,
-           to_string(x.shape()), origins_of({x}));
-  }
-  if (x.shape().elements() == groups) {
-    reject("{}: each of the {} groups of {} has one value, and one value has no variance{}", name,
-           groups, to_string(x.shape()), origins_of({x}));
-  }
+  check_norm(name, x, options.epsilon);
+  check_groups(name, x, groups);
+  if (!options.affine) return group_norm(x, groups, {}, {}, options.epsilon);
+  const Value weight = norm_weight(name, x.graph(), x.shape()[0]);
+  return group_norm(x, groups, weight, norm_bias(name, x.graph(), x.shape()[0]), options.epsilon);
+}
+
+Value group_norm(Value x, std::int64_t groups, Value weight, Value bias, float epsilon) {
+  check_norm("group_norm", x, epsilon);
+  check_groups("group_norm", x, groups);
+  check_affine("group_norm", x, 0, weight, bias);
   const Value centered = x - group_mean(x, groups);
-  const Value factor = rsqrt(group_mean(square(centered), groups) + options.epsilon);
-  if (!options.affine) return centered * factor;
-  const Value weight = by_channel(norm_weight(name, x.graph(), channels), x);
-  const Value bias = by_channel(norm_bias(name, x.graph(), channels), x);
-  return centered * (factor * weight) + bias;
+  Value factor = rsqrt(group_mean(square(centered), groups) + epsilon);
+  if (weight) factor *= by_channel(weight, x);
+  const Value y = centered * factor;
+  return bias ? y + by_channel(bias, x) : y;
 }
 
 Value instance_norm(std::string_view name, Value x, const InstanceNormOptions& options) {

@@ -1,6 +1,11 @@
 // LSTM and GRU, unrolled over their steps. A step's values are rows [1, width], so that one split
 // and one concatenation serve all steps, and the cost is linear in their number.
+#include <span>
+#include <string>
+#include <vector>
+
 #include <lockstep/nn/init.hpp>
+#include <lockstep/nn/layers.hpp>
 #include <lockstep/nn/ops.hpp>
 
 #include "core/fail.hpp"
@@ -38,31 +43,47 @@ CellState gru_step(Value from_input, Value from_hidden, const CellState& state) 
   return {candidate + update * (state[0] - candidate)};
 }
 
+constexpr Cell lstm_cell{4, lstm_step};
+constexpr Cell gru_cell{3, gru_step};
+
+struct RecurrentWeight {
+  std::string name;
+  Shape shape;
+};
+
+/// The parameters of all directions of all layers, in PyTorch's order.
+std::vector<RecurrentWeight> list_weights(const Cell& cell, Value x,
+                                          const RecurrentOptions& options) {
+  const std::int64_t rows = cell.gates * options.units;
+  const std::int64_t directions = options.bidirectional ? 2 : 1;
+  std::vector<RecurrentWeight> all;
+  for (std::int64_t layer = 0; layer < options.layers; ++layer) {
+    for (std::int64_t direction = 0; direction < directions; ++direction) {
+      const std::string tail = fmt::format("_l{}{}", layer, direction == 1 ? "_reverse" : "");
+      all.push_back(
+          {"weight_ih" + tail, {rows, layer == 0 ? x.shape()[1] : directions * options.units}});
+      all.push_back({"weight_hh" + tail, {rows, options.units}});
+      if (!options.bias) continue;
+      all.push_back({"bias_ih" + tail, {rows}});
+      all.push_back({"bias_hh" + tail, {rows}});
+    }
+  }
+  return all;
+}
+
 /// Runs one direction of one layer from `state`, which it leaves as the final state. Returns the
 /// hidden state of each step.
-Value run_direction(std::string_view name, const Cell& cell, Value x, std::int64_t layer,
-                    bool reverse, const RecurrentOptions& options, CellState& state) {
-  const std::int64_t rows = cell.gates * options.units;
-  const auto parameter = [&](std::string_view kind, const Shape& shape) {
-    return x.graph().parameter(
-        fmt::format("{}.{}_l{}{}", name, kind, layer, reverse ? "_reverse" : ""), shape,
-        {.init = init::fan_in(options.units), .decays = shape.rank() == 2});
+Value run_direction(const Cell& cell, Value x, std::span<const Value> weights, bool reverse,
+                    const RecurrentOptions& options, CellState& state) {
+  const auto project = [&](Value input, std::size_t index) {
+    return linear(input, weights[index], options.bias ? weights[2 + index] : Value());
   };
-  const Value weight_ih = parameter("weight_ih", {rows, x.shape()[1]});
-  const Value weight_hh = parameter("weight_hh", {rows, options.units});
-  const Value bias_ih = options.bias ? parameter("bias_ih", {rows}) : Value();
-  const Value bias_hh = options.bias ? parameter("bias_hh", {rows}) : Value();
-  const auto project = [](Value input, Value weight, Value bias) {
-    const Value product = stacked_matmul(input, weight, {.transpose_b = true});
-    return bias ? product + bias : product;
-  };
-
   const std::int64_t steps = x.shape()[0];
-  const std::vector<Value> inputs = chunk(project(x, weight_ih, bias_ih), steps, 0);
+  const std::vector<Value> inputs = chunk(project(x, 0), steps, 0);
   std::vector<Value> outputs(steps);
   for (std::int64_t done = 0; done < steps; ++done) {
     const std::int64_t step = reverse ? steps - 1 - done : done;
-    const CellState next = cell.step(inputs[step], project(state[0], weight_hh, bias_hh), state);
+    const CellState next = cell.step(inputs[step], project(state[0], 1), state);
     for (std::size_t part = 0; part < state.size(); ++part) {
       state[part] =
           options.length ? where(options.length > step, next[part], state[part]) : next[part];
@@ -110,9 +131,34 @@ std::vector<CellState> initial_states(std::string_view name, Graph& graph,
   return states;
 }
 
-RecurrentResult recurrent(std::string_view name, const Cell& cell, Value x,
-                          const std::vector<Value>& initial, const RecurrentOptions& options) {
+std::vector<Value> declare_weights(std::string_view name, const Cell& cell, Value x,
+                                   const RecurrentOptions& options) {
   check_recurrent(name, x, options);
+  std::vector<Value> weights;
+  for (const auto& [kind, shape] : list_weights(cell, x, options)) {
+    weights.push_back(
+        x.graph().parameter(member(name, kind), shape,
+                            {.init = init::fan_in(options.units), .decays = shape.rank() == 2}));
+  }
+  return weights;
+}
+
+void check_weights(std::string_view name, Value x, const std::vector<Value>& weights,
+                   const std::vector<RecurrentWeight>& expected) {
+  if (weights.size() != expected.size()) {
+    reject("{}: expected {} weights and biases, found {}", name, expected.size(), weights.size());
+  }
+  for (std::size_t index = 0; index < weights.size(); ++index) {
+    require_operand(name, expected[index].name, weights[index], expected[index].shape, x);
+  }
+}
+
+RecurrentResult recurrent(std::string_view name, const Cell& cell, Value x,
+                          const std::vector<Value>& weights, const std::vector<Value>& initial,
+                          const RecurrentOptions& options) {
+  check_recurrent(name, x, options);
+  check_weights(name, x, weights, list_weights(cell, x, options));
+  const std::size_t each = options.bias ? 4 : 2;
   const std::int64_t directions = options.bidirectional ? 2 : 1;
   std::vector<CellState> states =
       initial_states(name, x.graph(), initial, {options.layers * directions, options.units});
@@ -129,8 +175,9 @@ RecurrentResult recurrent(std::string_view name, const Cell& cell, Value x,
     }
     std::vector<Value> outputs;
     for (std::int64_t direction = 0; direction < directions; ++direction) {
-      outputs.push_back(run_direction(name, cell, x, layer, direction == 1, options,
-                                      states[layer * directions + direction]));
+      const auto index = static_cast<std::size_t>(layer * directions + direction);
+      outputs.push_back(run_direction(cell, x, std::span(weights).subspan(index * each, each),
+                                      direction == 1, options, states[index]));
     }
     x = concatenate(outputs, 1);
   }
@@ -146,12 +193,22 @@ RecurrentResult recurrent(std::string_view name, const Cell& cell, Value x,
 }  // namespace
 
 RecurrentResult lstm(std::string_view name, Value x, const RecurrentOptions& options) {
-  return recurrent(name, {4, lstm_step}, x, {options.hidden, options.cell}, options);
+  return lstm(name, x, declare_weights(name, lstm_cell, x, options), options);
 }
 
 RecurrentResult gru(std::string_view name, Value x, const RecurrentOptions& options) {
+  return gru(name, x, declare_weights(name, gru_cell, x, options), options);
+}
+
+RecurrentResult lstm(std::string_view name, Value x, const std::vector<Value>& weights,
+                     const RecurrentOptions& options) {
+  return recurrent(name, lstm_cell, x, weights, {options.hidden, options.cell}, options);
+}
+
+RecurrentResult gru(std::string_view name, Value x, const std::vector<Value>& weights,
+                    const RecurrentOptions& options) {
   if (options.cell) reject("{}: a GRU has no cell, so leave `RecurrentOptions::cell` out", name);
-  return recurrent(name, {3, gru_step}, x, {options.hidden}, options);
+  return recurrent(name, gru_cell, x, weights, {options.hidden}, options);
 }
 
 }  // namespace lockstep::nn

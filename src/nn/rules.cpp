@@ -1,5 +1,6 @@
 #include "nn/rules.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "core/fail.hpp"
@@ -42,6 +43,13 @@ void require_floats(std::string_view who, const ValueType& x, int rank) {
   }
 }
 
+void require_operand(std::string_view who, std::string_view what, Value operand, const Shape& shape,
+                     Value x) {
+  if (!operand || (operand.type().dtype == DType::f32 && operand.shape() == shape)) return;
+  reject("{}: an input of {} needs a {} of f32 {}, found {}{}", who, to_string(x.shape()), what,
+         to_string(shape), to_string(operand.type()), origins_of({x, operand}));
+}
+
 void require_numbers(std::string_view who, Value x) {
   const DType dtype = x.type().dtype;
   if (dtype == DType::f32 || dtype == DType::i32 || dtype == DType::u8) return;
@@ -54,6 +62,10 @@ void require_numbers(std::string_view who, Value x) {
   }
   reject("{}: expected f32, i32 or booleans (u8), found {}{}", who, to_string(x.type()),
          origins_of({x}));
+}
+
+bool are_shared(const std::vector<Value>& values) {
+  return std::ranges::none_of(values, [](Value x) { return x && x.type().per_example; });
 }
 
 int axis_of(std::string_view who, Value x, int axis) {

@@ -17,8 +17,16 @@ namespace lockstep::nn {
 /// Throws unless `x` is f32 with at least `rank` dimensions. `who` begins the message.
 void require_floats(std::string_view who, const ValueType& x, int rank = 0);
 
+/// Throws unless `operand` is missing or holds floats in this shape, which follows from `x`. `what`
+/// is a word such as "bias".
+void require_operand(std::string_view who, std::string_view what, Value operand, const Shape& shape,
+                     Value x);
+
 /// Throws unless `x` holds floats, integers or booleans (f32, i32 or u8).
 void require_numbers(std::string_view who, Value x);
+
+/// Whether all examples share these values, as they do parameters. Missing ones do not count.
+bool are_shared(const std::vector<Value>& values);
 
 /// `axis`, counted from the start. Throws if `x` has no such axis.
 int axis_of(std::string_view who, Value x, int axis);

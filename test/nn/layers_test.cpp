@@ -328,6 +328,100 @@ TEST_CASE("packed attention takes the thirds of a row", "[nn][layers]") {
                    }});
 }
 
+TEST_CASE("attention takes the thirds of one value without a copy", "[nn][layers]") {
+  const auto third = [](const Array& x, std::int64_t index) {
+    return Array::generate({4, 6}, [&](const Position& at) {
+      return x.at({at[0], 6 * index + at[1]});
+    });
+  };
+  const auto by_head_and_back = [](Value x) {
+    return nn::reshape(nn::transpose(nn::transpose(nn::reshape(x, {4, 2, 3}), 0, 1), 0, 1), {4, 6});
+  };
+  for (const bool sliced : {false, true}) {
+    // In another order, they are not the packed value.
+    for (const std::int64_t keys : {1, 2}) {
+      const LayerRun run = check_layer(
+          {.operands = {{.shape = {4, 18}}},
+           .record =
+               [&](const Values& x) {
+                 Values parts = nn::chunk(x[0], 3, 1);
+                 for (std::int64_t begin = 0; Value & part : parts) {
+                   part = by_head_and_back(sliced ? nn::slice(x[0], 1, {begin, begin + 6}) : part);
+                   begin += 6;
+                 }
+                 return nn::attention("a", parts[0], parts[keys], parts[3 - keys], {.heads = 2});
+               },
+           .reference =
+               [&](const Arrays& x) {
+                 return attended(third(x[0], 0), third(x[0], keys), third(x[0], 3 - keys), 2, 0);
+               }});
+      CHECK(runs(run, "concatenate") == (keys == 2));
+      CHECK(runs(run, "permute") == (keys == 2));
+    }
+  }
+}
+
+TEST_CASE("the functional forms take computed and missing parameters", "[nn][layers]") {
+  for (std::uint64_t seed = 0; seed < 8; ++seed) {
+    const bool weighs = (seed & 1) != 0;
+    const bool shifts = (seed & 2) != 0;
+    const bool shared = seed < 4;
+    const Operand vector{.shape = {4}, .shared = shared};
+    const auto check =
+        [&](const std::function<Value(Value, Value, Value)>& layer,
+            const std::function<Array(const Array&, const Array&, const Array&)>& reference) {
+          check_layer({.operands = {{.shape = {4, 4}}, vector, vector},
+                       .record =
+                           [&](const Values& x) {
+                             return layer(x[0], weighs ? x[1] * 2 : Value(),
+                                          shifts ? x[2] : Value());
+                           },
+                       .reference =
+                           [&](const Arrays& x) {
+                             return reference(x[0], weighs ? x[1] * 2 : 1, shifts ? x[2] : 0);
+                           },
+                       .seed = seed});
+        };
+    check([](Value x, Value weight, Value bias) { return nn::layer_norm(x, weight, bias, 0.01F); },
+          [](const Array& x, const Array& weight, const Array& bias) {
+            return standardized(x, {-1}, 0.01) * weight + bias;
+          });
+    check(
+        [](Value x, Value weight, Value bias) { return nn::group_norm(x, 4, weight, bias, 0.01F); },
+        [](const Array& x, const Array& weight, const Array& bias) {
+          return standardized(x, {-1}, 0.01) * as_column(weight) + as_column(bias);
+        });
+    check_layer({.operands = {{.shape = {3}},
+                              {.shape = weighs ? Shape{3, 4} : Shape{4, 3}, .shared = shared},
+                              vector},
+                 .record =
+                     [&](const Values& x) {
+                       return nn::linear(x[0], x[1], shifts ? x[2] : Value(), weighs);
+                     },
+                 .reference =
+                     [&](const Arrays& x) {
+                       const Array y = weighs ? sum_over(x[1] * as_column(x[0]), {0})
+                                              : sum_over(x[1] * x[0], {1});
+                       return y.reshaped({4}) + (shifts ? x[2] : 0);
+                     },
+                 .seed = seed});
+  }
+  const LayerRun run =
+      check_layer({.operands = {{.shape = {2, 3}}},
+                   .record =
+                       [](const Values& x) {
+                         const Value mean = x[0].graph().buffer("mean", {2});
+                         return nn::batch_norm(x[0], {}, {}, mean,
+                                               x[0].graph().buffer("variance", {2}), {0.01F});
+                       },
+                   .reference =
+                       [](const Arrays& x) {
+                         return standardized(x[0], {0, 2}, 0.01);
+                       },
+                   .whole_batch = true});
+  CHECK(runs(run, "batch norm moments"));
+}
+
 TEST_CASE("a query whose keys are all hidden gives zeros", "[nn][layers]") {
   const Array mask({2, 1}, {0, hidden_score});
   const LayerRun run = check_layer(
@@ -408,7 +502,7 @@ TEST_CASE("lstm and gru agree with their equations", "[nn][layers]") {
                        if (started && lstm) options.cell = x[2];
                        if (padded) options.length = x[3];
                        const auto [output, hidden, cell] =
-                           (lstm ? nn::lstm : nn::gru)("rnn", x[0], options);
+                           lstm ? nn::lstm("rnn", x[0], options) : nn::gru("rnn", x[0], options);
                        Values parts{nn::flatten(output), nn::flatten(hidden)};
                        if (cell) parts.push_back(nn::flatten(cell));
                        return nn::concatenate(parts, 0);
@@ -465,6 +559,11 @@ TEST_CASE("the layers refuse arguments that do not fit", "[nn][layers]") {
   refuses({3}, "expected [steps, width]", [](Value x) { nn::lstm("rnn", x, {2}); });
   refuses({3, 6}, "initial state of [1, 2]",
           [](Value x) { nn::lstm("rnn", x, {.units = 2, .hidden = x}); });
+  refuses({3, 6}, "expected 4 weights and biases, found 1",
+          [](Value x) { nn::lstm("rnn", x, {x}, {2}); });
+  refuses({3, 6}, "an input of [3, 6] needs a weight of f32 [6], found",
+          [](Value x) { nn::rms_norm(x, x); });
+  refuses({3, 6}, "needs a bias of f32 [3]", [](Value x) { nn::linear(x, x, x); });
   refuses({3, 6}, "no cell", [](Value x) { nn::gru("rnn", x, {.units = 2, .cell = x}); });
 }
 

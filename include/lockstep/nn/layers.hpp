@@ -1,5 +1,6 @@
 // Layers, which are the operations that have parameters. A layer called "fc" owns "fc.weight" and
-// "fc.bias", as in PyTorch.
+// "fc.bias", as in PyTorch. The forms without a name take their parameters as arguments, as in
+// torch.nn.functional. These may be computed, and `{}` stands for a missing one.
 #pragma once
 
 #include <cstdint>
@@ -28,6 +29,7 @@ struct LinearOptions {
 /// Maps the last dimension of `x` to `units`.
 LOCKSTEP_API Value linear(std::string_view name, Value x, std::int64_t units,
                           const LinearOptions& options = {});
+LOCKSTEP_API Value linear(Value x, Value weight, Value bias = {}, bool inputs_first = false);
 
 struct BatchNormOptions {
   float epsilon = 1e-5F;
@@ -38,12 +40,20 @@ struct BatchNormOptions {
 /// Normalizes each channel of [channels, ...] over the batch. Evaluation uses the running
 /// statistics, and so does training where they are frozen.
 LOCKSTEP_API Value batch_norm(std::string_view name, Value x, const BatchNormOptions& options = {});
+/// The running statistics are buffers. If `counter` is not empty, a buffer of that name counts the
+/// steps, as "num_batches_tracked" does.
+LOCKSTEP_API Value batch_norm(Value x, Value weight, Value bias, Value running_mean,
+                              Value running_var, const BatchNormOptions& options = {},
+                              std::string_view counter = {});
 
 /// Normalizes over the last dimension.
 LOCKSTEP_API Value layer_norm(std::string_view name, Value x, float epsilon = 1e-5F);
+LOCKSTEP_API Value layer_norm(Value x, Value weight, Value bias, float epsilon = 1e-5F);
 
 /// Divides the last dimension by its root mean square, and multiplies it by a weight.
 LOCKSTEP_API Value rms_norm(std::string_view name, Value x,
+                            float epsilon = std::numeric_limits<float>::epsilon());
+LOCKSTEP_API Value rms_norm(Value x, Value weight,
                             float epsilon = std::numeric_limits<float>::epsilon());
 
 struct GroupNormOptions {
@@ -55,6 +65,8 @@ struct GroupNormOptions {
 /// Normalizes each group of neighbouring channels of one example [channels, ...].
 LOCKSTEP_API Value group_norm(std::string_view name, Value x, std::int64_t groups,
                               const GroupNormOptions& options = {});
+LOCKSTEP_API Value group_norm(Value x, std::int64_t groups, Value weight, Value bias,
+                              float epsilon = 1e-5F);
 
 struct InstanceNormOptions {
   float epsilon = 1e-5F;

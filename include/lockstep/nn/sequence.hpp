@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include <lockstep/core/api.hpp>
 #include <lockstep/graph/graph.hpp>
@@ -83,5 +84,12 @@ struct RecurrentResult {
 /// "rnn.weight_ih_l0", "rnn.bias_hh_l0_reverse" and so on.
 LOCKSTEP_API RecurrentResult lstm(std::string_view name, Value x, const RecurrentOptions& options);
 LOCKSTEP_API RecurrentResult gru(std::string_view name, Value x, const RecurrentOptions& options);
+
+/// The same with given weights. For each direction of each layer they are weight_ih and weight_hh,
+/// and then bias_ih and bias_hh if there is a bias. The name only keys the dropout.
+LOCKSTEP_API RecurrentResult lstm(std::string_view name, Value x, const std::vector<Value>& weights,
+                                  const RecurrentOptions& options);
+LOCKSTEP_API RecurrentResult gru(std::string_view name, Value x, const std::vector<Value>& weights,
+                                 const RecurrentOptions& options);
 
 }  // namespace lockstep::nn
