@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "core/fail.hpp"
 #include "cuda/gpus.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/libraries/libraries.hpp"
@@ -14,12 +15,24 @@ namespace lockstep::cuda {
 namespace {
 
 template <class Spec>
+concept InLibraries = requires(Spec spec, Operands operands, Libraries& libraries) {
+  cuda::prepare(spec, operands, libraries);
+};
+
+template <class Spec>
+concept HandWritten = requires(Spec spec, Operands operands) {
+  cuda::prepare(spec, operands);
+};
+
+template <class Spec>
 std::unique_ptr<Kernel> prepare_one(const Spec& spec, const Operands& operands,
                                     Libraries& libraries) {
-  if constexpr (requires { prepare(spec, operands, libraries); }) {
+  if constexpr (InLibraries<Spec>) {
     return prepare(spec, operands, libraries);
-  } else {
+  } else if constexpr (HandWritten<Spec>) {
     return prepare(spec, operands);
+  } else {
+    fail("a model was recorded with a kernel that a GPU does not offer");
   }
 }
 
@@ -57,6 +70,11 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Stream> make_stream() override { return cuda::make_stream(gpu_.index); }
   std::unique_ptr<Event> make_event() override { return cuda::make_event(gpu_.index); }
+
+  bool offers(const kernels::Spec& spec) const override {
+    return std::visit(
+        []<class Spec>(const Spec&) { return InLibraries<Spec> || HandWritten<Spec>; }, spec);
+  }
 
   std::unique_ptr<Kernel> prepare(const kernels::Spec& spec, const Operands& operands) override {
     make_current(gpu_.index);

@@ -10,26 +10,30 @@
 
 namespace lockstep::cuda {
 
+// map.cu
+std::unique_ptr<Kernel> prepare(const kernels::Map&, const Operands&);
+std::unique_ptr<Kernel> prepare(const kernels::Add&, const Operands&);
+
+// reductions.cu
+std::unique_ptr<Kernel> prepare(const kernels::SumAxis&, const Operands&);
+std::unique_ptr<Kernel> prepare(const kernels::MaxAxis&, const Operands&);
+std::unique_ptr<Kernel> prepare(const kernels::CumulativeSum&, const Operands&);
+
 // copies.cu
-std::unique_ptr<Kernel> prepare(const kernels::Relayout&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::Transpose&, const Operands&);
+std::unique_ptr<Kernel> prepare(const kernels::Permute&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::Concat&, const Operands&);
+std::unique_ptr<Kernel> prepare(const kernels::Split&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::Slice&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::SliceBackward&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::Embedding&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::EmbeddingBackward&, const Operands&);
+std::unique_ptr<Kernel> prepare(const kernels::Constant&, const Operands&);
 
-// elementwise.cu
-std::unique_ptr<Kernel> prepare(const kernels::Cast&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::Add&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::Multiply&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::Activate&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::ActivateBackward&, const Operands&);
+// indexing.cu
+std::unique_ptr<Kernel> prepare(const kernels::Gather&, const Operands&);
+std::unique_ptr<Kernel> prepare(const kernels::ScatterAdd&, const Operands&);
+
+// random.cu
+std::unique_ptr<Kernel> prepare(const kernels::Uniform&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::Dropout&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::Repeat&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::SumAxis&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::GlobalPool&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::GlobalPoolBackward&, const Operands&);
 
 // pooling.cu
 std::unique_ptr<Kernel> prepare(const kernels::MaxPool&, const Operands&);

@@ -11,6 +11,7 @@
 
 /// Before a loop over a small array, which stays in registers only if the loop is unrolled.
 #define LOCKSTEP_UNROLL _Pragma("unroll")
+#define LOCKSTEP_KEEP_ROLLED _Pragma("unroll 1")
 
 namespace lockstep::cuda {
 

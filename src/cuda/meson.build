@@ -15,15 +15,19 @@ host_sources = files(
   'libraries/gemm.cpp',
   'libraries/libraries.cpp',
   'libraries/shapes.cpp',
+  'map_program.cpp',
   'runtime.cpp',
 )
 kernel_sources = files(
   'copies.cu',
-  'elementwise.cu',
+  'indexing.cu',
   'libraries/glue.cu',
   'losses.cu',
+  'map.cu',
   'norms.cu',
   'pooling.cu',
+  'random.cu',
+  'reductions.cu',
   'updates.cu',
 )
 
@@ -35,7 +39,7 @@ nvcc_flags = [
   '-std=c++20',
   '--extended-lambda',
   '--expt-relaxed-constexpr',
-  '-Xcompiler=-fvisibility=hidden',
+  '-Xcompiler=-fvisibility=hidden,-Wno-missing-field-initializers',
 ]
 foreach arch : archs
   nvcc_flags += '-gencode=arch=compute_@0@,code=sm_@0@'.format(arch)

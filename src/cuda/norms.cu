@@ -38,7 +38,7 @@ struct ChannelSums {
 // first value, and adds it back in doubles.
 template <class P>
 std::unique_ptr<Kernel> batch_moments(Tiling tiling) {
-  return make_kernel(column_scratch<P, 2>(tiling), [=](const Launch& launch) {
+  return make_kernel(column_scratch<P, Totals<2>>(tiling), [=](const Launch& launch) {
     const void* x = launch.inputs[0];
     const ChannelSums out{launch.output<double>(0), tiling.rows, tiling.columns * P::size};
     const auto terms = [=] __device__(Strip strip) {
@@ -60,7 +60,7 @@ std::unique_ptr<Kernel> batch_moments(Tiling tiling) {
     const auto finish = [=] __device__(std::int64_t channel, Totals<2> totals) {
       out.write(channel, totals[0], totals[1]);
     };
-    sum_columns<P, 2>(launch, tiling, terms, finish);
+    sum_columns<P, Totals<2>>(launch, tiling, terms, finish);
   });
 }
 
@@ -94,7 +94,7 @@ __device__ float masked(const Normalize& normalize, bool relu, float dy, float x
 template <class P>
 std::unique_ptr<Kernel> batch_norm_backward_sums(Tiling tiling,
                                                  kernels::BatchNormBackwardSums spec) {
-  return make_kernel(column_scratch<P, 2>(tiling), [=](const Launch& launch) {
+  return make_kernel(column_scratch<P, Totals<2>>(tiling), [=](const Launch& launch) {
     const void* dy = launch.inputs[0];
     const void* x = launch.inputs[1];
     const BatchNormInputs inputs(launch, 2);
@@ -120,7 +120,7 @@ std::unique_ptr<Kernel> batch_norm_backward_sums(Tiling tiling,
       dweight[channel] = static_cast<float>(product);
       dbias[channel] = static_cast<float>(totals[0]);
     };
-    sum_columns<P, 2>(launch, tiling, terms, finish);
+    sum_columns<P, Totals<2>>(launch, tiling, terms, finish);
   });
 }
 
@@ -238,7 +238,7 @@ void layer_norm_weight_gradients(const Launch& launch, Tiling tiling) {
     dweight[column] = static_cast<float>(totals[0]);
     dbias[column] = static_cast<float>(totals[1]);
   };
-  sum_columns<P, 2>(launch, tiling, terms, finish);
+  sum_columns<P, Totals<2>>(launch, tiling, terms, finish);
 }
 
 template <class P>
@@ -339,7 +339,7 @@ std::unique_ptr<Kernel> prepare(const kernels::LayerNormBackward&, const Operand
   const Rows rows(operands.inputs[0].shape);
   return with_pack(operands.inputs[0].dtype, rows.width, [&]<class P>(P) {
     const Tiling tiling(1, rows.count, rows.width / P::size);
-    return make_kernel(column_scratch<P, 2>(tiling), [=](const Launch& launch) {
+    return make_kernel(column_scratch<P, Totals<2>>(tiling), [=](const Launch& launch) {
       layer_norm_weight_gradients<P>(launch, tiling);  // First, since dx may overwrite dy.
       layer_norm_input_gradient<P>(launch, rows);
     });

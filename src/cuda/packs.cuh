@@ -66,13 +66,6 @@ struct Pack {
   }
 };
 
-/// Pack::load for an array whose type is known only at run time.
-template <int n>
-__device__ Lanes<float, n> load_as(DType dtype, const void* array, std::int64_t index) {
-  return dtype == DType::bf16 ? Pack<Bf16, n>::load(array, index)
-                              : Pack<float, n>::load(array, index);
-}
-
 /// A pack of which only the lanes within some range may be touched. So a range can begin and end
 /// anywhere, and all but two of its packs still take one instruction.
 template <class P>
@@ -119,6 +112,14 @@ __device__ void for_packs(Range elements, Visit visit) {
   const Range packs = packs_of(elements, P::size);
   for (std::int64_t index = packs.begin + Team::thread(); index < packs.end; index += Team::size)
     visit(Clipped<P>(index, elements));
+}
+
+/// Returns `use(Word{})`, with the largest word that divides `bytes`, for kernels that copy bits.
+template <class Use>
+auto with_word(std::int64_t bytes, const Use& use) {
+  if (bytes % 16 == 0) return use(Lanes<std::uint32_t, 4>{});
+  if (bytes % 4 == 0) return use(std::uint32_t{});
+  return bytes % 2 == 0 ? use(std::uint16_t{}) : use(std::uint8_t{});
 }
 
 /// Returns `make(Pack)`, of 16 bytes if `count` elements are a whole number of those, else of one

@@ -36,6 +36,22 @@ struct Larger {
   __device__ float operator()(float a, float b) const { return std::fmax(a, b); }
 };
 
+/// A team of one thread, for code that also runs on the teams below.
+struct Thread {
+  static constexpr int size = 1;
+
+  __device__ static int thread() { return 0; }
+
+  template <class T, class Combine>
+  __device__ static T reduce(T value, Combine) {
+    return value;
+  }
+  template <class T>
+  __device__ static T value_of(T value, int /*thread*/) {
+    return value;
+  }
+};
+
 /// The threads of a warp, working on one item. All of them must call `reduce`, and get its result.
 struct Warp {
   static constexpr int size = warp_size;
@@ -49,6 +65,11 @@ struct Warp {
     for (int distance = size / 2; distance > 0; distance /= 2)
       value = combine(value, __shfl_xor_sync(all, value, distance));
     return value;
+  }
+  /// The `value` that another thread passes. All must call this too.
+  template <class T>
+  __device__ static T value_of(T value, int other) {
+    return __shfl_sync(all, value, other);
   }
   template <class T>
   __device__ static T sum(T value) {

@@ -76,7 +76,7 @@ test(
     files('libraries/libraries_test.cpp'),
     link_whole: device_tests,
     # The emulator comes first, so that the trainer links to it and not to the real back end.
-    dependencies: [cuda_emulated, conformance, check_rig],
+    dependencies: [cuda_emulated, conformance, layer_checks, check_rig],
     override_options: test_code,
   ),
   suite: 'emulated',

@@ -10,6 +10,7 @@
 #include "emulator.hpp"
 
 #define LOCKSTEP_UNROLL
+#define LOCKSTEP_KEEP_ROLLED
 
 // CUDA's headers leave the other keywords empty. A host thread runs one block at a time.
 #undef __shared__
