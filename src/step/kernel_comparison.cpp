@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <map>
 #include <optional>
 #include <set>
@@ -63,20 +64,30 @@ TensorType widened(TensorType type) {
   return type;
 }
 
+/// Masks fill in -infinity or a huge negative number. Its size means nothing, and would hide all
+/// other elements.
+bool is_masked(double value) {
+  return value <= -largest_ordinary;
+}
+
 bool is_ordinary(const Operand& operand) {
   bool ordinary = true;
   operand.with_numbers([&](auto values) {
-    for (const double value : values) ordinary &= std::abs(value) < largest_ordinary;
+    for (const double value : values) ordinary &= value < largest_ordinary;
   });
   return ordinary;
 }
 
+/// Integers are right or wrong, so each counts as 1, here and in a distance.
 double norm(const Operand& operand) {
+  const std::int64_t elements = operand.type.shape.elements();
+  if (!is_floating(operand.type.dtype)) return std::sqrt(static_cast<double>(elements));
   // Batch norm's sums begin with their count, which would dwarf them.
-  const bool counted = operand.type.dtype == DType::f64 && operand.type.shape.elements() > 2;
+  const bool counted = operand.type.dtype == DType::f64 && elements > 2;
   double sum = 0;
   operand.with_numbers([&](auto values) {
-    for (const double value : values.subspan(counted ? 1 : 0)) sum += value * value;
+    for (const double value : values.subspan(counted ? 1 : 0))
+      sum += is_masked(value) ? 0 : value * value;
   });
   return std::sqrt(sum);
 }
@@ -84,13 +95,25 @@ double norm(const Operand& operand) {
 double distance(const Operand& a, const Operand& b) {
   double sum = 0;
   a.with_numbers([&]<class Number>(std::span<Number> values) {
-    const Number* other = b.memory.as<Number>();
+    const Number* others = b.memory.as<Number>();
     for (const double value : values) {
-      const double difference = value - *other++;
-      sum += difference * difference;
+      const double other = *others++;
+      if (!is_masked(value) || !is_masked(other)) sum += (value - other) * (value - other);
     }
   });
+  if (!is_floating(a.type.dtype)) {
+    const std::size_t size = size_of(a.type.dtype);
+    for (std::size_t at = 0; at < a.type.bytes(); at += size)
+      sum += std::memcmp(a.memory.data() + at, b.memory.data() + at, size) != 0 ? 1 : 0;
+  }
   return std::sqrt(sum);
+}
+
+/// Whether an output may be in a code of the device's own, as max pooling's winners are, and the
+/// integers of a user's operation.
+bool is_code(const Operation& operation, const TensorType& output) {
+  return !is_floating(output.dtype) && (dynamic_cast<const Native*>(&operation) == nullptr ||
+                                        spec_of<kernels::MaxPool>(operation).has_value());
 }
 
 /// Copies in which each number has moved by a random part of itself, of up to `amount` either way.
@@ -101,7 +124,7 @@ std::vector<Operand> perturbed(std::span<const Operand> operands, double amount,
     copies.push_back(operand.to(operand.type.dtype));
     copies.back().with_numbers([&](auto values) {
       for (std::int64_t index = 0; auto& value : values)
-        value += value * amount * (2 * random.uniform(index++) - 1);
+        value *= 1 + amount * (2 * random.uniform(index++) - 1);
     });
   }
   return copies;
@@ -113,9 +136,13 @@ class Reference {
   Reference(const Operation& operation, Operands operands, Device& cpu) {
     for (auto* types : {&operands.inputs, &operands.outputs})
       std::ranges::transform(*types, types->begin(), widened);
-    // An operation of the user's may have a kernel for GPUs alone.
+    // Any operation but a primitive may have a kernel for GPUs alone.
     const auto* native = dynamic_cast<const Native*>(&operation);
-    kernel_ = native != nullptr ? native->prepare(cpu, operands) : operation.cpu_kernel(operands);
+    if (native == nullptr) {
+      kernel_ = operation.cpu_kernel(operands);
+    } else if (cpu.offers(native->kernel_spec())) {
+      kernel_ = native->prepare(cpu, operands);
+    }
     outputs_ = std::move(operands.outputs);
   }
 
@@ -164,7 +191,7 @@ class ComparingStream final : public Stream {
       stream_.run(kernel, launch);
       for (std::size_t index = 0; index < launch.outputs.size(); ++index) {
         forget(launch.outputs[index]);
-        if (!is_floating(operands.outputs[index].dtype)) codes_[launch.outputs[index]].reset();
+        if (is_code(operation, operands.outputs[index])) codes_[launch.outputs[index]].reset();
       }
     }
   }
@@ -214,7 +241,7 @@ class ComparingStream final : public Stream {
     });
     if (lacks_code || bytes > most_operand_bytes) return false;
     if (comparison_.mismatches.size() >= most_mismatches) return false;
-    const bool makes_code = !is_floating(operands.outputs.back().dtype);
+    const bool makes_code = is_code(operation, operands.outputs.back());
     const bool is_new = signatures_.insert(signature).second;
     if (!is_new && !makes_code && bytes_ > thorough_bytes) return false;
     bytes_ += bytes;
@@ -239,7 +266,7 @@ class ComparingStream final : public Stream {
 
     for (std::size_t index = 0; index < launch.outputs.size(); ++index) {
       forget(launch.outputs[index]);
-      if (!is_floating(operands.outputs[index].dtype)) {
+      if (is_code(*program_.nodes[node_].operation, operands.outputs[index])) {
         codes_[launch.outputs[index]] = std::move(expected[index]);
         continue;
       }
@@ -309,8 +336,8 @@ class ComparingStream final : public Stream {
   std::size_t bytes_ = 0;
   /// Of what the device's addresses held when they were last read.
   std::map<const void*, std::uint64_t> hashes_;
-  /// Integer results, such as max pooling's winners, are in a code of each device's own. These are
-  /// the CPU's, by the address of the device's, and are empty where the CPU has not computed them.
+  /// The CPU's results that are in a code, by the address of the device's. They are empty where the
+  /// CPU has not computed them.
   std::map<const void*, std::optional<Operand>> codes_;
 };
 

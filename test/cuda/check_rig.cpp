@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <limits>
 #include <utility>
 #include <vector>
 
@@ -56,6 +57,7 @@ class FaultyDevice final : public Device {
   std::unique_ptr<Stream> make_stream() override { return sound_->make_stream(); }
   std::unique_ptr<Event> make_event() override { return sound_->make_event(); }
 
+  bool offers(const kernels::Spec& spec) const override { return sound_->offers(spec); }
   std::unique_ptr<Kernel> prepare(const kernels::Spec& spec, const Operands& operands) override {
     std::unique_ptr<Kernel> kernel = sound_->prepare(spec, operands);
     if (!fault_.strikes || !fault_.strikes(spec)) return kernel;
@@ -90,6 +92,28 @@ class Counting final : public data::Source {
 
 data::Dataset tiny_tokens() {
   return std::make_shared<Counting>();
+}
+
+Model composed_model() {
+  return Model([](Graph& graph) {
+    const Value tokens = graph.input("input", {5}, DType::i32);
+    const Value places = nn::arange(graph, 5);
+    Value x = nn::embedding("tokens", tokens, {11, 8}) + 0.1 * nn::rand("noise", graph, {5, 8});
+    x = x * nn::rsqrt(nn::mean(x * x, -1, nn::keepdim) + 1e-6);
+
+    const auto parts = nn::chunk(nn::linear("qkv", x, 24), 3, -1);
+    const Value scores =
+        nn::where(nn::unsqueeze(places, 1) >= places, nn::einsum("qd,kd->qk", parts[0], parts[1]),
+                  -std::numeric_limits<float>::infinity());
+    x = x + nn::matmul(nn::softmax(scores), parts[2]);
+
+    const Value strongest = nn::gather(x, -1, nn::argmax(x, -1, nn::keepdim));
+    const Value neighbours = nn::index_add(x, 0, (tokens + 1) % 5, nn::sin(x));
+    x = nn::concatenate({nn::cumsum(x, 0) / (nn::unsqueeze(places, 1) + 1), neighbours, strongest},
+                        -1);
+    x = nn::transpose(nn::linear("mix", nn::transpose(x, 0, 1), 5), 0, 1);
+    graph.minimize(nn::cross_entropy(nn::linear("head", x, 11), graph.labels("label", {5})));
+  });
 }
 
 decltype(Fault::damage) scale_output(double factor, std::size_t output) {

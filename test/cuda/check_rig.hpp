@@ -18,6 +18,10 @@ namespace lockstep::test {
 /// Twelve examples of 5 tokens, from a vocabulary of 11.
 data::Dataset tiny_tokens();
 
+/// A model for them that is written in primitives. Its masks, indices and random numbers are of
+/// every type, and its attention fills in -infinity.
+Model composed_model();
+
 /// What goes wrong after some kernels have run. They must run on memory that the host can write.
 struct Fault {
   std::function<bool(const kernels::Spec&)> strikes;

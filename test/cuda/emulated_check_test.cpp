@@ -43,14 +43,15 @@ Model transformer() {
 
 }  // namespace
 
-TEST_CASE("A sound GPU passes on a deep ResNet and on a GPT with dropout", "[check]") {
+TEST_CASE("A sound GPU passes on a deep ResNet, a GPT with dropout, and primitives", "[check]") {
   const Precision precision = each_precision();
   CAPTURE(precision);
   const EmptyCache cache;
   CHECK(refusal_of_step(precision, models::resnet({{3, 3}, {4, 8}}, {{2, 6, 6}, 4}),
                         tiny_data(2)) == "");
   CHECK(refusal_of_step(precision, transformer(), tiny_tokens()) == "");
-  CHECK(cache.records() == 2);
+  CHECK(refusal_of_step(precision, composed_model(), tiny_tokens()) == "");
+  CHECK(cache.records() == 3);
 }
 
 TEST_CASE("A sound GPU passes where maxima tie and batch norm cancels everything", "[check]") {

@@ -57,6 +57,10 @@ TEST_CASE("A ResNet trains as on a CPU", "[training]") {
   check_against_cpu(models::resnet({{1, 1}, {8, 16}}, {{2, 6, 6}, 4}), tiny_data(12));
 }
 
+TEST_CASE("A model that is written in primitives trains as on a CPU", "[training]") {
+  check_against_cpu(composed_model(), tiny_tokens());
+}
+
 TEST_CASE("A GPT trains as on a CPU", "[training]") {
   check_against_cpu(models::gpt({11, 8, 16, 2, 1}, {.tokens = 5, .dropout = 0.1F}), tiny_tokens());
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <cmath>
 #include <limits>
 #include <thread>
 
@@ -73,6 +74,23 @@ TEST_CASE("A fault shows in what a kernel only saves, sums or overwrites") {
   };
   CHECK_THAT(refusal_of_step(gpu({is<kernels::Conv>, overwrite_input})),
              mentions("\"conv backward weights\" finds an input overwritten"));
+}
+
+TEST_CASE("Indices are compared too, and so is what lies beside a mask's -infinity") {
+  const EmptyCache cache;
+  const auto refusal = [](Fault fault) {
+    return refusal_on(gpu(std::move(fault)), one_step(composed_model(), tiny_tokens()));
+  };
+  const std::string of_indices = refusal({is<kernels::MaxAxis>, scale_output(0, 1)});
+  CHECK_THAT(of_indices, mentions("differs by") && !mentions("gather"));
+  const auto if_masked = [](const Launch& launch, const Operands& operands) {
+    const TensorType& y = operands.outputs[0];
+    if (y.dtype == DType::f32 && y.shape.elements() > 1 && std::isinf(launch.output(0)[1]))
+      scale_output(1.01)(launch, operands);
+  };
+  CHECK_THAT(refusal({is<kernels::Map>, if_masked}), mentions("differs by 0.01"));
+  CHECK(refusal({}) == "");
+  CHECK(cache.records() == 1);
 }
 
 TEST_CASE("A refused GPU stays refused, in fit too, and changes no weight") {
