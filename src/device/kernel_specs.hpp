@@ -7,10 +7,10 @@
 // after the channels. An element-wise kernel takes any layout, the same for all its operands. A NaN
 // in an input always reaches the output.
 //
-// In Precision::bf16, the operands that have the batch dimension and would be f32 are bf16 instead,
-// but for log_sum_exp and LayerNorm's statistics, and those of SumLosses, SumValues and their
-// backward passes. The others stay f32, so a GEMM rounds its weights itself. Arithmetic and sums
-// are in f32.
+// In Precision::bf16, graph/autocast.cpp makes some operands with the batch dimension bf16. MatMul
+// and most fused kernels get all their activations so, but for the statistics that they save. The
+// other primitives say which types they take. Weights stay f32, so a GEMM rounds them itself.
+// Arithmetic and sums are in f32.
 #pragma once
 
 #include <variant>
