@@ -162,6 +162,14 @@ class MapKernel final : public KernelWithScratch {
     return results_.size() > 1 && std::ranges::count(launch.outputs, input) > 0;
   }
 
+  /// Whether the step may write its output at once. It must not while an input at the same address
+  /// may still have to be loaded.
+  bool writes_in_place(const Launch& launch, const Step& step) const {
+    return step.output >= 0 &&
+           (results_.size() == 1 ||
+            std::ranges::count(launch.inputs, launch.outputs[step.output]) == 0);
+  }
+
   void run_tile(const Launch& launch, Range tile, float* registers) const {
     // Loops run over whole vectors, so a tile that ends within one goes through registers.
     const bool is_whole = tile.size() % lanes == 0;
@@ -183,7 +191,8 @@ class MapKernel final : public KernelWithScratch {
           source.fetch(array, tile, result);
         }
       } else if (step.opcode != Opcode::constant) {
-        if (is_whole && step.output >= 0) result = launch.output(step.output) + tile.begin;
+        if (is_whole && writes_in_place(launch, step))
+          result = launch.output(step.output) + tile.begin;
         const auto [a, b, c] = step.arguments;
         step.loop(words[a + 1], words[b + 1], words[c + 1], result, count);
         words[index + 1] = result;
