@@ -13,9 +13,11 @@ using kernels::Opcode;
 std::array<Expression, 3> derivatives(Opcode opcode, const std::array<Expression, 3>& arguments,
                                       Expression y, Expression dy) {
   const auto [a, b, c] = arguments;
-  const auto shared_by_ties = [&](Expression first_wins, Expression tied) {
-    const Expression first = choose(tied, 0.5F * dy, choose(first_wins, dy, 0.0F));
-    return std::array<Expression, 3>{first, dy - first};
+  // The loser gets exactly 0, also where dy is infinite, as in sqrt(maximum(0, x)).
+  const auto shared_by_ties = [&](Expression first_wins, Expression second_wins, Expression tied) {
+    const Expression share = choose(tied, 0.5F * dy, dy);
+    return std::array<Expression, 3>{choose(second_wins, 0.0F, share),
+                                     choose(first_wins, 0.0F, share)};
   };
   switch (opcode) {
     case Opcode::select:
@@ -29,9 +31,9 @@ std::array<Expression, 3> derivatives(Opcode opcode, const std::array<Expression
     case Opcode::divide:
       return {dy / b, -(dy / b) * (a / b)};
     case Opcode::minimum:
-      return shared_by_ties(is_less(a, b), is_equal(a, b));
+      return shared_by_ties(is_less(a, b), is_less(b, a), is_equal(a, b));
     case Opcode::maximum:
-      return shared_by_ties(is_less(b, a), is_equal(a, b));
+      return shared_by_ties(is_less(b, a), is_less(a, b), is_equal(a, b));
     case Opcode::pow:
       // As in PyTorch, the limits stand where the formulas would multiply 0 by infinity.
       return {dy * choose(is_equal(b, 0.0F), 0.0F, b * compute(Opcode::pow, a, b - 1.0F)),

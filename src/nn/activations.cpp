@@ -46,7 +46,8 @@ Value mish(Value x) {
 }
 
 Value hardsigmoid(Value x) {
-  return clamp(x + 3, 0, 6) / 6;
+  // Unlike with clamp, the slope at both corners is 0, as in PyTorch.
+  return where(x <= -3, 0, where(x >= 3, 1, (x + 3) / 6));
 }
 
 Value hardswish(Value x) {

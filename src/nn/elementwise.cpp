@@ -138,7 +138,8 @@ Value scale(Value x, float factor) {
 Value floor_divide(const Term& a, const Term& b) {
   // The quotient itself may be rounded up to a whole number, as that of 1 and 0.1 is.
   const auto of_floats = [](Expression x, Expression y) {
-    return compute(Opcode::round, (x - compute(Opcode::remainder, x, y)) / y);
+    const Expression rest = choose(is_equal(y, 0.0F), 0.0F, compute(Opcode::remainder, x, y));
+    return compute(Opcode::round, (x - rest) / y);
   };
   return arithmetic("floor_divide", a, b, of_floats, instruction(Opcode::integer_floor_divide));
 }

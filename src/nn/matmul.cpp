@@ -86,18 +86,28 @@ std::string without_ellipsis(std::string letters, std::size_t axes) {
   return place == std::string::npos ? letters : letters.replace(place, 3, digits.substr(8 - axes));
 }
 
+/// The result of an equation that names none: the letters that occur once, in alphabetical order.
+std::string implied_result(const std::string& operands) {
+  std::string letters = operands;
+  std::erase_if(letters, [&](char letter) {
+    return letter == ',' || std::ranges::count(operands, letter) > 1;
+  });
+  std::ranges::sort(letters);
+  return operands.find("...") == std::string::npos ? letters : "..." + letters;
+}
+
 /// Reads an equation into the letters of both operands, and returns those of the result.
 std::string parse(std::string_view equation, Lettered& a, Lettered& b) {
   std::string text(equation);
   std::erase(text, ' ');
+  if (text.find("->") == std::string::npos) text += "->" + implied_result(text);
   const std::size_t comma = text.find(',');
   const std::size_t arrow = text.find("->");
   const auto refuse = [&](std::string_view why) {
     reject("einsum: \"{}\" {}. The operands are {} and {}.{}", equation, why,
            to_string(a.value.shape()), to_string(b.value.shape()), origins_of({a.value, b.value}));
   };
-  if (arrow == std::string::npos || comma > arrow ||
-      text.find_first_of("0123456789") != text.npos) {
+  if (comma > arrow || text.find_first_of("0123456789") != text.npos) {
     refuse("is not of the form \"ij,jk->ik\"");
   }
   a.letters = text.substr(0, comma);

@@ -26,8 +26,10 @@ Expected relu(Expected x) {
 Expected relu_backward(const Tensor& dy, const Tensor& y) {
   Expected dx = expect(dy);
   const auto outputs = doubles(y);
-  for (Index index = 0; index < std::ssize(dx); ++index)
-    dx[index].value *= std::isnan(outputs[index]) ? outputs[index] : outputs[index] > 0 ? 1 : 0;
+  for (Index index = 0; index < std::ssize(dx); ++index) {
+    if (outputs[index] <= 0) dx[index] = {};
+    if (std::isnan(outputs[index])) dx[index].value = outputs[index];
+  }
   return dx;
 }
 

@@ -1,6 +1,6 @@
-// Activations and dropout. They mask by multiplying with 0, which lets a NaN through. `backward`
-// takes the argument x or the result y, as its parameter is named. The polynomials
-// are minimax fits of the relative error.
+// Activations and dropout. They let a NaN in their argument through. `backward` takes the argument
+// x or the result y, as its parameter is named. The polynomials are minimax fits of the relative
+// error.
 #pragma once
 
 #include <lockstep/core/host_device.hpp>
@@ -14,9 +14,10 @@ struct Relu {
   LOCKSTEP_HOST_DEVICE static T forward(T x) {
     return x < 0.0F ? T{} : x;
   }
+  /// As in PyTorch, a unit that is off gets 0 whatever dy is, which sqrt(relu(x)) needs.
   template <class T>
   LOCKSTEP_HOST_DEVICE static T backward(T dy, T y) {
-    return dy * (y > 0.0F ? T{} + 1.0F : forward(y));
+    return y > 0.0F ? dy : forward(y);
   }
 };
 
