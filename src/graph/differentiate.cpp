@@ -54,14 +54,25 @@ class Differentiator {
       auto& variables = first_read_by.emplace_back();
       if (dynamic_cast<const Detach*>(node.operation.get()) != nullptr) continue;
       for (const ValueId input : node.inputs) {
-        if (!varies_[input]) continue;
-        if (unread[input] != nullptr) variables.push_back(std::exchange(unread[input], nullptr));
-        for (const ValueId output : node.outputs) {
-          varies_[output] = is_floating(program_.types[output].dtype);
-        }
+        if (!varies_[input] || unread[input] == nullptr) continue;
+        variables.push_back(std::exchange(unread[input], nullptr));
       }
+      mark_outputs(node);
     }
     return first_read_by;
+  }
+
+  void mark_outputs(const Node& node) {
+    std::vector<bool> inputs;
+    for (const ValueId input : node.inputs) inputs.push_back(varies_[input]);
+    if (std::ranges::count(inputs, true) == 0) return;
+    // A chain of maps may also give results that come from data alone.
+    const auto* map = dynamic_cast<const MapOp*>(node.operation.get());
+    for (std::size_t index = 0; index < node.outputs.size(); ++index) {
+      const ValueId output = node.outputs[index];
+      varies_[output] = is_floating(program_.types[output].dtype) &&
+                        (map == nullptr || map->has_slope(index, inputs));
+    }
   }
 
   void apply_rule(const Node& node) {

@@ -59,6 +59,14 @@ bool MapOp::is_just(Opcode opcode) const {
          std::ranges::count(inputs_, outputs_[0]) == std::ssize(inputs_);
 }
 
+bool MapOp::has_slope(std::size_t output, const std::vector<bool>& inputs) const {
+  std::vector<bool> has_gradient(outputs_.size());
+  has_gradient[output] = true;
+  MapWriter writer;
+  return std::ranges::any_of(write_backward(writer, spec(), inputs, has_gradient),
+                             &Expression::operator bool);
+}
+
 std::string MapOp::describe() const {
   constexpr std::size_t most_named = 4;
   std::string text = names_.size() == 1 ? names_[0] : "element-wise";

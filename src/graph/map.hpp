@@ -21,6 +21,8 @@ class MapOp final : public Builtin<kernels::Map> {
   const std::vector<std::string>& names() const { return names_; }
   /// Whether it applies this one instruction to f32 inputs, none of which is broadcast.
   bool is_just(kernels::Opcode opcode) const;
+  /// Whether a gradient can flow from this output to any of the marked inputs.
+  bool has_slope(std::size_t output, const std::vector<bool>& inputs) const;
 
   std::string describe() const override;
   Traits traits() const override;
