@@ -100,7 +100,9 @@ Variable& variable_of(Value value) {
 /// The index of the input that a value is, under any shape.
 std::optional<std::size_t> input_behind(const Program& program, ValueId value) {
   for (auto node = program.nodes.rbegin(); node != program.nodes.rend(); ++node) {
-    if (node->operation->traits().view && node->outputs[0] == value) value = node->inputs[0];
+    if (std::ranges::count(node->outputs, value) == 0) continue;
+    if (!node->operation->traits().view) return std::nullopt;
+    value = node->inputs[0];
   }
   const auto input = std::ranges::find(program.inputs, value, &Input::value);
   if (input == program.inputs.end()) return std::nullopt;
