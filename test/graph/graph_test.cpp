@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 
 #include <lockstep/core/error.hpp>
 #include <lockstep/models/models.hpp>
@@ -29,22 +30,31 @@ const Model tied([](Graph& graph) {
 /// Gives eight numbers, and claims any traits.
 class Claiming final : public Operation {
  public:
-  explicit Claiming(Traits traits) : traits_(std::move(traits)) {}
+  explicit Claiming(Traits traits, bool per_example = true)
+      : traits_(std::move(traits)), per_example_(per_example) {}
   std::string describe() const override { return "mine"; }
   Traits traits() const override { return traits_; }
   std::vector<ValueType> outputs(std::span<const ValueType> /*inputs*/) const override {
-    return {{DType::f32, {8}}};
+    return {{DType::f32, {8}, per_example_}};
   }
 
  private:
   Traits traits_;
+  bool per_example_;
 };
+
+void refuses(const std::string& cause, const std::function<void(Graph&)>& forward) {
+  CHECK_THROWS_MATCHES(
+      build_program(Model(forward), Mode::training), InputError,
+      Catch::Predicate<InputError>(
+          [&](const InputError& error) { return mentions(cause).match(error.what()); }, cause));
+}
 
 }  // namespace
 
 TEST_CASE("the cnn's ReLUs fold into their neighbours, and evaluation has no dropout") {
   const Harness harness(models::cnn({.dropout = 0.4F}), Mode::evaluation);
-  CHECK(harness.operations() == Names{"relayout", "conv 5x5 padding 2 + bias",
+  CHECK(harness.operations() == Names{"view as [1, 28, 28]", "conv 5x5 padding 2 + bias",
                                       "relu + max pool 2x2 stride 2", "conv 5x5 padding 2 + bias",
                                       "relu + max pool 2x2 stride 2", "relayout",
                                       "reshape to [3136]", "linear + bias + relu", "linear + bias",
@@ -57,7 +67,8 @@ TEST_CASE("a ResNet's sums and ReLUs all fold into its norms, and a GPT's sums i
     CHECK(std::ranges::count(operations, "relu") + std::ranges::count(operations, "add + relu") ==
           0);
     // The one that remains adds GPT's positions.
-    CHECK(std::ranges::count(operations, "add") == std::ranges::count(operations, "embedding"));
+    CHECK(std::ranges::count(operations, "add") ==
+          std::ranges::count(operations, "embedding (to [1, 64, 128])"));
   }
 }
 
@@ -85,7 +96,11 @@ TEST_CASE("autocast makes the activations bf16, and no parameter, gradient, stat
     casts += name.starts_with("cast");
     if (name.starts_with("cast") || node.operation->traits().view) continue;
     const ValueType& result = program.types[node.outputs[0]];
-    CHECK((result.dtype == DType::bf16) == (result.per_example && !name.starts_with("mse")));
+    // As in PyTorch, an embedding and its sum with the positions keep the type of the tables.
+    // A mean is summed in f32.
+    const bool stays = name.starts_with("mse") || name.starts_with("mean") ||
+                       name.starts_with("embedding") || name == "add";
+    CHECK((result.dtype == DType::bf16) == (result.per_example && !stays));
     for (const ValueId saved : std::span(node.outputs).subspan(1))
       CHECK(dtype_of_value(saved) != DType::bf16);
     if (name == "mse") CHECK(node.inputs[1] == program.inputs[1].value);
@@ -98,8 +113,10 @@ TEST_CASE("a value with two readers is not fused away") {
     const Value h = nn::linear("fc", graph.input("x", {4}), 4);
     graph.minimize(weighted_sum(nn::add(nn::relu(h), h)));
   });
-  CHECK(Harness(model, Mode::evaluation).operations() ==
-        Names{"linear + bias", "relu", "add", "weighted sum"});
+  const Names operations = Harness(model, Mode::evaluation).operations();
+  REQUIRE(operations.size() == 3);
+  CHECK(operations[0] == "linear + bias");
+  CHECK(operations[1].ends_with(" + relu + add"));
 }
 
 TEST_CASE("training computes no metric and no gradient of the input") {
@@ -163,6 +180,13 @@ TEST_CASE("blocks that live at the same time never share a byte") {
     }
     const std::size_t total = place_blocks(blocks);
     int faults = 0;
+    // Each block lies at 0, or on top of one that lives at the same time.
+    for (const Block& a : blocks) {
+      faults += a.offset > 0 && std::ranges::none_of(blocks, [&](const Block& b) {
+                  return a.first <= b.last && b.first <= a.last && b.offset + b.bytes <= a.offset &&
+                         a.offset < b.offset + b.bytes + Buffer::alignment;
+                });
+    }
     for (const Block& a : blocks) {
       faults += a.offset % Buffer::alignment != 0 || a.offset + a.bytes > total;
       for (const Block& b : blocks) {
@@ -174,13 +198,88 @@ TEST_CASE("blocks that live at the same time never share a byte") {
   }
 }
 
-TEST_CASE("a faulty model is refused with its cause") {
-  const auto refuses = [](const std::string& cause, const std::function<void(Graph&)>& forward) {
-    CHECK_THROWS_MATCHES(
-        build_program(Model(forward), Mode::training), InputError,
-        Catch::Predicate<InputError>(
-            [&](const InputError& error) { return mentions(cause).match(error.what()); }, cause));
+TEST_CASE("a result of data alone needs no backward rule, also within a chain that has one") {
+  const Model model([](Graph& graph) {
+    const Value target = 2 * graph.input("x", {8});
+    const Value product = target * graph.parameter("w", {8});
+    const Value opaque = graph.apply(std::make_shared<Claiming>(Traits{}), {target})[0];
+    graph.minimize(weighted_sum(product + opaque));
+  });
+  CHECK(build_program(model, Mode::training).gradients.size() == 1);
+}
+
+TEST_CASE("a recurrence of many steps is recorded, fused and planned") {
+  constexpr std::int64_t steps = 300;
+  const Model model([](Graph& graph) {
+    Value state = graph.input("start", {4});
+    std::vector<Value> states;
+    for (const Value x : nn::chunk(graph.input("x", {4 * steps}), steps, 0)) {
+      const Value gate = nn::sigmoid(nn::linear("gate", state, 4) + x);
+      states.push_back(state = gate * nn::flip(state, 0) + (1 - gate) * nn::tanh(x));
+    }
+    graph.minimize(weighted_sum(nn::stack(states, 0)));
+  });
+  const Harness harness(model);
+  const Names operations = harness.operations();
+  CHECK(std::ranges::count(operations, "linear + bias + residual") == steps);
+  CHECK(std::ssize(operations) < 30 * steps);
+}
+
+TEST_CASE("a shape error names the operation, both shapes and the layers") {
+  const auto names = [](const std::string& message, const std::function<void(Value, Value)>& use) {
+    const auto forward = [&](Graph& g) {
+      const Value x = g.input("x", {2, 4});
+      use(nn::relu(nn::linear("left", x, 3)), nn::linear("right", x, 5));
+    };
+    refuses(message, forward);
+    refuses(
+        "f32 [2, 3] comes from the layer \"left\". The f32 [2, 5] comes from the layer \"right\"",
+        forward);
   };
+  names("subtract: the shapes [2, 3] and [2, 5] do not fit", [](Value a, Value b) { a - b; });
+  names("matmul: [2, 3] cannot multiply [2, 5]", nn::matmul);
+  names("concatenate: the shapes [2, 3] and [2, 5] differ in more than axis 0",
+        [](Value a, Value b) {
+          nn::concatenate({a, b}, 0);
+        });
+  names("stack: the shapes [2, 3] and [2, 5] differ", [](Value a, Value b) {
+    nn::stack({a, b}, 0);
+  });
+  names("names axes of different sizes alike. The operands are [2, 3] and [2, 5]",
+        [](Value a, Value b) { nn::einsum("ij,ij->i", a, b); });
+}
+
+TEST_CASE("a primitive refuses arguments that it cannot take") {
+  const auto on_matrix = [](const std::string& cause, const std::function<void(Value)>& use) {
+    refuses(cause, [&](Graph& g) { use(g.input("x", {2, 3})); });
+  };
+  on_matrix("sum: the shape [2, 3] has no axis 2", [](Value x) { nn::sum(x, 2); });
+  on_matrix("mean: expected one or more different axes", [](Value x) { nn::mean(x, {1, -1}); });
+  on_matrix("have too few elements", [](Value x) { nn::var(x, 0, false, 2); });
+  on_matrix("and: expected booleans (u8), found f32", [](Value x) { x&(x > 0); });
+  on_matrix("found only numbers", [](Value) { nn::maximum(1, 2); });
+  on_matrix("cast: a value holds f32, i32 or booleans", [](Value x) { nn::cast(x, DType::f64); });
+  on_matrix("takes no arithmetic", [](Value x) { 2 * weighted_sum(x); });
+  on_matrix("no size in place of -1", [](Value x) { nn::reshape(x, {4, -1}); });
+  on_matrix("does not name each axis", [](Value x) { nn::permute(x, {0, 0}); });
+  on_matrix("[2, 3] does not broadcast to [3]", [](Value x) { nn::expand(x, {3}); });
+  on_matrix("has no part from 2 to 4", [](Value x) { nn::slice(x, 1, {2, 4}); });
+  on_matrix("does not divide into 2", [](Value x) { nn::chunk(x, 2, 1); });
+  on_matrix("too short", [](Value x) { nn::pad(x, {3, 0}, nn::PadMode::reflect); });
+  on_matrix("gather: expected indices (i32)", [](Value x) { nn::gather(x, 0, x); });
+  on_matrix("none for the batch", [](Value x) { nn::einsum("bij,bij->b", x, x); });
+  on_matrix("repeats a letter", [](Value x) { nn::einsum("ii,ij->j", x, x); });
+  on_matrix("is not of the form", [](Value x) { nn::einsum("ij", x, x); });
+}
+
+TEST_CASE("a model that mixes examples is refused") {
+  refuses("the model mixes examples: \"mine\" sums over the batch", [](Graph& g) {
+    const Value x = nn::linear("fc", g.input("x", {4}), 8);
+    g.minimize(weighted_sum(x - g.apply(std::make_shared<Claiming>(Traits{}, false), {x})[0]));
+  });
+}
+
+TEST_CASE("a faulty model is refused with its cause") {
   refuses("has no loss", [](Graph& g) { g.input("x", {4}); });
   refuses("depends on no variable", [](Graph& g) { g.minimize(weighted_sum(g.input("x", {4}))); });
   refuses("not a sum and its count", [](Graph& g) { g.minimize(g.input("x", {4})); });

@@ -113,6 +113,20 @@ std::string describe_operands(const LayerCase& layer) {
 
 }  // namespace
 
+Shape Choices::broadcasting_to(const Shape& whole) {
+  Shape part;
+  for (int axis = flip() ? 0 : between(0, whole.rank()); axis < whole.rank(); ++axis) {
+    part = part.append(between(0, 2) == 0 ? 1 : whole[axis]);
+  }
+  return part;
+}
+
+std::vector<int> Choices::permutation(int count) {
+  std::vector<int> order;
+  for (int next = 0; next < count; ++next) order.insert(order.begin() + between(0, next), next);
+  return order;
+}
+
 void check_close(const Array& found, const Array& expected, double tolerance) {
   REQUIRE(to_string(found.shape) == to_string(expected.shape));
   double typical = small;

@@ -125,6 +125,15 @@ class Choices {
     while (drawn.rank() < rank) drawn = drawn.append(between(1, largest));
     return drawn;
   }
+  /// A shape that lacks some of the first axes, and has 1 for some others.
+  Shape broadcasting_to(const Shape& whole);
+  /// It may count from the end.
+  int axis_of(const Shape& whole) { return between(-whole.rank(), whole.rank() - 1); }
+  std::vector<int> permutation(int count);
+  /// Floats that may be shared, or an image.
+  Operand operand(const Shape& sizes) {
+    return {.shape = sizes, .shared = between(0, 2) == 0, .image = flip()};
+  }
 
  private:
   Random random_;

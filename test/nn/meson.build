@@ -4,9 +4,12 @@ layer_checks = declare_dependency(
   link_whole: static_library(
     'layer_checks',
     files(
+      'fusion_test.cpp',
       'layers_test.cpp',
       'losses_test.cpp',
       'math_test.cpp',
+      'reductions_test.cpp',
+      'reshape_test.cpp',
       'spatial_test.cpp',
     ),
     dependencies: [nn, test_support],
