@@ -96,8 +96,8 @@ void RunState::count(const StepInfo& info, const StepResult& outcome, const data
   if (outcome.skipped) {
     skipped_steps += info.span;
   } else {
-    epoch_loss += outcome.loss * static_cast<double>(outcome.targets);
-    epoch_targets += static_cast<double>(outcome.targets);
+    epoch_loss += outcome.loss * outcome.targets;
+    epoch_targets += outcome.targets;
   }
   train_loss = epoch_targets > 0 ? epoch_loss / epoch_targets : std::nan("");
   if (info.ends_epoch) epoch_loss = epoch_targets = 0;

@@ -97,10 +97,7 @@ std::unique_ptr<Kernel> prepare(const kernels::Dropout&, const Operands&, Thread
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropy&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropyBackward&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::TopK&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::SumLosses&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::SumLossesBackward&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::SumValues&, const Operands&, Threads);
-std::unique_ptr<Kernel> prepare(const kernels::SumValuesBackward&, const Operands&, Threads);
 
 // updates.cpp
 std::unique_ptr<Kernel> prepare(const kernels::SumSquares&, const Operands&, Threads);

@@ -1,6 +1,4 @@
 // The kernels of the losses and metrics. Each forward kernel gives a Tally: a sum and its count.
-#include "device/formulas/losses.hpp"
-
 #include <array>
 #include <cmath>
 #include <limits>
@@ -70,13 +68,11 @@ std::unique_ptr<Kernel> tally_rows(const Operands& operands, Threads threads, Lo
 }
 
 /// Adds up in float64, since finite losses may overflow a float together.
-template <class Formula>
-double sum_losses(const float* x, const float* targets, Range elements) {
-  const FlushDenormals flush;
+double sum_in_doubles(const float* x, Range elements) {
   std::array<double, lanes> sums{};
   for_vectors(elements, [&](auto at) {
-    const Floats losses = at.pad(Formula::value(at.load(x), at.load(targets)), 0);
-    for (int lane = 0; lane < lanes; ++lane) sums[lane] += losses[lane];
+    const Floats terms = at.load(x);
+    for (int lane = 0; lane < lanes; ++lane) sums[lane] += terms[lane];
   });
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
@@ -131,6 +127,7 @@ std::unique_ptr<Kernel> prepare(const kernels::TopK& spec, const Operands& opera
                                 Threads threads) {
   const auto is_right = [k = spec.k](const Launch&, std::int64_t, Logits logits,
                                      std::int32_t label) {
+    if (label >= logits.classes) return std::numeric_limits<double>::quiet_NaN();
     const float own = logits.of(label);
     const float ahead = logits.sum([=](Floats x, Ints classes) {
       return ((x > own) | ((x == own) & (classes < label))) ? splat(1) : Floats{};
@@ -140,58 +137,23 @@ std::unique_ptr<Kernel> prepare(const kernels::TopK& spec, const Operands& opera
   return tally_rows(operands, threads, is_right);
 }
 
-std::unique_ptr<Kernel> prepare(const kernels::SumLosses& spec, const Operands& operands,
+std::unique_ptr<Kernel> prepare(const kernels::SumValues& spec, const Operands& operands,
                                 Threads threads) {
   const std::int64_t count = operands.inputs[0].shape.elements();
   const std::int64_t pieces = ceil_div(count, piece_size);
-  const auto make = [=]<class Formula>(Formula) {
-    return make_kernel(pieces * sizeof(double), [=](const Launch& launch) {
-      auto* sums = static_cast<double*>(launch.scratch);
-      for_items(threads, pieces, piece_size, [&](std::int64_t piece) {
-        const Range elements{piece * piece_size, std::min((piece + 1) * piece_size, count)};
-        sums[piece] = sum_losses<Formula>(launch.input(0), launch.input(1), elements);
-      });
-      *launch.output<Tally>(0) = {std::accumulate(sums, sums + pieces, 0.0),
-                                  static_cast<double>(count)};
+  return make_kernel(pieces * sizeof(Tally), [=](const Launch& launch) {
+    auto* parts = static_cast<Tally*>(launch.scratch);
+    for_items(threads, pieces, piece_size, [&](std::int64_t piece) {
+      const Range elements{piece * piece_size, std::min((piece + 1) * piece_size, count)};
+      parts[piece] = {sum_in_doubles(launch.input(0), elements),
+                      spec.weighted ? sum_in_doubles(launch.input(1), elements)
+                                    : static_cast<double>(elements.size())};
     });
-  };
-  return spec.loss == kernels::ElementLoss::binary_match ? make(formulas::BinaryMatch{})
-                                                         : formulas::with_loss(spec.loss, make);
-}
-
-std::unique_ptr<Kernel> prepare(const kernels::SumLossesBackward& spec, const Operands& operands,
-                                Threads threads) {
-  const std::int64_t count = operands.outputs[0].shape.elements();
-  return formulas::with_loss(spec.loss, [=]<class Formula>(Formula) {
-    return make_kernel([=](const Launch& launch) {
-      const float seed = *launch.input(2);
-      const auto gradient = [=](Floats x, Floats t) { return seed * Formula::derivative(x, t); };
-      map_flushing(threads, count, launch.output(0), gradient, launch.input(0), launch.input(1));
-    });
-  });
-}
-
-std::unique_ptr<Kernel> prepare(const kernels::SumValues& spec, const Operands& operands,
-                                Threads /*threads*/) {
-  return make_kernel([=, count = operands.inputs[0].shape.elements()](const Launch& launch) {
-    const float* x = launch.input(0);
-    const auto* labels = spec.labelled ? launch.input<std::int32_t>(1) : nullptr;
-    Tally tally;
-    for (std::int64_t at = 0; at < count; ++at) {
-      if (labels == nullptr || labels[at] >= 0) tally = {tally.sum + x[at], tally.count + 1};
+    Tally total;
+    for (std::int64_t piece = 0; piece < pieces; ++piece) {
+      total = {total.sum + parts[piece].sum, total.count + parts[piece].count};
     }
-    *launch.output<Tally>(0) = tally;
-  });
-}
-
-std::unique_ptr<Kernel> prepare(const kernels::SumValuesBackward& spec, const Operands& operands,
-                                Threads /*threads*/) {
-  return make_kernel([=, count = operands.outputs[0].shape.elements()](const Launch& launch) {
-    const float seed = *launch.input(0);
-    const auto* labels = spec.labelled ? launch.input<std::int32_t>(1) : nullptr;
-    float* dx = launch.output(0);
-    for (std::int64_t at = 0; at < count; ++at)
-      dx[at] = labels == nullptr || labels[at] >= 0 ? seed : 0;
+    *launch.output<Tally>(0) = total;
   });
 }
 

@@ -54,10 +54,7 @@ std::unique_ptr<Kernel> prepare(const kernels::LayerNormBackward&, const Operand
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropy&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropyBackward&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::TopK&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::SumLosses&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::SumLossesBackward&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::SumValues&, const Operands&);
-std::unique_ptr<Kernel> prepare(const kernels::SumValuesBackward&, const Operands&);
 
 // updates.cu
 std::unique_ptr<Kernel> prepare(const kernels::SumSquares&, const Operands&);

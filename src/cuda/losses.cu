@@ -1,10 +1,10 @@
 // Losses and metrics. A Team takes a row of logits: a block if it is long, and else a warp. It
 // leaves a Tally in scratch memory, and one block then adds those up.
 #include <cfloat>
+#include <cmath>
 
 #include "cuda/kernels.hpp"
 #include "cuda/packs.cuh"
-#include "device/formulas/losses.hpp"
 #include "device/step_state.hpp"
 
 namespace lockstep::cuda {
@@ -143,7 +143,9 @@ std::unique_ptr<Kernel> top_k(Rows rows, std::int64_t k) {
         });
       });
       const bool is_right = Team::sum(ahead) < k && !std::isnan(own);
-      if (Team::thread() == 0) tallies[row] = logits.tally(row, is_right ? 1 : 0);
+      const float score = is_right ? 1 : 0;
+      if (Team::thread() != 0) return;
+      tallies[row] = logits.tally(row, logits.labels[row] < logits.classes ? score : NAN);
     });
     add_tallies(launch, rows.count);
   });
@@ -156,39 +158,6 @@ std::unique_ptr<Kernel> with_team(const Operands& operands, const Make& make) {
   const Rows rows(operands.inputs[0].shape);
   return with_type(operands.inputs[0].dtype, [&](auto element) {
     return rows.width >= long_row ? make(element, Block{}, rows) : make(element, Warp{}, rows);
-  });
-}
-
-/// Adds up in doubles, since finite losses may overflow a float together.
-template <class Formula>
-std::unique_ptr<Kernel> sum_losses(std::int64_t count) {
-  const std::int64_t pieces = ceil_div(count, piece_size);
-  return make_kernel(pieces * sizeof(Tally), [=](const Launch& launch) {
-    const float* x = launch.input(0);
-    const float* targets = launch.input(1);
-    auto* tallies = static_cast<Tally*>(launch.scratch);
-    for_each_block(launch, pieces, [=] __device__(std::int64_t piece) {
-      const Range elements{piece * piece_size, std::min((piece + 1) * piece_size, count)};
-      double sum = 0;
-      for (std::int64_t at = elements.begin + Block::thread(); at < elements.end; at += Block::size)
-        sum += Formula::value(x[at], targets[at]);
-      sum = Block::sum(sum);
-      if (Block::thread() == 0) tallies[piece] = {sum, static_cast<double>(elements.size())};
-    });
-    add_tallies(launch, pieces);
-  });
-}
-
-template <class Formula>
-std::unique_ptr<Kernel> loss_gradients(std::int64_t count) {
-  return make_kernel([=](const Launch& launch) {
-    const float* x = launch.input(0);
-    const float* targets = launch.input(1);
-    const float* seed = launch.input(2);
-    float* dx = launch.output(0);
-    for_each(launch, count, [=] __device__(std::int64_t at) {
-      dx[at] = *seed * Formula::derivative(x[at], targets[at]);
-    });
   });
 }
 
@@ -213,49 +182,24 @@ std::unique_ptr<Kernel> prepare(const kernels::TopK& spec, const Operands& opera
   });
 }
 
-std::unique_ptr<Kernel> prepare(const kernels::SumLosses& spec, const Operands& operands) {
-  const std::int64_t count = operands.inputs[0].shape.elements();
-  if (spec.loss == kernels::ElementLoss::binary_match)
-    return sum_losses<formulas::BinaryMatch>(count);
-  return formulas::with_loss(spec.loss,
-                             [=]<class Formula>(Formula) { return sum_losses<Formula>(count); });
-}
-
-std::unique_ptr<Kernel> prepare(const kernels::SumLossesBackward& spec, const Operands& operands) {
-  const std::int64_t count = operands.inputs[0].shape.elements();
-  return formulas::with_loss(
-      spec.loss, [=]<class Formula>(Formula) { return loss_gradients<Formula>(count); });
-}
-
+/// Adds up in doubles, since finite losses may overflow a float together.
 std::unique_ptr<Kernel> prepare(const kernels::SumValues& spec, const Operands& operands) {
   const std::int64_t count = operands.inputs[0].shape.elements();
   const std::int64_t pieces = ceil_div(count, piece_size);
   return make_kernel(pieces * sizeof(Tally), [=](const Launch& launch) {
     const float* x = launch.input(0);
-    const auto* labels = spec.labelled ? launch.input<std::int32_t>(1) : nullptr;
+    const float* counts = spec.weighted ? launch.input(1) : nullptr;
     auto* tallies = static_cast<Tally*>(launch.scratch);
     for_each_block(launch, pieces, [=] __device__(std::int64_t piece) {
       const std::int64_t end = std::min((piece + 1) * piece_size, count);
       Tally own;
       for (std::int64_t at = piece * piece_size + Block::thread(); at < end; at += Block::size) {
-        if (labels == nullptr || labels[at] >= 0) own = {own.sum + x[at], own.count + 1};
+        own = {own.sum + x[at], own.count + (counts != nullptr ? counts[at] : 1)};
       }
       own = {Block::sum(own.sum), Block::sum(own.count)};
       if (Block::thread() == 0) tallies[piece] = own;
     });
     add_tallies(launch, pieces);
-  });
-}
-
-std::unique_ptr<Kernel> prepare(const kernels::SumValuesBackward& spec, const Operands& operands) {
-  const std::int64_t count = operands.outputs[0].shape.elements();
-  return make_kernel([=](const Launch& launch) {
-    const float* seed = launch.input(0);
-    const auto* labels = spec.labelled ? launch.input<std::int32_t>(1) : nullptr;
-    float* dx = launch.output(0);
-    for_each(launch, count, [=] __device__(std::int64_t at) {
-      dx[at] = labels == nullptr || labels[at] >= 0 ? *seed : 0.0F;
-    });
   });
 }
 

@@ -39,8 +39,7 @@ struct Spec : std::variant<
                   LayerNormBackward, Dropout,
 
                   // losses.hpp
-                  CrossEntropy, CrossEntropyBackward, TopK, SumLosses, SumLossesBackward, SumValues,
-                  SumValuesBackward,
+                  CrossEntropy, CrossEntropyBackward, TopK, SumValues,
 
                   // updates.hpp
                   SumSquares, Decide, SgdUpdate, AdamWUpdate, LarsUpdate, LambDirection, LambUpdate,

@@ -45,8 +45,7 @@ Takes rule_for(const Operation& operation) {
   }
   if (is_one_of<SumAxis, ScatterAdd>(spec)) return Takes::any_to_f32;
   if (is_one_of<Permute, Concat, Split, Slice, SliceBackward, Gather>(spec)) return Takes::common;
-  if (is_one_of<MaxAxis, CumulativeSum, Uniform, Constant, SumValues, SumValuesBackward>(spec) ||
-      is_one_of<SumLosses, SumLossesBackward>(spec)) {
+  if (is_one_of<MaxAxis, CumulativeSum, Uniform, Constant, SumValues>(spec)) {
     return Takes::f32;
   }
   return Takes::bf16;

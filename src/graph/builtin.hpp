@@ -151,10 +151,6 @@ struct GraphInternals {
 /// break before it. It is empty if none is known.
 std::string origins_of(const std::vector<Value>& values);
 
-/// Records that the tally's count is the number of elements of `targets`, without the negative ones
-/// if they are labels (i32). Returns the tally.
-Value with_count(Value tally, Value targets);
-
 /// Once a step, moves a buffer by `momentum` towards the mean of something over all examples. `sum`
 /// is its sum over this pass's examples.
 void track_running_average(Value buffer, Value sum, float momentum);

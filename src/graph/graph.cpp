@@ -6,6 +6,7 @@
 
 #include "core/fail.hpp"
 #include "graph/builtin.hpp"
+#include "graph/counting.hpp"
 #include "graph/rearrange.hpp"
 
 namespace lockstep {
@@ -182,7 +183,7 @@ void Graph::minimize(std::string_view name, Value loss, double weight) {
   }
   tallies.insert(tallies.begin() + std::ssize(earlier), {std::string(name), id});
   program_.losses.push_back({weight, program_.add_value({DType::f32, {}, false})});
-  if (program_.counts.contains(id)) program_.losses.back().count = program_.counts.at(id);
+  if (training() && program_.losses.size() > 1) program_.counting = counting_program(program_);
 }
 
 void Graph::metric(std::string_view name, Value tally, Report report) {
@@ -237,18 +238,6 @@ std::string origins_of(const std::vector<Value>& values) {
                         to_string(value.type()), origin);
   }
   return line;
-}
-
-Value with_count(Value tally, Value targets) {
-  const Graph& graph = tally.graph();
-  Program& program = GraphInternals::program_of(graph);
-  Count count{targets.shape().elements()};
-  if (targets.type().dtype == DType::i32) {
-    count.labels = input_behind(program, GraphInternals::id_of(graph, targets));
-    if (!count.labels) return tally;
-  }
-  program.counts[GraphInternals::id_of(graph, tally)] = count;
-  return tally;
 }
 
 void track_running_average(Value buffer, Value sum, float momentum) {

@@ -4,6 +4,7 @@ graph = declare_dependency(
     files(
       'autocast.cpp',
       'builtin.cpp',
+      'counting.cpp',
       'cpu_function.cpp',
       'differentiate.cpp',
       'expression.cpp',

@@ -65,20 +65,11 @@ struct Input {
   Range allowed{std::numeric_limits<std::int64_t>::min(), std::numeric_limits<std::int64_t>::max()};
 };
 
-/// How to find a tally's count from the batch alone, before any kernel has run.
-struct Count {
-  std::int64_t per_example = 0;
-  /// The input that has a label for each of those. One below 0 does not count.
-  std::optional<std::size_t> labels;
-};
-
 /// A term of what training minimizes.
 struct LossTerm {
   double weight = 1;
   /// The scalar by which its gradient is multiplied.
   ValueId seed = no_value;
-  /// Every loss has a count if the model has several.
-  std::optional<Count> count;
 };
 
 /// What the only loss of a model is called, and the weighted sum of several.
@@ -104,8 +95,8 @@ struct Program {
   std::vector<ValueId> in_other_layout;
   /// For each value, the last layer or else the input on the way to it, such as `the layer "fc"`.
   std::vector<std::string> origins;
-  /// The counts of those tallies for which they are known, by the tally's value as it was recorded.
-  std::map<ValueId, Count> counts;
+  /// For training with several losses, the program that finds their counts. See counting.hpp.
+  std::shared_ptr<const Program> counting;
   /// The nodes, in the order in which they run.
   std::vector<Node> nodes;
   /// How many of them come before the backward pass, once there is one.

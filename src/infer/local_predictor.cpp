@@ -63,7 +63,7 @@ struct LocalPredictor::Impl {
         micro_batch(options.micro_batch),
         device(open_local_device(options)),
         program(build_program(model, Mode::prediction, RecordOptions{}.on(*device))),
-        replica(*device, program, {}),
+        replica(*device, program, {.seed = options.seed}),
         step(replica, program, GpuCheck(program, replica, options.threads)) {
     if (inputs.empty()) reject("the model's outputs depend on no input");
     if (micro_batch < 1) reject("the micro-batch must be at least 1, not {}", micro_batch);

@@ -71,14 +71,16 @@ struct Predictor::Impl {
       : context(strategy.context()),
         evaluation(record_on_all_ranks(context, model, Mode::evaluation)),
         prediction(record_on_all_ranks(context, model, Mode::prediction)),
-        replica(*context.device, evaluation, {.micro_batch = options.micro_batch}),
+        replica(*context.device, evaluation,
+                {.seed = options.seed, .micro_batch = options.micro_batch}),
+        eval_step(context, replica, evaluation, options.seed, /*exact=*/false),
         skip_bad(options.skip_bad) {}
 
   Context& context;
   const Program evaluation;
   const Program prediction;
   Replica replica;
-  EvalStep eval_step{context, replica, evaluation, /*seed=*/0, /*exact=*/false};
+  EvalStep eval_step;
   PredictStep predict_step{replica, prediction, GpuCheck(prediction, replica, context)};
   ExampleIds example_ids{prediction};
   const std::int64_t skip_bad;

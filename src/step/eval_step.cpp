@@ -15,10 +15,20 @@ EvalStep::EvalStep(Context& context, Replica& replica, const Program& evaluation
       program_(evaluation),
       seed_(seed),
       exact_(exact),
+      settings_(replica.device()),
       totals_(replica.device(), evaluation, exact),
-      executor_(evaluation, totals_.add_addresses(replica.addresses_of(evaluation)),
-                replica.workspace()),
-      gpu_check_(evaluation, replica, context) {}
+      executor_(evaluation, addresses(), replica.workspace()),
+      gpu_check_(evaluation, replica, context) {
+  settings_.host() = {.seed = seed};
+  settings_.upload(replica.stream());
+  replica.stream().synchronize();
+}
+
+FixedAddresses EvalStep::addresses() const {
+  FixedAddresses addresses = totals_.add_addresses(replica_.addresses_of(program_));
+  addresses[program_.step_settings] = settings_.device();
+  return addresses;
+}
 
 data::Loader EvalStep::read_once(const data::Dataset& dataset, std::int64_t batch_size) const {
   check_one_pass(context_.communicator, program_, dataset, batch_size);

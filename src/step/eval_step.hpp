@@ -27,11 +27,15 @@ class EvalStep {
   Evaluation evaluate(const data::Dataset& dataset, std::int64_t batch_size);
 
  private:
+  FixedAddresses addresses() const;
+
   Context& context_;
   Replica& replica_;
   const Program& program_;
   std::uint64_t seed_;
   bool exact_;
+  /// The epoch stays 0, so that every evaluation draws the same random numbers.
+  Staged<StepSettings> settings_;
   StepTotals totals_;
   Executor executor_;
   GpuCheck gpu_check_;

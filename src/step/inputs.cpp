@@ -129,9 +129,10 @@ void check_batch(const Program& program, const data::Batch& batch) {
 }
 
 ExampleIds::ExampleIds(const Program& program)
-    : needs_ids_(std::ranges::any_of(program.nodes, [&](const Node& node) {
-        return std::ranges::count(node.inputs, program.example_ids) > 0;
-      })) {}
+    : needs_ids_(program.mode == Mode::training &&
+                 std::ranges::any_of(program.nodes, [&](const Node& node) {
+                   return std::ranges::count(node.inputs, program.example_ids) > 0;
+                 })) {}
 
 const data::Batch& ExampleIds::complete(const data::Batch& batch) {
   if (!batch.ids.empty() || batch.fields.empty()) return batch;
@@ -139,7 +140,7 @@ const data::Batch& ExampleIds::complete(const data::Batch& batch) {
   if (shape.rank() == 0 || shape[0] == 0) return batch;
   if (needs_ids_) {
     reject(
-        "the model has dropout, which each example's id keys, and the batch has no ids.\n"
+        "the model draws random numbers, as dropout does, and the batch has no ids to key them.\n"
         "Set Batch::ids to numbers that no two examples share, and Batch::epoch.");
   }
   ids_.resize(shape[0]);

@@ -25,11 +25,11 @@ void check_one_pass(Communicator& communicator, const Program& program,
 /// Like `check_source` for one batch, whose labels it also reads. It allocates nothing.
 void check_batch(const Program& program, const data::Batch& batch);
 
-/// Gives ids to the examples of a batch that has none.
+/// Numbers the examples of a batch that has no ids, from 0.
 class ExampleIds {
  public:
   explicit ExampleIds(const Program& program);
-  /// The batch itself, or a copy that lasts until the next call. Throws InputError if the program
+  /// The batch itself, or a copy that lasts until the next call. Throws InputError if training
   /// needs the true ids. It allocates only for a batch that is larger than all before.
   const data::Batch& complete(const data::Batch& batch);
 

@@ -47,7 +47,7 @@ StepResult combine_reports(std::span<const RoundReport> reports) {
   constexpr double nan = std::numeric_limits<double>::quiet_NaN();
   result.loss = finite ? mean_of(loss) : nan;
   result.gradient_norm = finite ? norms.sum / std::max(norms.count, 1.0) : nan;
-  result.targets = static_cast<std::int64_t>(loss.count);
+  result.targets = loss.count;
   result.skipped = !finite || result.vetoed || norms.count == 0;
   return result;
 }
@@ -165,8 +165,8 @@ class LocalSgd final : public GradientSync {
     if (result.skipped) return;
     ++own.commits;
     own.learnt += static_cast<double>(result.examples);
-    own.loss.sum += result.loss * static_cast<double>(result.targets);
-    own.loss.count += static_cast<double>(result.targets);
+    own.loss.sum += result.loss * result.targets;
+    own.loss.count += result.targets;
     own.gradient_norms += result.gradient_norm * static_cast<double>(result.examples);
     for (std::size_t index = 0; index < losses_.size(); ++index) {
       losses_[index].sum += step.loss_tallies()[index].sum;

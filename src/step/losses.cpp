@@ -34,46 +34,9 @@ Losses::Losses(const Program& training) : program_(training) {
   std::vector<std::string> names;
   for (std::size_t index = 0; index < training.losses.size(); ++index) {
     const std::string& name = training.tallies[index].name;
-    if (several() && !training.losses[index].count) {
-      reject(
-          "the loss \"{}\" is one of several, so a batch must tell its count before the model "
-          "runs.\nMake it with lockstep::nn, such as nn::tally, from labels that are an input.",
-          name);
-    }
     if (name != total_loss) names.push_back(name);
   }
   if (!names.empty()) named_.names_ = std::make_shared<std::vector<std::string>>(std::move(names));
-}
-
-TargetCounts Losses::count(const data::Batch& batch, bool veto) const {
-  TargetCounts own{std::ssize(batch.ids), veto ? 1 : 0};
-  if (!several() || own.examples == 0) return own;
-  for (std::size_t index = 0; index < program_.losses.size(); ++index) {
-    const auto& [per_example, labels] = *program_.losses[index].count;
-    std::int64_t& targets = own.targets.at(index);
-    targets = per_example * own.examples;
-    if (!labels) continue;
-    const auto* first = static_cast<const std::int32_t*>(batch.fields[*labels].data);
-    targets = std::count_if(first, first + targets, [](std::int32_t label) { return label >= 0; });
-  }
-  return own;
-}
-
-LossScales Losses::scales(const TargetCounts& all) const {
-  LossScales scales;
-  if (!several()) {
-    scales.seeds[0].value = static_cast<float>(program_.losses[0].weight);
-    return scales;
-  }
-  const auto examples = static_cast<double>(all.examples);
-  for (std::size_t index = 0; index < program_.losses.size(); ++index) {
-    const auto targets = static_cast<double>(all.targets.at(index));
-    if (targets == 0) continue;
-    scales.seeds.at(index) = {
-        static_cast<float>(program_.losses[index].weight * examples / targets)};
-    if (all.vetoes == 0) scales.divisor.count = examples;
-  }
-  return scales;
 }
 
 void Losses::report(const LossTallies& totals, StepResult& result) const {

@@ -12,6 +12,8 @@ void TrainStep::enqueue(const data::Batch& batch) {
   Stream& stream = replica_.stream();
   Timeline& timeline = context_.timeline;
 
+  scales_.enqueue(batch, collectives_, timeline);
+
   // Forward and backward. The plan calls `gradients_ready` as backward finishes each gradient.
   replica_.for_micro_batches(batch, [&](Range part) {
     timeline.enter(Phase::forward);
@@ -68,6 +70,7 @@ void TrainStep::start(const data::Batch& examples, const StepOptions& options) {
   context_.communicator.set_step(number_);
   check_batch(program_, batch);
   check_sync_batch_norm(*this, std::ssize(batch.ids));
+  check_global_batch(std::ssize(batch.ids));
 
   // Per-step values are uploaded first, because a CUDA graph replays fixed arguments.
   const Slot& slot = slots_.at(started_ % most_in_flight);
@@ -104,9 +107,7 @@ StepResult TrainStep::wait_for_oldest() {
   // A veto has overwritten the first loss's count.
   if (result.vetoed) loss_tallies_.fill({});
   losses_.report(loss_tallies_, result);
-  const Tally& divisor = losses_.several() ? io.scales.divisor : loss_tallies_[0];
-  result.targets = static_cast<std::int64_t>(divisor.count);
-
+  result.targets = (losses_.several() ? io.divisor : loss_tallies_[0]).count;
   if (!std::isfinite(result.gradient_norm)) {
     result.non_finite_ranks = nan_tracker_.find_origins(context_.communicator, slot.nan_notes);
   }
@@ -117,25 +118,20 @@ void TrainStep::require_idle() const {
   if (in_flight() > 0) fail("a step is still under way. Call finish_step first.");
 }
 
-TargetCounts TrainStep::count_targets(const data::Batch& batch, bool veto) {
-  if (!losses_.several() && !options_.exact) return {};
-  TargetCounts counts = losses_.count(batch, veto);
-  sync_.all_reduce_counts({&counts, sizeof(counts) / sizeof(std::int64_t), DType::i64});
-  check_exact_batch(*this, counts.examples);
-  return counts;
+void TrainStep::check_global_batch(std::int64_t own_examples) {
+  if (!options_.exact) return;
+  std::int64_t examples = own_examples;
+  sync_.all_reduce_counts({&examples, 1, DType::i64});
+  check_exact_batch(*this, examples);
 }
 
 void TrainStep::upload_settings(const data::Batch& batch, const StepOptions& options, StepIo& io) {
-  const TargetCounts counts = count_targets(batch, options.veto);
   Stream& stream = replica_.stream();
   io.settings = {options_.seed, batch.epoch, options.lr.value_or(default_lr_)};
   io.own = StepTotals::Summary::of_rank(std::ssize(batch.ids), options.flags, options.veto);
   totals_.reset(stream);
   stream.copy(totals_.summary(), &io.own, sizeof(io.own));
   stream.copy(replica_.settings(), &io.settings, sizeof(StepSettings));
-  if (!losses_.several()) return;
-  io.scales = losses_.scales(counts);
-  stream.copy(scales_.device(), &io.scales, sizeof(LossScales));
 }
 
 void TrainStep::download_results(const Slot& slot) {
@@ -143,6 +139,7 @@ void TrainStep::download_results(const Slot& slot) {
   StepIo& io = *slot.io.as<StepIo>();
   stream.copy(&io.all, totals_.summary(), sizeof(io.all));
   if (losses_.several()) {
+    stream.copy(&io.divisor, scales_.divisor(), sizeof(Tally));
     stream.copy(io.losses.data(), totals_.total(0),
                 program_.losses.size() * sizeof(StepTotals::Entry));
   }
@@ -163,8 +160,8 @@ TrainStep::TrainStep(Context& context, Replica& replica, GradientSync& sync,
       default_lr_(optim::learning_rate(optimizer)),
       blocking_all_reduces_(count_collectives(training)),
       losses_(training),
-      scales_(replica.device()),
       totals_(replica.device(), training, options.exact),
+      scales_(training, replica, totals_, options.exact),
       buckets_(cut_buckets(replica.parameters())),
       accumulator_((options.exact ? make_exact_accumulator : make_float_accumulator)(
           collectives_, replica.device(), buckets_)),
@@ -181,8 +178,6 @@ TrainStep::TrainStep(Context& context, Replica& replica, GradientSync& sync,
     slot = {device.allocate_staging(sizeof(StepIo)), device.allocate_staging(nan_tracker_.bytes()),
             device.make_event()};
   }
-  scales_.host() = losses_.scales({});
-  scales_.upload(replica.stream());
   replica.stream().synchronize();
   sync.attach(*this);
 }
@@ -210,7 +205,7 @@ FixedAddresses TrainStep::addresses() const {
     }
   }
   for (std::size_t index = 0; index < program_.losses.size(); ++index) {
-    addresses[program_.losses[index].seed] = &scales_.device()->seeds[index];
+    addresses[program_.losses[index].seed] = scales_.seed(index);
   }
   return addresses;
 }
@@ -228,7 +223,7 @@ optim::UpdateOperands TrainStep::update_operands() const {
           [&sync = sync_](double* norms, std::int64_t count, Stream& stream) {
             sync.all_reduce_norms(std::span(norms, count), stream);
           },
-      .loss = losses_.several() ? &scales_.device()->divisor : totals_.total(0),
+      .loss = scales_.divisor(),
       .examples = totals_.total_examples(),
       .settings = replica_.settings()};
   for (const ParameterSlot& slot : arena.trained()) {

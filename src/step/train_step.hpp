@@ -21,6 +21,7 @@
 #include "step/gpu_pipeline.hpp"
 #include "step/gradient_sync.hpp"
 #include "step/inputs.hpp"
+#include "step/loss_scales.hpp"
 #include "step/losses.hpp"
 #include "step/nan_tracker.hpp"
 #include "step/replica.hpp"
@@ -73,7 +74,7 @@ class TrainStep final : private PlanCollectives {
     StepTotals::Summary all;
     UpdateDecision decision;
     // Only several losses need these.
-    LossScales scales;
+    Tally divisor;
     std::array<StepTotals::Entry, NamedLosses::most> losses;
   };
   /// The buffers of a step in flight.
@@ -88,7 +89,7 @@ class TrainStep final : private PlanCollectives {
   void all_reduce(double* values, std::int64_t count, Stream& stream) override;
   void poll() override { collectives_.poll(); }
 
-  TargetCounts count_targets(const data::Batch& batch, bool veto);
+  void check_global_batch(std::int64_t own_examples);
   void upload_settings(const data::Batch& batch, const StepOptions& options, StepIo& io);
   void download_results(const Slot& slot);
   FixedAddresses addresses() const;
@@ -104,8 +105,8 @@ class TrainStep final : private PlanCollectives {
   std::int64_t blocking_all_reduces_;
 
   Losses losses_;
-  Staged<LossScales> scales_;
   StepTotals totals_;
+  LossScales scales_;
   std::vector<Bucket> buckets_;
   std::unique_ptr<Accumulator> accumulator_;
   NanTracker nan_tracker_;

@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 #include <thread>
+#include <variant>
 #include <vector>
 
 #include <sys/mman.h>
@@ -16,6 +17,7 @@
 
 #include "core/fail.hpp"
 #include "cpu/cpu_device.hpp"
+#include "device/kernel_specs.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -100,6 +102,17 @@ struct DelayedEvent final : Event {
   Past past;
 };
 
+/// Marks the one kind of kernel whose operands need not be aligned.
+class MapKernel final : public Kernel {
+ public:
+  explicit MapKernel(std::unique_ptr<Kernel> map) : map_(std::move(map)) {}
+  std::size_t scratch_bytes() const override { return map_->scratch_bytes(); }
+  void run(const Launch& launch) override { map_->run(launch); }
+
+ private:
+  std::unique_ptr<Kernel> map_;
+};
+
 class DelayedStream final : public Stream {
  public:
   explicit DelayedStream(Shared& shared)
@@ -110,8 +123,10 @@ class DelayedStream final : public Stream {
   void run(Kernel& kernel, Launch launch) override {
     std::vector inputs(launch.inputs.begin(), launch.inputs.end());
     std::vector outputs(launch.outputs.begin(), launch.outputs.end());
+    const bool needs_alignment =
+        shared_.options.checks_alignment && dynamic_cast<MapKernel*>(&kernel) == nullptr;
     for (const void*& input : inputs) {
-      if (shared_.options.checks_alignment && reinterpret_cast<std::uintptr_t>(input) % 64 != 0) {
+      if (needs_alignment && reinterpret_cast<std::uintptr_t>(input) % 64 != 0) {
         fail("a kernel was given an input that is not aligned");
       }
       input = shared_.operand(input);
@@ -254,7 +269,9 @@ class DelayedDevice final : public Device {
   }
   std::unique_ptr<Kernel> prepare(const kernels::Spec& spec, const Operands& operands) override {
     shared_.create("preparing a kernel");
-    return cpu_->prepare(spec, operands);
+    std::unique_ptr<Kernel> kernel = cpu_->prepare(spec, operands);
+    if (!std::holds_alternative<kernels::Map>(spec)) return kernel;
+    return std::make_unique<MapKernel>(std::move(kernel));
   }
 
  private:

@@ -31,7 +31,7 @@ struct DelayedOptions {
   DeviceKind kind = DeviceKind::cpu;
   /// Whether the host may touch its memory after all, as a CUDA-aware MPI does a GPU's.
   bool readable = false;
-  /// Whether it refuses a kernel's input that is not aligned to 64 bytes.
+  /// Whether it refuses a kernel's input that is not aligned to 64 bytes, unless it is a Map's.
   bool checks_alignment = false;
 };
 

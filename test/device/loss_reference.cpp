@@ -57,37 +57,4 @@ Expected top_k(Index k, const Tensor& logits, const Tensor& labels) {
   return tally;
 }
 
-Scores score(kernels::ElementLoss kind, const Tensor& x, const Tensor& targets, double seed) {
-  const auto softplus = [](double z) { return z > 100 ? z : std::log1p(std::exp(z)); };
-  Scores result{.tally = Expected(2)};
-  Sum& total = result.tally[0];
-  const float* target = targets.values<float>().data();
-  for (const double value : x.values<float>()) {
-    const double t = *target++;
-    const double error = value - t;
-    Sum& slope = result.dx.emplace_back();
-    switch (kind) {
-      case kernels::ElementLoss::squared_error:
-        total += error * error;
-        slope += seed * 2 * error;
-        break;
-      case kernels::ElementLoss::absolute_error:
-        total += std::abs(error);
-        slope += error == 0 ? 0 : seed * error / std::abs(error);
-        break;
-      case kernels::ElementLoss::binary_cross_entropy:
-        total += t * softplus(-value) + (1 - t) * softplus(value);
-        slope += seed * sigmoid(value);
-        slope += -seed * t;
-        slope.magnitude += tiny;
-        break;
-      case kernels::ElementLoss::binary_match:
-        total.value += !std::isnan(value) && (value > 0) == (t > 0.5) ? 1 : 0;
-        break;
-    }
-    result.tally[1].value += 1;
-  }
-  return result;
-}
-
 }  // namespace lockstep::test::reference

@@ -14,10 +14,4 @@ CrossEntropy cross_entropy(double smoothing, const Tensor& logits, const Tensor&
                            double seed);
 Expected top_k(std::int64_t k, const Tensor& logits, const Tensor& labels);
 
-struct Scores {
-  Expected tally;
-  Expected dx;
-};
-Scores score(kernels::ElementLoss kind, const Tensor& x, const Tensor& targets, double seed);
-
 }  // namespace lockstep::test::reference

@@ -1,4 +1,5 @@
 // The kernels of the losses and metrics.
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -50,30 +51,6 @@ void check_cross_entropy(const Subjects& subjects, const Tensor& logits, const T
       CHECK(mismatch(backward[0], expected.dlogits) == "");
     }
   }
-}
-
-void check_losses(const Subjects& subjects, kernels::ElementLoss score, const Tensor& x,
-                  const Tensor& targets) {
-  const Tensor seed(Shape{}, std::vector{-0.75F});
-  const auto expected = reference::score(score, x, targets, -0.75);
-  CAPTURE(score, to_string(x.shape()));
-  for (const auto& device : subjects.devices) {
-    const auto sum = run(*device, kernels::SumLosses{score}, {{x}, {targets}}, {tally()});
-    CHECK(mismatch(sum[0], expected.tally) == "");
-    if (score == kernels::ElementLoss::binary_match) continue;
-    for (const bool in_place : {false, true}) {
-      const auto dx = run(*device, kernels::SumLossesBackward{score}, {{x}, {targets}, {seed}},
-                          {{.shape = x.shape(), .over = input_if(in_place, 0)}});
-      CHECK(mismatch(dx[0], expected.dx) == "");
-    }
-  }
-}
-
-/// From 0 to 1 in quarters.
-Tensor targets_for(const Shape& shape) {
-  Tensor targets = tied_tensor(shape, 2);
-  for (float& target : targets.values<float>()) target = (target + 2) / 4;
-  return targets;
 }
 
 }  // namespace
@@ -128,54 +105,36 @@ TEST_CASE("TopK counts the right rows, and breaks ties by class", "[metric]") {
   }
 }
 
-TEST_CASE("Element-wise losses and their gradients match the reference", "[loss]") {
-  const Subjects subjects(Differ::not_at_all);
-  using enum kernels::ElementLoss;
-  const auto score = GENERATE(squared_error, absolute_error, binary_cross_entropy, binary_match);
-  const Shape shape = GENERATE(Shape{1, 1}, Shape{3, 16}, Shape{5, 7}, Shape{7, 15013});
-  const Tensor targets = targets_for(shape);
-  check_losses(subjects, score, random_tensor(shape, 1, 20), targets);
-  // Many are 0, or hit their target.
-  check_losses(subjects, score, tied_tensor(shape, 1), targets);
-  check_losses(subjects, score, with_element(random_tensor(shape, 1), -1, not_a_number), targets);
-  check_losses(subjects, score, random_tensor(shape, 1, score == squared_error ? 1e19F : 3e38F),
-               targets);
-}
-
-TEST_CASE("Binary cross-entropy is accurate for a confident prediction", "[loss]") {
-  const Subjects subjects(Differ::not_at_all);
-  const float logit = GENERATE(-60.0F, -17.0F, -9.0F, -0.1F, 3.0F, 16.0F, 40.0F);
-  check_losses(subjects, kernels::ElementLoss::binary_cross_entropy,
-               Tensor({1}, std::vector{logit}), Tensor({1}, std::vector{logit > 0 ? 1.0F : 0.0F}));
-}
-
-TEST_CASE("SumValues and its gradient leave out the elements that are ignored", "[loss]") {
-  const Subjects subjects(Differ::not_at_all);
-  const Shape shape = GENERATE(Shape{1}, Shape{7, 5}, Shape{3, 9001});
-  const bool labelled = GENERATE(false, true);
-  const Tensor labels = labels_for(shape.append(3));
-  Tensor x = random_tensor(shape, 1);
-  Expected total(2);
-  Expected dx(shape.elements());
-  for (std::size_t at = 0; at < dx.size(); ++at) {
-    if (labelled && labels.values<std::int32_t>()[at] < 0) {
-      x.values<float>()[at] = not_a_number;
-      continue;
-    }
-    total[0] += x.values<float>()[at];
-    total[1] += 1;
-    dx[at] += -0.75;
-  }
-  std::vector<Input> forward{{x}, {labels}};
-  std::vector<Input> backward{{Tensor(Shape{}, std::vector{-0.75F})}, {labels}};
-  if (!labelled) {
-    forward.pop_back();
-    backward.pop_back();
-  }
+TEST_CASE("A label past the last class gives a NaN", "[loss]") {
+  const Subjects subjects(Differ::in_activations);
+  const Tensor logits = subjects.random({2, 3}, 1);
+  const Tensor labels({2}, std::vector<std::int32_t>{0, GENERATE(3, INT32_MAX)});
+  const Tensor seed(Shape{}, std::vector{1.0F});
   for (const auto& device : subjects.devices) {
-    CHECK(mismatch(run(*device, kernels::SumValues{labelled}, forward, {tally()})[0], total) == "");
-    const auto slopes = run(*device, kernels::SumValuesBackward{labelled}, backward, {{shape}});
-    CHECK(mismatch(slopes[0], dx, exact) == "");
+    const auto loss = run(*device, kernels::CrossEntropy{}, {{logits}, {labels}}, {tally(), {{2}}});
+    CHECK(std::isnan(loss[0].values<double>()[0]));
+    const auto slopes = run(*device, kernels::CrossEntropyBackward{},
+                            {{logits}, {labels}, {loss[1]}, {seed}}, {{logits.shape()}});
+    CHECK(std::isfinite(slopes[0].values<float>()[2]));
+    CHECK(std::isnan(slopes[0].values<float>()[3]));
+    const auto right = run(*device, kernels::TopK{}, {{logits}, {labels}}, {tally()});
+    CHECK(std::isnan(right[0].values<double>()[0]));
+  }
+}
+
+TEST_CASE("SumValues adds up the elements and their counts in float64", "[loss]") {
+  const Subjects subjects(Differ::not_at_all);
+  const Shape shape = GENERATE(Shape{1}, Shape{7, 5}, Shape{7, 15013});
+  const bool weighted = GENERATE(false, true);
+  const Tensor x = random_tensor(shape, 1, GENERATE(1.0F, 3e38F));
+  const Tensor counts = random_tensor(shape, 2);
+  Expected total(2);
+  for (const float term : x.values<float>()) total[0] += term;
+  for (const float count : counts.values<float>()) total[1] += weighted ? count : 1;
+  std::vector<Input> inputs{{x}};
+  if (weighted) inputs.push_back({counts});
+  for (const auto& device : subjects.devices) {
+    CHECK(mismatch(run(*device, kernels::SumValues{weighted}, inputs, {tally()})[0], total) == "");
   }
 }
 

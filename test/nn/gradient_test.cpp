@@ -178,16 +178,6 @@ TEST_CASE("gradient of mean, transpose, slice and concatenate") {
   });
 }
 
-TEST_CASE("gradient of mse, mae and bce") {
-  for (const auto loss : {nn::mse, nn::mae, nn::bce}) {
-    check_loss([&](Graph& graph) {
-      return loss(examples(graph, "x", {7}), nn::sigmoid(graph.input("y", {7})));
-    });
-  }
-  check_loss(
-      [](Graph& graph) { return nn::mse(examples(graph, "x", {7}), examples(graph, "y", {7})); });
-}
-
 TEST_CASE("gradient of add") {
   check({11}, [](Value x) { return nn::add(x, examples(x.graph(), "y", {11})); });
   check({11}, [](Value x) { return nn::relu(nn::add(x, x)); });

@@ -166,7 +166,7 @@ TEST_CASE("several losses train as by hand, however the work is split", "[losses
   for (std::int64_t step = 0; step < 6; ++step) {
     const Range ids{step % 3 * 11, std::min(step % 3 * 11 + 11, loss_examples)};
     const StepResult& result = run.steps[step];
-    CHECK(result.targets == ids.size());
+    CHECK(result.targets == static_cast<double>(ids.size()));
     CHECK(result.loss == Approx(loss_by_hand(w, ids)).margin(1e-5));
     for (int k = 0; k < 3; ++k) {
       const double mean = means_by_hand(w, ids).at(k);
@@ -296,19 +296,15 @@ TEST_CASE("losses that cannot be combined are refused with the cause", "[losses]
              }),
              mentions("17 losses, and may have 16"));
 
-  struct Guess final : Operation {
-    std::string describe() const override { return "guess"; }
-    std::vector<ValueType> outputs(std::span<const ValueType>) const override {
-      return {{DType::i32}};
-    }
+  const Model self_taught([&](Graph& g) {
+    const Value logits = nn::batch_norm("norm", nn::linear("fc", g.input("x", {2}), 2));
+    g.minimize("a", loss(g));
+    g.minimize("guessed", nn::cross_entropy(logits, nn::argmax(logits, 0)));
+  });
+  const auto synchronized = [&](Strategy& strategy) {
+    const Trainer trainer(strategy, self_taught, optim::Sgd{}, {.batch_norm = BatchNorm::sync});
   };
-  CHECK_THAT(refusal_of([&](Graph& g) {
-               const Value logits = nn::linear("fc", g.input("x", {2}), 2);
-               const Value guess = g.apply(std::make_shared<Guess>(), {logits})[0];
-               g.minimize("a", loss(g));
-               g.minimize("guessed", nn::cross_entropy(logits, guess));
-             }),
-             mentions("\"guessed\" is one of several"));
+  CHECK_THROWS_WITH(on_ranks(2, synchronized), mentions("depend on synchronized batch norm"));
 
   const auto differing = [&](Strategy& strategy) {
     const Model model([&](Graph& g) { g.minimize("a", loss(g), 1 + strategy.rank()); });

@@ -26,6 +26,7 @@ test(
       'splitting_test.cpp',
       'trainer_test.cpp',
       'update_test.cpp',
+      'weighted_losses_test.cpp',
     ),
     dependencies: [delayed_device, train_fixture, test_support],
     override_options: test_code,

@@ -26,6 +26,8 @@ struct LocalOptions {
   int threads = 1;
   /// The most examples that are computed at once. It bounds the memory.
   std::int64_t micro_batch = 256;
+  /// With each example's place in its call, it keys nn::rand and nn::randn.
+  std::uint64_t seed = 0;
 };
 
 /// A trained model and its preprocessing, for one thread at a time. It needs no MPI and no other

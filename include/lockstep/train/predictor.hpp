@@ -24,6 +24,9 @@ struct PredictorOptions {
   std::int64_t micro_batch = 0;
   /// How many bad examples `evaluate` may report and leave out. `predict` never leaves one out.
   std::int64_t skip_bad = 0;
+  /// With each example's id, it keys nn::rand and nn::randn. The run's seed gives the numbers of
+  /// its own evaluations. A batch without ids is numbered from 0.
+  std::uint64_t seed = 0;
 };
 
 /// A trained model on all ranks of a job, with no memory for training. Unless noted, all make each

@@ -41,8 +41,9 @@ struct StepResult {
   /// The norm of the mean gradient, before clipping.
   double gradient_norm = 0;
   std::int64_t examples = 0;
-  /// What the loss is a mean over, such as tokens. With several losses, the examples.
-  std::int64_t targets = 0;
+  /// What the loss is a mean over, such as tokens, or the sum of their weights. With several
+  /// losses, the examples.
+  double targets = 0;
   /// The gradient was not finite, no target counted or a rank vetoed, so the step changed nothing.
   bool skipped = false;
   bool vetoed = false;

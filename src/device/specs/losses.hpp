@@ -1,4 +1,5 @@
 // The kernels of losses and metrics. A label below 0 is ignored: it adds to no sum and no count.
+// One past the last class gives a NaN.
 // kernel_specs.hpp explains the notation.
 #pragma once
 
@@ -23,34 +24,10 @@ struct TopK {
   std::int64_t k = 1;
 };
 
-/// An element-wise loss or metric of a prediction x and its target t.
-enum class ElementLoss : std::uint8_t {
-  squared_error,
-  absolute_error,
-  /// x is a logit, and t from 0 to 1.
-  binary_cross_entropy,
-  /// 1 if x > 0 exactly where t > 0.5, and x is no NaN.
-  binary_match,
-};
-
-/// x, targets -> Tally, which counts the elements.
-struct SumLosses {
-  ElementLoss loss = ElementLoss::squared_error;
-};
-
-/// x, targets, seed [] -> dx=x. Not for `binary_match`.
-struct SumLossesBackward {
-  ElementLoss loss = ElementLoss::squared_error;
-};
-
-/// x, labels? (i32, with x's shape) -> Tally of the elements. One that is ignored may be a NaN.
+/// x, counts? (with x's shape) -> Tally: the sum of x, and that of the counts or else the number of
+/// elements. Both are f32 in any precision, and are added up in float64.
 struct SumValues {
-  bool labelled = false;
-};
-
-/// seed [], labels? -> dx: the seed, or 0 where the element is ignored.
-struct SumValuesBackward {
-  bool labelled = false;
+  bool weighted = false;
 };
 
 }  // namespace lockstep::kernels
