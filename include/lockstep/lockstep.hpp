@@ -27,6 +27,7 @@
 #include <lockstep/nn/layers.hpp>
 #include <lockstep/nn/losses.hpp>
 #include <lockstep/nn/ops.hpp>
+#include <lockstep/optim/built_in.hpp>
 #include <lockstep/optim/optimizer.hpp>
 #include <lockstep/optim/schedule.hpp>
 #include <lockstep/train/checkpoints.hpp>

@@ -26,7 +26,7 @@ MODULES = {
     "cuda": Module("src/cuda", "core device"),
     "graph": Module("src/graph", "core device"),
     "nn": Module("src/nn", "core device graph"),
-    "optim": Module("src/optim", "core device"),
+    "optim": Module("src/optim", "core device graph nn"),
     "collectives": Module("collectives", "core device"),
     "data": Module("data", "core io"),
     "models": Module("models", "core io graph nn", public_only="graph nn"),
@@ -48,7 +48,7 @@ MODULES = {
 }
 UNRESTRICTED = ("bench/", "test/", "docs/")
 # The update kernels take the optimizers' plain settings, to save a second copy of the structs.
-EXCEPTIONS = {("device", "include/lockstep/optim/optimizer.hpp")}
+EXCEPTIONS = {("device", "include/lockstep/optim/built_in.hpp")}
 
 BACK_ENDS = ("cpu", "cuda")
 NAMES_BACK_ENDS = "src/runtime/backends.cpp"

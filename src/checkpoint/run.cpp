@@ -1,6 +1,7 @@
 #include "checkpoint/run.hpp"
 
 #include <string>
+#include <utility>
 
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
@@ -64,10 +65,13 @@ class Run::Contents {
 
   /// A finished run may have only its model, and that may be better than its last checkpoint's.
   TensorMap read_tensors() const {
-    TensorMap saved =
-        finished_ ? io::read_safetensors(folder_ / RunFolder::model_file) : TensorMap();
-    if (!manifest_.is_null()) saved.merge(folder_.checkpoints().read());
-    return saved;
+    if (!finished_) return folder_.checkpoints().read();
+    TensorMap model = io::read_safetensors(folder_ / RunFolder::model_file);
+    if (manifest_.is_null()) return model;
+    TensorMap checkpoint = folder_.checkpoints().read();
+    if (record_.contains("model_step")) return with_model(std::move(checkpoint), std::move(model));
+    model.merge(checkpoint);
+    return model;
   }
 
   void begin(const RunState& state, const RunFolder::Files& files) const {
@@ -152,7 +156,7 @@ void Run::restore() {
   TensorMap saved;
   on_rank_0(communicator_, Wait::while_active, [&] { saved = contents_->read_tensors(); });
   // A model alone has no optimizer state, so the present one stays.
-  if (!has_checkpoint_) saved.merge(collect_state(step_));
+  if (!has_checkpoint_) saved = with_model(collect_state(step_), std::move(saved));
   try {
     restore_state(step_, saved);
   } catch (const InputError& error) {

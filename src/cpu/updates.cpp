@@ -63,6 +63,14 @@ double rate_of(const Launch& launch) {
   return launch.input<StepSettings>(1)->lr;
 }
 
+/// Gives `update` a `Step` that needs nothing but its settings and the rate.
+template <class Step, class Settings>
+auto steps_with(const Settings& settings) {
+  return [=](const Launch& launch, const UpdateDecision& decision, const Piece& piece) {
+    return Step(settings, rate_of(launch), decision, piece.decays);
+  };
+}
+
 formulas::Squares squares_of(const Launch& launch, const Piece& piece) {
   return {launch.input<double>(3)[piece.segment], launch.input<double>(4)[piece.segment]};
 }
@@ -116,21 +124,22 @@ std::unique_ptr<Kernel> prepare(const kernels::Decide& spec, const Operands& ope
 
 std::unique_ptr<Kernel> prepare(const kernels::SgdUpdate& spec, const Operands& /*operands*/,
                                 Threads threads) {
-  const auto step = [settings = spec.settings](const Launch& launch, const UpdateDecision& decision,
-                                               const Piece& piece) {
-    return formulas::SgdStep(settings, rate_of(launch), decision, piece.decays);
-  };
+  if (spec.settings.nesterov) {
+    return update<0, 1>(spec.segments, threads, 2,
+                        steps_with<formulas::NesterovStep>(spec.settings));
+  }
+  const auto step = steps_with<formulas::SgdStep>(spec.settings);
   if (spec.settings.momentum == 0) return update<0>(spec.segments, threads, 2, step);
   return update<0, 1>(spec.segments, threads, 2, step);
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::AdamWUpdate& spec, const Operands& /*operands*/,
                                 Threads threads) {
-  const auto step = [settings = spec.settings](const Launch& launch, const UpdateDecision& decision,
-                                               const Piece& piece) {
-    return formulas::AdamWStep(settings, rate_of(launch), decision, piece.decays);
-  };
-  return update<0, 1, 2>(spec.segments, threads, 2, step);
+  if (spec.l2_penalty) {
+    return update<0, 1, 2>(spec.segments, threads, 2,
+                           steps_with<formulas::AdamStep>(spec.settings));
+  }
+  return update<0, 1, 2>(spec.segments, threads, 2, steps_with<formulas::AdamWStep>(spec.settings));
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::LarsUpdate& spec, const Operands& /*operands*/,

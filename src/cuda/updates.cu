@@ -55,6 +55,20 @@ void update(const Launch& launch, const Table<Piece>& table, std::size_t decisio
   });
 }
 
+/// The kernel of a `Step` that needs nothing but its settings and the rate.
+template <class Step, int outputs, class Spec>
+std::unique_ptr<Kernel> plain_update(const Spec& spec) {
+  const auto settings = spec.settings;
+  const Table<Piece> pieces(cut(spec.segments));
+  return make_kernel([=](const Launch& launch) {
+    const StepSettings* step = launch.input<StepSettings>(1);
+    update<outputs>(launch, pieces, 2,
+                    [=] __device__(const UpdateDecision& decision, const Piece& piece) {
+                      return Step(settings, step->lr, decision, piece.decays);
+                    });
+  });
+}
+
 /// The inputs that the trust ratios come from.
 struct Norms {
   explicit Norms(const Launch& launch)
@@ -138,28 +152,14 @@ std::unique_ptr<Kernel> prepare(const kernels::Decide& spec, const Operands& ope
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::SgdUpdate& spec, const Operands&) {
-  const optim::Sgd settings = spec.settings;
-  const Table<Piece> pieces(cut(spec.segments));
-  return make_kernel([=](const Launch& launch) {
-    const auto* step = launch.input<StepSettings>(1);
-    const auto step_for = [=] __device__(const UpdateDecision& decision, const Piece& piece) {
-      return formulas::SgdStep(settings, step->lr, decision, piece.decays);
-    };
-    if (settings.momentum == 0) return update<1>(launch, pieces, 2, step_for);
-    update<2>(launch, pieces, 2, step_for);
-  });
+  if (spec.settings.nesterov) return plain_update<formulas::NesterovStep, 2>(spec);
+  if (spec.settings.momentum == 0) return plain_update<formulas::SgdStep, 1>(spec);
+  return plain_update<formulas::SgdStep, 2>(spec);
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::AdamWUpdate& spec, const Operands&) {
-  const optim::AdamW settings = spec.settings;
-  const Table<Piece> pieces(cut(spec.segments));
-  return make_kernel([=](const Launch& launch) {
-    const auto* step = launch.input<StepSettings>(1);
-    update<3>(launch, pieces, 2,
-              [=] __device__(const UpdateDecision& decision, const Piece& piece) {
-                return formulas::AdamWStep(settings, step->lr, decision, piece.decays);
-              });
-  });
+  if (spec.l2_penalty) return plain_update<formulas::AdamStep, 3>(spec);
+  return plain_update<formulas::AdamWStep, 3>(spec);
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::LarsUpdate& spec, const Operands&) {

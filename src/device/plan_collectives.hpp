@@ -21,4 +21,11 @@ class PlanCollectives {
   virtual void poll() = 0;
 };
 
+/// For a plan that has no gradients and no synchronized batch norm.
+class NoCollectives final : public PlanCollectives {
+  void gradients_ready(std::size_t /*count*/, Stream& /*stream*/) override {}
+  void all_reduce(double* /*values*/, std::int64_t /*count*/, Stream& /*stream*/) override {}
+  void poll() override {}
+};
+
 }  // namespace lockstep

@@ -1,10 +1,10 @@
 optim = declare_dependency(
   link_with: static_library(
     'optim',
-    files('schedule.cpp', 'update.cpp'),
-    dependencies: device,
+    files('muon.cpp', 'recorded_rule.cpp', 'rules.cpp', 'schedule.cpp', 'update.cpp'),
+    dependencies: nn,
     override_options: warm_code,
     gnu_symbol_visibility: hidden,
   ),
-  dependencies: device,
+  dependencies: nn,
 )

@@ -3,16 +3,6 @@
 #include <lockstep/core/error.hpp>
 
 namespace lockstep {
-namespace {
-
-/// Outside training a program has no gradients and no collectives.
-class NoCollectives final : public PlanCollectives {
-  void gradients_ready(std::size_t /*count*/, Stream& /*stream*/) override {}
-  void all_reduce(double* /*values*/, std::int64_t /*count*/, Stream& /*stream*/) override {}
-  void poll() override {}
-};
-
-}  // namespace
 
 void drain(Stream& stream) noexcept {
   try {

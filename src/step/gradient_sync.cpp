@@ -1,9 +1,12 @@
 #include "step/gradient_sync.hpp"
 
+#include <algorithm>
 #include <array>
+#include <set>
 
 #include "collectives/engine.hpp"
 #include "core/fail.hpp"
+#include "optim/rules.hpp"
 #include "step/train_step.hpp"
 
 namespace lockstep {
@@ -39,6 +42,9 @@ Compression GradientSync::compression_of(const Bucket& bucket) const {
 namespace {
 
 /// Each rank updates its share of every bucket, and keeps the optimizer's state only for that.
+///
+/// A parameter with one owner does not lie in that rank's share. So its bucket is all-reduced
+/// twice: as the gradient, and as the new weights, to which each rank adds only those that it owns.
 class ShardedSync final : public GradientSync {
  public:
   using GradientSync::GradientSync;
@@ -54,8 +60,24 @@ class ShardedSync final : public GradientSync {
     return ranges;
   }
 
+  optim::Shard shard() const override { return {context_.rank(), context_.ranks()}; }
+
+  void attach(TrainStep& step) override {
+    const std::span<const optim::Ownership> ownership = step.update().ownership();
+    std::size_t first = 0;
+    for (const Bucket& bucket : cut_buckets(step.replica().parameters())) {
+      if (bucket.statistics) continue;
+      const auto parameters = ownership.subspan(first, bucket.gradients - first);
+      first = bucket.gradients;
+      if (std::ranges::any_of(parameters, &optim::Ownership::has_one_owner)) {
+        add_whole_bucket(bucket, parameters);
+      }
+    }
+  }
+
   void start(const Bucket& bucket, Elements gradient, Stream& stream) override {
-    collectives().start(gradient, {.scatter = true, .compression = compression_of(bucket)}, stream);
+    collectives().start(
+        gradient, {.scatter = !is_whole(bucket), .compression = compression_of(bucket)}, stream);
   }
 
   void all_reduce_norms(std::span<double> norms, Stream& stream) override {
@@ -64,9 +86,16 @@ class ShardedSync final : public GradientSync {
 
   void after_update(float* parameters, std::span<const Bucket> buckets, Stream& stream) override {
     context_.timeline.enter(Phase::gather);
+    for (const Range range : of_other_ranks_) {
+      stream.zero(parameters + range.begin, range.size() * sizeof(float));
+    }
     for (const Bucket& bucket : buckets) {
       const std::span weights(parameters + bucket.elements.begin, bucket.elements.size());
-      collectives().start_gather(weights, stream);
+      if (is_whole(bucket)) {
+        collectives().start(weights, {}, stream);
+      } else {
+        collectives().start_gather(weights, stream);
+      }
     }
     collectives().join(stream);
   }
@@ -75,6 +104,28 @@ class ShardedSync final : public GradientSync {
   void gather_state(Tensor& state) override {
     context_.communicator.all_reduce({state.bytes().data(), state.shape().elements(), DType::i32});
   }
+
+ private:
+  bool is_whole(const Bucket& bucket) const { return whole_buckets_.contains(bucket.gradients); }
+
+  void add_whole_bucket(const Bucket& bucket, std::span<const optim::Ownership> parameters) {
+    whole_buckets_.insert(bucket.gradients);
+    std::int64_t begin = bucket.elements.begin;
+    const auto leave_to_others = [&](std::int64_t end) {
+      if (begin < end) of_other_ranks_.push_back({begin, end});
+    };
+    for (const optim::Ownership& parameter : parameters) {
+      if (parameter.elements.empty()) continue;
+      leave_to_others(parameter.elements.begin);
+      begin = parameter.elements.end;
+    }
+    leave_to_others(bucket.elements.end);
+  }
+
+  /// The buckets that hold a parameter with one owner, by their `Bucket::gradients`.
+  std::set<std::size_t> whole_buckets_;
+  /// The parts of those buckets that this rank does not update.
+  std::vector<Range> of_other_ranks_;
 };
 
 /// Below this many weights, sharding saves less than its two further collectives cost
@@ -86,13 +137,26 @@ bool on_cpus_of_one_host(const Context& context) {
 }
 
 /// The weights' all-gather cannot overlap backward as the gradient's does. That costs nothing only
-/// between the CPUs of one host, which do the copying themselves either way.
-bool sharding_is_faster(const Context& context, const Program& training) {
+/// between the CPUs of one host, which do the copying themselves either way. A costly rule repays
+/// it anywhere.
+bool sharding_is_faster(const Context& context, const Program& training,
+                        std::span<const optim::Assignment> rules) {
+  if (std::ranges::any_of(rules, &optim::Assignment::is_costly)) return true;
   std::int64_t weights = 0;
   for (const NamedValue& gradient : training.gradients) {
     weights += training.types[gradient.value].shape.elements();
   }
   return on_cpus_of_one_host(context) && weights >= fewest_sharded_weights;
+}
+
+/// The fused updates give the same bits on any number of threads. A recorded rule may use any
+/// kernel, and those do not.
+bool ranks_round_alike(const Context& context, std::span<const optim::Assignment> rules) {
+  const auto computes_as_rank_0 = [&](const RankInfo& rank) {
+    return !rank.gpu.empty() || rank.threads == context.roster.front().threads;
+  };
+  return context.same_arithmetic && (std::ranges::none_of(rules, &optim::Assignment::is_recorded) ||
+                                     std::ranges::all_of(context.roster, computes_as_rank_0));
 }
 
 /// The reasons why `option` cannot be combined with each of three others.
@@ -158,6 +222,7 @@ BatchNorm batch_norm_of(const TrainerOptions& options) {
 }
 
 std::unique_ptr<GradientSync> choose_gradient_sync(Context& context, const Program& training,
+                                                   const optim::Optimizer& optimizer,
                                                    const TrainerOptions& options) {
   if (options.exact) check_exact_options(context, options);
   if (options.sync_every > 1) {
@@ -177,13 +242,16 @@ std::unique_ptr<GradientSync> choose_gradient_sync(Context& context, const Progr
   if (options.exact || context.ranks() == 1) {
     return std::make_unique<GradientSync>(context, Compression::none, traits);
   }
+  std::vector<optim::Assignment> rules = optim::assign(optimizer, training);
+  std::erase_if(rules, [](const optim::Assignment& rule) { return rule.parameters.empty(); });
+  const bool round_alike = ranks_round_alike(context, rules);
   // Ranks that round differently stay identical only if each weight is updated by one of them.
   const bool sharded = options.update == UpdateMode::automatic
-                           ? !context.same_arithmetic || sharding_is_faster(context, training)
+                           ? !round_alike || sharding_is_faster(context, training, rules)
                            : options.update == UpdateMode::sharded;
-  if (!context.same_arithmetic) {
+  if (!round_alike) {
     context.print(fmt::format(
-        "the ranks differ in build or device, so {}",
+        "the ranks differ in {}, so {}", context.same_arithmetic ? "threads" : "build or device",
         sharded ? "each weight is updated by one of them"
                 : "with `TrainerOptions::update = UpdateMode::replicated` they may come apart"));
   }

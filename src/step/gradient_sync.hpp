@@ -17,6 +17,7 @@
 
 #include <lockstep/train/trainer.hpp>
 
+#include "optim/update.hpp"
 #include "runtime/context.hpp"
 #include "step/parameters.hpp"
 
@@ -60,6 +61,8 @@ class GradientSync {
   virtual Buffer allocate_parameters(std::size_t bytes) { return context_.device->allocate(bytes); }
   /// The parts of the arena in which this rank gets the summed gradient, and which it updates.
   virtual std::vector<Range> owned_ranges(std::span<const Bucket> buckets) const;
+  /// The ranks among which the parameters that need one owner are divided.
+  virtual optim::Shard shard() const { return {}; }
   /// Is called once, when the step has been constructed.
   virtual void attach(TrainStep& /*step*/) {}
   /// The device memory that it takes for itself.
@@ -95,9 +98,11 @@ class GradientSync {
   Traits traits_;
 };
 
-/// The choice follows from the options, the model and where the ranks are, so it is the same on all
-/// ranks and in every run. Throws InputError for options that contradict each other.
+/// The choice follows from the options, the model, the optimizer and where the ranks are, so it is
+/// the same on all ranks and in every run. Throws InputError for options that contradict each
+/// other.
 std::unique_ptr<GradientSync> choose_gradient_sync(Context& context, const Program& training,
+                                                   const optim::Optimizer& optimizer,
                                                    const TrainerOptions& options);
 
 /// Synchronized batch norm is the default wherever the ranks meet within a step.

@@ -14,9 +14,9 @@ TensorMap read_gradients(TrainStep& step) {
   copy_and_wait(stream, &decision, step.update().decision(), sizeof(decision));
 
   TensorMap gradients;
-  for (const ParameterSlot& slot : arena.trained()) {
+  for (std::size_t index = 0; const ParameterSlot& slot : arena.trained()) {
     // With a sharded update, a rank has the sum of only the part that it updates.
-    const Range own = step.update().holding(slot.elements).elements;
+    const Range own = step.update().ownership()[index++].elements;
     Tensor gradient(DType::f32, slot.type.shape);
     if (!own.empty()) {
       copy_and_wait(stream, &gradient.values<float>()[own.begin - slot.elements.begin],

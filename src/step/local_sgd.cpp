@@ -86,10 +86,14 @@ class LocalSgd final : public GradientSync {
     const ParameterArena& arena = step.replica().parameters();
     back_up(arena.data(), padded_end(arena.slots()) * sizeof(float));
     average(arena.data(), padded_end(arena.reduced()));
-    for (const optim::State& array : step.update().state()) {
-      back_up(array.values.data(), array.values.bytes());
-      average(array.values.as<float>(),
-              static_cast<std::int64_t>(array.values.bytes() / sizeof(float)));
+    std::vector<std::span<float>> state;
+    for (const Buffer& array : step.update().state_buffers()) {
+      state.emplace_back(array.as<float>(), array.bytes() / sizeof(float));
+    }
+    if (!arena.average().empty()) state.push_back(arena.average());
+    for (const std::span<float> array : state) {
+      back_up(array.data(), array.size_bytes());
+      average(array.data(), std::ssize(array));
     }
     back_up(step.update().decision(), sizeof(UpdateDecision));
   }

@@ -17,7 +17,7 @@ constexpr std::int64_t largest_bucket = (4 << 20) / sizeof(float);
 }  // namespace
 
 ParameterArena::ParameterArena(const Program& program, Device& device, Stream& stream,
-                               const Allocator& allocate)
+                               const Allocator& allocate, bool keeps_average)
     : stream_(stream),
       trained_(program.gradients.size()),
       reduced_(trained_ + program.statistics.size()) {
@@ -35,6 +35,7 @@ ParameterArena::ParameterArena(const Program& program, Device& device, Stream& s
            format_bytes(bytes), format_bytes(device.available_bytes()));
   }
   arena_ = allocate ? allocate(bytes) : device.allocate(bytes);
+  if (keeps_average) average_ = device.allocate(padded_end(reduced()) * sizeof(float));
 }
 
 void ParameterArena::add(const Program& program, const Variable& variable) {
@@ -50,21 +51,28 @@ const ParameterSlot* ParameterArena::find(std::string_view name) const {
   return slot == slots_.end() ? nullptr : &*slot;
 }
 
-Tensor ParameterArena::read(const ParameterSlot& slot) const {
-  Tensor value(slot.type.dtype, slot.type.shape);
-  stream_.copy(value.bytes().data(), address(slot), value.bytes().size());
+Tensor ParameterArena::read_at(const float* from, const TensorType& type) const {
+  Tensor value(type.dtype, type.shape);
+  stream_.copy(value.bytes().data(), from, value.bytes().size());
   stream_.synchronize();
   return value;
 }
 
-TensorMap ParameterArena::read_all() const {
+Tensor ParameterArena::read(const ParameterSlot& slot) const {
+  return read_at(address(slot), slot.type);
+}
+
+TensorMap ParameterArena::read_model() const {
   TensorMap tensors;
-  for (const ParameterSlot& slot : slots_) tensors[slot.variable->name] = read(slot);
+  for (const ParameterSlot& slot : slots_) {
+    tensors[slot.variable->name] = read_at(model_address(slot), slot.type);
+  }
   return tensors;
 }
 
 void ParameterArena::write(const ParameterSlot& slot, const Tensor& value) {
   stream_.copy(address(slot), value.bytes().data(), slot.type.bytes());
+  if (is_averaged(slot)) stream_.copy(model_address(slot), address(slot), slot.type.bytes());
   stream_.synchronize();
 }
 

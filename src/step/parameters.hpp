@@ -3,7 +3,8 @@
 //   | trained, in the order in which backward finishes them | running statistics | the rest |
 //
 // The gradient arena has the same offsets, and ends after the running statistics. So a bucket is
-// a slice of it, and nothing is copied or negotiated before an all-reduce.
+// a slice of it, and nothing is copied or negotiated before an all-reduce. The moving average of
+// the weights, if there is one, is laid out like the gradient.
 #pragma once
 
 #include <cstddef>
@@ -31,7 +32,8 @@ class ParameterArena {
  public:
   /// It starts as zeros, in memory from `allocate` or else the device's. The program and the stream
   /// must outlive it.
-  ParameterArena(const Program& program, Device& device, Stream& stream, const Allocator& allocate);
+  ParameterArena(const Program& program, Device& device, Stream& stream, const Allocator& allocate,
+                 bool keeps_average);
 
   const std::vector<ParameterSlot>& slots() const { return slots_; }
   /// The slots that have a gradient.
@@ -45,19 +47,36 @@ class ParameterArena {
   float* data() const { return arena_.as<float>(); }
   float* address(const ParameterSlot& slot) const { return data() + slot.elements.begin; }
 
-  /// These three wait for the device.
+  /// The moving average of the reduced slots, in device memory. It is empty if none is kept.
+  std::span<float> average() const {
+    return {average_.as<float>(), average_.bytes() / sizeof(float)};
+  }
+  bool is_averaged(const ParameterSlot& slot) const {
+    return slot.elements.begin < std::ssize(average());
+  }
+  /// Where the value lies that is evaluated and saved: the slot's average, if it has one.
+  float* model_address(const ParameterSlot& slot) const {
+    return is_averaged(slot) ? &average()[slot.elements.begin] : address(slot);
+  }
+
+  // These wait for the device.
+  /// The value that training updates.
   Tensor read(const ParameterSlot& slot) const;
-  TensorMap read_all() const;
+  /// Every slot's value at its `model_address`.
+  TensorMap read_model() const;
+  /// Sets a slot, and starts its average anew from there.
   void write(const ParameterSlot& slot, const Tensor& value);
 
  private:
   void add(const Program& program, const Variable& variable);
+  Tensor read_at(const float* from, const TensorType& type) const;
 
   Stream& stream_;
   std::vector<ParameterSlot> slots_;
   std::size_t trained_;
   std::size_t reduced_;
   Buffer arena_;
+  Buffer average_;
 };
 
 /// Where the slot after these begins. Each starts on a cache line, as kernels expect.

@@ -31,9 +31,9 @@ MemoryPlan plan_memory(TrainStep& step, std::int64_t examples, std::int64_t micr
   MemoryPlan memory{.micro_batch = micro_batch,
                     .variables = padded_end(step.replica().parameters().slots()) * sizeof(float),
                     .gradient = step.accumulator().bytes(micro_batch < examples),
-                    .optimizer = step.sync().bytes(),
+                    .optimizer = step.update().bytes() + step.sync().bytes() +
+                                 step.replica().parameters().average().size_bytes(),
                     .workspace = step.executor().estimate_workspace(micro_batch)};
-  for (const optim::State& state : step.update().state()) memory.optimizer += state.values.bytes();
   for (const Input& input : step.program().inputs) {
     memory.input += (1 + data::LoaderOptions{}.prefetch) *
                     step.program().types[input.value].in_batch(examples).bytes();

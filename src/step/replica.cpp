@@ -8,7 +8,7 @@ Replica::Replica(Device& device, const Program& layout, const ReplicaOptions& op
     : micro_batch_(options.micro_batch),
       stream_(device.make_stream()),
       settings_(device),
-      parameters_(layout, device, *stream_, options.allocate),
+      parameters_(layout, device, *stream_, options.allocate, options.keeps_average),
       workspace_(device) {
   if (micro_batch_ < 0) reject("the micro-batch cannot be {}", micro_batch_);
   settings_.host() = {.seed = options.seed};
@@ -23,7 +23,8 @@ FixedAddresses Replica::addresses_of(const Program& program) const {
     if (slot == nullptr || slot->type != program.types[variable.value].in_batch(0)) {
       reject("the model's variable {} is not the same in evaluation as in training", variable.name);
     }
-    addresses[variable.value] = parameters_.address(*slot);
+    addresses[variable.value] = program.mode == Mode::training ? parameters_.address(*slot)
+                                                               : parameters_.model_address(*slot);
   }
   return addresses;
 }

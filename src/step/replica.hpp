@@ -19,6 +19,8 @@ struct ReplicaOptions {
   std::int64_t micro_batch = 0;
   /// Gives the parameters' memory. The default is the device's own.
   Allocator allocate;
+  /// Whether it holds a moving average of the weights, which all but training then computes with.
+  bool keeps_average = false;
 };
 
 /// One copy of a model on a device, and what its steps for training, evaluation and prediction

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "core/hash.hpp"
@@ -15,30 +16,34 @@ namespace {
 
 constexpr const char* steps_name = "optimizer/steps";
 
-std::string state_name(const optim::State& array, const ParameterSlot& slot) {
-  return fmt::format("optimizer/{}/{}", array.name, slot.variable->name);
+std::string state_name(const optim::State& state) {
+  return fmt::format("optimizer/{}/{}", state.key, state.parameter);
 }
 
-/// What this rank holds of an array of state for one variable.
-struct OwnedPart {
-  OwnedPart(const optim::Update& update, const optim::State& array, const ParameterSlot& slot,
-            Tensor& whole) {
-    const auto [elements, offset] = update.holding(slot.elements);
-    if (elements.empty()) return;
-    on_device = array.values.as<float>() + offset;
-    on_host = whole.values<float>().subspan(elements.begin - slot.elements.begin, elements.size());
-  }
+std::string latest_name(std::string_view variable) {
+  return fmt::format("optimizer/ema/latest/{}", variable);
+}
 
-  float* on_device = nullptr;
-  std::span<float> on_host;
-};
+/// The part of a whole tensor of state that this rank holds.
+std::span<float> held_part(const optim::State& state, Tensor& whole) {
+  return whole.values<float>().subspan(state.held.begin, state.held.size());
+}
+
+/// Returns rank 0's tensor of that name on every rank.
+Tensor broadcast_floats(Communicator& communicator, const TensorMap& state, const std::string& name,
+                        const Shape& shape) {
+  Tensor whole = communicator.rank() == 0 ? state.at(name) : Tensor(DType::f32, shape);
+  communicator.broadcast(whole.values<float>());
+  return whole;
+}
 
 void check_fits(const TensorMap& state, const ParameterArena& arena, const optim::Update& update) {
   std::map<std::string, TensorType, std::less<>> wanted{{steps_name, {DType::i64, {}}}};
-  for (const ParameterSlot& slot : arena.slots()) wanted[slot.variable->name] = slot.type;
-  for (const optim::State& array : update.state()) {
-    for (const ParameterSlot& slot : arena.trained()) wanted[state_name(array, slot)] = slot.type;
+  for (const ParameterSlot& slot : arena.slots()) {
+    wanted[slot.variable->name] = slot.type;
+    if (arena.is_averaged(slot)) wanted[latest_name(slot.variable->name)] = slot.type;
   }
+  for (const optim::State& one : update.state()) wanted[state_name(one)] = {DType::f32, one.shape};
   constexpr const char* remedy = "Use the model and the optimizer that it was saved from.";
   for (const auto& [name, type] : wanted) {
     const auto found = state.find(name);
@@ -98,17 +103,18 @@ TensorMap collect_state(TrainStep& step) {
   const ParameterArena& arena = step.replica().parameters();
   Stream& stream = step.replica().stream();
   TensorMap state;
-  for (const optim::State& array : step.update().state()) {
-    for (const ParameterSlot& slot : arena.trained()) {
-      Tensor whole(DType::f32, slot.type.shape);
-      const OwnedPart owned(step.update(), array, slot, whole);
-      copy_and_wait(stream, owned.on_host.data(), owned.on_device, owned.on_host.size_bytes());
-      step.sync().gather_state(whole);
-      if (keeps) state[state_name(array, slot)] = std::move(whole);
-    }
+  for (const optim::State& one : step.update().state()) {
+    Tensor whole(DType::f32, one.shape);
+    const std::span<float> held = held_part(one, whole);
+    copy_and_wait(stream, held.data(), one.values, held.size_bytes());
+    step.sync().gather_state(whole);
+    if (keeps) state[state_name(one)] = std::move(whole);
   }
   if (!keeps) return {};
-  state.merge(arena.read_all());
+  state.merge(arena.read_model());
+  for (const ParameterSlot& slot : arena.slots()) {
+    if (arena.is_averaged(slot)) state[latest_name(slot.variable->name)] = arena.read(slot);
+  }
   UpdateDecision decision;
   copy_and_wait(stream, &decision, step.update().decision(), sizeof(decision));
   state[steps_name] = Tensor({}, std::vector{decision.commits});
@@ -134,16 +140,27 @@ void restore_state(TrainStep& step, const TensorMap& state) {
   const UpdateDecision decision{.commits = steps[0]};
   copy_and_wait(replica.stream(), update.decision(), &decision, sizeof(decision));
 
-  for (const optim::State& array : update.state()) {
-    for (const ParameterSlot& slot : arena.trained()) {
-      Tensor whole =
-          has_state ? state.at(state_name(array, slot)) : Tensor(DType::f32, slot.type.shape);
-      communicator.broadcast(whole.values<float>());
-      const OwnedPart owned(update, array, slot, whole);
-      copy_and_wait(replica.stream(), owned.on_device, owned.on_host.data(),
-                    owned.on_host.size_bytes());
+  for (const optim::State& one : update.state()) {
+    Tensor whole = broadcast_floats(communicator, state, state_name(one), one.shape);
+    const std::span<float> held = held_part(one, whole);
+    copy_and_wait(replica.stream(), one.values, held.data(), held.size_bytes());
+  }
+  for (const ParameterSlot& slot : arena.slots()) {
+    if (!arena.is_averaged(slot)) continue;
+    const Tensor latest =
+        broadcast_floats(communicator, state, latest_name(slot.variable->name), slot.type.shape);
+    copy_and_wait(replica.stream(), arena.address(slot), latest.bytes().data(), slot.type.bytes());
+  }
+}
+
+TensorMap with_model(TensorMap state, TensorMap model) {
+  for (const auto& [name, value] : model) {
+    if (const auto latest = state.find(latest_name(name)); latest != state.end()) {
+      latest->second = value;
     }
   }
+  model.merge(state);
+  return model;
 }
 
 void broadcast_parameters(Communicator& communicator, ParameterArena& arena) {
@@ -161,18 +178,20 @@ std::vector<std::uint64_t> check_replicas(TrainStep& step) {
   std::vector<float> piece(std::size_t{1} << 16);
   std::vector<std::string> names;
   std::vector<std::uint64_t> hashes;
-  const auto add = [&](std::string name, const float* array, const ParameterSlot& slot) {
-    const std::span values(array + slot.elements.begin, array + slot.elements.end);
+  const auto add = [&](std::string name, const float* values, Range elements) {
     names.push_back(std::move(name));
-    hashes.push_back(hash_on_device(step.replica().stream(), values, piece));
+    hashes.push_back(
+        hash_on_device(step.replica().stream(), std::span(values, elements.size()), piece));
   };
-  for (const ParameterSlot& slot : arena.slots()) add(slot.variable->name, arena.data(), slot);
+  for (const ParameterSlot& slot : arena.slots()) {
+    add(slot.variable->name, arena.address(slot), slot.elements);
+    if (!arena.is_averaged(slot)) continue;
+    add("the average of " + slot.variable->name, arena.model_address(slot), slot.elements);
+  }
   for (const optim::State& state : step.update().state()) {
     if (!step.sync().traits().replicates_optimizer) break;
-    for (const ParameterSlot& slot : arena.trained()) {
-      add(fmt::format("the optimizer's {} of {}", state.name, slot.variable->name),
-          state.values.as<float>(), slot);
-    }
+    add(fmt::format("the optimizer's {} of {}", state.key, state.parameter), state.values,
+        state.held);
   }
 
   // One hash of all tensors usually settles it. Only a difference is traced to its tensor.

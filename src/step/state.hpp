@@ -1,8 +1,9 @@
 // All that training changes, as tensors that depend on no rank count, device or way to update:
 //
-//   NAME                    a parameter or buffer, as model.safetensors has it
-//   optimizer/ARRAY/NAME    its "velocity", "mean" or "square"
-//   optimizer/steps         i64 []: how many steps have been committed
+//   NAME                        a parameter or buffer, as model.safetensors has it
+//   optimizer/KEY/NAME          its state, such as its "velocity", "mean" or "square"
+//   optimizer/ema/latest/NAME   what training has made of it, where NAME is the moving average
+//   optimizer/steps             i64 []: how many steps have been committed
 //
 // Only rank 0 has them. All ranks make each call together, with no step in flight.
 #pragma once
@@ -22,6 +23,9 @@ TensorMap collect_state(TrainStep& step);
 
 /// Throws InputError, and changes nothing, unless rank 0's `state` fits.
 void restore_state(TrainStep& step, const TensorMap& state);
+
+/// Puts a model's variables into a state, so that training goes on from them.
+TensorMap with_model(TensorMap state, TensorMap model);
 
 /// Gives every rank the parameters and buffers of rank 0.
 void broadcast_parameters(Communicator& communicator, ParameterArena& arena);

@@ -36,6 +36,7 @@ void TrainStep::enqueue(const data::Batch& batch) {
   accumulator_->after_all_reduce(stream);
   update_.run(stream);
   sync_.after_update(replica_.parameters().data(), buckets_, stream);
+  update_.average(stream);
   timeline.enter(Phase::none);
 }
 
@@ -213,19 +214,22 @@ FixedAddresses TrainStep::addresses() const {
 optim::UpdateOperands TrainStep::update_operands() const {
   const ParameterArena& arena = replica_.parameters();
   optim::UpdateOperands operands{
+      .training = program_,
       .weights = arena.data(),
       .gradient = accumulator_->gradient(),
-      .elements = padded_end(arena.trained()),
       .gradient_arena = padded_end(arena.reduced()),
       .variable_arena = padded_end(arena.slots()),
       .shares = sync_.owned_ranges(buckets_),
+      .shard = sync_.shard(),
       .all_reduce_norms =
           [&sync = sync_](double* norms, std::int64_t count, Stream& stream) {
             sync.all_reduce_norms(std::span(norms, count), stream);
           },
       .loss = scales_.divisor(),
       .examples = totals_.total_examples(),
-      .settings = replica_.settings()};
+      .settings = replica_.settings(),
+      .average = arena.average().data(),
+      .average_decay = options_.ema};
   for (const ParameterSlot& slot : arena.trained()) {
     operands.segments.push_back({slot.elements, slot.variable->options.decays});
   }

@@ -9,6 +9,7 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "runtime/agreement.hpp"
+#include "step/state.hpp"
 
 namespace lockstep {
 namespace {
@@ -94,8 +95,7 @@ MaybeStop Evaluator::restore_best(RunFolder* folder) {
         "the model is the last step's, since the best, of step {}, has no checkpoint", step));
     return {};
   }
-  best_weights_.merge(trainer_.state());
-  trainer_.restore(std::exchange(best_weights_, {}));
+  trainer_.restore(with_model(trainer_.state(), std::exchange(best_weights_, {})));
   model_step_ = step;
   history_.latest = history_.of_best;
   strategy.print(

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <variant>
 
 #include <fmt/ranges.h>
 
+#include "optim/rules.hpp"
 #include "train/callbacks.hpp"
 #include "train/fit.hpp"
 
@@ -25,19 +27,39 @@ std::string list_if_any(const auto& values) {
   return values.empty() ? "" : list_of(values);
 }
 
-/// Each optimizer has some of these. `optim::Update` checks their bounds.
-void declare_optimizer(SettingsTable& table, const auto& chosen) {
-  const auto add = [&](const std::string& key, double value) {
-    table.add("optimizer." + key, "the optimizer's " + key, value, fixed);
+/// Each optimizer has some of these. `optim::assign` checks their bounds.
+void declare_numbers(SettingsTable& table, const std::string& prefix, const std::string& owner,
+                     const auto& chosen) {
+  const auto add = [&](const std::string& key, const auto& value) {
+    table.add(fmt::format("{}.{}", prefix, key), fmt::format("{}'s {}", owner, key), value, fixed);
   };
   add("lr", chosen.lr);
   add("weight_decay", chosen.weight_decay);
   if constexpr (requires { chosen.momentum; }) add("momentum", chosen.momentum);
+  if constexpr (requires { chosen.nesterov; }) add("nesterov", chosen.nesterov ? "true" : "");
   if constexpr (requires { chosen.trust; }) add("trust", chosen.trust);
   if constexpr (requires { chosen.beta1; }) {
     add("beta1", chosen.beta1);
     add("beta2", chosen.beta2);
     add("epsilon", chosen.epsilon);
+  }
+}
+
+void declare_optimizer(SettingsTable& table, const optim::Optimizer& optimizer) {
+  const auto declare = [&](const std::string& key, const std::string& label,
+                           const optim::Single& single) {
+    table.add(key, label, optim::name_of(single), fixed);
+    std::visit([&](const auto& chosen) { declare_numbers(table, key, label, chosen); }, single);
+  };
+  const optim::Groups all = optim::as_groups(optimizer);
+  declare("optimizer", "the optimizer", all.rest);
+  std::vector<std::string> patterns;
+  patterns.reserve(all.groups.size());
+  for (const optim::Group& group : all.groups) patterns.push_back(group.pattern);
+  table.add("optimizer.groups", "`Groups::groups`", list_if_any(patterns), fixed);
+  for (int index = 0; const optim::Group& group : all.groups) {
+    declare(fmt::format("optimizer.groups.{}", index++),
+            fmt::format("the \"{}\" group's optimizer", group.pattern), group.optimizer);
   }
 }
 
@@ -73,9 +95,9 @@ std::string batch_norm_mode(const TrainStep& step) {
 void declare_settings(SettingsTable& table, const optim::Optimizer& optimizer,
                       const TrainerOptions& options) {
   table.add("seed", "`TrainerOptions::seed`", options.seed, fixed);
-  table.add("optimizer", "the optimizer",
-            name_in(std::array{"sgd", "adamw", "lars", "lamb"}, optimizer.index()), fixed);
-  std::visit([&](const auto& chosen) { declare_optimizer(table, chosen); }, optimizer);
+  declare_optimizer(table, optimizer);
+  table.add("ema", "`TrainerOptions::ema`", options.ema == 0 ? "" : fmt::to_string(options.ema),
+            fixed);
   table.add("clip_norm", "`TrainerOptions::clip_norm`", options.clip_norm, fixed);
   table.add("freeze", "`TrainerOptions::freeze`", list_of(options.freeze), fixed);
   table.add("train_only", "`TrainerOptions::train_only`", list_if_any(options.train_only), fixed);

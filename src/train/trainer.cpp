@@ -21,6 +21,16 @@ RecordOptions record_options(const TrainerOptions& options) {
   return {batch_norm_of(options), options.freeze, options.train_only, options.recompute};
 }
 
+/// A rule of the user's is a function, so only what it has recorded can be compared.
+void agree_on_rules(const Strategy& strategy, const optim::Update& update) {
+  SettingsTable lines;
+  for (const std::string& line : update.description()) {
+    lines.add("optimizer.rule", "the optimizer's rule", line);
+  }
+  lines.require_agreement(strategy.communicator());
+  if (!update.summary().empty()) strategy.print(update.summary());
+}
+
 /// Between steps a loop may pause for as long as it likes, and the watchdog takes no rank for
 /// stalled.
 void leave_step(const Strategy& strategy) {
@@ -47,11 +57,15 @@ struct Trainer::Impl {
   const Program evaluation;
   /// The memory that was free before the trainer took any.
   const std::size_t room = free_memory(context);
-  const std::unique_ptr<GradientSync> sync = choose_gradient_sync(context, training, options);
+  const std::unique_ptr<GradientSync> sync =
+      choose_gradient_sync(context, training, optimizer, options);
   Replica replica{
-      *context.device, training, {options.seed, options.micro_batch, [this](std::size_t bytes) {
-                                    return sync->allocate_parameters(bytes);
-                                  }}};
+      *context.device,
+      training,
+      {.seed = options.seed,
+       .micro_batch = options.micro_batch,
+       .allocate = [this](std::size_t bytes) { return sync->allocate_parameters(bytes); },
+       .keeps_average = options.ema > 0}};
   EvalStep eval_step{context, replica, evaluation, options.seed, options.exact};
   /// It is destroyed first, since it must free the stream from the other ranks before any waits.
   TrainStep step{context, replica, *sync, training, optimizer, options};
@@ -64,6 +78,7 @@ Trainer::Trainer(Strategy& strategy, const Model& model, const optim::Optimizer&
   declare_settings(settings, optimizer, options);
   settings.require_agreement(strategy.communicator());
   impl_ = std::make_unique<Impl>(strategy, model, optimizer, options);
+  agree_on_rules(strategy, impl_->step.update());
   ParameterArena& parameters = impl_->replica.parameters();
   if (options.init.empty() || options.resumes) {
     initialize_weights(impl_->context, parameters, options.seed);
@@ -159,7 +174,7 @@ void Trainer::check_fits(const data::Source& source) const {
 
 TensorMap Trainer::variables() const {
   impl_->step.require_idle();
-  return impl_->replica.parameters().read_all();
+  return impl_->replica.parameters().read_model();
 }
 
 Strategy& Trainer::strategy() const {

@@ -20,6 +20,7 @@ test(
       'fine_tuning_test.cpp',
       'input_test.cpp',
       'losses_test.cpp',
+      'optimizers_test.cpp',
       'own_test.cpp',
       'parameters_test.cpp',
       'recompute_test.cpp',

@@ -90,7 +90,7 @@ TEST_CASE("a run repeats bit for bit, and another seed does not") {
 }
 
 TEST_CASE("LARS and LAMB do not depend on the ranks either") {
-  for (const optim::Optimizer optimizer :
+  for (const optim::Optimizer& optimizer :
        {optim::Optimizer(optim::Lars{.lr = 10, .weight_decay = 0.01, .trust = 0.002}),
         {optim::Lamb{.epsilon = 1e-3}}}) {
     const Outcome one = train_tiny(1, {.clip_norm = 0.1}, 3, optimizer);

@@ -90,7 +90,7 @@ TEST_CASE("sharding divides the optimizer's memory among the ranks") {
     });
     return summary;
   };
-  CHECK_THAT(planned(UpdateMode::replicated), mentions("optimizer 321"));
+  CHECK_THAT(planned(UpdateMode::replicated), mentions("optimizer 322"));
   CHECK_THAT(planned(UpdateMode::sharded), mentions("optimizer 81"));
 }
 

@@ -67,6 +67,9 @@ struct TrainerOptions {
   /// and the optimizer's state. Each `start_step` is then one of those, and `finish_step` ends the
   /// round, with one result for all of it.
   std::int64_t sync_every = 1;
+  /// Above 0, the decay of an exponential moving average of the weights and running statistics.
+  /// That average is then the model: it is what is evaluated and saved, and what `variables` gives.
+  double ema = 0;
 };
 
 /// Which batches a loop of your own gets. They are the ones that `fit` would train on.
@@ -135,7 +138,7 @@ class LOCKSTEP_API Trainer {
 
   /// On rank 0, all that training has changed: the variables under their names, and the optimizer's
   /// state under "optimizer/". It depends on no rank count, device or way to update. Other ranks
-  /// get nothing.
+  /// get nothing. With `ema`, the weights that the optimizer updates are part of its state.
   TensorMap state();
   /// Goes on from rank 0's `state`. Throws InputError on all ranks unless it fits in every way.
   void restore(const TensorMap& state);

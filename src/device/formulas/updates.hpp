@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include <lockstep/core/host_device.hpp>
-#include <lockstep/optim/optimizer.hpp>
+#include <lockstep/optim/built_in.hpp>
 
 #include "device/formulas/math.hpp"
 #include "device/step_state.hpp"
@@ -68,6 +68,30 @@ class SgdStep {
   float lr_;
 };
 
+/// One step of SGD with Nesterov's momentum, for the weights of one segment.
+class NesterovStep {
+ public:
+  LOCKSTEP_HOST_DEVICE NesterovStep(const optim::Sgd& settings, double lr,
+                                    const UpdateDecision& decision, bool decays)
+      : scale_(static_cast<float>(decision.gradient_scale)),
+        decay_(decays ? static_cast<float>(settings.weight_decay) : 0),
+        momentum_(static_cast<float>(settings.momentum)),
+        lr_(static_cast<float>(lr)) {}
+
+  template <class T>
+  LOCKSTEP_HOST_DEVICE void operator()(T gradient, T& weight, T& velocity) const {
+    gradient = scale_ * gradient + decay_ * weight;
+    velocity = momentum_ * velocity + gradient;
+    weight -= lr_ * (gradient + momentum_ * velocity);
+  }
+
+ private:
+  float scale_;
+  float decay_;
+  float momentum_;
+  float lr_;
+};
+
 /// Adam's running averages of the gradient and of its square.
 class AdamMoments {
  public:
@@ -117,6 +141,29 @@ class AdamWStep {
  private:
   AdamMoments moments_;
   float shrink_;
+  float rate_;
+};
+
+/// One step of Adam with an L2 penalty, for the weights of one segment.
+class AdamStep {
+ public:
+  LOCKSTEP_HOST_DEVICE AdamStep(const optim::AdamW& settings, double lr,
+                                const UpdateDecision& decision, bool decays)
+      // The gradient is scaled here, before the penalty is added to it.
+      : moments_(settings, UpdateDecision{0, 1, decision.commits, true}),
+        scale_(static_cast<float>(decision.gradient_scale)),
+        decay_(decays ? static_cast<float>(settings.weight_decay) : 0),
+        rate_(static_cast<float>(lr / (1 - power(settings.beta1, decision.commits)))) {}
+
+  template <class T>
+  LOCKSTEP_HOST_DEVICE void operator()(T gradient, T& weight, T& mean, T& square) const {
+    weight -= rate_ * moments_.advance(scale_ * gradient + decay_ * weight, mean, square);
+  }
+
+ private:
+  AdamMoments moments_;
+  float scale_;
+  float decay_;
   float rate_;
 };
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <lockstep/core/range.hpp>
-#include <lockstep/optim/optimizer.hpp>
+#include <lockstep/optim/built_in.hpp>
 
 namespace lockstep::kernels {
 
@@ -45,6 +45,8 @@ struct SgdUpdate {
 struct AdamWUpdate {
   optim::AdamW settings;
   std::vector<Segment> segments;
+  /// Makes it Adam, which adds the decay to the gradient and does not shrink the weights.
+  bool l2_penalty = false;
 };
 
 // LARS and LAMB scale the step of each segment that decays by a trust ratio, which is 1 for the
