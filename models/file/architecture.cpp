@@ -1,22 +1,12 @@
 // Reads a model file, and matches the sizes that it states with those of the data.
 #include "models/file/architecture.hpp"
 
-#include <lockstep/core/error.hpp>
-
 #include "core/fail.hpp"
 #include "io/text.hpp"
+#include "models/file/inputs.hpp"
 
 namespace lockstep::models {
 namespace {
-
-Shape read_shape(Table& top) {
-  const std::vector<std::int64_t> sizes = top.integers("input", any_size, {1, Shape::max_rank - 1});
-  try {
-    return Shape(sizes);
-  } catch (const InputError& error) {
-    top.location("input").refuse("{}", error.what());
-  }
-}
 
 void check_tokens(const Shape& input, const Shape& context, const Location& location) {
   if (input.rank() == 1 && input[0] <= context[0]) return;
@@ -28,12 +18,15 @@ void check_tokens(const Shape& input, const Shape& context, const Location& loca
 
 }  // namespace
 
-void Signature::read(Table& top) {
+void Signature::read_input(Table& top) {
   const std::string_view input_key = language_model ? "context" : "input";
   if (top.has(input_key)) {
-    input = language_model ? Shape{top.integer(input_key, any_size)} : read_shape(top);
+    input = language_model ? Shape{top.integer(input_key, any_size)} : read_shape(top, "input");
     input_location = top.location(input_key);
   }
+}
+
+void Signature::read_classes(Table& top) {
   const std::string_view classes_key = language_model ? "vocabulary" : "classes";
   if (top.has(classes_key)) {
     classes = top.integer(classes_key, any_size);
@@ -48,11 +41,8 @@ Task Signature::complete(const Task& task) const {
   if (task.input && input) {
     if (language_model) {
       check_tokens(*task.input, *input, input_location.value_or(Location{}));
-    } else if (input_location && *task.input != *input) {
-      input_location->refuse(
-          "the model takes {}, and an example of the data is {}.\nLeave the line out to take the "
-          "data's shape.",
-          to_string(*input), to_string(*task.input));
+    } else if (input_location) {
+      check_shape(*input, *task.input, *input_location);
     }
   }
   if (task.classes && classes && classes_location &&
@@ -62,7 +52,7 @@ Task Signature::complete(const Task& task) const {
         *classes, language_model ? "tokens in its vocabulary" : "classes", *task.classes);
   }
   Task completed = task;
-  if (!task.input) completed.input = input;
+  if (!task.input || (input_location && !language_model)) completed.input = input;
   if (!task.classes || classes_location) completed.classes = classes;
   return completed;
 }
@@ -126,6 +116,14 @@ std::optional<std::int64_t> Architecture::standard_classes() const {
 
 const Traits& Architecture::traits() const {
   return impl_->traits;
+}
+
+const std::vector<std::string>& Architecture::input_names() const {
+  return impl_->input_names;
+}
+
+bool Architecture::takes_ids(std::size_t input) const {
+  return is_language_model() || (input < impl_->takes_ids.size() && impl_->takes_ids[input]);
 }
 
 const std::string& Architecture::text() const {

@@ -1,16 +1,14 @@
 // The inside of `Architecture`, which a built-in family, a list of layers or a C++ function fills
-// in. A new `type` of layer is a function and a row in layer_types.cpp.
+// in.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <lockstep/graph/value.hpp>
 #include <lockstep/models/model_file.hpp>
 
 #include "models/file/table.hpp"
@@ -28,8 +26,9 @@ struct Signature {
   std::optional<Location> input_location;
   std::optional<Location> classes_location;
 
-  /// Takes the sizes that the top of a file states.
-  void read(Table& top);
+  /// These take the sizes that the top of a file states.
+  void read_input(Table& top);
+  void read_classes(Table& top);
   /// Checks the task's sizes, and fills in those that it lacks and the signature has.
   Task complete(const Task& task) const;
 };
@@ -42,6 +41,9 @@ class Architecture::Impl {
   std::function<Model(const Task&)> make;
   Traits traits;
   std::string text;
+  std::vector<std::string> input_names = {};
+  /// For each input of a list of layers, whether it holds ids.
+  std::vector<bool> takes_ids = {};
 };
 
 inline ClassifierOptions options_of(const Task& task) {
@@ -55,49 +57,5 @@ std::optional<Architecture::Impl> find_family(std::string_view name);
 Architecture::Impl read_family(Table& top);
 /// Reads a file of [[layer]] tables.
 Architecture::Impl read_layer_list(Table& top);
-
-/// What the top of a model file says about tokens as its input.
-struct Tokens {
-  /// Set for a language model.
-  std::optional<std::int64_t> context;
-  /// Set for another model that takes tokens. A language model's vocabulary is its task's classes.
-  std::optional<std::int64_t> vocabulary;
-
-  bool are_input() const { return context || vocabulary; }
-};
-
-/// What a layer's type gets when the layer is read from the file.
-struct LayerSpec {
-  Table& table;
-  /// The layer adds the properties that its weights' shapes do not show, such as its heads.
-  Traits& traits;
-  const Tokens& tokens;
-  bool tied_to_embedding = false;
-};
-
-/// What a layer gets when it is recorded in a graph.
-struct LayerCall {
-  /// The prefix of its parameters' names.
-  std::string_view name;
-  std::vector<Value> inputs;
-  const Task& task;
-
-  Value x() const { return inputs.front(); }
-};
-
-using Recorder = std::function<Value(const LayerCall&)>;
-
-struct LayerType {
-  std::string_view name;
-  /// Asks the table for the type's keys.
-  Recorder (*read)(const LayerSpec&);
-  Bounds inputs{1, 1};
-  /// Whether it may share the parameters of another layer.
-  bool ties = false;
-};
-
-std::span<const LayerType> layer_types();
-/// The types that any layer can also name as its `activation`. They come first in layer_types().
-std::span<const LayerType> activations();
 
 }  // namespace lockstep::models

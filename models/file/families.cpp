@@ -108,8 +108,18 @@ constexpr auto families = std::to_array<Family>({
 Impl resize(const Family& family, Table& top) {
   Impl impl = family.read(top);
   impl.family = family.name;
-  impl.signature.read(top);
+  impl.signature.read_input(top);
+  impl.signature.read_classes(top);
   top.finish();
+  impl.make = [make = impl.make, name = family.name](const Task& task) {
+    if (task.inputs.size() > 1) {
+      reject(
+          "{} takes one input, and the data has {}.\nGive a model file that lists its layers and "
+          "names its inputs.",
+          name, task.inputs.size());
+    }
+    return make(task);
+  };
   return impl;
 }
 

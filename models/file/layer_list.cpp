@@ -1,126 +1,25 @@
-// A model file of [[layer]] tables. `Reader` expands its blocks, looks up the names of inputs and
-// ties weights. `make_model` records the layers in a graph, with errors that name the layer and its
-// line.
+// Reads a model file of [[layer]] tables. It expands the blocks, looks up the names of inputs and
+// ties weights.
 #include <algorithm>
 #include <cctype>
+#include <functional>
 #include <map>
 
 #include <fmt/core.h>
 
-#include <lockstep/core/error.hpp>
 #include <lockstep/core/spelling.hpp>
-#include <lockstep/graph/graph.hpp>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
 #include "models/file/architecture.hpp"
+#include "models/file/network.hpp"
 
 namespace lockstep::models {
 namespace {
 
-struct Layer {
-  std::string name;
-  Location location;
-  std::string_view type;
-  /// The prefix of its parameters' names. That is its own name, unless it is tied to another layer.
-  std::string parameters;
-  /// Indices of earlier layers.
-  std::vector<std::size_t> inputs;
-  Recorder record;
-  /// Empty if the layer has no activation.
-  std::string_view activation;
-  Recorder activate;
-};
-
-/// A file's layers, with each block expanded and each name looked up.
-struct Network {
-  Tokens tokens;
-  /// The first stands for the example, and the last gives the output.
-  std::vector<Layer> layers;
-};
-
-/// The limit on one layer's output for one example.
-constexpr std::int64_t most_elements = std::int64_t{1} << 31;
-
-Value apply(const Layer& layer, const LayerCall& call) {
-  const Value y = layer.record(call);
-  if (y.shape().elements() > most_elements) {
-    reject("the output is {}, and the limit is {} values an example", to_string(y.shape()),
-           most_elements);
-  }
-  return layer.activate ? layer.activate({call.name, {y}, call.task}) : y;
-}
-
-Value record(const Layer& layer, const Network& network, const std::vector<Value>& values,
-             const Task& task) {
-  LayerCall call{layer.parameters, {}, task};
-  for (const std::size_t input : layer.inputs) call.inputs.push_back(values[input]);
-  try {
-    return apply(layer, call);
-  } catch (const InputError& error) {
-    std::string given;
-    for (const std::size_t input : layer.inputs) {
-      given += fmt::format("{}{} from \"{}\"", given.empty() ? "" : " and ",
-                           to_string(values[input].shape()), network.layers[input].name);
-    }
-    layer.location.refuse("{}\nThe {} layer \"{}\" is given {}.", error.what(), layer.type,
-                          layer.name, given);
-  }
-}
-
-void check_output(const Network& network, const Shape& found, const Shape& input,
-                  const Task& task) {
-  const Layer& last = network.layers.back();
-  const std::int64_t classes = task.classes.value_or(found.elements());
-  const Shape expected = network.tokens.context ? input.append(classes) : Shape{classes};
-  // Only cross-entropy gives the last axis a meaning.
-  const bool fits =
-      task.objective.loss == Loss::cross_entropy ? found == expected : found.elements() == classes;
-  if (!fits) {
-    const bool flat = found.rank() == expected.rank();
-    last.location.refuse(
-        "the last layer gives {}, and the loss needs {}.\nEnd with {}a linear layer with units = "
-        "\"classes\".",
-        to_string(found), to_string(expected),
-        flat || network.tokens.context ? "" : "flatten or a pool, and then ");
-  }
-}
-
-void check_task(const Network& network, const Task& task) {
-  const Layer& last = network.layers.back();
-  if (task.objective.loss != Loss::mse &&
-      (last.type == "sigmoid" || last.activation == "sigmoid")) {
-    last.location.refuse("the loss takes logits, not probabilities.\nLeave the last sigmoid out.");
-  }
-  if (task.dropout.value_or(0) > 0 &&
-      std::ranges::count(network.layers, "dropout", &Layer::type) == 0) {
-    reject("a dropout probability was given, and {} has no dropout layer.\nAdd one to the file.",
-           last.location.file);
-  }
-}
-
-Model make_model(const Network& network, const Task& task) {
-  if (!task.input) {
-    network.layers.front().location.refuse(
-        "the shape of an example is not known.\nState it at the top, as in input = [1, 28, 28].");
-  }
-  check_task(network, task);
-  return Model([network, task, input = *task.input](Graph& graph) {
-    std::vector values{
-        graph.input("input", input, network.tokens.are_input() ? DType::i32 : DType::f32)};
-    for (const Layer& layer : std::span(network.layers).subspan(1)) {
-      values.push_back(record(layer, network, values, task));
-    }
-    check_output(network, values.back().shape(), input, task);
-    add_objective(values.back(), task.objective);
-  });
-}
-
 constexpr std::size_t longest_name = 100;
 constexpr std::int64_t byte_vocabulary = 256;
 
-/// The whole file, or one copy of a block. Its layers can name only each other and the scope's
-/// input.
+/// The whole file, or one copy of a block. Its layers can name each other and the scope's input. A
+/// name that begins with a slash is looked up in the whole file.
 struct Scope {
   /// The prefix of its layers' names, such as "h.0.".
   std::string prefix;
@@ -133,31 +32,61 @@ std::vector<std::string> names_of(std::span<const LayerType> types) {
   return names;
 }
 
-/// A layer without a name is named by its position, as in PyTorch's Sequential.
-std::string read_name(Table& table, std::size_t position) {
-  std::string name = table.text("name").value_or(std::to_string(position));
+void check_name(const std::string& name, std::string_view kind, const Location& location) {
   const bool plain = std::ranges::all_of(name, [](unsigned char letter) {
     return std::isalnum(letter) != 0 || letter == '_' || letter == '-' || letter == '.';
   });
   if (!plain || name.empty() || name.size() > longest_name || name == "input") {
-    table.location("name").refuse(
-        "a layer cannot be called \"{:.60}\".\nA name has 1 to {} ASCII letters, digits, dots, "
+    location.refuse(
+        "{} cannot be called \"{:.60}\".\nA name has 1 to {} ASCII letters, digits, dots, "
         "dashes and underscores, and is not \"input\".",
-        name, longest_name);
+        kind, name, longest_name);
   }
+}
+
+/// A layer without a name is named by its position, as in PyTorch's Sequential.
+std::string read_name(Table& table, std::size_t position) {
+  std::string name = table.text("name").value_or(std::to_string(position));
+  check_name(name, "a layer", table.location("name"));
   return name;
+}
+
+/// What the first layer that needs certain axes takes, on the way from an input.
+Takes first_reader(const std::vector<Layer>& layers, std::size_t input) {
+  std::size_t at = input;
+  for (std::size_t index = input + 1; index < layers.size(); ++index) {
+    const Layer& layer = layers[index];
+    if (layer.inputs.empty() || layer.inputs[0] != at) continue;
+    if (!layer.takes.passes_on) return layer.takes;
+    at = index;
+  }
+  return {};
 }
 
 class Reader {
  public:
-  Reader(const Tokens& tokens, const Location& top, Traits& traits)
-      : network_{tokens, {{"input", top}}}, traits_(traits) {
+  /// The network has its inputs, and no layers yet.
+  Reader(Network network, Traits& traits) : network_(std::move(network)), traits_(traits) {
     type_names_.emplace_back("block");
+    for (const StatedInput& input : network_.inputs) {
+      // The first input goes by "input" in any case.
+      if (input.name != "input" || !network_.layers.empty()) {
+        check_name(input.name, "an input", input.location);
+      }
+      network_.layers.push_back({.name = input.name,
+                                 .location = input.location,
+                                 .type = "input",
+                                 .origin = network_.layers.size()});
+      if (input.name != "input") define(input.name, input.location);
+    }
   }
 
   Network read(const std::vector<Table>& tables) && {
     read_list(tables, {});
     check_all_used();
+    for (std::size_t index = 0; index < network_.inputs.size(); ++index) {
+      network_.inputs[index].reader = first_reader(network_.layers, index);
+    }
     return std::move(network_);
   }
 
@@ -195,13 +124,25 @@ class Reader {
   void read_layer(Table& table, const LayerType& type, Layer layer, const Scope& scope) {
     layer.location = table.location();
     layer.type = type.name;
-    if (std::ssize(network_.layers) > most_layers) {
+    layer.takes = type.takes;
+    layer.origin = network_.layers[layer.inputs[0]].origin;
+    if (std::ssize(network_.layers) - std::ssize(network_.inputs) >= most_layers) {
       layer.location.refuse("the model has more than {} layers, counting each copy of a block",
                             most_layers);
     }
     const Layer* const owner = type.ties ? read_tie(table, type, scope) : nullptr;
     layer.parameters = owner != nullptr ? owner->parameters : layer.name;
-    const LayerSpec reading{table, traits_, network_.tokens,
+    const auto link = [&](std::string_view key) -> Link {
+      const std::optional<std::string> name = table.text(key);
+      if (!name) return std::nullopt;
+      layer.links.push_back(look_up(*name, scope, table.location(key)));
+      return layer.links.size() - 1;
+    };
+    const LayerSpec reading{table,
+                            traits_,
+                            network_.context,
+                            network_.inputs[layer.origin],
+                            link,
                             owner != nullptr && owner->type == "embedding"};
     layer.record = type.read(reading);
     if (const auto index = table.choice("activation", activation_names_)) {
@@ -213,6 +154,7 @@ class Reader {
         traits_["activation"].insert('"' + name + '"');
     }
     table.finish();
+    layer.drops = type.name == "dropout" || table.has("dropout");
     check_count(table, type.name, layer.inputs.size(), type.inputs);
     network_.layers.push_back(std::move(layer));
   }
@@ -235,7 +177,8 @@ class Reader {
     if (!name) return nullptr;
     const Location location = table.location("tied_to");
     const Layer& owner = network_.layers[look_up(*name, scope, location)];
-    const bool is_layer = owner.name == scope.prefix + *name;
+    const bool is_layer =
+        owner.name == (name->starts_with('/') ? name->substr(1) : scope.prefix + *name);
     if (!is_layer ||
         (owner.type != type.name && (type.name != "linear" || owner.type != "embedding"))) {
       location.refuse(
@@ -267,9 +210,16 @@ class Reader {
   }
 
   std::size_t look_up(const std::string& name, const Scope& scope, const Location& location) const {
+    if (name.starts_with('/') && name.rfind('/') == 0) return look_up(name.substr(1), {}, location);
     if (name == "input") return scope.input;
     if (const auto found = names_.find(scope.prefix + name); found != names_.end()) {
       return found->second.layer;
+    }
+    if (names_.contains(name)) {
+      location.refuse(
+          "no earlier layer of this block is called \"{0}\".\nFor the one outside the block, write "
+          "\"/{0}\".",
+          name);
     }
     std::vector<std::string> visible{"input"};
     for (const auto& [known, named] : names_) {
@@ -286,14 +236,14 @@ class Reader {
     std::vector<bool> used(network_.layers.size());
     for (const Layer& layer : network_.layers) {
       for (const std::size_t input : layer.inputs) used[input] = true;
+      for (const std::size_t link : layer.links) used[link] = true;
     }
-    for (std::size_t index = 1; index < last(); ++index) {
+    for (std::size_t index = 0; index < last(); ++index) {
       if (used[index]) continue;
       const Layer& layer = network_.layers[index];
       layer.location.refuse(
-          "nothing uses the output of the {} layer \"{}\".\nMake it the input of a later layer, or "
-          "remove it.",
-          layer.type, layer.name);
+          "nothing uses the {} \"{}\".\nMake it the input of a later layer, or remove it.",
+          layer.record ? fmt::format("output of the {} layer", layer.type) : "input", layer.name);
     }
   }
 
@@ -305,18 +255,42 @@ class Reader {
   std::vector<std::string> activation_names_ = names_of(activations());
 };
 
+/// Reads the keys above the first layer that describe the inputs.
+Network read_network_inputs(Table& top, Signature& signature) {
+  if (signature.language_model) {
+    signature.read_input(top);
+    return {top.integer("context", any_size), {{.location = top.location(), .ids = true}}};
+  }
+  if (names_inputs(top)) {
+    Network network{.inputs = read_inputs(top)};
+    signature.input = network.inputs[0].shape;
+    if (top.has("vocabulary")) {
+      top.location("vocabulary")
+          .refuse(
+              "with named inputs, each has its own vocabulary.\nWrite it as in inputs = [{{ name = "
+              "\"tokens\", vocabulary = 100 }}].");
+    }
+    return network;
+  }
+  signature.read_input(top);
+  StatedInput input{
+      .location = top.location("input"), .shape = signature.input, .ids = top.has("vocabulary")};
+  if (input.ids) input.vocabulary = top.integer("vocabulary", any_size);
+  return {.inputs = {input}};
+}
+
 }  // namespace
 
 Architecture::Impl read_layer_list(Table& top) {
-  Signature signature{.language_model = top.flag("language_model", false)};
-  Tokens tokens;
-  if (signature.language_model) {
-    tokens.context = top.integer("context", any_size);
-    signature.classes = byte_vocabulary;
-  } else if (top.has("vocabulary")) {
-    tokens.vocabulary = top.integer("vocabulary", any_size);
+  Architecture::Impl impl{.signature = {.language_model = top.flag("language_model", false)}};
+  const bool named = !impl.signature.language_model && names_inputs(top);
+  Network network = read_network_inputs(top, impl.signature);
+  for (const StatedInput& input : network.inputs) {
+    if (named) impl.input_names.push_back(input.name);
+    impl.takes_ids.push_back(input.ids);
   }
-  signature.read(top);
+  if (impl.signature.language_model) impl.signature.classes = byte_vocabulary;
+  impl.signature.read_classes(top);
   const bool has_layers = top.has("layer");
   top.finish();
   if (!has_layers) {
@@ -324,11 +298,9 @@ Architecture::Impl read_layer_list(Table& top) {
         "the file describes no model.\nList [[layer]] tables, or name a family, as in family = "
         "\"resnet20\".");
   }
-  Traits traits;
-  Network network = Reader(tokens, top.location(), traits).read(top.tables("layer"));
-  return {.signature = signature,
-          .make = std::bind_front(make_model, std::move(network)),
-          .traits = std::move(traits)};
+  impl.make = std::bind_front(make_model,
+                              Reader(std::move(network), impl.traits).read(top.tables("layer")));
+  return impl;
 }
 
 }  // namespace lockstep::models

@@ -19,50 +19,88 @@ using Pair = std::pair<std::string_view, std::string_view>;
 
 /// PyTorch's and Keras's words, as `folded` gives them, each with Lockstep's word.
 constexpr auto synonyms = std::to_array<Pair>({
+    {"adaptiveavgpool", "adaptive_average_pool"},
+    {"adaptiveavgpool1d", "adaptive_average_pool"},
+    {"adaptiveavgpool2d", "adaptive_average_pool"},
+    {"adaptiveavgpool3d", "adaptive_average_pool"},
+    {"adaptivemaxpool1d", "adaptive_max_pool"},
+    {"adaptivemaxpool2d", "adaptive_max_pool"},
+    {"adaptivemaxpool3d", "adaptive_max_pool"},
     {"avgpool", "average_pool"},
+    {"avgpool1d", "average_pool"},
     {"avgpool2d", "average_pool"},
+    {"avgpool3d", "average_pool"},
     {"batchnorm1d", "batch_norm"},
     {"batchnorm2d", "batch_norm"},
+    {"batchnorm3d", "batch_norm"},
+    {"bilinear", "linear"},
     {"cat", "concatenate"},
     {"concat", "concatenate"},
     {"conv", "conv2d"},
     {"dense", "linear"},
     {"dim", "axis"},
+    {"dims", "axes"},
+    {"div", "divide"},
+    {"dropoutp", "dropout"},
+    {"droppath", "stochastic_depth"},
+    {"dropprob", "probability"},
     {"embeddingdim", "width"},
     {"eps", "epsilon"},
+    {"headdim", "head_width"},
+    {"hiddensize", "units"},
     {"inputs", "input"},
+    {"instancenorm1d", "instance_norm"},
+    {"instancenorm2d", "instance_norm"},
+    {"instancenorm3d", "instance_norm"},
+    {"iscausal", "causal"},
     {"kernelsize", "kernel"},
+    {"keypaddingmask", "key_padding"},
     {"layers", "layer"},
+    {"maxpool1d", "max_pool"},
     {"maxpool2d", "max_pool"},
+    {"maxpool3d", "max_pool"},
     {"mul", "multiply"},
+    {"negativeslope", "slope"},
     {"numclasses", "classes"},
+    {"numgroups", "groups"},
     {"numheads", "heads"},
+    {"numlayers", "layers"},
     {"outchannels", "channels"},
     {"outfeatures", "units"},
+    {"outputsize", "size"},
     {"p", "probability"},
+    {"resize", "interpolate"},
+    {"rope", "rotary_embedding"},
+    {"ropetheta", "base"},
     {"sequential", "block"},
+    {"sub", "subtract"},
+    {"trilinear", "linear"},
+    {"upsample", "interpolate"},
     {"vocabsize", "vocabulary"},
+    {"zeros", "constant"},
 });
 
 constexpr std::string_view inferred = "It follows from the layer before, so leave it out.";
-constexpr std::string_view in_loss = "The loss applies it to the last layer, so leave it out.";
 
 /// Words that are neither ours nor misspelt, and what to do about each.
 constexpr auto advice = std::to_array<Pair>({
-    {"adaptive_avg_pool2d", "For an output of 1x1, use global_pool."},
     {"approximate", "The approximation with tanh is the type gelu_tanh."},
+    {"attn_mask", "Write mask for one that allows, or additive_mask for one that is added."},
+    {"batch_first", "Shapes leave out the batch, so leave it out."},
     {"classes", "It belongs at the top of the file, where a language model has vocabulary."},
     {"context", "It belongs at the top of a language model's file."},
     {"in_channels", inferred},
     {"in_features", inferred},
     {"inplace", "Memory is reused wherever it can be, so leave it out."},
-    {"log_softmax", in_loss},
+    {"input_size", inferred},
     {"multihead_attention",
      "Use a linear layer of three times the width, attention, and a linear layer."},
     {"normalized_shape", inferred},
+    {"num_channels", inferred},
     {"num_embeddings", "An embedding has a row for each token of the file's vocabulary."},
     {"num_features", inferred},
-    {"softmax", in_loss},
+    {"num_key_value_heads", "It follows from the width of the keys, so leave it out."},
+    {"return_sequences", "Write output = \"sequence\" or output = \"last\"."},
 });
 
 std::string folded(std::string_view word) {
@@ -120,6 +158,13 @@ bool Table::has_tables(std::string_view key) const {
   });
 }
 
+bool Table::has_text(std::string_view key) {
+  const Entry* entry = find(key);
+  if (entry != nullptr && entry->kind == Entry::Kind::list && !entry->items.empty())
+    entry = entry->items.data();
+  return entry != nullptr && std::holds_alternative<std::string>(entry->value);
+}
+
 bool Table::says(std::string_view key, std::string_view word) {
   const Entry* const entry = find(key);
   const auto* const text = entry != nullptr ? std::get_if<std::string>(&entry->value) : nullptr;
@@ -144,13 +189,7 @@ std::int64_t Table::integer(std::string_view key, Bounds bounds,
 float Table::real(std::string_view key, float least, float most, std::optional<float> fallback) {
   const Entry* const entry = find(key, !fallback);
   if (entry == nullptr) return fallback.value_or(least);
-  std::optional<double> number;
-  if (const auto* real = std::get_if<double>(&entry->value)) number = *real;
-  if (const auto* whole = std::get_if<std::int64_t>(&entry->value)) {
-    number = static_cast<double>(*whole);
-  }
-  if (number && *number >= least && *number <= most) return static_cast<float>(*number);
-  refuse(key, *entry, fmt::format("a number from {} to {}", least, most));
+  return static_cast<float>(real_of(key, *entry, least, most));
 }
 
 std::optional<std::string> Table::text(std::string_view key) {
@@ -183,6 +222,35 @@ std::vector<std::int64_t> Table::integers(
   return numbers;
 }
 
+std::vector<std::int64_t> Table::each(std::string_view key, Bounds bounds, std::int64_t axes,
+                                      std::optional<std::int64_t> fallback) {
+  const Entry* const entry = find(key, !fallback);
+  if (entry == nullptr) return {fallback.value_or(bounds.least)};
+  std::vector<std::int64_t> numbers;
+  for (const Entry& item : items_of(key, entry, axes))
+    numbers.push_back(integer_of(key, item, bounds));
+  return numbers;
+}
+
+std::vector<double> Table::reals(std::string_view key, double least, double most,
+                                 std::int64_t axes) {
+  std::vector<double> numbers;
+  for (const Entry& item : items_of(key, find(key), axes))
+    numbers.push_back(real_of(key, item, least, most));
+  return numbers;
+}
+
+std::vector<std::pair<std::int64_t, std::int64_t>> Table::pairs(std::string_view key, Bounds bounds,
+                                                                std::int64_t axes) {
+  std::vector<std::pair<std::int64_t, std::int64_t>> numbers;
+  for (const Entry& item : items_of(key, find(key), axes)) {
+    const std::span<const Entry> halves = items_of(key, &item, 2);
+    const std::int64_t first = integer_of(key, halves.front(), bounds);
+    numbers.emplace_back(first, integer_of(key, halves.back(), bounds));
+  }
+  return numbers;
+}
+
 std::vector<std::string> Table::texts(std::string_view key) {
   const Entry* const entry = find(key);
   if (entry == nullptr) return {};
@@ -205,13 +273,22 @@ std::vector<Table> Table::tables(std::string_view key) {
   return list;
 }
 
+void Table::require_one_of(std::initializer_list<std::string_view> keys) {
+  std::vector<std::string_view> given;
+  for (const std::string_view key : keys) {
+    if (has(key)) given.push_back(key);
+  }
+  if (given.empty()) missing_.push_back(fmt::format("\"{}\"", fmt::join(keys, "\" or \"")));
+  if (given.size() > 1) location(given[1]).refuse("give {} or {}, not both", given[0], given[1]);
+}
+
 void Table::finish() const {
   for (const Entry& item : entry_.items) {
     if (std::ranges::none_of(known_, [&](const auto& key) { return means(item.key, key); })) {
       Location{file_, item.line}.refuse("{}", describe_unknown("key", item.key, known_));
     }
   }
-  if (!missing_.empty()) location().refuse("the key \"{}\" is missing", missing_[0]);
+  if (!missing_.empty()) location().refuse("the key {} is missing", missing_[0]);
 }
 
 Location Table::location(std::string_view key) const {
@@ -232,7 +309,7 @@ const Entry* Table::find(std::string_view key, bool required) {
     }
     found = &item;
   }
-  if (found == nullptr && required) missing_.emplace_back(key);
+  if (found == nullptr && required) missing_.push_back(fmt::format("\"{}\"", key));
   return found;
 }
 
@@ -240,6 +317,26 @@ std::int64_t Table::integer_of(std::string_view key, const Entry& entry, Bounds 
   const auto* const number = std::get_if<std::int64_t>(&entry.value);
   if (number != nullptr && *number >= bounds.least && *number <= bounds.most) return *number;
   refuse(key, entry, fmt::format("a whole number from {} to {}", bounds.least, bounds.most));
+}
+
+double Table::real_of(std::string_view key, const Entry& entry, double least, double most) const {
+  std::optional<double> number;
+  if (const auto* real = std::get_if<double>(&entry.value)) number = *real;
+  if (const auto* whole = std::get_if<std::int64_t>(&entry.value)) {
+    number = static_cast<double>(*whole);
+  }
+  if (number && *number >= least && *number <= most) return *number;
+  refuse(key, entry, fmt::format("a number from {:g} to {:g}", least, most));
+}
+
+std::span<const Entry> Table::items_of(std::string_view key, const Entry* entry,
+                                       std::int64_t most) const {
+  if (entry == nullptr) return {};
+  if (entry->kind != Entry::Kind::list) return {entry, 1};
+  if (entry->items.empty() || std::ssize(entry->items) > most) {
+    refuse(key, *entry, fmt::format("a number, or a list of 1 to {}", most));
+  }
+  return entry->items;
 }
 
 std::string Table::text_of(std::string_view key, const Entry& entry) const {

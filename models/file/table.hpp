@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -49,6 +50,8 @@ class Table {
   bool has(std::string_view key) { return find(key) != nullptr; }
   /// Whether the key holds tables. Asking this does not make the key known.
   bool has_tables(std::string_view key) const;
+  /// Whether the key holds text, or a list that begins with text.
+  bool has_text(std::string_view key);
   /// Whether the value is the given word. Other text is refused, and a number is left to be read.
   bool says(std::string_view key, std::string_view word);
 
@@ -63,10 +66,20 @@ class Table {
   /// Reads a list, whose length must be within `count`.
   std::vector<std::int64_t> integers(std::string_view key, Bounds bounds, Bounds count,
                                      const std::optional<std::vector<std::int64_t>>& fallback = {});
+  /// These read one number, or a list with one for each of at most `axes`.
+  std::vector<std::int64_t> each(std::string_view key, Bounds bounds, std::int64_t axes,
+                                 std::optional<std::int64_t> fallback = {});
+  /// Empty without the key.
+  std::vector<double> reals(std::string_view key, double least, double most, std::int64_t axes);
+  /// Empty without the key. An item of the list may be a pair, and a number stands for both halves.
+  std::vector<std::pair<std::int64_t, std::int64_t>> pairs(std::string_view key, Bounds bounds,
+                                                           std::int64_t axes);
   /// Reads a list of texts, or a single text.
   std::vector<std::string> texts(std::string_view key);
   std::vector<Table> tables(std::string_view key);
 
+  /// Requires exactly one of these keys.
+  void require_one_of(std::initializer_list<std::string_view> keys);
   /// Refuses unknown keys, and then missing ones. In that order, a misspelt key gets a suggestion.
   void finish() const;
 
@@ -76,6 +89,10 @@ class Table {
  private:
   const Entry* find(std::string_view key, bool required = false);
   std::int64_t integer_of(std::string_view key, const Entry& entry, Bounds bounds) const;
+  double real_of(std::string_view key, const Entry& entry, double least, double most) const;
+  /// The items of a list, or the entry itself if it is no list.
+  std::span<const Entry> items_of(std::string_view key, const Entry* entry,
+                                  std::int64_t most) const;
   std::string text_of(std::string_view key, const Entry& entry) const;
   [[noreturn]] void refuse(std::string_view key, const Entry& found,
                            std::string_view expected) const;
@@ -83,6 +100,7 @@ class Table {
   const Entry& entry_;
   std::string file_;
   std::vector<std::string> known_;
+  /// The required keys that are not there, in quotes.
   std::vector<std::string> missing_;
 };
 

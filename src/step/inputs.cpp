@@ -1,6 +1,7 @@
 #include "step/inputs.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "core/fail.hpp"
@@ -42,15 +43,21 @@ void check_order(const Program& program, const data::Source& source, std::size_t
       source.name(), name, index + 1, place + 1);
 }
 
+/// Floats have a range only where the model casts them to ids.
+template <class Number>
 void check_range(const Input& input, const TensorView& field, const data::Batch& batch) {
-  const std::span values(static_cast<const std::int32_t*>(field.data), field.shape.elements());
-  const auto bad = std::ranges::find_if(values, [&](std::int32_t value) {
-    return value < input.allowed.begin || value >= input.allowed.end;
+  if (input.allowed.end == Input{}.allowed.end && input.allowed.begin == Input{}.allowed.begin)
+    return;
+  const std::span values(static_cast<const Number*>(field.data), field.shape.elements());
+  const auto is_whole = [](double value) { return value == std::floor(value); };
+  const auto bad = std::ranges::find_if(values, [&](double value) {
+    return value < static_cast<double>(input.allowed.begin) ||
+           value >= static_cast<double>(input.allowed.end) || !is_whole(value);
   });
   if (bad == values.end()) return;
   const auto slot = (bad - values.begin()) / (std::ssize(values) / field.shape[0]);
-  reject("example {} has {} in \"{}\", and the model takes 0 to {}.", batch.ids[slot], *bad,
-         input.name, input.allowed.end - 1);
+  reject("example {} has {} in \"{}\", and the model takes {}0 to {}.", batch.ids[slot], *bad,
+         input.name, is_whole(*bad) ? "" : "whole numbers from ", input.allowed.end - 1);
 }
 
 /// A thread is worth waking for this much of a batch.
@@ -124,7 +131,8 @@ void check_batch(const Program& program, const data::Batch& batch) {
     if (field.data == nullptr && !batch.ids.empty()) {
       reject("the batch's data for \"{}\" is null.", input.name);
     }
-    if (field.dtype == DType::i32) check_range(input, field, batch);
+    if (field.dtype == DType::i32) check_range<std::int32_t>(input, field, batch);
+    if (field.dtype == DType::f32) check_range<float>(input, field, batch);
   }
 }
 

@@ -1,3 +1,4 @@
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include <lockstep/nn/ops.hpp>
 
 #include "graph/program.hpp"
+#include "step/inputs.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
 
@@ -218,6 +220,184 @@ TEST_CASE("each type of layer records its operation") {
               }));
 }
 
+TEST_CASE("the layers of signals and volumes record their operations") {
+  const std::string text = layers({
+      "type = 'pad', padding = [1, 2], mode = 'reflect'",
+      "type = 'Conv3d', name = 'a', out_channels = 4, kernel_size = [1, 2, 3], dilation = [1, 2, "
+      "1], "
+      "padding = [0, [1, 2], 1], padding_mode = 'replicate', activation = 'LeakyReLU', "
+      "negative_slope = 0.2",
+      "type = 'InstanceNorm3d', affine = true",
+      "type = 'AvgPool3d', kernel = [1, 2, 2], padding = [0, 1, 1], ceil_mode = true, "
+      "count_include_pad = false",
+      "type = 'ConvTranspose3d', channels = 2, stride = 2, output_padding = [0, 1, 1], groups = 2",
+      "type = 'Upsample', name = 'up', like = 'a', mode = 'trilinear', align_corners = true",
+      "type = 'AdaptiveMaxPool3d', output_size = [2, 3, 4]",
+      "type = 'sum', axis = [1, 2]",
+      "type = 'interpolate', scale_factor = 2.5, mode = 'nearest-exact'",
+      "type = 'conv1d', channels = 6, kernel = 4, padding = 'same', padding_mode = 'zeros', "
+      "activation = 'elu'",
+      "type = 'GroupNorm', num_groups = 3, eps = 0.01, affine = false",
+      "type = 'conv_transpose1d', channels = 3, padding = 1",
+      "type = 'DropPath', p = 0.25",
+      "type = 'MaxPool1d', kernel = 3, stride = 2, ceil_mode = true",
+      "type = 'adaptive_average_pool', size = 1",
+      "type = 'squeeze', axis = 1",
+  });
+  // The data is a volume without an axis of channels.
+  check_twins(
+      parse(text).model({Shape{3, 6, 5}, 3}), Model([](Graph& graph) {
+        Value x = nn::pad(graph.input("input", {1, 3, 6, 5}), {1, 2}, nn::PadMode::reflect);
+        x = nn::conv3d("a", x,
+                       {.channels = 4,
+                        .kernel = {1, 2, 3},
+                        .padding = {{0, 0}, {1, 2}, {1, 1}},
+                        .dilation = {1, 2, 1},
+                        .padding_mode = nn::PadMode::replicate});
+        x = nn::instance_norm("2", nn::leaky_relu(x, 0.2F), {.affine = true});
+        x = nn::average_pool(x, {1, 2, 2}, {0, {0, 1, 1}, true, false});
+        x = nn::conv_transpose3d(
+            "4", x, {.channels = 2, .stride = 2, .groups = 2, .output_padding = {0, 1, 1}});
+        x = nn::interpolate(x, {{3, 7, 8}, {}, nn::Interpolation::linear, true});
+        x = nn::sum(nn::adaptive_max_pool(x, {2, 3, 4}), {1, 2});
+        x = nn::interpolate(x, {{}, 2.5, nn::Interpolation::nearest_exact});
+        x = nn::elu(nn::conv1d("9", x, {6, 4, 1, nn::Padding::same()}));
+        x = nn::conv_transpose1d("11", nn::group_norm("10", x, 3, {0.01F, false}), {3, 3, 1, 1});
+        x = nn::max_pool(nn::stochastic_depth("12", x, 0.25F), 3, {2, 0, true});
+        add_objective(nn::squeeze(nn::adaptive_average_pool(x, 1), 1), {});
+      }));
+}
+
+TEST_CASE("the layers of sequences record their operations") {
+  const Architecture architecture = parse(layers(
+      {
+          "type = 'equal', name = 'padding', value = 0",
+          "type = 'cumsum', name = 'documents', axis = 0",
+          "type = 'not_equal', input = 'tokens', value = 0",
+          "type = 'sum', name = 'length', axis = 0",
+          "type = 'embedding', input = 'tokens', width = 8",
+          "type = 'rotary_embedding', name = 'x', head_dim = 4, base = 500, interleaved = true, "
+          "positions = 'documents', context = 7",
+          "type = 'block', name = 'b', layers = [{type = 'attention', inputs = ['input', 'input', "
+          "'/x'], "
+          "heads = 2, scale = 0.1, dropout = 0.5, mask = '/allowed', additive_mask = '/allowed', "
+          "key_padding = '/padding', documents = '/documents'}]",
+          "type = 'linear', name = 'start', input = 'allowed', units = 12",
+          "type = 'GRU', input = 'b', hidden_size = 3, num_layers = 2, bidirectional = true, "
+          "bias = false, length = 'length', hidden = 'start', output = 'last'",
+      },
+      "inputs = [{name = 'tokens', vocabulary = 9}, {name = 'allowed', shape = [6]}]"));
+  const auto by_hand = [](float dropout) {
+    return Model([dropout](Graph& graph) {
+      const Value tokens = graph.input("tokens", {6}, DType::i32);
+      const Value allowed = graph.input("allowed", {6});
+      const Value padding = tokens == 0.F;
+      const Value documents = nn::cumsum(padding, 0);
+      const Value length = nn::sum(tokens != 0.F, 0);
+      Value x =
+          nn::rotary_embedding(nn::embedding("4", tokens, {9, 8}), {4, 500, true, documents, 7});
+      const Value mask = nn::where(allowed, allowed, -std::numeric_limits<float>::infinity());
+      x = nn::attention("b.0", x, x, x, {2, false, 0.1F, dropout, mask, padding, documents});
+      const Value start = nn::reshape(nn::linear("start", allowed, 12), {4, 3});
+      x = nn::gru("8", x, {3, 2, true, false, 0, start, {}, length}).hidden;
+      add_objective(nn::flatten(nn::slice(x, 0, {2, 4})), {});
+    });
+  };
+  check_twins(architecture.model({Shape{6}, 6}), by_hand(0.5F));
+  check_twins(architecture.model({Shape{6}, 6, 0.25F}), by_hand(0.25F));
+  CHECK(architecture.input_names() == std::vector<std::string>{"tokens", "allowed"});
+  CHECK(architecture.takes_ids(0));
+  CHECK_FALSE(architecture.takes_ids(1));
+}
+
+TEST_CASE("the layers of arithmetic and of axes record their operations") {
+  const std::string text = layers({
+      "type = 'linear', name = 'a', units = 4, activation = 'softplus'",
+      "type = 'RMSNorm', name = 'b'",
+      "type = 'subtract', name = 'c', inputs = ['a', 'b']",
+      "type = 'divide', inputs = ['c', 'a']",
+      "type = 'softmax'",
+      "type = 'permute', axes = [2, 0, 1]",
+      "type = 'flip', axis = 1",
+      "type = 'amax', axis = 2, keepdim = true",
+      "type = 'expand', shape = [4, 2, 5]",
+      "type = 'select', axis = 1, index = -1",
+      "type = 'unsqueeze', axis = 0",
+      "type = 'log_softmax', axis = 1",
+  });
+  const Objective field{.loss = Loss::huber, .label_shape = Shape{4, 5}};
+  check_twins(parse(text).model({Shape{2, 3, 5}, 1, {}, field}), Model([&](Graph& graph) {
+                const Value a = nn::softplus(nn::linear("a", graph.input("input", {2, 3, 5}), 4));
+                Value x = nn::permute(nn::softmax((a - nn::rms_norm("b", a)) / a), {2, 0, 1});
+                x = nn::expand(nn::amax(nn::flip(x, 1), 2, nn::keepdim), {4, 2, 5});
+                add_objective(nn::log_softmax(nn::unsqueeze(nn::select(x, 1, -1), 0), 1), field);
+              }));
+}
+
+TEST_CASE("the data's inputs meet the file's by name, or else by position") {
+  const std::string text =
+      layers({"type = 'linear', name = 'fc', units = 2", "type = 'add', inputs = ['fc', 'b']"},
+             "inputs = ['a', 'b']");
+  const auto fed = [](const std::vector<Input>& inputs) {
+    return Task{.classes = 2, .inputs = inputs};
+  };
+  for (const Task& task : {fed({{"a", {5}}, {"b", {2}}}), fed({{"b", {2}}, {"a", {5}}}),
+                           fed({{"u", {5}}, {"v", {2}}})}) {
+    const Program program = record(parse(text).model(task));
+    CHECK(program.inputs[0].name == task.inputs[0].name);
+    CHECK(program.types[program.variables[0].value].shape == Shape{2, 5});
+  }
+  check_refused(text, 4, "the same names, or the same order", fed({{"b", {2}}, {"c", {5}}}));
+  check_refused(text, 4, "takes 2 inputs, and the data has 1", fed({{"a", {5}}}));
+  check_refused(text, 4, "the shape of the input \"b\" is not known", {Shape{5}, 2});
+  const Task two = fed({{"u", {5}}, {"v", {2}}});
+  check_refused(layers({head}), 1, "inputs = [\"u\", \"v\"]", two);
+  check_refused("family = 'mlp'", 0, "mlp takes one input", two);
+  check_refused(layers({head}, "inputs = ['a', 'b']"), 3, "nothing uses the input \"b\"");
+  check_refused(layers({head}, "inputs = ['a', 'a']"), 3, "is called \"a\" too");
+  check_refused(layers({head}, "inputs = [{shape = [2]}]"), 3, "\"name\" is missing");
+  check_refused(layers({head}, "inputs = ['a']\nvocabulary = 3"), 4, "its own vocabulary");
+  check_refused(layers({head}, "[[input]]\nname = 'u'\nshape = [4]"), 3,
+                "takes [4], and an example of the data is [5]", fed({{"u", {5}}}));
+}
+
+TEST_CASE("an input loses or gains an axis of size 1 to fit the file") {
+  const auto taken = [](const std::string& first, const Shape& data, const std::string& top = "") {
+    const Program program = record(parse(layers({first, flat, head}, top)).model({data, 2}));
+    return program.types[program.inputs[0].value].shape;
+  };
+  CHECK(taken("type = 'relu'", {1, 3, 8}) == Shape{1, 3, 8});
+  CHECK(taken("type = 'relu'", {1, 3, 8}, "input = [3, 8]") == Shape{3, 8});
+  CHECK(taken("type = 'conv1d', channels = 2", {1, 3, 8}) == Shape{3, 8});
+  CHECK(taken("type = 'conv1d', channels = 2", {8}) == Shape{1, 8});
+  CHECK(taken("type = 'gru', units = 2", {1, 3, 8}) == Shape{3, 8});
+  check_refused(layers({"type = 'gru', units = 2"}), 1, "expected [steps, width]", {Shape{8}, 2});
+}
+
+TEST_CASE("ids may come as floats, and each batch is checked") {
+  const Program program =
+      record(parse(layers({"type = 'embedding', width = 2", flat, head}, "vocabulary = 5"))
+                 .model({.classes = 2, .inputs = {{"input", {2}}}}));
+  const auto check = [&](float id) {
+    const std::vector<float> ids{0, id};
+    const std::int32_t label = 0;
+    const std::vector<std::int64_t> example{7};
+    check_batch(program, {{{DType::f32, {1, 2}, ids.data()}, {DType::i32, {1}, &label}}, example});
+  };
+  CHECK_NOTHROW(check(4));
+  CHECK_THROWS_WITH(check(5), mentions("example 7 has 5 in \"input\", and the model takes 0 to 4"));
+  CHECK_THROWS_WITH(check(0.5F),
+                    mentions("has 0.5 in \"input\", and the model takes whole numbers"));
+  CHECK_THROWS_WITH(check(std::numeric_limits<float>::quiet_NaN()), mentions("has nan"));
+}
+
+TEST_CASE("the last layer may give a field") {
+  const Task task{Shape{2, 4, 4}, 2, {}, {.loss = Loss::mae, .label_shape = Shape{2, 4, 4}}};
+  CHECK(parameters(parse(layers({flat, head, "type = 'sigmoid'"})).model(task)) == 33 * 32);
+  check_refused(layers({flat, head, "type = 'reshape', shape = [4, 4, 2]"}), 3,
+                "[4, 4, 2], and the labels are [2, 4, 4]", task);
+}
+
 TEST_CASE("blocks nest, and later layers can name what is in them") {
   const std::string inner = "{type = 'linear', name = 'fc', units = 64, bias = false}";
   const Program program = record(
@@ -252,8 +432,8 @@ TEST_CASE("a file as people type it gives the clean file's model") {
 TEST_CASE("a wrong word or value is refused with its line") {
   check_refused("[[layer]]\ntype = 'linear'\nunit = 3", 3, "Did you mean units?");
   check_refused("[[layer]]\ntype = 'conv2'", 2, "Did you mean conv2d?");
-  check_refused("[[layer]]\ntype = 'lstm'", 2, "one of: relu, ");
-  check_refused("[[layer]]\ntype = 'Softmax'", 2, "The loss applies it");
+  check_refused("[[layer]]\ntype = 'capsule'", 2, "one of: relu, ");
+  check_refused(layers({flat, head, "type = 'Softmax'"}), 3, "Leave the last softmax out");
   check_refused("[[layer]]\ntype = 'linear'\nin_features = 3", 3, "follows from the layer before");
   check_refused("[[layer]]\ntype = 'relu'\nclasses = 3", 3, "at the top of the file");
   check_refused("\n[[layer]]\ntype = 'linear'", 2, "\"units\" is missing");
@@ -277,7 +457,16 @@ TEST_CASE("a wrong word or value is refused with its line") {
   check_refused(layers({"type = 'dropout', p = 0, probability = 0"}), 1, "the same key");
   check_refused(layers({"type = 'relu', activation = 'linear'"}), 1, "unknown activation");
   check_refused(layers({"type = 'reshape', shape = [-1, -1]"}), 1, "at most one -1");
-  check_refused(layers({"type = 'conv2d', channels = 1, kernel = 2, padding = 'same'"}), 1, "odd");
+  const std::string conv = "type = 'conv2d', channels = 1, ";
+  check_refused(layers({conv + "padding = 'full'"}), 1, "valid, same");
+  check_refused(layers({conv + "kernel = [1, 1, 1, 1]"}), 1, "a list of 1 to 3");
+  check_refused(layers({conv + "kernel = [1, 1, 1]"}), 1, "is given [1, 8, 8]");
+  check_refused(layers({conv + "padding = [[1, 2, 3], 1]"}), 1, "a list of 1 to 2");
+  check_refused(layers({conv + "output_padding = 1"}), 1, "unknown key");
+  check_refused(layers({"type = 'interpolate'"}), 1, "\"size\" or \"scale_factor\" or \"like\"");
+  check_refused(layers({"type = 'interpolate', size = 2, like = 'input'"}), 1, "not both");
+  check_refused(layers({"type = 'lstm', units = 2, batch_first = true"}), 1, "leave it out");
+  check_refused(layers({"type = 'gru', units = 2, cell = 'input'"}), 1, "unknown key");
   CHECK_THROWS_WITH(example("absent.toml"), mentions("absent.toml: No such file"));
 }
 
@@ -290,13 +479,17 @@ TEST_CASE("layers that are wired wrongly are refused") {
   check_refused(layers({"type = 'relu', input = 'fc'", fc}), 1, "no earlier layer is called");
   check_refused(layers({fc, "type = 'relu', input = 'FC'"}), 2, "such as \"fc\"");
   check_refused(layers({fc, "type = 'block', layer = [{type = 'relu', input = 'fc'}]"}), 2,
-                "no earlier layer of this block");
+                "For the one outside the block, write \"/fc\"");
   check_refused(layers({fc, "type = 'flatten', input = 'input'", head}), 1, "nothing uses");
   check_refused(layers({fc, "type = 'add'"}), 2, "add takes 2 to");
   check_refused(layers({fc, "type = 'relu', inputs = ['fc', 'input']"}), 2, "relu takes 1 input");
   check_refused(layers({flat, "type = 'linear', units = 3, tied_to = '0'"}), 2, "cannot share");
   check_refused(layers({"type = 'embedding', width = 3"}), 1, "takes tokens");
   check_refused(layers({"type = 'attention', heads = 1, causal = false"}, language), 1, "causal");
+  check_refused(layers({"type = 'lstm', units = 1, bidirectional = true"}, language), 1, "ahead");
+  check_refused(layers({"type = 'attention', heads = 1, mask = 'm'"}), 1, "no earlier layer");
+  check_refused(layers({"type = 'attention', heads = 1, inputs = ['input', 'input']"}), 1,
+                "three inputs");
   check_refused(layers({flat, head}), 0, "no dropout layer", {Shape{4}, 2, 0.5F});
 }
 

@@ -19,6 +19,10 @@ struct Case {
   Model model;
   Shape example;
   std::int64_t classes;
+  /// The labels' shape, if they are a field. Without classes, they are numbers.
+  Shape field = {};
+  /// The length of a second input, if there is one.
+  std::int64_t vector = 0;
 };
 
 double noise(Purpose name, std::size_t index) {
@@ -63,29 +67,38 @@ Tensor sketch_of_change(const Tensor& now, const Tensor& before) {
 }
 
 /// This rank's rows of a global batch.
-TensorView rows_of(const Tensor& all, Range rows) {
-  const std::size_t each = all.bytes().size() / all.shape()[0];
-  return {all.dtype(), all.shape().with(0, rows.size()), all.bytes().data() + rows.begin * each};
+std::vector<TensorView> rows_of(const std::vector<Tensor>& fields, Range rows) {
+  std::vector<TensorView> views;
+  for (const Tensor& all : fields) {
+    const std::size_t each = all.bytes().size() / all.shape()[0];
+    views.push_back(
+        {all.dtype(), all.shape().with(0, rows.size()), all.bytes().data() + rows.begin * each});
+  }
+  return views;
 }
 
 /// The inputs and labels of one step, over all ranks.
-std::array<Tensor, 2> batch_of(const Case& test, std::size_t step) {
-  const std::string number = std::to_string(step);
-  const Shape shape = test.example.prepend(batch_sizes.at(step));
-  const auto classes = static_cast<double>(test.classes);
+std::vector<Tensor> batch_of(const Case& test, std::size_t step) {
+  const auto draw = [&](const std::string& kind, const Shape& example, std::int64_t classes) {
+    const std::string name = kind + " " + std::to_string(step);
+    const Shape shape = example.prepend(batch_sizes.at(step));
+    return classes > 0 ? noise_tensor<std::int32_t>(name, shape, static_cast<double>(classes))
+                       : noise_tensor<float>(name, shape, 1);
+  };
   const bool takes_tokens = test.example.rank() == 1;
-  return {takes_tokens ? noise_tensor<std::int32_t>("input " + number, shape, classes)
-                       : noise_tensor<float>("input " + number, shape, 1),
-          noise_tensor<std::int32_t>("label " + number, takes_tokens ? shape : Shape{shape[0]},
-                                     classes)};
+  std::vector<Tensor> fields;
+  fields.push_back(draw("input", test.example, takes_tokens ? test.classes : 0));
+  if (test.vector > 0) fields.push_back(draw("vector", {test.vector}, 0));
+  fields.push_back(draw("label", takes_tokens ? test.example : test.field, test.classes));
+  return fields;
 }
 
 Tensor sketch_of_logits(const Case& test, Strategy& strategy,
                         const std::filesystem::path& weights) {
-  const Tensor inputs = batch_of(test, 0)[0];
+  const std::vector<Tensor> fields = batch_of(test, 0);
   const std::vector<std::int64_t> ids(batch_sizes[0]);
   Predictor predictor(strategy, test.model, {.weights = weights, .micro_batch = 4});
-  const Tensor logits = predictor.predict({{inputs.view()}, ids}).at("logits");
+  const Tensor logits = predictor.predict({rows_of(fields, {0, batch_sizes[0]}), ids}).at("logits");
   return sketch_of_change(logits, {DType::f32, logits.shape()});
 }
 
@@ -99,10 +112,10 @@ TensorMap train(const Case& test, Strategy& strategy, const std::filesystem::pat
   TensorMap results{{"logits before/all", sketch_of_logits(test, strategy, init)}};
   std::vector<float> losses;
   for (std::size_t step = 0; step < batch_sizes.size(); ++step) {
-    const auto [inputs, labels] = batch_of(test, step);
+    const std::vector<Tensor> fields = batch_of(test, step);
     const Range mine = share_of(batch_sizes.at(step), strategy.rank(), strategy.ranks());
     const std::vector<std::int64_t> ids(mine.size());
-    const StepResult result = trainer.step({{rows_of(inputs, mine), rows_of(labels, mine)}, ids});
+    const StepResult result = trainer.step({rows_of(fields, mine), ids});
     losses.push_back(static_cast<float>(result.loss));
     if (strategy.rank() != 0 || step == 1) continue;
     for (const auto& [name, value] : trainer.variables()) {
@@ -155,6 +168,10 @@ void check_parity(const Case& test, int ranks) {
   CHECK(ours.size() + groups == expected.size());
 }
 
+Model from_file(const std::string& name, const models::Task& task) {
+  return models::Architecture::read(EXAMPLES "/" + name + ".toml").model(task);
+}
+
 }  // namespace
 
 TEST_CASE("mlp trains as in PyTorch") {
@@ -180,6 +197,29 @@ TEST_CASE("the blocks and stem of resnet18 and resnet50 train as in PyTorch") {
 
 TEST_CASE("gpt-nano trains as in PyTorch") {
   check_parity({"gpt-nano", models::gpt(), {64}, 256}, GENERATE(1, 3));
+}
+
+TEST_CASE("the U-Net of a model file trains as in PyTorch") {
+  const Shape image{2, 8, 12};
+  const Shape field{8, 12};
+  check_parity({"unet", from_file("unet", {image, 3, {}, {.label_shape = field}}), image, 3, field},
+               3);
+}
+
+TEST_CASE("the Llama of a model file trains as in PyTorch") {
+  check_parity({"llama", from_file("llama", {Shape{12}, 50}), {12}, 50}, 3);
+}
+
+TEST_CASE("the LSTM of a model file trains as in PyTorch") {
+  check_parity({"lstm", from_file("lstm", {Shape{7, 5}, 4}), {7, 5}, 4}, 3);
+}
+
+TEST_CASE("a model file with two inputs trains as in PyTorch") {
+  const Shape state{2, 6, 5};
+  const models::Task task{.classes = 2,
+                          .objective = {.loss = models::Loss::mse, .label_shape = state},
+                          .inputs = {{"state", state}, {"parameters", {3}}}};
+  check_parity({"surrogate", from_file("surrogate", task), state, 0, state, 3}, 3);
 }
 
 }  // namespace lockstep::test

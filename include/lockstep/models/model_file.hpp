@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -10,14 +11,24 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <lockstep/core/api.hpp>
+#include <lockstep/core/dtype.hpp>
 #include <lockstep/core/shape.hpp>
 #include <lockstep/graph/model.hpp>
 #include <lockstep/models/models.hpp>
 #include <lockstep/models/objective.hpp>
 
 namespace lockstep::models {
+
+/// An input of a model, as the data has it.
+struct Input {
+  std::string name;
+  Shape shape;
+  /// f32 or i32. A list of layers converts it to what it needs.
+  DType dtype = DType::f32;
+};
 
 /// What the data and the options tell a model. Its file or family decides what they leave open.
 struct Task {
@@ -28,6 +39,9 @@ struct Task {
   /// Replaces every dropout's probability.
   std::optional<float> dropout;
   Objective objective;
+  /// An example's inputs, in the order of the data's fields. `input` is then the shape of the
+  /// first. A list of layers needs them if there are several, or if its ids come as floats.
+  std::vector<Input> inputs = {};
 };
 
 /// Records a network for the shape and the classes that the data has, as the function of a Model
@@ -67,6 +81,11 @@ class LOCKSTEP_API Architecture {
   /// sizes. A list of layers gives what the weights' shapes do not show: heads, activations and
   /// layer norm's epsilon.
   const Traits& traits() const;
+  /// The names of the inputs that a list of layers states, in order. Empty if it states none.
+  const std::vector<std::string>& input_names() const;
+  /// Whether an input holds ids, which must not be scaled. The index is that in input_names(), or
+  /// 0.
+  bool takes_ids(std::size_t input) const;
   /// The file's text, to keep with a run. Empty without a file.
   const std::string& text() const;
 
