@@ -97,13 +97,14 @@ TEST_CASE("autocast makes the activations bf16, and no parameter, gradient, stat
     if (name.starts_with("cast") || node.operation->traits().view) continue;
     const ValueType& result = program.types[node.outputs[0]];
     // As in PyTorch, an embedding and its sum with the positions keep the type of the tables.
-    // A mean is summed in f32.
-    const bool stays = name.starts_with("mse") || name.starts_with("mean") ||
-                       name.starts_with("embedding") || name == "add";
+    // A mean is summed in f32, and mse subtracts targets of f32.
+    const bool subtracts = name.find("subtract") != std::string::npos;
+    const bool stays =
+        subtracts || name.starts_with("mean") || name.starts_with("embedding") || name == "add";
     CHECK((result.dtype == DType::bf16) == (result.per_example && !stays));
     for (const ValueId saved : std::span(node.outputs).subspan(1))
       CHECK(dtype_of_value(saved) != DType::bf16);
-    if (name == "mse") CHECK(node.inputs[1] == program.inputs[1].value);
+    if (subtracts) CHECK(std::ranges::count(node.inputs, program.inputs[1].value) == 1);
   }
   CHECK(casts <= 3);
 }

@@ -98,7 +98,7 @@ TEST_CASE("weighted and masked losses train the same however the work is split",
   const FieldRun alone = train_field(only, 1, {});
   const std::vector<std::pair<int, TrainerOptions>> splits{
       {1, {.micro_batch = 3}},
-      {3, {}},
+      {3, {.recompute = Recompute::on}},
       {5, {.micro_batch = 2, .update = UpdateMode::sharded}},
       {2, {.micro_batch = 4, .exact = true}}};
   for (const auto& split : splits) {
