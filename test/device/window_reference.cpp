@@ -1,36 +1,71 @@
 #include "device/window_reference.hpp"
 
 #include <cmath>
+#include <vector>
+
+#include <fmt/core.h>
 
 namespace lockstep::test::reference {
 namespace {
 
-/// Calls `visit(pixel of x, tap of the window)` for all but the padding under pixel `pixel` of y.
-template <class Visit>
-void for_taps(kernels::Window window, const Shape& x, const Shape& y, Index pixel, Visit visit) {
-  const Index height = x[2];
-  const Index width = x[3];
-  const Index top = pixel / y[3] * window.stride - window.padding;
-  const Index left = pixel % y[3] * window.stride - window.padding;
-  for (Index row = top; row < top + window.size; ++row) {
-    for (Index column = left; column < left + window.size; ++column) {
-      if (row >= 0 && row < height && column >= 0 && column < width)
-        visit(row * width + column, (row - top) * window.size + column - left);
+Index pixels_in(const Shape& image) {
+  return image.slice(2, image.rank()).elements();
+}
+
+/// A tap of a window, and the pixel of x under it.
+struct Tap {
+  Index pixel = 0;
+  Index tap = 0;
+};
+
+/// For each pixel of y, the taps that do not lie on padding, in reading order.
+std::vector<std::vector<Tap>> taps_by_pixel(const kernels::ConvWindow& window, const Shape& x,
+                                            const Shape& y) {
+  std::vector<std::vector<Tap>> all{{Tap{}}};
+  for (int axis = 2; const auto& [size, stride, padding, dilation] : window.axes) {
+    const Index length = x[axis];
+    const Index outputs = y[axis++];
+    std::vector<std::vector<Tap>> longer(all.size() * outputs);
+    for (Index pixel = 0; pixel < std::ssize(longer); ++pixel) {
+      for (const Tap& outer : all[pixel / outputs]) {
+        for (Index tap = 0; tap < size; ++tap) {
+          const Index at = pixel % outputs * stride - padding + tap * dilation;
+          if (at < 0 || at >= length) continue;
+          longer[pixel].push_back({outer.pixel * length + at, outer.tap * size + tap});
+        }
+      }
     }
+    all.swap(longer);
   }
+  return all;
 }
 
 }  // namespace
 
-Shape slide(kernels::Window window, const Shape& x, Index channels) {
-  const auto steps = [&](Index extent) {
-    return (extent + 2 * window.padding - window.size) / window.stride + 1;
-  };
-  return {x[0], channels, steps(x[2]), steps(x[3])};
+Shape slide(const kernels::ConvWindow& window, const Shape& x, Index channels) {
+  Shape y{x[0], channels};
+  for (const auto& [size, stride, padding, dilation] : window.axes) {
+    y = y.append((x[y.rank()] + 2 * padding - (size - 1) * dilation - 1) / stride + 1);
+  }
+  return y;
 }
 
-Convolution convolve(kernels::Window window, const Tensor& x, const Tensor& w, const Tensor& bias,
-                     const Tensor& dy) {
+Shape filters(const kernels::ConvWindow& window, Index out, Index in_each_group) {
+  Shape shape{out, in_each_group};
+  for (const kernels::ConvAxis& axis : window.axes) shape = shape.append(axis.size);
+  return shape;
+}
+
+std::string describe(const kernels::ConvWindow& window) {
+  std::string text = "window";
+  for (const auto& [size, stride, padding, dilation] : window.axes) {
+    text += fmt::format(" {{{}, {}, {}, {}}}", size, stride, padding, dilation);
+  }
+  return text;
+}
+
+Convolution convolve(const kernels::ConvWindow& window, const Tensor& x, const Tensor& w,
+                     const Tensor& bias, const Tensor& dy) {
   const auto xs = doubles(x);
   const auto ws = doubles(w);
   const auto dys = doubles(dy);
@@ -39,9 +74,10 @@ Convolution convolve(kernels::Window window, const Tensor& x, const Tensor& w, c
   const Index out = w.shape()[0];
   const Index group_in = w.shape()[1];
   const Index group_out = out / (in / group_in);
-  const Index x_pixels = x.shape()[2] * x.shape()[3];
-  const Index y_pixels = dy.shape()[2] * dy.shape()[3];
-  const Index taps = window.size * window.size;
+  const Index x_pixels = pixels_in(x.shape());
+  const Index y_pixels = pixels_in(dy.shape());
+  const Index taps = pixels_in(w.shape());
+  const auto under = taps_by_pixel(window, x.shape(), dy.shape());
 
   Convolution result{
       .dx = Expected(std::ssize(xs)), .dw = Expected(std::ssize(ws)), .dbias = Expected(out)};
@@ -51,7 +87,7 @@ Convolution convolve(kernels::Window window, const Tensor& x, const Tensor& w, c
     const Index first_plane = example * in + o / group_out * group_in;
     Sum y;
     // Each term of y is also one of dx and one of dw.
-    for_taps(window, x.shape(), dy.shape(), at % y_pixels, [&](Index pixel, Index tap) {
+    for (const auto& [pixel, tap] : under[at % y_pixels]) {
       for (Index i = 0; i < group_in; ++i) {
         const Index in_x = (first_plane + i) * x_pixels + pixel;
         const Index in_w = (o * group_in + i) * taps + tap;
@@ -59,7 +95,7 @@ Convolution convolve(kernels::Window window, const Tensor& x, const Tensor& w, c
         result.dx[in_x] += dys[at] * ws[in_w];
         result.dw[in_w] += dys[at] * xs[in_x];
       }
-    });
+    }
     result.y.push_back(y);
     result.y_with_bias.push_back(y += biases[o]);
     result.dbias[o] += dys[at];
@@ -70,15 +106,16 @@ Convolution convolve(kernels::Window window, const Tensor& x, const Tensor& w, c
 Pooling max_pool(const kernels::MaxPool& spec, const Tensor& x, const Tensor& dy) {
   const auto xs = doubles(x);
   const auto dys = doubles(dy);
-  const Index x_pixels = x.shape()[2] * x.shape()[3];
-  const Index y_pixels = dy.shape()[2] * dy.shape()[3];
+  const Index x_pixels = pixels_in(x.shape());
+  const Index y_pixels = pixels_in(dy.shape());
+  const auto under = taps_by_pixel(spec.window, x.shape(), dy.shape());
   Pooling result{.dx = Expected(std::ssize(xs))};
   for (Index at = 0; at < std::ssize(dys); ++at) {
     Index winner = -1;
-    for_taps(spec.window, x.shape(), dy.shape(), at % y_pixels, [&](Index pixel, Index) {
+    for (const auto& [pixel, tap] : under[at % y_pixels]) {
       const Index rival = at / y_pixels * x_pixels + pixel;
       if (winner < 0 || xs[rival] > xs[winner] || std::isnan(xs[rival])) winner = rival;
-    });
+    }
     const bool nothing_wins = spec.relu && xs[winner] <= 0;
     result.y.push_back(term(nothing_wins ? 0 : xs[winner]));
     if (!nothing_wins) result.dx[winner] += dys[at];
@@ -89,15 +126,16 @@ Pooling max_pool(const kernels::MaxPool& spec, const Tensor& x, const Tensor& dy
 Pooling average_pool(kernels::Window window, const Tensor& x, const Tensor& dy) {
   const auto xs = doubles(x);
   const auto dys = doubles(dy);
-  const Index x_pixels = x.shape()[2] * x.shape()[3];
-  const Index y_pixels = dy.shape()[2] * dy.shape()[3];
+  const Index x_pixels = pixels_in(x.shape());
+  const Index y_pixels = pixels_in(dy.shape());
   const auto taps = static_cast<double>(window.size * window.size);
+  const auto under = taps_by_pixel(window, x.shape(), dy.shape());
   Pooling result{Expected(std::ssize(dys)), Expected(std::ssize(xs))};
   for (Index at = 0; at < std::ssize(dys); ++at) {
-    for_taps(window, x.shape(), dy.shape(), at % y_pixels, [&](Index pixel, Index) {
+    for (const auto& [pixel, tap] : under[at % y_pixels]) {
       result.y[at] += xs[at / y_pixels * x_pixels + pixel] / taps;
       result.dx[at / y_pixels * x_pixels + pixel] += dys[at] / taps;
-    });
+    }
   }
   return result;
 }

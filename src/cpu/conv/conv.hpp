@@ -22,7 +22,7 @@ struct ImageShape {
   std::int64_t elements() const { return pixels() * channels; }
 };
 
-/// Any convolution from the images x to y. Its three passes share this.
+/// A convolution from the images x to y, in 1 to 3 dimensions. Its three passes share this.
 struct Convolution {
   Shape x;
   Shape y;

@@ -2,6 +2,7 @@
 // through scratch memory, in the layout that the convolution asks for.
 #include <algorithm>
 #include <array>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -21,24 +22,41 @@ using Tag = dnnl::memory::format_tag;
 constexpr auto f32 = dnnl::memory::data_type::f32;
 constexpr auto direct = dnnl::algorithm::convolution_direct;
 
-/// The one difference between oneDNN 2 and 3 that matters here. Only backward passes have a hint.
+/// Moves on to the first implementation whose name lacks `shunned`, unless that is empty.
+template <class Description>
+Description passing_over(std::string_view shunned, Description description) {
+  while (!shunned.empty() &&
+         std::string_view(description.impl_info_str()).find(shunned) != std::string_view::npos) {
+    if (!description.next_impl()) fail("oneDNN has no safe kernel for a convolution");
+  }
+  return description;
+}
+
+/// What guides oneDNN's choice of an implementation.
+struct Choice {
+  /// Only backward passes have one.
+  const dnnl::convolution_forward::primitive_desc* hint = nullptr;
+  std::string_view shunned;
+};
+
+/// The one difference between oneDNN 2 and 3 that matters here.
 template <class Operation, class... Settings>
 auto describe(const dnnl::engine& engine, const dnnl::primitive_attr& attributes,
-              const dnnl::convolution_forward::primitive_desc* hint, const Settings&... settings) {
+              const Choice& choice, const Settings&... settings) {
   using Description = typename Operation::primitive_desc;
   constexpr bool is_forward = std::is_same_v<Operation, dnnl::convolution_forward>;
 #if DNNL_VERSION_MAJOR >= 3
   if constexpr (is_forward) {
     return Description(engine, settings..., attributes);
   } else {
-    return Description(engine, settings..., *hint, attributes);
+    return passing_over(choice.shunned, Description(engine, settings..., *choice.hint, attributes));
   }
 #else
   const typename Operation::desc operation(settings...);
   if constexpr (is_forward) {
     return Description(operation, attributes, engine);
   } else {
-    return Description(operation, attributes, engine, *hint);
+    return passing_over(choice.shunned, Description(operation, attributes, engine, *choice.hint));
   }
 #endif
 }
@@ -172,8 +190,8 @@ struct Problem {
 
   auto describe_forward(const Sequence& sequence) const {
     return describe<dnnl::convolution_forward>(
-        sequence.engine(), sequence.attributes(), nullptr, dnnl::prop_kind::forward_training,
-        direct, x, any_weights, bias, y, strides, gaps, padding, padding);
+        sequence.engine(), sequence.attributes(), {}, dnnl::prop_kind::forward_training, direct, x,
+        any_weights, bias, y, strides, gaps, padding, padding);
   }
 
   Desc x, y, bias, plain_weights, any_weights;
@@ -227,7 +245,7 @@ std::unique_ptr<Kernel> backward_data(const Convolution& conv, Threads threads) 
   auto sequence = std::make_unique<Sequence>(threads);
   const auto hint = problem.describe_forward(*sequence);
   const auto pass = describe<dnnl::convolution_backward_data>(
-      sequence->engine(), sequence->attributes(), &hint, direct, problem.x, problem.any_weights,
+      sequence->engine(), sequence->attributes(), {&hint}, direct, problem.x, problem.any_weights,
       problem.y, problem.strides, problem.gaps, problem.padding, problem.padding);
   const Place weights = sequence->reserve(pass.weights_desc());
   sequence->add_reorder(problem.plain_weights, input(1), pass.weights_desc(), weights);
@@ -242,8 +260,11 @@ std::unique_ptr<Kernel> backward_weights(const Convolution& conv, bool bias, Thr
   const Problem problem(conv, bias);
   auto sequence = std::make_unique<Sequence>(threads);
   const auto hint = problem.describe_forward(*sequence);
+  // With a stride and few channels, the 1x1 kernels write past their scratch memory:
+  // https://github.com/uxlfoundation/oneDNN/issues/6035
+  const Choice choice{&hint, std::ranges::max(problem.strides) > 1 ? "1x1" : ""};
   const auto pass = describe<dnnl::convolution_backward_weights>(
-      sequence->engine(), sequence->attributes(), &hint, direct, problem.x, problem.any_weights,
+      sequence->engine(), sequence->attributes(), choice, direct, problem.x, problem.any_weights,
       problem.bias, problem.y, problem.strides, problem.gaps, problem.padding, problem.padding);
   const Place weights = sequence->reserve(pass.diff_weights_desc());
   std::vector<Argument> arguments{{DNNL_ARG_SRC, problem.x, input(0)},
