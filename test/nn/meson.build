@@ -29,8 +29,9 @@ test(
   'nn',
   executable(
     'test_nn',
-    files('cpu_devices.cpp', 'gradient_test.cpp'),
-    dependencies: [graph_harness, layer_checks],
+    files('cpu_devices.cpp', 'gradient_test.cpp', 'spatial_rules_test.cpp'),
+    dependencies: [graph_harness, json, layer_checks],
+    cpp_args: '-DFIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures'),
     override_options: unoptimized,
   ),
   suite: 'unit',
