@@ -17,13 +17,34 @@ Model resnet() {
   return models::resnet({{1}, {4}}, {.input = {2, 6, 6}, .classes = 4, .dropout = 0.2F});
 }
 
+/// Every kind of convolution, pooling and resizing, on an image that it also reads as a volume and
+/// as a signal.
+Model spatial_network() {
+  return Model([](Graph& graph) {
+    Value x = nn::conv2d("image", graph.input("input", {2, 6, 6}),
+                         {.channels = 16,
+                          .kernel = {2, 3},
+                          .padding = nn::Padding::same(),
+                          .dilation = 2,
+                          .padding_mode = nn::PadMode::circular});
+    x = nn::conv3d("volume", nn::reshape(x, {4, 4, 6, 6}), {.channels = 16, .padding = 1});
+    x = nn::max_pool(nn::relu(x), 3, {.stride = 2, .ceil_mode = true});
+    x = nn::conv_transpose3d("up", x, {.channels = 4, .kernel = 2, .stride = 2, .groups = 2});
+    x = nn::interpolate(x, {.size = {2, 3, 7}, .mode = nn::Interpolation::linear});
+    x = nn::conv1d("signal", nn::reshape(x, {4, -1}), {.channels = 4, .kernel = 5, .stride = 2});
+    x = nn::linear("head", nn::flatten(nn::adaptive_average_pool(x, 3)), 4);
+    graph.minimize(nn::cross_entropy(x, graph.labels("label")));
+  });
+}
+
 struct Run {
   TensorMap state;
   FitResult result;
 };
 
 /// The first `delayed` ranks get a device that runs behind the host.
-Run fit(int ranks, const TrainerOptions& options, FitOptions fitting = {}, int delayed = 0) {
+Run fit(int ranks, const TrainerOptions& options, FitOptions fitting = {}, int delayed = 0,
+        const Model& model = resnet()) {
   fitting.epochs = 3;
   fitting.batch_size = 12;
   fitting.validation = tiny_data(9);
@@ -31,7 +52,7 @@ Run fit(int ranks, const TrainerOptions& options, FitOptions fitting = {}, int d
   run_on_threads(ranks, [&](Communicator& communicator) {
     auto device = communicator.rank() < delayed ? make_delayed_device() : cpu::make_device(1);
     Strategy strategy = strategy_on(communicator, std::move(device));
-    Trainer trainer(strategy, resnet(), optim::Lamb{.lr = 0.01}, options);
+    Trainer trainer(strategy, model, optim::Lamb{.lr = 0.01}, options);
     const FitResult result = trainer.fit(tiny_data(53), fitting);
     TensorMap state = trainer.state();
     if (strategy.rank() == 0) run = {std::move(state), result};
@@ -87,6 +108,17 @@ TEST_CASE("exact training gives the same bits on any number of ranks") {
       fit(3, {.micro_batch = 3, .clip_norm = 0.5, .exact = true}, {.out = folder / "run"}),
       mentions("of exact training is 2, and now it is 3"));
   check_same(fit(3, exact_options, {.out = folder / "run"}), alone);
+}
+
+TEST_CASE("exact training gives the same bits with convolutions in any dimension") {
+  const Run alone = fit(1, exact_options, {}, 0, spatial_network());
+  // Rounding shows in this network, since the usual sums give other bits.
+  CHECK(alone.state !=
+        fit(1, {.micro_batch = 2, .clip_norm = 0.5}, {}, 0, spatial_network()).state);
+  for (const int ranks : {3, 7}) {
+    CAPTURE(ranks);
+    check_same(fit(ranks, exact_options, {}, 0, spatial_network()), alone);
+  }
 }
 
 TEST_CASE("exact training stays near the usual one, however the batch is divided") {
