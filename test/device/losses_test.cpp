@@ -115,8 +115,8 @@ TEST_CASE("A label past the last class gives a NaN", "[loss]") {
     CHECK(std::isnan(loss[0].values<double>()[0]));
     const auto slopes = run(*device, kernels::CrossEntropyBackward{},
                             {{logits}, {labels}, {loss[1]}, {seed}}, {{logits.shape()}});
-    CHECK(std::isfinite(slopes[0].values<float>()[2]));
-    CHECK(std::isnan(slopes[0].values<float>()[3]));
+    CHECK(std::isfinite(expect(slopes[0])[2].value));
+    CHECK(std::isnan(expect(slopes[0])[3].value));
     const auto right = run(*device, kernels::TopK{}, {{logits}, {labels}}, {tally()});
     CHECK(std::isnan(right[0].values<double>()[0]));
   }

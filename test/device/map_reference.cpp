@@ -105,7 +105,7 @@ Sum of_floats(Opcode opcode, double a, double b) {
     case gelu: return gated(a, normal_gate(a));
     case gelu_tanh: return gated(a, tanh_gate(a));
     case silu: return gated(a, sigmoid_gate(a));
-    case relu_backward: return precisely(a * (std::isnan(b) ? b : b > 0 ? 1 : 0));
+    case relu_backward: return precisely(std::isnan(b) ? b : b > 0 ? a : 0);
     case gelu_backward: return gated_backward(a, b, normal_gate(b));
     case gelu_tanh_backward: return gated_backward(a, b, tanh_gate(b));
     case silu_backward: return gated_backward(a, b, sigmoid_gate(b));

@@ -94,7 +94,7 @@ TEST_CASE("Each function of one float is accurate for any argument", "[map]") {
 TEST_CASE("The activations' gradients are accurate for any argument", "[map]") {
   const Subjects subjects(Differ::not_at_all);
   const Tensor x = finite_arguments();
-  // Not even a derivative of 0 may hide a NaN.
+  // Only ReLU's derivative of 0 hides a NaN, as in PyTorch.
   const Tensor dy = with_element(random_tensor(x.shape(), 2), -1, not_a_number);
   using enum Opcode;
   for (const Opcode opcode : {relu_backward, gelu_backward, gelu_tanh_backward, silu_backward}) {
