@@ -1,9 +1,6 @@
 #include "data/array_source.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <cstring>
-#include <limits>
 #include <optional>
 #include <set>
 #include <span>
@@ -23,108 +20,6 @@
 
 namespace lockstep::data {
 namespace {
-
-/// The field "label" of every example.
-struct Labels {
-  /// What messages call them.
-  std::string name;
-  Field field;
-  /// One row for each example, of the field's type. A class that was stored as NaN is -1.
-  Tensor rows;
-
-  /// Throws BadExample for a label that is not finite.
-  void read(std::int64_t example, void* to) const {
-    const std::size_t bytes = field.bytes();
-    std::memcpy(to, &rows.bytes()[example * bytes], bytes);
-    try {
-      if (field.dtype == DType::f32) {
-        check_targets(rows.values<float>().subspan(example * field.shape[0], field.shape[0]),
-                      false);
-      } else if (rows.values<std::int32_t>()[example] < 0) {
-        reject("the label nan is not a class. Fill it in, or remove the example.");
-      }
-    } catch (const InputError& error) {
-      throw BadExample(fmt::format("{}, example {}: {}", name, example, error.what()));
-    }
-  }
-};
-
-/// Calls `check(example)` for each example, and adds the example's number to any InputError.
-template <class Check>
-void for_each_example(const Labels& labels, const Check& check) {
-  std::int64_t example = 0;
-  try {
-    for (; example < labels.rows.shape()[0]; ++example) check(example);
-  } catch (const InputError& error) {
-    reject("{}, example {}: {}", labels.name, example, error.what());
-  }
-}
-
-std::int64_t width_of(const Tensor& array) {
-  return array.shape().rank() == 2 ? array.shape()[1] : 1;
-}
-
-void read_row(const Tensor& array, std::int64_t example, std::span<double> to) {
-  convert(&array.bytes()[example * to.size() * size_of(array.dtype())], array.dtype(), to.data(),
-          DType::f64, std::ssize(to));
-}
-
-/// Returns how many numbers one label has. It refuses an array whose shape is not that of labels.
-std::int64_t label_width(const Tensor& array, const std::string& name, Targets targets) {
-  const Shape& shape = array.shape();
-  if (shape.rank() >= 1 && shape.rank() <= 2 && shape.elements() > 0) return width_of(array);
-  reject("{} has the shape {}. {}", name, to_string(shape),
-         targets == Targets::classes
-             ? "Labels must be [N] or [N, 1], or [N, classes] if one-hot."
-             : "Targets must be [N] or [N, K]. Flatten a field with reshape(N, -1).");
-}
-
-/// Adds the array's class numbers to `found`. `to_classes` reports the labels that are none.
-void find_class_numbers(const Tensor& array, std::set<std::int64_t>& found) {
-  if (width_of(array) != 1) return;
-  for (std::int64_t example = 0; example < array.shape()[0]; ++example) {
-    double label = 0;
-    read_row(array, example, {&label, 1});
-    if (label >= 0 && label <= std::numeric_limits<std::int32_t>::max() &&
-        label == std::trunc(label)) {
-      found.insert(static_cast<std::int64_t>(label));
-    }
-    // A negative label has its own error. The 0 keeps the error about labels from 1 from hiding it.
-    if (label < 0) found.insert(0);
-    // One class over the limit is enough for ClassNumbers to refuse them.
-    if (std::ssize(found) > most_inferred_classes) return;
-  }
-}
-
-Labels to_classes(const Tensor& array, const std::string& name, const ClassNumbers& classes) {
-  Labels labels{
-      name, {"label", DType::i32, {}, classes.count()}, Tensor(DType::i32, {array.shape()[0]})};
-  const std::span<std::int32_t> values = labels.rows.values<std::int32_t>();
-  std::vector<double> row(width_of(array));
-  for_each_example(labels, [&](std::int64_t example) {
-    read_row(array, example, row);
-    values[example] = std::isnan(row[0]) ? -1 : classes.number_of(row);
-  });
-  return labels;
-}
-
-/// Targets that are flattened fields with several `channels` get their channels first.
-Labels to_values(const Tensor& array, const std::string& name, bool unit, std::int64_t channels) {
-  const std::int64_t width = width_of(array);
-  Labels labels{name, {"label", DType::f32, {width}}, array.to(DType::f32)};
-  std::vector<float> stored;
-  for_each_example(labels, [&](std::int64_t example) {
-    const auto row = labels.rows.values<float>().subspan(example * width, width);
-    if (std::ranges::all_of(row, [](float x) { return std::isfinite(x); })) {
-      check_targets(row, unit);
-    }
-    if (channels == 1) return;
-    stored.assign(row.begin(), row.end());
-    move_channels_first(std::as_bytes(std::span(stored)), sizeof(float), channels,
-                        std::as_writable_bytes(row).data());
-  });
-  return labels;
-}
 
 /// Limits on the sample of a data set's values. Every file adds at least one example even so.
 constexpr std::int64_t sample_examples = 256;
@@ -146,10 +41,12 @@ void check_has_features(const ArrayInputs& inputs) {
   }
 }
 
-void check_pair(const ArrayInputs& inputs, const NamedArray& labels) {
+void check_pair(const ArrayInputs& inputs, const NamedArray& labels, Targets targets) {
   const Shape& x = inputs.shape;
   const Shape& y = labels.values.shape();
-  if (y.rank() > x.rank() && y.elements() > x.elements()) {
+  // A few numbers may well give a field of values, as the parameters of a simulation do.
+  const bool may_be_field = y.rank() > 2 && x.rank() > (targets == Targets::values ? 1 : 2);
+  if (y.rank() > x.rank() && y.elements() > x.elements() && !may_be_field) {
     reject("the inputs and the labels seem to be swapped: {} has the shape {}, and {} has {}.",
            inputs.name, to_string(x), labels.name, to_string(y));
   }
@@ -190,7 +87,7 @@ class ArraySource final : public Source {
         format_(format),
         labels_(std::move(labels)),
         fields_{{"input", DType::f32, format.shape}} {
-    if (labels_) fields_.push_back(labels_->field);
+    if (labels_) fields_.push_back(labels_->field());
     if (inputs_.values) {
       if (format.interleaved) move_each_channels_first(*inputs_.values, format.shape[0]);
       format_.interleaved = false;
@@ -203,11 +100,11 @@ class ArraySource final : public Source {
   std::int64_t size() const override { return inputs_.shape[0]; }
   const std::vector<Field>& fields() const override { return fields_; }
   Encoding encoding() const override {
-    return {.input = format_.shape, .storage = format_.storage};
+    return {.input = format_.shape, .storage = format_.storage, .field = format_.field};
   }
 
   std::uint64_t fingerprint() const override {
-    return labels_ ? hash_bytes(labels_->rows.bytes(), inputs_.fingerprint) : inputs_.fingerprint;
+    return labels_ ? labels_->hash(inputs_.fingerprint) : inputs_.fingerprint;
   }
 
   void read(const ExampleKey& key, std::span<void* const> to) const override {
@@ -271,20 +168,23 @@ ArraySummary summarize(const Arrays& arrays, std::size_t files, const OpenOption
                        std::set<std::int64_t>& found) {
   const auto& [inputs, labels] = arrays;
   check_not_empty(inputs);
-  if (labels) check_pair(inputs, *labels);
+  if (labels) check_pair(inputs, *labels, options.targets);
   check_has_features(inputs);
   ArraySummary summary{{InputKind::array, inputs.dtype, inputs.shape.slice(1, inputs.shape.rank()),
                         sample_values(inputs, static_cast<std::int64_t>(files))}};
-  if (!labels) return summary;
-  summary.label_width = label_width(labels->values, labels->name, options.targets);
-  if (options.targets == Targets::classes) find_class_numbers(labels->values, found);
+  if (labels) summary.labels = summarize_labels(*labels, summary.inputs.shape, options, found);
   return summary;
 }
 
 InputFormat resolve_format(const ArraySummary& summary, const OpenOptions& options) {
   InputFormat format = resolve_inputs(summary.inputs, options);
-  if (options.labelled && options.targets == Targets::values) {
-    resolve_targets(format, summary.label_width, options);
+  if (summary.labels.field.rank() > 0) {
+    resolve_field(format, summary.inputs, summary.labels.field, options);
+  } else if (options.labelled && options.targets == Targets::values) {
+    resolve_targets(format, summary.labels.width, options);
+  } else if (options.autoencoder) {
+    format.field = LabelField{format.shape, summary.inputs.shape, format.shape[0]};
+    format.storage.target_channels = format.interleaved ? format.shape[0] : 1;
   }
   return format;
 }
@@ -292,11 +192,7 @@ InputFormat resolve_format(const ArraySummary& summary, const OpenOptions& optio
 Dataset array_source(Arrays arrays, const InputFormat& format,
                      const std::optional<ClassNumbers>& classes, const OpenOptions& options) {
   std::optional<Labels> labels;
-  if (const std::optional<NamedArray>& stored = arrays.labels) {
-    labels = classes ? to_classes(stored->values, stored->name, *classes)
-                     : to_values(stored->values, stored->name, options.unit_targets,
-                                 format.storage.target_channels);
-  }
+  if (arrays.labels) labels.emplace(*arrays.labels, format, classes, options);
   return std::make_shared<ArraySource>(std::move(arrays.inputs), format, std::move(labels));
 }
 
@@ -313,13 +209,13 @@ Dataset from_tensors(Tensor inputs, Tensor labels, const LabelOptions& options) 
                             .pixels = options.pixels,
                             .first_label = 0};
   Arrays arrays{in_memory({"the input tensor", std::move(inputs)}),
-                NamedArray{"the label tensor", std::move(labels)}};
+                StoredLabels{{"the label tensor", std::move(labels)}}};
   std::set<std::int64_t> found;
   const ArraySummary summary = summarize(arrays, 1, reading, found);
   const InputFormat format =
       io::naming(arrays.inputs.name, [&] { return resolve_format(summary, reading); });
   std::optional<ClassNumbers> classes;
-  if (options.targets == Targets::classes) classes.emplace(found, summary.label_width, reading);
+  if (options.targets == Targets::classes) classes.emplace(found, summary.labels.width, reading);
   Dataset source = array_source(std::move(arrays), format, classes, reading);
   static_cast<const ArraySource&>(*source).check_all();
   return source;

@@ -11,16 +11,11 @@
 #include <lockstep/core/tensor.hpp>
 #include <lockstep/data/datasets.hpp>
 
+#include "data/array_labels.hpp"
 #include "data/files/classes.hpp"
 #include "data/storage.hpp"
 
 namespace lockstep::data {
-
-/// An array whose first dimension counts examples, and what messages call it.
-struct NamedArray {
-  std::string name;
-  Tensor values;
-};
 
 /// An array of inputs, in memory or still in its file.
 struct ArrayInputs {
@@ -45,14 +40,13 @@ ArrayInputs in_memory(NamedArray array);
 /// One file's inputs, and their labels if the data set is labelled.
 struct Arrays {
   ArrayInputs inputs;
-  std::optional<NamedArray> labels;
+  std::optional<StoredLabels> labels;
 };
 
 /// What the ranks tell each other about a file's arrays, before any example is read.
 struct ArraySummary {
   StoredInputs inputs;
-  /// How many numbers one label has.
-  std::int64_t label_width = 0;
+  LabelSummary labels;
 };
 
 /// Checks the arrays, alone and against each other, and adds their class numbers to `found`. The

@@ -72,10 +72,62 @@ InputFormat arranged(const Shape& shape, ChannelLayout layout) {
   return {shape, layout == channels_last && shape.rank() >= 3 && shape[0] > 1, {.layout = layout}};
 }
 
+Shape with_channels_first(const Shape& stored) {
+  return stored.slice(0, stored.rank() - 1).prepend(stored[-1]);
+}
+
 InputFormat arrange_array(const Shape& stored, ChannelLayout layout) {
   if (stored.rank() == 2) return arranged(stored.prepend(1), layout);
   if (stored.rank() < 2 || layout == channels_first) return arranged(stored, layout);
-  return arranged(stored.slice(0, stored.rank() - 1).prepend(stored[-1]), layout);
+  return arranged(with_channels_first(stored), layout);
+}
+
+/// A signal with channels would pass for a grey image, and a volume without any for an image with
+/// channels. Returns their format if `wanted` shows that the array is one of these.
+std::optional<InputFormat> arrange_as(const Shape& stored, const Shape& wanted,
+                                      ChannelLayout layout) {
+  if (stored.rank() >= 3 && wanted.rank() == stored.rank() + 1 && wanted == stored.prepend(1)) {
+    return arranged(wanted, layout);
+  }
+  if (stored.rank() != 2) return std::nullopt;
+  if (with_channels_first(stored) == wanted && (stored != wanted || layout == channels_last)) {
+    return InputFormat{wanted, wanted[0] > 1, {.layout = channels_last}};
+  }
+  return stored == wanted ? std::optional(arranged(wanted, channels_first)) : std::nullopt;
+}
+
+InputFormat arrange_shaped(const Shape& stored, const OpenOptions& options) {
+  const Encoding* const trained = trained_encoding(options);
+  const bool follows_trained = options.input_shape.rank() == 0 && trained != nullptr;
+  const Shape& wanted = follows_trained ? trained->input : options.input_shape;
+  const ChannelLayout layout =
+      options.layout.value_or(trained_storage(options).value_or(Storage()).layout);
+  if (const auto format = arrange_as(stored, wanted, layout)) return *format;
+  return arrange_array(stored, layout_of_array(stored, options));
+}
+
+/// Targets mostly lie on the inputs' grid, which shows where their channels are.
+ChannelLayout layout_of_field(const Shape& field, const InputFormat& format,
+                              const StoredInputs& inputs, const OpenOptions& options) {
+  const Shape grid = format.shape.slice(1, format.shape.rank());
+  const bool fits_first = field.slice(1, field.rank()) == grid;
+  const bool fits_last = field.slice(0, field.rank() - 1) == grid;
+  if (fits_first != fits_last) return fits_first ? channels_first : channels_last;
+  if (const Encoding* const trained = trained_encoding(options); trained && trained->field) {
+    if (field == trained->field->stored && trained->storage) {
+      return trained->storage->target_channels > 1 || field != trained->field->shape
+                 ? channels_last
+                 : channels_first;
+    }
+    if (const auto fitting = fitting_layout(field, trained->field->shape)) return *fitting;
+  }
+  if (options.layout) return *options.layout;
+  if (inputs.shape.rank() == field.rank()) return format.storage.layout;
+  try {
+    return layout_of_array(field, {});
+  } catch (const InputError& error) {
+    reject("among the targets, {}", error.what());
+  }
 }
 
 /// Gives a flat row of numbers the shape `options.input_shape`.
@@ -131,7 +183,7 @@ InputFormat arrange(const StoredInputs& inputs, const OpenOptions& options) {
       return arranged(shape, channels_first);
     default:
       if (shape.rank() == 1 && options.input_shape.rank() > 0) return arrange_row(inputs, options);
-      return arrange_array(shape, layout_of_array(shape, options));
+      return arrange_shaped(shape, options);
   }
 }
 
@@ -173,7 +225,29 @@ void resolve_targets(InputFormat& format, std::int64_t count, const OpenOptions&
       plural(count, "value"), plural(count / positions, "channel"));
 }
 
+void resolve_field(InputFormat& format, const StoredInputs& inputs, const Shape& labels,
+                   const OpenOptions& options) {
+  LabelField& field = format.field.emplace(LabelField{labels, labels});
+  const int input_rank = format.shape.rank();
+  const bool has_channels = labels.rank() >= (input_rank < 2 ? 3 : input_rank);
+  if (!has_channels) return;
+  if (options.targets == Targets::classes) {
+    if (labels[0] == 1 || labels[-1] == 1) {
+      field.shape =
+          labels[0] == 1 ? labels.slice(1, labels.rank()) : labels.slice(0, labels.rank() - 1);
+    }
+    return;
+  }
+  if (layout_of_field(labels, format, inputs, options) == channels_last) {
+    field.shape = with_channels_first(labels);
+    format.storage.target_channels = labels[-1];
+  }
+  field.channels = field.shape[0];
+}
+
 InputFormat arrange_like(const Shape& example, const Encoding& trained) {
+  const ChannelLayout layout = trained.storage.value_or(Storage()).layout;
+  if (const auto format = arrange_as(example, trained.input, layout)) return *format;
   if (example.rank() < 3) return arrange_array(example, channels_first);
   if (!trained.storage) {
     return arrange_array(example,
@@ -182,6 +256,12 @@ InputFormat arrange_like(const Shape& example, const Encoding& trained) {
   const ChannelLayout otherwise =
       example[0] == trained.input[0] ? trained.storage->layout : legacy_layout(example);
   return arrange_array(example, fitting_layout(example, trained.input).value_or(otherwise));
+}
+
+Shape squeezed(const Shape& shape) {
+  Shape result;
+  for (const std::int64_t size : shape) result = size == 1 ? result : result.append(size);
+  return result;
 }
 
 void move_channels_first(std::span<const std::byte> from, std::size_t size, std::size_t channels,

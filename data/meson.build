@@ -4,12 +4,16 @@ subdir('sampling')
 subdir('tables')
 
 data_sources = files(
+  'array_labels.cpp',
   'array_source.cpp',
   'distributed.cpp',
   'fashion_mnist.cpp',
+  'fields.cpp',
   'layout.cpp',
+  'masks.cpp',
   'open.cpp',
   'preprocessor.cpp',
+  'standardize.cpp',
   'storage.cpp',
   'tensor_sources.cpp',
 )

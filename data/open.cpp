@@ -8,8 +8,12 @@
 #include <lockstep/data/datasets.hpp>
 
 #include "core/fail.hpp"
+#include "core/text.hpp"
+#include "data/fields.hpp"
 #include "data/files/formats.hpp"
+#include "data/files/npz.hpp"
 #include "data/sampling/overlap.hpp"
+#include "data/storage.hpp"
 #include "data/tables/columns.hpp"
 #include "data/tables/table_source.hpp"
 
@@ -52,8 +56,45 @@ void refuse_copied_files(const Listing& listing, const Source& source) {
   }
 }
 
+/// Refuses what only arrays can do, for files of other formats.
+void check_array_options(const Manifest& files, const OpenOptions& options) {
+  const Format format = files.listing.format;
+  const bool is_npz = format == Format::npz;
+  const bool is_array = is_npz || format == Format::npy || format == Format::idx;
+  const bool is_table = format == Format::csv || format == Format::tsv;
+  const auto refuse = [&](std::string_view cause) {
+    reject("{} has the format {}, and {}.", files.name, to_string(format), cause);
+  };
+  const bool reads_labels = options.labelled && !options.autoencoder;
+  const std::int64_t inputs = std::ssize(input_keys(options));
+  if (!is_npz && inputs > 1)
+    refuse("only a .npz file can give `OpenOptions::input_key` several names");
+  if (!is_npz && reads_labels && !options.mask_key.empty()) {
+    refuse(
+        "`OpenOptions::mask_key` needs a .npz file. In other arrays, store NaN where a label does "
+        "not count, and give `OpenOptions::mask_nan = true`");
+  }
+  if (!is_array && reads_labels && options.mask_nan) refuse("`OpenOptions::mask_nan` needs arrays");
+  if (is_table && options.autoencoder) {
+    refuse("`OpenOptions::autoencoder` takes no table. Save its numbers as a .npy file");
+  }
+  if (!is_array && is_standardized(trained_encoding(options))) {
+    refuse("the model was trained on standardized arrays. Give a .npy or .npz file");
+  }
+  if (!is_array && !is_table && options.standardize) {
+    refuse(
+        "`OpenOptions::standardize = true` is for tables and arrays. Normalize images with "
+        "`OpenOptions::transforms`");
+  }
+  if (options.like && inputs != 1 + std::ssize(options.like->more_inputs)) {
+    reject("the model was trained on {}, and `OpenOptions::input_key` gives {}.",
+           plural(1 + std::ssize(options.like->more_inputs), "input"), inputs);
+  }
+}
+
 /// Refuses options that the format cannot follow, which would otherwise be ignored in silence.
 void check_options(const Manifest& files, const OpenOptions& options) {
+  check_array_options(files, options);
   const Format format = files.listing.format;
   if (options.labelled && !options.labels.empty() && format != Format::idx &&
       format != Format::npy) {
@@ -69,8 +110,15 @@ void check_options(const Manifest& files, const OpenOptions& options) {
   }
 }
 
-/// Returns null if the test set is asked for, and the files bring none.
-Dataset open_subset(const Manifest& files, Subset subset, const OpenOptions& options) {
+Manifest checked_manifest(const Paths& paths, const OpenOptions& options) {
+  OpenOptions for_listing = options;
+  for_listing.labelled = options.labelled && !options.autoencoder;
+  Manifest files = build_manifest(paths, for_listing);
+  check_options(files, options);
+  return files;
+}
+
+Dataset open_format(const Manifest& files, Subset subset, const OpenOptions& options) {
   const Format format = files.listing.format;
   if (format == Format::npz) return open_npz(to_file_set(files), subset, options);
   if (format == Format::cifar10) return open_cifar10(to_file_set(files), subset, options);
@@ -88,6 +136,13 @@ Dataset open_subset(const Manifest& files, Subset subset, const OpenOptions& opt
     default:
       return open_arrays(to_file_set(files), options);
   }
+}
+
+/// Returns null if the test set is asked for, and the files bring none.
+Dataset open_subset(const Manifest& files, Subset subset, OpenOptions options) {
+  if (!options.autoencoder || !options.labelled) return open_format(files, subset, options);
+  options.labelled = false;
+  return inputs_as_targets(open_format(files, subset, options), options.unit_targets);
 }
 
 /// Returns the options that read other examples by the encoding of `train`.
@@ -117,8 +172,7 @@ Dataset open_training_set(const Manifest& files, const OpenOptions& options) {
 }  // namespace
 
 Dataset open(const Paths& paths, const OpenOptions& options) {
-  const Manifest files = build_manifest(paths, options);
-  check_options(files, options);
+  const Manifest files = checked_manifest(paths, options);
   const Dataset test = options.like ? open_subset(files, Subset::test, options) : nullptr;
   return test ? test : open_training_set(files, options);
 }
@@ -133,8 +187,7 @@ Dataset open(std::initializer_list<fs::path> paths, const OpenOptions& options) 
 
 Split open_split(const Paths& paths, const OpenOptions& options,
                  const std::optional<Transforms>& validation_transforms) {
-  const Manifest files = build_manifest(paths, options);
-  check_options(files, options);
+  const Manifest files = checked_manifest(paths, options);
   const Dataset train = open_training_set(files, options);
   OpenOptions like_training = validation_options(*train, options);
   like_training.transforms = validation_transforms.value_or(options.transforms.for_evaluation());

@@ -18,12 +18,6 @@ using tables::Cell;
 using tables::Column;
 using tables::Content;
 
-Shape squeezed(const Shape& shape) {
-  Shape result;
-  for (const std::int64_t size : shape) result = size == 1 ? result : result.append(size);
-  return result;
-}
-
 std::string_view trimmed(std::string_view text) {
   constexpr std::string_view space = " \t\r\n";
   text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
@@ -48,7 +42,8 @@ Preprocessor::Preprocessor(const Encoding& encoding, const Shape& input)
       image_(squeezed(encoding.input) == squeezed(input) && encoding.input.rank() == 3
                  ? encoding.input
                  : input),
-      trained_{.input = image_, .storage = encoding.storage} {
+      trained_{.input = image_, .storage = encoding.storage},
+      scales_(encoding.input_scales) {
   if (!table_) return;
   for (const Column& column : table_->columns) {
     if (column.use == tables::Use::input) names_.push_back(column.name);
@@ -74,8 +69,7 @@ void Preprocessor::prepare_for(DType dtype, const Shape& array) {
            plural(example.elements(), "number"), plural(width(), "column"), format_list(names_));
   }
   if (table_) return;
-  const bool as_input = example.rank() <= 1 ? example.elements() == width()
-                                            : example.rank() == 2 && example == input_;
+  const bool as_input = example.rank() <= 1 && example.elements() == width();
   raw_ = as_input ? InputFormat{image_} : arrange_like(example, trained_);
   set_stored_shape(raw_.shape);
 }
@@ -111,6 +105,7 @@ void Preprocessor::from_numbers(const std::byte* example, float* to) {
     const std::span elements(example, raw_.shape.elements() * size_of(dtype_));
     raw_.storage.pixels = holds_pixels(elements);
     raw_.write(elements, dtype_, staging(to));
+    apply_scales(scales_, std::span(staging(to), raw_.shape.elements()));
     return transform(to);
   }
   std::array<char, 64> letters{};
@@ -150,8 +145,8 @@ void Preprocessor::from_cells(const std::string_view* cells, float* to) {
 
 void Preprocessor::from_image(std::span<const std::byte> file, float* to) const {
   if (table_) reject("the model was trained on a table, so it takes no image file.");
-  if (trained_.storage && !trained_.storage->pixels &&
-      are_pixels_to(*trained_.storage, image_, 255) == false) {
+  if (!scales_.empty() || (trained_.storage && !trained_.storage->pixels &&
+                           are_pixels_to(*trained_.storage, image_, 255) == false)) {
     reject(
         "the model was trained on values that were not scaled to 0 to 1, as an image file's are.");
   }

@@ -53,6 +53,7 @@ class Preprocessor {
   Shape image_;
   /// The training set's encoding, with `image_` as its input.
   Encoding trained_;
+  std::vector<Target> scales_;
   /// The type and the format of the examples that `from_numbers` takes, before any transform.
   DType dtype_ = DType::f32;
   InputFormat raw_;
@@ -60,14 +61,22 @@ class Preprocessor {
   images::Resampler resampler_;
 };
 
-/// Copies one example's outputs to `to`, in the order in which the training set stored its targets.
-/// The two differ where the targets were flattened fields with their channels last.
-template <class From, class To>
-void restore_layout(const Encoding& encoding, std::span<From> outputs, std::span<To> to) {
+/// Copies one example's outputs to `to`, as the training set stored its targets: in their units,
+/// and with their channels last if they were.
+template <class To>
+void restore_targets(const Encoding& encoding, std::span<const float> outputs, std::span<To> to) {
   const std::size_t channels = encoding.storage ? encoding.storage->target_channels : 1;
-  const From* next = outputs.data();
+  const std::vector<Target>& units = encoding.targets;
+  std::size_t next = 0;
   for (std::size_t channel = 0; channel < channels; ++channel) {
-    for (std::size_t i = channel; i < outputs.size(); i += channels) to[i] = *next++;
+    for (std::size_t i = channel; i < outputs.size(); i += channels, ++next) {
+      double value = outputs[next];
+      if (!units.empty()) {
+        const Target& unit = units[next * units.size() / outputs.size()];
+        value = unit.offset + unit.scale * value;
+      }
+      to[i] = static_cast<To>(value);
+    }
   }
 }
 

@@ -248,7 +248,8 @@ std::optional<Storage> trained_storage(const OpenOptions& options) {
 
 bool uses_legacy_rules(const OpenOptions& options) {
   return is_legacy_encoding(trained_encoding(options)) && !options.pixels && !options.layout &&
-         !options.input_type && options.input_shape.rank() == 0 && !options.first_label;
+         !options.input_type && options.input_shape.rank() == 0 && !options.first_label &&
+         options.input_key.find(',') == std::string::npos;
 }
 
 DType raw_type(const OpenOptions& options) {
@@ -295,11 +296,25 @@ void check_targets(std::span<const float> targets, bool unit) {
     if (!std::isfinite(targets[i])) {
       reject("target {} is {} as an f32. Fill it in, or remove the example.", i, targets[i]);
     }
-    if (unit && (targets[i] < 0 || targets[i] > 1)) {
-      reject(
-          "target {} is {}, and `OpenOptions::unit_targets = true` needs 0 to 1. Rescale the "
-          "targets, or choose another loss.",
-          i, targets[i]);
+    if (unit) check_unit_target(i, targets[i]);
+  }
+}
+
+void check_unit_target(std::size_t index, float target) {
+  if (target >= 0 && target <= 1) return;
+  reject(
+      "target {} is {}, and `OpenOptions::unit_targets = true` needs 0 to 1. Rescale the targets, "
+      "or choose another loss.",
+      index, target);
+}
+
+void apply_scales(std::span<const Target> scales, std::span<float> values) {
+  for (std::size_t part = 0; part < scales.size(); ++part) {
+    const std::size_t each = values.size() / scales.size();
+    const double offset = scales[part].offset;
+    const double factor = 1 / scales[part].scale;
+    for (float& value : values.subspan(part * each, each)) {
+      value = static_cast<float>((value - offset) * factor);
     }
   }
 }

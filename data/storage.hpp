@@ -55,6 +55,7 @@ struct InputFormat {
   Storage storage;
   /// Whether release 0.1.0 read these inputs the same way. Then they keep its fingerprint.
   bool matches_legacy = true;
+  std::optional<LabelField> field = {};
 
   /// Returns the fingerprint of the examples in this format, given that of their stored bytes.
   std::uint64_t fingerprint(std::uint64_t of_bytes) const;
@@ -86,6 +87,10 @@ InputFormat resolve_layout(const StoredInputs& inputs, const OpenOptions& option
 /// Sets the format's `target_channels`, for labels that are `count` values.
 void resolve_targets(InputFormat& format, std::int64_t count, const OpenOptions& options);
 
+/// Sets the format's `field` and `target_channels`, for labels of this shape in one example.
+void resolve_field(InputFormat& format, const StoredInputs& inputs, const Shape& labels,
+                   const OpenOptions& options);
+
 /// Returns only the shape and the layout, for an array that is given to a trained model.
 InputFormat arrange_like(const Shape& example, const Encoding& trained);
 
@@ -101,6 +106,13 @@ std::optional<bool> are_pixels_to(const Storage& trained, const Shape& input, fl
 
 /// Refuses targets that are not finite or, with `unit`, not from 0 to 1.
 void check_targets(std::span<const float> targets, bool unit);
+void check_unit_target(std::size_t index, float target);
+
+/// Standardizes each of as many equal parts of the values as there are scales.
+void apply_scales(std::span<const Target> scales, std::span<float> values);
+
+/// Returns the shape without its axes of size 1.
+Shape squeezed(const Shape& shape);
 
 /// Copies elements of `size` bytes each from [positions, channels] to [channels, positions].
 void move_channels_first(std::span<const std::byte> from, std::size_t size, std::size_t channels,

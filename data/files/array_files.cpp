@@ -12,6 +12,7 @@
 #include "core/packing.hpp"
 #include "core/text.hpp"
 #include "data/array_source.hpp"
+#include "data/fields.hpp"
 #include "data/files/file_set.hpp"
 #include "data/files/formats.hpp"
 #include "data/files/manifest.hpp"
@@ -75,9 +76,20 @@ std::vector<InputFormat> resolve_formats(const FileSet& set, const ArraySummarie
     file->inputs.values = ranges[file->inputs.dtype];
     formats[i] = io::naming(set.files[i].name, [&] { return resolve_format(*file, options); });
     if (trained_encoding(options) != nullptr) continue;
-    options.start_from = Encoding{.input = formats[i].shape, .storage = formats[i].storage};
+    options.start_from = Encoding{
+        .input = formats[i].shape, .storage = formats[i].storage, .field = formats[i].field};
   }
   return formats;
+}
+
+/// Segmentations often mark the object, or what nobody labelled, with 255.
+void refuse_void_class(const std::set<std::int64_t>& found, const OpenOptions& options) {
+  if (options.classes > 0 || found.empty() || *found.rbegin() != 255 || found.size() > 200) return;
+  reject(
+      "the labels have only {} values, and 255 is one of them. If it marks the object, store it as "
+      "1. If it marks what should not count, store it as -1. If it is a class of its own, give "
+      "`OpenOptions::classes = 256`.",
+      found.size());
 }
 
 /// What a rank tells the others about a file that it has turned into examples.
@@ -149,19 +161,22 @@ class ArrayFiles final : public Source {
     if (first == summaries.files.end()) return std::nullopt;
     const InputFormat& format = formats[first - summaries.files.begin()];
     encoding_.input = format.shape;
+    encoding_.field = format.field;
     if (options.like) encoding_.classes = options.like->classes;
     Storage storage = format.storage;
     std::optional<ClassNumbers> classes;
     if (options.labelled && options.targets == Targets::classes) {
       std::int64_t width = 1;
       for (const auto& file : summaries.files)
-        width = std::max(width, file ? file->label_width : 1);
-      io::naming(options.labels.empty() ? name_ : options.labels.string(),
-                 [&] { classes.emplace(summaries.class_numbers, width, options); });
+        width = std::max(width, file ? file->labels.width : 1);
+      io::naming(options.labels.empty() ? name_ : options.labels.string(), [&] {
+        if (format.field) refuse_void_class(summaries.class_numbers, options);
+        classes.emplace(summaries.class_numbers, width, options);
+      });
       encoding_.classes = classes->names();
       storage.first_label = classes->first_label();
     }
-    if (!uses_legacy_rules(options)) encoding_.storage = storage;
+    if (!uses_legacy_rules(options) || format.field) encoding_.storage = storage;
     return classes;
   }
 
@@ -270,7 +285,7 @@ std::optional<ArrayInputs> open_on_disk(const std::shared_ptr<const OpenFiles>& 
 }
 
 /// Returns nothing for a file without examples, which is no error if other files have some.
-std::optional<Arrays> paired(ArrayInputs inputs, std::optional<NamedArray> labels) {
+std::optional<Arrays> paired(ArrayInputs inputs, std::optional<StoredLabels> labels) {
   const auto is_empty = [](const Shape& shape) { return shape.rank() > 0 && shape[0] == 0; };
   if (is_empty(inputs.shape) && (!labels || is_empty(labels->values.shape()))) return std::nullopt;
   return Arrays{std::move(inputs), std::move(labels)};
@@ -301,9 +316,103 @@ Listing list_labels(const FileSet& inputs, const OpenOptions& options, const Hea
   return labels;
 }
 
+/// Returns the options for one of the inputs, as if it were alone. The first has the labels.
+OpenOptions for_input(std::size_t index, OpenOptions options) {
+  const bool holds_ids = index < options.holds_ids.size() && options.holds_ids[index];
+  options.holds_ids = {holds_ids};
+  if (holds_ids || (options.standardize && !options.pixels)) options.pixels = false;
+  if (index == 0) return options;
+  options.labelled = false;
+  options.autoencoder = false;
+  options.input_shape = {};
+  for (std::optional<Encoding>* const trained : {&options.like, &options.start_from}) {
+    if (!*trained) continue;
+    const std::vector<Encoding> others = std::move((*trained)->more_inputs);
+    trained->reset();
+    if (index <= others.size()) *trained = others[index - 1];
+  }
+  return options;
+}
+
+/// Transforms change only the first input, so they must not move it against other fields.
+Dataset transform_first_input(Dataset dataset, const Transforms& transforms) {
+  const std::string list = transforms.to_string();
+  const bool moves = list.find("crop") != list.npos || list.find("flip") != list.npos;
+  for (const Field& field : std::span(dataset->fields()).subspan(1)) {
+    if (!moves || field.shape.rank() < 2) continue;
+    reject(
+        "the transforms {} would move the input of {}, and not its field \"{}\". Keep only resize "
+        "and normalize.",
+        list, dataset->name(), field.name);
+  }
+  return transform(std::move(dataset), transforms);
+}
+
+/// Reads one input of a .npz file, and with the first input the labels.
+class NpzLoader {
+ public:
+  NpzLoader(const FileSet& files, Subset subset, const OpenOptions& options)
+      : files_(files), subset_(subset), options_(options) {}
+
+  std::optional<Arrays> load(std::size_t input, std::size_t index, const Heartbeat& heartbeat) {
+    const DataFile& file = files_.files[index];
+    return io::naming(file.name, [&]() -> std::optional<Arrays> {
+      const io::RandomFile bytes(file.path);
+      const Npz npz(bytes.size(), [&](std::int64_t offset, std::span<std::byte> to) {
+        bytes.read(offset, to);
+        heartbeat();
+      });
+      const auto named = [&](const std::string& name) {
+        return NamedArray{fmt::format("{} ({})", file.name, name), npz.read(name)};
+      };
+      const std::optional<Npz::Choice> choice = npz.choose(subset_, options_);
+      if (!choice) return std::nullopt;
+      NamedArray inputs = named(choice->inputs[input]);
+      if (choice->inputs.size() > 1) give_feature_axis(inputs.values);
+      std::optional<StoredLabels> labels;
+      if (options_.labelled && input == 0) labels = StoredLabels{named(choice->labels)};
+      if (labels && !choice->mask.empty()) labels->mask = named(choice->mask);
+      if (input == 0) take_notes(npz, *choice, labels);
+      return paired(in_memory(std::move(inputs)), std::move(labels));
+    });
+  }
+
+  const std::vector<std::string>& notes() const { return notes_; }
+
+ private:
+  /// Beside other inputs, one number an example cannot be mistaken for the labels.
+  static void give_feature_axis(Tensor& array) {
+    if (array.shape().rank() != 1) return;
+    array = Tensor(TensorView{array.dtype(), array.shape().append(1), array.bytes().data()});
+  }
+
+  void take_notes(const Npz& npz, const Npz::Choice& choice,
+                  const std::optional<StoredLabels>& labels) {
+    notes_.clear();
+    if (subset_ == Subset::test) {
+      notes_.push_back(
+          fmt::format("The test set of {} is its array {}.", files_.name, choice.inputs[0]));
+    }
+    const bool is_used = choice.labels == "mask" || std::ranges::count(choice.inputs, "mask") > 0;
+    if (labels && labels->values.shape().rank() > 2 && !labels->mask && npz.has("mask") &&
+        !is_used) {
+      notes_.push_back(fmt::format(
+          "note: the array mask of {} is not used. If it is 1 where a label counts, give "
+          "`OpenOptions::mask_key = \"mask\"`.",
+          files_.name));
+    }
+  }
+
+  const FileSet& files_;
+  Subset subset_;
+  const OpenOptions& options_;
+  std::vector<std::string> notes_;
+};
+
 }  // namespace
 
-Dataset open_arrays(const FileSet& files, const OpenOptions& options) {
+Dataset open_arrays(const FileSet& files, const OpenOptions& given) {
+  const OpenOptions options = for_input(0, given);
   std::int64_t total = 0;
   for (const DataFile& file : files.files) total += file.bytes;
   const bool stay_on_disk = files.format == Format::npy && total > most_bytes_in_memory;
@@ -317,45 +426,31 @@ Dataset open_arrays(const FileSet& files, const OpenOptions& options) {
     if (!options.labelled) return paired(std::move(*inputs), std::nullopt);
     if (!listed) listed = list_labels(files, options, heartbeat);
     const std::string labels = listed->name(listed->entries[next_labels++]);
-    return paired(std::move(*inputs), read_array(labels, listed->format));
+    return paired(std::move(*inputs), StoredLabels{read_array(labels, listed->format)});
   };
   auto source = std::make_shared<ArrayFiles>(files, options, load);
   if (source->size() == 0) reject("{} holds no examples.", files.name);
-  return transform(std::move(source), options.transforms);
+  return transform_first_input(standardize(std::move(source), options), options.transforms);
 }
 
 Dataset open_npz(const FileSet& files, Subset subset, const OpenOptions& options) {
-  std::optional<Npz::Pair> chosen;
-  const auto load = [&](std::size_t index, const Heartbeat& heartbeat) {
-    const DataFile& file = files.files[index];
-    std::optional<NamedArray> inputs;
-    std::optional<NamedArray> labels;
-    io::naming(file.name, [&] {
-      const io::RandomFile bytes(file.path);
-      const Npz npz(bytes.size(), [&](std::int64_t offset, std::span<std::byte> to) {
-        bytes.read(offset, to);
-        heartbeat();
-      });
-      const auto named = [&](const std::string& name) {
-        return NamedArray{fmt::format("{} ({})", file.name, name), npz.read(name)};
-      };
-      const auto pair = npz.choose(subset, options);
-      if (!pair) return;
-      chosen = pair;
-      inputs = named(pair->inputs);
-      if (options.labelled) labels = named(pair->labels);
-    });
-    return inputs ? paired(in_memory(std::move(*inputs)), std::move(labels)) : std::nullopt;
-  };
-  auto source = std::make_shared<ArrayFiles>(files, options, load);
-  if (source->size() == 0) {
-    if (subset == Subset::test) return nullptr;
-    reject("{} holds no examples.", files.name);
+  const std::vector<std::string> keys = input_keys(options);
+  NpzLoader loader(files, subset, options);
+  std::vector<Dataset> inputs;
+  for (std::size_t input = 0; input < keys.size(); ++input) {
+    const OpenOptions own = for_input(input, options);
+    auto source = std::make_shared<ArrayFiles>(files, own,
+                                               [&](std::size_t index, const Heartbeat& heartbeat) {
+                                                 return loader.load(input, index, heartbeat);
+                                               });
+    if (source->size() == 0) {
+      if (subset == Subset::test && input == 0) return nullptr;
+      reject("{} holds no examples.", files.name);
+    }
+    for (const std::string& line : loader.notes()) source->note(line);
+    inputs.push_back(standardize(std::move(source), own));
   }
-  if (subset == Subset::test && chosen) {
-    source->note(fmt::format("The test set of {} is its array {}.", files.name, chosen->inputs));
-  }
-  return transform(std::move(source), options.transforms);
+  return transform_first_input(join_inputs(std::move(inputs), keys), options.transforms);
 }
 
 }  // namespace lockstep::data

@@ -59,6 +59,28 @@ Tensor read_member(Archive& archive, std::int64_t bytes, std::int64_t packed_byt
 
 }  // namespace
 
+std::vector<std::string> input_keys(const OpenOptions& options) {
+  std::vector<std::string> keys(1);
+  for (const char letter : options.input_key) {
+    if (letter == ',') {
+      keys.emplace_back();
+    } else if (letter != ' ' || keys.size() == 1 || !keys.back().empty()) {
+      keys.back() += letter;
+    }
+  }
+  for (const std::string& key : keys) {
+    if (keys.size() == 1 ||
+        (!key.empty() && key != "label" && std::ranges::count(keys, key) == 1)) {
+      continue;
+    }
+    reject(
+        "`OpenOptions::input_key = {:?}` must give each input a name of its own, other than "
+        "\"label\".",
+        options.input_key);
+  }
+  return keys;
+}
+
 Npz::Npz(std::int64_t size, Archive::Read read) : size_(size), read_(std::move(read)) {
   Archive archive(Archive::Kind::zip, {0, size_}, read_);
   while (const std::optional<Archive::Member> member = archive.next()) {
@@ -82,40 +104,75 @@ std::optional<std::string> Npz::find(KeyKind kind, std::string_view word) const 
   return *std::ranges::find_if(names_, is_usual);
 }
 
-std::optional<Npz::Pair> Npz::choose(Subset subset, const OpenOptions& options) const {
-  const std::string& input_key = options.input_key;
-  const std::string& label_key = options.labelled ? options.label_key : std::string();
-  if (subset == Subset::test) {
-    if (!input_key.empty() || !label_key.empty()) return std::nullopt;
-    for (const std::string_view word : test_words) {
-      const auto inputs = find(KeyKind::input, word);
-      const auto labels = options.labelled ? find(KeyKind::label, word) : "";
-      if (inputs && labels) return Pair{*inputs, *labels};
-    }
-    return std::nullopt;
-  }
+bool Npz::has(std::string_view name) const {
+  return !name.empty() && std::ranges::count(names_, name) > 0;
+}
 
-  const auto resolve = [&](KeyKind kind, const std::string& given,
-                           std::optional<std::string> usual) {
-    if (given.empty() ? !usual : std::ranges::count(names_, given) == 0) {
-      reject_missing_key(kind, given, "array", names_);
-    }
-    return given.empty() ? *usual : given;
+std::optional<std::string> Npz::find(KeyKind kind, const std::string& key,
+                                     std::string_view word) const {
+  if (key.empty()) return find(kind, word);
+  const auto is_it = [&](const std::string& name) {
+    return !word.empty() && strip_subset(word, name) == lower_case(key);
   };
-  std::optional<std::string> inputs;
-  for (const std::string_view word : training_words) {
-    if (!inputs) inputs = find(KeyKind::input, word);
+  if (std::ranges::count_if(names_, is_it) != 1) return std::nullopt;
+  return *std::ranges::find_if(names_, is_it);
+}
+
+std::string Npz::choose_mask(const std::string& key, std::string_view word) const {
+  if (key.empty()) return "";
+  const std::string stem = strip_subset("train", key);
+  if (const auto own = find(KeyKind::mask, stem.empty() ? key : stem, word)) return *own;
+  if (!has(key)) reject_missing_key(KeyKind::mask, key, "array", names_);
+  if (!stem.empty() && std::ranges::count(test_words, word) > 0) {
+    reject("it has the mask {} for training, and no {}_{}. Add that array.", key, stem, word);
   }
-  if (!inputs && names_.size() == 1) inputs = names_[0];
-  Pair pair{resolve(KeyKind::input, input_key, inputs)};
-  if (!options.labelled) return pair;
-  // The labels are those of the inputs' own set.
-  std::string_view set = strip_subset("train", pair.inputs).empty() ? "" : "train";
+  return key;
+}
+
+std::optional<Npz::Choice> Npz::choose_test_set(const OpenOptions& options) const {
+  const std::vector<std::string> keys = input_keys(options);
+  // A key that is an array's full name chooses the only set.
+  if (has(keys[0]) || (options.labelled && has(options.label_key))) return std::nullopt;
   for (const std::string_view word : test_words) {
-    if (!strip_subset(word, pair.inputs).empty()) set = word;
+    const auto first = find(KeyKind::input, keys[0], word);
+    const auto labels = options.labelled ? find(KeyKind::label, options.label_key, word) : "";
+    if (!first || !labels) continue;
+    Choice choice{{}, *labels, options.labelled ? choose_mask(options.mask_key, word) : ""};
+    for (const std::string& key : keys) {
+      const std::optional<std::string> input = find(KeyKind::input, key, word);
+      if (!input)
+        reject_missing_key(KeyKind::input, fmt::format("{}_{}", key, word), "array", names_);
+      choice.inputs.push_back(*input);
+    }
+    return choice;
   }
-  pair.labels = resolve(KeyKind::label, label_key, find(KeyKind::label, set));
-  return pair;
+  return std::nullopt;
+}
+
+std::optional<Npz::Choice> Npz::choose(Subset subset, const OpenOptions& options) const {
+  if (subset == Subset::test) return choose_test_set(options);
+  Choice choice;
+  for (const std::string& key : input_keys(options)) {
+    std::optional<std::string> input = has(key) ? std::optional(key) : std::nullopt;
+    for (const std::string_view word : training_words) {
+      if (!input) input = find(KeyKind::input, key, word);
+    }
+    if (!input && key.empty() && names_.size() == 1) input = names_[0];
+    if (!input) reject_missing_key(KeyKind::input, key, "array", names_);
+    choice.inputs.push_back(*input);
+  }
+  if (!options.labelled) return choice;
+  // The labels are those of the inputs' own set.
+  std::string_view set = strip_subset("train", choice.inputs[0]).empty() ? "" : "train";
+  for (const std::string_view word : test_words) {
+    if (!strip_subset(word, choice.inputs[0]).empty()) set = word;
+  }
+  const std::string& key = options.label_key;
+  const auto labels = has(key) ? std::optional(key) : find(KeyKind::label, key, set);
+  if (!labels) reject_missing_key(KeyKind::label, key, "array", names_);
+  choice.labels = *labels;
+  choice.mask = choose_mask(options.mask_key, set);
+  return choice;
 }
 
 Tensor Npz::read(const std::string& name) const {

@@ -15,7 +15,9 @@ namespace lockstep::data {
 
 void reject_missing_key(KeyKind kind, std::string_view given, std::string_view noun,
                         std::span<const std::string> names) {
-  const std::string_view field = kind == KeyKind::input ? "input" : "label";
+  const std::string_view field = kind == KeyKind::input   ? "input"
+                                 : kind == KeyKind::label ? "label"
+                                                          : "mask";
   if (names.empty()) reject("it has no {}s, and so no {}.", noun, field);
   std::vector<std::string> quoted;
   for (const std::string& name : names) quoted.push_back(fmt::format("\"{:.80}\"", name));

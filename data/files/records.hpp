@@ -26,8 +26,8 @@ namespace lockstep::data {
 constexpr std::int64_t most_record_bytes = 256 << 20;
 void check_record_size(std::int64_t bytes);
 
-/// The two fields of an example, which `OpenOptions::input_key` and `label_key` select.
-enum class KeyKind : bool { input, label };
+/// What `OpenOptions::input_key`, `label_key` and `mask_key` select.
+enum class KeyKind : std::uint8_t { input, label, mask };
 
 /// Reports that none of `names` is the key `given` or, if that is empty, that none is the obvious
 /// choice. `noun` says what the names are: features, members or arrays.

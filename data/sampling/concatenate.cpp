@@ -27,7 +27,8 @@ void check_alike(const Source& first, const Source& other) {
     reject("{} has the classes {}, but {} has {}. Open the second `like` the first.", first.name(),
            format_list(one.classes), other.name(), format_list(another.classes));
   }
-  if (one.table && another.table && to_json(one) != to_json(another)) {
+  const bool are_tables = one.table && another.table;
+  if (are_tables ? to_json(one) != to_json(another) : one.input_scales != another.input_scales) {
     reject(
         "the columns of {} and {} became numbers in different ways. Open the second `like` the "
         "first.",

@@ -138,15 +138,66 @@ TableEncoding read_table(const Json& json) {
   return table;
 }
 
+Json write_scales(const std::vector<Target>& scales) {
+  Json json = Json::array();
+  for (const Target& one : scales) json.push_back({{"offset", one.offset}, {"scale", one.scale}});
+  return json;
+}
+
+std::vector<Target> read_scales(const Json& json, const char* key) {
+  std::vector<Target> scales;
+  for (const Json& one : json.value(key, Json::array())) {
+    scales.push_back({"", one.at("offset").get<double>(), one.at("scale").get<double>()});
+    if (scales.back().scale <= 0) reject("the encoding has a scale that is not positive");
+  }
+  return scales;
+}
+
+LabelField read_field(const Json& json) {
+  const LabelField field{read_shape(json.at("shape")), read_shape(json.at("stored")),
+                         json.at("channels").get<std::int64_t>()};
+  if (field.shape.rank() == 0 || field.shape.elements() != field.stored.elements() ||
+      (field.channels != 1 && field.channels != field.shape[0])) {
+    reject("the shapes of the encoding's labels do not agree with one another");
+  }
+  return field;
+}
+
+/// Writes what each of several inputs has. A key is left out where it is not needed, since a run
+/// that resumes must write the bytes that an earlier release did.
+Json write_input(const Encoding& encoding) {
+  Json json{{"input", write_shape(encoding.input)}};
+  if (encoding.storage) json["storage"] = write_storage(*encoding.storage);
+  if (!encoding.input_name.empty()) json["input_name"] = encoding.input_name;
+  if (!encoding.input_scales.empty()) json["input_scales"] = write_scales(encoding.input_scales);
+  return json;
+}
+
+Encoding read_input(const Json& json) {
+  Encoding encoding{.input = read_shape(json.at("input")),
+                    .input_scales = read_scales(json, "input_scales"),
+                    .input_name = json.value("input_name", "")};
+  if (json.contains("storage")) encoding.storage = read_storage(json.at("storage"));
+  return encoding;
+}
+
 }  // namespace
 
 std::string to_json(const Encoding& encoding) {
-  Json json{{"format_version", format_version},
-            {"classes", encoding.classes},
-            {"input", write_shape(encoding.input)}};
+  Json json = write_input(encoding);
+  json["format_version"] = format_version;
+  json["classes"] = encoding.classes;
   if (!encoding.transforms.empty()) json["transforms"] = encoding.transforms;
   if (encoding.table) json["table"] = write_table(*encoding.table);
-  if (encoding.storage) json["storage"] = write_storage(*encoding.storage);
+  if (!encoding.table && !encoding.targets.empty())
+    json["targets"] = write_scales(encoding.targets);
+  if (const std::optional<LabelField>& field = encoding.field) {
+    json["field"] = {{"shape", write_shape(field->shape)},
+                     {"stored", write_shape(field->stored)},
+                     {"channels", field->channels}};
+  }
+  for (const Encoding& input : encoding.more_inputs)
+    json["more_inputs"].push_back(write_input(input));
   try {
     return json.dump(1) + '\n';
   } catch (const Json::type_error&) {
@@ -161,10 +212,14 @@ Encoding encoding_from_json(std::string_view text) {
       reject("the encoding has format {}, and this release reads format {}", version,
              format_version);
     }
-    Encoding encoding{.input = read_shape(json.at("input")),
-                      .transforms = json.value("transforms", "")};
+    Encoding encoding = read_input(json);
+    encoding.transforms = json.value("transforms", "");
     json.at("classes").get_to(encoding.classes);
-    if (json.contains("storage")) encoding.storage = read_storage(json.at("storage"));
+    encoding.targets = read_scales(json, "targets");
+    if (json.contains("field")) encoding.field = read_field(json.at("field"));
+    for (const Json& input : json.value("more_inputs", Json::array())) {
+      encoding.more_inputs.push_back(read_input(input));
+    }
     if (json.contains("table")) {
       encoding.table = std::make_shared<TableEncoding>(read_table(json.at("table")));
       encoding.targets = tables::targets_of(*encoding.table);

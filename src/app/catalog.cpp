@@ -44,7 +44,9 @@ Recipe gpt_recipe(Defaults length, std::string_view lr, std::string_view min_lr,
 std::string_view take_word(std::string_view& text) {
   constexpr std::string_view gaps = " \t\r\n=";
   text.remove_prefix(std::min(text.find_first_not_of(gaps), text.size()));
-  const std::string_view word = text.substr(0, text.find_first_of(gaps));
+  // A value may have equals signs of its own.
+  const std::string_view ends = text.starts_with("--") ? gaps : gaps.substr(0, gaps.size() - 1);
+  const std::string_view word = text.substr(0, text.find_first_of(ends));
   text.remove_prefix(word.size());
   return word;
 }
@@ -60,7 +62,7 @@ Recipe read_recipe(const OwnModel& model) {
           "Update, --dropout, --batch-norm and --augment.",
           model.name, word);
     }
-    const std::string_view value = take_word(text);
+    const std::string_view value = option->kind() == Kind::flag ? "true" : take_word(text);
     if (!parse(*option, value)) {
       reject("the recipe of {}, {}: expected {}, found \"{}\"", model.name, word,
              describe_values(*option), value);
@@ -68,6 +70,11 @@ Recipe read_recipe(const OwnModel& model) {
     if (option->name == "optimizer") {
       recipe.optimizer = value;
       continue;
+    }
+    if (option->kind() == Kind::texts &&
+        std::ranges::count(recipe.general, option->name, &Defaults::value_type::first) > 0) {
+      reject("the recipe of {} has {} twice.\nGive it once, with commas between its values.",
+             model.name, word);
     }
     Defaults& part = option->has(tunes_optimizer) ? recipe.tuning : recipe.general;
     std::erase_if(part, [&](const auto& earlier) {
@@ -152,7 +159,12 @@ std::span<const DatasetEntry> built_in_datasets() {
 std::span<const OptimizerEntry> built_in_optimizers() {
   static const std::vector<OptimizerEntry> entries{
       {"sgd", OptimizerKind::sgd, {{"lr", "0.05"}, {"weight-decay", "0"}}},
+      {"adam", OptimizerKind::adam, {{"lr", "1e-3"}, {"weight-decay", "0"}}},
       {"adamw", OptimizerKind::adamw, {{"lr", "1e-3"}, {"weight-decay", "0.01"}}},
+      {"muon",
+       OptimizerKind::muon,
+       {{"lr", "1e-3"}, {"weight-decay", "0.1"}, {"momentum", "0.95"}},
+       "adamw"},
       {"lars", OptimizerKind::lars, {{"lr", "3"}, {"weight-decay", "1e-4"}}},
       {"lamb", OptimizerKind::lamb, {{"lr", "0.01"}, {"weight-decay", "0.01"}}},
   };

@@ -55,6 +55,8 @@ struct OptimizerEntry {
   OptimizerKind value;
   /// The model's recipe wins over these.
   Defaults defaults;
+  /// Another optimizer, whose tuning in a recipe suits this one too.
+  std::string_view tuned_like = {};
 };
 
 std::span<const ModelEntry> built_in_models();

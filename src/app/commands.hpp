@@ -89,12 +89,13 @@ class TrainedModel {
 
   /// Loads the model for inputs of this shape. A run's model keeps the shape that it was trained
   /// with, unless it takes tokens. Call it only once.
-  Predictor load(const Shape& input) { return load(task_for(input)); }
+  Predictor load(const Shape& input) { return load(task_for({.input = input})); }
   /// Does the same for the inputs of a source, and prints the source's notes.
   Predictor load(const data::Source& source);
 
  private:
-  models::Task task_for(const Shape& input) const;
+  /// `given` is the encoding of the examples, which counts where the run has none.
+  models::Task task_for(const data::Encoding& given) const;
   Predictor load(const models::Task& task);
 
   ModelChoice choice_;

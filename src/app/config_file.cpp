@@ -65,6 +65,16 @@ std::optional<Value> list_of(const Entry& list) {
   return items;
 }
 
+/// Returns a list of numbers or texts as it would be typed.
+std::optional<Value> joined(const Entry& list) {
+  std::vector<std::string> items;
+  for (const Entry& item : list.items) {
+    const auto* const text = std::get_if<std::string>(&item.value);
+    items.push_back(text != nullptr ? *text : spell(item));
+  }
+  return fmt::to_string(fmt::join(items, ","));
+}
+
 std::optional<Value> value_of(const Option& option, const Entry& entry) {
   if (const auto* flag = std::get_if<bool>(&entry.value)) return *flag;
   if (const auto* text = std::get_if<std::string>(&entry.value)) {
@@ -82,6 +92,7 @@ std::optional<Value> value_of(const Option& option, const Entry& entry) {
     return *integer;
   }
   if (entry.kind != Entry::Kind::list) return std::nullopt;
+  if (option.joins_list) return joined(entry);
   return option.kind() == Kind::integers ? list_of<std::int64_t>(entry)
                                          : list_of<std::string>(entry);
 }
@@ -110,6 +121,7 @@ std::string_view advise(const Option& option, const Entry& entry) {
     return std::holds_alternative<std::string>(one.value);
   };
   if (entry.kind == Entry::Kind::list) {
+    if (option.joins_list) return "";
     if (kind != Kind::texts && kind != Kind::paths) return ".\nGive one text, without brackets.";
     if (std::ranges::all_of(entry.items, is_text)) return "";
   }

@@ -73,14 +73,28 @@ std::vector<Option> data_options() {
     {.name = "format", .field = one_of(&Settings::format, formats),
      .help = "The files' format; auto goes by their names", .fallback = "auto",
      .condition = with_any_files, .commands = in_readers},
-    {.name = "input-key", .field = &Settings::input_key, .argument = "NAME",
-     .help = "The feature, member or array of the input [a usual name]",
+    {.name = "input-key", .field = &Settings::input_key, .argument = "NAME,...",
+     .help = "The feature, member or array of the input, or the arrays of\n"
+             "several inputs [a usual name]",
      .inference_help = "The feature, member or array of the input [the run's]",
-     .condition = with_records, .commands = in_readers, .inherited_by = in_inference},
+     .condition = with_records, .commands = in_readers, .inherited_by = in_inference,
+     .joins_list = true},
     {.name = "label-key", .field = &Settings::label_key, .argument = "NAME,...",
      .help = "The same for the label, or a table's label columns [a usual name]",
      .inference_help = "The same for the label [the run's]",
      .condition = with_records, .commands = in_trainers | in_eval, .inherited_by = in_eval},
+    {.name = "mask-key", .field = &Settings::mask_key, .argument = "NAME",
+     .help = "The array of a .npz file that is 0 where a label does not count",
+     .inference_help = "The array that is 0 where a label does not count [the run's]",
+     .condition = with_records, .commands = in_trainers | in_eval, .inherited_by = in_eval},
+    {.name = "mask-nan", .field = &Settings::mask_nan,
+     .help = "A NaN among the labels of arrays does not count [false]",
+     .inference_help = "A NaN among the labels of arrays does not count [as in training]",
+     .condition = with_records, .commands = in_trainers | in_eval, .inherited_by = in_eval},
+    {.name = "autoencoder", .field = &Settings::autoencoder,
+     .help = "The input is its own target, by default with --loss mse [false]",
+     .inference_help = "The input is its own target [as in training]",
+     .condition = with_images, .commands = in_trainers | in_eval, .inherited_by = in_eval},
     {.name = "encoding", .field = &Settings::encoding, .argument = "NAME",
      .help = "The text encoding of the files, such as cp1252 or utf-16 [utf-8]",
      .condition = with_any_files, .commands = in_readers, .on_resume = OnResume::free},
@@ -106,8 +120,8 @@ std::vector<Option> data_options() {
     {.name = "scale", .field = one_of(&Settings::scale, {
        {"standard", data::Scaling::standard}, {"none", data::Scaling::none},
        {"pixels", data::Scaling::pixels}}),
-     .help = "The inputs get mean 0 and variance 1, stay as they are, or\n"
-             "are divided by 255 [standard for tables, else as they look]",
+     .help = "Inputs and targets get mean 0 and variance 1 or stay as they are,\n"
+             "or inputs are divided by 255 [standard for tables, else as they look]",
      .inference_help = "Whether arrays are divided by 255 [as in training]",
      .condition = with_records, .commands = in_readers},
     {.name = "layout", .field = one_of(&Settings::layout, {
@@ -117,7 +131,8 @@ std::vector<Option> data_options() {
      .inference_help = "Where arrays have their channels [as in training]",
      .condition = with_records, .commands = in_readers},
     {.name = "input-shape", .field = &Settings::input_shape, .argument = "C,H,W",
-     .help = "Arrange each row of a table, array or record as an image",
+     .help = "Arrange each row of a table, array or record as an image; or\n"
+             "C,L for signals, and 1,D,H,W for volumes",
      .bounds = {1, 1 << 20}, .condition = with_records, .commands = in_readers,
      .inherited_by = in_inference},
     {.name = "input-type", .field = one_of(&Settings::input_type, {

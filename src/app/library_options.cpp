@@ -7,6 +7,7 @@
 
 #include "app/resolve.hpp"
 #include "core/fail.hpp"
+#include "data/files/npz.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -61,12 +62,33 @@ data::TableOptions table_options_of(const Settings& settings) {
 
 /// Whether --scale says that arrays hold pixels. Tables take it through their own options.
 std::optional<bool> pixels_of(const Settings& settings) {
-  if (!settings.scale) return std::nullopt;
-  if (settings.scale != data::Scaling::standard) return settings.scale == data::Scaling::pixels;
-  if (may_be_tables(settings, settings.data)) return std::nullopt;
-  reject(
-      "--scale standard is for tables.\nGive --scale none or --scale pixels, or normalize images "
-      "with --augment.");
+  if (!settings.scale || settings.scale == data::Scaling::standard) return std::nullopt;
+  return settings.scale == data::Scaling::pixels;
+}
+
+/// The data's inputs are the model's by name, or else by position.
+std::vector<bool> inputs_with_ids(const Resolved& resolved) {
+  const std::vector<std::string>& names = resolved.architecture.input_names();
+  std::vector<bool> holds_ids;
+  for (const std::string& key : data::input_keys({.input_key = resolved.settings.input_key})) {
+    const auto named = std::ranges::find(names, key);
+    const std::size_t input = named != names.end() ? named - names.begin() : holds_ids.size();
+    holds_ids.push_back(input < std::max<std::size_t>(names.size(), 1) &&
+                        resolved.architecture.takes_ids(input));
+  }
+  return holds_ids;
+}
+
+models::Objective objective_of(const Settings& settings, const data::Encoding& encoding) {
+  models::Objective objective{.loss = settings.loss,
+                              .label_smoothing = static_cast<float>(settings.label_smoothing),
+                              .class_weights = settings.class_weights,
+                              .masked = !settings.mask_key.empty() || settings.mask_nan};
+  for (const data::Target& target : encoding.targets) {
+    objective.label_scales.push_back(static_cast<float>(target.scale));
+  }
+  if (encoding.field) objective.label_shape = encoding.field->shape;
+  return objective;
 }
 
 }  // namespace
@@ -85,45 +107,38 @@ TrainerOptions trainer_options(const Settings& settings) {
                          .micro_batch = settings.micro_batch,
                          .clip_norm = settings.clip_norm,
                          .init = settings.init,
+                         .init_anew = settings.init_anew,
                          .batch_norm = settings.batch_norm,
                          .freeze = settings.freeze,
+                         .train_only = settings.train_only,
+                         .recompute = settings.recompute,
                          .update = settings.update,
                          .compression = settings.compress,
                          .exact = settings.exact,
-                         .sync_every = settings.sync_every};
+                         .sync_every = settings.sync_every,
+                         .ema = settings.ema};
   if (options.exact && options.micro_batch == 0) options.micro_batch = exact_micro_batch;
   return options;
 }
 
-optim::Optimizer optimizer_of(const Settings& settings) {
-  const double lr = settings.lr;
-  const double decay = settings.weight_decay;
-  switch (settings.optimizer.value()) {
-    case OptimizerKind::sgd:
-      return optim::Sgd{.lr = lr, .momentum = settings.momentum, .weight_decay = decay};
-    case OptimizerKind::adamw:
-      return optim::AdamW{
-          .lr = lr, .beta1 = settings.beta1, .beta2 = settings.beta2, .weight_decay = decay};
-    case OptimizerKind::lars:
-      return optim::Lars{
-          .lr = lr, .momentum = settings.momentum, .weight_decay = decay, .trust = settings.trust};
-    case OptimizerKind::lamb:
-      break;
-  }
-  return optim::Lamb{
-      .lr = lr, .beta1 = settings.beta1, .beta2 = settings.beta2, .weight_decay = decay};
-}
-
 models::Task task_of(const Resolved& resolved, const data::Encoding& encoding) {
   const Settings& settings = resolved.settings;
-  models::Task task;
-  if (settings.classes > 0) task.classes = settings.classes;
-  if (settings.language_model) task.classes = resolved.language.vocabulary;
+  models::Task task{.input = encoding.input, .objective = objective_of(settings, encoding)};
   if (resolved.values.has("dropout")) task.dropout = static_cast<float>(settings.dropout);
-  task.objective.loss = settings.loss;
-  task.objective.label_smoothing = static_cast<float>(settings.label_smoothing);
-  for (const data::Target& target : encoding.targets) {
-    task.objective.label_scales.push_back(static_cast<float>(target.scale));
+  if (settings.language_model) {
+    task.classes = resolved.language.vocabulary;
+    return task;
+  }
+  task.inputs = {{encoding.input_name.empty() ? "input" : encoding.input_name, encoding.input}};
+  for (const data::Encoding& more : encoding.more_inputs) {
+    task.inputs.push_back({more.input_name, more.input});
+  }
+  if (settings.classes > 0) {
+    task.classes = settings.classes;
+  } else if (encoding.field && settings.loss != models::Loss::cross_entropy) {
+    // A family ends in a linear layer, which gives the whole field.
+    const bool is_flat = !resolved.architecture.family().empty();
+    task.classes = is_flat ? encoding.field->shape.elements() : encoding.field->channels;
   }
   return task;
 }
@@ -145,12 +160,14 @@ void fit_warmup_to_run(Resolved& resolved, const data::Source& source) {
   resolved.derive("warmup-steps", steps);
 }
 
+double rate_scale(const Settings& settings) {
+  if (settings.scale_lr == 0) return 1;
+  return static_cast<double>(settings.batch_size) / static_cast<double>(settings.scale_lr);
+}
+
 Settings with_scaled_rates(Settings settings) {
-  if (settings.scale_lr == 0) return settings;
-  const double factor =
-      static_cast<double>(settings.batch_size) / static_cast<double>(settings.scale_lr);
-  settings.lr *= factor;
-  settings.min_lr *= factor;
+  settings.lr *= rate_scale(settings);
+  settings.min_lr *= rate_scale(settings);
   return settings;
 }
 
@@ -179,16 +196,22 @@ data::Transforms evaluation_transforms(const Settings& settings) {
   return transforms_of("--val-transform", settings.val_transform);
 }
 
-data::OpenOptions open_options(const Settings& settings) {
+data::OpenOptions open_options(const Resolved& resolved) {
+  const Settings& settings = resolved.settings;
   const bool has_classes = settings.loss == models::Loss::cross_entropy;
   data::OpenOptions options{.labels = settings.labels,
                             .classes = has_classes ? settings.classes : 0,
                             .targets = has_classes ? data::Targets::classes : data::Targets::values,
                             .unit_targets = settings.loss == models::Loss::bce,
                             .input_key = settings.input_key,
+                            .mask_key = settings.mask_key,
+                            .mask_nan = settings.mask_nan,
+                            .autoencoder = settings.autoencoder,
                             .text_encoding = settings.encoding,
                             .layout = settings.layout,
                             .pixels = pixels_of(settings),
+                            .standardize = settings.scale == data::Scaling::standard,
+                            .holds_ids = inputs_with_ids(resolved),
                             .input_type = settings.input_type,
                             .input_shape = Shape(settings.input_shape),
                             .table = table_options_of(settings),

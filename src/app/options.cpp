@@ -23,14 +23,22 @@ bool is_any_of(const Settings& settings) {
 
 constexpr Condition with_language_model{is_any_of<&Settings::language_model, true>,
                                         "a language model"};
+template <OptimizerKind... Kinds>
+bool uses_any_of(const Settings& settings) {
+  return uses_optimizer(settings, {Kinds...});
+}
+
 constexpr Condition with_momentum{
-    is_any_of<&Settings::optimizer, OptimizerKind::sgd, OptimizerKind::lars>,
-    "--optimizer sgd or lars"};
-constexpr Condition with_moments{
-    is_any_of<&Settings::optimizer, OptimizerKind::adamw, OptimizerKind::lamb>,
-    "--optimizer adamw or lamb"};
-constexpr Condition with_lars{is_any_of<&Settings::optimizer, OptimizerKind::lars>,
-                              "--optimizer lars"};
+    uses_any_of<OptimizerKind::sgd, OptimizerKind::muon, OptimizerKind::lars>,
+    "--optimizer sgd, muon or lars"};
+constexpr Condition with_moments{uses_any_of<OptimizerKind::adam, OptimizerKind::adamw,
+                                             OptimizerKind::muon, OptimizerKind::lamb>,
+                                 "--optimizer adam, adamw, muon or lamb"};
+constexpr Condition with_sgd{uses_any_of<OptimizerKind::sgd>, "--optimizer sgd"};
+constexpr Condition with_lars{uses_any_of<OptimizerKind::lars>, "--optimizer lars"};
+constexpr Condition with_classifier{
+    [](const Settings& s) { return s.loss == models::Loss::cross_entropy && !s.language_model; },
+    "a classifier with --loss cross-entropy"};
 constexpr Condition with_cross_entropy{is_any_of<&Settings::loss, models::Loss::cross_entropy>,
                                        "--loss cross-entropy"};
 constexpr Condition with_step_decay{is_any_of<&Settings::schedule, optim::Decay::step>,
@@ -59,6 +67,14 @@ bool read_checkpoint_every(std::string_view text, Settings& settings) {
   return steps || interval;
 }
 
+bool read_class_weights(std::string_view text, Settings& settings) {
+  settings.balances_classes = text == "balanced";
+  if (settings.balances_classes) return true;
+  const std::vector<double> weights = parse_reals(text, fits_float).value_or(std::vector<double>());
+  settings.class_weights.assign(weights.begin(), weights.end());
+  return std::ranges::any_of(settings.class_weights, [](float weight) { return weight > 0; });
+}
+
 /// Gives a role to all options of a group.
 std::vector<Option> with_role(Roles role, std::vector<Option> options) {
   for (Option& option : options) option.roles |= role;
@@ -80,6 +96,9 @@ std::vector<Option> model_options() {
      .inference_help = "The weights of --model, in safetensors",
      .scope = Scope::rank, .commands = in_models, .on_resume = OnResume::free,
      .roles = defines_model | names_input},
+    {.name = "init-anew", .field = &Settings::init_anew, .argument = "GLOB,...",
+     .help = "Do not take these parameters from --init; may be repeated",
+     .on_resume = OnResume::free},
     {.name = "checkpoint", .field = &Settings::checkpoint, .argument = "best|last|STEP",
      .help = "Which weights of RUN [its model; if unfinished, the last]", .commands = in_inference},
     {.name = "classes", .field = &Settings::classes, .argument = "N",
@@ -95,6 +114,8 @@ std::vector<Option> model_options() {
              "[sync; with --micro-batch, local]", .on_resume = OnResume::free, .roles = in_recipes},
     {.name = "freeze", .field = &Settings::freeze, .argument = "GLOB,...",
      .help = "Do not train these parameters; may be repeated"},
+    {.name = "train-only", .field = &Settings::train_only, .argument = "GLOB,...",
+     .help = "Train only these parameters; may be repeated"},
     {.name = "tokenizer", .field = &Settings::tokenizer, .argument = "DIR",
      .help = "The folder of vocab.json and merges.txt [--init's, or bytes]",
      .inference_help = "The folder of vocab.json and merges.txt [the weights', or bytes]",
@@ -124,14 +145,18 @@ std::vector<Option> length_options() {
      .inference_help = "The most examples that a rank computes at once [as in training]",
      .bounds = {0, largest_batch}, .scope = Scope::rank, .commands = in_readers,
      .on_resume = OnResume::free, .inherited_by = in_inference},
+    {.name = "recompute", .field = one_of(&Settings::recompute, {
+       {"none", Recompute::none}, {"on", Recompute::on}}),
+     .help = "Save memory by computing activations again in backward", .fallback = "none",
+     .on_resume = OnResume::free},
     {.name = "eval-every", .field = &Settings::eval_every, .argument = "STEPS",
      .help = "Steps between evaluations; 0: each epoch", .fallback = "0",
      .on_resume = OnResume::free},
     {.name = "seed", .field = &Settings::seed, .argument = "N",
      .help = "Seeds the initial weights, the shuffle and dropout", .fallback = "0",
-     .inference_help = "Seeds the random numbers [0]",
+     .inference_help = "Seeds the random numbers [the run's; for generate, 0]",
      .bounds = {0, std::numeric_limits<double>::infinity()},
-     .commands = in_train | in_eval | in_generate | in_data, .inherited_by = in_eval},
+     .commands = in_models, .inherited_by = in_eval | in_predict},
   };
 }
 
@@ -145,13 +170,15 @@ std::vector<Option> update_options() {
     {.name = "scale-lr", .field = &Settings::scale_lr, .argument = "BASE_BATCH",
      .help = "Multiply the rate by --batch-size / this, and warm up", .bounds = {1, largest_batch}},
     {.name = "momentum", .field = &Settings::momentum, .argument = "X",
-     .help = "The momentum of SGD and LARS", .fallback = "0.9",
+     .help = "The momentum of SGD, Muon and LARS", .fallback = "0.9",
      .bounds = below_one, .condition = with_momentum},
+    {.name = "nesterov", .field = &Settings::nesterov,
+     .help = "Use Nesterov's form of SGD's momentum [false]", .condition = with_sgd},
     {.name = "beta1", .field = &Settings::beta1, .argument = "X",
-     .help = "AdamW's and LAMB's decay of the mean gradient", .fallback = "0.9",
+     .help = "Adam's and LAMB's decay of the mean gradient", .fallback = "0.9",
      .bounds = below_one, .condition = with_moments},
     {.name = "beta2", .field = &Settings::beta2, .argument = "X",
-     .help = "AdamW's and LAMB's decay of the mean squared gradient", .fallback = "0.999",
+     .help = "Adam's and LAMB's decay of the mean squared gradient", .fallback = "0.999",
      .bounds = below_one, .condition = with_moments},
     {.name = "trust", .field = &Settings::trust, .argument = "X",
      .help = "LARS's step, as a share of the weights' norm", .fallback = "0.001",
@@ -159,8 +186,14 @@ std::vector<Option> update_options() {
     {.name = "weight-decay", .field = &Settings::weight_decay, .argument = "X",
      .help = "Weight decay, for all parameters but biases and norms",
      .bounds = fits_float, .roles = tunes_optimizer},
+    {.name = "param-group", .field = &Settings::param_groups, .argument = "GLOB:KEY=X...",
+     .help = "Give these parameters their own optimizer, lr or weight-decay,\n"
+             "as in 'fc.*:lr=0.01:weight-decay=0'; may be repeated"},
     {.name = "clip-norm", .field = &Settings::clip_norm, .argument = "X",
      .help = "Clip the gradient to this norm; 0: never", .fallback = "0", .bounds = fits_float},
+    {.name = "ema", .field = &Settings::ema, .argument = "DECAY",
+     .help = "Evaluate and save a moving average of the weights; 0: none", .fallback = "0",
+     .bounds = below_one, .on_resume = OnResume::free},
     {.name = "schedule", .field = one_of(&Settings::schedule, {
        {"constant", optim::Decay::constant}, {"step", optim::Decay::step},
        {"cosine", optim::Decay::cosine}}),
@@ -182,20 +215,26 @@ std::vector<Option> update_options() {
      .bounds = up_to_one, .condition = with_step_decay},
     {.name = "loss", .field = one_of(&Settings::loss, {
        {"cross-entropy", models::Loss::cross_entropy}, {"mse", models::Loss::mse},
-       {"bce", models::Loss::bce}}),
+       {"mae", models::Loss::mae}, {"huber", models::Loss::huber}, {"bce", models::Loss::bce}}),
      .help = "What training minimizes", .fallback = "cross-entropy",
      .inference_help = "What --model was trained with [cross-entropy]",
      .commands = in_readers, .roles = defines_model},
     {.name = "label-smoothing", .field = &Settings::label_smoothing, .argument = "X",
      .help = "The share of a label spread over all classes", .fallback = "0",
      .bounds = up_to_one, .condition = with_cross_entropy},
+    {.name = "class-weights",
+     .field = Parser{read_class_weights,
+                     {"balanced", "a weight from 0 for each class, such as 1,4.5"}},
+     .argument = "balanced|X,X,...",
+     .help = "Weigh each class's loss; balanced: by how rare it is",
+     .condition = with_classifier, .joins_list = true},
   };
 }
 
 std::vector<Option> output_options() {
   return {
     {.name = "to", .field = &Settings::to, .argument = "FILE",
-     .help = "FILE.npy gets the logits, and FILE.csv the predictions",
+     .help = "FILE.npy gets the logits or values, and FILE.csv the predictions",
      .scope = Scope::launch, .commands = in_predict},
     {.name = "prompt", .field = &Settings::prompt, .argument = "TEXT",
      .help = "The text to continue [none]", .commands = in_generate},

@@ -134,6 +134,8 @@ struct Option {
   /// The commands that default to the value with which their run was trained.
   unsigned inherited_by = 0;
   unsigned roles = 0;
+  /// Its text has commas between parts, which a config file may also give as a list.
+  bool joins_list = false;
 
   bool applies_to(Commands command) const { return (commands & command) != 0; }
   bool has(Roles role) const { return (roles & role) != 0; }

@@ -91,9 +91,10 @@ Layer recipe_for(const Layer& chosen, const ModelEntry& model) {
   const std::string name(chosen.has("optimizer") ? chosen.get("optimizer") : recipe.optimizer);
   const auto& optimizer = *std::ranges::find(built_in_optimizers(), name, &OptimizerEntry::name);
   const DatasetEntry* const dataset = find_dataset(settings_with_defaults(chosen));
+  const bool is_tuned =
+      recipe.optimizer == optimizer.name || recipe.optimizer == optimizer.tuned_like;
   return merge({layer_of({{"optimizer", optimizer.name}}), layer_of(optimizer.defaults),
-                layer_of(recipe.general),
-                optimizer.name == recipe.optimizer ? layer_of(recipe.tuning) : Layer(),
+                layer_of(recipe.general), is_tuned ? layer_of(recipe.tuning) : Layer(),
                 dataset != nullptr ? layer_of(dataset->defaults) : Layer()});
 }
 
@@ -130,6 +131,24 @@ void drop_options_without_effect(Resolved& resolved) {
     }
   }
   resolved.settings = settings_of(resolved.values, all.language_model);
+}
+
+void check_autoencoder(const Resolved& resolved) {
+  for (const std::string_view name :
+       {"labels", "val-labels", "label-key", "mask-key", "mask-nan"}) {
+    if (!resolved.given.has(name)) continue;
+    reject("an --autoencoder has no labels, so it takes no --{}.\nLeave one of the two out.", name);
+  }
+  if (resolved.settings.loss != models::Loss::cross_entropy) return;
+  reject("an --autoencoder predicts numbers, and no classes.\nGive --loss mse, mae, huber or bce.");
+}
+
+/// A model file with several inputs names their arrays.
+void derive_input_key(Resolved& resolved) {
+  const std::vector<std::string>& names = resolved.architecture.input_names();
+  if (names.size() < 2 || resolved.values.has("input-key")) return;
+  if (find_dataset(resolved.settings) != nullptr) return;
+  resolved.derive("input-key", fmt::to_string(fmt::join(names, ",")));
 }
 
 void derive_context(Resolved& resolved) {
@@ -215,13 +234,17 @@ Resolved resolve(const CommandLine& line, const Layer& inherited) {
       .given = given};
   const ModelEntry* const own = program.find_own(choices.model.string());
   const ModelEntry& model = own != nullptr ? *own : entry_for(resolved.architecture);
-  Layer defaults = merge({fallbacks(), recipe_for(chosen, model)});
+  const bool reconstructs = choices.autoencoder && !resolved.architecture.is_language_model();
+  Layer defaults = merge({fallbacks(), reconstructs ? layer_of({{"loss", "mse"}}) : Layer(),
+                          recipe_for(chosen, model)});
   std::erase_if(defaults,
                 [&](const auto& entry) { return !entry.first->applies_to(line.command->id); });
   resolved.values = merge({defaults, chosen});
   drop_options_without_effect(resolved);
 
   const Settings& settings = resolved.settings;
+  if (settings.autoencoder) check_autoencoder(resolved);
+  derive_input_key(resolved);
   if (settings.language_model) {
     derive_context(resolved);
     derive_tokenizer(resolved);

@@ -55,17 +55,21 @@ bool is_present(const std::filesystem::path& path);
 /// Returns the folder of the files that go with --init, such as config.json and the tokenizer.
 std::filesystem::path folder_of_weights(const std::filesystem::path& init);
 
-// library_options.cpp translates the resolved options into the option structs of the library.
+// library_options.cpp and optimizers.cpp translate the resolved options into the library's structs.
 
 StrategyOptions strategy_options(const Settings& settings);
 TrainerOptions trainer_options(const Settings& settings);
+/// Takes the settings that `with_scaled_rates` gives. Throws InputError for a mistake in a group.
 optim::Optimizer optimizer_of(const Settings& settings);
-/// Returns what the options and the labels' scales tell the model. The data decides the rest.
+/// Returns what the options and the encoding tell the model. It leaves open a number of classes
+/// that only the labels show.
 models::Task task_of(const Resolved& resolved, const data::Encoding& encoding);
 
 /// Fits a warm-up that the user did not choose to the run's length, and gives --scale-lr one. Like
 /// `schedule_of`, it throws InputError if an option counts epochs of endless data.
 void fit_warmup_to_run(Resolved& resolved, const data::Source& source);
+/// Returns the factor of --scale-lr.
+double rate_scale(const Settings& settings);
 /// Applies --scale-lr to the learning rates. config.toml keeps the unscaled ones.
 Settings with_scaled_rates(Settings settings);
 optim::Schedule schedule_of(const Settings& settings, const data::Source& source);
@@ -74,6 +78,6 @@ optim::Schedule schedule_of(const Settings& settings, const data::Source& source
 data::Transforms training_transforms(const Settings& settings);
 data::Transforms evaluation_transforms(const Settings& settings);
 /// The caller adds the format, the transforms, the ranks and what differs for validation data.
-data::OpenOptions open_options(const Settings& settings);
+data::OpenOptions open_options(const Resolved& resolved);
 
 }  // namespace lockstep::app

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,7 +19,7 @@
 
 namespace lockstep::app {
 
-enum class OptimizerKind : std::uint8_t { sgd, adamw, lars, lamb };
+enum class OptimizerKind : std::uint8_t { sgd, adam, adamw, muon, lars, lamb };
 enum class MonitoredMetric : std::uint8_t { loss, accuracy };
 
 /// A value of an enum, with the name that the user types for it.
@@ -59,11 +60,13 @@ struct Settings {
   bool language_model = false;
   std::filesystem::path model;
   std::filesystem::path init;
+  std::vector<std::string> init_anew;
   std::string checkpoint;
   std::int64_t classes = 0;
   double dropout = 0;
   std::optional<BatchNorm> batch_norm;
   std::vector<std::string> freeze;
+  std::vector<std::string> train_only;
   std::filesystem::path tokenizer;
   std::int64_t context = 0;
 
@@ -76,6 +79,9 @@ struct Settings {
   FileFormat format = any_format;
   std::string input_key;
   std::vector<std::string> label_key;
+  std::string mask_key;
+  bool mask_nan = false;
+  bool autoencoder = false;
   std::string encoding;
   std::string augment;
   std::string val_transform;
@@ -103,6 +109,7 @@ struct Settings {
   std::int64_t steps = 0;
   std::int64_t batch_size = 0;
   std::int64_t micro_batch = 0;
+  Recompute recompute = Recompute::none;
   std::int64_t eval_every = 0;
   std::int64_t seed = 0;
 
@@ -110,11 +117,14 @@ struct Settings {
   double lr = 0;
   std::int64_t scale_lr = 0;
   double momentum = 0;
+  bool nesterov = false;
   double beta1 = 0;
   double beta2 = 0;
   double trust = 0;
   double weight_decay = 0;
+  std::vector<std::string> param_groups;
   double clip_norm = 0;
+  double ema = 0;
   optim::Decay schedule = optim::Decay::cosine;
   std::int64_t warmup_steps = 0;
   double warmup_epochs = 0;
@@ -123,6 +133,9 @@ struct Settings {
   double lr_decay = 0;
   models::Loss loss = models::Loss::cross_entropy;
   double label_smoothing = 0;
+  /// --class-weights gives one of these two.
+  std::vector<float> class_weights;
+  bool balances_classes = false;
 
   std::filesystem::path to;
   std::string prompt;
@@ -154,6 +167,15 @@ struct Settings {
   bool trace = false;
   bool profile = false;
 };
+
+/// Whether the outputs are the targets' values, and no logits.
+inline bool is_regression(models::Loss loss) {
+  return loss != models::Loss::cross_entropy && loss != models::Loss::bce;
+}
+
+/// Whether --optimizer, or that of a --param-group, is one of these. Throws InputError for a
+/// mistake in a group.
+bool uses_optimizer(const Settings& settings, std::initializer_list<OptimizerKind> kinds);
 
 /// Returns --format, or else what the files' names say about the kind of data.
 FileFormat format_of(const Settings& settings, const data::Paths& paths);

@@ -136,6 +136,16 @@ std::optional<std::int64_t> parse_integer(std::string_view text, const Bounds& b
   return number && within(bounds, static_cast<double>(*number)) ? number : std::nullopt;
 }
 
+std::optional<std::vector<double>> parse_reals(std::string_view text, const Bounds& bounds) {
+  std::vector<double> numbers;
+  for (const std::string& part : parse_texts(text)) {
+    const auto number = parse_number<double>(part);
+    if (!number || !within(bounds, *number)) return std::nullopt;
+    numbers.push_back(*number);
+  }
+  return numbers;
+}
+
 std::optional<Value> parse(const Option& option, std::string_view text) {
   std::optional<Value> value = parse_kind(option.kind(), text);
   if (value && !takes(option, *value)) return std::nullopt;

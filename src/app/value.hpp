@@ -37,6 +37,8 @@ inline constexpr std::string_view valid_durations =
     "a duration such as 90s, 15m, 2h or 01:30:00, from 0.1s to 8760h";
 std::optional<std::chrono::milliseconds> parse_duration(std::string_view text);
 std::optional<std::int64_t> parse_integer(std::string_view text, const Bounds& bounds);
+/// Parses numbers with commas between them.
+std::optional<std::vector<double>> parse_reals(std::string_view text, const Bounds& bounds);
 
 /// Parses a value as it is typed, with NUL between paths. Returns nothing if the option refuses it.
 std::optional<Value> parse(const Option& option, std::string_view text);

@@ -68,9 +68,16 @@ struct LocalPredictor::Impl {
     if (inputs.empty()) reject("the model's outputs depend on no input");
     if (micro_batch < 1) reject("the micro-batch must be at least 1, not {}", micro_batch);
     if (inputs[0].type.dtype == DType::f32) preprocessor.emplace(encoding, inputs[0].type.shape);
-    if (!encoding.targets.empty() && outputs[0].width() != std::ssize(encoding.targets)) {
+    for (std::size_t input = 1; input < inputs.size(); ++input) {
+      std::optional<data::Preprocessor>& reader = more_preprocessors.emplace_back();
+      if (input > encoding.more_inputs.size() || inputs[input].type.dtype != DType::f32) continue;
+      reader.emplace(encoding.more_inputs[input - 1], inputs[input].type.shape);
+    }
+    const std::int64_t targets =
+        encoding.field ? encoding.field->shape.elements() : std::ssize(encoding.targets);
+    if (!encoding.targets.empty() && outputs[0].width() != targets) {
       reject("the model's first output has {}, and it was trained on {}.\nName their values first.",
-             plural(outputs[0].width(), "number"), plural(std::ssize(encoding.targets), "target"));
+             plural(outputs[0].width(), "number"), plural(targets, "target"));
     }
   }
 
@@ -109,19 +116,24 @@ struct LocalPredictor::Impl {
     if (preprocessor) {
       preprocessor->prepare_for(examples.dtype, is_shaped ? shape : Shape{1, first_width()});
     }
+    for (std::optional<data::Preprocessor>& reader : more_preprocessors) {
+      if (reader) reader->prepare_for(examples.dtype, {1, reader->width()});
+    }
 
     const std::size_t size = size_of(examples.dtype);
     const std::size_t stride = each.elements() * size;
     run(shape[0], results, [&](std::int64_t example, std::int64_t row) {
       const std::byte* from = static_cast<const std::byte*>(examples.data) + example * stride;
-      if (preprocessor) {
-        preprocessor->from_numbers(from, inputs[0].floats(row));
+      for (std::size_t index = 0; index < inputs.size(); ++index) {
+        const Port& input = inputs[index];
+        auto& reader = index == 0 ? preprocessor : more_preprocessors[index - 1];
+        if (reader) {
+          reader->from_numbers(from, input.floats(row));
+        } else {
+          convert(from, examples.dtype, input.row(row), input.type.dtype, input.width());
+        }
         if (is_shaped) return;
-        from += first_width() * size;
-      }
-      for (const Port& input : std::span(inputs).subspan(preprocessor ? 1 : 0)) {
-        convert(from, examples.dtype, input.row(row), input.type.dtype, input.width());
-        from += input.width() * size;
+        from += (reader ? reader->width() : input.width()) * size;
       }
     });
   }
@@ -179,12 +191,8 @@ struct LocalPredictor::Impl {
       next += output.width();
     }
     if (const Port& first = outputs[0]; first.type.dtype == DType::f32) {
-      data::restore_layout(encoding, std::span(first.floats(row), first.width()),
-                           std::span(to, first.width()));
-    }
-    for (const data::Target& target : encoding.targets) {
-      *to = static_cast<Number>(target.offset + target.scale * *to);
-      ++to;
+      data::restore_targets(encoding, std::span(first.floats(row), first.width()),
+                            std::span(to, first.width()));
     }
   }
 
@@ -202,6 +210,8 @@ struct LocalPredictor::Impl {
   bool has_weights = false;
   /// It prepares the first input, unless that is tokens.
   std::optional<data::Preprocessor> preprocessor;
+  /// The same for the other inputs, if the training data had several arrays.
+  std::vector<std::optional<data::Preprocessor>> more_preprocessors;
 };
 
 LocalPredictor::LocalPredictor(const data::Encoding& encoding, const Model& model,

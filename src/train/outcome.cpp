@@ -76,7 +76,7 @@ RunFolder::Files files_to_keep(const data::Source& source, const FitOptions& opt
   RunFolder::Files files = options.files;
   data::Encoding encoding = source.encoding();
   if (options.validation) encoding.transforms = options.validation->encoding().transforms;
-  if (encoding.table || encoding.storage || !encoding.classes.empty() ||
+  if (encoding.table || encoding.storage || encoding.field || !encoding.classes.empty() ||
       !encoding.transforms.empty()) {
     files.try_emplace(std::string(RunFolder::encoding_file), data::to_json(encoding));
   }

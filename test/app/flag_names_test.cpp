@@ -1,6 +1,7 @@
 // The library's messages name C++ options, and train_app prints its flags in their place.
 #include <algorithm>
 #include <filesystem>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -106,6 +107,9 @@ bool declares(const std::string& header, const std::string& owner, const std::st
 }
 
 TEST_CASE("every option that a message of the library names is public, and has a flag") {
+  // These take a function or a recorded value, which no command line can give.
+  const std::set<std::string> only_in_cpp{"Custom::name", "Custom::rule", "Parameter::state",
+                                          "RecurrentOptions::cell", "Schedule::multiplier"};
   const auto headers = read_sources({"include"});
   for (const auto& [path, source] : read_sources({"src", "collectives", "data", "models"})) {
     if (path.starts_with("src/app/")) continue;
@@ -115,6 +119,7 @@ TEST_CASE("every option that a message of the library names is public, and has a
       const std::string member = name.substr(0, name.find(' ')).substr(owner.size() + 2);
       CHECK(std::ranges::any_of(
           headers, [&](const auto& header) { return declares(header.second, owner, member); }));
+      if (only_in_cpp.contains(name)) continue;
       CHECK_THAT(with_flag_names('`' + name + '`'), !test::mentions(name));
     }
   }

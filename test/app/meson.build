@@ -21,6 +21,7 @@ test(
     'test_train_app',
     files(
       'answers_test.cpp',
+      'fields_test.cpp',
       'held_out_test.cpp',
       'models_test.cpp',
       'ranks_test.cpp',
@@ -31,10 +32,11 @@ test(
       'train_app_test.cpp',
       'workspace.cpp',
     ),
-    dependencies: [json, test_support, train_fixture],
+    dependencies: [app, json, test_support, train_fixture],
     cpp_args: [
       '-DTRAIN_APP="@0@"'.format(train_app.full_path()),
       '-DFOR_OTHER_CPU="@0@"'.format(for_other_cpu.full_path()),
+      '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
       '-DFIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures'),
     ],
     override_options: test_code,

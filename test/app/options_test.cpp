@@ -128,6 +128,56 @@ TEST_CASE("a warm-up that nobody chose fits the run, and a scaled rate is scaled
   }
 }
 
+TEST_CASE("a group's settings lie over the run's, and its rate is scaled with the run's") {
+  const auto groups = std::get<optim::Groups>(optimizer_of(with_scaled_rates(settings(
+      "--optimizer adam --lr 0.5 --weight-decay 0.25 --scale-lr 64 --nesterov --param-group "
+      "fc[[:digit:]]:lr=0.125:optimizer=sgd --param-group conv*:weight_decay=0"))));
+  CHECK(std::get<optim::Adam>(groups.rest).lr == 1);
+  CHECK(groups.groups.at(0).pattern == "fc[[:digit:]]");
+  const auto sgd = std::get<optim::Sgd>(groups.groups[0].optimizer);
+  CHECK((sgd.lr == 0.25 && sgd.weight_decay == 0.25 && sgd.momentum == 0.9 && sgd.nesterov));
+  const auto adam = std::get<optim::Adam>(groups.groups.at(1).optimizer);
+  CHECK((adam.lr == 1 && adam.weight_decay == 0));
+  CHECK_THAT(refusal("--param-group fc"), mentions("a pattern and its settings"));
+  CHECK_THAT(refusal("--param-group fc:lr=1,weight-decay=0"), mentions("a colon before each"));
+  CHECK_THAT(refusal("--param-group fc:lr=fast"), mentions("expected a number"));
+  CHECK_THAT(refusal("--param-group fc:epochs=3"), mentions("cannot set \"epochs\""));
+
+  const auto muon = std::get<optim::Muon>(optimizer_of(settings("--model cnn --optimizer muon")));
+  CHECK((muon.lr == settings("--model cnn").lr && muon.momentum == 0.95));
+}
+
+TEST_CASE("a config file takes weights, keys and groups as lists, and a run's file repeats them") {
+  const TempDir folder;
+  const Resolved first = resolved(with_config(
+      folder,
+      "data = 'a.npz'\nclass_weights = [1, 2.5]\ninput_key = ['a', 'b']\nmask_nan = true\n"
+      "param_group = ['fc:lr=0.1']\nema = 0.99\nrecompute = 'on'\ntrain_only = 'fc'"));
+  for (const Settings& read :
+       {first.settings, settings(with_config(folder, format_config(first.values)))}) {
+    CHECK(read.class_weights == std::vector{1.0F, 2.5F});
+    CHECK((read.input_key == "a,b" && read.mask_nan && read.param_groups.size() == 1));
+    const TrainerOptions options = trainer_options(read);
+    CHECK((options.ema == 0.99 && options.recompute == Recompute::on &&
+           options.train_only.at(0) == "fc"));
+  }
+  for (const std::string weights : {"0,0", "1,-1", "1,nan", "even"}) {
+    CHECK_THAT(refusal("--class-weights " + weights), mentions("expected balanced or"));
+  }
+  CHECK(settings("--autoencoder").loss == models::Loss::mse);
+  CHECK_THAT(refusal("--autoencoder --loss cross-entropy"), mentions("no classes"));
+}
+
+TEST_CASE("a recipe of a program's own takes flags and groups") {
+  const std::vector<OwnModel> own{
+      {.name = "mine",
+       .forward = [](Graph&, const models::ClassifierOptions&) {},
+       .recipe = "--optimizer=sgd --nesterov --param-group fc:lr=0.5,a:lr=1 --ema 0.5"}};
+  const Settings read = resolve(parse_command_line(commands, {}, program_of("mine", own))).settings;
+  CHECK((read.nesterov && read.ema == 0.5 && read.optimizer == OptimizerKind::sgd));
+  CHECK(read.param_groups == std::vector<std::string>{"fc:lr=0.5", "a:lr=1"});
+}
+
 TEST_CASE("format 1 of model.json opens, and a later or damaged one is refused") {
   const TempDir folder;
   folder.write("summary.json", "{}");
@@ -401,7 +451,7 @@ TEST_CASE("an option without effect gets a notice, and is not saved") {
   const Resolved result = resolved("--momentum 0.5");
   REQUIRE(result.notices.size() == 1);
   CHECK_THAT(result.notices[0],
-             mentions("--momentum has no effect without --optimizer sgd or lars"));
+             mentions("--momentum has no effect without --optimizer sgd, muon or lars"));
   CHECK_THAT(format_config(result.values), !mentions("momentum"));
 }
 

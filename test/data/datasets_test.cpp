@@ -136,7 +136,7 @@ TEST_CASE("arrays that do not make a data set are refused") {
   CHECK_THAT(refusal(counting({0, 2}), counting({0})), mentions("no examples"));
   CHECK_THAT(refusal(counting({3, 2}), counting({})), mentions("Labels must be"));
   CHECK_THAT(refusal(counting({3, 2}), counting({3, 0})), mentions("Labels must be"));
-  CHECK_THAT(refusal(counting({3, 2, 2}), counting({3, 2, 2})), mentions("Labels must be"));
+  CHECK_THAT(refusal(counting({3, 2}), counting({3, 2, 2})), mentions("swapped"));
 }
 
 TEST_CASE("a file's name gives its format, unless an option does") {

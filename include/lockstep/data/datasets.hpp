@@ -42,9 +42,12 @@ enum class Format : std::uint8_t {
 
 /// What the labels are.
 enum class Targets : std::uint8_t {
-  /// Class numbers or one-hot rows, which become an i32 scalar.
+  /// Class numbers or one-hot rows, which become an i32 scalar. Arrays may also hold a field of
+  /// class numbers, such as [N, H, W], where those below 0 do not count.
   classes,
-  /// Finite numbers, [N] or [N, K], which become f32 of the shape [1] or [K].
+  /// Finite numbers, [N] or [N, K], which become f32 of the shape [1] or [K]. Arrays may also hold
+  /// a
+  /// field of any shape, which gets its channels first.
   values,
 };
 
@@ -66,8 +69,17 @@ struct OpenOptions {
   /// If false, the examples have only the field "input", and the files need no labels.
   bool labelled = true;
   /// The feature, tar member or array that holds each field. If empty, the usual names are tried.
+  /// A .npz file may give several inputs, as in "velocity,viscosity", whose fields have those
+  /// names.
   std::string input_key;
   std::string label_key;
+  /// The array of a .npz file that is 0 where a label does not count. Such a class becomes -1, and
+  /// such a target NaN, for `models::Objective::masked`.
+  std::string mask_key;
+  /// Whether a NaN among the labels of arrays does not count. Otherwise its example is bad.
+  bool mask_nan = false;
+  /// Makes the first input, after its transforms, the target. The files then need no labels.
+  bool autoencoder = false;
   /// The encoding of tables and of text labels, by a name that iconv knows. The default is UTF-8.
   std::string text_encoding;
   /// Where arrays have their channels. It is required if their shape is ambiguous.
@@ -75,9 +87,16 @@ struct OpenOptions {
   /// Whether arrays hold pixels, which are divided by 255. It is required if their type, shape and
   /// values are ambiguous.
   std::optional<bool> pixels;
+  /// Gives each channel or column of arrays mean 0 and standard deviation 1: that of the inputs
+  /// and, without `unit_targets`, that of numeric targets. `like` and `start_from` bring their own.
+  bool standardize = false;
+  /// For each input of arrays, whether it holds ids, which are never scaled. Missing entries are
+  /// false.
+  std::vector<bool> holds_ids;
   /// The element type of inputs that records hold as raw bytes.
   std::optional<DType> input_type;
-  /// The shape for inputs that are stored flat, such as [channels, height, width].
+  /// The shape for inputs that are stored flat, such as [channels, height, width]. It also tells a
+  /// signal, [channels, length], and a volume, [1, depth, height, width], from an image.
   Shape input_shape;
   /// The stored label of class 0. Without it, class numbers that start at 1 are refused.
   std::optional<std::int64_t> first_label;
@@ -93,7 +112,7 @@ struct OpenOptions {
   std::optional<Encoding> start_from;
   /// The validation set's files. They are left out of this data set, even if its paths cover them.
   Paths validation;
-  /// The examples that will be held out. A table learns no statistic or category from them.
+  /// The examples that will be held out. No statistic or category is learnt from them.
   HeldOut held_out;
   /// With ShardBy::host, ranks may have different files.
   ShardBy shard_by = ShardBy::example;

@@ -32,8 +32,8 @@ struct LocalOptions {
 
 /// A trained model and its preprocessing, for one thread at a time. It needs no MPI and no other
 /// rank. Each `predict` takes raw examples, and writes a row of results for each: the model's
-/// outputs one after another, a table's targets in their own units. It throws InputError for a bad
-/// example or size. With a count and shape of examples that it has met before, it allocates
+/// outputs one after another, with targets in their own units and layout. It throws InputError for
+/// a bad example or size. With a count and shape of examples that it has met before, it allocates
 /// nothing.
 class LOCKSTEP_API LocalPredictor {
  public:

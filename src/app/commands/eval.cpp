@@ -35,48 +35,92 @@ class Totals {
   }
 
   /// With --loss bce, each output is a yes or no for one class.
-  void add_flags(std::span<const float> logits, const float* labels) {
-    for (std::size_t output = 0; output < logits.size(); ++output) {
-      const bool is_member = labels[output] > 0.5F;
-      if (is_member) ++at(output, labelled);
-      if (logits[output] > 0) ++at(output, predicted);
-      if (logits[output] > 0 && is_member) ++at(output, correct);
-    }
+  void add_flag(std::size_t output, float logit, float label) {
+    const bool is_member = label > 0.5F;
+    if (is_member) ++at(output, labelled);
+    if (logit > 0) ++at(output, predicted);
+    if (logit > 0 && is_member) ++at(output, correct);
   }
 
-  void add_values(std::span<const float> values, const float* labels) {
-    for (std::size_t output = 0; output < values.size(); ++output) {
-      ++at(output, labelled);
-      at(output, absolute_error) += std::abs(values[output] - labels[output]);
-    }
+  void add_value(std::size_t output, float value, float label) {
+    ++at(output, labelled);
+    at(output, absolute_error) += std::abs(value - label);
   }
 
  private:
   std::vector<double> sums_;
 };
 
-/// Counts the outputs of an example that can be scored one by one. A language model has none.
-std::int64_t count_outputs(const data::Field& label, const OutputSchema& schema) {
-  if (schema.loss == models::Loss::cross_entropy) {
-    return label.dtype == DType::i32 && label.shape.rank() == 0 ? label.classes : 0;
+/// How the numbers that a model gives for an example belong to the classes, labels or channels.
+struct OutputGrid {
+  /// It is 0 if they cannot be scored one by one, as a language model's cannot.
+  std::int64_t outputs = 0;
+  /// The points of a field, or else 1.
+  std::int64_t points = 1;
+  bool has_outputs_last = false;
+
+  std::int64_t index(std::int64_t output, std::int64_t point) const {
+    return has_outputs_last ? point * outputs + output : output * points + point;
   }
-  if (label.dtype != DType::f32 || label.shape.rank() != 1) return 0;
-  return schema.loss == models::Loss::bce || schema.encoding.targets.size() > 1 ? label.shape[0]
-                                                                                : 0;
+};
+
+OutputGrid grid_of_classes(const Shape& logits, const data::Field& label, bool is_field) {
+  if (label.dtype != DType::i32 || (label.shape.rank() > 0 && !is_field)) return {};
+  const std::int64_t points = label.shape.elements();
+  const std::int64_t outputs = logits.elements() / points;
+  if (label.classes == 0 || outputs < label.classes || outputs * points != logits.elements())
+    return {};
+  return {outputs, points, is_field && logits.slice(1, logits.rank()) != label.shape};
 }
 
-void add_batch(Totals& totals, models::Loss loss, std::span<const float> logits,
-               const data::Batch& batch) {
-  const std::size_t width = logits.size() / batch.ids.size();
+/// A model of the user's may have a loss of its own, and outputs that mean something else.
+OutputGrid grid_of(const Shape& logits, const data::Field& label, const OutputSchema& schema) {
+  const std::optional<data::LabelField>& field = schema.encoding.field;
+  if (schema.loss == models::Loss::cross_entropy) {
+    return grid_of_classes(logits, label, field.has_value());
+  }
+  const std::int64_t elements = label.shape.elements();
+  if (label.dtype != DType::f32 || logits.elements() != elements) return {};
+  const bool is_bce = schema.loss == models::Loss::bce;
+  if (!field) {
+    return {label.shape.rank() == 1 && (is_bce || schema.encoding.targets.size() > 1) ? elements
+                                                                                      : 0};
+  }
+  if (field->channels == elements || (field->channels == 1 && !is_bce)) return {};
+  return {field->channels, elements / field->channels};
+}
+
+void add_classes(Totals& totals, const OutputGrid& grid, std::span<const float> logits,
+                 const std::int32_t* labels) {
+  std::vector<float> of_point(grid.outputs);
+  for (std::int64_t point = 0; point < grid.points; ++point) {
+    for (std::int64_t output = 0; output < grid.outputs; ++output) {
+      of_point[output] = logits[grid.index(output, point)];
+    }
+    totals.add_class(of_point, labels[point]);
+  }
+}
+
+void add_batch(Totals& totals, models::Loss loss, const OutputGrid& grid,
+               std::span<const float> logits, const data::Batch& batch) {
+  const std::size_t width = grid.outputs * grid.points;
   const void* const labels = batch.fields.back().data;
-  for (std::size_t example = 0; example < batch.ids.size(); ++example) {
-    const std::span<const float> row = logits.subspan(example * width, width);
-    if (loss == models::Loss::cross_entropy) {
-      totals.add_class(row, static_cast<const std::int32_t*>(labels)[example]);
-    } else if (loss == models::Loss::bce) {
-      totals.add_flags(row, static_cast<const float*>(labels) + example * width);
+  if (loss == models::Loss::cross_entropy) {
+    for (std::size_t example = 0; example < batch.ids.size(); ++example) {
+      add_classes(totals, grid, logits.subspan(example * width, width),
+                  static_cast<const std::int32_t*>(labels) + example * grid.points);
+    }
+    return;
+  }
+  for (std::size_t index = 0; index < logits.size(); ++index) {
+    const float label = static_cast<const float*>(labels)[index];
+    // A mask has left it out.
+    if (std::isnan(label)) continue;
+    const std::size_t output = index % width / grid.points;
+    if (loss == models::Loss::bce) {
+      totals.add_flag(output, logits[index], label);
     } else {
-      totals.add_values(row, static_cast<const float*>(labels) + example * width);
+      totals.add_value(output, logits[index], label);
     }
   }
 }
@@ -84,34 +128,35 @@ void add_batch(Totals& totals, models::Loss loss, std::span<const float> logits,
 /// A ratio over zero examples is NaN, which JSON shows as null.
 OrderedJson scores_of(Totals& totals, std::size_t output, const OutputSchema& schema) {
   const double examples = totals.at(output, Totals::labelled);
-  if (schema.loss == models::Loss::mse) {
-    const double scale = schema.encoding.targets[output].scale;
+  if (is_regression(schema.loss)) {
+    const std::vector<data::Target>& units = schema.encoding.targets;
+    const double scale = units.empty() ? 1 : units[std::min(output, units.size() - 1)].scale;
     return {{"mae", scale * totals.at(output, Totals::absolute_error) / examples}};
   }
   const double correct = totals.at(output, Totals::correct);
-  return {{"examples", static_cast<std::int64_t>(examples)},
-          {"recall", correct / examples},
-          {"precision", correct / totals.at(output, Totals::predicted)}};
+  const double predicted = totals.at(output, Totals::predicted);
+  OrderedJson scores{{"examples", static_cast<std::int64_t>(examples)},
+                     {"recall", correct / examples},
+                     {"precision", correct / predicted}};
+  if (schema.encoding.field) scores["iou"] = correct / (examples + predicted - correct);
+  return scores;
 }
 
 /// Returns an object with "classes", which has the examples, recall and precision of each class.
-/// With --loss mse and several label columns it has "labels", with the mae of each. For other
+/// For several label columns or channels of values it has "labels", with the mae of each. For other
 /// models it is empty. All ranks call it together.
 OrderedJson score_outputs(Communicator& communicator, Predictor& predictor,
                           const data::Dataset& dataset, std::int64_t batch_size,
                           const OutputSchema& schema) {
-  const data::Field& label = dataset->fields().back();
-  // A model of the user's may have a loss of its own, and outputs that mean something else.
-  const std::int64_t outputs = predictor.output_shape("logits").value_or(Shape{0}).elements();
-  const std::int64_t labels = count_outputs(label, schema);
-  const bool has_classes = schema.loss == models::Loss::cross_entropy;
-  if (labels == 0 || (has_classes ? outputs < labels : outputs != labels))
-    return OrderedJson::object();
+  const OutputGrid grid = grid_of(predictor.output_shape("logits").value_or(Shape{0}),
+                                  dataset->fields().back(), schema);
+  const std::int64_t outputs = grid.outputs;
+  if (outputs == 0) return OrderedJson::object();
 
   Totals totals(outputs);
   predictor.for_each_batch(
       dataset, batch_size, [&](const data::Batch& batch, const TensorMap& results) {
-        add_batch(totals, schema.loss, results.at("logits").values<float>(), batch);
+        add_batch(totals, schema.loss, grid, results.at("logits").values<float>(), batch);
       });
   totals.all_reduce(communicator);
   // Inserting by key would search all earlier names, which is slow with many classes.
@@ -120,7 +165,7 @@ OrderedJson score_outputs(Communicator& communicator, Predictor& predictor,
   for (std::int64_t output = 0; output < outputs; ++output) {
     scores.emplace_back(schema.name_of(output), scores_of(totals, output, schema));
   }
-  return {{schema.loss == models::Loss::mse ? "labels" : "classes", std::move(scores)}};
+  return {{is_regression(schema.loss) ? "labels" : "classes", std::move(scores)}};
 }
 
 /// Opens the examples to score. Throws InputError if they should be the run's validation set, and

@@ -42,19 +42,6 @@ DType prediction_type(const OutputSchema& schema) {
   return std::ranges::any_of(schema.encoding.targets, is_large) ? DType::f64 : DType::f32;
 }
 
-/// Undoes the standardization of the labels, so that the outputs are in the labels' own units.
-Tensor in_units(const Tensor& outputs, const OutputSchema& schema) {
-  const std::vector<data::Target>& targets = schema.encoding.targets;
-  if (targets.empty()) return outputs.to(DType::f32);
-  Tensor wide = outputs.to(DType::f64);
-  const std::span<double> values = wide.values<double>();
-  for (std::size_t index = 0; index < values.size(); ++index) {
-    const data::Target& target = targets[index % targets.size()];
-    values[index] = target.offset + target.scale * values[index];
-  }
-  return wide.to(prediction_type(schema));
-}
-
 /// A logit of minus infinity just rules its class out. Any other value that is not finite makes the
 /// row useless.
 bool is_valid_prediction(std::span<const float> row, models::Loss loss) {
@@ -64,26 +51,37 @@ bool is_valid_prediction(std::span<const float> row, models::Loss loss) {
          std::ranges::all_of(row, [](float logit) { return logit < INFINITY; });
 }
 
+/// Returns the shape of these outputs in the file. A field of values gets the stored targets'
+/// shape.
+Shape shape_as_stored(const Shape& logits, const OutputSchema& schema) {
+  const std::optional<data::LabelField>& field = schema.encoding.field;
+  if (!field || schema.loss == models::Loss::cross_entropy) return logits;
+  // A model of the user's may have outputs that mean something else.
+  const Shape stored = field->stored.prepend(logits[0]);
+  return stored.elements() == logits.elements() ? stored : logits;
+}
+
 /// Returns a batch's outputs in the labels' own units and layout. `first` counts the examples
 /// before it.
 Tensor checked_rows(const Tensor& logits, const OutputSchema& schema, std::int64_t first) {
-  Tensor answers = in_units(logits, schema);
-  Tensor outputs = answers.to(DType::f32);
-  Tensor rows(DType::f32, logits.shape());
-  const std::int64_t count = rows.shape()[0];
-  const std::size_t width = rows.shape().elements() / count;
+  const Tensor outputs = logits.to(DType::f32);
+  Tensor answers(DType::f64, shape_as_stored(logits.shape(), schema));
+  const std::int64_t count = logits.shape()[0];
+  const std::size_t width = logits.shape().elements() / count;
   for (std::int64_t row = 0; row < count; ++row) {
-    const std::span<float> values = rows.values<float>().subspan(row * width, width);
-    data::restore_layout(schema.encoding, outputs.values<float>().subspan(row * width, width),
-                         values);
-    if (is_valid_prediction(values, schema.loss)) continue;
+    data::restore_targets(schema.encoding, outputs.values<float>().subspan(row * width, width),
+                          answers.values<double>().subspan(row * width, width));
+  }
+  Tensor rows = answers.to(DType::f32);
+  for (std::int64_t row = 0; row < count; ++row) {
+    if (is_valid_prediction(rows.values<float>().subspan(row * width, width), schema.loss))
+      continue;
     reject(
         "the model's output for row {} is not finite, so no file was written.\nLook in that "
         "example for a number far outside the range of the training data.",
         first + row + 1);
   }
-  // Only a table's labels have units, and those have no layout.
-  return answers.dtype() == DType::f64 ? std::move(answers) : std::move(rows);
+  return prediction_type(schema) == DType::f64 ? std::move(answers) : std::move(rows);
 }
 
 /// Writes predictions as CSV, to a file that appears whole or not at all.
@@ -138,9 +136,9 @@ class CsvWriter {
       return names;
     }
     const std::vector<data::Target>& targets = schema_.encoding.targets;
-    const std::string kind = schema_.loss == models::Loss::mse ? "value" : "probability";
+    const std::string kind = is_regression(schema_.loss) ? "value" : "probability";
     for (std::size_t column = 0; column < width_; ++column) {
-      if (targets.size() == width_) {
+      if (targets.size() == width_ && !targets[column].name.empty()) {
         names.push_back(targets[column].name);
       } else {
         names.push_back(width_ == 1 ? kind : fmt::format("{}_{}", kind, column));
@@ -219,7 +217,7 @@ void predict(Communicator& communicator, const CommandLine& line) {
   std::int64_t written = 0;
   predictor.predict(inputs.dataset, settings.batch_size, [&](const TensorMap& outputs) {
     const Tensor& logits = logits_in(outputs);
-    const Shape whole = logits.shape().with(0, rows);
+    const Shape whole = shape_as_stored(logits.shape(), schema).with(0, rows);
     if (!csv && settings.to.extension() == ".csv") csv.emplace(settings.to, whole, schema);
     if (!csv && !npy) npy.emplace(settings.to, prediction_type(schema), whole);
     const Tensor checked = checked_rows(logits, schema, written);

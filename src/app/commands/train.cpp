@@ -41,14 +41,19 @@ std::string stored_value(const Resolved& resolved, const Option& option) {
     return essential_lines(resolved.architecture.text());
   }
   const auto found = resolved.values.find(&option);
-  return found != resolved.values.end() ? format_value(found->second) : "";
+  if (found == resolved.values.end()) return "";
+  // For a flag without a default, off is the same as not given.
+  const bool is_off = found->second == Value(false);
+  return is_off && option.fallback.empty() ? "" : format_value(found->second);
 }
 
 /// Throws InputError for a --monitor that the model does not report.
-Monitor monitor_of(const Settings& settings) {
+Monitor monitor_of(const Resolved& resolved) {
+  const Settings& settings = resolved.settings;
   const bool by_accuracy = settings.monitor == MonitoredMetric::accuracy;
-  if (by_accuracy && settings.loss == models::Loss::mse) {
-    reject("a model with --loss mse has no accuracy.\nGive --monitor loss.");
+  if (by_accuracy && is_regression(settings.loss)) {
+    reject("a model with --loss {} has no accuracy.\nGive --monitor loss.",
+           resolved.values.get("loss"));
   }
   return {by_accuracy ? "accuracy" : "loss", by_accuracy, settings.patience};
 }
@@ -82,12 +87,26 @@ std::string resume_command(const CommandLine& line, const Settings& settings,
   return fmt::to_string(fmt::join(words, " "));
 }
 
-models::Task task_for(const Resolved& resolved, const data::Source& source) {
+models::Task task_for(Communicator& communicator, const Resolved& resolved,
+                      const data::Source& source) {
   models::Task task = task_of(resolved, source.encoding());
   const data::Field& label = source.fields().back();
   task.input = source.fields().front().shape;
   if (!task.classes) task.classes = label.classes > 0 ? label.classes : label.shape.elements();
+  std::vector<float>& weights = task.objective.class_weights;
+  if (resolved.settings.balances_classes) {
+    weights = balanced_class_weights(communicator, source, *task.classes);
+  } else if (!weights.empty() && std::ssize(weights) != *task.classes) {
+    reject("--class-weights has {}, and there are {} classes.\nGive one for each, in their order.",
+           plural(std::ssize(weights), "weight"), *task.classes);
+  }
   return task;
+}
+
+std::string format_weights(const std::vector<float>& weights) {
+  std::vector<std::string> texts;
+  for (const float weight : weights) texts.push_back(fmt::format("{:.3g}", weight));
+  return format_list(texts, 20);
 }
 
 /// Returns the default of --out, such as "runs/cnn-20260131-093000".
@@ -113,7 +132,6 @@ FitOptions fit_options(const Settings& settings, const data::Split& data) {
           .schedule = schedule_of(settings, *data.train),
           .validation = data.validation,
           .eval_every = settings.eval_every,
-          .monitor = monitor_of(settings),
           .log_every = settings.log_every,
           .out = settings.out.empty() ? new_folder(settings) : settings.out,
           .number_out = settings.out.empty(),
@@ -157,8 +175,9 @@ FitResult fit(Communicator& communicator, Origin origin) {
   // A run that has a checkpoint no longer needs its initial weights, which may be gone.
   const auto is_init_gone = [&] { return !is_present(settings.init); };
   if (resumes && holds_on_rank_zero(communicator, is_init_gone)) settings.init.clear();
-  const models::Task task = task_for(resolved, *data.train);
+  const models::Task task = task_for(communicator, resolved, *data.train);
   FitOptions options = fit_options(settings, data);
+  options.monitor = monitor_of(resolved);
   options.settings = fixed_settings(resolved);
   const SplitDigest digest = digest_of_split(communicator, settings);
   // A digest of file times is not compared, since the data may be copied between jobs.
@@ -175,8 +194,12 @@ FitResult fit(Communicator& communicator, Origin origin) {
         resolved.settings.lr, settings.scale_lr, settings.lr, settings.batch_size,
         options.schedule.warmup_steps));
   }
+  if (settings.balances_classes) {
+    strategy.print("the class weights are " + format_weights(task.objective.class_weights));
+  }
   const Model model = resolved.architecture.model(task);
-  if (settings.init.empty() && !resumes) require_trainable_head(model, settings.freeze);
+  if (settings.init.empty() && !resumes)
+    require_trainable_head(model, settings.freeze, settings.train_only);
   TrainerOptions training = trainer_options(settings);
   training.init_classes = origin.init_classes(data.train->encoding(), task.classes.value_or(0));
   training.resumes = resumes;
@@ -185,7 +208,11 @@ FitResult fit(Communicator& communicator, Origin origin) {
     options.max_time = std::chrono::floor<std::chrono::milliseconds>(
         start + settings.max_time - std::chrono::steady_clock::now());
   }
-  return trainer.fit(data.train, options);
+  // The data is read now, so that nothing can fail or wait once the run is saved.
+  const std::string advice = advice_on_targets(communicator, settings, *data.train);
+  FitResult result = trainer.fit(data.train, options);
+  if (!advice.empty()) strategy.print(advice);
+  return result;
 }
 
 FitResult fit_on_threads(const Communicator& processes, const Origin& origin) {
@@ -208,8 +235,9 @@ FitResult fit_on_threads(const Communicator& processes, const Origin& origin) {
 void train(Communicator& communicator, const CommandLine& line) {
   const Origin origin = find_origin(communicator, line);
   const Resolved& resolved = origin.resolved;
-  // A mistake in --monitor should be reported before the data is read.
-  monitor_of(resolved.settings);
+  // Mistakes in these should be reported before the data is read.
+  monitor_of(resolved);
+  optimizer_of(resolved.settings);
   require_same_options(communicator, resolved.values);
   const FitResult result = resolved.settings.replicas > 1 ? fit_on_threads(communicator, origin)
                                                           : fit(communicator, origin);

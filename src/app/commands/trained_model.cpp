@@ -183,7 +183,8 @@ void require_all_classes(const data::Source& source, std::int64_t trained) {
 
 std::string OutputSchema::name_of(std::size_t output) const {
   if (output < encoding.classes.size()) return encoding.classes[output];
-  return output < encoding.targets.size() ? encoding.targets[output].name : std::to_string(output);
+  const bool is_named = output < encoding.targets.size() && !encoding.targets[output].name.empty();
+  return is_named ? encoding.targets[output].name : std::to_string(output);
 }
 
 TrainedModel::TrainedModel(Communicator& communicator, const CommandLine& line)
@@ -199,15 +200,15 @@ OutputSchema TrainedModel::schema(const data::Source& source) const {
 Predictor TrainedModel::load(const data::Source& source) {
   for (const std::string& note : source.notes()) strategy_.print(note);
   require_pixels(resolved(), source);
-  const models::Task task = task_for(source.fields().front().shape);
+  const models::Task task = task_for(source.encoding());
   if (!encoding()) require_all_classes(source, task.classes.value_or(0));
   return load(task);
 }
 
-models::Task TrainedModel::task_for(const Shape& input) const {
+models::Task TrainedModel::task_for(const data::Encoding& given) const {
   const models::Architecture& architecture = resolved().architecture;
-  models::Task task = task_of(resolved(), encoding().value_or(data::Encoding()));
-  task.input = settings().language_model || !encoding() ? input : encoding()->input;
+  models::Task task = task_of(resolved(), encoding().value_or(given));
+  if (settings().language_model) task.input = given.input;
   if (!task.classes && !task.objective.label_scales.empty()) {
     task.classes = std::ssize(task.objective.label_scales);
   } else if (!task.classes) {
@@ -224,7 +225,8 @@ Predictor TrainedModel::load(const models::Task& task) {
   const Model model = resolved().architecture.model(task);
   const PredictorOptions options{.weights = settings().init,
                                  .micro_batch = settings().micro_batch,
-                                 .skip_bad = settings().skip_bad};
+                                 .skip_bad = settings().skip_bad,
+                                 .seed = static_cast<std::uint64_t>(settings().seed)};
   if (!choice_.weights) return {strategy_, model, options};
   return {strategy_, model, std::move(*choice_.weights), options};
 }
@@ -242,8 +244,7 @@ LocalPredictor load_run(const fs::path& folder, const LocalOptions& options,
   const CommandLine line{.program = program_of("this program", models),
                          .command = &*std::ranges::find(commands, in_predict, &Command::id)};
   const Resolved resolved = resolve(line, run.model);
-  models::Task task = task_of(resolved, run.encoding);
-  task.input = run.encoding.input;
+  const models::Task task = task_of(resolved, run.encoding);
   run.encoding.transforms = evaluation_transforms(resolved.settings).to_string();
   return {resolved.architecture.model(task), read_saved_weights(folder).variables, run.encoding,
           options};

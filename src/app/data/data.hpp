@@ -63,6 +63,16 @@ std::vector<Tensor> try_to_read(const data::Source& source, const data::ExampleK
 /// Refuses data whose examples all have one class, since nothing can be learnt from it.
 void require_two_classes(Communicator& communicator, const data::Source& source);
 
+/// Returns the weights with which each class counts as much as any other. Their mean over the
+/// labels is 1, and so is that of a class without any.
+std::vector<float> balanced_class_weights(Communicator& communicator, const data::Source& source,
+                                          std::int64_t classes);
+
+/// Returns a note if the targets are arrays that --scale standard would change much, or else
+/// nothing.
+std::string advice_on_targets(Communicator& communicator, const Settings& settings,
+                              const data::Source& source);
+
 /// Refuses an `output`, which `option` gave, that is by any path or link a file that the settings
 /// or `other_inputs` name. Those may be files, folders and patterns.
 void refuse_to_replace_input(std::string_view option, const std::filesystem::path& output,

@@ -6,6 +6,7 @@
 #include "app/data/data.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "data/fields.hpp"
 #include "data/sampling/overlap.hpp"
 
 namespace lockstep::app {
@@ -66,12 +67,13 @@ std::vector<data::Field> standard_fields(const Resolved& resolved) {
   const std::int64_t classes = settings.classes > 0
                                    ? settings.classes
                                    : resolved.architecture.standard_classes().value_or(0);
-  if (!input || classes == 0) {
+  if (!input || (classes == 0 && !settings.autoencoder)) {
     reject(
         "{} data takes its shape and classes from the model, but {} leaves them open.\nState the "
         "input and the classes in that file.",
         settings.data.front().string(), settings.model.string());
   }
+  if (settings.autoencoder) return {{"input", DType::f32, *input}};
   if (settings.loss == models::Loss::cross_entropy) {
     return {{"input", DType::f32, *input}, {"label", DType::i32, {}, classes}};
   }
@@ -101,27 +103,36 @@ data::Split open_built_in(const Resolved& resolved, const DatasetEntry& dataset)
   split.train = data::transform(split.train, training_transforms(settings));
   if (split.validation)
     split.validation = data::transform(split.validation, evaluation_transforms(settings));
-  return split;
+  if (!settings.autoencoder) return split;
+  const bool unit = settings.loss == models::Loss::bce;
+  return {data::inputs_as_targets(split.train, unit),
+          data::inputs_as_targets(split.validation, unit)};
 }
 
 void require_loss_of_classes(const Resolved& resolved, const DatasetEntry& dataset) {
-  if (dataset.fits_any_model || resolved.settings.loss == models::Loss::cross_entropy) return;
+  const Settings& settings = resolved.settings;
+  if (dataset.fits_any_model || settings.autoencoder ||
+      settings.loss == models::Loss::cross_entropy)
+    return;
   reject(
       "--loss {} needs numbers as labels, but those of {} are classes.\nUse --loss cross-entropy, "
       "or give files with --data and --labels.",
       resolved.values.get("loss"), dataset.name);
 }
 
-data::OpenOptions options_for(const Settings& settings, Communicator& communicator,
+data::OpenOptions options_for(const Resolved& resolved, Communicator& communicator,
                               const data::Paths& paths, const data::Transforms& transforms) {
+  const Settings& settings = resolved.settings;
   reject_misspelt_name(paths.front());
   const std::optional<data::Format> format = format_of(settings, paths).arrays;
   if (!format) reject_kind(settings, paths.front());
   if (settings.label_key.size() > 1 && !may_be_tables(settings, paths)) {
-    reject("--label-key has {} names, which only a table can have.\nGive one.",
-           settings.label_key.size());
+    reject(
+        "--label-key has {} names, which only a table can have.\nGive one. Arrays can be stacked "
+        "as its channels.",
+        settings.label_key.size());
   }
-  data::OpenOptions options = open_options(settings);
+  data::OpenOptions options = open_options(resolved);
   options.format = *format;
   options.transforms = transforms;
   options.peers = data::Peers::of(communicator);
@@ -142,10 +153,11 @@ data::OpenOptions for_training(data::OpenOptions options, const Settings& settin
 }
 
 /// Opens --data, with the validation set that it comes with or that --val-split takes from it.
-data::Split open_files(const Settings& settings, Communicator& communicator,
+data::Split open_files(const Resolved& resolved, Communicator& communicator,
                        const History& history) {
+  const Settings& settings = resolved.settings;
   data::OpenOptions options = for_training(
-      options_for(settings, communicator, settings.data, training_transforms(settings)), settings,
+      options_for(resolved, communicator, settings.data, training_transforms(settings)), settings,
       history);
   const data::Transforms for_evaluation = evaluation_transforms(settings);
   if (!settings.val_data.empty()) return {.train = data::open(settings.data, options)};
@@ -165,7 +177,7 @@ data::Dataset open_val_data(const Resolved& resolved, Communicator& communicator
   const Settings& settings = resolved.settings;
   if (settings.language_model) return open_text_file(resolved, settings.val_data, 0, like).train;
   data::OpenOptions options =
-      options_for(settings, communicator, settings.val_data, evaluation_transforms(settings));
+      options_for(resolved, communicator, settings.val_data, evaluation_transforms(settings));
   options.labels = settings.val_labels;
   options.like = like;
   options.resumes = resumes;
@@ -190,18 +202,19 @@ data::Dataset held_out_or_all(const data::Split& split) {
          split.train->name());
 }
 
-void require_encoding_of_tables(const Settings& settings,
-                                const std::optional<data::Encoding>& trained) {
-  if (trained || !are_tables(settings, settings.data)) return;
+void require_statistics(const Settings& settings, const std::optional<data::Encoding>& trained) {
+  const bool is_table = are_tables(settings, settings.data);
+  if (trained || (!is_table && settings.scale != data::Scaling::standard)) return;
   reject(
-      "a table is read by the columns and statistics of training, which weights alone do not "
-      "tell.\nGive the run's folder in place of --model and --init.");
+      "{} statistics of training, which weights alone do not "
+      "tell.\nGive the run's folder in place of --model and --init.",
+      is_table ? "a table is read by the columns and" : "--scale standard needs the");
 }
 
 /// Opens the files that a trained model is used on, with the encoding of its training data.
 data::Dataset open_like(const Settings& settings, data::OpenOptions options,
                         const std::optional<data::Encoding>& trained) {
-  require_encoding_of_tables(settings, trained);
+  require_statistics(settings, trained);
   if (!trained)
     return held_out_or_all(data::open_split(settings.data, options, options.transforms));
   options.like = trained;
@@ -221,7 +234,7 @@ data::Split open_data(const Resolved& resolved, Communicator& communicator,
     split = open_text_file(resolved, settings.data, settings.val_split,
                            history.resumes ? history.encoding : std::nullopt);
   } else {
-    split = open_files(settings, communicator, history);
+    split = open_files(resolved, communicator, history);
   }
   if (!settings.val_data.empty()) {
     split.validation = open_val_data(
@@ -250,9 +263,9 @@ data::Dataset open_for_evaluation(const Resolved& resolved, Communicator& commun
         open_text_file(resolved, settings.data, settings.val_split, history.encoding));
   }
   const data::OpenOptions options =
-      options_for(settings, communicator, settings.data, evaluation_transforms(settings));
+      options_for(resolved, communicator, settings.data, evaluation_transforms(settings));
   if (settings.val_split == 0) return open_like(settings, options, history.encoding);
-  require_encoding_of_tables(settings, history.encoding);
+  require_statistics(settings, history.encoding);
   // The held-out share is part of the training data, so that is opened as a resumed run would open
   // it.
   return open_and_hold_out(settings, for_training(options, settings, history), history).validation;
@@ -266,8 +279,9 @@ PredictionInputs open_for_prediction(const Resolved& resolved, Communicator& com
   }
   if (settings.language_model) return {open_text_file(resolved, settings.data, 0, trained).train};
   data::OpenOptions options =
-      options_for(settings, communicator, settings.data, evaluation_transforms(settings));
+      options_for(resolved, communicator, settings.data, evaluation_transforms(settings));
   options.labelled = false;
+  options.autoencoder = false;
   options.labels.clear();
   if (are_tables(settings, settings.data)) {
     // Transforms would hide the table's annotations.

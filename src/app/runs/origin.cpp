@@ -71,7 +71,9 @@ std::string weights_of(const RunPath& init, const SharedRun& resumed) {
 /// Returns the names of a model's outputs, or none if they are only numbered.
 Names output_names(const data::Encoding& encoding) {
   Names names = encoding.classes;
-  for (const data::Target& target : encoding.targets) names.push_back(target.name);
+  for (const data::Target& target : encoding.targets) {
+    if (!target.name.empty()) names.push_back(target.name);
+  }
   return names;
 }
 

@@ -6,7 +6,7 @@
 #include <sstream>
 #include <system_error>
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <lockstep/io/atomic_file.hpp>
@@ -51,6 +51,7 @@ std::string describe_model(const Resolved& resolved, const models::Task& task, b
       {settings.language_model ? "vocabulary" : "classes", task.classes.value_or(0)},
       {"loss", resolved.values.get("loss")},
       {"label_smoothing", settings.label_smoothing}};
+  if (!task.objective.class_weights.empty()) model["class_weights"] = task.objective.class_weights;
   if (settings.language_model) model["tokenizer"] = settings.tokenizer.empty() ? "bytes" : "gpt2";
   if (const data::Transforms transforms = evaluation_transforms(settings); !transforms.empty()) {
     model["transforms"] = transforms.to_string();
@@ -112,6 +113,10 @@ SavedRun parse_model(const OrderedJson& model, const fs::path& folder) {
   set("model", name == model_copy ? (folder / name).string() : name);
   set("loss", model.at("loss").get<std::string>());
   set("label-smoothing", model.at("label_smoothing").get<double>());
+  if (model.contains("class_weights")) {
+    const auto weights = model.at("class_weights").get<std::vector<double>>();
+    set("class-weights", fmt::to_string(fmt::join(weights, ",")));
+  }
   const bool language_model = model.contains("vocabulary");
   set("classes", model.at(language_model ? "vocabulary" : "classes").get<std::int64_t>());
   if (model.contains("transforms")) set("val-transform", model.at("transforms").get<std::string>());
@@ -192,7 +197,8 @@ std::shared_ptr<const fs::path> make_temporary_folder() {
 std::map<std::string, std::string> files_to_keep(const Resolved& resolved, const models::Task& task,
                                                  const data::Encoding& encoding,
                                                  const std::string& split_digest) {
-  const bool has_encoding = encoding.table || encoding.storage || !encoding.classes.empty();
+  const bool has_encoding =
+      encoding.table || encoding.storage || encoding.field || !encoding.classes.empty();
   std::map<std::string, std::string> files{
       {"model.json", describe_model(resolved, task, has_encoding, split_digest)}};
   // config.toml names the copies, so that it repeats the run whatever becomes of the originals.

@@ -8,6 +8,7 @@ test(
       'cache_test.cpp',
       'changes_test.cpp',
       'class_folders_test.cpp',
+      'fields_test.cpp',
       'formats_test.cpp',
       'overlap_test.cpp',
       'patterns_test.cpp',

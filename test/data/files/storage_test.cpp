@@ -242,10 +242,6 @@ TEST_CASE("targets that are flattened fields follow the inputs' channels, and co
              mentions("`OpenOptions::layout = ChannelLayout::channels_last`"));
   CHECK(targets_of(open_arrays(inputs, counting_array({1, 5}), options)) == Floats{0, 1, 2, 3, 4});
   CHECK(targets_of(open_arrays(counting_array({1, 3, 1, 5}), fields, options))[1] == 1);
-  CHECK_THAT(refusal([&] {
-               open_arrays(inputs, counting_array({1, 5, 1, 2}), options);
-             }),
-             mentions("reshape(N, -1)"));
 
   options.layout = channels_last;
   const Dataset training = open_arrays(inputs, fields, options);
@@ -254,7 +250,7 @@ TEST_CASE("targets that are flattened fields follow the inputs' channels, and co
   CHECK(targets_of(open_arrays(inputs, fields,
                                {.targets = options.targets, .like = saved(training)})) == targets);
   Floats restored(10);
-  data::restore_layout(saved(training), std::span(targets), std::span(restored));
+  data::restore_targets(saved(training), std::span(targets), std::span(restored));
   CHECK(restored == Floats{0, 1, 2, 3, 4, 5, 6, 7, 8, 9});
 }
 
