@@ -26,6 +26,8 @@ struct Term {
   requires std::is_arithmetic_v<Number> Term(Number given)
       : is_number(true), is_integer(std::integral<Number>), number(static_cast<double>(given)) {}
   // NOLINTEND(*-explicit-*)
+  /// `!mask` and `a && b` only ask whether values are set. Write `~mask` and `a & b`.
+  Term(bool) = delete;
 
   Value value;
   bool is_number = false;
