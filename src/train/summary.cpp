@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <map>
+#include <vector>
 
 #include <fmt/core.h>
 
 #include "core/text.hpp"
+#include "graph/builtin.hpp"
 #include "train/fit.hpp"
 
 namespace lockstep {
@@ -20,11 +22,31 @@ struct Row {
   std::int64_t frozen = 0;
 };
 
+/// The shape of the first result that depends on both the parameter and the example. A layer may
+/// reshape its parameter first, and a lookup gets its own shape from the views after it.
+Shape output_of(const Program& program, const std::vector<const Node*>& first_reader,
+                ValueId value) {
+  bool is_lookup = false;
+  while (const Node* node = first_reader[value]) {
+    if (!program.types[value].per_example) {
+      is_lookup = spec_of<kernels::Gather>(*node->operation).has_value();
+    } else if (!is_lookup || !node->operation->traits().view) {
+      break;
+    }
+    value = node->outputs[0];
+  }
+  return program.types[value].shape;
+}
+
 /// A row per parameter, in the order of their first use.
 std::vector<Row> rows_of(const Program& program) {
   std::map<ValueId, const Variable*> unseen;
   for (const Variable& variable : program.variables) {
     if (variable.kind == Variable::Kind::parameter) unseen[variable.value] = &variable;
+  }
+  std::vector<const Node*> first_reader(program.types.size());
+  for (auto node = program.nodes.rbegin(); node != program.nodes.rend(); ++node) {
+    for (const ValueId input : node->inputs) first_reader[input] = &*node;
   }
   std::vector<Row> rows;
   for (const Node& node : program.nodes) {
@@ -34,7 +56,7 @@ std::vector<Row> rows_of(const Program& program) {
       const Variable& variable = *found.mapped();
       const std::int64_t count = program.types[input].shape.elements();
       rows.push_back({variable.name.substr(0, variable.name.rfind('.')),
-                      program.types[node.outputs[0]].shape, count, variable.frozen ? count : 0});
+                      output_of(program, first_reader, input), count, variable.frozen ? count : 0});
     }
   }
   return rows;
