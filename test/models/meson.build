@@ -2,7 +2,14 @@ test(
   'models',
   executable(
     'test_models',
-    files('loading_test.cpp', 'model_file_test.cpp', 'parity_test.cpp', 'pretrained_test.cpp'),
+    files(
+      'examples_test.cpp',
+      'loading_test.cpp',
+      'model_file_test.cpp',
+      'parity_test.cpp',
+      'pretrained_test.cpp',
+      'twins.cpp',
+    ),
     dependencies: [app, test_support],
     cpp_args: [
       '-DEXAMPLES="@0@"'.format(meson.project_source_root() / 'docs/examples/models'),

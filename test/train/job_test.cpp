@@ -65,6 +65,31 @@ TEST_CASE("the example with an operation of its own learns a sine") {
   CHECK(last_number(job.out, "loss ") < 0.02);
 }
 
+TEST_CASE("the examples of a Llama, a U-Net, Lion and distillation learn their tasks") {
+  const auto output_of = [](const Command& command) {
+    const ProcessResult job = run_process(mpirun(2, command));
+    CAPTURE(job.out, job.err);
+    REQUIRE(job.exit_code == 0);
+    return job.out;
+  };
+  // Three of 16 tokens are random, which costs 0.65.
+  const std::string llama = output_of({LLAMA});
+  CHECK(last_number(llama, "val_loss ") < 1);
+  const std::string unet = output_of({UNET3D});
+  CHECK(last_number(unet, "val_loss ") < 0.05);
+  CHECK(last_number(output_of({LION}), "train_loss ") < 0.01);
+  const TempDir folder;
+  CHECK(last_number(output_of({DISTILL, folder / "teacher.safetensors"}), "val_accuracy ") > 0.95);
+
+  // The summary has the layers' outputs, also where a layer reshapes its parameter first.
+  const auto output_shape = [](const std::string& text, const std::string& layer) {
+    const std::size_t begin = text.find('[', text.find(layer));
+    return text.substr(begin, text.find(']', begin) + 1 - begin);
+  };
+  CHECK(output_shape(llama, "embed_tokens") == "[16, 32]");
+  CHECK(output_shape(unet, "middle.norm") == "[16, 4, 4, 4]");
+}
+
 TEST_CASE("the README's example learns Fashion-MNIST on two ranks") {
   need_fashion_mnist();
   const ProcessResult job = run_process(mpirun(2, {OWN_MODEL}));
