@@ -129,8 +129,10 @@ std::string describe(const std::vector<Assignment>& assignments) {
   std::vector<std::string> parts;
   parts.reserve(assignments.size());
   for (const Assignment& assignment : assignments) {
-    parts.push_back(fmt::format("{} updates {}", name_of(as_single(assignment.rule)),
+    const Single rule = as_single(assignment.rule);
+    parts.push_back(fmt::format("{} updates {}", name_of(rule),
                                 plural(std::ssize(assignment.parameters), "tensor")));
+    if (assignment.rate_factor != 1) parts.back() += fmt::format(" at lr {}", rate_of(rule));
   }
   return fmt::to_string(fmt::join(parts, ", "));
 }
