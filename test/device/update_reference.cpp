@@ -48,8 +48,10 @@ std::vector<Expected> update(const kernels::SgdUpdate& spec, const Tensor& gradi
       const Sum weight = term(next[0][at].value);
       Sum step = combine(decision.gradient_scale, term(summed[at]),
                          decays ? spec.settings.weight_decay : 0, weight);
-      if (spec.settings.momentum != 0)
-        step = next[1][at] = combine(spec.settings.momentum, term(next[1][at].value), 1, step);
+      if (const double momentum = spec.settings.momentum; momentum != 0) {
+        next[1][at] = combine(momentum, term(next[1][at].value), 1, step);
+        step = spec.settings.nesterov ? combine(1, step, momentum, next[1][at]) : next[1][at];
+      }
       next[0][at] = combine(1, weight, -lr, step);
     }
   }
@@ -68,11 +70,14 @@ std::vector<Expected> update(const kernels::AdamWUpdate& spec, const Tensor& gra
       Sum& weight = next[0][at];
       Sum& mean = next[1][at];
       Sum& square = next[2][at];
-      const double g = decision.gradient_scale * summed[at];
-      mean = combine(adam.beta1, term(mean.value), 1 - adam.beta1, term(g));
-      square = combine(adam.beta2, term(square.value), 1 - adam.beta2, term(g * g));
+      const double decay = decays ? adam.weight_decay : 0;
+      const Sum g = combine(decision.gradient_scale, term(summed[at]), spec.l2_penalty ? decay : 0,
+                            term(weight.value));
+      mean = combine(adam.beta1, term(mean.value), 1 - adam.beta1, g);
+      square = combine(adam.beta2, term(square.value), 1 - adam.beta2,
+                       {g.value * g.value, g.magnitude * g.magnitude});
       const double denominator = std::sqrt(square.value / correction2) + adam.epsilon;
-      weight = combine(1 - (decays ? lr * adam.weight_decay : 0), term(weight.value),
+      weight = combine(1 - (spec.l2_penalty ? 0 : lr * decay), term(weight.value),
                        -lr / correction1 / denominator, mean);
     }
   }

@@ -179,6 +179,13 @@ TEST_CASE("AdamW follows PyTorch's formula, to the same bits however it is split
   check_updates(subjects, kernels::AdamWUpdate{settings, segments()}, 3);
 }
 
+TEST_CASE("Nesterov's momentum and Adam follow PyTorch's formulas", "[update]") {
+  const Subjects subjects(Differ::not_at_all);
+  const optim::Sgd sgd{.momentum = 0.9, .weight_decay = 0.05, .nesterov = true};
+  check_updates(subjects, kernels::SgdUpdate{sgd, segments()}, 2);
+  check_updates(subjects, kernels::AdamWUpdate{{1, 0.8, 0.95, 1e-3, 0.3}, segments(), true}, 3);
+}
+
 TEST_CASE("LARS follows its paper, to the same bits on any threads", "[update]") {
   const Subjects subjects(Differ::not_at_all);
   const kernels::LarsUpdate spec{GENERATE(optim::Lars{}, optim::Lars{1, 0.5, 0.05, 0.7}), layers()};

@@ -231,6 +231,47 @@ TEST_CASE("after patience the model is the best one") {
   CHECK((job.variables == shorter.variables));
 }
 
+TEST_CASE("a run saves, resumes and ends with its moving average", "[optim]") {
+  const TempDir folder;
+  Job unbroken{.out = folder / "unbroken", .optimizer = optim::Muon{}, .trainer = {.ema = 0.3}};
+  unbroken.run();
+  CHECK((read_saved_weights(unbroken.out, "").variables == unbroken.variables));
+
+  Job job = unbroken.in(folder / "run");
+  job.run(5);
+  CHECK((read_saved_weights(job.out, "last").variables == job.variables));
+  job.run();
+  check_same_run(job, unbroken);
+}
+
+TEST_CASE(
+    "a later phase goes on from a finished run's average, if that is the best or all there is",
+    "[optim]") {
+  const TempDir folder;
+  Job job = overfitting_job(folder / "run");
+  job.trainer.ema = 0.5;
+  job.options.out = job.out;
+  job.options.monitor.patience = GENERATE(0, 3);
+  job.options.checkpoints.enabled = job.options.monitor.patience > 0;
+  const auto state_after_fit = [&] {
+    TensorMap state;
+    on_ranks(1, [&](Strategy& strategy) {
+      Trainer trainer(strategy, job.model, job.optimizer, job.trainer);
+      trainer.fit(job.data, job.options);
+      state = trainer.state();
+    });
+    return state;
+  };
+  const TensorMap first = state_after_fit();
+  const TensorMap again = state_after_fit();
+  if (job.options.monitor.patience > 0) CHECK((again == first));
+  for (const auto& [name, average] : io::read_safetensors(job.out / "model.safetensors")) {
+    CHECK((again.at(name) == average));
+    if (name.ends_with("tracked")) continue;
+    CHECK((again.at("optimizer/ema/latest/" + name) == average));
+  }
+}
+
 TEST_CASE("the best model outlives a stop, and more patience goes on from the last step") {
   const TempDir folder;
   Job unbroken = overfitting_job(folder.path() / "unbroken");

@@ -48,6 +48,35 @@ TEST_CASE("what would change the training is refused by name, and the run is lef
   CHECK(job.run().steps == 12);
 }
 
+TEST_CASE("a change to a group, a rule, Nesterov's form or the average is refused", "[optim]") {
+  const TempDir folder;
+  const auto descend = [](optim::Parameter& p) { p.weight -= p.lr * p.gradient; };
+  const optim::Groups groups{
+      {{"fc", optim::Sgd{.momentum = 0.9}}, {"*.bias", optim::Custom{"plain", 0.01, 0, descend}}},
+      optim::Muon{}};
+  Job job{.out = folder / "run", .ranks = 1, .optimizer = groups, .trainer = {.ema = 0.9}};
+  job.run(2);
+  const auto refused = [&](const std::function<void(optim::Groups&)>& change,
+                           const std::string& cause) {
+    Job changed = job;
+    change(std::get<optim::Groups>(changed.optimizer));
+    check_refused(changed, cause);
+  };
+  using optim::Groups;
+  refused([](Groups& g) { g.rest = optim::Muon{.momentum = 0.5}; }, "momentum is 0.95, and now");
+  refused([](Groups& g) { g.rest = optim::Adam{}; }, "optimizer is muon, and now it is adam");
+  refused([](Groups& g) { g.groups.clear(); }, "groups` is [fc, *.bias], and now it is not given");
+  refused([](Groups& g) { std::get<optim::Sgd>(g.groups[0].optimizer).lr = 1; },
+          "the \"fc\" group's optimizer's lr is 0.01, and now it is 1");
+  refused([](Groups& g) { std::get<optim::Sgd>(g.groups[0].optimizer).nesterov = true; },
+          "nesterov is not given, and now it is true");
+  refused([](Groups& g) { std::get<optim::Custom>(g.groups[1].optimizer).name = "other"; },
+          "is plain, and now it is other");
+  CHECK(job.run(3).steps == 3);
+  job.trainer.ema = 0;
+  check_refused(job, "ema` is 0.9, and now it is not given");
+}
+
 TEST_CASE("a job that ran out of memory before its first checkpoint may add a micro-batch") {
   const TempDir folder;
   Job job{folder / "run", 1};

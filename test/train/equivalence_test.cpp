@@ -7,12 +7,12 @@
 #include <map>
 #include <set>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include <fmt/ranges.h>
 
 #include "collectives/threads/thread_job.hpp"
-#include "optim/update.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
 #include "train/random_network.hpp"
@@ -43,19 +43,50 @@ struct Case {
   Split second;
 };
 
+/// An optimizer of a user's that needs whole rows, and keeps a number for each.
+void scale_rows(optim::Parameter& p) {
+  const Shape shape = p.weight.shape();
+  const Value rows = nn::reshape(p.gradient, {shape[0], -1});
+  Value& square = p.state("rows", {shape[0], 1});
+  square = 0.9 * square + 0.1 * nn::mean(nn::square(rows), 1, nn::keepdim);
+  p.weight -=
+      p.lr * (nn::reshape(rows / (nn::sqrt(square) + 1e-2), shape) + p.weight_decay * p.weight);
+}
+
+constexpr int single_optimizers = std::variant_size_v<optim::Single>;
+
 /// Adam's usual epsilon would turn the rounding of a vanishing gradient into a whole step.
-optim::Optimizer draw_optimizer(Dice& dice, Kind kind) {
+optim::Single draw_single(Dice& dice, std::int64_t choice) {
   const double decay = dice.pick({0.0, 0.05});
-  switch (kind == Kind::local_sgd ? 0 : dice.between(0, 3)) {
-    case 0:
-      return optim::Sgd{.lr = 0.003, .momentum = dice.pick({0.0, 0.9}), .weight_decay = decay};
+  switch (choice) {
+    case 0: {
+      const double momentum = dice.pick({0.0, 0.9, 0.9});
+      return optim::Sgd{0.003, momentum, decay, momentum > 0 && dice.one_in(2)};
+    }
     case 1:
       return optim::AdamW{.lr = 1e-3, .epsilon = 1e-2, .weight_decay = decay};
     case 2:
       return optim::Lars{.lr = 0.01, .weight_decay = decay, .trust = 0.1};
-    default:
+    case 3:
       return optim::Lamb{.lr = 3e-3, .epsilon = 1e-2, .weight_decay = decay};
+    case 4:
+      return optim::Adam{.lr = 1e-3, .epsilon = 1e-2, .weight_decay = decay};
+    case 5:
+      return optim::Muon{.lr = 1e-3, .weight_decay = decay, .epsilon = 1e-2};
+    default:
+      return optim::Custom{"scaled rows", 1e-3, decay, scale_rows};
   }
+}
+
+/// Only SGD is linear in the gradient, as the comparison of local SGD needs.
+optim::Optimizer draw_optimizer(Dice& dice, Kind kind) {
+  const auto draw = [&] {
+    return draw_single(dice, kind == Kind::local_sgd ? 0 : dice.between(0, single_optimizers - 1));
+  };
+  if (dice.one_in(single_optimizers + 1)) {
+    return optim::Groups{{{"head.bias", draw()}, {"layer[0-4]*", draw()}}, draw()};
+  }
+  return std::visit([](const auto& single) { return optim::Optimizer(single); }, draw());
 }
 
 Split draw_split(Dice& dice, const Case& drawn) {
@@ -118,6 +149,7 @@ Case draw_case(std::int64_t number) {
     drawn.first.update = UpdateMode::automatic;
   }
   drawn.second = draw_split(dice, drawn);
+  if (dice.one_in(4)) drawn.trainer.ema = 0.9;
   return drawn;
 }
 
@@ -228,7 +260,8 @@ TEST_CASE("any network trains on any split of the work as on one plain rank") {
     FitOptions fit = drawn.fit;
     fit.out = folder.path();
     const bool sharded = train(drawn, drawn.kind, drawn.first, fit).sharded;
-    const TensorMap got = train(drawn, drawn.kind, drawn.second, fit).end;
+    const Outcome resumed = train(drawn, drawn.kind, drawn.second, fit);
+    const TensorMap& got = resumed.end;
 
     const bool is_exact = drawn.kind == Kind::exact;
     if (is_exact) CHECK((got == train_alone(drawn, Kind::exact).end));
@@ -236,14 +269,16 @@ TEST_CASE("any network trains on any split of the work as on one plain rank") {
       check_close(got, train_alone(drawn, Kind::synchronous));
     }
     seen.insert(fmt::format("kind {}", static_cast<int>(drawn.kind)));
-    if (sharded) seen.insert(fmt::format("sharded optimizer {}", drawn.optimizer.index()));
+    if (sharded || resumed.sharded) {
+      seen.insert(fmt::format("sharded optimizer {}", drawn.optimizer.index()));
+    }
     if (drawn.first.update == UpdateMode::automatic && drawn.first.hosts.size() > 1) {
       seen.insert(sharded ? "chose to shard" : "chose not to shard");
     }
   }
   // A change to the dice must not leave a kind, an optimizer or a side of the choice untried.
   CAPTURE(seen);
-  if (cases().size() >= 60) CHECK(seen.size() == 3 + 4 + 2);
+  if (cases().size() >= 60) CHECK(seen.size() == 3 + std::variant_size_v<optim::Optimizer> + 2);
 }
 
 }  // namespace lockstep::test

@@ -89,8 +89,9 @@ void count_allocations(Strategy& strategy, const char* out) {
       data::synthetic({{"input", DType::f32, {1, 28, 28}}, {"label", DType::i32, {}, 10}});
   const auto source = std::make_shared<Watched>(
       images, [](std::int64_t id) { counting = id >= 15 * batch && id < 70 * batch; });
-  Trainer(strategy, models::cnn({.dropout = 0.4F}), optim::AdamW{},
-          {.micro_batch = 2, .clip_norm = 1})
+  const optim::Groups optimizer{{{"conv2", optim::Muon{.lr = 2e-3}}}, optim::AdamW{}};
+  Trainer(strategy, models::cnn({.dropout = 0.4F}), optimizer,
+          {.micro_batch = 2, .clip_norm = 1, .ema = 0.9})
       .fit(source, {.steps = 75, .batch_size = batch, .out = out});
   print_allocations(strategy);
 }

@@ -237,14 +237,15 @@ TEST_CASE("Muon follows its formula, sharded or not", "[optim]") {
 }
 
 TEST_CASE("Muon leaves embeddings, first layers and heads to AdamW", "[optim]") {
-  const auto taken = [](const std::function<Value(Graph&)>& logits) {
+  const TrainerOptions options{.recompute = GENERATE(Recompute::none, Recompute::on)};
+  const auto taken = [&](const std::function<Value(Graph&)>& logits) {
     const Model model([&](Graph& graph) {
       const Value scores = logits(graph);
       graph.minimize(nn::cross_entropy(scores, graph.labels("label")));
     });
     std::set<std::string> names;
     on_ranks(1, [&](Strategy& strategy) {
-      names = having_state(Trainer(strategy, model, optim::Muon{}).state(), "momentum");
+      names = having_state(Trainer(strategy, model, optim::Muon{}, options).state(), "momentum");
     });
     return names;
   };
@@ -319,6 +320,19 @@ TEST_CASE("a device that runs behind the host gives the CPU's bits with any rule
   const History on_cpu = record_steps(groups, steps);
   steps.delayed = true;
   CHECK((record_steps(groups, steps).states == on_cpu.states));
+}
+
+TEST_CASE("recorded rules keep the promises of exact training and of local SGD", "[optim]") {
+  const optim::Groups groups{{{"head", novograd}}, optim::Muon{}};
+  const TrainerOptions exact{.micro_batch = 8, .exact = true, .ema = 0.5};
+  CHECK((record_steps(groups, {3, exact, 0, 2}).states ==
+         record_steps(groups, {1, exact, 0, 2}).states));
+
+  on_ranks(2, [&](Strategy& strategy) {
+    Trainer trainer(strategy, layered_model(), groups, {.sync_every = 2, .ema = 0.5});
+    // It throws if the ranks end with different weights, state or averages.
+    trainer.fit(tiny_data(32), {.steps = 4, .batch_size = 8});
+  });
 }
 
 TEST_CASE("recorded rules are sharded where that pays, or where ranks round apart", "[optim]") {
