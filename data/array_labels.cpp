@@ -51,11 +51,16 @@ bool are_mostly_one_hot(const Tensor& array) {
 bool follow_signal(const Tensor& array, const Shape& input, const OpenOptions& options) {
   if (array.shape().rank() != 2 || array.shape()[1] == 1) return false;
   if (options.like) return options.like->field.has_value();
-  const bool is_signal = options.input_shape.rank() == 2;
-  const Shape& axes = is_signal ? options.input_shape : input;
-  if (axes.rank() != 2 || std::ranges::count(axes, array.shape()[1]) == 0) return false;
-  if (options.targets == Targets::classes) return !are_mostly_one_hot(array);
-  return options.start_from ? options.start_from->field.has_value() : is_signal;
+  const std::int64_t steps = array.shape()[1];
+  if (options.targets == Targets::classes && are_mostly_one_hot(array)) return false;
+  if (options.targets == Targets::values && options.start_from && !options.start_from->field)
+    return false;
+  if (input.rank() <= 2 && (options.input_shape.rank() == 2 || options.grid_axes == 1)) {
+    return resolve_layout({InputKind::array, DType::f32, input, {}}, options).shape[-1] == steps;
+  }
+  // A sequence may have a class for each step. A row of values beside an image is no field.
+  return options.targets == Targets::classes && input.rank() == 2 &&
+         std::ranges::count(input, steps) > 0;
 }
 
 bool is_ignored_class(double label) {

@@ -86,7 +86,7 @@ InputFormat arrange_array(const Shape& stored, ChannelLayout layout) {
 /// channels. Returns their format if `wanted` shows that the array is one of these.
 std::optional<InputFormat> arrange_as(const Shape& stored, const Shape& wanted,
                                       ChannelLayout layout) {
-  if (stored.rank() >= 3 && wanted.rank() == stored.rank() + 1 && wanted == stored.prepend(1)) {
+  if (stored.rank() != 2 && wanted.rank() == stored.rank() + 1 && wanted == stored.prepend(1)) {
     return arranged(wanted, layout);
   }
   if (stored.rank() != 2) return std::nullopt;
@@ -96,10 +96,22 @@ std::optional<InputFormat> arrange_as(const Shape& stored, const Shape& wanted,
   return stored == wanted ? std::optional(arranged(wanted, channels_first)) : std::nullopt;
 }
 
-InputFormat arrange_shaped(const Shape& stored, const OpenOptions& options) {
+/// Returns the shape that the options or the trained model give an input, or else a scalar's.
+Shape wanted_shape(const Shape& stored, const OpenOptions& options) {
+  if (options.input_shape.rank() > 0) return options.input_shape;
   const Encoding* const trained = trained_encoding(options);
-  const bool follows_trained = options.input_shape.rank() == 0 && trained != nullptr;
-  const Shape& wanted = follows_trained ? trained->input : options.input_shape;
+  // A convolution may go on with signals of another length.
+  if (trained != nullptr &&
+      (options.grid_axes == 0 || trained->input.elements() == stored.elements())) {
+    return trained->input;
+  }
+  if (stored.rank() == options.grid_axes) return stored.prepend(1);
+  if (stored.rank() != 2 || options.grid_axes != 1) return {};
+  return options.layout == channels_last ? with_channels_first(stored) : stored;
+}
+
+InputFormat arrange_shaped(const Shape& stored, const OpenOptions& options) {
+  const Shape wanted = wanted_shape(stored, options);
   const ChannelLayout layout =
       options.layout.value_or(trained_storage(options).value_or(Storage()).layout);
   if (const auto format = arrange_as(stored, wanted, layout)) return *format;

@@ -325,6 +325,7 @@ OpenOptions for_input(std::size_t index, OpenOptions options) {
   options.labelled = false;
   options.autoencoder = false;
   options.input_shape = {};
+  options.grid_axes = 0;
   for (std::optional<Encoding>* const trained : {&options.like, &options.start_from}) {
     if (!*trained) continue;
     const std::vector<Encoding> others = std::move((*trained)->more_inputs);

@@ -122,6 +122,10 @@ const std::vector<std::string>& Architecture::input_names() const {
   return impl_->input_names;
 }
 
+int Architecture::grid_axes() const {
+  return impl_->grid_axes;
+}
+
 bool Architecture::takes_ids(std::size_t input) const {
   return is_language_model() || (input < impl_->takes_ids.size() && impl_->takes_ids[input]);
 }

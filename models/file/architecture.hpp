@@ -44,6 +44,7 @@ class Architecture::Impl {
   std::vector<std::string> input_names = {};
   /// For each input of a list of layers, whether it holds ids.
   std::vector<bool> takes_ids = {};
+  int grid_axes = 0;
 };
 
 inline ClassifierOptions options_of(const Task& task) {

@@ -298,8 +298,10 @@ Architecture::Impl read_layer_list(Table& top) {
         "the file describes no model.\nList [[layer]] tables, or name a family, as in family = "
         "\"resnet20\".");
   }
-  impl.make = std::bind_front(make_model,
-                              Reader(std::move(network), impl.traits).read(top.tables("layer")));
+  network = Reader(std::move(network), impl.traits).read(top.tables("layer"));
+  const Takes& first = network.inputs[0].reader;
+  if (first.channels && first.rank > 0) impl.grid_axes = first.rank - 1;
+  impl.make = std::bind_front(make_model, std::move(network));
   return impl;
 }
 

@@ -79,9 +79,15 @@ void check_task(const Network& network, const Task& task) {
 
 /// The objective checks the output against labels that are a field.
 void end_model(const Network& network, Value output, const Shape& input, const Task& task) {
-  if (!task.objective.label_shape) check_output(network, output.shape(), input, task);
+  Objective objective = task.objective;
+  const Shape shape = output.shape();
+  if (task.labels_unknown && !network.context && shape.rank() > 1) {
+    objective.label_shape =
+        shape.slice(objective.loss == Loss::cross_entropy ? 1 : 0, shape.rank());
+  }
+  if (!objective.label_shape) check_output(network, shape, input, task);
   try {
-    add_objective(output, task.objective);
+    add_objective(output, objective);
   } catch (const InputError& error) {
     network.layers.back().location.refuse("{}", error.what());
   }

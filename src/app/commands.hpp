@@ -89,13 +89,15 @@ class TrainedModel {
 
   /// Loads the model for inputs of this shape. A run's model keeps the shape that it was trained
   /// with, unless it takes tokens. Call it only once.
-  Predictor load(const Shape& input) { return load(task_for({.input = input})); }
+  Predictor load(const Shape& input) {
+    return load(task_for({.input = input}, /*has_labels=*/false));
+  }
   /// Does the same for the inputs of a source, and prints the source's notes.
   Predictor load(const data::Source& source);
 
  private:
   /// `given` is the encoding of the examples, which counts where the run has none.
-  models::Task task_for(const data::Encoding& given) const;
+  models::Task task_for(const data::Encoding& given, bool has_labels) const;
   Predictor load(const models::Task& task);
 
   ModelChoice choice_;

@@ -214,6 +214,7 @@ data::OpenOptions open_options(const Resolved& resolved) {
                             .holds_ids = inputs_with_ids(resolved),
                             .input_type = settings.input_type,
                             .input_shape = Shape(settings.input_shape),
+                            .grid_axes = resolved.architecture.grid_axes(),
                             .table = table_options_of(settings),
                             .shard_by = settings.shard_by};
   if (settings.first_label >= 0) options.first_label = settings.first_label;

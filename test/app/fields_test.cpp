@@ -125,6 +125,27 @@ TEST_CASE("a field of classes is weighted, scored and predicted point by point")
   check_refused(space.run(options + "--augment flip"), "would move the input");
 }
 
+TEST_CASE("the first convolution tells signals and volumes from images, with or without a run") {
+  const Session space;
+  for (const auto& [type, shape] :
+       {std::pair{"conv1d", Shape{4, 3, 5}}, {"conv1d", {4, 5}}, {"conv3d", {4, 2, 2, 2}}}) {
+    space.write("points.toml", "[[layer]]\nchannels = 'classes'\nkernel = 1\ntype = '" +
+                                   std::string(type) + "'\n");
+    save_npz(space / "a.npz", {{"x", array_of(shape, noise)}, {"y", array_of(shape, noise)}});
+    std::filesystem::remove_all(space / "a");
+    space.output("--model points.toml --data a.npz --loss mse --steps 1 --out a");
+    space.output("predict a --data a.npz --to run.npy");
+    CHECK(io::read_npy(space / "run.npy").shape() == shape);
+  }
+  space.output("--init a --data a.npz --steps 1 --out b");
+  space.write("weights.safetensors", read_file(space / "a/model.safetensors"));
+  space.output(
+      "predict --model points.toml --init weights.safetensors --loss mse --classes 1 --data a.npz "
+      "--to bare.npy");
+  CHECK(std::ranges::equal(io::read_npy(space / "bare.npy").bytes(),
+                           io::read_npy(space / "run.npy").bytes()));
+}
+
 TEST_CASE("an autoencoder needs no labels, and gives pixels back as they were stored") {
   const Session space;
   space.write("points.toml", pointwise);

@@ -98,6 +98,9 @@ struct OpenOptions {
   /// The shape for inputs that are stored flat, such as [channels, height, width]. It also tells a
   /// signal, [channels, length], and a volume, [1, depth, height, width], from an image.
   Shape input_shape;
+  /// The axes of the first input's grid, if the model tells: 1 for signals, or 3 for volumes.
+  /// Arrays then need no `input_shape`.
+  int grid_axes = 0;
   /// The stored label of class 0. Without it, class numbers that start at 1 are refused.
   std::optional<std::int64_t> first_label;
   TableOptions table;

@@ -42,6 +42,8 @@ struct Task {
   /// An example's inputs, in the order of the data's fields. `input` is then the shape of the
   /// first. A list of layers needs them if there are several, or if its ids come as floats.
   std::vector<Input> inputs = {};
+  /// Without labels to go by, as when predicting, a list of layers may end in any field.
+  bool labels_unknown = false;
 };
 
 /// Records a network for the shape and the classes that the data has, as the function of a Model
@@ -86,6 +88,8 @@ class LOCKSTEP_API Architecture {
   /// Whether an input holds ids, which must not be scaled. The index is that in input_names(), or
   /// 0.
   bool takes_ids(std::size_t input) const;
+  /// The spatial axes of the convolution that reads the first input of a list of layers, or else 0.
+  int grid_axes() const;
   /// The file's text, to keep with a run. Empty without a file.
   const std::string& text() const;
 

@@ -200,15 +200,16 @@ OutputSchema TrainedModel::schema(const data::Source& source) const {
 Predictor TrainedModel::load(const data::Source& source) {
   for (const std::string& note : source.notes()) strategy_.print(note);
   require_pixels(resolved(), source);
-  const models::Task task = task_for(source.encoding());
+  const models::Task task = task_for(source.encoding(), source.fields().back().name == "label");
   if (!encoding()) require_all_classes(source, task.classes.value_or(0));
   return load(task);
 }
 
-models::Task TrainedModel::task_for(const data::Encoding& given) const {
+models::Task TrainedModel::task_for(const data::Encoding& given, bool has_labels) const {
   const models::Architecture& architecture = resolved().architecture;
   models::Task task = task_of(resolved(), encoding().value_or(given));
   if (settings().language_model) task.input = given.input;
+  task.labels_unknown = !has_labels && !encoding();
   if (!task.classes && !task.objective.label_scales.empty()) {
     task.classes = std::ssize(task.objective.label_scales);
   } else if (!task.classes) {

@@ -31,7 +31,9 @@ Layer inherit_for_training(const SavedRun& run, const Layer& training, const Lay
   // The seed decides which examples are held out.
   if (given.has("val-split")) names.emplace_back("seed");
   if (run.model.has("context")) names.emplace_back("classes");
-  if (run.encoding.table && !given.has("label-key")) names.emplace_back("loss");
+  // An autoencoder is often the start of a model with other labels.
+  const bool has_field = run.encoding.field && !training.get<bool>("autoencoder");
+  if ((run.encoding.table || has_field) && !given.has("label-key")) names.emplace_back("loss");
   Layer layer;
   for (const std::string_view name : names) {
     if (training.has(name) && !given.has(name)) layer.set(name, training.at(find_option(name)));

@@ -86,6 +86,11 @@ TEST_CASE("a shape tells signals and volumes from images") {
   CHECK(open_npz(signals, {.targets = of_values, .like = as_kept(last)})->fields() ==
         last->fields());
 
+  const data::Dataset told =
+      open_npz(signals, {.targets = of_values, .layout = channels_last, .grid_axes = 1});
+  CHECK((told->fields() == last->fields() && told->fingerprint() == last->fingerprint()));
+  CHECK(!as_kept(open_npz(signals, {.targets = of_values, .grid_axes = 1})).field);
+
   const TensorMap volumes{{"x", ramp({2, 4, 4, 4})}, {"y", ramp({2, 4, 4, 4})}};
   const data::Dataset grey = open_npz(volumes, {.targets = of_values, .input_shape = {1, 4, 4, 4}});
   CHECK(grey->fields()[0].shape == Shape{1, 4, 4, 4});
