@@ -15,12 +15,17 @@ struct Change {
   double validation_loss = 0;
 };
 
-Change train(const Model& model, const data::Dataset& dataset, DeviceKind device,
-             Precision precision) {
+struct Recipe {
+  optim::Optimizer optimizer = optim::Sgd{.lr = 1e-3, .momentum = 0.9};
+  TrainerOptions options{.micro_batch = 4};
+};
+
+Change train(const Model& model, const data::Dataset& dataset, const Recipe& recipe,
+             DeviceKind device, Precision precision) {
   Change change;
   run_on_threads(1, [&](Communicator& communicator) {
     Strategy strategy(communicator, {.device = device, .precision = precision, .threads = 1});
-    Trainer trainer(strategy, model, optim::Sgd{.lr = 1e-3, .momentum = 0.9}, {.micro_batch = 4});
+    Trainer trainer(strategy, model, recipe.optimizer, recipe.options);
     change.before = trainer.variables();
     const FitResult result =
         trainer.fit(dataset, {.steps = 4, .batch_size = 6, .validation = dataset});
@@ -34,14 +39,15 @@ Change train(const Model& model, const data::Dataset& dataset, DeviceKind device
   return change;
 }
 
-void check_against_cpu(const Model& model, const data::Dataset& dataset) {
+void check_against_cpu(const Model& model, const data::Dataset& dataset,
+                       const Recipe& recipe = {}) {
   const EmptyCache cache;
-  const Change cpu = train(model, dataset, DeviceKind::cpu, Precision::fp32);
+  const Change cpu = train(model, dataset, recipe, DeviceKind::cpu, Precision::fp32);
   // bf16 has 8 bits, and each ReLU that rounding flips changes a whole path of the gradient.
   for (const auto& [precision, of_weights, of_loss] :
        {std::tuple{Precision::fp32, 2e-3, 1e-4}, {Precision::bf16, 0.2, 1e-2}}) {
     CAPTURE(precision);
-    const Change gpu = train(model, dataset, DeviceKind::cuda, precision);
+    const Change gpu = train(model, dataset, recipe, DeviceKind::cuda, precision);
     CHECK(distance(gpu.after, cpu.after) < of_weights * distance(cpu.after, cpu.before));
     CHECK(gpu.validation_loss == Approx(cpu.validation_loss).epsilon(of_loss));
   }
@@ -59,6 +65,20 @@ TEST_CASE("A ResNet trains as on a CPU", "[training]") {
 
 TEST_CASE("A model that is written in primitives trains as on a CPU", "[training]") {
   check_against_cpu(composed_model(), tiny_tokens());
+}
+
+TEST_CASE("Muon, a user's optimizer, an average and recomputation work as on a CPU", "[training]") {
+  const auto rule = [](optim::Parameter& p) {
+    Value& squares = p.state("squares", {});
+    squares += nn::sum(p.gradient * p.gradient);
+    p.weight -= p.lr * p.gradient * nn::rsqrt(squares / p.step + 1e-3);
+  };
+  Recipe recipe{
+      optim::Groups{{{"qkv", optim::Muon{}}, {"mix", optim::Custom{"norm", 1e-3, 0, rule}}},
+                    optim::Sgd{.lr = 1e-3, .momentum = 0.9, .nesterov = true}}};
+  recipe.options.recompute = Recompute::on;
+  recipe.options.ema = 0.5;
+  check_against_cpu(composed_model(), tiny_tokens(), recipe);
 }
 
 TEST_CASE("A GPT trains as on a CPU", "[training]") {
