@@ -111,7 +111,7 @@ class MapKernel final : public KernelWithScratch {
     for (const TensorType& input : operands.inputs) {
       sources_.push_back({input.dtype, Strides::of_broadcast(input, operands.outputs[0])});
     }
-    const std::vector<int> registers = assign_registers(map, true);
+    const std::vector<int> registers = assign_registers(map);
     for (std::size_t index = 0; index < map.code.size(); ++index) {
       const kernels::Instruction& instruction = map.code[index];
       steps_.push_back({instruction, loop_for(instruction.opcode), registers[index] * tile_size});

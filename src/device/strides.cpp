@@ -56,9 +56,9 @@ Strides Strides::of_permutation(const kernels::Permute& spec, std::int64_t eleme
   return result;
 }
 
-std::vector<int> assign_registers(const kernels::Map& map, bool keep_loads) {
+std::vector<int> assign_registers(const kernels::Map& map) {
   const int count = static_cast<int>(map.code.size());
-  const auto is_kept = [&](int index) { return keep_loads && map.code[index].arguments[0] < 0; };
+  const auto is_kept = [&](int index) { return map.code[index].arguments[0] < 0; };
   std::vector<int> last_use(count);
   for (int index = 0; index < count; ++index) {
     for (const int argument : map.code[index].arguments) {

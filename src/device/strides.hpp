@@ -50,8 +50,8 @@ struct Strides {
 
 /// Gives each instruction of a Map a register for its result, and reuses those that are free. An
 /// instruction may get the register of one of its arguments. Loads and constants get one that
-/// nothing before them uses if `keep_loads`, so that a device may fill them once.
-std::vector<int> assign_registers(const kernels::Map& map, bool keep_loads);
+/// nothing else uses, so that a device may fill them once.
+std::vector<int> assign_registers(const kernels::Map& map);
 
 }  // namespace backend
 }  // namespace lockstep
