@@ -53,6 +53,11 @@ void print_result(std::string_view text) {
   }
 }
 
+void give_result(const CommandLine& line, std::string_view text) {
+  if (line.caller == nullptr) return print_result(text);
+  line.caller->text += text;
+}
+
 int main(int argc, char** argv, const std::vector<OwnModel>& models) {
   set_message_filter(with_flag_names);
   // A signal may come while MPI starts or the data is read. Training then stops after one step.

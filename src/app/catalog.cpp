@@ -171,7 +171,15 @@ std::span<const OptimizerEntry> built_in_optimizers() {
   return entries;
 }
 
+std::optional<std::string> own_data_name(const data::Paths& paths) {
+  constexpr std::string_view scheme = "own://";
+  if (paths.size() != 1 || !paths.front().native().starts_with(scheme)) return std::nullopt;
+  return paths.front().native().substr(scheme.size());
+}
+
 const DatasetEntry* find_dataset(const Settings& settings) {
+  static const DatasetEntry own{.name = "the program's data"};
+  if (own_data_name(settings.data)) return &own;
   for (const DatasetEntry& entry : built_in_datasets()) {
     if (settings.data.size() == 1 && settings.data.front() == entry.name) return &entry;
   }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <lockstep/app/app.hpp>
+#include <lockstep/app/embed.hpp>
 #include <lockstep/data/datasets.hpp>
 #include <lockstep/models/model_file.hpp>
 
@@ -66,7 +67,11 @@ std::span<const OptimizerEntry> built_in_optimizers();
 /// Returns the entry of the architecture's family, or else a general one for its kind of model.
 const ModelEntry& entry_for(const models::Architecture& architecture);
 
-/// Returns the built-in data set that --data names, or null if it names files.
+/// Returns NAME if the paths are own://NAME, a data set that the calling program gives.
+std::optional<std::string> own_data_name(const data::Paths& paths);
+
+/// Returns the built-in data set that --data names, or null if it names files. A program's own data
+/// sets share one entry, which has no `open`.
 const DatasetEntry* find_dataset(const Settings& settings);
 
 /// What sets a program that calls `app::main` apart from train_app: its name, and its models.
@@ -75,6 +80,7 @@ struct Program {
   std::string name = "train_app";
   /// The first is the default of --model.
   std::vector<ModelEntry> own_models;
+  OwnData own_data;
 
   /// Returns the program's own models, followed by the built-in ones.
   std::vector<ModelEntry> models() const;

@@ -39,6 +39,8 @@ struct CommandLine {
   std::string reply;
   /// The words with which the program was started, its own name included.
   std::vector<std::string> words;
+  /// If `run_command` was called, the result goes here and not to stdout.
+  Reply* caller = nullptr;
 };
 
 /// Parses the words after the program's name. The first command is the default. Throws InputError.

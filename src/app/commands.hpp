@@ -45,6 +45,8 @@ inline constexpr std::array commands{
 
 /// Writes to stdout at once. Throws if this text, or any before it, could not be written.
 void print_result(std::string_view text);
+/// Prints a result, or hands it to the caller of `run_command`.
+void give_result(const CommandLine& line, std::string_view text);
 
 /// Returns a CSV cell that a spreadsheet shows as this text or number, and never runs as a formula.
 std::string csv_cell(std::string_view text);

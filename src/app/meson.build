@@ -36,6 +36,7 @@ app_commands = static_library(
     'data/checks.cpp',
     'data/labels.cpp',
     'data/open.cpp',
+    'embed.cpp',
     'hub_config.cpp',
     'pretrained.cpp',
     'runs/origin.cpp',

@@ -231,7 +231,8 @@ Resolved resolve(const CommandLine& line, const Layer& inherited) {
 
   Resolved resolved{
       .architecture = architecture_of(program, choices.model, inherited.contains(names_model)),
-      .given = given};
+      .given = given,
+      .own_data = program.own_data};
   const ModelEntry* const own = program.find_own(choices.model.string());
   const ModelEntry& model = own != nullptr ? *own : entry_for(resolved.architecture);
   const bool reconstructs = choices.autoencoder && !resolved.architecture.is_language_model();

@@ -27,6 +27,7 @@ struct Resolved {
   std::vector<std::string> notices;
   /// The normalization that the config files beside --init added to the transforms, if any.
   std::string pretrained_normalization;
+  OwnData own_data;
 
   /// Gives an option a value that follows from others, and drops the option that it excludes.
   void derive(std::string_view name, const Value& value);

@@ -96,6 +96,10 @@ struct sigaction exchange_action(int signal, const struct sigaction* action) {
   return before;
 }
 
+/// The actions that `BorrowedSignals` gives back.
+std::array<std::pair<int, struct sigaction>, 6> lent_actions{
+    {{SIGUSR1, {}}, {SIGTERM, {}}, {SIGINT, {}}, {SIGHUP, {}}, {SIGPIPE, {}}, {SIGXFSZ, {}}}};
+
 void install_signal_handlers() {
   find_launchers();
   struct sigaction note {};
@@ -199,6 +203,26 @@ int HeldSignals::caught() const {
 void HeldSignals::let_through() {
   if (!std::exchange(holding_, false) || --holders > 0) return;
   if (const int signal = caught(); signal != 0 && signal != SIGUSR1) die_of(signal);
+}
+
+BorrowedSignals::BorrowedSignals() : borrows_(!owned) {
+  if (!borrows_) return;
+  for (auto& [signal, action] : lent_actions) action = exchange_action(signal, nullptr);
+  install_signal_handlers();
+}
+
+BorrowedSignals::~BorrowedSignals() {
+  if (!borrows_) return;
+  // Neither sigaction nor raise fails for a valid signal.
+  for (const auto& [signal, action] : lent_actions) {
+    static_cast<void>(sigaction(signal, &action, nullptr));
+  }
+  owned = false;
+  interrupted = false;
+  first_terminated = Clock::time_point();
+  const bool has_stopped = last_fit.exchange(process::LastFit::done) != process::LastFit::done;
+  const int signal = caught_signal.exchange(0);
+  if (signal != 0 && signal != SIGUSR1 && !has_stopped) static_cast<void>(std::raise(signal));
 }
 
 int run(int /*argc*/, char** argv, const std::function<void(Communicator&)>& body) {

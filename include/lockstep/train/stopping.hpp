@@ -36,6 +36,21 @@ class LOCKSTEP_API HeldSignals {
   bool holding_ = true;
 };
 
+/// For a process that `run` does not own. While one exists, signals stop `fit` as they do under
+/// `run`. Afterwards the process has its own handlers again, and gets any signal that no `fit` has
+/// stopped for. Only one may exist at a time.
+class LOCKSTEP_API BorrowedSignals {
+ public:
+  BorrowedSignals();
+  ~BorrowedSignals();
+  BorrowedSignals(const BorrowedSignals&) = delete;
+  BorrowedSignals& operator=(const BorrowedSignals&) = delete;
+
+ private:
+  HeldSignals held_;
+  bool borrows_;
+};
+
 /// As `run`, for a program that never pauses on purpose. The timeout holds from MPI's start on, and
 /// the job also ends if a rank does nothing for that long outside `fit`. A `Strategy` sets its own.
 LOCKSTEP_API int run_watched(int argc, char** argv, std::chrono::milliseconds timeout,

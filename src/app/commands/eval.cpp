@@ -201,8 +201,9 @@ void eval(Communicator& communicator, const CommandLine& line) {
       score_outputs(communicator, predictor, dataset, batch_size, model.schema(*dataset)));
   if (communicator.rank() != 0) return;
   // The JSON is ASCII, so that no class name can send control characters to a terminal.
-  print_result(result.dump(-1, ' ', /*ensure_ascii=*/true, OrderedJson::error_handler_t::replace) +
-               '\n');
+  give_result(
+      line,
+      result.dump(-1, ' ', /*ensure_ascii=*/true, OrderedJson::error_handler_t::replace) + '\n');
 }
 
 }  // namespace lockstep::app

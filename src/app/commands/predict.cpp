@@ -228,8 +228,8 @@ void predict(Communicator& communicator, const CommandLine& line) {
   if (communicator.rank() != 0) return;
   if (csv) csv->commit();
   if (npy) npy->commit();
-  print_result(
-      fmt::format("wrote {} row{} to {}\n", rows, rows == 1 ? "" : "s", settings.to.string()));
+  give_result(line, fmt::format("wrote {} row{} to {}\n", rows, rows == 1 ? "" : "s",
+                                settings.to.string()));
 }
 
 }  // namespace lockstep::app

@@ -241,7 +241,8 @@ void train(Communicator& communicator, const CommandLine& line) {
   require_same_options(communicator, resolved.values);
   const FitResult result = resolved.settings.replicas > 1 ? fit_on_threads(communicator, origin)
                                                           : fit(communicator, origin);
-  if (!result.stopped()) return;
+  if (line.caller != nullptr) line.caller->fit = result;
+  if (!result.stopped() || line.caller != nullptr) return;
   throw Stopped(fmt::format("to resume the run, launch this on any number of ranks:\n{}",
                             resume_command(line, resolved.settings, result.out)));
 }

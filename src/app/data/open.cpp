@@ -93,11 +93,23 @@ data::Split open_and_hold_out(const Settings& settings, const data::OpenOptions&
   return data::hold_out(all, share, options.peers);
 }
 
+data::Dataset open_own(const Resolved& resolved, const std::string& name) {
+  const auto found = resolved.own_data.find(name);
+  if (found != resolved.own_data.end() && found->second) return found->second;
+  reject(
+      "own://{} is a data set that a program held in memory.\nRun that program again, or give "
+      "--data a file.",
+      name);
+}
+
 data::Split open_built_in(const Resolved& resolved, const DatasetEntry& dataset) {
   const Settings& settings = resolved.settings;
   if (settings.language_model && !dataset.fits_any_model) reject_kind(settings, dataset.name);
-  data::Split split = dataset.open(
-      settings, dataset.fits_any_model ? standard_fields(resolved) : std::vector<data::Field>());
+  const std::optional<std::string> own = own_data_name(settings.data);
+  data::Split split =
+      own ? data::Split{.train = open_own(resolved, *own)}
+          : dataset.open(settings, dataset.fits_any_model ? standard_fields(resolved)
+                                                          : std::vector<data::Field>());
   const data::HeldOut share = held_out_share(settings);
   if (share.fraction > 0) split = data::hold_out(split.train, share.fraction, share.seed);
   split.train = data::transform(split.train, training_transforms(settings));
@@ -111,7 +123,7 @@ data::Split open_built_in(const Resolved& resolved, const DatasetEntry& dataset)
 
 void require_loss_of_classes(const Resolved& resolved, const DatasetEntry& dataset) {
   const Settings& settings = resolved.settings;
-  if (dataset.fits_any_model || settings.autoencoder ||
+  if (dataset.fits_any_model || settings.autoencoder || own_data_name(settings.data) ||
       settings.loss == models::Loss::cross_entropy)
     return;
   reject(
@@ -175,6 +187,9 @@ data::Dataset open_val_data(const Resolved& resolved, Communicator& communicator
                             const std::optional<data::Encoding>& like, std::int64_t classes,
                             bool resumes) {
   const Settings& settings = resolved.settings;
+  if (const std::optional<std::string> own = own_data_name(settings.val_data)) {
+    return data::transform(open_own(resolved, *own), evaluation_transforms(settings));
+  }
   if (settings.language_model) return open_text_file(resolved, settings.val_data, 0, like).train;
   data::OpenOptions options =
       options_for(resolved, communicator, settings.val_data, evaluation_transforms(settings));
@@ -241,7 +256,9 @@ data::Split open_data(const Resolved& resolved, Communicator& communicator,
         resolved, communicator, split.train->encoding(),
         settings.classes > 0 ? settings.classes : split.train->fields().back().classes,
         history.resumes);
-    if (!history.resumes) {
+    // To compute thousands of examples for the comparison could take long.
+    const bool is_computed = own_data_name(settings.data) && split.train->fingerprint() == 0;
+    if (!history.resumes && !is_computed) {
       data::require_held_out(*split.train, *split.validation, data::Peers::of(communicator));
     }
   }
