@@ -51,6 +51,7 @@ bool are_mostly_one_hot(const Tensor& array) {
 bool follow_signal(const Tensor& array, const Shape& input, const OpenOptions& options) {
   if (array.shape().rank() != 2 || array.shape()[1] == 1) return false;
   if (options.like) return options.like->field.has_value();
+  if (options.targets == Targets::classes && squeezed(options.model_output).rank() > 1) return true;
   const std::int64_t steps = array.shape()[1];
   if (options.targets == Targets::classes && are_mostly_one_hot(array)) return false;
   if (options.targets == Targets::values && options.start_from && !options.start_from->field)

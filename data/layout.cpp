@@ -110,7 +110,20 @@ Shape wanted_shape(const Shape& stored, const OpenOptions& options) {
   return options.layout == channels_last ? with_channels_first(stored) : stored;
 }
 
+/// The format of an array that has the shape which the model states, with its channels at either
+/// end.
+std::optional<InputFormat> arrange_as_stated(const Shape& stored, const OpenOptions& options) {
+  if (options.model_inputs.empty()) return std::nullopt;
+  const Shape& stated = options.model_inputs[0];
+  const bool fits_first = squeezed(stored) == squeezed(stated);
+  const bool fits_last = stored.rank() >= 3 && with_channels_first(stored) == stated;
+  if (fits_last && (!fits_first || options.layout == channels_last))
+    return arranged(stated, channels_last);
+  return fits_first ? std::optional(arranged(stated, channels_first)) : std::nullopt;
+}
+
 InputFormat arrange_shaped(const Shape& stored, const OpenOptions& options) {
+  if (const auto format = arrange_as_stated(stored, options)) return *format;
   const Shape wanted = wanted_shape(stored, options);
   const ChannelLayout layout =
       options.layout.value_or(trained_storage(options).value_or(Storage()).layout);
@@ -121,6 +134,8 @@ InputFormat arrange_shaped(const Shape& stored, const OpenOptions& options) {
 /// Targets mostly lie on the inputs' grid, which shows where their channels are.
 ChannelLayout layout_of_field(const Shape& field, const InputFormat& format,
                               const StoredInputs& inputs, const OpenOptions& options) {
+  if (options.layout != channels_last && squeezed(field) == squeezed(options.model_output))
+    return channels_first;
   const Shape grid = format.shape.slice(1, format.shape.rank());
   const bool fits_first = field.slice(1, field.rank()) == grid;
   const bool fits_last = field.slice(0, field.rank() - 1) == grid;
@@ -268,12 +283,6 @@ InputFormat arrange_like(const Shape& example, const Encoding& trained) {
   const ChannelLayout otherwise =
       example[0] == trained.input[0] ? trained.storage->layout : legacy_layout(example);
   return arrange_array(example, fitting_layout(example, trained.input).value_or(otherwise));
-}
-
-Shape squeezed(const Shape& shape) {
-  Shape result;
-  for (const std::int64_t size : shape) result = size == 1 ? result : result.append(size);
-  return result;
 }
 
 void move_channels_first(std::span<const std::byte> from, std::size_t size, std::size_t channels,

@@ -111,9 +111,6 @@ void check_unit_target(std::size_t index, float target);
 /// Standardizes each of as many equal parts of the values as there are scales.
 void apply_scales(std::span<const Target> scales, std::span<float> values);
 
-/// Returns the shape without its axes of size 1.
-Shape squeezed(const Shape& shape);
-
 /// Copies elements of `size` bytes each from [positions, channels] to [channels, positions].
 void move_channels_first(std::span<const std::byte> from, std::size_t size, std::size_t channels,
                          std::byte* to);

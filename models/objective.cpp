@@ -12,13 +12,6 @@
 namespace lockstep::models {
 namespace {
 
-/// Axes of size 1 change nothing in memory, and data may have them or not.
-std::vector<std::int64_t> squeezed(const Shape& shape) {
-  std::vector<std::int64_t> sizes(shape.begin(), shape.end());
-  std::erase(sizes, 1);
-  return sizes;
-}
-
 /// Whether the logits of a field have their classes in the first axis, and not in the last.
 bool has_classes_first(const Shape& logits, const Shape& field) {
   if (logits.rank() > 0) {

@@ -320,6 +320,8 @@ Listing list_labels(const FileSet& inputs, const OpenOptions& options, const Hea
 OpenOptions for_input(std::size_t index, OpenOptions options) {
   const bool holds_ids = index < options.holds_ids.size() && options.holds_ids[index];
   options.holds_ids = {holds_ids};
+  if (index < options.model_inputs.size())
+    options.model_inputs = {Shape(options.model_inputs[index])};
   if (holds_ids || (options.standardize && !options.pixels)) options.pixels = false;
   if (index == 0) return options;
   options.labelled = false;

@@ -1,5 +1,4 @@
 files_sources = files(
-  'archive.cpp',
   'array_files.cpp',
   'cache.cpp',
   'cifar10.cpp',
@@ -19,6 +18,5 @@ files_sources = files(
   'webdataset.cpp',
 )
 files_needs = [
-  dependency('libarchive', include_type: 'system'),
   dependency('protobuf-lite', include_type: 'system'),
 ]

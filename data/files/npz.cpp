@@ -34,7 +34,7 @@ std::string strip_subset(std::string_view word, std::string_view name) {
   return {};
 }
 
-Tensor read_member(Archive& archive, std::int64_t bytes, std::int64_t packed_bytes) {
+Tensor read_member(io::Archive& archive, std::int64_t bytes, std::int64_t packed_bytes) {
   std::vector<std::byte> start(std::min<std::int64_t>(bytes, io::most_npy_header_bytes + 16));
   start.resize(archive.read(start));
   io::InputFile file(start);
@@ -81,9 +81,9 @@ std::vector<std::string> input_keys(const OpenOptions& options) {
   return keys;
 }
 
-Npz::Npz(std::int64_t size, Archive::Read read) : size_(size), read_(std::move(read)) {
-  Archive archive(Archive::Kind::zip, {0, size_}, read_);
-  while (const std::optional<Archive::Member> member = archive.next()) {
+Npz::Npz(std::int64_t size, io::Archive::Read read) : size_(size), read_(std::move(read)) {
+  io::Archive archive(io::Archive::Kind::npz, {0, size_}, read_);
+  while (const std::optional<io::Archive::Member> member = archive.next()) {
     const std::string& name = member->name;
     if (name.ends_with(".npy") && !is_junk(name)) {
       names_.push_back(name.substr(0, name.size() - 4));
@@ -176,9 +176,9 @@ std::optional<Npz::Choice> Npz::choose(Subset subset, const OpenOptions& options
 }
 
 Tensor Npz::read(const std::string& name) const {
-  Archive archive(Archive::Kind::zip, {0, size_}, read_);
+  io::Archive archive(io::Archive::Kind::npz, {0, size_}, read_);
   try {
-    while (const std::optional<Archive::Member> member = archive.next()) {
+    while (const std::optional<io::Archive::Member> member = archive.next()) {
       if (member->name == name + ".npy") return read_member(archive, member->bytes.size(), size_);
     }
     reject("it is gone. Do not change the file during a run.");

@@ -9,9 +9,9 @@
 #include <lockstep/core/tensor.hpp>
 #include <lockstep/data/datasets.hpp>
 
-#include "data/files/archive.hpp"
 #include "data/files/paths.hpp"
 #include "data/files/records.hpp"
+#include "io/archive.hpp"
 
 namespace lockstep::data {
 
@@ -28,7 +28,7 @@ class Npz {
   };
 
   /// Lists the arrays in a file of `size` bytes.
-  Npz(std::int64_t size, Archive::Read read);
+  Npz(std::int64_t size, io::Archive::Read read);
 
   /// Chooses a subset's arrays by the options' keys, or else by usual names such as Keras's x_train
   /// and y_test. The key "u" also finds u_train and u_test. Returns nothing if the test set is
@@ -49,7 +49,7 @@ class Npz {
   std::string choose_mask(const std::string& key, std::string_view word) const;
 
   std::int64_t size_;
-  Archive::Read read_;
+  io::Archive::Read read_;
   std::vector<std::string> names_;
 };
 

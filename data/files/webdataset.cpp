@@ -15,11 +15,11 @@
 #include "core/fail.hpp"
 #include "core/packing.hpp"
 #include "core/text.hpp"
-#include "data/files/archive.hpp"
 #include "data/files/file_set.hpp"
 #include "data/files/formats.hpp"
 #include "data/files/paths.hpp"
 #include "data/files/records.hpp"
+#include "io/archive.hpp"
 #include "io/parsers.hpp"
 #include "io/text.hpp"
 
@@ -197,12 +197,12 @@ void Sample::reject_missing(KeyKind kind, std::string_view given) const {
 /// Reads the samples of a tar file in turn.
 class SampleReader {
  public:
-  SampleReader(Range extent, Archive::Read read)
-      : archive_(Archive::Kind::tar, extent, std::move(read)) {}
+  SampleReader(Range extent, io::Archive::Read read)
+      : archive_(io::Archive::Kind::tar, extent, std::move(read)) {}
 
   std::optional<Sample> next() {
     while (!ended_) {
-      const std::optional<Archive::Member> member = archive_.next();
+      const std::optional<io::Archive::Member> member = archive_.next();
       if (!member) break;
       const std::string_view path = member->name;
       const std::string_view name = base_name(path);
@@ -227,7 +227,7 @@ class SampleReader {
   }
 
  private:
-  Archive archive_;
+  io::Archive archive_;
   /// The members that have been read of the next sample.
   std::optional<Sample> ahead_;
   bool ended_ = false;

@@ -23,6 +23,7 @@
 #include <lockstep/io/safetensors.hpp>
 #include <lockstep/models/model_file.hpp>
 #include <lockstep/models/models.hpp>
+#include <lockstep/models/torch_module.hpp>
 #include <lockstep/nn/init.hpp>
 #include <lockstep/nn/layers.hpp>
 #include <lockstep/nn/losses.hpp>

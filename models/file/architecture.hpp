@@ -45,6 +45,7 @@ class Architecture::Impl {
   /// For each input of a list of layers, whether it holds ids.
   std::vector<bool> takes_ids = {};
   int grid_axes = 0;
+  std::shared_ptr<const TorchModule> module = {};
 };
 
 inline ClassifierOptions options_of(const Task& task) {

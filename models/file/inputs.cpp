@@ -13,12 +13,6 @@
 namespace lockstep::models {
 namespace {
 
-std::vector<std::int64_t> without_ones(const Shape& shape) {
-  std::vector<std::int64_t> sizes(shape.begin(), shape.end());
-  std::erase(sizes, 1);
-  return sizes;
-}
-
 template <class Named>
 std::string list_names(const std::vector<Named>& inputs) {
   std::vector<std::string> names;
@@ -98,7 +92,7 @@ Shape read_shape(Table& table, std::string_view key) {
 }
 
 void check_shape(const Shape& stated, const Shape& found, const Location& location) {
-  if (without_ones(stated) == without_ones(found)) return;
+  if (squeezed(stated) == squeezed(found)) return;
   location.refuse(
       "the model takes {}, and an example of the data is {}.\nLeave the shape out to take the "
       "data's.",

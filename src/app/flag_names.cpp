@@ -47,6 +47,7 @@ constexpr auto renamed = std::to_array<std::pair<std::string_view, std::string_v
     {"TextOptions::token_type", "--input-type"},
     {"TextOptions::validation", "--val-split"},
     {"TextOptions::vocabulary", "--classes"},
+    {"TorchModule::evaluation_path", "--eval-model"},
     {"TrainerOptions::compression", "--compress"},
     {"checkpoint", "--checkpoint"},
     {"fashion_mnist(folder)", "--data-dir"},

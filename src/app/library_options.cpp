@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include <lockstep/data/sampler.hpp>
+#include <lockstep/models/torch_module.hpp>
 
 #include "app/resolve.hpp"
 #include "core/fail.hpp"
@@ -66,17 +67,21 @@ std::optional<bool> pixels_of(const Settings& settings) {
   return settings.scale == data::Scaling::pixels;
 }
 
-/// The data's inputs are the model's by name, or else by position.
-std::vector<bool> inputs_with_ids(const Resolved& resolved) {
+/// Tells the readers what the model says of its inputs. Those of the data are the model's by name,
+/// or else by position.
+void describe_inputs(const Resolved& resolved, data::OpenOptions& options) {
   const std::vector<std::string>& names = resolved.architecture.input_names();
-  std::vector<bool> holds_ids;
+  const models::TorchModule* module = resolved.architecture.torch_module();
+  if (module != nullptr) options.model_output = module->output_shape();
+  std::vector<bool>& holds_ids = options.holds_ids;
   for (const std::string& key : data::input_keys({.input_key = resolved.settings.input_key})) {
     const auto named = std::ranges::find(names, key);
     const std::size_t input = named != names.end() ? named - names.begin() : holds_ids.size();
     holds_ids.push_back(input < std::max<std::size_t>(names.size(), 1) &&
                         resolved.architecture.takes_ids(input));
+    if (module != nullptr && input < names.size())
+      options.model_inputs.push_back(module->inputs()[input].shape);
   }
-  return holds_ids;
 }
 
 models::Objective objective_of(const Settings& settings, const data::Encoding& encoding) {
@@ -211,12 +216,12 @@ data::OpenOptions open_options(const Resolved& resolved) {
                             .layout = settings.layout,
                             .pixels = pixels_of(settings),
                             .standardize = settings.scale == data::Scaling::standard,
-                            .holds_ids = inputs_with_ids(resolved),
                             .input_type = settings.input_type,
                             .input_shape = Shape(settings.input_shape),
                             .grid_axes = resolved.architecture.grid_axes(),
                             .table = table_options_of(settings),
                             .shard_by = settings.shard_by};
+  describe_inputs(resolved, options);
   if (settings.first_label >= 0) options.first_label = settings.first_label;
   if (!settings.label_key.empty()) options.label_key = settings.label_key.front();
   return options;

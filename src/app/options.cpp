@@ -23,6 +23,9 @@ bool is_any_of(const Settings& settings) {
 
 constexpr Condition with_language_model{is_any_of<&Settings::language_model, true>,
                                         "a language model"};
+constexpr Condition with_torch_model{
+    [](const Settings& settings) { return is_torch_file(settings.model); },
+    "a --model from PyTorch"};
 template <OptimizerKind... Kinds>
 bool uses_any_of(const Settings& settings) {
   return uses_optimizer(settings, {Kinds...});
@@ -87,9 +90,13 @@ std::vector<Option> with_role(Roles role, std::vector<Option> options) {
 std::vector<Option> model_options() {
   return {
     {.name = "model", .field = &Settings::model, .argument = "NAME|FILE",
-     .help = "A model below, or a model file in TOML", .fallback = "cnn",
+     .help = "A model below, a model file in TOML, or a .pt2 file of PyTorch", .fallback = "cnn",
      .inference_help = "In place of RUN: a model by name, or a model file",
      .built_in = names_of(built_in_models()), .commands = in_models,
+     .roles = defines_model | names_input},
+    {.name = "eval-model", .field = &Settings::eval_model, .argument = "FILE.pt2",
+     .help = "The same module as --model, exported in evaluation mode",
+     .condition = with_torch_model, .commands = in_models, .on_resume = OnResume::free,
      .roles = defines_model | names_input},
     {.name = "init", .field = &Settings::init, .argument = "PATH",
      .help = "Start from a run, or from weights in safetensors",

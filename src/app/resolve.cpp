@@ -9,6 +9,7 @@
 #include <fmt/ranges.h>
 
 #include <lockstep/core/spelling.hpp>
+#include <lockstep/models/torch_module.hpp>
 
 #include "app/catalog.hpp"
 #include "app/config_file.hpp"
@@ -56,8 +57,15 @@ Settings settings_of(const Layer& values, bool language_model = false) {
 }
 
 /// `of_run` is true if the model's name comes from a run's folder, and not from the user.
-models::Architecture architecture_of(const Program& program, const std::filesystem::path& model,
-                                     bool of_run) {
+models::Architecture architecture_of(const Program& program, const Settings& choices, bool of_run) {
+  const std::filesystem::path& model = choices.model;
+  if (is_torch_file(model)) {
+    // Such a file does not say whether it predicts the next token, so the data does.
+    const bool reads_text =
+        choices.context > 0 || (find_dataset(choices) == nullptr && !choices.data.empty() &&
+                                !format_of(choices, choices.data).arrays);
+    return models::Architecture(models::TorchModule(model, choices.eval_model), reads_text);
+  }
   const ModelEntry* const own = program.find_own(model.string());
   if (own != nullptr && own->architecture) return *own->architecture;
   if (auto built_in = models::Architecture::built_in(model.string())) return *std::move(built_in);
@@ -73,9 +81,11 @@ models::Architecture architecture_of(const Program& program, const std::filesyst
   const std::vector<std::string> names = names_of(program.models());
   const auto meant = closest(model.filename().string(), names);
   reject("--model {} is neither a built-in model nor a file.\n{}", model.string(),
-         meant ? fmt::format("Did you mean {}?", *meant)
-               : fmt::format("Give {} or FILE.toml.\nA model in C++ needs the program that has it.",
-                             fmt::join(names, ", ")));
+         meant
+             ? fmt::format("Did you mean {}?", *meant)
+             : fmt::format(
+                   "Give {}, FILE.toml or FILE.pt2.\nA model in C++ needs the program that has it.",
+                   fmt::join(names, ", ")));
 }
 
 /// The default model takes images, which a table's rows are not.
@@ -149,6 +159,24 @@ void derive_input_key(Resolved& resolved) {
   if (names.size() < 2 || resolved.values.has("input-key")) return;
   if (find_dataset(resolved.settings) != nullptr) return;
   resolved.derive("input-key", fmt::to_string(fmt::join(names, ",")));
+}
+
+/// A module from PyTorch has its head already, and labels are taken as they are.
+void derive_classes(Resolved& resolved) {
+  const models::TorchModule* module = resolved.architecture.torch_module();
+  if (module == nullptr || resolved.settings.loss != models::Loss::cross_entropy) return;
+  const Shape output = squeezed(module->output_shape());
+  if (output.rank() == 0) return;
+  // The labels' shape will show which end has the classes, and the model then checks each label.
+  const std::int64_t classes =
+      resolved.settings.language_model ? output[-1] : std::max(output[0], output[-1]);
+  if (resolved.given.has("classes") && resolved.settings.classes != classes) {
+    reject(
+        "--classes is {}, and {} gives {}.\nGive the model another head in PyTorch, or leave "
+        "--classes out.",
+        resolved.settings.classes, module->path().string(), to_string(output));
+  }
+  resolved.derive("classes", classes);
 }
 
 void derive_context(Resolved& resolved) {
@@ -230,7 +258,7 @@ Resolved resolve(const CommandLine& line, const Layer& inherited) {
   const Settings choices = settings_with_defaults(chosen);
 
   Resolved resolved{
-      .architecture = architecture_of(program, choices.model, inherited.contains(names_model)),
+      .architecture = architecture_of(program, choices, inherited.contains(names_model)),
       .given = given,
       .own_data = program.own_data};
   const ModelEntry* const own = program.find_own(choices.model.string());
@@ -246,6 +274,7 @@ Resolved resolve(const CommandLine& line, const Layer& inherited) {
   const Settings& settings = resolved.settings;
   if (settings.autoencoder) check_autoencoder(resolved);
   derive_input_key(resolved);
+  derive_classes(resolved);
   if (settings.language_model) {
     derive_context(resolved);
     derive_tokenizer(resolved);

@@ -59,6 +59,7 @@ struct Settings {
   /// This is no option: it follows from `model`.
   bool language_model = false;
   std::filesystem::path model;
+  std::filesystem::path eval_model;
   std::filesystem::path init;
   std::vector<std::string> init_anew;
   std::string checkpoint;
@@ -167,6 +168,11 @@ struct Settings {
   bool trace = false;
   bool profile = false;
 };
+
+/// Whether --model names a file of torch.export.save.
+inline bool is_torch_file(const std::filesystem::path& model) {
+  return model.extension() == ".pt2" || model.extension() == ".PT2";
+}
 
 /// Whether the outputs are the targets' values, and no logits.
 inline bool is_regression(models::Loss loss) {

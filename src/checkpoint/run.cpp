@@ -74,9 +74,10 @@ class Run::Contents {
     return model;
   }
 
-  void begin(const RunState& state, const RunFolder::Files& files) const {
+  void begin(const RunState& state, const RunFolder::Files& files,
+             const RunFolder::Copies& copies) const {
     const std::int64_t step = state.step.number;
-    folder_.begin(identity_.to_json(), files, state.postponed ? step - 1 : step);
+    folder_.begin(identity_.to_json(), files, copies, state.postponed ? step - 1 : step);
     if (record_.is_null()) return;
     context_.print(step > 0 ? fmt::format("resuming from step {}: {}", step,
                                           folder_.checkpoints().path_of(step).string())
@@ -166,7 +167,8 @@ void Run::restore() {
 
 void Run::begin(const RunFolder::Files& files) {
   if (!writer_) return;
-  on_rank_0(communicator_, Wait::for_disk, [&] { contents_->begin(state_, files); });
+  on_rank_0(communicator_, Wait::for_disk,
+            [&] { contents_->begin(state_, files, options_.copies); });
   saved_at_ = std::chrono::steady_clock::now();
 }
 

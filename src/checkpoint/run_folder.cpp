@@ -18,6 +18,8 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "io/events.hpp"
+#include "io/input_file.hpp"
+#include "io/random_file.hpp"
 
 namespace lockstep {
 namespace {
@@ -54,6 +56,18 @@ std::uintmax_t length_up_to(const fs::path& log, std::int64_t last) {
   }
   if (!file.is_open() || file.bad()) fail("cannot read {}", log.string());
   return length;
+}
+
+void copy_atomically(const fs::path& from, const fs::path& to) {
+  const io::RandomFile source = io::naming(from.string(), [&] { return io::RandomFile(from); });
+  io::AtomicFile copy(to);
+  std::vector<std::byte> block(std::size_t{1} << 20U);
+  for (std::int64_t offset = 0; offset < source.size(); offset += std::ssize(block)) {
+    const auto part = std::span(block).first(std::min(std::ssize(block), source.size() - offset));
+    source.read(offset, part);
+    copy.write(part);
+  }
+  copy.commit();
 }
 
 }  // namespace
@@ -98,27 +112,34 @@ bool RunFolder::holds_run() const {
          std::ranges::any_of(own_files, [&](std::string_view name) { return has(name); });
 }
 
-void RunFolder::check_room_for(const Files& files) const {
-  for (const auto& [name, bytes] : files) {
-    if (name != fs::path(name).filename() || name.starts_with('.') || name == checkpoints_folder ||
-        std::ranges::count(own_files, name) > 0) {
-      reject("a run cannot keep a file named \"{}\".\nGive it a name of its own, without a folder.",
-             name);
-    }
-    // It may be the very file that the run was started with.
-    if (has(name) && !holds(path_ / name, bytes)) {
-      reject(
-          "{} is in the way of the run's own {}.\nGive `FitOptions::out` another folder, or move "
-          "that file.",
-          (path_ / name).string(), name);
-    }
+void RunFolder::check_room_for(const std::string& name, bool is_same) const {
+  if (name != fs::path(name).filename() || name.starts_with('.') || name == checkpoints_folder ||
+      std::ranges::count(own_files, name) > 0) {
+    reject("a run cannot keep a file named \"{}\".\nGive it a name of its own, without a folder.",
+           name);
+  }
+  // It may be the very file that the run was started with.
+  if (has(name) && !is_same) {
+    reject(
+        "{} is in the way of the run's own {}.\nGive `FitOptions::out` another folder, or move "
+        "that file.",
+        (path_ / name).string(), name);
   }
 }
 
 // A job may be killed between any two of these steps. Each leaves a folder that the next job takes.
-void RunFolder::begin(const Json& identity, const Files& files, std::int64_t logged) {
+void RunFolder::begin(const Json& identity, const Files& files, const Copies& copies,
+                      std::int64_t logged) {
   const bool is_new = !holds_run();
-  if (is_new) check_room_for(files);
+  const auto is_original = [&](const std::string& name, const fs::path& source) {
+    std::error_code ignored;
+    return fs::equivalent(path_ / name, source, ignored);
+  };
+  if (is_new) {
+    for (const auto& [name, bytes] : files)
+      check_room_for(name, has(name) && holds(path_ / name, bytes));
+    for (const auto& [name, source] : copies) check_room_for(name, is_original(name, source));
+  }
   const auto make = [&](std::string_view name) {
     if (is_new) files_.paths.push_back(path_ / name);
     return path_ / name;
@@ -133,6 +154,10 @@ void RunFolder::begin(const Json& identity, const Files& files, std::int64_t log
     for (const auto& [name, bytes] : files) {
       const bool is_stale = name == config_file && !holds(path_ / name, bytes);
       if (is_stale || !has(name)) io::write_atomically(make(name), bytes);
+    }
+    for (const auto& [name, source] : copies) {
+      if (!is_original(name, source) && (logged == 0 || !has(name)))
+        copy_atomically(source, make(name));
     }
     log_.emplace(make(log_file));
     fs::resize_file(path_ / log_file, length_up_to(path_ / log_file, logged));

@@ -53,6 +53,7 @@ class RunFolder {
   static constexpr std::string_view summary_file = "summary.json";
 
   using Files = std::map<std::string, std::string>;
+  using Copies = std::map<std::string, std::filesystem::path>;
 
   /// Locks `path`, or with `numbered` the first of "PATH", "PATH-2", "PATH-3" and so on that holds
   /// no run. Throws InputError if it is in use or cannot be written.
@@ -68,7 +69,7 @@ class RunFolder {
 
   /// Makes it ready for the steps after `logged`, and leaves `files` there. The record and each
   /// later manifest start with the members of `identity`. Throws InputError.
-  void begin(const Json& identity, const Files& files, std::int64_t logged);
+  void begin(const Json& identity, const Files& files, const Copies& copies, std::int64_t logged);
   /// Appends to metrics.jsonl and to this job's event file. It allocates nothing.
   void log(std::string_view line, std::string_view event);
   /// Before a checkpoint or a result is written: makes sure that the folder is still ours, puts the
@@ -89,7 +90,7 @@ class RunFolder {
   void make_folders();
   /// Returns false if the folder holds a run, or another job.
   bool lock_if_unused();
-  void check_room_for(const Files& files) const;
+  void check_room_for(const std::string& name, bool is_same) const;
 
   std::filesystem::path path_;
   /// Only folders that are empty in the end are removed.

@@ -72,6 +72,12 @@ std::size_t Shape::index_of(int axis) const {
   return axis < 0 ? axis + rank_ : axis;
 }
 
+Shape squeezed(const Shape& shape) {
+  Shape kept;
+  for (const std::int64_t size : shape) kept = size == 1 ? kept : kept.append(size);
+  return kept;
+}
+
 std::string to_string(const Shape& shape) {
   return fmt::format("[{}]", fmt::join(shape, ", "));
 }

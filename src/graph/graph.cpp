@@ -86,7 +86,7 @@ Value declare(Graph& graph, Variable variable, DType dtype, const Shape& shape) 
   variable.value = program.add_value({dtype, shape, false});
   program.origins[variable.value] =
       fmt::format("the layer \"{}\"", variable.name.substr(0, variable.name.rfind('.')));
-  variable.frozen = program.options.freezes(variable.name);
+  variable.frozen = program.options.freezes(variable);
   return GraphInternals::value(graph, program.variables.emplace_back(std::move(variable)).value);
 }
 
@@ -152,6 +152,20 @@ Value Graph::parameter(std::string_view name, const Shape& shape, const Paramete
 
 Value Graph::buffer(std::string_view name, const Shape& shape, const Initializer& init) {
   return declare(*this, {std::string(name), Variable::Kind::buffer, {init}}, DType::f32, shape);
+}
+
+Value Graph::buffer(std::string_view name, const Tensor& values) {
+  const Variable variable{.name = std::string(name),
+                          .kind = Variable::Kind::buffer,
+                          .first_value = std::make_shared<const Tensor>(values)};
+  return declare(*this, variable, values.dtype(), values.shape());
+}
+
+void Graph::alias(std::string_view name, Value variable) {
+  require_new(program_.variables, name, "variables");
+  Variable& named = variable_of(variable);
+  if (std::ranges::count(named.aliases, name) == 0) named.aliases.emplace_back(name);
+  named.frozen = program_.options.freezes(named);
 }
 
 void Graph::output(std::string_view name, Value value) {
@@ -253,6 +267,12 @@ void track_running_average(Value buffer, Value sum, float momentum) {
 }
 
 void count_steps(Graph& graph, std::string_view name) {
+  // The model may have declared it as a buffer, to give it a first value.
+  for (Variable& known : GraphInternals::program_of(graph).variables) {
+    if (known.name != name || GraphInternals::value(graph, known.value).type().dtype != DType::i64)
+      continue;
+    known.kind = Variable::Kind::counter;
+  }
   declare(graph, {std::string(name), Variable::Kind::counter}, DType::i64, {});
 }
 

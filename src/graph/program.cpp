@@ -20,7 +20,10 @@ void check_recording(const Program& program) {
     reject("the model has no loss. Give it one with Graph::minimize.");
   }
   std::vector<std::string> names;
-  for (const Variable& variable : program.variables) names.push_back(variable.name);
+  for (const Variable& variable : program.variables) {
+    names.push_back(variable.name);
+    names.insert(names.end(), variable.aliases.begin(), variable.aliases.end());
+  }
   require_matches(program.options.freeze, names, "to freeze");
   require_matches(program.options.train_only, names, "to train");
 }
@@ -69,8 +72,13 @@ void drop_unread_last_inputs(Program& program) {
 
 }  // namespace
 
-bool RecordOptions::freezes(const std::string& variable) const {
-  return any_covers(freeze, variable) || (!train_only.empty() && !any_covers(train_only, variable));
+bool RecordOptions::freezes(const Variable& variable) const {
+  const auto is_covered_by = [&](const std::vector<std::string>& patterns) {
+    const auto is_covered = [&](const std::string& name) { return any_covers(patterns, name); };
+    return is_covered(variable.name) || std::ranges::any_of(variable.aliases, is_covered);
+  };
+  return !variable.options.trains || is_covered_by(freeze) ||
+         (!train_only.empty() && !is_covered_by(train_only));
 }
 
 RecordOptions RecordOptions::on(const Device& device) const {

@@ -27,6 +27,8 @@ inline constexpr ValueId no_value = -1;
 /// metrics; prediction the outputs.
 enum class Mode : std::uint8_t { training, evaluation, prediction };
 
+struct Variable;
+
 struct RecordOptions {
   BatchNorm batch_norm = BatchNorm::sync;
   /// Shell patterns. One that names a layer freezes all its parameters and buffers.
@@ -39,7 +41,7 @@ struct RecordOptions {
   /// Device::offers. Without it, every fused kernel is taken to exist.
   std::function<bool(const kernels::Spec&)> offers;
 
-  bool freezes(const std::string& variable) const;
+  bool freezes(const Variable& variable) const;
   /// These options, with what follows from the device. It must outlive the recording.
   RecordOptions on(const Device& device) const;
 };
@@ -85,6 +87,10 @@ struct Variable {
   bool frozen = false;
   /// The momentum of a buffer that is a running average, and otherwise 0.
   float momentum = 0;
+  /// What a buffer starts as, if it has no initializer.
+  std::shared_ptr<const Tensor> first_value;
+  /// The other names under which it is saved.
+  std::vector<std::string> aliases;
 };
 
 struct Program {

@@ -2,6 +2,7 @@ io = declare_dependency(
   link_with: static_library(
     'io',
     files(
+      'archive.cpp',
       'arrays.cpp',
       'atomic_file.cpp',
       'events.cpp',
@@ -17,6 +18,7 @@ io = declare_dependency(
       json,
       toml,
       dependency('iconv'),
+      dependency('libarchive', include_type: 'system'),
       dependency('libisal'),
       dependency('protobuf-lite', include_type: 'system'),
       dependency('zlib'),

@@ -165,6 +165,11 @@ Value expand(Value x, const Shape& shape) {
   return broadcast(x, shape, x.type().per_example);
 }
 
+Value expand_batch(Value x) {
+  require_numbers("expand_batch", x);
+  return broadcast(x, x.shape(), true);
+}
+
 Value transpose(Value x, int first, int second) {
   std::vector<int> axes = first_axes(x.shape().rank());
   std::swap(axes[axis_of("transpose", x, first)], axes[axis_of("transpose", x, second)]);

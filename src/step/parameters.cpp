@@ -41,7 +41,7 @@ ParameterArena::ParameterArena(const Program& program, Device& device, Stream& s
 void ParameterArena::add(const Program& program, const Variable& variable) {
   const TensorType type = program.types[variable.value].in_batch(0);
   const std::int64_t begin = padded_end(slots_);
-  const auto floats = static_cast<std::int64_t>(type.bytes() / sizeof(float));
+  const std::int64_t floats = ceil_div(static_cast<std::int64_t>(type.bytes()), sizeof(float));
   slots_.push_back({&variable, type, {begin, begin + floats}});
 }
 
@@ -65,7 +65,8 @@ Tensor ParameterArena::read(const ParameterSlot& slot) const {
 TensorMap ParameterArena::read_model() const {
   TensorMap tensors;
   for (const ParameterSlot& slot : slots_) {
-    tensors[slot.variable->name] = read_at(model_address(slot), slot.type);
+    const Tensor& value = tensors[slot.variable->name] = read_at(model_address(slot), slot.type);
+    for (const std::string& alias : slot.variable->aliases) tensors[alias] = value;
   }
   return tensors;
 }

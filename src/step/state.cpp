@@ -41,6 +41,7 @@ void check_fits(const TensorMap& state, const ParameterArena& arena, const optim
   std::map<std::string, TensorType, std::less<>> wanted{{steps_name, {DType::i64, {}}}};
   for (const ParameterSlot& slot : arena.slots()) {
     wanted[slot.variable->name] = slot.type;
+    for (const std::string& alias : slot.variable->aliases) wanted[alias] = slot.type;
     if (arena.is_averaged(slot)) wanted[latest_name(slot.variable->name)] = slot.type;
   }
   for (const optim::State& one : update.state()) wanted[state_name(one)] = {DType::f32, one.shape};

@@ -20,6 +20,7 @@ namespace lockstep {
 namespace {
 
 Tensor first_value(const ParameterSlot& slot, std::uint64_t seed) {
+  if (slot.variable->first_value) return *slot.variable->first_value;
   Tensor value(slot.type.dtype, slot.type.shape);
   if (const Initializer& init = slot.variable->options.init) {
     init(value.values<float>(), Random(seed, Purpose::named("init " + slot.variable->name)));
@@ -71,6 +72,9 @@ class WeightsFile {
         arena_(arena),
         names_(names_of(arena)),
         tensors_(match_names(name_, std::move(tensors), names_)) {
+    for (const ParameterSlot& slot : arena.slots()) {
+      for (const std::string& alias : slot.variable->aliases) join_tied(alias, slot.variable->name);
+    }
     // Of two tied tensors, safetensors' save_model keeps the one whose name comes first.
     if (names_.contains("wte.weight") && !tensors_.contains("wte.weight") &&
         !names_.contains(lm_head)) {
@@ -99,7 +103,8 @@ class WeightsFile {
         loaded[slot.variable->name] = fitted_head(slot, stored_classes, *tuning);
         head.push_back(slot.variable->name);
       } else if (stored != tensors_.end()) {
-        loaded[slot.variable->name] = checked(stored->second, slot.type);
+        loaded[slot.variable->name] =
+            checked(stored->second, slot.type, slot.variable->first_value != nullptr);
         stored->second.value = {};
       }
     }
@@ -108,6 +113,16 @@ class WeightsFile {
 
  private:
   static constexpr std::string_view lm_head = "lm_head.weight";
+
+  /// A file may have a tied tensor under either name, or under both.
+  void join_tied(const std::string& alias, const std::string& name) {
+    auto stored = tensors_.extract(alias);
+    if (!stored) return;
+    const auto [kept, is_new] = tensors_.try_emplace(name, std::move(stored.mapped()));
+    if (is_new || kept->second.value == stored.mapped().value) return;
+    reject_other_model(
+        fmt::format(": {} and {} differ there, and are tied in the model", name, alias));
+  }
 
   /// Puts first values in place of what the file has, or lacks, for the variables that start anew.
   void start_anew(const FineTuning& tuning) {
@@ -271,7 +286,8 @@ class WeightsFile {
     return fmt::format("{} has {}, so a new head starts: {}", name_, old, format_list(head));
   }
 
-  Tensor checked(const StoredTensor& tensor, const TensorType& type) const {
+  Tensor checked(const StoredTensor& tensor, const TensorType& type,
+                 bool may_be_mask = false) const {
     const auto& [name, stored] = tensor;
     if (stored.shape() != type.shape) {
       reject_other_model(fmt::format(": {} is {} there, and {} in the model", name,
@@ -283,7 +299,10 @@ class WeightsFile {
              to_string(stored.dtype()));
     }
     Tensor value = stored.to(DType::f32);
-    if (!std::ranges::all_of(value.values<float>(), [](float one) { return std::isfinite(one); })) {
+    const auto is_valid = [&](float one) {
+      return may_be_mask ? !std::isnan(one) : std::isfinite(one);
+    };
+    if (!std::ranges::all_of(value.values<float>(), is_valid)) {
       reject("{}: {} holds a NaN or an infinity. Use weights from before that run diverged.", name_,
              name);
     }
@@ -319,7 +338,7 @@ void load_on_rank_0(Context& context, ParameterArena& arena, const std::string& 
 void initialize_weights(Context& context, ParameterArena& arena, std::uint64_t seed) {
   if (context.rank() == 0) {
     for (const ParameterSlot& slot : arena.slots()) {
-      if (slot.variable->options.init) arena.write(slot, first_value(slot, seed));
+      arena.write(slot, first_value(slot, seed));
     }
   }
   broadcast_parameters(context.communicator, arena);

@@ -16,10 +16,11 @@ constexpr std::int64_t most_in_a_row = 10;
 /// A finished run has skipped at most one step in this many.
 constexpr std::int64_t steps_per_skip = 100;
 
-/// The name of a parameter or buffer that is not finite, or nothing.
-std::string first_not_finite(const TensorMap& variables) {
-  for (const auto& [name, tensor] : variables) {
-    if (tensor.dtype() != DType::f32) continue;
+/// The name of a trained parameter or a running statistic that is not finite, or nothing.
+std::string first_not_finite(const ParameterArena& parameters) {
+  for (const auto& [name, tensor] : parameters.read_model()) {
+    const ParameterSlot* slot = parameters.find(name);
+    if (slot == nullptr || slot >= std::to_address(parameters.reduced().end())) continue;
     const auto is_finite = [](float value) { return std::isfinite(value); };
     if (!std::ranges::all_of(tensor.values<float>(), is_finite)) return name;
   }
@@ -75,8 +76,8 @@ MaybeStop DivergenceCheck::check_model() const {
   }
   // The last update can overflow, and no later gradient would show it.
   Communicator& communicator = trainer_.strategy().communicator();
-  const std::string name = communicator.broadcast_text(
-      communicator.rank() == 0 ? first_not_finite(trainer_.variables()) : "");
+  const std::string name =
+      communicator.broadcast_text(communicator.rank() == 0 ? first_not_finite(parameters_) : "");
   if (!name.empty()) return Stop::for_failure(name + " is not finite", remedy());
   // With patience, the model is that of the best evaluation, whose metric is finite.
   const std::optional<Evaluation>& last = state_.evaluations.latest;

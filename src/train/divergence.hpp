@@ -4,6 +4,7 @@
 
 #include <lockstep/train/trainer.hpp>
 
+#include "step/parameters.hpp"
 #include "train/stop_conditions.hpp"
 
 namespace lockstep {
@@ -12,9 +13,13 @@ namespace lockstep {
 class DivergenceCheck {
  public:
   /// What it is given must outlive it. `counts` is its own part of the state.
-  DivergenceCheck(const Trainer& trainer, const Monitor& monitor, const RunState& state,
-                  NonFiniteSteps& counts)
-      : trainer_(trainer), monitor_(monitor), state_(state), counts_(counts) {}
+  DivergenceCheck(const Trainer& trainer, const ParameterArena& parameters, const Monitor& monitor,
+                  const RunState& state, NonFiniteSteps& counts)
+      : trainer_(trainer),
+        parameters_(parameters),
+        monitor_(monitor),
+        state_(state),
+        counts_(counts) {}
 
   /// Counts and reports the state's last step if it was not finite. Many in a row throw at once.
   MaybeStop check_step();
@@ -28,6 +33,7 @@ class DivergenceCheck {
   std::string remedy() const;
 
   const Trainer& trainer_;
+  const ParameterArena& parameters_;
   const Monitor& monitor_;
   const RunState& state_;
   NonFiniteSteps& counts_;

@@ -174,7 +174,8 @@ class TrainingLoop {
   StepQueue queue_;
   Evaluator evaluator_;
   StopConditions stops_{context_, options_, run_.folder()};
-  DivergenceCheck divergence_{trainer_, options_.monitor, state_, state_.non_finite};
+  DivergenceCheck divergence_{trainer_, train_step_.replica().parameters(), options_.monitor,
+                              state_, state_.non_finite};
   Callbacks callbacks_{context_.communicator, options_, evaluator_, state_};
   LoadBalancer balancer_{trainer_, train_step_, queue_, options_.balance, state_.step.number};
   MetricsLog metrics_log_{options_.log_every, run_.folder(), context_.timeline, state_.step.number};

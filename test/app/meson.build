@@ -29,6 +29,7 @@ test(
       'session.cpp',
       'starting_test.cpp',
       'stored_inputs_test.cpp',
+      'torch_test.cpp',
       'train_app_test.cpp',
       'workspace.cpp',
     ),

@@ -14,6 +14,7 @@ TEST_CASE("every fuzz target survives its seeds, and gets some of them past its 
       {"arrays", arrays},
       {"text", text},
       {"models", models},
+      {"torch", torch},
       {"options", options},
       {"images", images},
       {"tables", tables},

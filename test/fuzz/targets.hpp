@@ -19,6 +19,8 @@ int arrays(std::string_view bytes);
 int text(std::string_view bytes);
 /// Model files.
 int models(std::string_view bytes);
+/// .pt2 files, and their graphs alone, since the archive's checksums would stop most changes.
+int torch(std::string_view bytes);
 /// The values of train_app's options, and config files.
 int options(std::string_view bytes);
 /// Lists of transforms, and what lies between them and the JPEG and PNG libraries.

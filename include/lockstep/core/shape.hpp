@@ -47,6 +47,9 @@ class LOCKSTEP_API Shape {
   int rank_ = 0;
 };
 
+/// The shape without its axes of size 1, which change nothing in memory.
+LOCKSTEP_API Shape squeezed(const Shape& shape);
+
 /// Such as "[64, 1, 28, 28]".
 LOCKSTEP_API std::string to_string(const Shape& shape);
 

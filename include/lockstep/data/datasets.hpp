@@ -101,6 +101,10 @@ struct OpenOptions {
   /// The axes of the first input's grid, if the model tells: 1 for signals, or 3 for volumes.
   /// Arrays then need no `input_shape`.
   int grid_axes = 0;
+  /// For a model of fixed shapes, those of its inputs and its output. Arrays that have them are
+  /// taken as they are, and the labels of an output with several axes are a field.
+  std::vector<Shape> model_inputs;
+  Shape model_output;
   /// The stored label of class 0. Without it, class numbers that start at 1 are refused.
   std::optional<std::int64_t> first_label;
   TableOptions table;

@@ -11,6 +11,7 @@
 #include <lockstep/core/api.hpp>
 #include <lockstep/core/random.hpp>
 #include <lockstep/core/range.hpp>
+#include <lockstep/core/tensor.hpp>
 #include <lockstep/graph/operation.hpp>
 #include <lockstep/graph/value.hpp>
 
@@ -29,6 +30,8 @@ struct ParameterOptions {
   bool decays = true;
   /// The axis that counts the classes, if the parameter is part of the model's head.
   std::optional<int> class_axis;
+  /// False freezes it, as PyTorch's `requires_grad = False` does.
+  bool trains = true;
 };
 
 /// Over which examples batch norm takes its statistics in training.
@@ -71,6 +74,10 @@ class LOCKSTEP_API Graph {
   Value parameter(std::string_view name, const Shape& shape, const ParameterOptions& options = {});
   /// Declares a buffer: a tensor that the optimizer does not update, such as a table of constants.
   Value buffer(std::string_view name, const Shape& shape, const Initializer& init = {});
+  /// A buffer that starts as `values`, and has their type.
+  Value buffer(std::string_view name, const Tensor& values);
+  /// Saves a parameter or buffer under a second name too, as PyTorch does with tied weights.
+  void alias(std::string_view name, Value variable);
 
   /// Names a prediction.
   void output(std::string_view name, Value value);
@@ -89,8 +96,8 @@ class LOCKSTEP_API Graph {
 
   /// Records an operation, and returns its outputs.
   std::vector<Value> apply(std::shared_ptr<const Operation> operation, std::vector<Value> inputs);
-  /// Requires the i32 input behind `indices` to lie within `allowed`. Every batch is checked before
-  /// it runs.
+  /// Requires the input behind `indices` to hold integers within `allowed`. Every batch is checked
+  /// before it runs.
   void limit(Value indices, Range allowed);
 
  private:

@@ -28,7 +28,11 @@ struct Input {
   Shape shape;
   /// f32 or i32. A list of layers converts it to what it needs.
   DType dtype = DType::f32;
+  /// For tokens, how many the model knows. With 0, that is not known.
+  std::int64_t ids = 0;
 };
+
+class TorchModule;
 
 /// What the data and the options tell a model. Its file or family decides what they leave open.
 struct Task {
@@ -63,10 +67,14 @@ struct Standard {
 /// What a network is made of, in the keys and spelling of a model file: {"heads", {"12"}}.
 using Traits = std::map<std::string, std::set<std::string>, std::less<>>;
 
-/// A network that takes its sizes from the data. It is built in, or described in TOML or C++.
+/// A network that takes its sizes from the data. It is built in, described in TOML or C++, or
+/// exported from PyTorch.
 class LOCKSTEP_API Architecture {
  public:
   explicit Architecture(Forward forward, const Standard& standard = {});
+  /// A language model takes tokens and predicts the next ones. Any other gets its labels as they
+  /// are.
+  explicit Architecture(const TorchModule& module, bool language_model = false);
   /// Throws InputError, with the line, for whatever is wrong in the file.
   static Architecture read(const std::filesystem::path& path);
   /// One of mlp, cnn, resnet20, resnet18, resnet50, gpt-nano and gpt2.
@@ -90,6 +98,8 @@ class LOCKSTEP_API Architecture {
   bool takes_ids(std::size_t input) const;
   /// The spatial axes of the convolution that reads the first input of a list of layers, or else 0.
   int grid_axes() const;
+  /// Null unless it was exported from PyTorch.
+  const TorchModule* torch_module() const;
   /// The file's text, to keep with a run. Empty without a file.
   const std::string& text() const;
 

@@ -46,6 +46,8 @@ LOCKSTEP_API Value unsqueeze(Value x, int axis);
 LOCKSTEP_API Value squeeze(Value x, int axis);
 /// Broadcasts to a shape.
 LOCKSTEP_API Value expand(Value x, const Shape& shape);
+/// Gives each example its own copy of a value that all share, such as a parameter.
+LOCKSTEP_API Value expand_batch(Value x);
 
 /// Swaps two axes.
 LOCKSTEP_API Value transpose(Value x, int first, int second);

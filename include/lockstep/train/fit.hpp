@@ -79,6 +79,9 @@ struct FitOptions {
   /// Files to keep in the run's folder: their bytes by name. They are written before step 1, and
   /// never over a file with other bytes, except that a run that resumes renews its config.toml.
   std::map<std::string, std::string> files;
+  /// Large files to keep there too: their paths by name. A run that has a checkpoint keeps its
+  /// copies.
+  std::map<std::string, std::filesystem::path> copies;
   /// What a resumed run must share with its start, beyond what `fit` sees for itself: the data, the
   /// variables' names and shapes, the trainer's options, the batch size and the schedule.
   std::vector<Setting> settings;

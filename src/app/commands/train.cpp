@@ -8,6 +8,7 @@
 #include <fmt/chrono.h>
 #include <fmt/ranges.h>
 
+#include <lockstep/models/torch_module.hpp>
 #include <lockstep/train/fit.hpp>
 #include <lockstep/train/stopping.hpp>
 #include <lockstep/train/trainer.hpp>
@@ -39,6 +40,10 @@ std::string essential_lines(const std::string& text) {
 std::string stored_value(const Resolved& resolved, const Option& option) {
   if (option.name == "model" && !resolved.architecture.text().empty()) {
     return essential_lines(resolved.architecture.text());
+  }
+  if (const models::TorchModule* module = resolved.architecture.torch_module();
+      module != nullptr && option.name == "model") {
+    return fmt::format("the graph {:016x}", module->fingerprint());
   }
   const auto found = resolved.values.find(&option);
   if (found == resolved.values.end()) return "";
@@ -92,6 +97,9 @@ models::Task task_for(Communicator& communicator, const Resolved& resolved,
   models::Task task = task_of(resolved, source.encoding());
   const data::Field& label = source.fields().back();
   task.input = source.fields().front().shape;
+  // Synthetic data has no encoding that would list its inputs.
+  if (resolved.architecture.torch_module() != nullptr && source.size() == data::Source::endless)
+    task.inputs.clear();
   if (!task.classes) task.classes = label.classes > 0 ? label.classes : label.shape.elements();
   std::vector<float>& weights = task.objective.class_weights;
   if (resolved.settings.balances_classes) {
@@ -184,6 +192,7 @@ FitResult fit(Communicator& communicator, Origin origin) {
   if (digest.is_of_contents) options.settings.push_back({"data-digest", digest.text});
   if (strategy.rank() == 0) {
     options.files = files_to_keep(resolved, task, data.train->encoding(), digest.text);
+    options.copies = files_to_copy(resolved);
   }
 
   strategy.print(strategy.description());

@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include <lockstep/app/runs.hpp>
+#include <lockstep/models/torch_module.hpp>
 #include <lockstep/train/saved_weights.hpp>
 
 #include "app/commands.hpp"
@@ -97,14 +98,17 @@ Layer inherit_for_inference(const SavedRun& run, const Layer& training, const Co
     if (opens_split || (option->inherited_by & line.command->id) != 0) layer.emplace(option, value);
   }
   // If the user gives --model, errors must not say that the model is the run's.
-  if (line.options.has("model")) layer.erase(find_option("model"));
+  for (const char* name : {"model", "eval-model"}) {
+    if (line.options.has("model")) layer.erase(find_option(name));
+  }
   return layer;
 }
 
 std::vector<fs::path> inputs_of(const fs::path& run, const Layer& training) {
   std::vector<fs::path> inputs{run / "checkpoints"};
-  for (const char* name : {"config.toml", "encoding.json", "metrics.jsonl", "model.json",
-                           "model.safetensors", "model.toml", "run.json", "summary.json"}) {
+  for (const char* name :
+       {"config.toml", "encoding.json", "metrics.jsonl", "model.json", "model.safetensors",
+        "model.toml", "model.pt2", "eval-model.pt2", "run.json", "summary.json"}) {
     inputs.push_back(run / name);
   }
   using Texts = std::vector<std::string>;
@@ -122,7 +126,8 @@ ModelChoice choose_model(Communicator& communicator, CommandLine line) {
   const std::optional<RunPath> path = communicator.rank() == 0 ? run_of(line) : std::nullopt;
   const SharedRun folder(communicator, path ? path->folder : fs::path());
   if (!folder) {
-    if (!line.options.has("model") || !line.options.has("init")) {
+    const bool has_weights = is_torch_file(line.options.get("model"));
+    if (!line.options.has("model") || !(has_weights || line.options.has("init"))) {
       reject(
           "{} needs a trained model.\nGive a run's folder before the options, or --model with "
           "--init.",
@@ -131,7 +136,13 @@ ModelChoice choose_model(Communicator& communicator, CommandLine line) {
     require_data(line);
     Resolved resolved = resolve(line);
     apply_pretrained_config(communicator, line, resolved);
-    return {.resolved = std::move(resolved)};
+    ModelChoice choice{.resolved = std::move(resolved)};
+    if (!line.options.has("init")) {
+      const bool is_root = communicator.rank() == 0;
+      choice.weights =
+          is_root ? choice.resolved.architecture.torch_module()->state_dict() : TensorMap();
+    }
+    return choice;
   }
 
   const SavedRun run = read_run(folder.path());
@@ -194,7 +205,16 @@ TrainedModel::TrainedModel(Communicator& communicator, const CommandLine& line)
 }
 
 OutputSchema TrainedModel::schema(const data::Source& source) const {
-  return {.loss = settings().loss, .encoding = encoding() ? *encoding() : source.encoding()};
+  OutputSchema schema{.loss = settings().loss,
+                      .encoding = encoding() ? *encoding() : source.encoding()};
+  // Labels such as those of tokens are rows of classes, and no field.
+  const models::TorchModule* module = resolved().architecture.torch_module();
+  std::optional<data::LabelField>& field = schema.encoding.field;
+  if (module != nullptr && field && schema.loss == models::Loss::cross_entropy &&
+      models::has_classes_last(module->output_shape(), field->shape)) {
+    field.reset();
+  }
+  return schema;
 }
 
 Predictor TrainedModel::load(const data::Source& source) {
@@ -212,7 +232,7 @@ models::Task TrainedModel::task_for(const data::Encoding& given, bool has_labels
   task.labels_unknown = !has_labels && !encoding();
   if (!task.classes && !task.objective.label_scales.empty()) {
     task.classes = std::ssize(task.objective.label_scales);
-  } else if (!task.classes) {
+  } else if (!task.classes && architecture.torch_module() == nullptr) {
     // A model with any class count shows the names of the head's parameters, whose stored shape has
     // the real count.
     task.classes = architecture.standard_classes().value_or(2);

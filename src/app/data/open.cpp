@@ -2,6 +2,7 @@
 #include <utility>
 
 #include <lockstep/core/spelling.hpp>
+#include <lockstep/models/torch_module.hpp>
 
 #include "app/data/data.hpp"
 #include "core/fail.hpp"
@@ -55,6 +56,26 @@ data::Split open_text_file(const Resolved& resolved, const data::Paths& paths, d
   return data::open_text(paths.front(), options);
 }
 
+std::vector<data::Field> fields_of_module(const Resolved& resolved) {
+  const models::TorchModule& module = *resolved.architecture.torch_module();
+  std::vector<data::Field> fields;
+  // Integers that are no tokens are mostly masks.
+  for (const models::Input& input : module.inputs()) {
+    const std::int64_t values = input.ids > 0 ? input.ids : 2;
+    fields.push_back(
+        {input.name, input.dtype, input.shape, input.dtype == DType::i32 ? values : 0});
+  }
+  const Shape output = module.output_shape();
+  if (resolved.settings.autoencoder || fields.size() > resolved.architecture.input_names().size())
+    return fields;
+  if (resolved.settings.loss != models::Loss::cross_entropy || output.rank() == 0) {
+    fields.push_back({"label", DType::f32, output});
+  } else {
+    fields.push_back({"label", DType::i32, output.slice(0, output.rank() - 1), output[-1]});
+  }
+  return fields;
+}
+
 /// Returns the fields that the model takes by default, for synthetic data to imitate.
 std::vector<data::Field> standard_fields(const Resolved& resolved) {
   const Settings& settings = resolved.settings;
@@ -63,6 +84,7 @@ std::vector<data::Field> standard_fields(const Resolved& resolved) {
     return {{"input", DType::i32, {settings.context}, vocabulary},
             {"label", DType::i32, {settings.context}, vocabulary}};
   }
+  if (resolved.architecture.torch_module() != nullptr) return fields_of_module(resolved);
   const std::optional<Shape> input = resolved.architecture.standard_input();
   const std::int64_t classes = settings.classes > 0
                                    ? settings.classes

@@ -27,6 +27,7 @@ fs::path run_to_resume(const fs::path& out) {
 /// Returns the options of a run that its weights depend on, except those that the user has given.
 Layer inherit_for_training(const SavedRun& run, const Layer& training, const Layer& given) {
   std::vector<std::string_view> names{"model", "tokenizer", "augment"};
+  if (!given.has("model")) names.emplace_back("eval-model");
   if (!given.has("augment")) names.emplace_back("val-transform");
   // The seed decides which examples are held out.
   if (given.has("val-split")) names.emplace_back("seed");

@@ -25,6 +25,9 @@ std::map<std::string, std::string> files_to_keep(const Resolved& resolved, const
                                                  const data::Encoding& encoding,
                                                  const std::string& split_digest);
 
+/// Returns the files of a model from PyTorch, by their names in the run.
+std::map<std::string, std::filesystem::path> files_to_copy(const Resolved& resolved);
+
 struct SavedRun {
   /// The options that give the trained model, with paths into the run's folder. Of a run that
   /// train_app did not write, only the transforms are known.

@@ -29,6 +29,8 @@ constexpr int format_version = 1;
 /// An encoding may name a million classes.
 constexpr std::size_t most_file_mib = 256;
 constexpr const char* model_copy = "model.toml";
+/// The copies of --model and --eval-model, if they are from PyTorch.
+constexpr std::array torch_copies{"model.pt2", "eval-model.pt2"};
 constexpr const char* encoding_file = "encoding.json";
 constexpr std::array tokenizer_files{"vocab.json", "merges.txt"};
 
@@ -51,6 +53,8 @@ std::string describe_model(const Resolved& resolved, const models::Task& task, b
       {settings.language_model ? "vocabulary" : "classes", task.classes.value_or(0)},
       {"loss", resolved.values.get("loss")},
       {"label_smoothing", settings.label_smoothing}};
+  if (resolved.architecture.torch_module() != nullptr) model["model"] = torch_copies[0];
+  if (!settings.eval_model.empty()) model["eval_model"] = torch_copies[1];
   if (!task.objective.class_weights.empty()) model["class_weights"] = task.objective.class_weights;
   if (settings.language_model) model["tokenizer"] = settings.tokenizer.empty() ? "bytes" : "gpt2";
   if (const data::Transforms transforms = evaluation_transforms(settings); !transforms.empty()) {
@@ -110,7 +114,8 @@ SavedRun parse_model(const OrderedJson& model, const fs::path& folder) {
     run.model[option] = value;
   };
   const std::string name = model.at("model");
-  set("model", name == model_copy ? (folder / name).string() : name);
+  set("model", name == model_copy || name == torch_copies[0] ? (folder / name).string() : name);
+  if (model.contains("eval_model")) set("eval-model", (folder / torch_copies[1]).string());
   set("loss", model.at("loss").get<std::string>());
   set("label-smoothing", model.at("label_smoothing").get<double>());
   if (model.contains("class_weights")) {
@@ -207,11 +212,20 @@ std::map<std::string, std::string> files_to_keep(const Resolved& resolved, const
     files[model_copy] = text;
     copies.set("model", std::string(model_copy));
   }
+  for (const auto& [name, path] : files_to_copy(resolved))
+    copies.set(fs::path(name).stem().string(), name);
   if (const fs::path& tokenizer = resolved.settings.tokenizer; !tokenizer.empty()) {
     for (const char* name : tokenizer_files) files[name] = read_bytes(tokenizer / name);
     copies.set("tokenizer", std::string("."));
   }
   files["config.toml"] = format_config(resolved.values, copies);
+  return files;
+}
+
+std::map<std::string, fs::path> files_to_copy(const Resolved& resolved) {
+  if (resolved.architecture.torch_module() == nullptr) return {};
+  std::map<std::string, fs::path> files{{torch_copies[0], resolved.settings.model}};
+  if (!resolved.settings.eval_model.empty()) files[torch_copies[1]] = resolved.settings.eval_model;
   return files;
 }
 
@@ -258,9 +272,21 @@ SharedRun::SharedRun(Communicator& communicator, const fs::path& folder)
     : name_(communicator.broadcast_text(folder.string())) {
   if (name_.empty() || communicator.size() == 1) return;
   const Files files = broadcast_run_files(communicator, name_);
-  if (communicator.rank() == 0 || holds(name_, files)) return;
-  copy_ = make_temporary_folder();
-  for (const auto& [name, bytes] : files) io::write_atomically(*copy_ / name, bytes);
+  const bool is_root = communicator.rank() == 0;
+  if (!is_root && !holds(name_, files)) {
+    copy_ = make_temporary_folder();
+    for (const auto& [name, bytes] : files) io::write_atomically(*copy_ / name, bytes);
+  }
+  // A model from PyTorch is large, so it travels only if some rank needs it.
+  std::array<std::int32_t, 1> copied{copy_ ? 1 : 0};
+  communicator.all_reduce(copied);
+  if (copied[0] == 0) return;
+  for (const char* name : torch_copies) {
+    const std::string bytes = on_rank_zero(communicator, [&](const data::Heartbeat&) {
+      return is_present(name_ / name) ? read_bytes(name_ / name) : "";
+    });
+    if (copy_ && !bytes.empty()) io::write_atomically(*copy_ / name, bytes);
+  }
 }
 
 }  // namespace lockstep::app

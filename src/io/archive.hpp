@@ -1,4 +1,4 @@
-// Reads the members of tar and zip archives with libarchive, for WebDataset and .npz files.
+// Reads the members of tar and zip archives with libarchive, for WebDataset, .npz and .pt2 files.
 #pragma once
 
 #include <cstddef>
@@ -15,12 +15,13 @@
 
 struct archive;
 
-namespace lockstep::data {
+namespace lockstep::io {
 
 /// Iterates over an archive's regular files. The caller adds the archive's name to any InputError.
 class Archive {
  public:
-  enum class Kind : bool { tar, zip };
+  /// The last two are zip files.
+  enum class Kind : std::uint8_t { tar, npz, pt2 };
   /// Fills the span with the file's bytes from an offset on.
   using Read = std::function<void(std::int64_t, std::span<std::byte>)>;
 
@@ -63,4 +64,4 @@ class Archive {
   std::unique_ptr<archive, Free> handle_;
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::io

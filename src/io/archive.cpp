@@ -1,4 +1,4 @@
-#include "data/files/archive.hpp"
+#include "io/archive.hpp"
 
 #include <algorithm>
 #include <cstdio>
@@ -12,7 +12,7 @@
 #include "core/text.hpp"
 #include "io/input_file.hpp"
 
-namespace lockstep::data {
+namespace lockstep::io {
 namespace {
 
 constexpr std::int64_t tar_block = 512;
@@ -69,7 +69,7 @@ Archive::Archive(Kind kind, Range extent, Read read)
   if (handle == nullptr) throw std::bad_alloc();
   // Tar files that were joined with cat would otherwise lose all but the first.
   const bool is_set_up =
-      kind == Kind::zip
+      kind != Kind::tar
           ? archive_read_support_format_zip_seekable(handle) == ARCHIVE_OK &&
                 archive_read_set_seek_callback(handle, Callbacks::seek) == ARCHIVE_OK
           : archive_read_support_format_tar(handle) == ARCHIVE_OK &&
@@ -82,11 +82,13 @@ Archive::Archive(Kind kind, Range extent, Read read)
   if (thrown_) std::rethrow_exception(thrown_);
   const auto start = std::span(block_).first(std::min<std::int64_t>(extent.size(), 32));
   read_(extent.begin, start);
-  const io::InputFile file(start);
-  if (kind == Kind::zip && file.start().starts_with("PK")) {
+  const InputFile file(start);
+  if (kind != Kind::tar && file.start().starts_with("PK")) {
     reject("the file is cut off: its list of contents is missing. Copy or download it again.");
   }
-  file.reject_kind(kind == Kind::tar ? "a tar file" : "a .npz file");
+  file.reject_kind(kind == Kind::tar   ? "a tar file"
+                   : kind == Kind::npz ? "a .npz file"
+                                       : "a .pt2 file");
 }
 
 std::optional<Archive::Member> Archive::next() {
@@ -94,7 +96,7 @@ std::optional<Archive::Member> Archive::next() {
     archive_entry* entry = nullptr;
     const int status = archive_read_next_header(handle_.get(), &entry);
     if (status == ARCHIVE_EOF) {
-      if (kind_ == Kind::zip || reached_ < extent_.end) return std::nullopt;
+      if (kind_ != Kind::tar || reached_ < extent_.end) return std::nullopt;
       reject(
           "the file is cut off: it lacks the zeros that end a tar file. Copy or write it again.");
     }
@@ -142,4 +144,4 @@ void Archive::reject_damage() const {
          cause.substr(0, cause.find('\n')));
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::io
