@@ -82,12 +82,14 @@ foreach module : [
   modules += module.as_link_whole().partial_dependency(links: true, link_args: true)
 endforeach
 
+# The library's calls to its own functions are direct, as they would be in a program.
+library_link_args = ['-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + exports_map]
+
 # Declared here, so that they lie at the top of the build folder.
 lockstep_library = shared_library(
   'lockstep',
   dependencies: modules,
-  # Its calls to its own functions are direct, as they would be in a program.
-  link_args: ['-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + exports_map],
+  link_args: library_link_args,
   link_depends: exports_map,
   link_language: 'cpp',
   version: meson.project_version(),
@@ -113,6 +115,10 @@ meson.override_find_program('train_app', train_app)
 
 if meson.is_subproject()
   subdir_done()
+endif
+
+if get_option('python') != ''
+  subdir('src/python/lockstep')
 endif
 
 # Without the tests, examples and most benchmarks are built only when they are named as targets.

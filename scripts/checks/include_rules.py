@@ -43,6 +43,11 @@ MODULES = {
         f"{INTERFACES} models checkpoint train lockstep",
         public_only="device graph nn optim collectives models train",
     ),
+    "python": Module(
+        "src/python",
+        "core collectives data models train app",
+        public_only="core collectives data models train app",
+    ),
     # The headers right in include/lockstep gather those of the modules.
     "lockstep": Module("include/lockstep", f"{INTERFACES} models train"),
 }
