@@ -20,3 +20,12 @@ executable(
   build_by_default: catch2.found(),
   implicit_include_directories: false,
 )
+
+executable(
+  'bench_chains',
+  files('chains.cpp'),
+  dependencies: [cpu, nn],
+  override_options: cold_code,
+  build_by_default: catch2.found(),
+  implicit_include_directories: false,
+)
