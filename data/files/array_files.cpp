@@ -92,6 +92,15 @@ void refuse_void_class(const std::set<std::int64_t>& found, const OpenOptions& o
       found.size());
 }
 
+/// Only the labels' shape shows which end of a model's output has the classes.
+OpenOptions with_model_classes(OpenOptions options, const InputFormat& format) {
+  const Shape output = squeezed(options.model_output);
+  if (!format.field || output.rank() < 2) return options;
+  const bool are_last = output.slice(0, output.rank() - 1) == squeezed(format.field->shape);
+  options.classes = are_last ? output[-1] : output[0];
+  return options;
+}
+
 /// What a rank tells the others about a file that it has turned into examples.
 struct LoadedFile {
   std::int64_t size = 0;
@@ -171,7 +180,7 @@ class ArrayFiles final : public Source {
         width = std::max(width, file ? file->labels.width : 1);
       io::naming(options.labels.empty() ? name_ : options.labels.string(), [&] {
         if (format.field) refuse_void_class(summaries.class_numbers, options);
-        classes.emplace(summaries.class_numbers, width, options);
+        classes.emplace(summaries.class_numbers, width, with_model_classes(options, format));
       });
       encoding_.classes = classes->names();
       storage.first_label = classes->first_label();

@@ -71,6 +71,11 @@ std::vector<Value> declare_fields(Graph& graph, const TorchModule& module, const
 void record(Graph& graph, const TorchModule& module, Task task) {
   std::vector<Value> inputs = declare_fields(graph, module, task);
   if (has_own_loss(module)) {
+    const Objective& given = task.objective;
+    if (given.label_smoothing != 0 || !given.class_weights.empty() || given.masked) {
+      reject("{} has a loss of its own.\nSmooth, weight and mask its labels in that loss.",
+             module.path().string());
+    }
     const Input& label = module.inputs().back();
     inputs.push_back(graph.input("label", label.shape, label.dtype));
     const std::vector<Value> outputs = module.forward(graph, inputs, {"logits", own_loss});

@@ -39,6 +39,11 @@ void add(Rules& rules, std::string_view names, const Rules::mapped_type& rule) {
   }
 }
 
+Tensor table_of(const Shape& shape) {
+  if (shape.elements() > 1 << 24) reject("needs a table of more than 2^24 numbers");
+  return {DType::f64, shape};
+}
+
 std::int64_t whole_number(double number) {
   // A slice that runs to the end of its axis has the largest integer there.
   constexpr double largest = 0x1p53;

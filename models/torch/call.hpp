@@ -1,8 +1,9 @@
 // What the rule for an ATen operation is given. A rule is a small function that records the
 // operation through the public API, and a row in one of the tables in ops/.
 //
-// Rules throw InputError with what the operation does wrong, such as "has a dilation". They need
-// not check the arguments that they do not know: an operation with such an argument is refused.
+// Rules throw InputError with what the operation does wrong, such as "tracks running statistics".
+// They need not check the arguments that they do not know: an operation with such an argument is
+// refused.
 #pragma once
 
 #include <cstdint>
@@ -163,6 +164,9 @@ void add_loss_rules(Rules& rules);
 
 /// Gives one rule several names, which `names` lists with spaces between them.
 void add(Rules& rules, std::string_view names, const Rules::mapped_type& rule);
+
+/// Doubles for a rule to compute a constant in. Throws InputError for more than 2^24.
+Tensor table_of(const Shape& shape);
 
 /// Converts a number that the file holds. Throws InputError if it is no whole number.
 std::int64_t whole_number(double number);

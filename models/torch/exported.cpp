@@ -47,8 +47,8 @@ Argument size_of(const Json& size) {
   if (key == "as_float") return {.kind = Kind::real, .real = real_of(value)};
   Argument symbolic{.kind = Kind::symbolic, .text = text_at(value, "expr_str")};
   // The hint is the size in the sample from which the model was exported.
-  if (const Json hint = value.value("hint", Json()); hint.contains("as_int")) {
-    symbolic.integer = hint.at("as_int").get<std::int64_t>();
+  if (const auto hint = value.find("hint"); hint != value.end() && hint->contains("as_int")) {
+    symbolic.integer = hint->at("as_int").get<std::int64_t>();
   }
   return symbolic;
 }
@@ -146,6 +146,9 @@ class GraphParser {
       }
     }
     locate(node, json.at("metadata"));
+    // x.view_as(x) is what remains of a Function that changes only the gradient.
+    node.has_custom_backward |= operation_of(node) == "view_as" && node.arguments.size() == 2 &&
+                                node.arguments[0].second.text == node.arguments[1].second.text;
     return node;
   }
 
@@ -195,9 +198,10 @@ void name_leaves(const Json& tree, const std::string& path, std::vector<std::str
   check_depth(depth);
   if (tree.at("type").is_null()) return names.push_back(path);
   const Json& context = tree.at("context");
-  const Json keys = context.is_string() ? Json::parse(context.get<std::string>(), nullptr,
-                                                      /*allow_exceptions=*/false)
-                                        : context;
+  // Copying JSON would recurse as deeply as the file is nested.
+  const Json parsed = Json::parse(context.is_string() ? context.get<std::string>() : "", nullptr,
+                                  /*allow_exceptions=*/false);
+  const Json& keys = context.is_string() ? parsed : context;
   const Json& children = tree.at("children_spec");
   for (std::size_t index = 0; index < children.size(); ++index) {
     const bool has_key = keys.is_array() && index < keys.size() && keys[index].is_string();

@@ -10,6 +10,8 @@ namespace lockstep::models::pt2 {
 namespace {
 
 constexpr std::size_t most_problems_shown = 30;
+/// Each tensor lists the problems that it depends on, which would take quadratic memory.
+constexpr std::size_t most_problems_tracked = 100;
 constexpr std::string_view no_grad_block = "torch.ops.higher_order.wrap_with_set_grad_enabled";
 constexpr std::string_view autocast_block = "torch.ops.higher_order.wrap_with_autocast";
 
@@ -35,10 +37,13 @@ void add_problems(const Argument& argument, const Scope& scope, std::set<std::si
   problems.insert(found->second.storage().problems.begin(), found->second.storage().problems.end());
 }
 
-/// The parameter or buffer that is the node's first argument, or none.
+/// The parameter or buffer that is the node's `out`, or else its first argument. It may be none.
 std::string_view variable_changed_by(const FxNode& node, const Scope& scope) {
   if (node.arguments.empty()) return {};
-  const auto self = scope.tensors.find(node.arguments[0].second.text);
+  const auto out =
+      std::ranges::find_if(node.arguments, [](const auto& one) { return one.first == "out"; });
+  const Argument& target = (out != node.arguments.end() ? *out : node.arguments[0]).second;
+  const auto self = scope.tensors.find(target.text);
   if (self == scope.tensors.end()) return {};
   const auto variable = std::ranges::find_if(scope.variables, [&](const auto& one) {
     return one.first->writes == self->second.storage().writes;
@@ -63,6 +68,20 @@ Traced stand_in(const FxNode& node, const Scope& scope, std::size_t index) {
 Value written_without_gradient(Value old, Value updated) {
   if (old.type().dtype != DType::f32) return updated;
   return updated + nn::where(nn::isfinite(old), old - nn::detach(old), 0);
+}
+
+/// What leaves a block of torch.no_grad() has no gradient, unless it is a tensor that entered it.
+Traced leaving_no_grad(const Traced& result, const Scope& block) {
+  const auto is_result = [&](const Argument& input) {
+    const auto found = block.tensors.find(input.text);
+    return found != block.tensors.end() && &found->second.storage() == &result.storage() &&
+           found->second.view() == result.view();
+  };
+  if (result.is_empty() || result.dtype() != DType::f32 ||
+      std::ranges::any_of(block.fx.inputs, is_result)) {
+    return result;
+  }
+  return result.standing_for(nn::detach(result.read(result.example_shape())), result.sizes());
 }
 
 }  // namespace
@@ -113,8 +132,8 @@ void Interpreter::run(const FxNode& node, Scope& scope) {
   } catch (const std::out_of_range&) {
     reason = "has a list that is too short";
   }
-  if (reason) problems.insert(refuse(node, *reason));
-  if (reason && node.results.empty()) always_.insert(problems_.size() - 1);
+  if (reason) (node.results.empty() ? always_ : problems).insert(refuse(node, *reason));
+  while (problems.size() > most_problems_tracked) problems.erase(std::prev(problems.end()));
   if (reason && out_of_place(name) && !node.arguments.empty()) {
     // Other views of the tensor would show what it was to write.
     const auto self = scope.tensors.find(node.arguments[0].second.text);
@@ -142,8 +161,8 @@ std::vector<Traced> Interpreter::record(const FxNode& node, Scope& scope) {
   if (name.starts_with("add") && variable_changed_by(node, scope).ends_with(batch_counter)) {
     return {call.tensor()};
   }
-  if (const std::string_view variable = plain ? variable_changed_by(node, scope) : "";
-      !variable.empty()) {
+  if (const std::string_view variable = variable_changed_by(node, scope);
+      !variable.empty() && (plain || call.has("out"))) {
     refuse_change(node, variable);
     return {call.tensor()};
   }
@@ -196,14 +215,24 @@ std::vector<Traced> Interpreter::inline_graph(const FxNode& node, Scope& scope) 
   run(inner);
   std::vector<Traced> results;
   for (const Argument& output : fx.outputs) {
-    if (output.kind == Argument::Kind::tensor) results.push_back(inner.tensors.at(output.text));
+    if (output.kind != Argument::Kind::tensor) continue;
+    const Traced& result = inner.tensors.at(output.text);
+    results.push_back(inner.has_gradients ? result : leaving_no_grad(result, inner));
   }
   return results;
 }
 
 std::size_t Interpreter::refuse(const FxNode& node, const std::string& reason) {
-  problems_.push_back({&node, reason.substr(0, reason.find('\n'))});
-  return problems_.size() - 1;
+  // The layers of a model repeat a line, which is named once.
+  const std::string what =
+      fmt::format("{:.100} {}", operation_of(node), reason.substr(0, reason.find('\n')));
+  const auto [entry, is_new] = numbers_.try_emplace(what + node.source, problems_.size());
+  if (is_new) {
+    problems_.push_back(fmt::format("\n  {}{}{}{}{}", what, node.module.empty() ? "" : "\n    in ",
+                                    node.module, node.source.empty() ? "" : "\n    at ",
+                                    node.source));
+  }
+  return entry->second;
 }
 
 void Interpreter::refuse_change(const FxNode& node, std::string_view variable) {
@@ -219,26 +248,16 @@ void Interpreter::require_supported(const std::string& file,
     all.insert(result.storage().problems.begin(), result.storage().problems.end());
   }
   if (all.empty()) return;
-  // The layers of a model repeat a line, which is named once.
-  std::vector<std::string> lines;
-  std::set<std::string> named;
-  for (const std::size_t index : all) {
-    const auto& [node, reason] = problems_[index];
-    const std::string what = fmt::format("{:.100} {}", operation_of(*node), reason);
-    if (!named.insert(what + node->source).second) continue;
-    lines.push_back(fmt::format("\n  {}{}{}{}{}", what, node->module.empty() ? "" : "\n    in ",
-                                node->module, node->source.empty() ? "" : "\n    at ",
-                                node->source));
-  }
   std::string list;
-  for (std::size_t index = 0; index < std::min(lines.size(), most_problems_shown); ++index)
-    list += lines[index];
-  if (lines.size() > most_problems_shown)
-    list += fmt::format("\n  and {} more", lines.size() - most_problems_shown);
+  for (std::size_t shown = 0; const std::size_t index : all) {
+    if (shown++ < most_problems_shown) list += problems_[index];
+  }
+  if (all.size() > most_problems_shown)
+    list += fmt::format("\n  and {} more", all.size() - most_problems_shown);
   reject(
       "{} has {} that Lockstep cannot train:{}\nWrite {} with the operations that docs/pytorch.md "
       "lists.",
-      file, plural(std::ssize(lines), "operation"), list, lines.size() == 1 ? "it" : "them");
+      file, plural(std::ssize(all), "operation"), list, all.size() == 1 ? "it" : "them");
 }
 
 }  // namespace lockstep::models::pt2

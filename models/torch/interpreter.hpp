@@ -30,17 +30,14 @@ class Interpreter {
   void require_supported(const std::string& file, const std::vector<Traced>& results) const;
 
  private:
-  struct Problem {
-    const FxNode* node;
-    std::string reason;
-  };
-
   void run(const FxNode& node, Scope& scope);
   std::vector<Traced> record(const FxNode& node, Scope& scope);
   std::vector<Traced> inline_graph(const FxNode& node, Scope& scope);
   std::size_t refuse(const FxNode& node, const std::string& reason);
 
-  std::vector<Problem> problems_;
+  /// The lines of the message, and the place among them of each cause at each line of source.
+  std::vector<std::string> problems_;
+  std::map<std::string, std::size_t> numbers_;
   std::set<std::size_t> always_;
 };
 

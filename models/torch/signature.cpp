@@ -55,6 +55,14 @@ void describe(const Argument& argument, std::string& text) {
 Modes::Modes(const FxGraph& graph) {
   for_each_node(graph, [&](const FxNode& node) {
     if (random == nullptr && is_always_random(node)) random = &node;
+    // Without running statistics, batch norm has the flag of training in both modes.
+    const auto tracks = [](const auto& one) {
+      return one.first == "running_mean" && one.second.kind != Argument::Kind::none;
+    };
+    if (operation_of(node).find("batch_norm") != std::string_view::npos &&
+        std::ranges::none_of(node.arguments, tracks)) {
+      return;
+    }
     evaluates |= operation_of(node).ends_with("_no_training");
     for (const auto& [name, argument] : node.arguments) {
       if (name == "train" || name == "training")

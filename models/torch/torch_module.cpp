@@ -88,11 +88,10 @@ class Recording {
   }
 
   void set_state(const State& state) {
-    std::map<std::string, Traced> by_identity;
     for (const Placeholder& one : package_.program().placeholders) {
       if (one.kind == Role::input) continue;
       const Traced& tensor =
-          by_identity.try_emplace(package_.identity(one.name), traced(one, state)).first->second;
+          by_identity_.try_emplace(package_.identity(one.name), traced(one, state)).first->second;
       scope_.tensors.emplace(one.tensor, tensor);
       variables_.emplace(&tensor.storage(), one.name);
     }
@@ -185,6 +184,8 @@ class Recording {
 
   const Package& package_;
   Sizes sizes_;
+  /// It keeps the keys of `variables_` alive, even if the file uses a tensor's name again.
+  std::map<std::string, Traced> by_identity_;
   std::map<const Storage*, std::string> variables_;
   Scope scope_;
 };
@@ -273,7 +274,8 @@ const std::filesystem::path& TorchModule::evaluation_path() const {
 }
 
 std::uint64_t TorchModule::fingerprint() const {
-  return fingerprint_of(*impl_->training);
+  return fingerprint_of(*impl_->training) +
+         (impl_->evaluation ? 3 * fingerprint_of(*impl_->evaluation) : 0);
 }
 
 TensorMap TorchModule::state_dict() const {

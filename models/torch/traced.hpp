@@ -39,6 +39,8 @@ struct Storage {
   /// It stands for arange(batch size), which can only be an index that picks each example's own
   /// row.
   bool is_example_index = false;
+  /// It is a running mean that a batch norm updates.
+  bool is_updated = false;
   /// The refused operations that it depends on, by their numbers.
   std::set<std::size_t> problems;
   /// What has been recorded for its views.

@@ -48,6 +48,12 @@ std::vector<data::Field> fields_of(Communicator& communicator,
     const CommandLine line = parse_command_line(commands, words);
     if (line.command == nullptr) return std::vector<data::Field>();
     const Resolved resolved = resolve(line);
+    if (are_tables(resolved.settings, resolved.settings.data)) {
+      reject(
+          "a table's columns are encoded and scaled by statistics, which the model would not "
+          "keep.\n"
+          "Give its numbers as arrays, or train the exported model with train_app.");
+    }
     if (line.command->id == in_train) return open_data(resolved, communicator, {}).train->fields();
     if (line.command->id == in_predict) {
       return open_for_prediction(resolved, communicator, std::nullopt).dataset->fields();

@@ -167,10 +167,11 @@ void derive_classes(Resolved& resolved) {
   if (module == nullptr || resolved.settings.loss != models::Loss::cross_entropy) return;
   const Shape output = squeezed(module->output_shape());
   if (output.rank() == 0) return;
-  // The labels' shape will show which end has the classes, and the model then checks each label.
+  // The reader chooses between the two ends, once it has seen the labels' shape.
   const std::int64_t classes =
       resolved.settings.language_model ? output[-1] : std::max(output[0], output[-1]);
-  if (resolved.given.has("classes") && resolved.settings.classes != classes) {
+  if (resolved.given.has("classes") && resolved.settings.classes != output[0] &&
+      resolved.settings.classes != output[-1]) {
     reject(
         "--classes is {}, and {} gives {}.\nGive the model another head in PyTorch, or leave "
         "--classes out.",

@@ -13,7 +13,7 @@
 #include <lockstep/app/embed.hpp>
 #include <lockstep/collectives/mpi_adapter.hpp>
 #include <lockstep/core/version.hpp>
-//STUB#include <lockstep/models/torch_module.hpp>
+#include <lockstep/models/torch_module.hpp>
 #include <lockstep/train/saved_weights.hpp>
 
 #include "sources.hpp"
@@ -213,7 +213,7 @@ PYBIND11_MODULE(_native, module) {
   bind_communicator(module);
   bind_sources(module);
   module.def("version", [] { return std::string(version()); });
-//STUB  module.def("operations", &models::TorchModule::operations);
+  module.def("operations", &models::TorchModule::operations);
   module.def("check_words", &app::check_words);
   module.def("fields_of", &app::fields_of, WithoutGil());
   module.def("run", &python::run);

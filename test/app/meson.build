@@ -21,6 +21,7 @@ test(
     'test_train_app',
     files(
       'answers_test.cpp',
+      'embed_test.cpp',
       'fields_test.cpp',
       'held_out_test.cpp',
       'models_test.cpp',

@@ -101,8 +101,25 @@ TEST_CASE("a module that gives logits for tokens trains on text, and generates")
   space.write("text.txt", text);
   train(space, 2, "--model bytes.pt2 --data text.txt --steps 150 --batch-size 8 --lr 0.05", "run");
   CHECK(space.eval("run --data text.txt").at("accuracy") > 0.9);
-  CHECK_THAT(space.output("generate run --prompt lock --tokens 4 --temperature 0"),
+  CHECK_THAT(space.output("generate run --prompt lock --length 4 --temperature 0"),
              mentions("lockstep"));
+}
+
+TEST_CASE("the labels' shape shows which end of the output has the classes") {
+  const TorchSession space({"points-first", "points-last"});
+  std::vector<float> signals;
+  std::vector<std::int64_t> labels;
+  for (int point = 0; point < 8 * 6; ++point) labels.push_back(1 + point % 5 % 2);
+  for (int index = 0; index < 8 * 4 * 6; ++index)
+    signals.push_back(labels[index / 24 * 6 + index % 6] == 1 ? -1 : 1);
+  save_npz(space / "points.npz",
+           {{"x", Tensor({8, 4, 6}, signals)}, {"y", Tensor({8, 6}, labels)}});
+  for (const std::string name : {"points-first", "points-last"}) {
+    train(space, 1,
+          "--data points.npz --class-weights 1,2,3 --steps 30 --lr 0.1 --model " + name + ".pt2",
+          name);
+    CHECK(space.eval(name + " --data points.npz").at("accuracy") == 1.0);
+  }
 }
 
 TEST_CASE("synthetic data fits any module") {

@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import sys
+import time
 import unittest
 from collections.abc import Callable
 from pathlib import Path
@@ -138,6 +139,52 @@ class Cases(unittest.TestCase):
         metrics = lockstep.evaluate(model, (inputs, targets), loss=loss)
         self.assertAlmostEqual(metrics["loss"], loss(twin(inputs), targets).mean().item(), 4)
 
+    def test_what_is_under_no_grad_stays_untrained_beside_a_decomposed_operation(self) -> None:
+        class Distilled(nn.Module):
+            def __init__(self) -> None:
+                super().__init__()
+                self.student, self.teacher = nn.Linear(6, 1), nn.Linear(6, 1)
+
+            def forward(self, x: Tensor) -> Tensor:
+                with torch.no_grad():
+                    taught = self.teacher(x)
+                return self.student(x) - taught
+
+        def loss(output: Tensor, target: Tensor) -> Tensor:
+            return F.soft_margin_loss(output[:, 0], target, reduction="none")
+
+        inputs, labels = examples()
+        model = Distilled()
+        twin = twin_of(model, lambda net, x, y: loss(net(x), y), inputs, labels - 1.0)
+        lockstep.fit(nn.DataParallel(model), (inputs, labels - 1.0), loss=loss, **PLAIN_SGD)
+        assert_same_state(model, twin)
+        assert_close(lockstep.predict(model, inputs), twin(inputs), rtol=1e-4, atol=1e-5)
+
+    def test_ids_in_a_file(self) -> None:
+        torch.manual_seed(0)
+        ids, labels = torch.randint(11, (9, 5)), torch.arange(9) % 3
+        path = Path(f"ids-{lockstep.rank()}/data.npz")
+        path.parent.mkdir()
+        np.savez(path, x=ids.numpy(), y=labels.numpy())
+        model = nn.Sequential(nn.Embedding(11, 2), nn.Flatten(), nn.Linear(10, 3))
+        twin = twin_of(model, cross_entropy, ids, labels)
+        lockstep.fit(model, path, **PLAIN_SGD)
+        assert_same_state(model, twin)
+
+    def test_workers_do_not_share_the_position_in_a_file(self) -> None:
+        path = Path(f"rows-{lockstep.rank()}")
+        path.write_bytes(bytes(range(16)))
+        with path.open("rb", buffering=0) as file:
+
+            def item(index: int, *_: Any) -> Tensor:
+                file.seek(index)
+                time.sleep(0.005)
+                return torch.tensor([*file.read(1)] * 2).float()
+
+            model = nn.Linear(2, 2, bias=False)
+            nn.init.eye_(model.weight)
+            assert lockstep.predict(model, Items(item))[:, 0].tolist() == list(range(16))
+
     def test_regression_on_a_number_an_example(self) -> None:
         inputs, labels = examples()
         model = nn.Sequential(nn.Linear(6, 1), nn.Flatten(0))
@@ -147,7 +194,7 @@ class Cases(unittest.TestCase):
 
     def test_classes_of_a_field(self) -> None:
         torch.manual_seed(0)
-        images, masks = torch.randn(9, 2, 4, 5), torch.randint(3, (9, 4, 5))
+        images, masks = torch.randn(9, 2, 4, 3), torch.randint(3, (9, 4, 3))
         model = nn.Conv2d(2, 3, 3, padding=1)
         twin = twin_of(model, cross_entropy, images, masks)
         lockstep.fit(model, torch.utils.data.TensorDataset(images, masks), **PLAIN_SGD)
@@ -210,7 +257,19 @@ class Cases(unittest.TestCase):
             def forward(self, x: Tensor) -> Tensor:
                 return super().forward(x if x.sum() > 0 else -x)
 
+        class Rounded(torch.autograd.Function):
+            forward = staticmethod(lambda _, x: x.round())
+            backward = staticmethod(lambda _, gradient: gradient)
+
+        class Masked(nn.Linear):
+            def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+                return super().forward(x if mask is None else x * mask)
+
         data, model = examples(), nn.Linear(6, 3)
+        with self.assertRaisesRegex(lockstep.InputError, "Rounded is a torch.autograd.Function"):
+            lockstep.fit(model, data, loss=lambda output, _: Rounded.apply(output))
+        with self.assertRaisesRegex(lockstep.InputError, "a label, or forward's mask"):
+            lockstep.predict(Masked(6, 3), (data[0], data[0]))
         with self.assertRaisesRegex(lockstep.InputError, "Did you mean --epochs"):
             lockstep.fit(model, data, epoch=1)
         with self.assertRaisesRegex(lockstep.InputError, "different lengths"):

@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <iterator>
 #include <numeric>
+#include <sstream>
 
 #include <lockstep/lockstep.hpp>
 
@@ -84,6 +86,8 @@ TEST_CASE("an operation that cannot be trained is refused, if an output depends 
       {"place", "add computes with an example's place in the batch"},
       {"statistics", "batch_norm has no running statistics"},
       {"alias", "changed in place through a view"},
+      {"twice", "batch_norm is called twice"},
+      {"backward in a helper", "is part of a torch.autograd.Function"},
       {"backward", "is part of a torch.autograd.Function"}};
   for (const std::string& name : module.output_names()) {
     CAPTURE(name);
@@ -108,7 +112,8 @@ TEST_CASE("one message names all refused operations, each with its module and li
 }
 
 TEST_CASE("a module that changes its own buffers is refused") {
-  CHECK_THAT(refusal_of(TorchModule(fixture("stateful")), {""}), mentions("add_ changes steps"));
+  CHECK_THAT(refusal_of(TorchModule(fixture("stateful")), {""}),
+             mentions("add_ changes steps") && mentions("mul changes calls"));
 }
 
 TEST_CASE(
@@ -200,6 +205,14 @@ TEST_CASE("a file that is cut off, damaged or of another kind gets one error tha
       CHECK_THAT(error.what(), mentions("net.pt2"));
     }
   }
+}
+
+TEST_CASE("the manual lists the operations that have a rule") {
+  const std::string page = read_file(std::filesystem::path(FIXTURES) / "../../../docs/pytorch.md");
+  std::istringstream list(page.substr(page.rfind("```text")));
+  std::vector<std::string> words{std::istream_iterator<std::string>(list), {}};
+  std::erase_if(words, [](const std::string& word) { return word.starts_with("```"); });
+  CHECK(words == TorchModule::operations());
 }
 
 }  // namespace lockstep::test

@@ -87,6 +87,7 @@ TEST_CASE("a chain of views reads the right elements, and writes them or says th
   TensorMap expected;
   const Model model([&](Graph& graph) {
     const Value x = graph.input("x", {4, 6, 6}) + graph.parameter("zero", {1});
+    graph.minimize(nn::tally(x));
     for (unsigned seed = 0; seed < 300; ++seed) {
       const auto expect = [&](const std::string& kind, const Traced& tensor,
                               const std::vector<float>& numbers) {

@@ -24,7 +24,7 @@ Value filled(Call& call, const Term& number) {
 /// The numbers `first + index * step`, computed in doubles.
 Value progression(Call& call, double first, double step) {
   const TensorType type = call.result();
-  Tensor numbers(DType::f64, Shape(type.sizes));
+  Tensor numbers = table_of(Shape(type.sizes));
   for (double index = 0; double& number : numbers.values<double>()) number = first + index++ * step;
   if (type.dtype == DType::i32) {
     for (double& number : numbers.values<double>()) number = std::trunc(number);

@@ -29,6 +29,8 @@ Value look_up_rows(Call& call) {
 /// Cuts `x` down to the sizes of the indices, in all axes but one.
 Value fitted_to(Call& call, Traced x, const Traced& indices, int but_axis) {
   if (x.batch && (!indices.batch || indices.batch->axis != x.batch->axis)) reject_mixing();
+  // Along another axis than the indexed one, an example's place would choose its row.
+  if (!x.batch && indices.batch && indices.batch->axis != but_axis) reject_mixing();
   call.depend_on(x);
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (axis != but_axis) x = x.narrowed(axis, {0, indices.size(axis)});
@@ -109,6 +111,8 @@ struct AdvancedIndex {
     const bool is_batch = x.batch && x.batch->axis == axis;
     if (is_batch != index.storage().is_example_index || (is_batch && size != 1)) reject_mixing();
     call.depend_on(index);
+    picks_own_row |= is_batch;
+    differs_by_example |= index.batch.has_value();
     const Value given = is_batch ? full(call.graph(), Shape(index.sizes()), 0) : call.whole(index);
     // An index that is out of range must stay so, since that gives a NaN.
     const Value own = where(given >= size, -1, where(given < 0, given + size, given));
@@ -122,6 +126,8 @@ struct AdvancedIndex {
   std::int64_t count = 1;
   Dims flat_sizes;
   Value flat;
+  bool picks_own_row = false;
+  bool differs_by_example = false;
 };
 
 Value index(Call& call) {
@@ -151,6 +157,7 @@ Results index_put(Call& call) {
   const Traced x = call.tensor();
   if (const std::optional<Value> filled = fill_by_mask(call, x)) return *filled;
   const AdvancedIndex index(call, x);
+  if (index.differs_by_example && !index.picks_own_row) reject_mixing();
   const Traced copy = x.cloned();
   const Traced arranged = copy.permuted(index.order);
   const Value target = call.read(arranged, Shape(index.flat_sizes));

@@ -1,5 +1,6 @@
 // Normalization layers.
 #include <limits>
+#include <utility>
 
 #include <lockstep/nn/layers.hpp>
 
@@ -88,6 +89,10 @@ Results batch_normalize(Call& call) {
   const Value mean = statistic("running_mean");
   const Value variance = statistic("running_var");
   if (call.flag("training") && !call.tensor().batch) reject("normalizes what is no batch");
+  if (call.trains("training") && call.graph().training() &&
+      std::exchange(call.tensor("running_mean").storage().is_updated, true)) {
+    reject("is called twice in a step. Join its inputs with torch.cat, and call it once");
+  }
   return with_channels_first(call, [&](Value x) {
     if (call.flag("training")) {
       return batch_norm(expand_batch(x), weight, bias, mean, variance, options, counter_of(call));

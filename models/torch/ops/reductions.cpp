@@ -187,7 +187,8 @@ void add_distances(Rules& rules) {
     std::vector<int> axes(direction.shape().rank());
     std::iota(axes.begin(), axes.end(), 0);
     // A dim of -1 stands for the norm of the whole tensor.
-    std::erase(axes, call.integer("dim", 0));
+    const std::int64_t dim = call.integer("dim", 0);
+    std::erase(axes, dim < -1 ? dim + direction.shape().rank() : dim);
     return direction *
            (call.weight("g") / (axes.empty() ? abs(direction) : norm_of(direction, 2, axes)));
   });

@@ -72,12 +72,12 @@ Results convolve(Call& call) {
 
 Value pool(Call& call) {
   const int axes = spatial_axes_of(call);
-  if (per_axis(call, "dilation", axes, 1) != Dims(axes, 1)) reject("has a dilation");
   if (call.has("divisor_override")) reject("has the argument divisor_override");
   const PoolOptions options{.stride = per_axis(call, "stride", axes, 0),
                             .padding = padding_of(per_axis(call, "padding", axes, 0)),
                             .ceil_mode = call.flag("ceil_mode"),
-                            .count_include_pad = call.flag("count_include_pad", true)};
+                            .count_include_pad = call.flag("count_include_pad", true),
+                            .dilation = per_axis(call, "dilation", axes, 1)};
   const auto function = call.name().starts_with("max") ? max_pool : average_pool;
   return function(planes_of(call, axes), per_axis(call, "kernel_size", axes, 1), options);
 }
@@ -125,7 +125,7 @@ Value resize(Call& call) {
 
 /// The weights [to, from] of bicubic resizing along one axis, by Keys' kernel with a = -0.75.
 Tensor cubic_weights(std::int64_t from, std::int64_t to, double step, bool align_corners) {
-  Tensor weights(DType::f64, {to, from});
+  Tensor weights = table_of({to, from});
   for (std::int64_t row = 0; row < to; ++row) {
     const auto place = static_cast<double>(row);
     const double centre = align_corners ? place * step : (place + 0.5) * step - 0.5;

@@ -78,7 +78,7 @@ Traced move_axes(Call& call) {
     placed[x.wrap(destinations[index])] = x.wrap(sources[index]);
     std::erase(rest, x.wrap(sources[index]));
   }
-  for (const auto [to, from] : placed) {
+  for (const auto& [to, from] : placed) {
     rest.insert(rest.begin() + std::min<std::ptrdiff_t>(to, std::ssize(rest)), from);
   }
   return x.permuted(rest);
@@ -111,9 +111,9 @@ Traced slice_of(Call& call, const Traced& x) {
 }
 
 Traced narrow(Call& call) {
-  call.ignore({"length"});
   const Traced x = call.tensor();
   const int axis = x.wrap(call.integer("dim"));
+  if (call.size("length", 0).is_batched != (x.batch && x.batch->axis == axis)) reject_mixing();
   const std::int64_t begin = bound_of(x, axis, call.size("start", 0));
   return part_of(x, axis, {begin, begin + call.result().sizes.at(axis)});
 }
@@ -175,6 +175,7 @@ Value stack(Call& call) {
 
 /// Repeats each axis up to the result's size: as a whole, or element by element.
 Traced repeated(Call& call, const Traced& x, bool interleaves) {
+  if (x.is_empty()) reject("computes with an empty tensor");
   const TensorType type = call.result();
   Dims once = x.sizes();
   once.insert(once.begin(), type.sizes.size() - std::min(type.sizes.size(), once.size()), 1);

@@ -97,9 +97,11 @@ models::Task task_for(Communicator& communicator, const Resolved& resolved,
   models::Task task = task_of(resolved, source.encoding());
   const data::Field& label = source.fields().back();
   task.input = source.fields().front().shape;
-  // Synthetic data has no encoding that would list its inputs.
-  if (resolved.architecture.torch_module() != nullptr && source.size() == data::Source::endless)
-    task.inputs.clear();
+  if (resolved.architecture.torch_module() != nullptr) {
+    // Synthetic data has no encoding that would list its inputs.
+    if (source.size() == data::Source::endless) task.inputs.clear();
+    if (label.classes > 0) task.classes = label.classes;
+  }
   if (!task.classes) task.classes = label.classes > 0 ? label.classes : label.shape.elements();
   std::vector<float>& weights = task.objective.class_weights;
   if (resolved.settings.balances_classes) {

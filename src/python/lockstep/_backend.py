@@ -299,6 +299,11 @@ def create_group(options: Any) -> Group:
     if not ranks:
         _require_same_ranks(options.group_rank, options.group_size)
         ranks = list(range(options.group_size))
+    if not _job.world.cache_info().currsize and len(ranks) != dist.get_world_size():
+        raise InputError(
+            "only all ranks together can start MPI.\nCall lockstep.rank() on each first."
+        )
+    _job.world()
     return Group(Communicator.of_ranks(ranks, options.timeout // timedelta(milliseconds=1)))
 
 

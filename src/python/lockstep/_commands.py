@@ -35,7 +35,7 @@ class FitResult:
     """What a run came to, across resumes. It is the same on all ranks."""
 
     out: Path
-    # "finished" or "patience", or what stopped the run: "step", "time", "request" or "signal".
+    # "finished" or "patience", or what stopped the run, such as "step", "time" or "signal".
     ending: str
     steps: int
     skipped_steps: int
@@ -90,7 +90,7 @@ def fit(
     with _job.joined(comm) as communicator:
         sets = {"data": data} | ({} if val_data is None else {"val_data": val_data})
         _, summary = _run(communicator, "train", model, sets, loss, num_workers, options)
-        _export.load_weights(communicator, model, summary["out"])
+        _export.load_weights(communicator, _unwrapped(model), summary["out"])
         summary["out"] = Path(os.fsdecode(summary["out"]))
         result = FitResult(**summary)
         if not result.finished and communicator.rank == 0:
@@ -195,13 +195,14 @@ def _run(
             # A new run is named after this file.
             files[True] = folder / f"{type(model).__name__}.pt2"
         given = {**options, "data": sets["data"], "loss": name_of_loss}
-        in_files = None if "data" in own else _item_of_files(communicator, command, given)
+        in_files = [] if "data" in own else _fields_of_files(communicator, command, given)
 
         def export() -> _export.Exported:
-            item = own["data"].item(0) if in_files is None else in_files
-            layout = find_layout(item, model, keys, needs_label=command != "predict")
-            if in_files is not None and command == "predict":
-                layout = Layout([(index,) for index in range(len(item))], {}, None)
+            if in_files:
+                item, layout = _item_of(in_files, model, has_label=command != "predict")
+            else:
+                item = own["data"].first_item(in_worker=workers != 0)
+                layout = find_layout(item, model, keys, needs_label=command != "predict")
             return _export.export(model, item, layout, loss, files)
 
         exported = _job.on_rank_zero(communicator, export)
@@ -236,10 +237,9 @@ def _unwrapped(model: nn.Module) -> nn.Module:
     return _unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model
 
 
-def _item_of_files(
+def _fields_of_files(
     communicator: Communicator, command: str, options: Mapping[str, Any]
-) -> tuple[Any, ...]:
-    """An item of zeros, in the shapes and types of the examples that --data names."""
+) -> list[Field]:
     if options["data"] == "synthetic":
         raise InputError("synthetic data takes its shape from the model, and a module has none")
     reading = {key: options[key] for key in options if READING_OPTIONS.fullmatch(key)}
@@ -247,7 +247,15 @@ def _item_of_files(
     fields = _native.fields_of(communicator, words)
     if command == "predict" and len(fields) > 1 and fields[-1].name == "label":
         fields.pop()
-    return tuple(np.zeros(one.shape, np.float32 if one.is_float else np.int64) for one in fields)
+    return fields
+
+
+def _item_of(fields: list[Field], model: nn.Module, has_label: bool) -> tuple[Any, Layout]:
+    """An item of zeros, which stands for the examples that --data names."""
+    count = len(fields) - has_label
+    item = _export.fitting_item(model, [field.shape for field in fields[:count]])
+    item += tuple(np.zeros(one.shape, "f4" if one.is_float else "i8") for one in fields[count:])
+    return item, Layout([(index,) for index in range(count)], {}, (count,) if has_label else None)
 
 
 def _shared(communicator: Communicator, files: dict[bool, Path]) -> dict[bool, Path]:

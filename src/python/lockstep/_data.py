@@ -100,11 +100,14 @@ def find_layout(item: Any, model: Any, keys: Mapping[str, Any], needs_label: boo
     if needs_label and len(item) < 2:
         raise InputError("an item of the data has no label.\nGive (input, label).")
     # To predict, the last part is taken for a label unless forward cannot do without it.
-    required = sum(
-        one.default is one.empty and one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)
-        for one in parameters.values()
-    )
+    places = [one for one in parameters.values() if one.kind <= one.POSITIONAL_OR_KEYWORD]
+    required = sum(one.default is one.empty for one in places)
     count = len(item) if not needs_label and len(item) <= max(required, 1) else len(item) - 1
+    if not needs_label and count < len(item) <= len(places) and np.ndim(item[-1]) > 0:
+        raise InputError(
+            f"the last part of an item may be a label, or forward's {places[count].name}.\n"
+            "Leave the label out, or give dictionaries with the names of forward's arguments."
+        )
     layout = Layout([(index,) for index in range(count)], {}, None)
     if count == 1 and isinstance(item[0], Mapping):
         layout = _of_dictionary(item[0], (0,), parameters, keys.get("input_key"), None)
@@ -181,18 +184,21 @@ class Examples:
             return all(_is_array(leaf) or isinstance(leaf, list) for leaf in cls._leaves(data))
         return isinstance(data, np.ndarray | torch.Tensor)
 
-    def item(self, index: int) -> Any:
+    def first_item(self, in_worker: bool) -> Any:
         def row(data: Any) -> Any:
             if isinstance(data, Mapping):
                 return {key: row(part) for key, part in data.items()}
             if isinstance(data, tuple):
                 return tuple(map(row, data))
-            return data[index] if isinstance(data, torch.Tensor) else np.asarray(data[index])
+            return data[0] if isinstance(data, torch.Tensor) else np.asarray(data[0])
+
+        def read() -> Any:
+            _workers.seed_generators(0, 0, 0)
+            return self._data[0]
 
         if self._are_arrays:
             return row(self._data)
-        _workers.seed_generators(index, 0, 0)
-        return self._data[index]
+        return _workers.in_a_worker(read) if in_worker else read()
 
     @contextlib.contextmanager
     def source(
@@ -234,21 +240,22 @@ class Examples:
             yield Source.of_arrays(about, arrays, _fingerprint(arrays))
             return
         if workers is None:
-            workers = DEFAULT_WORKERS if self._is_slow(read) else 0
+            workers = DEFAULT_WORKERS if _workers.in_a_worker(lambda: _is_slow(read)) else 0
         if workers == 0:
             yield Source.of_function(about, _workers.in_this_process(read), 1)
             return
         with _workers.in_workers(read, workers) as ask:
             yield Source.of_function(about, ask, workers)
 
-    def _is_slow(self, read: _workers.Read) -> bool:
-        """The first item may also open files, so the quickest of three counts."""
-        for _ in range(3):
-            start = time.perf_counter()
-            read(0, 0, 0)
-            if time.perf_counter() - start < SLOW_ITEM_SECONDS:
-                return False
-        return True
+
+def _is_slow(read: _workers.Read) -> bool:
+    """The first item may also open files, so the quickest of three counts."""
+    for _ in range(3):
+        start = time.perf_counter()
+        read(0, 0, 0)
+        if time.perf_counter() - start < SLOW_ITEM_SECONDS:
+            return False
+    return True
 
 
 def _fingerprint(arrays: list[Any]) -> int:

@@ -3,11 +3,13 @@
 import contextlib
 import dataclasses
 import inspect
+import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -110,6 +112,10 @@ def _batch_of(array: Any, model: nn.Module, is_label: bool) -> Tensor:
     return torch.stack([tensor, tensor]).to(weight.device)
 
 
+def _has_classes_last(logits: Tensor, labels: Tensor) -> bool:
+    return bool(logits[..., 0].squeeze().shape == labels.squeeze().shape)
+
+
 def _own_loss(wrapper: Wrapper, inputs: list[Tensor], labels: Tensor) -> tuple[str, bool] | None:
     """Finds the loss that a model of transformers computes, and whether it shifts its labels."""
     output = wrapper.call(inputs, labels=labels)
@@ -117,6 +123,11 @@ def _own_loss(wrapper: Wrapper, inputs: list[Tensor], labels: Tensor) -> tuple[s
     if not isinstance(own, Tensor):
         return None
     logits = _logits_in(output).double()
+    plain = _logits_in(wrapper.call(inputs)).double()
+    if plain.shape != logits.shape or not torch.allclose(plain, logits, atol=1e-5):
+        raise InputError(
+            "the model's output depends on its labels.\nPut decoder_input_ids into each item."
+        )
     candidates = {}
     if logits.numel() == labels.numel():
         values = labels.reshape(logits.shape).double()
@@ -124,7 +135,7 @@ def _own_loss(wrapper: Wrapper, inputs: list[Tensor], labels: Tensor) -> tuple[s
         candidates["bce", False] = F.binary_cross_entropy_with_logits(logits, values)
     elif labels.is_floating_point():
         pass
-    elif logits.shape[:-1].numel() == labels.numel():
+    elif _has_classes_last(logits, labels):
         rows = logits.flatten(0, -2)
         candidates["cross-entropy", False] = F.cross_entropy(rows, labels.flatten())
         if logits.dim() == 3:
@@ -161,7 +172,7 @@ def _describe_label(label: Tensor, logits: Tensor, loss: str | None) -> tuple[An
             "the labels are floating-point numbers, and cross-entropy takes classes.\n"
             'Give whole numbers, or loss="mse", "mae", "huber", "bce" or a function.'
         )
-    if logits.shape[:-1].numel() == label.numel():
+    if _has_classes_last(logits, label):
         return ("label", False, outputs[:-1], outputs[-1]), False
     return ("label", False, shape, outputs[0]), len(shape) > 0
 
@@ -186,7 +197,38 @@ def _lower(program: Any) -> Any:
     table = {operation: rule for operation, rule in rules.items() if is_lacking(operation)}
     if lacking.isdisjoint(operation.overloadpacket.__name__ for operation in table):
         return program
+    _detach_after_no_grad(program.graph_module)
     return program.run_decompositions(table)
+
+
+def _detach_after_no_grad(module: Any) -> None:
+    """Decomposing removes the blocks of torch.no_grad(), and their results would then train."""
+    graph, kind = module.graph, torch.ops.higher_order.wrap_with_set_grad_enabled
+    for node in graph.find_nodes(op="call_function", target=operator.getitem):
+        block = node.args[0]
+        if block.target is kind and not block.args[0] and isinstance(node.meta["val"], Tensor):
+            with graph.inserting_after(node):
+                detached = graph.call_function(torch.ops.aten.detach.default, (node,))
+            detached.meta = dict(node.meta)
+            node.replace_all_uses_with(detached)
+            detached.args = (node,)
+    module.recompile()
+
+
+def _refuse_own_backward(outputs: Mapping[str, Tensor]) -> None:
+    """torch.export keeps only the forward pass of a torch.autograd.Function."""
+    waiting, seen = [output.grad_fn for output in outputs.values()], {None}
+    while waiting:
+        if (step := waiting.pop()) in seen:
+            continue
+        seen.add(step)
+        name = type(step).__name__.removesuffix("Backward")
+        if isinstance(step, torch.autograd.function.BackwardCFunction):
+            raise InputError(
+                f"{name} is a torch.autograd.Function, whose backward pass torch.export leaves "
+                "out.\nWrite it with plain operations and detach()."
+            )
+        waiting += [earlier for earlier, _ in step.next_functions]
 
 
 def _write(wrapper: Wrapper, inputs: dict[str, Tensor], path: Path) -> list[str]:
@@ -205,11 +247,29 @@ def _write(wrapper: Wrapper, inputs: dict[str, Tensor], path: Path) -> list[str]
             "Its forward must not branch on a tensor's values or fix the batch size. Any model can "
             'train with DDP and torch.distributed.init_process_group("lockstep").'
         ) from error
+    # With the samples, PyTorch adds guards that it cannot evaluate for keyword arguments.
+    program.example_inputs = None
     # PyTorch warns of its own use of deprecated names.
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = _lower(program)
         torch.export.save(program, path)
     return list(program.graph_signature.user_inputs)
+
+
+def fitting_item(model: nn.Module, shapes: list[list[int]]) -> tuple[Any, ...]:
+    """Zeros that the module takes. Readers give ids as floats, and add an axis for one channel."""
+    bare = [shape[1:] if len(shape) > 1 and shape[0] == 1 else shape for shape in shapes]
+    items = [
+        tuple(np.zeros(shape, dtype) for shape in choice)
+        for dtype in (np.float32, np.int64)
+        for choice in (bare, shapes)
+    ]
+    for item in items:
+        with contextlib.suppress(Exception), _in_mode(model, False), torch.no_grad():
+            if len(_logits_in(model(*(_batch_of(one, model, False) for one in item)))) == 2:
+                return item
+    # The export then fails with the module's own error.
+    return items[1]
 
 
 def export(
@@ -236,16 +296,25 @@ def export(
             own = _own_loss(wrapper, batches, label) if is_own else None
             name, layout.shifts_labels = own or ("cross-entropy", False)
 
+    if label is None and (logits.dim() == 1 or logits.shape[-1] < 2):
+        # No loss is computed, but the default one would refuse a single output.
+        name = "mse"
+
     inputs = dict(zip(wrapper.names, batches, strict=True))
     if label is not None and callable(loss):
         inputs["label"] = label
+    if True in files:
+        # In training mode, this pass would change batch norm's statistics.
+        with _in_mode(model, False), torch.enable_grad():
+            _refuse_own_backward(wrapper(**inputs))
     for training, path in files.items():
         with _in_mode(model, training), torch.enable_grad():
             names = _write(wrapper, inputs, path)
 
     exported = Exported(layout, name, [array.shape for array in arrays], [])
     for input_name, batch in zip(names, batches, strict=False):
-        exported.fields.append((input_name, batch.is_floating_point(), list(batch.shape[1:]), 0))
+        # As from files, integers travel as floats, and the model checks them.
+        exported.fields.append((input_name, True, list(batch.shape[1:]), 0))
     if label is not None:
         logits = logits[:, None] if logits.dim() == 1 else logits
         field, exported.has_label_field = _describe_label(label, logits, name)

@@ -1,22 +1,26 @@
 """Reads the items of a Dataset, each under generators that its key has seeded."""
 
 import contextlib
+import fcntl
 import hashlib
 import multiprocessing
+import os
 import pickle
 import queue
 import random
 import signal
 import threading
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from lockstep._native import Error
+from lockstep._native import Error, InputError
 
 # From an example's id, its epoch and the run's seed to its arrays, or to what is wrong as text.
 Read = Callable[[int, int, int], list[Any] | str]
@@ -58,12 +62,28 @@ def in_this_process(read: Read) -> Read:
     return seeded
 
 
+def _reopen_files() -> None:
+    """Forked processes share the position in an open file, and would read each other's items."""
+    for link in list(Path("/proc/self/fd").iterdir()):
+        number = int(link.name)
+        if not link.is_file():
+            continue
+        mode = fcntl.fcntl(number, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
+        # A log must keep its one position.
+        if mode != os.O_WRONLY and number > 2:
+            own = os.open(link, mode)
+            os.lseek(own, os.lseek(number, 0, os.SEEK_CUR), os.SEEK_SET)
+            os.dup2(own, number, inheritable=False)
+            os.close(own)
+
+
 def _work(read: Read, connection: Connection, parent_ends: list[Connection]) -> None:
     # A worker ends when its rank closes the pipe, so that a rank can save after a signal to both.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
         signal.signal(number, signal.SIG_IGN)
     for end in parent_ends:
         end.close()
+    _reopen_files()
     torch.set_num_threads(1)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
@@ -112,3 +132,19 @@ def in_workers(read: Read, count: int) -> Iterator[Read]:
             worker.join()
         for end in ends:
             end.close()
+
+
+def in_a_worker(look: Callable[[], Any]) -> Any:
+    """A Dataset may connect on its first item, and later workers must not inherit that."""
+
+    def read(*_: int) -> list[Any] | str:
+        try:
+            return [look()]
+        except Exception:
+            return f"the first item raised an exception:\n{traceback.format_exc()}"
+
+    with in_workers(read, 1) as ask:
+        answer = ask(0, 0, 0)
+    if isinstance(answer, str):
+        raise InputError(answer)
+    return answer[0]
