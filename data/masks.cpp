@@ -48,8 +48,7 @@ MaskSizes aligned_mask(const StoredLabels& labels, std::optional<int> channel_ax
   }
   reject(
       "the mask {} has the shape {}, which does not broadcast to the {} of {}. Give it their "
-      "shape, "
-      "with or without the channels and the examples.",
+      "shape, with or without the channels and the examples.",
       labels.mask->name, to_string(mask), to_string(shape), labels.name);
 }
 

@@ -180,7 +180,7 @@ Dataset standardize(Dataset dataset, const OpenOptions& options) {
   const Encoding* const trained = trained_encoding(options);
   const bool is_inherited = is_standardized(trained);
   if (!is_inherited && !options.standardize) return dataset;
-  if (!is_inherited && options.like) {
+  if (!is_inherited && trained != nullptr) {
     reject("the training data was not standardized. Leave out `OpenOptions::standardize = true`.");
   }
   const std::vector<Field>& fields = dataset->fields();

@@ -106,8 +106,7 @@ std::vector<Feed> match_inputs(const std::vector<StatedInput>& stated, const Tas
   if (fields.size() != stated.size()) {
     location.refuse(
         "the model takes {}, and the data has {}.\nName the same ones in both, as in inputs = {} "
-        "at "
-        "the top of the file.",
+        "at the top of the file.",
         plural(std::ssize(stated), "input"), fields.size(),
         fields.size() > stated.size() ? list_names(fields) : list_names(stated));
   }

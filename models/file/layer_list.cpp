@@ -299,6 +299,12 @@ Architecture::Impl read_layer_list(Table& top) {
         "\"resnet20\".");
   }
   network = Reader(std::move(network), impl.traits).read(top.tables("layer"));
+  // Masks, lengths and positions mean what they hold, so they are not scaled either.
+  for (const Layer& layer : network.layers) {
+    for (const std::size_t link : layer.links) {
+      if (link < network.inputs.size() && layer.type != "interpolate") impl.takes_ids[link] = true;
+    }
+  }
   const Takes& first = network.inputs[0].reader;
   if (first.channels && first.rank > 0) impl.grid_axes = first.rank - 1;
   impl.make = std::bind_front(make_model, std::move(network));

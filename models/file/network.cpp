@@ -86,6 +86,14 @@ void end_model(const Network& network, Value output, const Shape& input, const T
         shape.slice(objective.loss == Loss::cross_entropy ? 1 : 0, shape.rank());
   }
   if (!objective.label_shape) check_output(network, shape, input, task);
+  if (objective.label_shape && objective.loss == Loss::cross_entropy && shape.rank() > 1 &&
+      network.layers.back().type == "linear" && shape[0] == shape[-1] &&
+      squeezed(shape.slice(1, shape.rank())) == squeezed(*objective.label_shape)) {
+    network.layers.back().location.refuse(
+        "the output is {}, and the labels fit with the classes at either end.\nEnd the model with "
+        "a permute layer that puts the classes first.",
+        to_string(shape));
+  }
   try {
     add_objective(output, objective);
   } catch (const InputError& error) {

@@ -42,6 +42,12 @@ bool is_group_key(std::string_view name) {
          name == "beta1" || name == "beta2";
 }
 
+bool has_key(OptimizerKind kind, std::string_view name) {
+  const bool has_only_momentum = kind == OptimizerKind::sgd || kind == OptimizerKind::lars;
+  if (name == "momentum") return has_only_momentum || kind == OptimizerKind::muon;
+  return !name.starts_with("beta") || !has_only_momentum;
+}
+
 /// Reads "GLOB:KEY=VALUE:KEY=VALUE" from its end, since a pattern may have colons too. Returns the
 /// pattern, and lays the values over `settings`.
 std::string read_group(std::string_view text, Settings& settings) {
@@ -73,6 +79,10 @@ std::string read_group(std::string_view text, Settings& settings) {
         text);
   }
   for (const auto& [option, value] : own) store(*option, value, settings);
+  for (const auto& [option, value] : own) {
+    if (settings.optimizer && !has_key(*settings.optimizer, option->name))
+      reject("--param-group {}: the group's optimizer has no {}", text, option->name);
+  }
   if (own.has("lr")) settings.lr *= rate_scale(settings);
   return std::string(rest);
 }

@@ -6,7 +6,7 @@ namespace lockstep {
 
 LossScales::Counter::Counter(const Program& counting, Replica& replica, bool exact)
     : counts(replica.device(), counting, exact),
-      executor(counting, counts.add_addresses(replica.addresses_of(counting)),
+      executor(counting, counts.add_addresses(replica.addresses_of(counting, Mode::training)),
                replica.workspace()) {}
 
 LossScales::LossScales(const Program& training, Replica& replica, const StepTotals& totals,

@@ -16,15 +16,15 @@ Replica::Replica(Device& device, const Program& layout, const ReplicaOptions& op
   stream_->synchronize();
 }
 
-FixedAddresses Replica::addresses_of(const Program& program) const {
+FixedAddresses Replica::addresses_of(const Program& program, Mode pass) const {
   FixedAddresses addresses{{program.step_settings, settings()}};
   for (const Variable& variable : program.variables) {
     const ParameterSlot* slot = parameters_.find(variable.name);
     if (slot == nullptr || slot->type != program.types[variable.value].in_batch(0)) {
       reject("the model's variable {} is not the same in evaluation as in training", variable.name);
     }
-    addresses[variable.value] = program.mode == Mode::training ? parameters_.address(*slot)
-                                                               : parameters_.model_address(*slot);
+    addresses[variable.value] =
+        pass == Mode::training ? parameters_.address(*slot) : parameters_.model_address(*slot);
   }
   return addresses;
 }

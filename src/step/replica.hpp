@@ -40,8 +40,13 @@ class Replica {
   Workspace& workspace() { return workspace_; }
   /// The seed, epoch and learning rate that kernels read. They are in device memory.
   StepSettings* settings() const { return settings_.device(); }
-  /// Where a program of this model finds its parameters, buffers and settings.
-  FixedAddresses addresses_of(const Program& program) const;
+  /// Where a program of this model finds its parameters, buffers and settings. Only
+  /// training uses the latest weights where there is an average.
+  FixedAddresses addresses_of(const Program& program) const {
+    return addresses_of(program, program.mode);
+  }
+  /// The same for a program that is part of a pass in another mode.
+  FixedAddresses addresses_of(const Program& program, Mode pass) const;
 
   /// How many examples to compute at once, of a share of `examples`.
   std::int64_t micro_batch_of(std::int64_t examples) const {

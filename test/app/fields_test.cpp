@@ -101,6 +101,29 @@ TEST_CASE("a model file's inputs name their arrays, and large targets get advice
   check_refused(space.run("predict a --data x.npy --to next.npy"), "only a .npz file");
 }
 
+TEST_CASE("a run that starts from one with other labels measures its own") {
+  const Session space;
+  space.write("points.toml", pointwise);
+  const Tensor heat = array_of({6, 1, 4, 4}, [](int point) { return 300 + noise(point); });
+  const Tensor pressure = array_of({6, 1, 4, 4}, [](int point) { return 1e5 + noise(point); });
+  save_npz(space / "air.npz", {{"x", heat}, {"heat", heat}, {"pressure", pressure}});
+  const std::string options = " --data air.npz --loss mse --scale standard --steps 2 --out ";
+  space.output("--model points.toml --autoencoder" + options + "a");
+  space.output("--model points.toml --label-key heat" + options + "b");
+  for (const std::string run : {"a", "b"}) {
+    space.output("--label-key pressure --init " + run + options + "from-" + run);
+    CHECK(space.eval("from-" + run + " --data air.npz")["mae"] < 2);
+  }
+}
+
+TEST_CASE("a tagger's classes are not taken for its steps where there are as many") {
+  const Session space;
+  space.write("tagger.toml", "[[layer]]\ntype = 'linear'\nunits = 'classes'\n");
+  const Tensor tags = array_of({6, 3}, [](int point) { return point % 3; }).to(DType::i32);
+  save_npz(space / "tags.npz", {{"x", array_of({6, 3, 3}, noise)}, {"y", tags}});
+  check_refused(space.run("--model tagger.toml --data tags.npz --input-shape 3,3"), "either end");
+}
+
 TEST_CASE("a field of classes is weighted, scored and predicted point by point") {
   const Session space;
   space.write("points.toml", pointwise);

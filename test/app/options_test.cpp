@@ -140,6 +140,8 @@ TEST_CASE("a group's settings lie over the run's, and its rate is scaled with th
   CHECK((adam.lr == 1 && adam.weight_decay == 0));
   CHECK_THAT(refusal("--param-group fc"), mentions("a pattern and its settings"));
   CHECK_THAT(refusal("--param-group fc:lr=1,weight-decay=0"), mentions("a colon before each"));
+  CHECK_THAT(refusal("--optimizer adamw --param-group fc:momentum=0.5"), mentions("no momentum"));
+  CHECK_THAT(refusal("--param-group fc:optimizer=sgd:beta1=0.5"), mentions("has no beta1"));
   CHECK_THAT(refusal("--param-group fc:lr=fast"), mentions("expected a number"));
   CHECK_THAT(refusal("--param-group fc:epochs=3"), mentions("cannot set \"epochs\""));
 

@@ -307,7 +307,10 @@ TEST_CASE("the layers of sequences record their operations") {
   check_twins(architecture.model({Shape{6}, 6, 0.25F}), by_hand(0.25F));
   CHECK(architecture.input_names() == std::vector<std::string>{"tokens", "allowed"});
   CHECK(architecture.takes_ids(0));
-  CHECK_FALSE(architecture.takes_ids(1));
+  CHECK(architecture.takes_ids(1));
+  const Architecture masked = parse(
+      layers({"type = 'attention', input = 'x', key_padding = 'pad'"}, "inputs = ['x', 'pad']"));
+  CHECK((!masked.takes_ids(0) && masked.takes_ids(1)));
 }
 
 TEST_CASE("the layers of arithmetic and of axes record their operations") {

@@ -377,6 +377,24 @@ TEST_CASE("the moving average follows its formula, and does not change the train
   }
 }
 
+TEST_CASE("targets that the model picks itself are counted with the latest weights", "[optim]") {
+  const Model model([](Graph& graph) {
+    const Value logits = nn::linear("head", nn::flatten(graph.input("image", {2, 6, 6})), 4);
+    const Value labels = graph.labels("label");
+    const Value is_unsure = nn::amax(nn::softmax(logits, 0), 0) < 0.5;
+    graph.minimize("all", nn::cross_entropy(logits, labels));
+    graph.minimize("unsure", nn::cross_entropy(logits, nn::where(is_unsure, labels, -1)));
+  });
+  on_ranks(1, [&](Strategy& strategy) {
+    Trainer plain(strategy, model, optim::Sgd{.lr = 0.2});
+    Trainer averaged(strategy, model, optim::Sgd{.lr = 0.2}, {.ema = 0.99});
+    train_steps(plain, tiny_data(32), 16, 30);
+    train_steps(averaged, tiny_data(32), 16, 30);
+    CHECK((averaged.state().at("optimizer/ema/latest/head.weight") ==
+           plain.variables().at("head.weight")));
+  });
+}
+
 TEST_CASE("the moving average is what is evaluated and saved", "[optim]") {
   const TempDir folder;
   const auto path = folder.path() / "average.safetensors";

@@ -46,8 +46,7 @@ enum class Targets : std::uint8_t {
   /// class numbers, such as [N, H, W], where those below 0 do not count.
   classes,
   /// Finite numbers, [N] or [N, K], which become f32 of the shape [1] or [K]. Arrays may also hold
-  /// a
-  /// field of any shape, which gets its channels first.
+  /// a field of any shape, which gets its channels first.
   values,
 };
 

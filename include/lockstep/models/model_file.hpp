@@ -93,8 +93,8 @@ class LOCKSTEP_API Architecture {
   const Traits& traits() const;
   /// The names of the inputs that a list of layers states, in order. Empty if it states none.
   const std::vector<std::string>& input_names() const;
-  /// Whether an input holds ids, which must not be scaled. The index is that in input_names(), or
-  /// 0.
+  /// Whether an input holds ids or a mask, which must not be scaled. The index is that in
+  /// input_names(), or 0.
   bool takes_ids(std::size_t input) const;
   /// The spatial axes of the convolution that reads the first input of a list of layers, or else 0.
   int grid_axes() const;

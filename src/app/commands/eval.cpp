@@ -70,7 +70,9 @@ OutputGrid grid_of_classes(const Shape& logits, const data::Field& label, bool i
   const std::int64_t outputs = logits.elements() / points;
   if (label.classes == 0 || outputs < label.classes || outputs * points != logits.elements())
     return {};
-  return {outputs, points, is_field && logits.slice(1, logits.rank()) != label.shape};
+  const bool has_classes_first =
+      logits[0] == outputs && squeezed(logits.slice(1, logits.rank())) == squeezed(label.shape);
+  return {outputs, points, is_field && !has_classes_first};
 }
 
 /// A model of the user's may have a loss of its own, and outputs that mean something else.

@@ -46,6 +46,12 @@ Layer inherit_for_training(const SavedRun& run, const Layer& training, const Lay
   return layer;
 }
 
+/// Whether arrays have other labels than a run's, which its statistics then do not describe.
+bool has_other_labels(const Layer& training, const Layer& given) {
+  return training.get<bool>("autoencoder") != given.get<bool>("autoencoder") ||
+         training.get<Names>("label-key") != given.get<Names>("label-key");
+}
+
 /// The user's lists of transforms get the size and the normalization that the run's weights expect.
 void complete_transforms(Resolved& resolved, const SavedRun& run) {
   const std::string trained = run.model.get("val-transform");
@@ -168,7 +174,10 @@ Origin find_origin(Communicator& communicator, CommandLine line) {
                .resumes = static_cast<bool>(resumed),
                .is_from_first_release = resumed && !run.split_digest};
     if (given.has("init") && !history.is_from_first_release) {
-      inherited = inherit_for_training(run, read_training_options(source.path()), given);
+      const Layer training = read_training_options(source.path());
+      inherited = inherit_for_training(run, training, given);
+      if (!resumed && !run.encoding.table && has_other_labels(training, given))
+        history.encoding->targets.clear();
     }
   }
   Resolved resolved = resolve(line, inherited);

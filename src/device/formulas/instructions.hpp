@@ -110,7 +110,7 @@ LOCKSTEP_HOST_DEVICE auto with_formula(kernels::Opcode opcode, Use use) {
     case subtract: return use([](T a, T b, T) { return a - b; });
     case multiply: return use([](T a, T b, T) { return a * b; });
     case divide: return use([](T a, T b, T) { return a / b; });
-    // What is neither of the two is a NaN, and so is the sum.
+    // If neither comparison holds, an argument is a NaN, which a + b returns.
     case minimum: return use([](T a, T b, T) { return a < b ? a : b <= a ? b : a + b; });
     case maximum: return use([](T a, T b, T) { return a > b ? a : b >= a ? b : a + b; });
     case pow: return use([](T a, T b, T) {

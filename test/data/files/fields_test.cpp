@@ -195,6 +195,8 @@ TEST_CASE("each channel is standardized by the training examples that count") {
   const data::Encoding plain = as_kept(open_npz(one, {.targets = of_values}));
   CHECK_THAT(npz_refusal(one, {.targets = of_values, .standardize = true, .like = plain}),
              mentions("was not standardized"));
+  CHECK_THAT(npz_refusal(one, {.targets = of_values, .standardize = true, .start_from = plain}),
+             mentions("was not standardized"));
   CHECK_THAT(refusal({fixtures / "png-*.tfrecord"}, {.standardize = true}),
              mentions("tables and arrays"));
 }
