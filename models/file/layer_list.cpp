@@ -125,6 +125,7 @@ class Reader {
     layer.location = table.location();
     layer.type = type.name;
     layer.takes = type.takes;
+    layer.has_parameters = type.ties;
     layer.origin = network_.layers[layer.inputs[0]].origin;
     if (std::ssize(network_.layers) - std::ssize(network_.inputs) >= most_layers) {
       layer.location.refuse("the model has more than {} layers, counting each copy of a block",
@@ -136,6 +137,8 @@ class Reader {
       const std::optional<std::string> name = table.text(key);
       if (!name) return std::nullopt;
       layer.links.push_back(look_up(*name, scope, table.location(key)));
+      if (key != "like" && key != "hidden" && key != "cell")
+        layer.masks.push_back(layer.links.back());
       return layer.links.size() - 1;
     };
     const LayerSpec reading{table,
@@ -279,6 +282,19 @@ Network read_network_inputs(Table& top, Signature& signature) {
   return {.inputs = {input}};
 }
 
+/// For each layer, whether a mask, a length or positions are computed from it without parameters.
+/// Scaling it would change what those mean.
+std::vector<bool> sources_of_masks(const Network& network) {
+  std::vector<bool> is_source(network.layers.size());
+  for (std::size_t index = network.layers.size(); index-- > 0;) {
+    const Layer& layer = network.layers[index];
+    for (const std::size_t mask : layer.masks) is_source[mask] = true;
+    if (!is_source[index] || layer.has_parameters) continue;
+    for (const std::size_t input : layer.inputs) is_source[input] = true;
+  }
+  return is_source;
+}
+
 }  // namespace
 
 Architecture::Impl read_layer_list(Table& top) {
@@ -299,11 +315,9 @@ Architecture::Impl read_layer_list(Table& top) {
         "\"resnet20\".");
   }
   network = Reader(std::move(network), impl.traits).read(top.tables("layer"));
-  // Masks, lengths and positions mean what they hold, so they are not scaled either.
-  for (const Layer& layer : network.layers) {
-    for (const std::size_t link : layer.links) {
-      if (link < network.inputs.size() && layer.type != "interpolate") impl.takes_ids[link] = true;
-    }
+  const std::vector<bool> unscaled = sources_of_masks(network);
+  for (std::size_t input = 0; input < network.inputs.size(); ++input) {
+    if (unscaled[input]) impl.takes_ids[input] = true;
   }
   const Takes& first = network.inputs[0].reader;
   if (first.channels && first.rank > 0) impl.grid_axes = first.rank - 1;

@@ -22,6 +22,9 @@ struct Layer {
   std::vector<std::size_t> inputs;
   /// Those that its other keys name, such as a mask.
   std::vector<std::size_t> links;
+  /// The links that are masks, lengths or positions.
+  std::vector<std::size_t> masks;
+  bool has_parameters = false;
   /// The model's input from which its first input descends.
   std::size_t origin = 0;
   /// Whether it has a dropout probability, which a task may replace.

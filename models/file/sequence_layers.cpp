@@ -78,6 +78,8 @@ Recorder rotary_embedding(const LayerSpec& layer) {
 Value joined_masks(Value allowed, Value added) {
   if (added) added = nn::cast(added, DType::f32);
   if (!allowed) return added;
+  // An additive mask of 0 and -1e9 would mean the opposite here.
+  allowed.graph().limit(allowed, {0, 1 << 24});
   return added ? nn::where(allowed, added, -std::numeric_limits<float>::infinity())
                : nn::cast(allowed, DType::u8);
 }
@@ -126,9 +128,10 @@ Recorder attention(const LayerSpec& layer) {
 
 using Recur = nn::RecurrentResult (*)(std::string_view, Value, const nn::RecurrentOptions&);
 
-/// A linear layer gives a state as one row, which is cut up here.
+/// A linear layer gives a state as one row, and an array comes with an axis for one channel.
 Value as_state(Value given, const Shape& shape) {
-  return given && given.shape().rank() == 1 ? nn::reshape(given, shape) : given;
+  const bool fits = given && (given.shape().rank() == 1 || given.shape() == shape.prepend(1));
+  return fits ? nn::reshape(given, shape) : given;
 }
 
 Recorder read_recurrent(const LayerSpec& layer, Recur recur, bool has_cell) {

@@ -86,7 +86,7 @@ void record(Graph& graph, const TorchModule& module, Task task) {
   if (output.shape().rank() == 0) output = nn::unsqueeze(output, 0);
   Objective& objective = task.objective;
   if (objective.loss == Loss::cross_entropy) {
-    if (objective.label_shape && has_classes_last(output.shape(), *objective.label_shape)) {
+    if (objective.label_shape && module.has_classes_last(output.shape(), *objective.label_shape)) {
       objective.label_shape.reset();
     }
     if (!objective.label_shape && output.shape()[-1] < 2) {
@@ -100,10 +100,6 @@ void record(Graph& graph, const TorchModule& module, Task task) {
 }
 
 }  // namespace
-
-bool has_classes_last(const Shape& logits, const Shape& labels) {
-  return logits.rank() > 0 && squeezed(logits.slice(0, logits.rank() - 1)) == squeezed(labels);
-}
 
 Architecture::Architecture(const TorchModule& module, bool language_model) {
   const std::vector<Input> inputs = inputs_of(module);

@@ -256,7 +256,7 @@ void Interpreter::require_supported(const std::string& file,
     list += fmt::format("\n  and {} more", all.size() - most_problems_shown);
   reject(
       "{} has {} that Lockstep cannot train:{}\nWrite {} with the operations that docs/pytorch.md "
-      "lists.",
+      "lists, or use DDP as docs/python.md shows.",
       file, plural(std::ssize(all), "operation"), list, all.size() == 1 ? "it" : "them");
 }
 

@@ -136,6 +136,21 @@ Shape sample_shape(const Package& package, const Output& output) {
   }
 }
 
+bool ends_with_convolution(const Package& package) {
+  constexpr auto move_axes = std::to_array<std::string_view>(
+      {"linear", "matmul", "addmm", "bmm", "einsum", "permute", "transpose", "mT", "movedim",
+       "moveaxis", "swapaxes", "swapdims"});
+  std::string tensor = main_output(package).tensor;
+  const std::vector<FxNode>& nodes = package.program().graph.nodes;
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (std::ranges::count(node->results, tensor) == 0) continue;
+    if (operation_of(*node).starts_with("conv")) return true;
+    if (node->arguments.empty() || std::ranges::count(move_axes, operation_of(*node)) > 0) break;
+    tensor = node->arguments[0].second.text;
+  }
+  return false;
+}
+
 std::uint64_t fingerprint_of(const Package& package) {
   std::string text;
   for_each_node(package.program().graph, [&](const FxNode& node) {

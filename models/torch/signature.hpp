@@ -40,4 +40,7 @@ Shape sample_shape(const Package& package, const Output& output);
 /// A hash of the operations, their arguments and the constants.
 std::uint64_t fingerprint_of(const Package& package);
 
+/// Whether the main output comes from a convolution, whose channels have stayed first.
+bool ends_with_convolution(const Package& package);
+
 }  // namespace lockstep::models::pt2

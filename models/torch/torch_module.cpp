@@ -248,7 +248,8 @@ class TorchModule::Impl {
     const pt2::Modes modes(evaluation->program().graph);
     if (modes.trains && !modes.evaluates) {
       reject(
-          "{} was exported in training mode, and is to serve for evaluation.\nExport it with\n{}",
+          "{} was exported in training mode, and is to serve for evaluation.\nGive F.dropout "
+          "training=self.training, and export it with\n{}",
           evaluation->name(), pt2::export_line("eval"));
     }
     const auto same = [](const Input& a, const Input& b) {
@@ -305,6 +306,13 @@ std::vector<std::string> TorchModule::output_names() const {
 
 Shape TorchModule::output_shape() const {
   return sample_shape(*impl_->training, main_output(*impl_->training));
+}
+
+bool TorchModule::has_classes_last(const Shape& logits, const Shape& labels) const {
+  const int rank = logits.rank();
+  if (rank == 0 || squeezed(logits.slice(0, rank - 1)) != squeezed(labels)) return false;
+  const bool fits_first = logits[0] > 1 && squeezed(logits.slice(1, rank)) == squeezed(labels);
+  return !fits_first || rank == 1 || !ends_with_convolution(*impl_->training);
 }
 
 Value TorchModule::forward(Graph& graph, const std::vector<Value>& inputs) const {

@@ -79,7 +79,8 @@ std::optional<Value> value_of(const Option& option, const Entry& entry) {
   if (const auto* flag = std::get_if<bool>(&entry.value)) return *flag;
   if (const auto* text = std::get_if<std::string>(&entry.value)) {
     if (option.kind() == Kind::paths) return std::vector{*text};
-    return option.kind() == Kind::texts ? parse(option, *text) : *text;
+    const bool is_parsed = option.kind() == Kind::texts || option.kind() == Kind::parsed;
+    return is_parsed ? parse(option, *text) : *text;
   }
   if (const auto* real = std::get_if<double>(&entry.value)) return *real;
   if (const auto* integer = std::get_if<std::int64_t>(&entry.value)) {
@@ -117,6 +118,7 @@ std::string_view advise(const Option& option, const Entry& entry) {
   if (kind == Kind::flag || kind == Kind::integer || kind == Kind::real) {
     return text != nullptr && parse(option, *text) ? ".\nLeave the quotes out." : "";
   }
+  if (kind == Kind::parsed && std::holds_alternative<bool>(entry.value)) return "";
   const auto is_text = [](const Entry& one) {
     return std::holds_alternative<std::string>(one.value);
   };

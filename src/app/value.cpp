@@ -1,6 +1,7 @@
 #include "app/value.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <limits>
@@ -148,6 +149,11 @@ std::optional<std::vector<double>> parse_reals(std::string_view text, const Boun
 
 std::optional<Value> parse(const Option& option, std::string_view text) {
   std::optional<Value> value = parse_kind(option.kind(), text);
+  if (option.kind() == Kind::parsed && !takes(option, *value)) {
+    // People write "Muon" and "MSE".
+    for (char& letter : std::get<std::string>(*value))
+      letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
   if (value && !takes(option, *value)) return std::nullopt;
   return value;
 }

@@ -81,6 +81,11 @@ Value declare(Graph& graph, Variable variable, DType dtype, const Shape& shape) 
       reject("the variable {} is used as {} and as {}. Give each layer its own name.",
              variable.name, to_string(tied.shape()), to_string(shape));
     }
+    // A penalty may name a layer's parameter before the layer says how it starts.
+    if (!known->options.init && !known->first_value && variable.options.init) {
+      known->options = variable.options;
+      known->frozen = program.options.freezes(*known);
+    }
     return tied;
   }
   variable.value = program.add_value({dtype, shape, false});

@@ -212,7 +212,24 @@ Value composed_accuracy(const LabelledRows& rows, std::int64_t top) {
   const Value label = unsqueeze(rows.labels, -1);
   const Mask wins_tie = (logits == own) & (arange(logits.graph(), rows.classes) < label);
   const Mask is_right = (sum((logits > own) | wins_tie, -1, keepdim) < top) & ~isnan(own);
-  return tally(where(label < rows.classes, is_right, NAN), label);
+  return tally(where(label < rows.classes, is_right, NAN), label >= 0);
+}
+
+/// Whether arithmetic has made these numbers. Views and copies do not count.
+bool is_computed(Value value) {
+  const Program& program = GraphInternals::program_of(value.graph());
+  ValueId id = GraphInternals::id_of(value.graph(), value);
+  for (auto node = program.nodes.rbegin(); node != program.nodes.rend(); ++node) {
+    if (std::ranges::count(node->outputs, id) == 0) continue;
+    const Operation& operation = *node->operation;
+    if (spec_of<kernels::Map>(operation) || spec_of<kernels::SumAxis>(operation) ||
+        spec_of<kernels::CumulativeSum>(operation)) {
+      return true;
+    }
+    if (node->inputs.empty()) break;
+    id = node->inputs[0];
+  }
+  return false;
 }
 
 /// The tally of `score(predictions, targets)`, which works element by element.
@@ -241,6 +258,11 @@ Value tally(Value scores, Value weights) {
     if (weights.shape() != scores.shape()) {
       reject("tally: scores of {} need labels of the same shape, not {}{}",
              to_string(scores.shape()), to_string(weights.shape()), origins_of({scores, weights}));
+    }
+    if (is_computed(weights)) {
+      reject(
+          "tally: computed integers could be labels or weights.\nGive `labels >= 0` for labels, and "
+          "cast weights to f32.");
     }
     weights = weights >= 0;
   }

@@ -54,6 +54,7 @@ class RecordedRule::Recorder final : public Parameter {
       reject("a rule cannot declare inputs, parameters or buffers. Use `Parameter::state`.");
     }
     replace("the weight", old_weight_, weight);
+    if (id_of(weight) == id_of(old_weight_)) reject("the rule never assigns to the weight");
     for (const auto& [key, values] : states_) {
       if (id_of(values.first) == id_of(values.second)) {
         reject(

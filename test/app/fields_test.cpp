@@ -72,6 +72,10 @@ TEST_CASE("a U-Net learns masked fields, resumes, and predicts in the targets' s
   app::load_run(space / "a").predict(state.view(), local);
   CHECK(mean_error(predicted, Tensor(next.shape(), local)) < 1e-3);
   check_refused(space.run("eval a --data new.npz"), "--label-key");
+
+  train(space, 1, "--init a --data flow.npz --steps 1 --lr 0", "c");
+  CHECK(space.eval("c --data flow.npz")["loss"].get<double>() ==
+        Approx(scores["loss"].get<double>()));
 }
 
 TEST_CASE("a model file's inputs name their arrays, and large targets get advice") {

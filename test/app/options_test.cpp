@@ -220,6 +220,7 @@ TEST_CASE("options win over the config file, and that over the recipe, rivals in
 }
 
 TEST_CASE("values are read as people type them") {
+  CHECK(parse(*find_option("optimizer"), "Muon") == Value("muon"));
   CHECK(settings("--lr 1 --lr=3e-4").lr == 3e-4);
   CHECK(settings("--batch-size 010").batch_size == 10);
   CHECK(settings("--seed 9223372036854775807").seed == 9223372036854775807);

@@ -500,6 +500,8 @@ TEST_CASE("a loss refuses what does not fit, and names the shapes and the layer"
              mentions("mae: the weights [2] do not broadcast to [2, 3]"));
   CHECK_THAT(refusal([](Value y, Graph& g) { return nn::mse(y, y, g.labels("w", {3})); }),
              mentions("Compare them with 0 first"));
+  CHECK_THAT(refusal([](Value y, Graph&) { return nn::tally(y, nn::where(y > 0, 5, 1)); }),
+             mentions("could be labels or weights"));
   CHECK_THAT(refusal([](Value y, Graph& g) { return nn::tally(y, g.labels("l", {3})); }),
              mentions("tally: scores of [2, 3] need labels of the same shape"));
   CHECK_THAT(refusal([](Value y, Graph&) { return nn::huber(y, y, 0); }),

@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import sys
+import threading
 import time
 import unittest
 from collections.abc import Callable
@@ -160,6 +161,51 @@ class Cases(unittest.TestCase):
         assert_same_state(model, twin)
         assert_close(lockstep.predict(model, inputs), twin(inputs), rtol=1e-4, atol=1e-5)
 
+    def test_a_loss_of_pytorch_keeps_its_weights(self) -> None:
+        data, model = examples(), nn.Linear(6, 3)
+        loss = nn.CrossEntropyLoss(torch.tensor([1.0, 2.0, 4.0]), label_smoothing=0.125)
+        twin = twin_of(model, lambda net, x, y: loss(net(x), y), *data)
+        lockstep.fit(model, data, loss=loss, **PLAIN_SGD)
+        assert_same_state(model, twin)
+        with self.assertRaisesRegex(lockstep.InputError, "does not apply to eval"):
+            lockstep.evaluate(model, data, loss=loss)
+
+    def test_as_many_classes_as_points(self) -> None:
+        torch.manual_seed(0)
+        signals, labels = torch.randn(9, 3, 3), torch.randint(3, (9, 3))
+        for model, axis in (nn.Conv1d(3, 3, 1), 1), (nn.Linear(3, 3), 2):
+
+            def loss(net: nn.Module, x: Tensor, y: Tensor, axis: int = axis) -> Tensor:
+                return F.cross_entropy(net(x).movedim(axis, 1), y)
+
+            twin = twin_of(model, loss, signals, labels)
+            lockstep.fit(model, (signals, labels), **PLAIN_SGD)
+            assert_same_state(model, twin)
+
+    def test_what_the_export_would_lose_is_refused(self) -> None:
+        class Weighted(nn.Linear):
+            def forward(self, x: Tensor, labels: Tensor | None = None) -> Any:
+                logits, weights = super().forward(x), torch.tensor([1.0, 2.0, 4.0])
+                loss = None if labels is None else F.cross_entropy(logits, labels, weights)
+                return {"loss": loss, "logits": logits}
+
+        class Coin(nn.Linear):
+            def forward(self, x: Tensor) -> Tensor:
+                return super().forward(x if random.random() < 0.5 else -x)
+
+        data, hooked, outside = examples(), nn.Linear(6, 3), nn.Parameter(torch.ones(()))
+        hooked.weight.register_hook(lambda gradient: gradient * 0)
+        split = Items(lambda _, x, y: (x + lockstep.rank(), y))
+        for cause, model, own, loss in (
+            ("none of Lockstep's", Weighted(6, 3), {"x": data[0], "labels": data[1]}, None),
+            ("two calls of the model differ", Coin(6, 3), data, None),
+            ("weight has a hook", hooked, data, None),
+            ("no part of the model", nn.Linear(6, 3), data, lambda output, _: output * outside),
+            ("ranks have different examples", nn.Linear(6, 3), split, None),
+        ):
+            with self.assertRaisesRegex(lockstep.InputError, cause):
+                lockstep.fit(model, own, loss=loss)
+
     def test_ids_in_a_file(self) -> None:
         torch.manual_seed(0)
         ids, labels = torch.randint(11, (9, 5)), torch.arange(9) % 3
@@ -218,12 +264,17 @@ class Cases(unittest.TestCase):
         parent, interrupts = os.getpid(), [False]
 
         def noisy(index: int, inputs: Tensor, label: int) -> Any:
-            if interrupts[0] and index == 1:
+            if (
+                interrupts[0]
+                and index == 1
+                and threading.current_thread() != threading.main_thread()
+            ):
                 interrupts[0] = False
                 os.kill(parent, signal.SIGINT)
             return inputs + torch.randn(6) + random.random() + np.random.rand(), label
 
-        data, options = Items(noisy), dict(PLAIN_SGD, epochs=8)
+        data = Items(noisy)
+        options: dict[str, Any] = dict(PLAIN_SGD, epochs=8)
         whole = classifier(dropout=0.5)
         resumed = copy.deepcopy(whole)
         state = torch.get_rng_state(), random.getstate()
@@ -279,7 +330,7 @@ class Cases(unittest.TestCase):
         with self.assertRaisesRegex(lockstep.InputError, "cross-entropy takes classes"):
             lockstep.fit(model, (data[0], data[1].float()))
         with self.assertRaisesRegex(lockstep.InputError, 'reduction="none"'):
-            lockstep.fit(model, data, loss=F.cross_entropy)
+            lockstep.fit(model, data, loss=F.nll_loss)
         with self.assertRaisesRegex(lockstep.InputError, "cannot trace"):
             lockstep.fit(Branches(6, 3), data)
         with self.assertRaisesRegex(lockstep.InputError, r"data\[9\].* is \[5\].*\[6\]"):

@@ -166,7 +166,7 @@ TEST_CASE("of many jobs that want one folder, one gets it and the others leave i
       jobs.emplace_back([&, text = std::to_string(job)] {
         std::optional<RunFolder> run;
         try {
-          run.emplace(folder / "run", numbered).begin(Json::object(), {{"config.toml", text}}, 0);
+          run.emplace(folder / "run", numbered).begin(Json::object(), {{"config.toml", text}}, {}, 0);
           run->log(text, "");
           ++winners;
         } catch (const FolderInUse&) {
@@ -187,7 +187,7 @@ TEST_CASE("a run that never took a step leaves the folder as it found it") {
   folder.write("job.log", "the scheduler's");
   for (const fs::path& path : {folder.path(), folder / "a/b/"}) {
     RunFolder run(path, false);
-    run.begin(Json::object(), {{"config.toml", "config"}}, 0);
+    run.begin(Json::object(), {{"config.toml", "config"}}, {}, 0);
     CHECK(fs::exists(path / "config.toml"));
   }
   CHECK(std::distance(fs::directory_iterator(folder.path()), {}) == 1);
@@ -201,7 +201,7 @@ TEST_CASE("a run keeps its files, but never in place of a user's") {
   const TempDir folder;
   folder.write("model.toml", "the user's");
   const auto keep = [&](const std::string& name, const std::string& bytes) {
-    RunFolder(folder.path(), false).begin(Json::object(), {{"a.txt", "new"}, {name, bytes}}, 0);
+    RunFolder(folder.path(), false).begin(Json::object(), {{"a.txt", "new"}, {name, bytes}}, {}, 0);
   };
   keep("model.toml", "the user's");
   CHECK_THROWS_WITH(keep("model.toml", "the run's!"), mentions("is in the way"));

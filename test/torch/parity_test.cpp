@@ -1,4 +1,4 @@
-// Imported modules against PyTorch in float64. fixtures/twins.py says what is compared.
+// Imported modules against PyTorch in float64. fixtures/parity.py says what is compared.
 // $LOCKSTEP_TWINS names another folder of such files.
 #include <algorithm>
 #include <array>

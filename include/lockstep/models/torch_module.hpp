@@ -45,6 +45,9 @@ class LOCKSTEP_API TorchModule {
   std::vector<std::string> output_names() const;
   /// The shape of what `forward` returns for one example of those inputs.
   Shape output_shape() const;
+  /// Whether these logits have their classes on the last axis, and not on the first. If the labels'
+  /// shape fits both, they are last unless they come from a convolution.
+  bool has_classes_last(const Shape& logits, const Shape& labels) const;
 
   /// Records the module, and returns its only output or the one named "logits". Its parameters and
   /// buffers keep their names and start from the file's numbers. Throws one InputError for all
@@ -61,9 +64,5 @@ class LOCKSTEP_API TorchModule {
   class Impl;
   std::shared_ptr<const Impl> impl_;
 };
-
-/// Whether a module's logits have their classes on the last axis, as the labels' shape shows. If
-/// not, they are on the first.
-LOCKSTEP_API bool has_classes_last(const Shape& logits, const Shape& labels);
 
 }  // namespace lockstep::models

@@ -211,7 +211,7 @@ OutputSchema TrainedModel::schema(const data::Source& source) const {
   const models::TorchModule* module = resolved().architecture.torch_module();
   std::optional<data::LabelField>& field = schema.encoding.field;
   if (module != nullptr && field && schema.loss == models::Loss::cross_entropy &&
-      models::has_classes_last(module->output_shape(), field->shape)) {
+      module->has_classes_last(module->output_shape(), field->shape)) {
     field.reset();
   }
   return schema;

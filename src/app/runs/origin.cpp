@@ -24,6 +24,13 @@ fs::path run_to_resume(const fs::path& out) {
   return !out.empty() && is_present(out / "run.json") && is_present(out / "model.json") ? out : "";
 }
 
+/// Whether arrays have other labels than a run's, which its loss and statistics then do not suit.
+bool has_other_labels(const Layer& training, const Layer& given) {
+  return training.get<bool>("autoencoder") != given.get<bool>("autoencoder") ||
+         (given.has("label-key") &&
+          training.get<Names>("label-key") != given.get<Names>("label-key"));
+}
+
 /// Returns the options of a run that its weights depend on, except those that the user has given.
 Layer inherit_for_training(const SavedRun& run, const Layer& training, const Layer& given) {
   std::vector<std::string_view> names{"model", "tokenizer", "augment"};
@@ -34,7 +41,14 @@ Layer inherit_for_training(const SavedRun& run, const Layer& training, const Lay
   if (run.model.has("context")) names.emplace_back("classes");
   // An autoencoder is often the start of a model with other labels.
   const bool has_field = run.encoding.field && !training.get<bool>("autoencoder");
-  if ((run.encoding.table || has_field) && !given.has("label-key")) names.emplace_back("loss");
+  if (run.encoding.table && !given.has("label-key")) names.emplace_back("loss");
+  if (has_field && !has_other_labels(training, given)) {
+    names.emplace_back("loss");
+    // Without its mask, the run would learn the fill values.
+    if (!given.has("labels"))
+      names.insert(names.end(), {"input-key", "label-key", "mask-key"});
+    names.emplace_back("mask-nan");
+  }
   Layer layer;
   for (const std::string_view name : names) {
     if (training.has(name) && !given.has(name)) layer.set(name, training.at(find_option(name)));
@@ -44,12 +58,6 @@ Layer inherit_for_training(const SavedRun& run, const Layer& training, const Lay
     layer.set("augment", run.encoding.transforms);
   }
   return layer;
-}
-
-/// Whether arrays have other labels than a run's, which its statistics then do not describe.
-bool has_other_labels(const Layer& training, const Layer& given) {
-  return training.get<bool>("autoencoder") != given.get<bool>("autoencoder") ||
-         training.get<Names>("label-key") != given.get<Names>("label-key");
 }
 
 /// The user's lists of transforms get the size and the normalization that the run's weights expect.

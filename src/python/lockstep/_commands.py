@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lockstep import _export, _job, _native, _workers
+from lockstep import _export, _job, _losses, _native, _workers
 from lockstep._data import Examples, Layout, find_layout, is_path
 from lockstep._export import LossFunction
 from lockstep._native import Communicator, Field, InputError
@@ -80,8 +80,9 @@ def fit(
     Args:
         data: A map-style Dataset whose items are (input, label) or dictionaries, a tuple or
             dictionary of arrays, or what --data takes. So is `val_data`.
-        loss: A name that --loss takes, or a function of the output and the labels that gives a loss
-            for each target. The default is cross-entropy, or a transformers model's own loss.
+        loss: A name that --loss takes, the same loss of PyTorch's, or a function of the output
+            and the labels that gives a loss for each target. The default is cross-entropy, or a
+            transformers model's own loss.
         comm: An mpi4py communicator, in place of all ranks.
         num_workers: The processes of each rank that read a Dataset. With 0, a thread reads ahead.
             The default depends on how long an item takes. It changes no result.
@@ -178,8 +179,9 @@ def _run(
     model = _unwrapped(model)
     if workers is not None and workers < 0:
         raise InputError(f"num_workers cannot be negative, and is {workers}")
-    if isinstance(loss, str):
-        loss = loss.replace("_", "-")
+    if (same := _losses.options_of(loss)) is not None:
+        loss = same.pop("loss")
+        options = same | options
     name_of_loss = loss if isinstance(loss, str) else None
     own = {name: Examples(name, data) for name, data in sets.items() if not is_path(data)}
     keys = {key: options.pop(key, None) for key in ("input_key", "label_key") if "data" in own}
@@ -211,7 +213,12 @@ def _run(
         sources = {
             name: stack.enter_context(
                 examples.source(
-                    exported.layout, exported.shapes, fields, exported.has_label_field, workers
+                    communicator,
+                    exported.layout,
+                    exported.shapes,
+                    fields,
+                    exported.has_label_field,
+                    workers,
                 )
             )
             for name, examples in own.items()
@@ -261,11 +268,11 @@ def _item_of(fields: list[Field], model: nn.Module, has_label: bool) -> tuple[An
 def _shared(communicator: Communicator, files: dict[bool, Path]) -> dict[bool, Path]:
     """Gives each rank rank 0's files: those themselves if all see them, and else copies."""
     originals = _job.broadcast_object(communicator, files)
-    are_seen = bytearray([all(os.access(path, os.R_OK) for path in originals.values())])
-    communicator.all_reduce(are_seen, "u8", _native.Reduction.min)
-    if not are_seen[0]:
-        for path in files.values():
-            data = _job.on_rank_zero(communicator, path.read_bytes)
-            if communicator.rank != 0:
-                path.write_bytes(data)
-    return originals if are_seen[0] else files
+    are_seen = all(os.access(path, os.R_OK) for path in originals.values())
+    if not _job.on_any_rank(communicator, not are_seen):
+        return originals
+    for path in files.values():
+        data = _job.on_rank_zero(communicator, path.read_bytes)
+        if communicator.rank != 0:
+            path.write_bytes(data)
+    return files

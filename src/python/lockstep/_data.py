@@ -2,10 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import inspect
+import itertools
+import math
 import numbers
 import os
+import sys
 import time
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,8 +19,8 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, TensorDataset
 
-from lockstep import _workers
-from lockstep._native import Description, Field, InputError, Source
+from lockstep import _job, _workers
+from lockstep._native import Communicator, Description, Field, InputError, Source
 
 # Where a value lies in an item: the indices and keys that lead to it.
 Place = tuple[int | str, ...]
@@ -26,6 +30,7 @@ IGNORED_LABEL = -100
 # Quicker items are read in the rank's own process, since a pipe would take as long as they do.
 SLOW_ITEM_SECONDS = 2e-4
 DEFAULT_WORKERS = 4
+SAMPLED_ITEMS = 16
 
 
 def is_path(data: Any) -> bool:
@@ -41,7 +46,10 @@ def to_array(value: Any) -> Any:
         value = (value.float() if value.dtype == torch.bfloat16 else value).numpy()
     array = np.asarray(value, order="C")
     if array.dtype.kind not in "biuf":
-        raise InputError(f"a {type(value).__name__} of {array.dtype} holds no real numbers")
+        raise InputError(
+            f"{value!r:.60} is no number, and no array of them.\n"
+            "Give items that hold only the inputs and a label, with classes as numbers."
+        )
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
@@ -142,7 +150,10 @@ def _of_dictionary(
             raise InputError(f"input_key names {missing[0]!r}, and an item has {list(item)}")
     else:
         keys = [key for key, value in item.items() if key != label and _is_numeric(value)]
-        keys = keys if takes_any else [key for key in keys if key in parameters] or keys
+        taken = keys if takes_any else [key for key in keys if key in parameters] or keys
+        if unused := [key for key in keys if key not in taken]:
+            print(f"note: forward does not take {unused}, so they are not used", file=sys.stderr)
+        keys = taken
     if not keys:
         raise InputError(f"an item has the keys {list(item)}, and no input that holds numbers")
     if takes_any or all(key in parameters for key in keys):
@@ -203,6 +214,7 @@ class Examples:
     @contextlib.contextmanager
     def source(
         self,
+        communicator: Communicator,
         layout: Layout,
         shapes: list[tuple[int, ...]],
         fields: list[Field],
@@ -239,8 +251,17 @@ class Examples:
                 raise InputError(f"{self.name}: {error}") from None
             yield Source.of_arrays(about, arrays, _fingerprint(arrays))
             return
+        look = functools.partial(Sample.of, read, self.size)
+        sample: Sample = look() if workers == 0 else _workers.in_a_worker(look)
+        if _job.on_any_rank(
+            communicator, not sample.agrees(_job.broadcast_object(communicator, sample))
+        ):
+            raise InputError(
+                f"the ranks have different examples in {self.name}.\n"
+                "Give all ranks the same seed before they split or shuffle it."
+            )
         if workers is None:
-            workers = DEFAULT_WORKERS if _workers.in_a_worker(lambda: _is_slow(read)) else 0
+            workers = DEFAULT_WORKERS if sample.seconds > SLOW_ITEM_SECONDS else 0
         if workers == 0:
             yield Source.of_function(about, _workers.in_this_process(read), 1)
             return
@@ -248,14 +269,34 @@ class Examples:
             yield Source.of_function(about, ask, workers)
 
 
-def _is_slow(read: _workers.Read) -> bool:
-    """The first item may also open files, so the quickest of three counts."""
-    for _ in range(3):
-        start = time.perf_counter()
-        read(0, 0, 0)
-        if time.perf_counter() - start < SLOW_ITEM_SECONDS:
-            return False
-    return True
+@dataclasses.dataclass
+class Sample:
+    """What a few evenly spaced items of a Dataset show."""
+
+    # By item and field. A field is left out if a generator of the data set's own changes it.
+    sums: dict[tuple[int, int], float]
+    # An item may also open files, so the quickest counts.
+    seconds: float
+
+    @classmethod
+    def of(cls, read: _workers.Read, size: int) -> "Sample":
+        passes: list[dict[tuple[int, int], float]] = [{}, {}]
+        times = []
+        for sums, index in itertools.product(passes, range(0, size, -(-size // SAMPLED_ITEMS))):
+            _workers.seed_generators(index, 0, 0)
+            start = time.perf_counter()
+            arrays = read(index, 0, 0)
+            times.append(time.perf_counter() - start)
+            for field, array in enumerate([] if isinstance(arrays, str) else arrays):
+                sums[index, field] = float(np.nansum(np.abs(array, dtype=np.float64)))
+        first, second = passes
+        varying = {key[1] for key in first if first[key] != second.get(key)}
+        return cls({key: first[key] for key in first if key[1] not in varying}, min(times))
+
+    def agrees(self, other: "Sample") -> bool:
+        """Unlike processors round a transform differently."""
+        shared = self.sums.keys() & other.sums.keys()
+        return all(math.isclose(self.sums[key], other.sums[key], rel_tol=1e-3) for key in shared)
 
 
 def _fingerprint(arrays: list[Any]) -> int:

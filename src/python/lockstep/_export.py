@@ -5,16 +5,16 @@ import dataclasses
 import inspect
 import operator
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lockstep import _job, _native
+from lockstep import _job, _losses, _native
+from lockstep._checks import USE_DDP, in_mode, require_exportable
 from lockstep._data import Layout
 from lockstep._native import Communicator, InputError
 
@@ -66,7 +66,8 @@ class Wrapper(nn.Module):
         if not isinstance(losses, Tensor) or losses.dim() == 0:
             raise InputError(
                 "the loss function must return a loss for each target, with the batch first.\n"
-                'Give it reduction="none", and leave the mean to Lockstep.'
+                'Give it reduction="none". Lockstep takes the plain mean, so for weighted or '
+                "ignored classes, give class_weights and labels below 0 instead."
             )
         return {"logits": logits, "lockstep_loss": losses}
 
@@ -90,17 +91,6 @@ def _logits_in(output: Any) -> Tensor:
     )
 
 
-@contextlib.contextmanager
-def _in_mode(model: nn.Module, training: bool) -> Iterator[None]:
-    modes = [(module, module.training) for module in model.modules()]
-    try:
-        model.train(training)
-        yield
-    finally:
-        for module, mode in modes:
-            module.training = mode
-
-
 def _batch_of(array: Any, model: nn.Module, is_label: bool) -> Tensor:
     """Two copies of an example, since torch.export takes a size of 1 for a constant."""
     tensor = torch.tensor(array)
@@ -110,47 +100,6 @@ def _batch_of(array: Any, model: nn.Module, is_label: bool) -> Tensor:
     elif is_label:
         tensor = tensor.long()
     return torch.stack([tensor, tensor]).to(weight.device)
-
-
-def _has_classes_last(logits: Tensor, labels: Tensor) -> bool:
-    return bool(logits[..., 0].squeeze().shape == labels.squeeze().shape)
-
-
-def _own_loss(wrapper: Wrapper, inputs: list[Tensor], labels: Tensor) -> tuple[str, bool] | None:
-    """Finds the loss that a model of transformers computes, and whether it shifts its labels."""
-    output = wrapper.call(inputs, labels=labels)
-    own = output.get("loss") if isinstance(output, Mapping) else None
-    if not isinstance(own, Tensor):
-        return None
-    logits = _logits_in(output).double()
-    plain = _logits_in(wrapper.call(inputs)).double()
-    if plain.shape != logits.shape or not torch.allclose(plain, logits, atol=1e-5):
-        raise InputError(
-            "the model's output depends on its labels.\nPut decoder_input_ids into each item."
-        )
-    candidates = {}
-    if logits.numel() == labels.numel():
-        values = labels.reshape(logits.shape).double()
-        candidates["mse", False] = F.mse_loss(logits, values)
-        candidates["bce", False] = F.binary_cross_entropy_with_logits(logits, values)
-    elif labels.is_floating_point():
-        pass
-    elif _has_classes_last(logits, labels):
-        rows = logits.flatten(0, -2)
-        candidates["cross-entropy", False] = F.cross_entropy(rows, labels.flatten())
-        if logits.dim() == 3:
-            rows = logits[:, :-1].flatten(0, 1)
-            candidates["cross-entropy", True] = F.cross_entropy(rows, labels[:, 1:].flatten())
-    elif logits.shape[2:] == labels.shape[1:]:
-        candidates["cross-entropy", False] = F.cross_entropy(logits, labels)
-    errors = {key: float((loss - own).abs() / own.abs()) for key, loss in candidates.items()}
-    close = [key for key in errors if errors[key] <= 64 * torch.finfo(own.dtype).eps ** 0.75]
-    if not close:
-        raise InputError(
-            f"the model's own loss on the first example, {float(own):.4g}, is none of Lockstep's.\n"
-            "Give `loss`, as a name or as a function of the output and the labels."
-        )
-    return min(close, key=errors.__getitem__)
 
 
 def _takes_labels(model: nn.Module) -> bool:
@@ -172,7 +121,8 @@ def _describe_label(label: Tensor, logits: Tensor, loss: str | None) -> tuple[An
             "the labels are floating-point numbers, and cross-entropy takes classes.\n"
             'Give whole numbers, or loss="mse", "mae", "huber", "bce" or a function.'
         )
-    if _has_classes_last(logits, label):
+    # Where both ends fit, the importer looks at what has made the logits.
+    if _losses.has_classes_last(logits, label) and not (shape and outputs[1:] == shape):
         return ("label", False, outputs[:-1], outputs[-1]), False
     return ("label", False, shape, outputs[0]), len(shape) > 0
 
@@ -215,22 +165,6 @@ def _detach_after_no_grad(module: Any) -> None:
     module.recompile()
 
 
-def _refuse_own_backward(outputs: Mapping[str, Tensor]) -> None:
-    """torch.export keeps only the forward pass of a torch.autograd.Function."""
-    waiting, seen = [output.grad_fn for output in outputs.values()], {None}
-    while waiting:
-        if (step := waiting.pop()) in seen:
-            continue
-        seen.add(step)
-        name = type(step).__name__.removesuffix("Backward")
-        if isinstance(step, torch.autograd.function.BackwardCFunction):
-            raise InputError(
-                f"{name} is a torch.autograd.Function, whose backward pass torch.export leaves "
-                "out.\nWrite it with plain operations and detach()."
-            )
-        waiting += [earlier for earlier, _ in step.next_functions]
-
-
 def _write(wrapper: Wrapper, inputs: dict[str, Tensor], path: Path) -> list[str]:
     """Returns the names that the file has for the inputs."""
     shapes = torch.export.ShapesCollection()
@@ -244,8 +178,7 @@ def _write(wrapper: Wrapper, inputs: dict[str, Tensor], path: Path) -> list[str]
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
             f"torch.export cannot trace the model: {type(error).__name__}: {cause}\n"
-            "Its forward must not branch on a tensor's values or fix the batch size. Any model can "
-            'train with DDP and torch.distributed.init_process_group("lockstep").'
+            f"Its forward must not branch on a tensor's values or fix the batch size. {USE_DDP}"
         ) from error
     # With the samples, PyTorch adds guards that it cannot evaluate for keyword arguments.
     program.example_inputs = None
@@ -265,7 +198,7 @@ def fitting_item(model: nn.Module, shapes: list[list[int]]) -> tuple[Any, ...]:
         for choice in (bare, shapes)
     ]
     for item in items:
-        with contextlib.suppress(Exception), _in_mode(model, False), torch.no_grad():
+        with contextlib.suppress(Exception), in_mode(model, False), torch.no_grad():
             if len(_logits_in(model(*(_batch_of(one, model, False) for one in item)))) == 2:
                 return item
     # The export then fails with the module's own error.
@@ -289,13 +222,20 @@ def export(
     label = batches.pop() if has_label else None
     wrapper = Wrapper(model, layout, loss if callable(loss) else None)
     name = loss if isinstance(loss, str) else None
-    with _in_mode(model, False), torch.no_grad():
-        logits = _logits_in(wrapper.call(batches))
-        if label is not None and loss is None:
-            is_own = bool(layout.named) and _takes_labels(model)
-            own = _own_loss(wrapper, batches, label) if is_own else None
-            name, layout.shifts_labels = own or ("cross-entropy", False)
-
+    try:
+        with in_mode(model, False), torch.no_grad():
+            logits = _logits_in(wrapper.call(batches))
+    except InputError:
+        raise
+    except Exception as error:
+        shapes = ", ".join(f"{batch.dtype} {list(batch.shape)}" for batch in batches)
+        raise InputError(f"the model fails on two examples, of {shapes}: {error}") from error
+    if label is not None and loss is None:
+        own = None
+        if layout.named and _takes_labels(model):
+            with in_mode(model, True in files), torch.no_grad():
+                own = _losses.own_loss(wrapper.call, batches, label, logits)
+        name, layout.shifts_labels = own or ("cross-entropy", False)
     if label is None and (logits.dim() == 1 or logits.shape[-1] < 2):
         # No loss is computed, but the default one would refuse a single output.
         name = "mse"
@@ -304,11 +244,9 @@ def export(
     if label is not None and callable(loss):
         inputs["label"] = label
     if True in files:
-        # In training mode, this pass would change batch norm's statistics.
-        with _in_mode(model, False), torch.enable_grad():
-            _refuse_own_backward(wrapper(**inputs))
+        require_exportable(model, lambda: wrapper(**inputs))
     for training, path in files.items():
-        with _in_mode(model, training), torch.enable_grad():
+        with in_mode(model, training), torch.enable_grad():
             names = _write(wrapper, inputs, path)
 
     exported = Exported(layout, name, [array.shape for array in arrays], [])
@@ -340,3 +278,8 @@ def load_weights(communicator: Communicator, model: nn.Module, run: bytes) -> No
         values = torch.frombuffer(data, dtype=SAVED_TYPES[dtype])
         with torch.no_grad():
             variables[name].copy_(values.reshape(variables[name].shape))
+    # A run does not keep the buffers that are not persistent, and it has trained with rank 0's.
+    kept = model.state_dict()
+    for name, buffer in model.named_buffers():
+        if name not in kept:
+            buffer.copy_(_job.broadcast_object(communicator, buffer))

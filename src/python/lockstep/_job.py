@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
-from lockstep._native import Communicator, Error, InputError
+from lockstep._native import Communicator, Error, InputError, Reduction
 
 T = TypeVar("T")
 
@@ -74,6 +74,12 @@ def broadcast_object(communicator: Communicator, value: T) -> T:
         data = bytearray(int.from_bytes(length))
     communicator.broadcast(data, 0)
     return value if is_root else pickle.loads(data)
+
+
+def on_any_rank(communicator: Communicator, holds: bool) -> bool:
+    flag = bytearray([holds])
+    communicator.all_reduce(flag, "u8", Reduction.max)
+    return bool(flag[0])
 
 
 def on_rank_zero(communicator: Communicator, work: Callable[[], T]) -> T:
