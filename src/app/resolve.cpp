@@ -76,8 +76,9 @@ models::Architecture architecture_of(const Program& program, const Settings& cho
         model.string(), program.name);
   }
   if (model.extension() == ".pt" || model.extension() == ".pth") {
-    reject("{} is from torch.save, which keeps no graph.\nWrite a .pt2 file with torch.export.save.",
-           model.string());
+    reject(
+        "{} is from torch.save, which keeps no graph.\nWrite a .pt2 file with torch.export.save.",
+        model.string());
   }
   if (model.has_extension() || is_present(model)) {
     return models::Architecture::read(model);

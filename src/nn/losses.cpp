@@ -261,7 +261,8 @@ Value tally(Value scores, Value weights) {
     }
     if (is_computed(weights)) {
       reject(
-          "tally: computed integers could be labels or weights.\nGive `labels >= 0` for labels, and "
+          "tally: computed integers could be labels or weights.\nGive `labels >= 0` for labels, "
+          "and "
           "cast weights to f32.");
     }
     weights = weights >= 0;

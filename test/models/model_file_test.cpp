@@ -311,11 +311,10 @@ TEST_CASE("the layers of sequences record their operations") {
   const Architecture masked = parse(
       layers({"type = 'attention', input = 'x', key_padding = 'pad'"}, "inputs = ['x', 'pad']"));
   CHECK((!masked.takes_ids(0) && masked.takes_ids(1)));
-  const Architecture derived =
-      parse(layers({"type = 'equal', name = 'none', input = 'seen', value = 0",
-                    "type = 'expand', input = 'shift', like = 'x'",
-                    "type = 'attention', key_padding = 'none'"},
-                   "inputs = ['x', 'seen', 'shift']"));
+  const Architecture derived = parse(layers(
+      {"type = 'equal', name = 'none', input = 'seen', value = 0",
+       "type = 'expand', input = 'shift', like = 'x'", "type = 'attention', key_padding = 'none'"},
+      "inputs = ['x', 'seen', 'shift']"));
   CHECK((!derived.takes_ids(0) && derived.takes_ids(1) && !derived.takes_ids(2)));
 }
 

@@ -166,7 +166,8 @@ TEST_CASE("of many jobs that want one folder, one gets it and the others leave i
       jobs.emplace_back([&, text = std::to_string(job)] {
         std::optional<RunFolder> run;
         try {
-          run.emplace(folder / "run", numbered).begin(Json::object(), {{"config.toml", text}}, {}, 0);
+          run.emplace(folder / "run", numbered)
+              .begin(Json::object(), {{"config.toml", text}}, {}, 0);
           run->log(text, "");
           ++winners;
         } catch (const FolderInUse&) {

@@ -61,11 +61,12 @@ struct FitOptions {
   data::ShardBy shard_by = data::ShardBy::example;
   /// How many distinct bad examples are left out before the run fails.
   std::int64_t skip_bad = 0;
-  optim::Schedule schedule;
+  // This and the monitor are spelled out, or GCC 12 takes them for uninitialized in a caller's
+  // braces.
+  optim::Schedule schedule = optim::Schedule();
   data::Dataset validation;
   /// Steps between evaluations. With 0, each epoch. The last step is always followed by one.
   std::int64_t eval_every = 0;
-  // Spelled out, or GCC 12 takes its text for uninitialized in a caller's braces.
   Monitor monitor = Monitor();
   /// Steps between the lines of metrics.jsonl. The first step and evaluations always get one.
   std::int64_t log_every = 10;

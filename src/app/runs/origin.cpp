@@ -45,8 +45,7 @@ Layer inherit_for_training(const SavedRun& run, const Layer& training, const Lay
   if (has_field && !has_other_labels(training, given)) {
     names.emplace_back("loss");
     // Without its mask, the run would learn the fill values.
-    if (!given.has("labels"))
-      names.insert(names.end(), {"input-key", "label-key", "mask-key"});
+    if (!given.has("labels")) names.insert(names.end(), {"input-key", "label-key", "mask-key"});
     names.emplace_back("mask-nan");
   }
   Layer layer;
