@@ -37,12 +37,14 @@ class SegmentKernels {
 
   /// Enqueues a conversion between f32 and bf16.
   void cast(Elements to, Elements from, Stream& stream) {
-    std::unique_ptr<Kernel>& kernel = casts_[{to.dtype, to.count}];
-    if (!kernel)
-      kernel =
-          device_.prepare(kernels::Map{{{kernels::Opcode::load}}, {0}}, {{type(from)}, {type(to)}});
+    auto& [kernel, scratch] = casts_[{to.dtype, to.count}];
+    if (!kernel) {
+      const kernels::Map copy{{{kernels::Opcode::load}}, {0}};
+      kernel = device_.prepare(copy, {{type(from)}, {type(to)}});
+      if (kernel->scratch_bytes() > 0) scratch = device_.allocate(kernel->scratch_bytes());
+    }
     const void* const input = from.data;
-    stream.run(*kernel, {.inputs = {&input, 1}, .outputs = {&to.data, 1}});
+    stream.run(*kernel, {{&input, 1}, {&to.data, 1}, scratch.data()});
   }
 
  private:
@@ -50,7 +52,7 @@ class SegmentKernels {
 
   Device& device_;
   std::map<std::pair<DType, std::int64_t>, std::unique_ptr<Kernel>> adds_;
-  std::map<std::pair<DType, std::int64_t>, std::unique_ptr<Kernel>> casts_;
+  std::map<std::pair<DType, std::int64_t>, std::pair<std::unique_ptr<Kernel>, Buffer>> casts_;
 };
 
 /// One wait that involves a device. It paces the loop, tells the watchdog whether the delay is this

@@ -223,10 +223,9 @@ TEST_CASE("each type of layer records its operation") {
 TEST_CASE("the layers of signals and volumes record their operations") {
   const std::string text = layers({
       "type = 'pad', padding = [1, 2], mode = 'reflect'",
-      "type = 'Conv3d', name = 'a', out_channels = 4, kernel_size = [1, 2, 3], dilation = [1, 2, "
-      "1], "
-      "padding = [0, [1, 2], 1], padding_mode = 'replicate', activation = 'LeakyReLU', "
-      "negative_slope = 0.2",
+      ("type = 'Conv3d', name = 'a', out_channels = 4, kernel_size = [1, 2, 3], "
+       "dilation = [1, 2, 1], padding = [0, [1, 2], 1], padding_mode = 'replicate', "
+       "activation = 'LeakyReLU', negative_slope = 0.2"),
       "type = 'InstanceNorm3d', affine = true",
       "type = 'AvgPool3d', kernel = [1, 2, 2], padding = [0, 1, 1], ceil_mode = true, "
       "count_include_pad = false",
@@ -276,15 +275,15 @@ TEST_CASE("the layers of sequences record their operations") {
           "type = 'not_equal', input = 'tokens', value = 0",
           "type = 'sum', name = 'length', axis = 0",
           "type = 'embedding', input = 'tokens', width = 8",
-          "type = 'rotary_embedding', name = 'x', head_dim = 4, base = 500, interleaved = true, "
-          "positions = 'documents', context = 7",
-          "type = 'block', name = 'b', layers = [{type = 'attention', inputs = ['input', 'input', "
-          "'/x'], "
-          "heads = 2, scale = 0.1, dropout = 0.5, mask = '/allowed', additive_mask = '/allowed', "
-          "key_padding = '/padding', documents = '/documents'}]",
+          ("type = 'rotary_embedding', name = 'x', head_dim = 4, base = 500, interleaved = true, "
+           "positions = 'documents', context = 7"),
+          ("type = 'block', name = 'b', layers = [{type = 'attention', "
+           "inputs = ['input', 'input', '/x'], heads = 2, scale = 0.1, dropout = 0.5, "
+           "mask = '/allowed', additive_mask = '/allowed', key_padding = '/padding', "
+           "documents = '/documents'}]"),
           "type = 'linear', name = 'start', input = 'allowed', units = 12",
-          "type = 'GRU', input = 'b', hidden_size = 3, num_layers = 2, bidirectional = true, "
-          "bias = false, length = 'length', hidden = 'start', output = 'last'",
+          ("type = 'GRU', input = 'b', hidden_size = 3, num_layers = 2, bidirectional = true, "
+           "bias = false, length = 'length', hidden = 'start', output = 'last'"),
       },
       "inputs = [{name = 'tokens', vocabulary = 9}, {name = 'allowed', shape = [6]}]"));
   const auto by_hand = [](float dropout) {
@@ -308,13 +307,15 @@ TEST_CASE("the layers of sequences record their operations") {
   CHECK(architecture.input_names() == std::vector<std::string>{"tokens", "allowed"});
   CHECK(architecture.takes_ids(0));
   CHECK(architecture.takes_ids(1));
-  const Architecture masked = parse(
-      layers({"type = 'attention', input = 'x', key_padding = 'pad'"}, "inputs = ['x', 'pad']"));
+  const Architecture masked =
+      parse(layers({"type = 'attention', heads = 1, input = 'x', key_padding = 'pad'"},
+                   "inputs = ['x', 'pad']"));
   CHECK((!masked.takes_ids(0) && masked.takes_ids(1)));
-  const Architecture derived = parse(layers(
-      {"type = 'equal', name = 'none', input = 'seen', value = 0",
-       "type = 'expand', input = 'shift', like = 'x'", "type = 'attention', key_padding = 'none'"},
-      "inputs = ['x', 'seen', 'shift']"));
+  const Architecture derived =
+      parse(layers({"type = 'equal', name = 'none', input = 'seen', value = 0",
+                    "type = 'expand', input = 'shift', like = 'x'",
+                    "type = 'attention', heads = 1, key_padding = 'none'"},
+                   "inputs = ['x', 'seen', 'shift']"));
   CHECK((!derived.takes_ids(0) && derived.takes_ids(1) && !derived.takes_ids(2)));
 }
 

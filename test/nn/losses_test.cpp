@@ -132,7 +132,7 @@ bool has_nan(const Array& x) {
 Value focal_loss(Value logits, Value labels, float gamma) {
   const Value log_p =
       nn::sum(nn::log_softmax(logits) * nn::one_hot(labels, logits.shape()[-1]), -1);
-  return nn::tally(-nn::pow(1 - nn::exp(log_p), gamma) * log_p, labels);
+  return nn::tally(-nn::pow(1 - nn::exp(log_p), gamma) * log_p, labels >= 0);
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ struct Term {
 
 /// The booleans that a comparison gives. `if (x > 0)` does not compile, since a value holds no
 /// numbers while the model is recorded. Use nn::where.
-struct Mask : Value {
+struct LOCKSTEP_API Mask : Value {
   explicit Mask(Value booleans) : Value(booleans) {}
   explicit operator bool() const = delete;
 };
