@@ -38,6 +38,7 @@ package_parts = [
     gnu_symbol_visibility: hidden,
     subdir: 'lockstep',
     install: true,
+    install_tag: in_package['install_tag'],
     install_rpath: in_package['install_rpath'],
   ),
 ]
