@@ -227,15 +227,15 @@ TEST_CASE("the layers of signals and volumes record their operations") {
        "dilation = [1, 2, 1], padding = [0, [1, 2], 1], padding_mode = 'replicate', "
        "activation = 'LeakyReLU', negative_slope = 0.2"),
       "type = 'InstanceNorm3d', affine = true",
-      "type = 'AvgPool3d', kernel = [1, 2, 2], padding = [0, 1, 1], ceil_mode = true, "
-      "count_include_pad = false",
+      ("type = 'AvgPool3d', kernel = [1, 2, 2], padding = [0, 1, 1], ceil_mode = true, "
+       "count_include_pad = false"),
       "type = 'ConvTranspose3d', channels = 2, stride = 2, output_padding = [0, 1, 1], groups = 2",
       "type = 'Upsample', name = 'up', like = 'a', mode = 'trilinear', align_corners = true",
       "type = 'AdaptiveMaxPool3d', output_size = [2, 3, 4]",
       "type = 'sum', axis = [1, 2]",
       "type = 'interpolate', scale_factor = 2.5, mode = 'nearest-exact'",
-      "type = 'conv1d', channels = 6, kernel = 4, padding = 'same', padding_mode = 'zeros', "
-      "activation = 'elu'",
+      ("type = 'conv1d', channels = 6, kernel = 4, padding = 'same', padding_mode = 'zeros', "
+       "activation = 'elu'"),
       "type = 'GroupNorm', num_groups = 3, eps = 0.01, affine = false",
       "type = 'conv_transpose1d', channels = 3, padding = 1",
       "type = 'DropPath', p = 0.25",
