@@ -33,6 +33,11 @@ std::string text_at(const Json& object, const char* key) {
   return object.at(key).get<std::string>();
 }
 
+std::int64_t integer_of(const Json& number) {
+  if (!number.is_number_integer()) reject("it is damaged: it lacks a whole number");
+  return number.get<std::int64_t>();
+}
+
 /// JSON has no words for these three numbers, so PyTorch writes them as strings.
 double real_of(const Json& number) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -43,12 +48,12 @@ double real_of(const Json& number) {
 
 Argument size_of(const Json& size) {
   const auto [key, value] = member_of(size);
-  if (key == "as_int") return {Kind::integer, value.get<std::int64_t>()};
+  if (key == "as_int") return {Kind::integer, integer_of(value)};
   if (key == "as_float") return {.kind = Kind::real, .real = real_of(value)};
   Argument symbolic{.kind = Kind::symbolic, .text = text_at(value, "expr_str")};
   // The hint is the size in the sample from which the model was exported.
   if (const auto hint = value.find("hint"); hint != value.end() && hint->contains("as_int")) {
-    symbolic.integer = hint->at("as_int").get<std::int64_t>();
+    symbolic.integer = integer_of(hint->at("as_int"));
   }
   return symbolic;
 }
@@ -56,11 +61,11 @@ Argument size_of(const Json& size) {
 TensorMeta meta_of(const Json& meta) {
   constexpr int boolean = 12;
   constexpr int strided = 7;
-  static const std::map<int, DType> dtypes{
+  static const std::map<std::int64_t, DType> dtypes{
       {1, DType::u8},   {2, DType::i8},   {3, DType::i16}, {4, DType::i32},      {5, DType::i64},
       {6, DType::f16},  {7, DType::f32},  {8, DType::f64}, {boolean, DType::u8}, {13, DType::bf16},
       {28, DType::u16}, {34, DType::u32}, {35, DType::u64}};
-  const int code = meta.at("dtype").get<int>();
+  const std::int64_t code = integer_of(meta.at("dtype"));
   TensorMeta parsed{.is_boolean = code == boolean,
                     .is_strided = meta.at("layout") == strided,
                     .requires_grad = meta.at("requires_grad").get<bool>(),
@@ -164,7 +169,7 @@ class GraphParser {
     if (key == "as_optional_tensor") return argument(value, depth);
     if (key == "as_bool") return {Kind::integer, value.get<bool>() ? 1 : 0};
     if (key == "as_int" || key == "as_scalar_type") {
-      return {Kind::integer, value.get<std::int64_t>()};
+      return {Kind::integer, integer_of(value)};
     }
     if (key == "as_float") return {.kind = Kind::real, .real = real_of(value)};
     if (key == "as_string") return {.kind = Kind::string, .text = value.get<std::string>()};
@@ -262,7 +267,7 @@ ExportedProgram program_of(const Json& root) {
     reject(
         "it has version {}.{} of torch.export's schema, from PyTorch {:.20}, and Lockstep reads "
         "version {}.\nExport the model with a PyTorch release that Lockstep's manual lists.",
-        version.at("major").get<std::int64_t>(), version.at("minor").get<std::int64_t>(),
+        integer_of(version.at("major")), integer_of(version.at("minor")),
         root.value("torch_version", "?"), known_schema);
   }
   const Json& module = root.at("graph_module");
@@ -272,7 +277,7 @@ ExportedProgram program_of(const Json& root) {
   read_inputs(module.at("signature").at("input_specs"), program);
   read_outputs(module.at("signature").at("output_specs"), signature, program);
   const auto bound = [](const Json& value) {
-    return value.is_null() ? std::nullopt : std::optional(value.get<std::int64_t>());
+    return value.is_null() ? std::nullopt : std::optional(integer_of(value));
   };
   for (const auto& [symbol, range] : root.at("range_constraints").items()) {
     program.ranges[symbol] = {bound(range.at("min_val")), bound(range.at("max_val"))};
