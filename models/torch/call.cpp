@@ -32,11 +32,7 @@ bool is_contiguous_in_file(const TensorMeta& meta, const Sizes& symbols) {
 }  // namespace
 
 void add(Rules& rules, std::string_view names, const Rules::mapped_type& rule) {
-  for (std::size_t begin = 0; begin < names.size();) {
-    const std::size_t end = std::min(names.find(' ', begin), names.size());
-    rules.emplace(names.substr(begin, end - begin), rule);
-    begin = end + 1;
-  }
+  for (const std::string_view name : pieces_of(names, " ")) rules.emplace(name, rule);
 }
 
 Tensor table_of(const Shape& shape) {

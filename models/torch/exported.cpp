@@ -77,16 +77,6 @@ TensorMeta meta_of(const Json& meta) {
   return parsed;
 }
 
-std::vector<std::string_view> pieces_of(std::string_view text, std::string_view separator) {
-  std::vector<std::string_view> pieces;
-  for (std::size_t begin = 0; begin < text.size();) {
-    const std::size_t end = std::min(text.find(separator, begin), text.size());
-    if (end > begin) pieces.push_back(text.substr(begin, end - begin));
-    begin = end + separator.size();
-  }
-  return pieces;
-}
-
 /// Turns a frame of a traceback, after its `File "`, into "net.py:12: x = f(x)".
 std::string line_of(std::string_view frame) {
   const std::vector<std::string_view> lines = pieces_of(frame, "\n");
@@ -298,6 +288,16 @@ auto read_json(std::string_view text, Read read) {
 }
 
 }  // namespace
+
+std::vector<std::string_view> pieces_of(std::string_view text, std::string_view separator) {
+  std::vector<std::string_view> pieces;
+  for (std::size_t begin = 0; begin < text.size();) {
+    const std::size_t end = std::min(text.find(separator, begin), text.size());
+    if (end > begin) pieces.push_back(text.substr(begin, end - begin));
+    begin = end + separator.size();
+  }
+  return pieces;
+}
 
 std::string_view operation_of(const FxNode& node) {
   constexpr std::string_view aten = "torch.ops.aten.";

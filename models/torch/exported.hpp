@@ -132,4 +132,7 @@ inline constexpr std::size_t most_nodes = 100'000;
 ExportedProgram parse_program(std::string_view json);
 Payloads parse_payloads(std::string_view json, const std::string& folder);
 
+/// The parts between the separators, without the empty ones.
+std::vector<std::string_view> pieces_of(std::string_view text, std::string_view separator);
+
 }  // namespace lockstep::models::pt2

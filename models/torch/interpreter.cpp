@@ -157,12 +157,12 @@ std::vector<Traced> Interpreter::record(const FxNode& node, Scope& scope) {
   const std::optional<std::string> plain =
       all_rules().contains(name) ? std::nullopt : out_of_place(name);
   Call call(node, scope);
+  const bool writes = plain || call.has("out");
+  const bool adds = name.starts_with("add");
+  const std::string_view variable = writes || adds ? variable_changed_by(node, scope) : "";
   // Batch norm counts its own batches.
-  if (name.starts_with("add") && variable_changed_by(node, scope).ends_with(batch_counter)) {
-    return {call.tensor()};
-  }
-  if (const std::string_view variable = variable_changed_by(node, scope);
-      !variable.empty() && (plain || call.has("out"))) {
+  if (adds && variable.ends_with(batch_counter)) return {call.tensor()};
+  if (writes && !variable.empty()) {
     refuse_change(node, variable);
     return {call.tensor()};
   }
@@ -180,7 +180,7 @@ std::vector<Traced> Interpreter::record(const FxNode& node, Scope& scope) {
   for (std::size_t index = 0; index < given.views.size(); ++index) {
     given.views[index] = call.finish(given.views[index], index);
   }
-  if (!plain && !call.has("out")) return given.views;
+  if (!writes) return given.views;
 
   const Traced target = call.tensor(plain ? "self" : "out");
   const Traced& result = given.views.at(0);

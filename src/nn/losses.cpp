@@ -262,8 +262,7 @@ Value tally(Value scores, Value weights) {
     if (is_computed(weights)) {
       reject(
           "tally: computed integers could be labels or weights.\nGive `labels >= 0` for labels, "
-          "and "
-          "cast weights to f32.");
+          "and cast weights to f32.");
     }
     weights = weights >= 0;
   }

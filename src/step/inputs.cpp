@@ -14,7 +14,7 @@ namespace {
 
 /// Dimensions of 1 change nothing in memory: [28, 28] fits [1, 28, 28].
 bool fits(DType dtype, const Shape& shape, const ValueType& input) {
-  return dtype == input.dtype && squeezed(shape) == squeezed(input.shape);
+  return dtype == input.dtype && (shape == input.shape || squeezed(shape) == squeezed(input.shape));
 }
 
 void check_count(const Program& program, std::string_view who, std::int64_t fields) {

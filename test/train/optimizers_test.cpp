@@ -412,19 +412,6 @@ TEST_CASE("the moving average is what is evaluated and saved", "[optim]") {
   });
 }
 
-TEST_CASE("a parameter that is named before its layer starts as that layer's", "[optim]") {
-  const auto model_with = [](bool names_it_first) {
-    return Model([=](Graph& graph) {
-      if (names_it_first) graph.parameter("fc.weight", {2, 3});
-      graph.minimize(nn::tally(nn::linear("fc", graph.input("x", {3}), 2)));
-    });
-  };
-  on_ranks(1, [&](Strategy& strategy) {
-    CHECK((Trainer(strategy, model_with(true), optim::Sgd{}).variables() ==
-           Trainer(strategy, model_with(false), optim::Sgd{}).variables()));
-  });
-}
-
 TEST_CASE("optimizers that cannot work are refused", "[optim]") {
   const auto start = [](const optim::Optimizer& optimizer, const TrainerOptions& options = {}) {
     on_ranks(1, [&](Strategy& strategy) { Trainer(strategy, tiny_model(), optimizer, options); });

@@ -169,4 +169,17 @@ TEST_CASE("a CpuFunction trains alike on any ranks, and is refused on a GPU", "[
                     mentions("\"exp\" has no kernel for") && mentions("Run on CPUs"));
 }
 
+TEST_CASE("a parameter that is named before its layer starts as that layer's") {
+  const auto model_with = [](bool names_it_first) {
+    return Model([=](Graph& graph) {
+      if (names_it_first) graph.parameter("fc.weight", {2, 3});
+      graph.minimize(nn::tally(nn::linear("fc", graph.input("x", {3}), 2)));
+    });
+  };
+  on_ranks(1, [&](Strategy& strategy) {
+    CHECK((Trainer(strategy, model_with(true), optim::Sgd{}).variables() ==
+           Trainer(strategy, model_with(false), optim::Sgd{}).variables()));
+  });
+}
+
 }  // namespace lockstep::test
