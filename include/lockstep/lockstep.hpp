@@ -33,6 +33,7 @@
 #include <lockstep/optim/schedule.hpp>
 #include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/local_predictor.hpp>
+#include <lockstep/train/lora.hpp>
 #include <lockstep/train/predictor.hpp>
 #include <lockstep/train/sampling.hpp>
 #include <lockstep/train/stopping.hpp>

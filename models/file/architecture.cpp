@@ -1,12 +1,17 @@
 // Reads a model file, and matches the sizes that it states with those of the data.
 #include "models/file/architecture.hpp"
 
+#include <system_error>
+
 #include "core/fail.hpp"
+#include "io/input_file.hpp"
 #include "io/text.hpp"
 #include "models/file/inputs.hpp"
 
 namespace lockstep::models {
 namespace {
+
+namespace fs = std::filesystem;
 
 void check_tokens(const Shape& input, const Shape& context, const Location& location) {
   if (input.rank() == 1 && input[0] <= context[0]) return;
@@ -14,6 +19,30 @@ void check_tokens(const Shape& input, const Shape& context, const Location& loca
       "the model takes a row of at most {} tokens, and an example is {}.\nShorten the examples, or "
       "set a longer context in a model file.",
       context[0], to_string(input));
+}
+
+/// Explains a folder that has no config.json.
+void require_config(const fs::path& folder) {
+  std::error_code ignored;
+  const auto has = [&](const char* name) { return fs::exists(folder / name, ignored); };
+  if (has("config.json")) return;
+  reject(
+      "{} has no config.json.\n{}", folder.string(),
+      has("adapter_config.json")
+          ? "It holds adapters. Give it as `TrainerOptions::init`, with the folder of their model."
+      : has("run.json") ? "It holds a run. Give it as `TrainerOptions::init`."
+                        : "Download the whole folder of a model from Hugging Face.");
+}
+
+Architecture::Impl read_published(const fs::path& path) {
+  constexpr std::size_t most_kib = 1024;
+  const std::optional<std::string> text = io::read_text_file(path, most_kib * 1024);
+  return io::naming(path, [&] {
+    if (!text) reject("it is larger than {} KiB, the limit for a model's config.", most_kib);
+    Architecture::Impl impl = read_hub_config(*text);
+    impl.text = *text;
+    return impl;
+  });
 }
 
 }  // namespace
@@ -75,6 +104,13 @@ Architecture::Architecture(Forward forward, const Standard& standard) {
 }
 
 Architecture Architecture::read(const std::filesystem::path& path) {
+  if (std::error_code ignored; fs::is_directory(path, ignored)) {
+    require_config(path);
+    return read(path / "config.json");
+  }
+  if (path.extension() == ".json") {
+    return Architecture(std::make_shared<const Impl>(read_published(path)));
+  }
   constexpr std::size_t most_kib = 64;
   const std::optional<std::string> text = io::read_text_file(path, most_kib * 1024);
   if (!text) {
@@ -130,11 +166,18 @@ bool Architecture::takes_ids(std::size_t input) const {
   return is_language_model() || (input < impl_->takes_ids.size() && impl_->takes_ids[input]);
 }
 
+const std::string& Architecture::hub_config() const {
+  return impl_->hub_config;
+}
+
 const std::string& Architecture::text() const {
   return impl_->text;
 }
 
 Model Architecture::model(const Task& task) const {
+  if ((task.packed || task.cache > 0) && hub_config().empty()) {
+    reject("only a GPT-2 or a Llama takes packed examples or a cache");
+  }
   return impl_->make(impl_->signature.complete(task));
 }
 

@@ -46,12 +46,26 @@ class Architecture::Impl {
   std::vector<bool> takes_ids = {};
   int grid_axes = 0;
   std::shared_ptr<const TorchModule> module = {};
+  std::string hub_config = {};
 };
 
 inline ClassifierOptions options_of(const Task& task) {
   return {task.input.value_or(Shape{}), task.classes.value_or(0), task.dropout.value_or(0),
           task.objective};
 }
+
+inline GptOptions gpt_options_of(const Task& task) {
+  return {.tokens = task.input.value_or(Shape{}).elements(),
+          .label_smoothing = task.objective.label_smoothing,
+          .packed = task.packed,
+          .cache = task.cache};
+}
+
+/// Reads a config.json of transformers. The caller adds the file's name to any InputError.
+Architecture::Impl read_hub_config(const std::string& text);
+/// These write the sizes that a model file can change.
+std::string hub_config_of(const GptSize& size);
+std::string hub_config_of(const LlamaSize& size);
 
 /// Returns the built-in model of that name, if there is one.
 std::optional<Architecture::Impl> find_family(std::string_view name);

@@ -74,11 +74,11 @@ Impl read_gpt(Table& top, GptSize size) {
         .refuse("{} heads do not divide a width of {}", size.heads, size.width);
   }
   const auto make = [size](const Task& task) {
-    const ClassifierOptions options = options_of(task);
     GptSize fitted = size;
-    fitted.vocabulary = options.classes;
-    return gpt(fitted,
-               {options.input.elements(), options.dropout, options.objective.label_smoothing});
+    fitted.vocabulary = task.classes.value_or(0);
+    GptOptions options = gpt_options_of(task);
+    options.dropout = task.dropout.value_or(0);
+    return gpt(fitted, options);
   };
   return {.signature = {true, Shape{size.context}, size.vocabulary},
           .make = make,
@@ -87,7 +87,27 @@ Impl read_gpt(Table& top, GptSize size) {
                      {"width", {std::to_string(size.width)}},
                      {"context", {std::to_string(size.context)}},
                      {"activation", {"\"gelu_tanh\""}},
-                     {"epsilon", {"1e-05"}}}};
+                     {"epsilon", {"1e-05"}}},
+          .hub_config = hub_config_of(size)};
+}
+
+Impl read_llama_nano(Table& top) {
+  LlamaSize size;
+  size.layers = top.integer("layers", {1, most_blocks}, size.layers);
+  size.heads = top.integer("heads", any_size, size.heads);
+  size.key_heads = top.integer("key_heads", any_size, size.key_heads);
+  size.width = top.integer("width", any_size, size.width);
+  size.hidden = top.integer("hidden", any_size, 3 * size.width);
+  size.context = top.integer("context", any_size, size.context);
+  if (size.width % (2 * size.heads) != 0) {
+    top.location(top.has("heads") ? "heads" : "width")
+        .refuse("{} heads do not divide a width of {} into even parts", size.heads, size.width);
+  }
+  if (size.heads % size.key_heads != 0) {
+    top.location(top.has("key_heads") ? "key_heads" : "heads")
+        .refuse("{} key_heads do not divide {} heads", size.key_heads, size.heads);
+  }
+  return read_hub_config(hub_config_of(size));
 }
 
 struct Family {
@@ -103,6 +123,7 @@ constexpr auto families = std::to_array<Family>({
     {"resnet50", [](Table& top) { return read_resnet(top, resnet50_size(), imagenet()); }},
     {"gpt-nano", [](Table& top) { return read_gpt(top, {}); }},
     {"gpt2", [](Table& top) { return read_gpt(top, gpt2_size); }},
+    {"llama-nano", read_llama_nano},
 });
 
 Impl resize(const Family& family, Table& top) {

@@ -131,15 +131,28 @@ std::span<const ModelEntry> built_in_models() {
        .fine_tuning = gpt_recipe({{"epochs", "2"}, {"warmup-steps", "20"}, {"batch-size", "8"}},
                                  "3e-5", "3e-6", "0.95"),
        .tokens_at_once = 1024},
+      {.name = "llama-nano",
+       .recipe = gpt_recipe({{"steps", "2000"}, {"warmup-steps", "100"}, {"batch-size", "12"}},
+                            "1e-3", "1e-4", "0.99")},
   };
   return entries;
 }
 
 const ModelEntry& entry_for(const models::Architecture& architecture) {
   std::string_view family = architecture.family();
-  if (family.empty() && architecture.is_language_model()) family = "gpt-nano";
+  if (family.empty() && architecture.is_language_model()) {
+    family = architecture.hub_config().empty() ? "gpt-nano" : "gpt2";
+  }
   const auto found = std::ranges::find(built_in_models(), family, &ModelEntry::name);
   return found != built_in_models().end() ? *found : plain_model();
+}
+
+const Recipe& lora_recipe() {
+  static const Recipe recipe{
+      .general = {{"epochs", "3"}, {"warmup-steps", "20"}, {"batch-size", "8"}, {"clip-norm", "1"}},
+      .optimizer = "adamw",
+      .tuning = {{"lr", "5e-4"}, {"min-lr", "5e-5"}, {"weight-decay", "0"}}};
+  return recipe;
 }
 
 std::span<const DatasetEntry> built_in_datasets() {

@@ -67,6 +67,9 @@ std::span<const OptimizerEntry> built_in_optimizers();
 /// Returns the entry of the architecture's family, or else a general one for its kind of model.
 const ModelEntry& entry_for(const models::Architecture& architecture);
 
+/// The recipe of any model with --lora.
+const Recipe& lora_recipe();
+
 /// Returns NAME if the paths are own://NAME, a data set that the calling program gives.
 std::optional<std::string> own_data_name(const data::Paths& paths);
 

@@ -24,6 +24,7 @@ void train(Communicator& communicator, const CommandLine& line);
 void eval(Communicator& communicator, const CommandLine& line);
 void predict(Communicator& communicator, const CommandLine& line);
 void generate(Communicator& communicator, const CommandLine& line);
+void export_model(Communicator& communicator, const CommandLine& line);
 void show_data(Communicator& communicator, const CommandLine& line);
 void doctor(Communicator& communicator, const CommandLine& line);
 void stop(Communicator& communicator, const CommandLine& line);
@@ -37,6 +38,8 @@ inline constexpr std::array commands{
             "Write a row for each example, in the order of the input", predict},
     Command{"generate", in_generate, "RUN --prompt TEXT", "Continue a text with a language model",
             generate},
+    Command{"export", in_export, "RUN --to DIR",
+            "Write a language model as a folder for transformers or PEFT", export_model},
     Command{"data", in_data, "--data FILE", "Show a data set, and which rank reads what",
             show_data},
     Command{"doctor", in_doctor, "", "Check a launch: hosts, cores, GPUs, latency and bandwidth",
@@ -61,7 +64,15 @@ struct ModelChoice {
   std::vector<std::filesystem::path> run_inputs;
   /// A run's weights, which only rank 0 has. They are read at once, since a job may prune them.
   std::optional<TensorMap> weights;
+
+  /// Only rank 0 calls these, once. With --lora, the saved weights are the adapters.
+  TensorMap take_saved_weights();
+  TensorMap take_merged_weights(const Model& model);
 };
+
+/// Finds the model from RUN, or from --model and --init, which may lie in a run too. All ranks call
+/// it together, and only rank 0 needs to see the run. Throws InputError.
+ModelChoice choose_model(Communicator& communicator, CommandLine line);
 
 /// What a model's outputs stand for.
 struct OutputSchema {
@@ -90,10 +101,8 @@ class TrainedModel {
   OutputSchema schema(const data::Source& source) const;
 
   /// Loads the model for inputs of this shape. A run's model keeps the shape that it was trained
-  /// with, unless it takes tokens. Call it only once.
-  Predictor load(const Shape& input) {
-    return load(task_for({.input = input}, /*has_labels=*/false));
-  }
+  /// with, unless it takes tokens. `cache` is that of models::Task. Call it only once.
+  Predictor load(const Shape& input, std::int64_t cache = 0);
   /// Does the same for the inputs of a source, and prints the source's notes.
   Predictor load(const data::Source& source);
 

@@ -108,6 +108,9 @@ std::vector<Option> data_options() {
      .condition = with_images, .commands = in_readers},
     {.name = "shuffle", .field = &Settings::shuffle,
      .help = "Shuffle the examples each epoch", .fallback = "true", .commands = in_trainers},
+    {.name = "pack", .field = &Settings::pack,
+     .help = "Put several examples of JSONL into each row", .fallback = "true",
+     .condition = {reads_jsonl, "JSONL"}, .commands = in_train | in_eval | in_data},
     {.name = "shard-by", .field = one_of(&Settings::shard_by, {
        {"example", data::ShardBy::example}, {"file", data::ShardBy::file},
        {"host", data::ShardBy::host}}),
@@ -192,12 +195,16 @@ std::vector<Option> data_options() {
 FileFormat format_of(const Settings& settings, const data::Paths& paths) {
   if (settings.format != any_format) return settings.format;
   if (data::format_of(paths) != data::Format::by_extension) return {.arrays = any_format.arrays};
-  std::string name = paths.front().filename().string();
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  if (name.ends_with(".gz")) name = std::filesystem::path(name).stem();
-  if (name.ends_with(".txt")) return {.text = data::TextFormat::text};
-  if (name.ends_with(".bin")) return {.text = data::TextFormat::tokens};
-  return any_format;
+  const data::TextFormat text = data::text_format_of(paths);
+  return text != data::TextFormat::by_extension ? FileFormat{.text = text} : any_format;
+}
+
+bool reads_jsonl(const Settings& settings) {
+  const auto is_jsonl = [&](const data::Paths& paths) {
+    return format_of(settings, paths).text == data::TextFormat::jsonl;
+  };
+  return settings.language_model && !settings.data.empty() && is_jsonl(settings.data) &&
+         (settings.val_data.empty() || is_jsonl(settings.val_data));
 }
 
 data::Format file_format(const Settings& settings, const data::Paths& paths) {

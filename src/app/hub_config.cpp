@@ -202,6 +202,7 @@ std::string advise(const Description& description, const Trait& other) {
   const auto is_size = [](const Trait& one) {
     return one.key != "activation" && one.key != "epsilon";
   };
+  if (description.family == "gpt2") return "Give the folder of the weights as --model.";
   if (!is_size(other)) {
     return fmt::format("Give --model a file that lists the layers, with {} = {}.", other.key,
                        other.value);
@@ -290,6 +291,16 @@ Preprocessing from_transformers(const Json& config) {
               : normalization(0, 1, factor)};
 }
 
+/// Compares a model that has a config of its own with the one beside the weights.
+void compare_configs(const fs::path& path, const models::Traits& ours, std::string_view model) {
+  const models::Architecture theirs = models::Architecture::read(path);
+  for (const auto& [key, values] : theirs.traits()) {
+    if (!ours.contains(key) || ours.at(key) == values) continue;
+    reject("{} has {} = {}, and {} has {}.\nGive the folder of the weights as --model.",
+           path.string(), key, *values.begin(), model, *ours.at(key).begin());
+  }
+}
+
 }  // namespace
 
 void check_architecture(const fs::path& folder, const models::Architecture& architecture,
@@ -299,6 +310,7 @@ void check_architecture(const fs::path& folder, const models::Architecture& arch
       with_json(path, [&](const Json& config) { return describe_network(config, architecture); });
   const models::Traits& traits = architecture.traits();
   if (description.kind.empty() || traits.empty()) return;
+  if (traits.contains("model_type")) return compare_configs(path, traits, model);
   const auto refuse = [&](std::string_view stated, const std::string& contrast) {
     reject("{} has {}, {}", path.string(), stated, contrast);
   };
@@ -307,7 +319,7 @@ void check_architecture(const fs::path& folder, const models::Architecture& arch
       (description.family.empty() || is_gpt != architecture.is_language_model())) {
     refuse(description.kind,
            fmt::format("which is another network than {}.\nGive the model that the weights beside "
-                       "it were trained for.",
+                       "it were trained for. For a language model, give their folder as --model.",
                        model));
   }
   // A list of layers can build another ResNet, but has only the usual attention.

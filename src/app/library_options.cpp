@@ -107,6 +107,10 @@ StrategyOptions strategy_options(const Settings& settings) {
           .communicator = {.collective = settings.collective, .timeout = settings.timeout}};
 }
 
+LoraOptions lora_options(const Settings& settings) {
+  return {settings.lora, settings.lora_alpha, settings.lora_targets, settings.base};
+}
+
 TrainerOptions trainer_options(const Settings& settings) {
   TrainerOptions options{.seed = static_cast<std::uint64_t>(settings.seed),
                          .micro_batch = settings.micro_batch,
@@ -121,7 +125,8 @@ TrainerOptions trainer_options(const Settings& settings) {
                          .compression = settings.compress,
                          .exact = settings.exact,
                          .sync_every = settings.sync_every,
-                         .ema = settings.ema};
+                         .ema = settings.ema,
+                         .lora = lora_options(settings)};
   if (options.exact && options.micro_batch == 0) options.micro_batch = exact_micro_batch;
   return options;
 }

@@ -23,6 +23,7 @@ bool is_any_of(const Settings& settings) {
 
 constexpr Condition with_language_model{is_any_of<&Settings::language_model, true>,
                                         "a language model"};
+constexpr Condition with_lora{[](const Settings& settings) { return settings.lora > 0; }, "--lora"};
 constexpr Condition with_torch_model{
     [](const Settings& settings) { return is_torch_file(settings.model); },
     "a --model from PyTorch"};
@@ -89,9 +90,10 @@ std::vector<Option> with_role(Roles role, std::vector<Option> options) {
 
 std::vector<Option> model_options() {
   return {
-    {.name = "model", .field = &Settings::model, .argument = "NAME|FILE",
-     .help = "A model below, a model file in TOML, or a .pt2 file of PyTorch", .fallback = "cnn",
-     .inference_help = "In place of RUN: a model by name, or a model file",
+    {.name = "model", .field = &Settings::model, .argument = "NAME|FILE|DIR",
+     .help = "A model below, a model file in TOML, a .pt2 file of PyTorch,\n"
+             "or a language model's folder from Hugging Face", .fallback = "cnn",
+     .inference_help = "In place of RUN: a model by name, or its file or folder",
      .built_in = names_of(built_in_models()), .commands = in_models,
      .roles = defines_model | names_input},
     {.name = "eval-model", .field = &Settings::eval_model, .argument = "FILE.pt2",
@@ -99,15 +101,16 @@ std::vector<Option> model_options() {
      .condition = with_torch_model, .commands = in_models, .on_resume = OnResume::free,
      .roles = defines_model | names_input},
     {.name = "init", .field = &Settings::init, .argument = "PATH",
-     .help = "Start from a run, or from weights in safetensors",
-     .inference_help = "The weights of --model, in safetensors",
+     .help = "Start from a run, from weights in safetensors, or from adapters",
+     .inference_help = "The weights of --model in safetensors, or its adapters",
      .scope = Scope::rank, .commands = in_models, .on_resume = OnResume::free,
      .roles = defines_model | names_input},
     {.name = "init-anew", .field = &Settings::init_anew, .argument = "GLOB,...",
      .help = "Do not take these parameters from --init; may be repeated",
      .on_resume = OnResume::free},
     {.name = "checkpoint", .field = &Settings::checkpoint, .argument = "best|last|STEP",
-     .help = "Which weights of RUN [its model; if unfinished, the last]", .commands = in_inference},
+     .help = "Which weights of RUN [its model; if unfinished, the last]",
+     .commands = in_inference | in_export},
     {.name = "classes", .field = &Settings::classes, .argument = "N",
      .help = "The classes, or the vocabulary [as in the data]",
      .inference_help = "The classes of --model [as in the weights]",
@@ -124,14 +127,29 @@ std::vector<Option> model_options() {
     {.name = "train-only", .field = &Settings::train_only, .argument = "GLOB,...",
      .help = "Train only these parameters; may be repeated"},
     {.name = "tokenizer", .field = &Settings::tokenizer, .argument = "DIR",
-     .help = "The folder of vocab.json and merges.txt [--init's, or bytes]",
-     .inference_help = "The folder of vocab.json and merges.txt [the weights', or bytes]",
+     .help = "The folder of tokenizer.json, or of vocab.json and merges.txt\n"
+             "[the weights', or bytes]",
      .condition = with_language_model, .scope = Scope::rank, .commands = in_models,
      .on_resume = OnResume::free},
     {.name = "context", .field = &Settings::context, .argument = "N",
-     .help = "Tokens per example [the model's limit]",
+     .help = "Tokens per row [the model's limit; for a folder's model, at most\n"
+             "2048, and what the examples of JSONL need]",
      .inference_help = "Tokens that the model sees at once [the run's]",
      .bounds = {1, 1 << 20}, .condition = with_language_model, .commands = in_models},
+    {.name = "lora", .field = &Settings::lora, .argument = "RANK",
+     .help = "Train only low-rank adapters of a pretrained language model", .bounds = {1, 4096},
+     .roles = defines_model},
+    {.name = "lora-alpha", .field = &Settings::lora_alpha, .argument = "X",
+     .help = "The adapters count this much over their rank [twice the rank]",
+     .bounds = {1e-6, 1e6}, .condition = with_lora},
+    {.name = "lora-targets", .field = &Settings::lora_targets, .argument = "NAME,...",
+     .help = "The layers to adapt, such as q_proj,v_proj [all but the head]",
+     .condition = with_lora},
+    {.name = "base", .field = &Settings::base, .argument = "PATH",
+     .help = "The weights under the adapters [those of --init or --model]",
+     .inference_help = "Where the weights under the adapters are now [as in training]",
+     .condition = with_lora, .scope = Scope::rank, .commands = in_train | in_inference | in_export,
+     .on_resume = OnResume::free},
   };
 }
 
@@ -240,13 +258,17 @@ std::vector<Option> update_options() {
 
 std::vector<Option> output_options() {
   return {
-    {.name = "to", .field = &Settings::to, .argument = "FILE",
-     .help = "FILE.npy gets the logits or values, and FILE.csv the predictions",
-     .scope = Scope::launch, .commands = in_predict},
+    {.name = "to", .field = &Settings::to, .argument = "PATH",
+     .help = "predict: FILE.npy for the logits or values, FILE.csv for the answers\n"
+             "export: a new folder",
+     .scope = Scope::launch, .commands = in_predict | in_export},
+    {.name = "adapters", .field = &Settings::adapters,
+     .help = "Write the adapters apart, for PEFT, and do not merge them", .fallback = "false",
+     .commands = in_export},
     {.name = "prompt", .field = &Settings::prompt, .argument = "TEXT",
      .help = "The text to continue [none]", .commands = in_generate},
     {.name = "length", .field = &Settings::length, .argument = "N",
-     .help = "Tokens to add", .fallback = "100",
+     .help = "The most tokens to add", .fallback = "100",
      .bounds = positive, .commands = in_generate},
     {.name = "temperature", .field = &Settings::temperature, .argument = "T",
      .help = "Divides the logits; 0: take the likeliest token", .fallback = "1",
@@ -254,6 +276,9 @@ std::vector<Option> output_options() {
     {.name = "top-k", .field = &Settings::top_k, .argument = "K",
      .help = "Draw among this many likeliest tokens; 0: all", .fallback = "0",
      .commands = in_generate},
+    {.name = "top-p", .field = &Settings::top_p, .argument = "P",
+     .help = "Draw among the likeliest tokens that have this probability", .fallback = "1",
+     .bounds = up_to_one, .commands = in_generate},
   };
 }
 
@@ -330,7 +355,7 @@ std::vector<Option> run_options() {
      .scope = Scope::launch, .on_resume = OnResume::free},
     {.name = "timeout", .field = duration_in(&Settings::timeout), .argument = "DURATION",
      .help = "The longest that a rank waits or stalls", .fallback = "10m",
-     .commands = in_all | in_stop, .on_resume = OnResume::free},
+     .commands = in_all | in_stop | in_export, .on_resume = OnResume::free},
     {.name = "trace", .field = &Settings::trace,
      .help = "Write trace.json, a timeline of all ranks", .fallback = "false",
      .scope = Scope::launch, .on_resume = OnResume::free},

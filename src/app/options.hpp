@@ -27,6 +27,7 @@ enum Commands : std::uint8_t {
   in_data = 16,
   in_doctor = 32,
   in_stop = 64,
+  in_export = 128,
   /// The commands that read a data set.
   in_readers = in_train | in_eval | in_predict | in_data,
   /// The commands that launch a job.

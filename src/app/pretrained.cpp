@@ -82,7 +82,7 @@ CompletedLists from_run(const Settings& settings) {
 
 CompletedLists from_weights(const Resolved& resolved, bool trains) {
   const Settings& settings = resolved.settings;
-  const fs::path folder = folder_of_weights(settings.init);
+  const fs::path folder = folder_of_weights(settings.base.empty() ? settings.init : settings.base);
   check_architecture(folder, resolved.architecture, settings.model.string());
   const DatasetEntry* const dataset = find_dataset(settings);
   if (settings.language_model || (dataset != nullptr && dataset->fits_any_model)) return {};
@@ -113,7 +113,7 @@ CompletedLists find_transforms(const CommandLine& line, const Resolved& resolved
   if (line.command->id == in_train && !settings.out.empty() && has_progress(settings.out)) {
     return from_run(settings);
   }
-  if (!line.run.empty() || settings.init.empty()) return {};
+  if (!line.run.empty() || (settings.init.empty() && settings.base.empty())) return {};
   return from_weights(resolved, find_option("augment")->applies_to(line.command->id));
 }
 

@@ -13,6 +13,7 @@
 
 #include "app/catalog.hpp"
 #include "app/config_file.hpp"
+#include "app/language.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 
@@ -80,17 +81,17 @@ models::Architecture architecture_of(const Program& program, const Settings& cho
         "{} is from torch.save, which keeps no graph.\nWrite a .pt2 file with torch.export.save.",
         model.string());
   }
-  if (model.has_extension() || is_present(model)) {
+  if (is_present(model) || model.extension() == ".toml" || model.extension() == ".json") {
     return models::Architecture::read(model);
   }
   const std::vector<std::string> names = names_of(program.models());
   const auto meant = closest(model.filename().string(), names);
-  reject("--model {} is neither a built-in model nor a file.\n{}", model.string(),
-         meant
-             ? fmt::format("Did you mean {}?", *meant)
-             : fmt::format(
-                   "Give {}, FILE.toml or FILE.pt2.\nA model in C++ needs the program that has it.",
-                   fmt::join(names, ", ")));
+  reject(
+      "--model {} is neither a built-in model nor a file.\n{}", model.string(),
+      meant ? fmt::format("Did you mean {}?", *meant)
+            : fmt::format("Give {}, FILE.toml or FILE.pt2.\nA model from Hugging Face must be "
+                          "downloaded to a folder first. One in C++ needs the program that has it.",
+                          fmt::join(names, ", ")));
 }
 
 /// The default model takes images, which a table's rows are not.
@@ -101,8 +102,9 @@ bool wants_mlp(const Settings& given) {
 
 /// Returns the defaults that come with the chosen optimizer, model and data set.
 Layer recipe_for(const Layer& chosen, const ModelEntry& model) {
-  const Recipe& recipe =
-      model.fine_tuning && chosen.has("init") ? *model.fine_tuning : model.recipe;
+  const Recipe& recipe = chosen.has("lora")                        ? lora_recipe()
+                         : model.fine_tuning && chosen.has("init") ? *model.fine_tuning
+                                                                   : model.recipe;
   const std::string name(chosen.has("optimizer") ? chosen.get("optimizer") : recipe.optimizer);
   const auto& optimizer = *std::ranges::find(built_in_optimizers(), name, &OptimizerEntry::name);
   const DatasetEntry* const dataset = find_dataset(settings_with_defaults(chosen));
@@ -185,47 +187,21 @@ void derive_classes(Resolved& resolved) {
   resolved.derive("classes", classes);
 }
 
-void derive_context(Resolved& resolved) {
+void resolve_lora(Resolved& resolved) {
   const Settings& settings = resolved.settings;
-  if (const std::optional<Shape> input = resolved.architecture.standard_input()) {
-    if (settings.context == 0) resolved.derive("context", input->elements());
-    if (settings.context > input->elements()) {
-      reject(
-          "--context is {}, but {} sees at most {} tokens.\nGive less, or a model file with a "
-          "longer context.",
-          settings.context, settings.model.string(), input->elements());
-    }
-  } else if (settings.context == 0) {
-    reject("{} does not say how many tokens it takes.\nGive --context.", settings.model.string());
-  }
-}
-
-void derive_tokenizer(Resolved& resolved) {
-  const Settings& settings = resolved.settings;
-  if (!settings.tokenizer.empty() || settings.init.empty()) return;
-  const std::filesystem::path beside = std::filesystem::absolute(folder_of_weights(settings.init));
-  if (data::Tokenizer::is_in(beside)) resolved.derive("tokenizer", beside.string());
-}
-
-data::TextOptions language_of(const Resolved& resolved) {
-  const Settings& settings = resolved.settings;
-  const models::Architecture& architecture = resolved.architecture;
-  data::TextOptions language{.context = settings.context};
-  if (settings.tokenizer.empty()) {
-    language.vocabulary = architecture.standard_classes().value_or(language.tokenizer.vocabulary());
-    if (settings.classes > 0) language.vocabulary = settings.classes;
-    return language;
-  }
-  language.tokenizer = data::Tokenizer(settings.tokenizer);
-  const std::int64_t tokens = language.tokenizer.vocabulary();
-  language.vocabulary = settings.classes > 0 ? settings.classes : tokens;
-  if (language.vocabulary < tokens) {
+  if (!settings.language_model || resolved.architecture.torch_module() != nullptr) {
     reject(
-        "the tokenizer in {} has {} tokens, but the model has only {}.\nGive the model's own "
-        "tokenizer, or leave --classes out.",
-        settings.tokenizer.string(), tokens, language.vocabulary);
+        "--lora is for language models that are built in, or in a folder or a TOML file, and {} is "
+        "none.\nFor a module of PyTorch, add adapters with PEFT before you export it.",
+        settings.model.string());
   }
-  return language;
+  if (settings.base.empty()) {
+    reject(
+        "--lora needs pretrained weights.\nGive a model's folder as --model, or weights with "
+        "--init.");
+  }
+  if (settings.lora_alpha == 0)
+    resolved.derive("lora-alpha", 2.0 * static_cast<double>(settings.lora));
 }
 
 }  // namespace
@@ -253,7 +229,7 @@ CommandLine with_config_read(CommandLine line) {
 
 Resolved resolve(const CommandLine& line, const Layer& inherited) {
   const Layer given = with_config_read(line).options;
-  Layer chosen = merge({inherited, given});
+  Layer chosen = with_folder_options(merge({inherited, given}));
   const Program& program = line.program;
   const Option* const names_model = find_option("model");
   if (!program.own_models.empty()) {
@@ -281,15 +257,9 @@ Resolved resolve(const CommandLine& line, const Layer& inherited) {
   if (settings.autoencoder) check_autoencoder(resolved);
   derive_input_key(resolved);
   derive_classes(resolved);
-  if (settings.language_model) {
-    derive_context(resolved);
-    derive_tokenizer(resolved);
-    resolved.language = language_of(resolved);
-  }
-  if (model.tokens_at_once > 0 && !chosen.has("micro-batch")) {
-    resolved.derive("micro-batch",
-                    std::max<std::int64_t>(model.tokens_at_once / settings.context, 1));
-  }
+  if (settings.lora > 0) resolve_lora(resolved);
+  if (settings.language_model) resolve_language(resolved);
+  if (!chosen.has("micro-batch")) derive_micro_batch(resolved, model);
   // A recipe's --min-lr scales with the user's --lr, which could otherwise be the lower of the two.
   if (settings.min_lr > 0 && !resolved.given.has("min-lr")) {
     resolved.derive("min-lr", settings.min_lr * (settings.lr / settings_of(defaults).lr));
@@ -310,15 +280,10 @@ void require_same_options(Communicator& communicator, const Layer& values) {
   }
 }
 
-void require_tokenizer(const Resolved& resolved) {
-  const data::TextOptions& language = resolved.language;
-  if (!language.tokenizer.is_bytes() || language.vocabulary <= language.tokenizer.vocabulary())
-    return;
-  reject(
-      "{} has {} tokens, which are not bytes, so text needs its tokenizer.\nFor GPT-2's, download "
-      "vocab.json and merges.txt of openai-community/gpt2 from Hugging Face.\nPut them beside the "
-      "weights, or give their folder with --tokenizer.",
-      resolved.settings.model.string(), language.vocabulary);
+void derive_micro_batch(Resolved& resolved, const ModelEntry& model) {
+  if (model.tokens_at_once == 0) return;
+  resolved.derive("micro-batch",
+                  std::max<std::int64_t>(model.tokens_at_once / resolved.settings.context, 1));
 }
 
 bool is_present(const std::filesystem::path& path) {

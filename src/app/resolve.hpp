@@ -47,8 +47,8 @@ Resolved resolve(const CommandLine& line, const Layer& inherited = {});
 /// Throws InputError, naming the option and two ranks, unless all ranks have the same values.
 void require_same_options(Communicator& communicator, const Layer& values);
 
-/// Throws InputError if text would be read as bytes for a model whose tokens are not bytes.
-void require_tokenizer(const Resolved& resolved);
+/// Gives a large language model the micro-batch that its entry asks for.
+void derive_micro_batch(Resolved& resolved, const ModelEntry& model);
 
 /// Whether a path exists. One that cannot be reached counts as absent.
 bool is_present(const std::filesystem::path& path);
@@ -59,6 +59,7 @@ std::filesystem::path folder_of_weights(const std::filesystem::path& init);
 // library_options.cpp and optimizers.cpp translate the resolved options into the library's structs.
 
 StrategyOptions strategy_options(const Settings& settings);
+LoraOptions lora_options(const Settings& settings);
 TrainerOptions trainer_options(const Settings& settings);
 /// Takes the settings that `with_scaled_rates` gives. Throws InputError for a mistake in a group.
 optim::Optimizer optimizer_of(const Settings& settings);

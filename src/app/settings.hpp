@@ -51,7 +51,8 @@ inline constexpr auto formats =
                                       {"images", {.arrays = data::Format::images}},
                                       {"cifar10", {.arrays = data::Format::cifar10}},
                                       {"text", {.text = data::TextFormat::text}},
-                                      {"tokens", {.text = data::TextFormat::tokens}}});
+                                      {"tokens", {.text = data::TextFormat::tokens}},
+                                      {"jsonl", {.text = data::TextFormat::jsonl}}});
 
 /// An option that has no value leaves its member as it is here. The defaults that the user gets are
 /// in the options' declarations and the recipes.
@@ -70,6 +71,10 @@ struct Settings {
   std::vector<std::string> train_only;
   std::filesystem::path tokenizer;
   std::int64_t context = 0;
+  std::int64_t lora = 0;
+  double lora_alpha = 0;
+  std::vector<std::string> lora_targets;
+  std::filesystem::path base;
 
   std::vector<std::filesystem::path> data;
   std::filesystem::path data_dir;
@@ -87,6 +92,7 @@ struct Settings {
   std::string augment;
   std::string val_transform;
   bool shuffle = false;
+  bool pack = false;
   data::ShardBy shard_by = data::ShardBy::example;
   std::int64_t skip_bad = 0;
   std::optional<data::Scaling> scale;
@@ -143,6 +149,8 @@ struct Settings {
   std::int64_t length = 0;
   double temperature = 0;
   std::int64_t top_k = 0;
+  double top_p = 0;
+  bool adapters = false;
 
   std::optional<DeviceKind> device;
   Precision precision = Precision::fp32;
@@ -187,6 +195,8 @@ bool uses_optimizer(const Settings& settings, std::initializer_list<OptimizerKin
 FileFormat format_of(const Settings& settings, const data::Paths& paths);
 /// Returns the same for files of examples: Format::by_extension for text, or if nothing tells.
 data::Format file_format(const Settings& settings, const data::Paths& paths);
+/// Whether --data, and --val-data if it is given, are JSONL.
+bool reads_jsonl(const Settings& settings);
 /// Whether these are CSV or TSV files.
 bool are_tables(const Settings& settings, const data::Paths& paths);
 /// Whether they are tables or their format is unknown, as on a host that has none of the files.

@@ -3,7 +3,6 @@
 #include <string>
 #include <utility>
 
-#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <lockstep/io/safetensors.hpp>
@@ -16,17 +15,15 @@
 namespace lockstep {
 namespace {
 
-/// This setting is declared here, since only rank 0 can read the file. Once a run has weights of
-/// its own, the file may be gone.
-SettingsTable with_init(SettingsTable settings, const std::filesystem::path& init,
-                        const RunFolder& folder) {
-  std::vector<std::string> checksums;
-  if (!init.empty()) {
-    for (const auto& file : io::weight_files(init)) checksums.push_back(checksum_of_file(file));
-  }
+/// These settings are declared here, since only rank 0 can read the files. Once a run has weights
+/// of its own, the first ones may be gone.
+SettingsTable with_weights(SettingsTable settings, const TrainerOptions& options,
+                           const RunFolder& folder) {
   settings.add(
-      "init", "the checksum of `TrainerOptions::init`", fmt::to_string(fmt::join(checksums, "+")),
+      "init", "the checksum of `TrainerOptions::init`", checksum_of_weights(options.init),
       {.on_resume = has_progress(folder.path()) ? OnResume::same_if_given : OnResume::same});
+  settings.add("lora.base", "the checksum of `LoraOptions::base`",
+               checksum_of_weights(options.lora.base), {.on_resume = OnResume::same});
   return settings;
 }
 
@@ -134,7 +131,7 @@ Run::Run(TrainStep& step, const FitOptions& options, const SettingsTable& settin
   }
   on_rank_0(communicator_, Wait::while_active, [&] {
     folder_ = std::make_unique<RunFolder>(options.out, options.number_out);
-    RunIdentity identity(with_init(settings, step.options().init, *folder_), options,
+    RunIdentity identity(with_weights(settings, step.options(), *folder_), options,
                          sampler.steps_per_epoch());
     contents_ =
         std::make_unique<Contents>(step.context(), *folder_, std::move(identity), sampler, options);

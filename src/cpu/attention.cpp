@@ -9,16 +9,21 @@
 //          │     │ ▀▀█ │ ███ │
 //          └─────┴─────┴─────┘
 //
+// A tile whose keys and queries have no document in common is skipped too.
+//
 // Scratch rows are padded to whole vectors. What the padding holds is computed on and never used.
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
+#include <span>
 
 #include "cpu/gemm/microkernel.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/loops.hpp"
 #include "cpu/transcendental.hpp"
+#include "device/formulas/activations.hpp"
+#include "device/step_state.hpp"
 
 namespace lockstep::cpu {
 namespace {
@@ -42,6 +47,10 @@ struct Tile {
   Range queries;
   /// Whether each query sees only the keys up to its own column.
   bool diagonal;
+  /// Whether no tile of these queries came before it.
+  bool is_first;
+  /// The document of each of the example's tokens, unless all of the tile's have the same.
+  const std::int32_t* documents;
 
   std::int64_t columns() const { return round_up(queries.size(), lanes); }
 
@@ -62,15 +71,30 @@ struct Tile {
     }
   }
 
-  /// Puts `filler` where a key comes after the query.
-  void hide(float* tile, float filler) const {
-    if (!diagonal) return;
+  /// Puts minus infinity where a key comes after the query, or is from another document.
+  void hide(float* tile) const {
     for (std::int64_t column = 0; column < columns(); column += lanes) {
-      const Ints query = lane_numbers() + static_cast<std::int32_t>(column);
-      for (std::int64_t key = column + 1; key < rows_at(column); ++key) {
+      const auto hide_where = [&](std::int64_t key, Ints is_hidden) {
         float* at = tile + key * pitch + column;
-        store(at, query < static_cast<std::int32_t>(key) ? splat(filler) : load(at));
-      }
+        store(at, is_hidden ? splat(-infinity) : load(at));
+      };
+      const Ints query = lane_numbers() + static_cast<std::int32_t>(column);
+      for (std::int64_t key = column + 1; diagonal && key < rows_at(column); ++key)
+        hide_where(key, query < static_cast<std::int32_t>(key));
+      if (documents == nullptr) continue;
+      Ints own{};
+      for (int lane = 0; lane < lanes && column + lane < queries.size(); ++lane)
+        own[lane] = documents[queries.begin + column + lane];
+      for (std::int64_t key = 0; key < rows_at(column); ++key)
+        hide_where(key, own != documents[keys.begin + key]);
+    }
+  }
+
+  /// tile *= factors, element by element. Null stands for ones.
+  void scale(float* tile, const float* factors) const {
+    for (std::int64_t column = 0; factors != nullptr && column < columns(); column += lanes) {
+      for (std::int64_t at = column; at < rows_at(column) * pitch; at += pitch)
+        store(tile + at, load(tile + at) * load(factors + at));
     }
   }
 
@@ -83,7 +107,7 @@ struct Tile {
                        .a = a.from(keys.begin, 0).transposed(),
                        .b = row_major(tile + column, pitch),
                        .c = row_major(sums + column, pitch),
-                       .addend = keys.begin > 0 ? sums + column : nullptr});
+                       .addend = is_first ? nullptr : sums + column});
     }
   }
 
@@ -108,16 +132,18 @@ struct Tile {
 /// close together: in qkv their rows are so far apart that they would evict each other.
 class Heads : public KernelWithScratch {
  public:
-  Heads(const Shape& qkv, std::int64_t heads, bool causal, Threads threads)
-      : tokens_(qkv[1]),
-        width_(qkv[2] / 3),
-        depth_(width_ / heads),
-        count_(qkv[0] * heads),
-        heads_(heads),
-        causal_(causal),
+  /// `optional_inputs` is the index at which the spec's optional inputs begin.
+  Heads(const kernels::Attention& spec, const Shape& y, std::size_t optional_inputs,
+        Threads threads)
+      : spec_(spec),
+        tokens_(y[1]),
+        width_(y[2]),
+        depth_(width_ / spec.heads),
+        count_(y[0] * spec.heads),
+        optional_inputs_(optional_inputs),
         threads_(threads) {}
 
-  void run(const Launch& launch) final {
+  void run(const Launch& launch) override {
     threads_.split(count_, grain(), [&](Range share, int thread) {
       // Tiny weights would be denormals, and slow down the GEMMs.
       const FlushDenormals flush;
@@ -130,25 +156,84 @@ class Heads : public KernelWithScratch {
   /// `index` counts the heads of all examples.
   virtual void run_head(const Launch& launch, std::int64_t index, int thread) const = 0;
 
+  std::int64_t count() const { return count_; }
+  std::int64_t group() const { return spec_.group; }
   std::int64_t tokens() const { return tokens_; }
-  std::int64_t width() const { return width_; }
   std::int64_t depth() const { return depth_; }
+  Threads threads() const { return threads_; }
   float scale() const { return 1 / std::sqrt(static_cast<float>(depth_)); }
 
-  /// A head's first [tokens, depth] in a tensor whose rows have `parts` times the width.
+  /// A head's [tokens, depth] in y or its gradient.
   template <class T>
-  Matrix<T> head_of(T* tensor, std::int64_t index, std::int64_t parts = 1) const {
-    return row_major(tensor, parts * width_)
-        .from(index / heads_ * tokens_, index % heads_ * depth_);
+  Matrix<T> head_of(T* y, std::int64_t index) const {
+    return row_major(y, width_).from(index / spec_.heads * tokens_, index % spec_.heads * depth_);
+  }
+
+  template <class T>
+  struct Qkv {
+    Matrix<T> q, k, v;
+  };
+
+  /// A head's three [tokens, depth] in qkv or its gradient.
+  template <class T>
+  Qkv<T> parts_of(T* qkv, std::int64_t index) const {
+    const std::int64_t key_width = width_ / group();
+    const std::int64_t head = index % spec_.heads;
+    const Matrix<T> rows =
+        row_major(qkv, width_ + 2 * key_width).from(index / spec_.heads * tokens_, 0);
+    const Matrix<T> k = rows.from(0, width_ + head / group() * depth_);
+    return {rows.from(0, head * depth_), k, k.from(0, key_width)};
   }
 
   Range block_at(std::int64_t token) const { return {token, std::min(token + block, tokens_)}; }
 
-  /// Calls `body(Tile)` for the tiles that a block of queries sees.
+  /// Calls `body(Tile)` for the tiles that a block of a head's queries sees.
   template <class Body>
-  void for_tiles(Range queries, Body body) const {
-    for (std::int64_t key = 0; key < (causal_ ? queries.end : tokens_); key += block)
-      body(Tile{block_at(key), queries, causal_ && key == queries.begin});
+  void for_tiles(const Launch& launch, std::int64_t index, Range queries, Body body) const {
+    const std::int32_t* documents = spec_.documents ? launch.input<std::int32_t>(optional_inputs_) +
+                                                          index / spec_.heads * tokens_
+                                                    : nullptr;
+    const auto documents_in = [=](Range tokens) {
+      if (documents == nullptr) return std::ranges::minmax_result<std::int32_t>{};
+      return std::ranges::minmax(std::span(documents + tokens.begin, tokens.size()));
+    };
+    const auto own = documents_in(queries);
+    // Without a diagonal, the first queries start the sums of all keys.
+    const bool may_skip = spec_.causal || queries.begin > 0;
+    bool is_first = true;
+    for (std::int64_t key = 0; key < (spec_.causal ? queries.end : tokens_); key += block) {
+      const auto others = documents_in(block_at(key));
+      if (may_skip && (others.max < own.min || own.max < others.min)) continue;
+      const bool is_mixed = std::min(own.min, others.min) < std::max(own.max, others.max);
+      body(Tile{block_at(key), queries, spec_.causal && key == queries.begin, is_first,
+                is_mixed ? documents : nullptr});
+      is_first = false;
+    }
+  }
+
+  /// Returns what dropout multiplies each weight of the tile by, or null without dropout.
+  const float* draw_dropout(const Launch& launch, std::int64_t index, int thread,
+                            const Tile& tile) const {
+    if (spec_.dropout.probability == 0) return nullptr;
+    const std::size_t ids = optional_inputs_ + (spec_.documents ? 1 : 0);
+    const StepSettings& step = *launch.input<StepSettings>(ids + 1);
+    const Random random(step.seed, spec_.dropout.purpose, step.epoch,
+                        launch.input<std::int64_t>(ids)[index / spec_.heads]);
+    const formulas::Dropout drop(spec_.dropout.probability);
+    // Numbers are drawn along the keys, so they are then transposed.
+    float* by_query = dropout_.in(launch, thread);
+    float* factors = by_query + block * pitch;
+    std::array<float, block + 4> drawn{};
+    for (std::int64_t row = 0; row < tile.queries.size(); ++row) {
+      const std::int64_t first =
+          (index % spec_.heads * tokens_ + tile.queries.begin + row) * tokens_ + tile.keys.begin;
+      draw_uniform(random, {first / 4, ceil_div(first + block, 4)}, drawn.data());
+      for (std::int64_t key = 0; key < block; key += lanes)
+        store(by_query + row * pitch + key, drop(splat(1), load(&drawn[first % 4 + key])));
+    }
+    copy(row_major<const float>(by_query, pitch).transposed(), row_major(factors, pitch),
+         tile.keys.size(), tile.queries.size());
+    return factors;
   }
 
   /// An array for each thread, for `gather`.
@@ -185,16 +270,19 @@ class Heads : public KernelWithScratch {
  private:
   std::int64_t grain() const { return grain_for(tokens_ * tokens_ * depth_); }
 
-  std::int64_t tokens_, width_, depth_, count_, heads_;
-  bool causal_;
+  kernels::Attention spec_;
+  std::int64_t tokens_, width_, depth_, count_;
+  std::size_t optional_inputs_;
   Threads threads_;
+  ScratchArrays dropout_ = reserve_columns(spec_.dropout.probability > 0 ? 2 * block : 0);
 };
 
 /// The online softmax of a block of queries, whose keys arrive tile by tile. Weights are relative
 /// to the largest score so far. When that rises, the earlier sums are rescaled.
 class RunningSoftmax {
  public:
-  RunningSoftmax() { largest_.fill(-infinity); }
+  /// A query may see no key of its first tile, so the largest score must start out finite.
+  RunningSoftmax() { largest_.fill(std::numeric_limits<float>::lowest()); }
 
   /// Turns scores into weights, and rescales `sums` [depth, queries].
   void weigh(const Tile& tile, float* scores, float* sums, std::int64_t depth) {
@@ -210,7 +298,7 @@ class RunningSoftmax {
         store(at, weight);
         total += weight;
       }
-      if (tile.keys.begin > 0) {
+      if (!tile.is_first) {
         const Floats shrink = exp(before - top);
         total += shrink * load(&total_[column]);
         scale_columns(sums + column, depth, shrink);
@@ -245,20 +333,21 @@ class Forward final : public Heads {
 
  private:
   void run_head(const Launch& launch, std::int64_t index, int thread) const override {
-    const View qkv = head_of(launch.input(0), index, 3);
-    const View k = gather(qkv.from(0, width()), {0, tokens()}, k_.in(launch, thread), scale());
-    const View v = gather(qkv.from(0, 2 * width()), {0, tokens()}, v_.in(launch, thread));
+    const auto qkv = parts_of(launch.input(0), index);
+    const View k = gather(qkv.k, {0, tokens()}, k_.in(launch, thread), scale());
+    const View v = gather(qkv.v, {0, tokens()}, v_.in(launch, thread));
     float* q = q_.in(launch, thread);
     float* y = y_.in(launch, thread);
     float* scores = scores_.in(launch, thread);
     for (std::int64_t token = 0; token < tokens(); token += block) {
       const Range queries = block_at(token);
-      to_columns(qkv, queries, q);
+      to_columns(qkv.q, queries, q);
       RunningSoftmax softmax;
-      for_tiles(queries, [&](const Tile& tile) {
+      for_tiles(launch, index, queries, [&](const Tile& tile) {
         tile.fill(scores, k, q, depth());
-        tile.hide(scores, -infinity);
+        tile.hide(scores);
         softmax.weigh(tile, scores, y, depth());
+        tile.scale(scores, draw_dropout(launch, index, thread, tile));
         tile.add_to_queries(y, v, scores, depth());
       });
       softmax.finish(queries.size(), y, depth(), launch.output(1) + index * tokens() + token);
@@ -278,14 +367,43 @@ class Backward final : public Heads {
  public:
   using Heads::Heads;
 
+  void run(const Launch& launch) override {
+    Heads::run(launch);
+    if (group() == 1) return;
+    for_items(threads(), count() / group(), 2 * group() * tokens() * depth(),
+              [&](std::int64_t index) { add_up_group(launch, index * group()); });
+  }
+
  private:
+  /// Where a head's gradients go. The heads of a group may run on different threads, so each has
+  /// its own sums for the keys and values that they share.
+  Qkv<float> gradients_of(const Launch& launch, std::int64_t index) const {
+    const Qkv<float> whole = parts_of(launch.output(0), index);
+    if (group() == 1) return whole;
+    const Matrix<float> own = row_major(shares_.in(launch, index), staggered(depth()));
+    return {whole.q, own, own.from(tokens(), 0)};
+  }
+
+  void add_up_group(const Launch& launch, std::int64_t first) const {
+    const Qkv<float> whole = parts_of(launch.output(0), first);
+    for (std::int64_t row = 0; row < 2 * tokens(); ++row) {
+      float* to = row < tokens() ? &whole.k(row, 0) : &whole.v(row - tokens(), 0);
+      for_vectors({0, depth()}, [&](auto at) {
+        Floats sum{};
+        for (std::int64_t head = first; head < first + group(); ++head)
+          sum += at.load(shares_.in(launch, head) + row * staggered(depth()));
+        at.store(to, sum);
+      });
+    }
+  }
+
   void run_head(const Launch& launch, std::int64_t index, int thread) const override {
     const View dy = head_of(launch.input(0), index);
-    const View qkv = head_of(launch.input(1), index, 3);
+    const auto qkv = parts_of(launch.input(1), index);
     const View y = head_of(launch.input(2), index);
-    const Matrix<float> dqkv = head_of(launch.output(0), index, 3);
-    const View k = gather(qkv.from(0, width()), {0, tokens()}, k_.in(launch, thread), scale());
-    const View v = gather(qkv.from(0, 2 * width()), {0, tokens()}, v_.in(launch, thread));
+    const Qkv<float> dqkv = gradients_of(launch, index);
+    const View k = gather(qkv.k, {0, tokens()}, k_.in(launch, thread), scale());
+    const View v = gather(qkv.v, {0, tokens()}, v_.in(launch, thread));
     float* q_columns = q_columns_.in(launch, thread);
     float* dy_columns = dy_columns_.in(launch, thread);
     float* dq = dq_.in(launch, thread);
@@ -293,21 +411,24 @@ class Backward final : public Heads {
     float* ds = ds_.in(launch, thread);
     for (std::int64_t token = 0; token < tokens(); token += block) {
       const Range queries = block_at(token);
-      const View q_rows = gather(qkv, queries, q_rows_.in(launch, thread), scale());
+      const View q_rows = gather(qkv.q, queries, q_rows_.in(launch, thread), scale());
       const View dy_rows = gather(dy, queries, dy_rows_.in(launch, thread));
-      to_columns(qkv, queries, q_columns);
+      to_columns(qkv.q, queries, q_columns);
       to_columns(dy, queries, dy_columns);
       const PerQuery mean_dp = dot_products(y, dy, queries);
-      for_tiles(queries, [&](const Tile& tile) {
+      for_tiles(launch, index, queries, [&](const Tile& tile) {
         tile.fill(p, k, q_columns, depth());
-        tile.hide(p, -infinity);
+        tile.hide(p);
         tile.fill(ds, v, dy_columns, depth());
+        const float* dropout = draw_dropout(launch, index, thread, tile);
+        tile.scale(ds, dropout);
         through_softmax(tile, launch.input(3) + index * tokens() + token, mean_dp, p, ds);
+        tile.scale(p, dropout);
         tile.add_to_queries(dq, k, ds, depth());
-        tile.add_to_keys(dqkv.from(0, width()), ds, q_rows, depth());
-        tile.add_to_keys(dqkv.from(0, 2 * width()), p, dy_rows, depth());
+        tile.add_to_keys(dqkv.k, ds, q_rows, depth());
+        tile.add_to_keys(dqkv.v, p, dy_rows, depth());
       });
-      to_rows(dq, queries, dqkv);
+      to_rows(dq, queries, dqkv.q);
     }
   }
 
@@ -345,18 +466,19 @@ class Backward final : public Heads {
   ScratchArrays dq_ = reserve_columns(depth());
   ScratchArrays p_ = reserve_columns(block);
   ScratchArrays ds_ = reserve_columns(block);
+  ScratchArrays shares_ = reserve(2 * tokens() * staggered(depth()), group() > 1 ? count() : 0);
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> prepare(const kernels::Attention& spec, const Operands& operands,
                                 Threads threads) {
-  return std::make_unique<Forward>(operands.inputs[0].shape, spec.heads, spec.causal, threads);
+  return std::make_unique<Forward>(spec, operands.outputs[0].shape, 1, threads);
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::AttentionBackward& spec, const Operands& operands,
                                 Threads threads) {
-  return std::make_unique<Backward>(operands.inputs[1].shape, spec.heads, spec.causal, threads);
+  return std::make_unique<Backward>(spec, operands.inputs[0].shape, 4, threads);
 }
 
 }  // namespace lockstep::cpu

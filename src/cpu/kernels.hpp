@@ -90,12 +90,15 @@ std::unique_ptr<Kernel> prepare(const kernels::MaxAxis&, const Operands&, Thread
 std::unique_ptr<Kernel> prepare(const kernels::CumulativeSum&, const Operands&, Threads);
 
 // random.cpp
+/// Writes the uniform numbers of four elements for each of these blocks.
+void draw_uniform(Random random, Range blocks, float* numbers);
 std::unique_ptr<Kernel> prepare(const kernels::Uniform&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::Dropout&, const Operands&, Threads);
 
 // losses.cpp
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropy&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropyBackward&, const Operands&, Threads);
+std::unique_ptr<Kernel> prepare(const kernels::LinearCrossEntropy&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::TopK&, const Operands&, Threads);
 std::unique_ptr<Kernel> prepare(const kernels::SumValues&, const Operands&, Threads);
 

@@ -3,6 +3,7 @@
 #include "cpu/gemm/microkernel.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/loops.hpp"
+#include "device/formulas/activations.hpp"
 
 namespace lockstep::cpu {
 namespace {
@@ -42,7 +43,7 @@ class ShortLinear final : public KernelWithScratch {
 
   static bool suits(const kernels::Linear& spec, std::int64_t rows, std::int64_t in,
                     std::int64_t out) {
-    return !spec.inputs_first && !spec.residual && rows % panel_width == 0 && rows <= 128 &&
+    return !spec.inputs_first && (rows == lanes || rows % panel_width == 0) && rows <= 128 &&
            2 * rows <= std::min(in, out);
   }
 
@@ -54,16 +55,21 @@ class ShortLinear final : public KernelWithScratch {
               .b = row_major(launch.input(0), in_).transposed(),
               .c = row_major(transposed_.in(launch), rows_)},
              packing_.in(launch), threads_);
-    const auto y = row_major(launch.output(0), out_);
-    copy(row_major<const float>(transposed_.in(launch), rows_).transposed(), y, rows_, out_);
+    // The residual may lie where y goes.
+    const auto product = row_major(spec_.residual ? product_.in(launch) : launch.output(0), out_);
+    copy(row_major<const float>(transposed_.in(launch), rows_).transposed(), product, rows_, out_);
     const float* bias = spec_.bias ? launch.input(2) : nullptr;
+    const float* residual = spec_.residual ? launch.input(spec_.bias ? 3 : 2) : nullptr;
     const bool relu = spec_.relu;
     for (std::int64_t i = 0; i < rows_; ++i) {
-      float* row = &y(i, 0);
-      for (std::int64_t j = 0; j < out_; ++j) {
-        const float value = bias != nullptr ? row[j] + bias[j] : row[j];
-        row[j] = relu && value < 0 ? 0 : value;
-      }
+      const float* row = &product(i, 0);
+      float* y = launch.output(0) + i * out_;
+      for_vectors({0, out_}, [=, first = i * out_](auto at) {
+        Floats value = at.load(row);
+        if (residual != nullptr) value += at.load(residual + first);
+        if (bias != nullptr) value += at.load(bias);
+        at.store(y, relu ? formulas::Relu::forward(value) : value);
+      });
     }
   }
 
@@ -72,6 +78,7 @@ class ShortLinear final : public KernelWithScratch {
   std::int64_t rows_, in_, out_;
   Threads threads_;
   ScratchArrays transposed_ = reserve(out_ * rows_);
+  ScratchArrays product_ = reserve(spec_.residual ? out_ * rows_ : 0);
   ScratchArrays packing_ = reserve(gemm_scratch_bytes / sizeof(float), threads_.count());
 };
 

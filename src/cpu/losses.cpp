@@ -3,7 +3,9 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <span>
 
+#include "cpu/gemm/gemm.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/loops.hpp"
 #include "cpu/transcendental.hpp"
@@ -41,6 +43,115 @@ struct Logits {
                 [&](auto at) { total += at.pad(term(at.load(values), at.indices()), 0); });
     return sum_of(total);
   }
+
+  struct CrossEntropy {
+    double loss;
+    float log_sum_exp;
+  };
+
+  CrossEntropy cross_entropy(std::int32_t label, double smoothing) const {
+    // Subtracting the largest logit keeps the sum from overflowing or cancelling.
+    const float top = largest();
+    const float log_sum = std::log(sum([=](Floats x, Ints) { return exp(x - top); }));
+    const double gap = static_cast<double>(top) - of(label);
+    if (smoothing == 0) return {log_sum + gap, top + log_sum};
+    const double gaps = sum([=](Floats x, Ints) { return top - x; });
+    return {log_sum + (1 - smoothing) * gap + smoothing * gaps / static_cast<double>(classes),
+            top + log_sum};
+  }
+
+  /// Writes `seed` times the gradient of the cross-entropy, which may replace the logits.
+  void gradient(std::int32_t label, float smoothing, float log_sum_exp, float seed,
+                float* dx) const {
+    const float for_others = smoothing / static_cast<float>(classes);
+    const float for_label = 1 - smoothing + for_others;
+    if (label >= classes) seed = std::nanf("");
+    for_vectors({0, classes}, [=, x = values](auto at) {
+      const Floats target = at.indices() == label ? splat(for_label) : splat(for_others);
+      at.store(dx, seed * (exp(at.load(x) - log_sum_exp) - target));
+    });
+  }
+};
+
+/// Takes the rows that have a label, a chunk at a time, so those of a prompt or of padding cost
+/// nothing.
+class LinearCrossEntropy final : public KernelWithScratch {
+ public:
+  LinearCrossEntropy(const kernels::LinearCrossEntropy& spec, const Operands& operands,
+                     Threads threads)
+      : spec_(spec),
+        rows_(operands.inputs[0].shape),
+        classes_(operands.inputs[1].shape[0]),
+        threads_(threads) {}
+
+  void run(const Launch& launch) override {
+    const auto* labels = launch.input<std::int32_t>(2);
+    auto* labelled = reinterpret_cast<std::int64_t*>(labelled_.in(launch));
+    std::int64_t count = 0;
+    for (std::int64_t row = 0; row < rows_.count; ++row) {
+      if (labels[row] >= 0) labelled[count++] = row;
+      if (labels[row] < 0) std::fill_n(launch.output(0) + row * rows_.width, rows_.width, 0.0F);
+    }
+    if (count == 0 && spec_.weight_gradient)
+      std::fill_n(launch.output(2), classes_ * rows_.width, 0.0F);
+
+    Tally tally{.count = static_cast<double>(count)};
+    const std::int64_t chunks = ceil_div(count, most_rows_);
+    for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
+      const Range part = share_of(count, chunk, chunks);
+      tally.sum += run_chunk(launch, std::span(labelled + part.begin, part.size()), chunk == 0);
+    }
+    *launch.output<Tally>(1) = tally;
+  }
+
+ private:
+  /// Returns the sum of the rows' losses.
+  double run_chunk(const Launch& launch, std::span<const std::int64_t> rows, bool is_first) const {
+    const std::int64_t count = std::ssize(rows);
+    const std::int64_t width = rows_.width;
+    const Matrix<float> x = row_major(x_.in(launch), width);
+    const Matrix<float> logits = row_major(logits_.in(launch), staggered(classes_));
+    const Matrix<const float> w = row_major(launch.input(1), width);
+    const auto read = [](Matrix<float> matrix) {
+      return Matrix<const float>{matrix.data, matrix.rows};
+    };
+    const auto product = [&](const Gemm& gemm) { multiply(gemm, packing_.in(launch), threads_); };
+
+    for (std::int64_t row = 0; row < count; ++row)
+      std::copy_n(launch.input(0) + rows[row] * width, width, &x(row, 0));
+    product({count, classes_, width, read(x), w.transposed(), logits});
+    auto* losses = reinterpret_cast<double*>(losses_.in(launch));
+    for_items(threads_, count, classes_, [&](std::int64_t row) {
+      const FlushDenormals flush;
+      const Logits own{&logits(row, 0), classes_};
+      const std::int32_t label = launch.input<std::int32_t>(2)[rows[row]];
+      const auto [loss, log_sum_exp] = own.cross_entropy(label, spec_.smoothing);
+      losses[row] = loss;
+      own.gradient(label, spec_.smoothing, log_sum_exp, *launch.input(3), &logits(row, 0));
+    });
+    if (spec_.weight_gradient) {
+      float* dw = launch.output(2);
+      product({classes_, width, count, read(logits).transposed(), read(x), row_major(dw, width),
+               is_first ? nullptr : dw});
+    }
+    product({count, width, classes_, read(logits), w, x});
+    for (std::int64_t row = 0; row < count; ++row)
+      std::copy_n(&x(row, 0), width, launch.output(0) + rows[row] * width);
+    return std::accumulate(losses, losses + count, 0.0);
+  }
+
+  kernels::LinearCrossEntropy spec_;
+  Rows rows_;
+  std::int64_t classes_;
+  Threads threads_;
+  std::int64_t most_rows_ = std::min(rows_.count, kernels::LinearCrossEntropy::most_rows(classes_));
+  /// These two have elements of 8 bytes.
+  ScratchArrays labelled_ = reserve(2 * rows_.count);
+  ScratchArrays losses_ = reserve(2 * most_rows_);
+  /// A chunk's rows of x, and then of its gradient.
+  ScratchArrays x_ = reserve(most_rows_ * rows_.width);
+  ScratchArrays logits_ = reserve(most_rows_ * staggered(classes_));
+  ScratchArrays packing_ = reserve(gemm_scratch_bytes / sizeof(float), threads_.count());
 };
 
 /// A kernel that sums `loss(launch, row, Logits, label)` over the rows that have a label, and
@@ -81,16 +192,10 @@ double sum_in_doubles(const float* x, Range elements) {
 
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropy& spec, const Operands& operands,
                                 Threads threads) {
-  const double smoothing = spec.smoothing;
   const auto loss = [=](const Launch& launch, std::int64_t row, Logits logits, std::int32_t label) {
-    // Subtracting the largest logit keeps the sum from overflowing or cancelling.
-    const float top = logits.largest();
-    const float log_sum = std::log(logits.sum([=](Floats x, Ints) { return exp(x - top); }));
-    launch.output(1)[row] = top + log_sum;
-    const double gap = static_cast<double>(top) - logits.of(label);
-    if (smoothing == 0) return log_sum + gap;
-    const double gaps = logits.sum([=](Floats x, Ints) { return top - x; });
-    return log_sum + (1 - smoothing) * gap + smoothing * gaps / static_cast<double>(logits.classes);
+    const Logits::CrossEntropy found = logits.cross_entropy(label, spec.smoothing);
+    launch.output(1)[row] = found.log_sum_exp;
+    return found.loss;
   };
   return tally_rows(operands, threads, loss);
 }
@@ -98,29 +203,27 @@ std::unique_ptr<Kernel> prepare(const kernels::CrossEntropy& spec, const Operand
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropyBackward& spec, const Operands& operands,
                                 Threads threads) {
   const Rows rows(operands.inputs[0].shape);
-  const float for_others = spec.smoothing / static_cast<float>(rows.width);
-  const float for_label = 1 - spec.smoothing + for_others;
   return make_kernel([=](const Launch& launch) {
     threads.split(rows.count, grain_for(rows.width), [&](Range share, int) {
       // Denormal gradients would also slow down the GEMMs that read them.
       const FlushDenormals flush;
       for (std::int64_t row = share.begin; row < share.end; ++row) {
-        const float* x = launch.input(0) + row * rows.width;
+        const Logits logits{launch.input(0) + row * rows.width, rows.width};
         const std::int32_t label = launch.input<std::int32_t>(1)[row];
-        const float log_sum_exp = launch.input(2)[row];
-        const float seed = label < rows.width ? *launch.input(3) : std::nanf("");
         float* dx = launch.output(0) + row * rows.width;
         if (label < 0) {
           std::fill_n(dx, rows.width, 0.0F);
-          continue;
+        } else {
+          logits.gradient(label, spec.smoothing, launch.input(2)[row], *launch.input(3), dx);
         }
-        for_vectors({0, rows.width}, [=](auto at) {
-          const Floats target = at.indices() == label ? splat(for_label) : splat(for_others);
-          at.store(dx, seed * (exp(at.load(x) - log_sum_exp) - target));
-        });
       }
     });
   });
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::LinearCrossEntropy& spec, const Operands& operands,
+                                Threads threads) {
+  return std::make_unique<LinearCrossEntropy>(spec, operands, threads);
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::TopK& spec, const Operands& operands,

@@ -10,17 +10,16 @@
 #include "device/step_state.hpp"
 
 namespace lockstep::cpu {
-namespace {
 
-/// Writes the numbers of the first `4 * blocks` elements. The compiler vectorizes over the blocks.
-void draw_uniform(Random random, int blocks, float* numbers) {
-  for (int index = 0; index < blocks; ++index, numbers += 4) {
-    const RandomBlock block = random.block(index);
+// The compiler vectorizes over the blocks.
+void draw_uniform(Random random, Range blocks, float* numbers) {
+  const auto first = static_cast<std::uint32_t>(blocks.begin);
+  const auto count = static_cast<int>(blocks.size());
+  for (int index = 0; index < count; ++index, numbers += 4) {
+    const RandomBlock block = random.block(first + index);
     for (int word = 0; word < 4; ++word) numbers[word] = Random::to_uniform(block.word[word]);
   }
 }
-
-}  // namespace
 
 std::unique_ptr<Kernel> prepare(const kernels::Uniform& spec, const Operands& operands,
                                 Threads threads) {
@@ -33,7 +32,7 @@ std::unique_ptr<Kernel> prepare(const kernels::Uniform& spec, const Operands& op
     for_items(threads, batch, 4 * size, [&](std::int64_t example) {
       const Random random(step.seed, spec.purpose, step.epoch, ids[example]);
       float* y = launch.output(0) + example * size;
-      draw_uniform(random, static_cast<int>(size / 4), y);
+      draw_uniform(random, {0, size / 4}, y);
       for (std::int64_t at = size - size % 4; at < size; ++at) y[at] = random.uniform(at);
     });
   });
@@ -60,7 +59,7 @@ std::unique_ptr<Kernel> prepare(const kernels::Dropout& spec, const Operands& op
       float* uniform = channels > 1 ? drawn + room : drawn;
       for (std::int64_t example = examples.begin; example < examples.end; ++example) {
         const Random random(step.seed, spec.purpose, step.epoch, ids[example]);
-        draw_uniform(random, static_cast<int>(room / 4), drawn);
+        draw_uniform(random, {0, room / 4}, drawn);
         if (channels > 1) transpose_matrix(drawn, uniform, channels, size / channels);
         const float* x = launch.input(0) + example * size;
         float* y = launch.output(0) + example * size;

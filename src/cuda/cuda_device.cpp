@@ -72,6 +72,8 @@ class CudaDevice final : public Device {
   std::unique_ptr<Event> make_event() override { return cuda::make_event(gpu_.index); }
 
   bool offers(const kernels::Spec& spec) const override {
+    if (const auto* attention = std::get_if<kernels::Attention>(&spec))
+      return attention->is_plain();
     return std::visit(
         []<class Spec>(const Spec&) { return InLibraries<Spec> || HandWritten<Spec>; }, spec);
   }

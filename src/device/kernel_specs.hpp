@@ -39,7 +39,7 @@ struct Spec : std::variant<
                   LayerNormBackward, Dropout,
 
                   // losses.hpp
-                  CrossEntropy, CrossEntropyBackward, TopK, SumValues,
+                  CrossEntropy, CrossEntropyBackward, LinearCrossEntropy, TopK, SumValues,
 
                   // updates.hpp
                   SumSquares, Decide, SgdUpdate, AdamWUpdate, LarsUpdate, LambDirection, LambUpdate,

@@ -91,6 +91,9 @@ Value declare(Graph& graph, Variable variable, DType dtype, const Shape& shape) 
   variable.value = program.add_value({dtype, shape, false});
   program.origins[variable.value] =
       fmt::format("the layer \"{}\"", variable.name.substr(0, variable.name.rfind('.')));
+  variable.is_base = program.options.adapters.rank > 0 &&
+                     !variable.name.ends_with(Adapters::down) &&
+                     !variable.name.ends_with(Adapters::up);
   variable.frozen = program.options.freezes(variable);
   return GraphInternals::value(graph, program.variables.emplace_back(std::move(variable)).value);
 }

@@ -4,6 +4,7 @@ graph = declare_dependency(
     files(
       'autocast.cpp',
       'builtin.cpp',
+      'chunk_logits.cpp',
       'counting.cpp',
       'cpu_function.cpp',
       'differentiate.cpp',

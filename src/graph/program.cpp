@@ -12,7 +12,31 @@
 namespace lockstep {
 namespace {
 
+/// As in PEFT, a target may leave out the first parts of a layer's name.
+bool names_layer(const std::string& target, const std::string& layer) {
+  return covers(target, layer) || covers("*." + target, layer);
+}
+
+void check_adapters(const Program& program) {
+  const Adapters& adapters = program.options.adapters;
+  if (adapters.rank == 0) return;
+  for (const std::string& target : adapters.targets) {
+    const auto is_named = [&](const AdaptedLayer& layer) {
+      return names_layer(target, layer.name);
+    };
+    if (std::ranges::any_of(program.adapted_layers, is_named)) continue;
+    reject(
+        "`LoraOptions::targets` has \"{}\", which names no linear layer before the head.\nGive "
+        "the last part of a layer's name, such as q_proj or c_attn.",
+        target);
+  }
+  if (program.adapted_layers.empty()) {
+    reject("the model has no linear layer before its head, so `LoraOptions::rank` adapts nothing");
+  }
+}
+
 void check_recording(const Program& program) {
+  check_adapters(program);
   if (program.mode == Mode::prediction && program.outputs.empty()) {
     reject("the model has no output. Give it one with Graph::output.");
   }
@@ -72,12 +96,18 @@ void drop_unread_last_inputs(Program& program) {
 
 }  // namespace
 
+bool Adapters::is_target(const std::string& layer) const {
+  return targets.empty() || std::ranges::any_of(targets, [&](const auto& target) {
+           return names_layer(target, layer);
+         });
+}
+
 bool RecordOptions::freezes(const Variable& variable) const {
   const auto is_covered_by = [&](const std::vector<std::string>& patterns) {
     const auto is_covered = [&](const std::string& name) { return any_covers(patterns, name); };
     return is_covered(variable.name) || std::ranges::any_of(variable.aliases, is_covered);
   };
-  return !variable.options.trains || is_covered_by(freeze) ||
+  return !variable.options.trains || variable.is_base || is_covered_by(freeze) ||
          (!train_only.empty() && !is_covered_by(train_only));
 }
 
@@ -127,6 +157,7 @@ Program build_program(const Model& model, Mode mode, const RecordOptions& option
   for (NamedValue& sum : program.statistics) keep(sum, ++finished);
   for (NamedValue& tally : program.tallies) keep(tally, std::nullopt);
   prune(program);
+  if (mode == Mode::training) chunk_logits(program);
   if (mode == Mode::training) fuse_maps(program);
   if (options.autocast) autocast(program);
   if (mode == Mode::training) recompute(program);

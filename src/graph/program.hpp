@@ -1,6 +1,6 @@
 // A recorded graph, and the passes that make it ready for a plan:
 //
-//   record ─► fuse ─► differentiate (training) ─► fuse again ─► autocast (bf16) ─► recompute
+//   record ─► fuse ─► differentiate ─► chunk logits ─► fuse again ─► autocast ─► recompute
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <lockstep/graph/graph.hpp>
@@ -29,6 +30,21 @@ enum class Mode : std::uint8_t { training, evaluation, prediction };
 
 struct Variable;
 
+/// The low-rank adapters that linear layers record beside their weights. See LoraOptions.
+struct Adapters {
+  /// The layers "NAME.lora_A" and "NAME.lora_B" adapt the layer "NAME", as in PEFT.
+  static constexpr std::string_view down = "lora_A.weight";
+  static constexpr std::string_view up = "lora_B.weight";
+
+  /// With 0, there are none.
+  std::int64_t rank = 0;
+  float scale = 1;
+  std::vector<std::string> targets;
+
+  /// Whether the targets, if there are any, name this layer.
+  bool is_target(const std::string& layer) const;
+};
+
 struct RecordOptions {
   BatchNorm batch_norm = BatchNorm::sync;
   /// Shell patterns. One that names a layer freezes all its parameters and buffers.
@@ -36,6 +52,7 @@ struct RecordOptions {
   /// If there are any, all that these patterns do not cover is frozen too.
   std::vector<std::string> train_only;
   Recompute recompute = Recompute::none;
+  Adapters adapters = {};
   /// Whether activations are bf16.
   bool autocast = false;
   /// Device::offers. Without it, every fused kernel is taken to exist.
@@ -91,6 +108,14 @@ struct Variable {
   std::shared_ptr<const Tensor> first_value;
   /// The other names under which it is saved.
   std::vector<std::string> aliases;
+  /// Whether it belongs to the model under some adapters. It is then frozen, and never saved.
+  bool is_base = false;
+};
+
+struct AdaptedLayer {
+  std::string name;
+  /// Whether its weight is [inputs, units].
+  bool inputs_first = false;
 };
 
 struct Program {
@@ -109,6 +134,7 @@ struct Program {
   std::size_t forward_nodes = 0;
   /// The values that each call of Graph::recompute recorded.
   std::vector<Range> marked_for_recomputation;
+  std::vector<AdaptedLayer> adapted_layers;
 
   // The values that no node computes.
   std::vector<Input> inputs;
@@ -156,6 +182,9 @@ void fuse(Program& program);
 void fuse_maps(Program& program);
 /// Appends the backward pass, and fills in `gradients`.
 void differentiate(Program& program);
+
+/// Joins a head of many classes with its loss, so that training never holds all logits at once.
+void chunk_logits(Program& program);
 
 /// Makes the activations bf16, with casts around whatever needs f32: inputs, outputs, and
 /// operations that do not take bf16.

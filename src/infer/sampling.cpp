@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <vector>
 
@@ -24,6 +25,19 @@ std::vector<std::int32_t> likeliest(std::span<const float> logits, std::int64_t 
   return tokens;
 }
 
+/// Sets to 0 all weights but the fewest largest ones that have `share` of their sum.
+void keep_nucleus(std::vector<double>& weights, double share) {
+  if (share == 1) return;
+  std::vector<std::size_t> order(weights.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](std::size_t at) { return weights[at]; });
+  double missing = share * std::reduce(weights.begin(), weights.end());
+  for (const std::size_t at : order) {
+    if (missing <= 0 && at != order.front()) weights[at] = 0;
+    missing -= weights[at];
+  }
+}
+
 }  // namespace
 
 std::int32_t sample_token(std::span<const float> logits, const SamplingOptions& options,
@@ -31,6 +45,9 @@ std::int32_t sample_token(std::span<const float> logits, const SamplingOptions& 
   if (!std::isfinite(options.temperature) || options.temperature < 0 || options.top_k < 0) {
     reject("the temperature is {} and top_k is {}, but both must be numbers of at least 0",
            options.temperature, options.top_k);
+  }
+  if (!(options.top_p >= 0 && options.top_p <= 1)) {
+    reject("top_p is {}, but must be from 0 to 1", options.top_p);
   }
   const auto best = std::ranges::max_element(logits);
   if (best == logits.end() || !std::isfinite(*best) ||
@@ -41,14 +58,14 @@ std::int32_t sample_token(std::span<const float> logits, const SamplingOptions& 
 
   const std::vector<std::int32_t> tokens = likeliest(logits, options.top_k);
   std::vector<double> sums(tokens.size());
-  double sum = 0;
-  for (std::size_t index = 0; index < tokens.size(); ++index) {
-    sum += std::exp((static_cast<double>(logits[tokens[index]]) - *best) / options.temperature);
-    sums[index] = sum;
-  }
+  std::ranges::transform(tokens, sums.begin(), [&](std::int32_t token) {
+    return std::exp((static_cast<double>(logits[token]) - *best) / options.temperature);
+  });
+  keep_nucleus(sums, options.top_p);
+  std::partial_sum(sums.begin(), sums.end(), sums.begin());
   // All 32 bits, since a float's 24 would be coarse for the rare tokens of a large vocabulary.
   const double share = 0x1p-32 * Random(options.seed, Purpose::named("sample"), 0, draw).bits(0);
-  return tokens[std::ranges::upper_bound(sums, share * sum) - sums.begin()];
+  return tokens[std::ranges::upper_bound(sums, share * sums.back()) - sums.begin()];
 }
 
 }  // namespace lockstep

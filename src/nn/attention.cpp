@@ -1,7 +1,8 @@
-// Attention and the rotary embedding. The fused kernel serves self-attention without masks or
-// dropout, and never stores the scores. All else is a composition, which stores them.
+// Attention. The fused kernel serves self-attention without a mask or padding, and never stores the
+// scores. All else is a composition, which stores them.
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <limits>
 #include <optional>
 #include <utility>
@@ -21,20 +22,28 @@ class Attention final : public Builtin<kernels::Attention> {
   using Builtin::Builtin;
 
   std::string describe() const override {
-    return fmt::format("{}attention ({} heads)", spec().causal ? "causal " : "", spec().heads);
+    const auto& [heads, causal, group, documents, dropout] = spec();
+    std::string settings = fmt::format("{} heads", heads);
+    if (group > 1) settings += fmt::format(" in groups of {}", group);
+    if (dropout.probability > 0) {
+      settings += fmt::format(", dropout {}, key {:x}", dropout.probability, dropout.purpose.id);
+    }
+    return fmt::format("{}attention{} ({})", causal ? "causal " : "",
+                       documents ? " within documents" : "", settings);
   }
 
   std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
     const ValueType& qkv = inputs[0];
-    return {qkv.with({qkv.shape[0], qkv.shape[1] / 3}), qkv.with({spec().heads, qkv.shape[0]})};
+    const std::int64_t width = qkv.shape[1] / (spec().group + 2) * spec().group;
+    return {qkv.with({qkv.shape[0], width}), qkv.with({spec().heads, qkv.shape[0]})};
   }
 
   void backward(Backward& pass) const override {
     const Value qkv = pass.inputs[0];
-    pass.input_gradients = call({"attention backward",
-                                 kernels::AttentionBackward{spec().heads, spec().causal},
-                                 {pass.output_gradients[0], qkv, pass.outputs[0], pass.outputs[1]},
-                                 {qkv.type()}});
+    std::vector inputs{pass.output_gradients[0], qkv, pass.outputs[0], pass.outputs[1]};
+    inputs.insert(inputs.end(), pass.inputs.begin() + 1, pass.inputs.end());
+    pass.input_gradients[0] =
+        call({"attention backward", kernels::AttentionBackward{spec()}, inputs, {qkv.type()}})[0];
   }
 };
 
@@ -187,25 +196,12 @@ Value packed(Value queries, Value keys, Value values) {
   return concatenate({queries, keys, values}, 1);
 }
 
-/// The factors [positions, head_width] of each element and of the other one of its pair. Angles in
-/// f32 would lose their fraction at late positions.
-std::pair<Tensor, Tensor> rotary_tables(std::int64_t positions, std::int64_t head_width,
-                                        const RotaryOptions& options) {
-  Tensor cosines(DType::f64, {positions, head_width});
-  Tensor sines(DType::f64, {positions, head_width});
-  const std::int64_t half = head_width / 2;
-  for (std::int64_t column = 0; column < head_width; ++column) {
-    const std::int64_t pair = options.interleaved ? column / 2 : column % half;
-    const bool is_first = options.interleaved ? column % 2 == 0 : column < half;
-    const double frequency =
-        std::pow(options.base, -static_cast<double>(pair) / static_cast<double>(half));
-    for (std::int64_t position = 0; position < positions; ++position) {
-      const double angle = static_cast<double>(position) * frequency;
-      cosines.values<double>()[position * head_width + column] = std::cos(angle);
-      sines.values<double>()[position * head_width + column] = std::sin(is_first ? -angle : angle);
-    }
-  }
-  return {std::move(cosines), std::move(sines)};
+/// Whether the fused kernel's contract covers these arguments.
+bool suits_kernel(Value queries, Value keys, Value values, const AttentionOptions& options) {
+  const std::int64_t tokens = queries.shape()[0];
+  return !options.mask && !options.key_padding && queries.type().per_example &&
+         keys.shape()[0] == tokens && keys.shape() == values.shape() &&
+         (!options.documents || options.documents.type() == ValueType{DType::i32, {tokens}});
 }
 
 }  // namespace
@@ -231,58 +227,28 @@ Value attention(std::string_view name, Value queries, Value keys, Value values,
                 const AttentionOptions& options) {
   check_sequences(name, queries, keys, values, options.heads);
   Graph& graph = queries.graph();
-  const kernels::Attention spec{options.heads, options.causal};
-  const bool masks = options.mask || options.key_padding || options.documents;
-  const bool drops = graph.training() && options.dropout != 0;
-  const bool packs = queries.type().per_example && queries.shape()[0] == keys.shape()[0] &&
-                     keys.shape() == values.shape();
-  if (masks || drops || !packs || !has_kernel(graph, spec)) {
+  if (!suits_kernel(queries, keys, values, options)) {
     return composed_attention(name, queries, keys, values, options);
   }
   const std::int64_t width = queries.shape()[1];
   const std::int64_t depth = width / options.heads;
+  kernels::Attention spec{options.heads, options.causal, width / keys.shape()[1],
+                          static_cast<bool>(options.documents),
+                          dropout_spec(name, queries, options.dropout)};
+  if (!has_kernel(graph, spec)) {
+    spec.group = 1;
+    if (!has_kernel(graph, spec)) return composed_attention(name, queries, keys, values, options);
+    keys = with_repeated_heads(keys, depth, width);
+    values = with_repeated_heads(values, depth, width);
+  }
   // The kernel divides the scores by the root of the depth.
   const float factor = options.scale ? *options.scale * std::sqrt(static_cast<float>(depth)) : 1;
   if (std::abs(factor - 1) > std::numeric_limits<float>::epsilon()) queries *= factor;
-  keys = with_repeated_heads(keys, depth, width);
-  values = with_repeated_heads(values, depth, width);
-  return record<Attention>(spec, {packed(queries, keys, values)});
-}
-
-Value rotary_embedding(Value x, const RotaryOptions& options) {
-  require_floats("rotary_embedding", x.type(), 2);
-  const Shape shape = x.shape();
-  const std::int64_t tokens = shape[-2];
-  const std::int64_t head_width = options.head_width == 0 ? shape[-1] : options.head_width;
-  if (head_width < 2 || head_width % 2 != 0 || shape[-1] % head_width != 0) {
-    reject("rotary_embedding: expected an even head width that divides a row of {}, found {}{}",
-           to_string(shape), head_width, origins_of({x}));
-  }
-  if (!(options.base > 0)) {
-    reject("rotary_embedding: expected a base above 0, found {}", options.base);
-  }
-  const Value positions = options.positions;
-  if (positions && (positions.type().dtype != DType::i32 || positions.shape() != Shape{tokens})) {
-    reject("rotary_embedding: expected an i32 position for each token of {}, found {}{}",
-           to_string(shape), to_string(positions.type()), origins_of({x, positions}));
-  }
-  const std::int64_t context = options.context == 0 ? tokens : options.context;
-  if (context < (positions ? 1 : tokens)) {
-    reject("rotary_embedding: an example has {} tokens, and the context is {}", tokens, context);
-  }
-
-  const Shape head = options.interleaved ? Shape{head_width / 2, 2} : Shape{2, head_width / 2};
-  const auto factors = [&](const Tensor& table) {
-    const Value rows = constant(x.graph(), table);
-    return reshape(positions ? index_select(rows, 0, positions) : rows,
-                   {tokens, 1, head[0], head[1]});
-  };
-  const auto tables = rotary_tables(positions ? context : tokens, head_width, options);
-  const Value cosines = factors(tables.first);
-  const Value sines = factors(tables.second);
-  const Value pairs = reshape(x, {-1, tokens, shape[-1] / head_width, head[0], head[1]});
-  const Value others = flip(pairs, options.interleaved ? -1 : -2);
-  return reshape(pairs * cosines + others * sines, shape);
+  std::vector inputs{packed(queries, keys, values)};
+  if (options.documents) inputs.push_back(options.documents);
+  if (spec.dropout.probability > 0)
+    std::ranges::copy(random_keys(graph), std::back_inserter(inputs));
+  return record<Attention>(spec, inputs);
 }
 
 }  // namespace lockstep::nn

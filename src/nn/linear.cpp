@@ -1,4 +1,6 @@
-// Linear layers and embeddings.
+// Linear layers, their low-rank adapters, and embeddings.
+#include <algorithm>
+
 #include <lockstep/nn/init.hpp>
 #include <lockstep/nn/layers.hpp>
 #include <lockstep/nn/ops.hpp>
@@ -68,6 +70,31 @@ Value table(Graph& graph, std::string_view name, const EmbeddingOptions& options
                          {options.init ? options.init : init::normal(1)});
 }
 
+/// A head gets no adapter. Nor does a layer that shares the weight of an earlier one, such as an
+/// embedding: an adapter could not be merged into it.
+bool gets_adapter(const Program& program, const std::string& name, const LinearOptions& options) {
+  const Adapters& adapters = program.options.adapters;
+  if (adapters.rank == 0 || options.head || name == "lm_head") return false;
+  if (std::ranges::count(program.adapted_layers, name, &AdaptedLayer::name) > 0) return true;
+  return adapters.is_target(name) &&
+         std::ranges::count(program.variables, member(name, "weight"), &Variable::name) == 0;
+}
+
+/// Hu et al., "LoRA: Low-rank adaptation of large language models", 2021. It starts as zero.
+Value adapter(const AdaptedLayer& layer, Value x, std::int64_t units) {
+  Graph& graph = x.graph();
+  Program& program = GraphInternals::program_of(graph);
+  if (std::ranges::count(program.adapted_layers, layer.name, &AdaptedLayer::name) == 0) {
+    program.adapted_layers.push_back(layer);
+  }
+  const std::int64_t rank = program.options.adapters.rank;
+  const std::int64_t width = x.shape()[-1];
+  const Value down =
+      graph.parameter(member(layer.name, Adapters::down), {rank, width}, {init::fan_in(width)});
+  const Value up = graph.parameter(member(layer.name, Adapters::up), {units, rank});
+  return linear(linear(x, down) * program.options.adapters.scale, up);
+}
+
 }  // namespace
 
 Value linear(std::string_view name, Value x, std::int64_t units, const LinearOptions& options) {
@@ -78,6 +105,9 @@ Value linear(std::string_view name, Value x, std::int64_t units, const LinearOpt
   const auto or_default = [&](const Initializer& given) {
     return given ? given : init::fan_in(width);
   };
+
+  const bool is_adapted =
+      gets_adapter(GraphInternals::program_of(graph), std::string(name), options);
 
   const auto class_axis = [&](int axis) {
     return options.head ? std::optional(axis) : std::nullopt;
@@ -92,7 +122,8 @@ Value linear(std::string_view name, Value x, std::int64_t units, const LinearOpt
         member(name, "bias"), {units},
         {.init = or_default(options.bias_init), .decays = false, .class_axis = class_axis(0)});
   }
-  return linear(x, weight, bias, options.inputs_first);
+  const Value y = linear(x, weight, bias, options.inputs_first);
+  return is_adapted ? y + adapter({std::string(name), options.inputs_first}, x, units) : y;
 }
 
 Value linear(Value x, Value weight, Value bias, bool inputs_first) {

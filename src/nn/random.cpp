@@ -27,19 +27,12 @@ class Dropout final : public Builtin<kernels::Dropout> {
   }
 };
 
-/// The examples' ids and the step's settings, which key the numbers.
-std::vector<Value> keys_of(Graph& graph) {
-  const Program& program = GraphInternals::program_of(graph);
-  return {GraphInternals::value(graph, program.example_ids),
-          GraphInternals::value(graph, program.step_settings)};
-}
-
 Value uniform(std::string_view kind, std::string_view name, Graph& graph, const Shape& shape) {
   if (shape.elements() == 0) reject("{}: the shape {} is empty", name, to_string(shape));
   const Purpose purpose = Purpose::named(member(kind, name));
   return call({fmt::format("random numbers (key {:x}, {})", purpose.id, to_string(shape)),
                kernels::Uniform{purpose},
-               keys_of(graph),
+               random_keys(graph),
                {{DType::f32, shape}}})[0];
 }
 
@@ -59,6 +52,17 @@ Value dropped(Value x, Value uniform, float probability) {
 
 }  // namespace
 
+std::vector<Value> random_keys(Graph& graph) {
+  const Program& program = GraphInternals::program_of(graph);
+  return {GraphInternals::value(graph, program.example_ids),
+          GraphInternals::value(graph, program.step_settings)};
+}
+
+kernels::Dropout dropout_spec(std::string_view name, Value x, float probability) {
+  if (!drops(name, x, probability)) return {};
+  return {probability, Purpose::named(member("dropout", name))};
+}
+
 Value rand(std::string_view name, Graph& graph, const Shape& shape) {
   return uniform("rand", name, graph, shape);
 }
@@ -70,12 +74,12 @@ Value randn(std::string_view name, Graph& graph, const Shape& shape) {
 }
 
 Value dropout(std::string_view name, Value x, float probability) {
-  if (!drops(name, x, probability)) return x;
-  const kernels::Dropout spec{probability, Purpose::named(member("dropout", name))};
+  const kernels::Dropout spec = dropout_spec(name, x, probability);
+  if (spec.probability == 0) return x;
   if (!has_kernel(x.graph(), spec)) {
     return dropped(x, uniform("dropout", name, x.graph(), x.shape()), probability);
   }
-  const std::vector<Value> keys = keys_of(x.graph());
+  const std::vector<Value> keys = random_keys(x.graph());
   return record<Dropout>(spec, {x, keys[0], keys[1]});
 }
 

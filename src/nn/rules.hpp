@@ -75,6 +75,12 @@ Value stacked_matmul(Value a, Value b, const kernels::MatMul& transposed);
 /// index_select with arguments that fit, under another name. The axis counts from the start.
 Value look_up(std::string_view name, Value x, int axis, Value indices);
 
+/// The examples' ids and the step's settings, which key random numbers.
+std::vector<Value> random_keys(Graph& graph);
+
+/// Checks the arguments of nn::dropout. The probability is 0 if this pass drops nothing.
+kernels::Dropout dropout_spec(std::string_view name, Value x, float probability);
+
 inline bool is_relu(const Operation& operation) {
   return is_just(operation, kernels::Opcode::relu);
 }

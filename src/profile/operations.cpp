@@ -93,6 +93,8 @@ double multiply_adds(const Operation& op, const Operands& operands) {
   const auto& [in, out] = operands;
   if (spec_of<Linear>(op)) return element_count(out[0]) * axis_length(in[0], -1);
   if (spec_of<SumOuterProducts>(op)) return element_count(in[0]) * axis_length(in[1], -1);
+  if (const auto spec = spec_of<LinearCrossEntropy>(op))
+    return (spec->weight_gradient ? 3 : 2) * element_count(in[0]) * axis_length(in[1], 0);
   if (spec_of<MatMul>(op)) return element_count(in[0]) * axis_length(out[0], -1);
   if (spec_of<Conv>(op)) return conv_multiply_adds(out[0], in[1]);
   if (spec_of<ConvBackwardData>(op)) return conv_multiply_adds(in[0], in[1]);

@@ -84,7 +84,7 @@ class LocalSgd final : public GradientSync {
           {std::span(values, count), {device, kernels::Scale{}, {all, weight}, {all}}});
     };
     const ParameterArena& arena = step.replica().parameters();
-    back_up(arena.data(), padded_end(arena.slots()) * sizeof(float));
+    back_up(arena.data(), padded_end(arena.saved()) * sizeof(float));
     average(arena.data(), padded_end(arena.reduced()));
     std::vector<std::span<float>> state;
     for (const Buffer& array : step.update().state_buffers()) {

@@ -13,6 +13,7 @@ step = declare_dependency(
       'inputs.cpp',
       'kernel_comparison.cpp',
       'local_sgd.cpp',
+      'lora.cpp',
       'loss_scales.cpp',
       'losses.cpp',
       'nan_tracker.cpp',

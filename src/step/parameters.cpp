@@ -20,14 +20,18 @@ ParameterArena::ParameterArena(const Program& program, Device& device, Stream& s
                                const Allocator& allocate, bool keeps_average)
     : stream_(stream),
       trained_(program.gradients.size()),
-      reduced_(trained_ + program.statistics.size()) {
+      reduced_(trained_ + program.statistics.size()),
+      saved_(std::ranges::count(program.variables, false, &Variable::is_base)) {
   for (const auto* sums : {&program.gradients, &program.statistics}) {
     for (const NamedValue& sum : *sums) {
       add(program, *std::ranges::find(program.variables, sum.name, &Variable::name));
     }
   }
   for (const Variable& variable : program.variables) {
-    if (find(variable.name) == nullptr) add(program, variable);
+    if (!variable.is_base && find(variable.name) == nullptr) add(program, variable);
+  }
+  for (const Variable& variable : program.variables) {
+    if (variable.is_base) add(program, variable);
   }
   const std::size_t bytes = padded_end(slots_) * sizeof(float);
   if (bytes > device.available_bytes()) {
@@ -64,7 +68,7 @@ Tensor ParameterArena::read(const ParameterSlot& slot) const {
 
 TensorMap ParameterArena::read_model() const {
   TensorMap tensors;
-  for (const ParameterSlot& slot : slots_) {
+  for (const ParameterSlot& slot : saved()) {
     const Tensor& value = tensors[slot.variable->name] = read_at(model_address(slot), slot.type);
     for (const std::string& alias : slot.variable->aliases) tensors[alias] = value;
   }

@@ -2,6 +2,7 @@
 //
 //   | trained, in the order in which backward finishes them | running statistics | the rest |
 //
+// The rest ends with the base weights, if the model has adapters.
 // The gradient arena has the same offsets, and ends after the running statistics. So a bucket is
 // a slice of it, and nothing is copied or negotiated before an all-reduce. The moving average of
 // the weights, if there is one, is laid out like the gradient.
@@ -40,6 +41,9 @@ class ParameterArena {
   std::span<const ParameterSlot> trained() const { return std::span(slots_).first(trained_); }
   /// The trained slots and the running statistics, which the ranks reduce.
   std::span<const ParameterSlot> reduced() const { return std::span(slots_).first(reduced_); }
+  /// The slots that a run saves, which are all but the base weights under adapters.
+  std::span<const ParameterSlot> saved() const { return std::span(slots_).first(saved_); }
+  std::span<const ParameterSlot> base() const { return std::span(slots_).subspan(saved_); }
   /// Null if there is no such variable.
   const ParameterSlot* find(std::string_view name) const;
 
@@ -62,7 +66,7 @@ class ParameterArena {
   // These wait for the device.
   /// The value that training updates.
   Tensor read(const ParameterSlot& slot) const;
-  /// Every slot's value at its `model_address`.
+  /// Every saved slot's value at its `model_address`.
   TensorMap read_model() const;
   /// Sets a slot, and starts its average anew from there.
   void write(const ParameterSlot& slot, const Tensor& value);
@@ -75,6 +79,7 @@ class ParameterArena {
   std::vector<ParameterSlot> slots_;
   std::size_t trained_;
   std::size_t reduced_;
+  std::size_t saved_;
   Buffer arena_;
   Buffer average_;
 };

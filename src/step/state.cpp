@@ -39,7 +39,7 @@ Tensor broadcast_floats(Communicator& communicator, const TensorMap& state, cons
 
 void check_fits(const TensorMap& state, const ParameterArena& arena, const optim::Update& update) {
   std::map<std::string, TensorType, std::less<>> wanted{{steps_name, {DType::i64, {}}}};
-  for (const ParameterSlot& slot : arena.slots()) {
+  for (const ParameterSlot& slot : arena.saved()) {
     wanted[slot.variable->name] = slot.type;
     for (const std::string& alias : slot.variable->aliases) wanted[alias] = slot.type;
     if (arena.is_averaged(slot)) wanted[latest_name(slot.variable->name)] = slot.type;
@@ -132,11 +132,11 @@ void restore_state(TrainStep& step, const TensorMap& state) {
   on_rank_0(communicator, Wait::while_active, [&] { check_fits(state, arena, update); });
   std::array<std::int64_t, 1> steps{};
   if (has_state) {
-    for (const ParameterSlot& slot : arena.slots())
+    for (const ParameterSlot& slot : arena.saved())
       arena.write(slot, state.at(slot.variable->name));
     steps[0] = state.at(steps_name).values<std::int64_t>()[0];
   }
-  broadcast_parameters(communicator, arena);
+  broadcast_parameters(communicator, arena, arena.saved());
   communicator.broadcast(steps);
   const UpdateDecision decision{.commits = steps[0]};
   copy_and_wait(replica.stream(), update.decision(), &decision, sizeof(decision));
@@ -164,9 +164,10 @@ TensorMap with_model(TensorMap state, TensorMap model) {
   return model;
 }
 
-void broadcast_parameters(Communicator& communicator, ParameterArena& arena) {
+void broadcast_parameters(Communicator& communicator, ParameterArena& arena,
+                          std::span<const ParameterSlot> slots) {
   if (communicator.size() == 1) return;
-  for (const ParameterSlot& slot : arena.slots()) {
+  for (const ParameterSlot& slot : slots) {
     Tensor value = arena.read(slot);
     communicator.broadcast({value.bytes().data(), value.shape().elements(), value.dtype()});
     arena.write(slot, value);

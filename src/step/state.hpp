@@ -9,6 +9,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include <lockstep/collectives/communicator.hpp>
@@ -17,6 +18,7 @@
 namespace lockstep {
 
 class ParameterArena;
+struct ParameterSlot;
 class TrainStep;
 
 TensorMap collect_state(TrainStep& step);
@@ -27,8 +29,9 @@ void restore_state(TrainStep& step, const TensorMap& state);
 /// Puts a model's variables into a state, so that training goes on from them.
 TensorMap with_model(TensorMap state, TensorMap model);
 
-/// Gives every rank the parameters and buffers of rank 0.
-void broadcast_parameters(Communicator& communicator, ParameterArena& arena);
+/// Gives every rank these parameters and buffers of rank 0.
+void broadcast_parameters(Communicator& communicator, ParameterArena& arena,
+                          std::span<const ParameterSlot> slots);
 
 /// Throws on all ranks, naming the tensor and the ranks that left the majority, unless all have the
 /// same state. Returns each rank's hash of it.

@@ -51,35 +51,37 @@ void copy_class(const Tensor& from, std::int64_t source, Tensor& to, std::int64_
 }
 
 /// What the same models in PyTorch keep in their state and Lockstep has no need to store: GPT-2's
-/// causal mask, a list of positions, and batch norm's count of batches.
+/// causal mask, lists of positions and of rotary frequencies, and batch norm's count of batches.
 bool is_known_buffer(std::string_view name, const Tensor& value) {
   return (name.ends_with("attn.bias") && value.shape().rank() == 4) ||
          name.ends_with("attn.masked_bias") || name.ends_with("position_ids") ||
-         name.ends_with("num_batches_tracked");
+         name.ends_with("rotary_emb.inv_freq") || name.ends_with("num_batches_tracked");
 }
 
-Names names_of(const ParameterArena& arena) {
+using Slots = std::span<const ParameterSlot>;
+
+Names names_of(Slots slots) {
   Names names;
-  for (const ParameterSlot& slot : arena.slots()) names.insert(slot.variable->name);
+  for (const ParameterSlot& slot : slots) names.insert(slot.variable->name);
   return names;
 }
 
 /// Checks one file's tensors against a model, and converts them. It does not use the device.
 class WeightsFile {
  public:
-  WeightsFile(std::string source, TensorMap tensors, const ParameterArena& arena)
+  WeightsFile(std::string source, TensorMap tensors, Slots slots)
       : name_(std::move(source)),
-        arena_(arena),
-        names_(names_of(arena)),
+        slots_(slots),
+        names_(names_of(slots)),
         tensors_(match_names(name_, std::move(tensors), names_)) {
-    for (const ParameterSlot& slot : arena.slots()) {
+    for (const ParameterSlot& slot : slots) {
       for (const std::string& alias : slot.variable->aliases) join_tied(alias, slot.variable->name);
     }
     // Of two tied tensors, safetensors' save_model keeps the one whose name comes first.
-    if (names_.contains("wte.weight") && !tensors_.contains("wte.weight") &&
-        !names_.contains(lm_head)) {
+    for (const char* table : {"wte.weight", "model.embed_tokens.weight"}) {
+      if (!names_.contains(table) || tensors_.contains(table) || names_.contains(lm_head)) continue;
       if (auto head = tensors_.extract(std::string(lm_head))) {
-        tensors_.emplace("wte.weight", std::move(head.mapped()));
+        tensors_.emplace(table, std::move(head.mapped()));
       }
     }
   }
@@ -97,7 +99,7 @@ class WeightsFile {
     require_all_used();
 
     std::vector<std::string> head;
-    for (const ParameterSlot& slot : arena_.slots()) {
+    for (const ParameterSlot& slot : slots_) {
       const auto stored = tensors_.find(slot.variable->name);
       if (fits_head && slot.variable->options.class_axis) {
         loaded[slot.variable->name] = fitted_head(slot, stored_classes, *tuning);
@@ -129,7 +131,7 @@ class WeightsFile {
     require_matches(tuning.anew, {names_.begin(), names_.end()}, "to start anew");
     // A layer that is replaced may have had other tensors, such as a bias.
     std::erase_if(tensors_, [&](const auto& one) { return any_covers(tuning.anew, one.first); });
-    for (const ParameterSlot& slot : arena_.slots()) {
+    for (const ParameterSlot& slot : slots_) {
       const std::string& name = slot.variable->name;
       if (!any_covers(tuning.anew, name)) continue;
       require_trainable(*slot.variable, slot.type.shape, "by `TrainerOptions::init_anew`");
@@ -152,7 +154,7 @@ class WeightsFile {
 
   void require_all_variables(bool but_head) const {
     std::vector<std::string> missing;
-    for (const ParameterSlot& slot : arena_.slots()) {
+    for (const ParameterSlot& slot : slots_) {
       const Variable& variable = *slot.variable;
       // Old files have no counters.
       if (tensors_.contains(variable.name) || variable.kind == Variable::Kind::counter) continue;
@@ -198,7 +200,7 @@ class WeightsFile {
 
   /// With 0, the model has no head.
   std::int64_t classes_in_model() const {
-    for (const ParameterSlot& slot : arena_.slots()) {
+    for (const ParameterSlot& slot : slots_) {
       if (const auto axis = slot.variable->options.class_axis) return slot.type.shape[*axis];
     }
     return 0;
@@ -207,7 +209,7 @@ class WeightsFile {
   /// With 0, the file has no head. Empty if its head differs in more than the class count.
   std::optional<std::int64_t> classes_in_file() const {
     std::set<std::int64_t> counts;
-    for (const ParameterSlot& slot : arena_.slots()) {
+    for (const ParameterSlot& slot : slots_) {
       const std::optional<int> axis = slot.variable->options.class_axis;
       if (!axis) continue;
       const auto stored = tensors_.find(slot.variable->name);
@@ -226,10 +228,10 @@ class WeightsFile {
 
   /// The file may have its head under another name: one linear layer of the same input.
   void drop_other_head() {
-    const auto head = std::ranges::find_if(arena_.slots(), [](const ParameterSlot& slot) {
+    const auto head = std::ranges::find_if(slots_, [](const ParameterSlot& slot) {
       return slot.variable->options.class_axis && slot.type.shape.rank() == 2;
     });
-    if (head == arena_.slots().end()) return;
+    if (head == slots_.end()) return;
     const std::int64_t inputs =
         head->type.shape[1 - head->variable->options.class_axis.value_or(0)];
     const auto other = std::ranges::find_if(tensors_, [&](const auto& entry) {
@@ -310,38 +312,39 @@ class WeightsFile {
   }
 
   std::string name_;
-  const ParameterArena& arena_;
+  Slots slots_;
   Names names_;
   StoredTensors tensors_;
   bool head_is_new_ = false;
 };
 
-void write_weights(ParameterArena& arena, const TensorMap& loaded) {
-  for (const auto& [name, value] : loaded) arena.write(*arena.find(name), value);
+/// Frees each tensor once it is written, so that a large model is not held twice.
+void write_weights(ParameterArena& arena, TensorMap& loaded) {
+  for (auto& [name, value] : loaded) arena.write(*arena.find(name), std::exchange(value, {}));
 }
 
 /// `read` runs on rank 0.
-void load_on_rank_0(Context& context, ParameterArena& arena, const std::string& name,
+void load_on_rank_0(Context& context, ParameterArena& arena, Slots slots, const std::string& name,
                     const std::function<TensorMap()>& read,
                     const std::optional<FineTuning>& tuning) {
   TensorMap loaded;
   std::string notice;
   on_rank_0(context.communicator, Wait::while_active,
-            [&] { notice = WeightsFile(name, read(), arena).load(tuning, loaded); });
+            [&] { notice = WeightsFile(name, read(), slots).load(tuning, loaded); });
   if (!notice.empty()) context.print(notice);
-  write_weights(arena, std::exchange(loaded, {}));
-  broadcast_parameters(context.communicator, arena);
+  write_weights(arena, loaded);
+  broadcast_parameters(context.communicator, arena, slots);
 }
 
 }  // namespace
 
 void initialize_weights(Context& context, ParameterArena& arena, std::uint64_t seed) {
   if (context.rank() == 0) {
-    for (const ParameterSlot& slot : arena.slots()) {
+    for (const ParameterSlot& slot : arena.saved()) {
       arena.write(slot, first_value(slot, seed));
     }
   }
-  broadcast_parameters(context.communicator, arena);
+  broadcast_parameters(context.communicator, arena, arena.saved());
 }
 
 std::optional<std::int64_t> stored_classes(const Strategy& strategy, const Model& model,
@@ -378,21 +381,33 @@ void require_trainable_head(const Model& model, const std::vector<std::string>& 
 }
 
 void set_weights(ParameterArena& arena, const std::string& name, TensorMap tensors) {
-  TensorMap loaded;
-  WeightsFile(name, std::move(tensors), arena).load(std::nullopt, loaded);
+  TensorMap loaded = match_weights(arena.saved(), name, std::move(tensors));
   write_weights(arena, loaded);
 }
 
 void load_weights(Context& context, ParameterArena& arena, const std::string& name,
                   TensorMap tensors) {
   load_on_rank_0(
-      context, arena, name, [&] { return std::move(tensors); }, std::nullopt);
+      context, arena, arena.saved(), name, [&] { return std::move(tensors); }, std::nullopt);
 }
 
 void load_weights(Context& context, ParameterArena& arena, const std::filesystem::path& path,
                   const std::optional<FineTuning>& tuning) {
   load_on_rank_0(
-      context, arena, path, [&] { return io::read_weights(path); }, tuning);
+      context, arena, arena.saved(), path, [&] { return io::read_weights(path); }, tuning);
+}
+
+void load_base_weights(Context& context, ParameterArena& arena, const std::filesystem::path& path) {
+  if (arena.base().empty()) return;
+  load_on_rank_0(
+      context, arena, arena.base(), path, [&] { return io::read_weights(path); }, std::nullopt);
+}
+
+TensorMap match_weights(std::span<const ParameterSlot> slots, const std::string& name,
+                        TensorMap tensors) {
+  TensorMap loaded;
+  WeightsFile(name, std::move(tensors), slots).load(std::nullopt, loaded);
+  return loaded;
 }
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,7 @@ struct FineTuning {
   std::vector<std::string> anew;
 };
 
-/// Runs every variable's initializer.
+/// Runs every variable's initializer. Like `load_weights`, it leaves out the base weights.
 void initialize_weights(Context& context, ParameterArena& arena, std::uint64_t seed);
 
 /// Reads every variable from what `io::read_weights` takes. Throws InputError for one that is
@@ -36,5 +37,12 @@ void load_weights(Context& context, ParameterArena& arena, const std::string& na
 
 /// The same for a replica that is in no job.
 void set_weights(ParameterArena& arena, const std::string& name, TensorMap tensors);
+
+/// Reads the weights under the adapters, if the model has any.
+void load_base_weights(Context& context, ParameterArena& arena, const std::filesystem::path& path);
+
+/// Checks and converts tensors as `load_weights` does, and returns them by the slots' names.
+TensorMap match_weights(std::span<const ParameterSlot> slots, const std::string& name,
+                        TensorMap tensors);
 
 }  // namespace lockstep

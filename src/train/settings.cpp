@@ -9,6 +9,7 @@
 #include <fmt/ranges.h>
 
 #include "optim/rules.hpp"
+#include "step/lora.hpp"
 #include "train/callbacks.hpp"
 #include "train/fit.hpp"
 
@@ -101,6 +102,12 @@ void declare_settings(SettingsTable& table, const optim::Optimizer& optimizer,
   table.add("clip_norm", "`TrainerOptions::clip_norm`", options.clip_norm, fixed);
   table.add("freeze", "`TrainerOptions::freeze`", list_of(options.freeze), fixed);
   table.add("train_only", "`TrainerOptions::train_only`", list_if_any(options.train_only), fixed);
+  const Adapters adapters = adapters_of(options.lora);
+  table.add("lora", "`LoraOptions::rank`", adapters.rank == 0 ? "" : fmt::to_string(adapters.rank),
+            fixed);
+  table.add("lora.scale", "`LoraOptions::alpha` over the rank",
+            adapters.rank == 0 ? "" : fmt::to_string(adapters.scale), fixed);
+  table.add("lora.targets", "`LoraOptions::targets`", list_if_any(adapters.targets), fixed);
   table.add("init_anew", "`TrainerOptions::init_anew`", list_if_any(options.init_anew),
             {.on_resume = OnResume::same_if_given});
   if (!options.init_anew.empty() && options.init.empty() && !options.resumes) {

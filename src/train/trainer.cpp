@@ -8,6 +8,7 @@
 #include "runtime/agreement.hpp"
 #include "step/eval_step.hpp"
 #include "step/gradients.hpp"
+#include "step/lora.hpp"
 #include "step/planning.hpp"
 #include "step/state.hpp"
 #include "step/train_step.hpp"
@@ -18,7 +19,8 @@ namespace lockstep {
 namespace {
 
 RecordOptions record_options(const TrainerOptions& options) {
-  return {batch_norm_of(options), options.freeze, options.train_only, options.recompute};
+  return {batch_norm_of(options), options.freeze, options.train_only, options.recompute,
+          adapters_of(options.lora)};
 }
 
 /// A rule of the user's is a function, so only what it has recorded can be compared.
@@ -80,6 +82,7 @@ Trainer::Trainer(Strategy& strategy, const Model& model, const optim::Optimizer&
   impl_ = std::make_unique<Impl>(strategy, model, optimizer, options);
   agree_on_rules(strategy, impl_->step.update());
   ParameterArena& parameters = impl_->replica.parameters();
+  load_base_weights(impl_->context, parameters, options.lora.base);
   if (options.init.empty() || options.resumes) {
     initialize_weights(impl_->context, parameters, options.seed);
   } else {

@@ -48,6 +48,9 @@ struct Task {
   std::vector<Input> inputs = {};
   /// Without labels to go by, as when predicting, a list of layers may end in any field.
   bool labels_unknown = false;
+  /// As in GptOptions. Only an architecture that has a `hub_config` can follow these two.
+  bool packed = false;
+  std::int64_t cache = 0;
 };
 
 /// Records a network for the shape and the classes that the data has, as the function of a Model
@@ -67,17 +70,18 @@ struct Standard {
 /// What a network is made of, in the keys and spelling of a model file: {"heads", {"12"}}.
 using Traits = std::map<std::string, std::set<std::string>, std::less<>>;
 
-/// A network that takes its sizes from the data. It is built in, described in TOML or C++, or
-/// exported from PyTorch.
+/// A network that takes its sizes from the data. It is built in, described in TOML or C++,
+/// published for transformers, or exported from PyTorch.
 class LOCKSTEP_API Architecture {
  public:
   explicit Architecture(Forward forward, const Standard& standard = {});
   /// A language model takes tokens and predicts the next ones. Any other gets its labels as they
   /// are.
   explicit Architecture(const TorchModule& module, bool language_model = false);
-  /// Throws InputError, with the line, for whatever is wrong in the file.
+  /// Reads a model file in TOML, a config.json of transformers, or the folder that holds one.
+  /// Throws InputError, with the line or the key, for whatever is wrong in the file.
   static Architecture read(const std::filesystem::path& path);
-  /// One of mlp, cnn, resnet20, resnet18, resnet50, gpt-nano and gpt2.
+  /// One of mlp, cnn, resnet20, resnet18, resnet50, gpt-nano, gpt2 and llama-nano.
   static std::optional<Architecture> built_in(std::string_view name);
 
   /// The built-in model that it is or resizes, whose recipe suits it. Empty if there is none.
@@ -100,6 +104,9 @@ class LOCKSTEP_API Architecture {
   int grid_axes() const;
   /// Null unless it was exported from PyTorch.
   const TorchModule* torch_module() const;
+  /// A config.json with which transformers builds the same network, given its vocabulary. It is
+  /// empty unless the network is a GPT-2 or a Llama.
+  const std::string& hub_config() const;
   /// The file's text, to keep with a run. Empty without a file.
   const std::string& text() const;
 

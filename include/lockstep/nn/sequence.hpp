@@ -50,11 +50,31 @@ struct RotaryOptions {
   Value positions;
   /// Every position is below this. With 0, it is the number of tokens.
   std::int64_t context = 0;
+  /// The angle by which each pair turns from one position to the next, in place of what `base`
+  /// gives. Models scale these to lengthen their context.
+  std::vector<double> frequencies = {};
+  /// Multiplies the result.
+  double scale = 1;
 };
 
 /// Rotates pair `i` of each head of `x` [..., tokens, width] by the token's position times
 /// base^(-2 i / head_width).
 LOCKSTEP_API Value rotary_embedding(Value x, const RotaryOptions& options = {});
+
+/// The same for the queries and keys of many layers, which then share one table of angles.
+class LOCKSTEP_API RotaryEmbedding {
+ public:
+  /// The options must give the width of a head.
+  RotaryEmbedding(Graph& graph, std::int64_t tokens, const RotaryOptions& options);
+  Value operator()(Value x) const;
+
+ private:
+  std::int64_t head_width_;
+  bool interleaved_;
+  /// The factors of each element, and of the other one of its pair.
+  Value cosines_;
+  Value sines_;
+};
 
 struct RecurrentOptions {
   /// The size of the hidden state.

@@ -13,6 +13,8 @@ struct SamplingOptions {
   /// Only this many of the likeliest tokens can be drawn; of equal ones, the first. With 0, all.
   std::int64_t top_k = 0;
   std::uint64_t seed = 0;
+  /// Of those, only the fewest likeliest tokens that have this share of their probability.
+  double top_p = 1;
 };
 
 /// Draws a token from the softmax of `logits`. The seed and `draw`, which counts a text's tokens,

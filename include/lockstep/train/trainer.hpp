@@ -16,6 +16,7 @@
 #include <lockstep/graph/model.hpp>
 #include <lockstep/optim/optimizer.hpp>
 #include <lockstep/train/fit.hpp>
+#include <lockstep/train/lora.hpp>
 #include <lockstep/train/results.hpp>
 #include <lockstep/train/strategy.hpp>
 
@@ -70,6 +71,8 @@ struct TrainerOptions {
   /// Above 0, the decay of an exponential moving average of the weights and running statistics.
   /// That average is then the model: it is what is evaluated and saved, and what `variables` gives.
   double ema = 0;
+  /// With a rank, the trainer's variables are the adapters alone, also for `init`.
+  LoraOptions lora = LoraOptions();
 };
 
 /// Which batches a loop of your own gets. They are the ones that `fit` would train on.

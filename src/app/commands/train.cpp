@@ -16,6 +16,7 @@
 #include "app/commands.hpp"
 #include "app/config_file.hpp"
 #include "app/data/data.hpp"
+#include "app/language.hpp"
 #include "app/pretrained.hpp"
 #include "app/runs/runs.hpp"
 #include "core/fail.hpp"
@@ -97,6 +98,7 @@ models::Task task_for(Communicator& communicator, const Resolved& resolved,
   models::Task task = task_of(resolved, source.encoding());
   const data::Field& label = source.fields().back();
   task.input = source.fields().front().shape;
+  task.packed = resolved.settings.language_model && is_packed(source);
   if (resolved.architecture.torch_module() != nullptr) {
     // Synthetic data has no encoding that would list its inputs.
     if (source.size() == data::Source::endless) task.inputs.clear();
@@ -126,7 +128,11 @@ std::filesystem::path new_folder(const Settings& settings) {
   if (localtime_r(&now, &local) == nullptr) {
     fail("the clock gives no date to name the run after.\nName a folder with --out.");
   }
-  return fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", settings.model.stem().string(), local);
+  std::error_code ignored;
+  const std::filesystem::path name = std::filesystem::is_directory(settings.model, ignored)
+                                         ? std::filesystem::canonical(settings.model).filename()
+                                         : settings.model.stem();
+  return fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", name.string(), local);
 }
 
 FitOptions fit_options(const Settings& settings, const data::Split& data) {
@@ -169,6 +175,7 @@ FitResult fit(Communicator& communicator, Origin origin) {
   const auto start = std::chrono::steady_clock::now();
   Resolved& resolved = origin.resolved;
   Strategy strategy(communicator, strategy_options(resolved.settings));
+  fit_context_to_data(communicator, resolved);
   const data::Split data = open_training_data(communicator, origin);
   if (!origin.history.resumes) {
     require_pixels(resolved, *data.train);
@@ -192,10 +199,11 @@ FitResult fit(Communicator& communicator, Origin origin) {
   const SplitDigest digest = digest_of_split(communicator, settings);
   // A digest of file times is not compared, since the data may be copied between jobs.
   if (digest.is_of_contents) options.settings.push_back({"data-digest", digest.text});
-  if (strategy.rank() == 0) {
+  on_rank_zero(communicator, [&](const data::Heartbeat&) {
     options.files = files_to_keep(resolved, task, data.train->encoding(), digest.text);
     options.copies = files_to_copy(resolved);
-  }
+    return "";
+  });
 
   strategy.print(strategy.description());
   for (const std::string& notice : resolved.notices) strategy.print(notice);
@@ -209,7 +217,7 @@ FitResult fit(Communicator& communicator, Origin origin) {
     strategy.print("the class weights are " + format_weights(task.objective.class_weights));
   }
   const Model model = resolved.architecture.model(task);
-  if (settings.init.empty() && !resumes)
+  if (settings.init.empty() && settings.base.empty() && !resumes)
     require_trainable_head(model, settings.freeze, settings.train_only);
   TrainerOptions training = trainer_options(settings);
   training.init_classes = origin.init_classes(data.train->encoding(), task.classes.value_or(0));

@@ -7,11 +7,13 @@
 #include <fmt/core.h>
 
 #include <lockstep/app/runs.hpp>
+#include <lockstep/io/safetensors.hpp>
 #include <lockstep/models/torch_module.hpp>
 #include <lockstep/train/saved_weights.hpp>
 
 #include "app/commands.hpp"
 #include "app/config_file.hpp"
+#include "app/language.hpp"
 #include "app/pretrained.hpp"
 #include "core/fail.hpp"
 
@@ -25,6 +27,9 @@ namespace fs = std::filesystem;
   if (is_present(folder / "run.json")) {
     reject("{} has no model.json.\nGive --model, and its model.safetensors with --init.",
            folder.string());
+  }
+  if (is_present(folder / "config.json")) {
+    reject("{0} is a model's folder, and no run's.\nGive it as --model {0}.", folder.string());
   }
   reject("{} is not a run's folder.\nGive the folder that training saved, or --model with --init.",
          folder.string());
@@ -95,7 +100,8 @@ Layer inherit_for_inference(const SavedRun& run, const Layer& training, const Co
     const bool names_files = option->kind() == Kind::path || option->kind() == Kind::paths;
     const bool opens_split = scores_own_split(line) && option->has(reads_data) &&
                              !(names_files && line.options.has("data"));
-    if (opens_split || (option->inherited_by & line.command->id) != 0) layer.emplace(option, value);
+    if (opens_split || option->name == "base" || (option->inherited_by & line.command->id) != 0)
+      layer.emplace(option, value);
   }
   // If the user gives --model, errors must not say that the model is the run's.
   for (const char* name : {"model", "eval-model"}) {
@@ -119,15 +125,34 @@ std::vector<fs::path> inputs_of(const fs::path& run, const Layer& training) {
   return inputs;
 }
 
-/// Finds the model from RUN, or from --model with --init, which may lie in a run too. Only rank 0
-/// needs to see the run.
+StrategyOptions quiet_strategy(Communicator& communicator, const Resolved& resolved) {
+  require_same_options(communicator, resolved.values);
+  StrategyOptions options = strategy_options(resolved.settings);
+  options.log = stderr;
+  return options;
+}
+
+/// Weights without a run have no class names, so the data's classes are numbered in their order. If
+/// one is missing from the data, all later numbers would be wrong.
+void require_all_classes(const data::Source& source, std::int64_t trained) {
+  const std::int64_t named = std::ssize(source.encoding().classes);
+  if (named == 0 || named == trained) return;
+  reject(
+      "{} names {} classes, and the weights have {}, so their numbers cannot be matched.\nGive the "
+      "run's folder in place of --model and --init, or data with all of the classes.",
+      source.name(), named, trained);
+}
+
+}  // namespace
+
 ModelChoice choose_model(Communicator& communicator, CommandLine line) {
   refuse_second_model(line);
   const std::optional<RunPath> path = communicator.rank() == 0 ? run_of(line) : std::nullopt;
   const SharedRun folder(communicator, path ? path->folder : fs::path());
   if (!folder) {
-    const bool has_weights = is_torch_file(line.options.get("model"));
-    if (!line.options.has("model") || !(has_weights || line.options.has("init"))) {
+    const bool has_weights =
+        is_torch_file(line.options.get("model")) || with_folder_options(line.options).has("init");
+    if (!line.options.has("model") || !has_weights) {
       reject(
           "{} needs a trained model.\nGive a run's folder before the options, or --model with "
           "--init.",
@@ -137,7 +162,7 @@ ModelChoice choose_model(Communicator& communicator, CommandLine line) {
     Resolved resolved = resolve(line);
     apply_pretrained_config(communicator, line, resolved);
     ModelChoice choice{.resolved = std::move(resolved)};
-    if (!line.options.has("init")) {
+    if (choice.resolved.settings.init.empty()) {
       const bool is_root = communicator.rank() == 0;
       choice.weights =
           is_root ? choice.resolved.architecture.torch_module()->state_dict() : TensorMap();
@@ -160,8 +185,14 @@ ModelChoice choose_model(Communicator& communicator, CommandLine line) {
   if (is_own_split) {
     require_same_draw(line, folder.name(), training);
     split = recorded_split(folder, run);
+    if (run.model.has("context"))
+      line.options.try_emplace(find_option("context"), run.model.at(find_option("context")));
   }
   Resolved resolved = resolve(line, inherit_for_inference(run, training, line));
+  on_rank_zero(communicator, [&](const data::Heartbeat&) {
+    run.require_base(resolved.settings.base);
+    return "";
+  });
   if (weights.file != folder.name() / "model.safetensors") {
     resolved.notices.push_back("using " + resolved.settings.init.string());
   }
@@ -172,25 +203,14 @@ ModelChoice choose_model(Communicator& communicator, CommandLine line) {
           .weights = std::move(weights.variables)};
 }
 
-StrategyOptions quiet_strategy(Communicator& communicator, const Resolved& resolved) {
-  require_same_options(communicator, resolved.values);
-  StrategyOptions options = strategy_options(resolved.settings);
-  options.log = stderr;
-  return options;
+TensorMap ModelChoice::take_saved_weights() {
+  return weights ? std::exchange(*weights, {}) : io::read_weights(resolved.settings.init);
 }
 
-/// Weights without a run have no class names, so the data's classes are numbered in their order. If
-/// one is missing from the data, all later numbers would be wrong.
-void require_all_classes(const data::Source& source, std::int64_t trained) {
-  const std::int64_t named = std::ssize(source.encoding().classes);
-  if (named == 0 || named == trained) return;
-  reject(
-      "{} names {} classes, and the weights have {}, so their numbers cannot be matched.\nGive the "
-      "run's folder in place of --model and --init, or data with all of the classes.",
-      source.name(), named, trained);
+TensorMap ModelChoice::take_merged_weights(const Model& model) {
+  const Settings& settings = resolved.settings;
+  return merge_lora(model, lora_options(settings), take_saved_weights(), settings.init.string());
 }
-
-}  // namespace
 
 std::string OutputSchema::name_of(std::size_t output) const {
   if (output < encoding.classes.size()) return encoding.classes[output];
@@ -202,6 +222,7 @@ TrainedModel::TrainedModel(Communicator& communicator, const CommandLine& line)
     : choice_(choose_model(communicator, line)),
       strategy_(communicator, quiet_strategy(communicator, choice_.resolved)) {
   for (const std::string& notice : resolved().notices) strategy_.print(notice);
+  fit_context_to_data(communicator, choice_.resolved);
 }
 
 OutputSchema TrainedModel::schema(const data::Source& source) const {
@@ -217,10 +238,17 @@ OutputSchema TrainedModel::schema(const data::Source& source) const {
   return schema;
 }
 
+Predictor TrainedModel::load(const Shape& input, std::int64_t cache) {
+  models::Task task = task_for({.input = input}, /*has_labels=*/false);
+  task.cache = cache;
+  return load(task);
+}
+
 Predictor TrainedModel::load(const data::Source& source) {
   for (const std::string& note : source.notes()) strategy_.print(note);
   require_pixels(resolved(), source);
-  const models::Task task = task_for(source.encoding(), source.fields().back().name == "label");
+  models::Task task = task_for(source.encoding(), source.fields().back().name == "label");
+  task.packed = settings().language_model && is_packed(source);
   if (!encoding()) require_all_classes(source, task.classes.value_or(0));
   return load(task);
 }
@@ -248,6 +276,14 @@ Predictor TrainedModel::load(const models::Task& task) {
                                  .micro_batch = settings().micro_batch,
                                  .skip_bad = settings().skip_bad,
                                  .seed = static_cast<std::uint64_t>(settings().seed)};
+  if (settings().lora > 0) {
+    TensorMap merged;
+    on_rank_zero(strategy_.communicator(), [&](const data::Heartbeat&) {
+      merged = choice_.take_merged_weights(model);
+      return "";
+    });
+    choice_.weights = std::move(merged);
+  }
   if (!choice_.weights) return {strategy_, model, options};
   return {strategy_, model, std::move(*choice_.weights), options};
 }
@@ -264,11 +300,15 @@ LocalPredictor load_run(const fs::path& folder, const LocalOptions& options,
   SavedRun run = read_run(folder);
   const CommandLine line{.program = program_of("this program", models),
                          .command = &*std::ranges::find(commands, in_predict, &Command::id)};
+  if (run.model.has("lora")) run.model.set("base", read_training_options(folder).get("base"));
   const Resolved resolved = resolve(line, run.model);
-  const models::Task task = task_of(resolved, run.encoding);
+  run.require_base(resolved.settings.base);
+  const Model model = resolved.architecture.model(task_of(resolved, run.encoding));
   run.encoding.transforms = evaluation_transforms(resolved.settings).to_string();
-  return {resolved.architecture.model(task), read_saved_weights(folder).variables, run.encoding,
-          options};
+  TensorMap weights = read_saved_weights(folder).variables;
+  if (run.model.has("lora"))
+    weights = merge_lora(model, lora_options(resolved.settings), std::move(weights));
+  return {model, std::move(weights), run.encoding, options};
 }
 
 const Tensor& logits_in(const TensorMap& outputs) {

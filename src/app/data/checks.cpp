@@ -119,11 +119,10 @@ void refuse_to_replace_input(std::string_view option, const fs::path& output,
                              const Settings& settings, const std::vector<fs::path>& other_inputs) {
   std::error_code ignored;
   if (!is_present(output)) return;
-  data::Paths inputs{settings.labels, settings.val_labels, settings.model, settings.init,
-                     settings.config};
-  if (!settings.tokenizer.empty()) {
-    inputs.insert(inputs.end(),
-                  {settings.tokenizer / "vocab.json", settings.tokenizer / "merges.txt"});
+  data::Paths inputs{settings.labels, settings.val_labels, settings.model,
+                     settings.init,   settings.base,       settings.config};
+  for (const char* name : data::Tokenizer::file_names()) {
+    if (!settings.tokenizer.empty()) inputs.push_back(settings.tokenizer / name);
   }
   for (const data::Paths* more : {&settings.data, &settings.val_data, &other_inputs}) {
     inputs.insert(inputs.end(), more->begin(), more->end());

@@ -32,6 +32,14 @@ struct History {
 /// Opens the training and validation sets.
 data::Split open_data(const Resolved& resolved, Communicator& communicator, const History& history);
 
+/// Opens a language model's text, tokens or JSONL, and holds out the share `validation`.
+data::Split open_text_files(const Resolved& resolved, Communicator& communicator,
+                            const data::Paths& paths, double validation = 0,
+                            const std::optional<data::Encoding>& like = {});
+
+/// Whether a source has several examples in each row of tokens.
+bool is_packed(const data::Source& source);
+
 /// Opens the validation set that the options give, or else all of --data.
 data::Dataset open_for_evaluation(const Resolved& resolved, Communicator& communicator,
                                   const History& history);

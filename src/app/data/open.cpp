@@ -5,6 +5,7 @@
 #include <lockstep/models/torch_module.hpp>
 
 #include "app/data/data.hpp"
+#include "app/language.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "data/fields.hpp"
@@ -27,7 +28,8 @@ void reject_misspelt_name(const fs::path& path) {
 [[noreturn]] void reject_kind(const Settings& settings, const fs::path& data) {
   if (settings.language_model) {
     reject(
-        "{} is a language model, but {} is no text.\nGive --data a .txt file or a .bin file of "
+        "{} is a language model, but {} is no text.\nGive --data a .txt or .jsonl file, or a .bin "
+        "file of "
         "tokens.",
         settings.model.string(), data.string());
   }
@@ -35,25 +37,6 @@ void reject_misspelt_name(const fs::path& path) {
       "{} holds text, but {} is no language model.\nGive --model gpt-nano or gpt2, or --format csv "
       "or tsv if it is a table.",
       data.string(), settings.model.string());
-}
-
-data::Split open_text_file(const Resolved& resolved, const data::Paths& paths, double validation,
-                           const std::optional<data::Encoding>& like) {
-  reject_misspelt_name(paths.front());
-  const std::optional<data::TextFormat> format = format_of(resolved.settings, paths).text;
-  if (!format) reject_kind(resolved.settings, paths.front());
-  if (paths.size() > 1) {
-    reject("a language model reads one file, and {} were given.\nJoin them with cat.",
-           paths.size());
-  }
-  data::TextOptions options = resolved.language;
-  options.format = *format;
-  options.text_encoding = resolved.settings.encoding;
-  options.token_type = resolved.settings.input_type;
-  options.like = like;
-  options.validation = validation;
-  if (format == data::TextFormat::text) require_tokenizer(resolved);
-  return data::open_text(paths.front(), options);
 }
 
 std::vector<data::Field> fields_of_module(const Resolved& resolved) {
@@ -212,7 +195,8 @@ data::Dataset open_val_data(const Resolved& resolved, Communicator& communicator
   if (const std::optional<std::string> own = own_data_name(settings.val_data)) {
     return data::transform(open_own(resolved, *own), evaluation_transforms(settings));
   }
-  if (settings.language_model) return open_text_file(resolved, settings.val_data, 0, like).train;
+  if (settings.language_model)
+    return open_text_files(resolved, communicator, settings.val_data, 0, like).train;
   data::OpenOptions options =
       options_for(resolved, communicator, settings.val_data, evaluation_transforms(settings));
   options.labels = settings.val_labels;
@@ -260,6 +244,31 @@ data::Dataset open_like(const Settings& settings, data::OpenOptions options,
 
 }  // namespace
 
+data::Split open_text_files(const Resolved& resolved, Communicator& communicator,
+                            const data::Paths& paths, double validation,
+                            const std::optional<data::Encoding>& like) {
+  const Settings& settings = resolved.settings;
+  reject_misspelt_name(paths.front());
+  const std::optional<data::TextFormat> format = format_of(settings, paths).text;
+  if (!format) reject_kind(settings, paths.front());
+  data::TextOptions options = resolved.language;
+  options.format = *format;
+  options.text_encoding = settings.encoding;
+  options.token_type = settings.input_type;
+  options.like = like;
+  options.validation = validation;
+  options.packs = settings.pack && !resolved.architecture.hub_config().empty();
+  options.seed = static_cast<std::uint64_t>(settings.seed);
+  options.peers = data::Peers::of(communicator);
+  if (format == data::TextFormat::text || format == data::TextFormat::jsonl)
+    require_tokenizer(resolved);
+  return data::open_text(paths, options);
+}
+
+bool is_packed(const data::Source& source) {
+  return source.fields().size() == 3 && source.fields()[1].name == "positions";
+}
+
 data::Split open_data(const Resolved& resolved, Communicator& communicator,
                       const History& history) {
   const Settings& settings = resolved.settings;
@@ -268,8 +277,8 @@ data::Split open_data(const Resolved& resolved, Communicator& communicator,
     split = open_built_in(resolved, *dataset);
     require_loss_of_classes(resolved, *dataset);
   } else if (settings.language_model) {
-    split = open_text_file(resolved, settings.data, settings.val_split,
-                           history.resumes ? history.encoding : std::nullopt);
+    split = open_text_files(resolved, communicator, settings.data, settings.val_split,
+                            history.resumes ? history.encoding : std::nullopt);
   } else {
     split = open_files(resolved, communicator, history);
   }
@@ -298,8 +307,8 @@ data::Dataset open_for_evaluation(const Resolved& resolved, Communicator& commun
     return held_out_or_all(open_data(resolved, communicator, history));
   }
   if (settings.language_model) {
-    return held_out_or_all(
-        open_text_file(resolved, settings.data, settings.val_split, history.encoding));
+    return held_out_or_all(open_text_files(resolved, communicator, settings.data,
+                                           settings.val_split, history.encoding));
   }
   const data::OpenOptions options =
       options_for(resolved, communicator, settings.data, evaluation_transforms(settings));
@@ -316,7 +325,8 @@ PredictionInputs open_for_prediction(const Resolved& resolved, Communicator& com
   if (const DatasetEntry* dataset = find_dataset(settings)) {
     return {held_out_or_all(open_built_in(resolved, *dataset))};
   }
-  if (settings.language_model) return {open_text_file(resolved, settings.data, 0, trained).train};
+  if (settings.language_model)
+    return {open_text_files(resolved, communicator, settings.data, 0, trained).train};
   data::OpenOptions options =
       options_for(resolved, communicator, settings.data, evaluation_transforms(settings));
   options.labelled = false;

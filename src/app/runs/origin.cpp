@@ -32,13 +32,18 @@ bool has_other_labels(const Layer& training, const Layer& given) {
 }
 
 /// Returns the options of a run that its weights depend on, except those that the user has given.
-Layer inherit_for_training(const SavedRun& run, const Layer& training, const Layer& given) {
+Layer inherit_for_training(const SavedRun& run, const Layer& training, const Layer& given,
+                           bool is_resumed) {
   std::vector<std::string_view> names{"model", "tokenizer", "augment"};
   if (!given.has("model")) names.emplace_back("eval-model");
   if (!given.has("augment")) names.emplace_back("val-transform");
   // The seed decides which examples are held out.
   if (given.has("val-split")) names.emplace_back("seed");
   if (run.model.has("context")) names.emplace_back("classes");
+  // Adapters go on training over the same weights. A run that resumes may have got those as --init.
+  if (!is_resumed || training.has("init")) {
+    names.insert(names.end(), {"lora", "lora-alpha", "lora-targets", "base"});
+  }
   // An autoencoder is often the start of a model with other labels.
   const bool has_field = run.encoding.field && !training.get<bool>("autoencoder");
   if (run.encoding.table && !given.has("label-key")) names.emplace_back("loss");
@@ -182,13 +187,19 @@ Origin find_origin(Communicator& communicator, CommandLine line) {
                .is_from_first_release = resumed && !run.split_digest};
     if (given.has("init") && !history.is_from_first_release) {
       const Layer training = read_training_options(source.path());
-      inherited = inherit_for_training(run, training, given);
+      inherited = inherit_for_training(run, training, given, history.resumes);
       if (!resumed && !run.encoding.table && has_other_labels(training, given))
         history.encoding->targets.clear();
     }
   }
   Resolved resolved = resolve(line, inherited);
   if (parent && !history.is_from_first_release) complete_transforms(resolved, *parent_run);
+  on_rank_zero(communicator, [&](const data::Heartbeat&) {
+    if (parent_run) parent_run->require_base(resolved.settings.base);
+    if (resumed && resolved.settings.lora > 0)
+      read_run(resumed.path()).require_base(resolved.settings.base);
+    return "";
+  });
   std::optional<ParentData> parent_data;
   if (parent_run && !resumed) parent_data = find_parent_data(line.program, parent, *parent_run);
   if (parent_data && !resolved.given.has("data") &&
@@ -210,8 +221,9 @@ void ParentData::require_unseen(Communicator& communicator, const Settings& sett
   const bool splits_same_files = holds_on_rank_zero(communicator, [&] {
     return settings.val_split > 0 && std::ranges::equal(settings.data, trained.data, is_same_path);
   });
-  const bool is_same_draw = settings.val_split == trained.val_split &&
-                            (settings.language_model || settings.seed == trained.seed);
+  const bool is_same_draw =
+      settings.val_split == trained.val_split &&
+      ((settings.language_model && !reads_jsonl(settings)) || settings.seed == trained.seed);
   if (splits_same_files && !is_same_draw) {
     refuse(trained.val_split == 0 ? give_others
                                   : fmt::format("Give its --val-split {} and --seed {}.",

@@ -36,7 +36,11 @@ struct SavedRun {
   data::Encoding encoding;
   /// What `digest_of_split` gave when the run began. A run of release 0.1.0 has none.
   std::optional<std::string> split_digest;
+  /// For a run with --lora, the checksum of the weights under its adapters.
+  std::string base_checksum = {};
 
+  /// Throws InputError unless `base` holds those weights.
+  void require_base(const std::filesystem::path& base) const;
   History history(bool resumes) const { return {encoding, resumes, !split_digest}; }
 };
 

@@ -1,8 +1,10 @@
 // Writes and reads the files that train_app adds to a run's folder, and finds the run of a path.
 // Every later release must open model.json. Keys may be added; any other change is a new version.
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <fstream>
+#include <iterator>
 #include <sstream>
 #include <system_error>
 
@@ -13,7 +15,9 @@
 #include <lockstep/io/safetensors.hpp>
 
 #include "app/config_file.hpp"
+#include "app/language.hpp"
 #include "app/runs/runs.hpp"
+#include "checkpoint/records.hpp"
 #include "core/fail.hpp"
 #include "core/packing.hpp"
 #include "core/text.hpp"
@@ -29,10 +33,11 @@ constexpr int format_version = 1;
 /// An encoding may name a million classes.
 constexpr std::size_t most_file_mib = 256;
 constexpr const char* model_copy = "model.toml";
+/// As config.json, it would make transformers take a run of adapters for a whole model.
+constexpr const char* config_copy = "model-config.json";
 /// The copies of --model and --eval-model, if they are from PyTorch.
 constexpr std::array torch_copies{"model.pt2", "eval-model.pt2"};
 constexpr const char* encoding_file = "encoding.json";
-constexpr std::array tokenizer_files{"vocab.json", "merges.txt"};
 
 std::string read_bytes(const fs::path& path) {
   std::ostringstream bytes;
@@ -42,13 +47,18 @@ std::string read_bytes(const fs::path& path) {
   return bytes.str();
 }
 
+const char* name_of_copy(const models::Architecture& architecture) {
+  return is_published(architecture) ? config_copy : model_copy;
+}
+
 std::string describe_model(const Resolved& resolved, const models::Task& task, bool has_encoding,
                            const std::string& split_digest) {
   const Settings& settings = resolved.settings;
   const Shape input = task.input.value_or(Shape());
   OrderedJson model{
       {"format_version", format_version},
-      {"model", resolved.architecture.text().empty() ? settings.model.string() : model_copy},
+      {"model", resolved.architecture.text().empty() ? settings.model.string()
+                                                     : name_of_copy(resolved.architecture)},
       {"input", std::vector(input.begin(), input.end())},
       {settings.language_model ? "vocabulary" : "classes", task.classes.value_or(0)},
       {"loss", resolved.values.get("loss")},
@@ -59,6 +69,12 @@ std::string describe_model(const Resolved& resolved, const models::Task& task, b
   if (settings.language_model) model["tokenizer"] = settings.tokenizer.empty() ? "bytes" : "gpt2";
   if (const data::Transforms transforms = evaluation_transforms(settings); !transforms.empty()) {
     model["transforms"] = transforms.to_string();
+  }
+  if (settings.lora > 0) {
+    model["lora"] = {{"rank", settings.lora},
+                     {"alpha", settings.lora_alpha},
+                     {"targets", settings.lora_targets},
+                     {"base_checksum", checksum_of_weights(settings.base)}};
   }
   if (has_encoding) model["encoding"] = encoding_file;
   model["split_digest"] = split_digest;
@@ -88,8 +104,10 @@ auto parse_file(const fs::path& path, Parse parse) {
 /// Returns a run's small files by name: all that it has but for weights and logs.
 Files read_run_files(const fs::path& folder) {
   Files files;
-  for (const char* name : {"config.toml", encoding_file, "model.json", model_copy, "run.json",
-                           tokenizer_files[0], tokenizer_files[1]}) {
+  std::vector names{"config.toml", encoding_file, "model.json",
+                    model_copy,    config_copy,   "run.json"};
+  std::ranges::copy(data::Tokenizer::file_names(), std::back_inserter(names));
+  for (const char* name : names) {
     // An empty file is left out, and the code that needs it reports it.
     if (std::error_code ignored;
         !is_present(folder / name) || fs::is_empty(folder / name, ignored)) {
@@ -114,7 +132,8 @@ SavedRun parse_model(const OrderedJson& model, const fs::path& folder) {
     run.model[option] = value;
   };
   const std::string name = model.at("model");
-  set("model", name == model_copy || name == torch_copies[0] ? (folder / name).string() : name);
+  const bool is_copy = name == model_copy || name == config_copy || name == torch_copies[0];
+  set("model", is_copy ? (folder / name).string() : name);
   if (model.contains("eval_model")) set("eval-model", (folder / torch_copies[1]).string());
   set("loss", model.at("loss").get<std::string>());
   set("label-smoothing", model.at("label_smoothing").get<double>());
@@ -128,6 +147,13 @@ SavedRun parse_model(const OrderedJson& model, const fs::path& folder) {
   if (!language_model) return run;
   set("context", run.encoding.input.elements());
   if (model.at("tokenizer") != "bytes") set("tokenizer", folder.string());
+  if (!model.contains("lora")) return run;
+  const OrderedJson& lora = model.at("lora");
+  set("lora", lora.at("rank").get<std::int64_t>());
+  set("lora-alpha", lora.at("alpha").get<double>());
+  const auto targets = lora.at("targets").get<std::vector<std::string>>();
+  if (!targets.empty()) set("lora-targets", targets);
+  run.base_checksum = lora.at("base_checksum").get<std::string>();
   return run;
 }
 
@@ -209,13 +235,14 @@ std::map<std::string, std::string> files_to_keep(const Resolved& resolved, const
   // config.toml names the copies, so that it repeats the run whatever becomes of the originals.
   Layer copies;
   if (const std::string& text = resolved.architecture.text(); !text.empty()) {
-    files[model_copy] = text;
-    copies.set("model", std::string(model_copy));
+    const std::string name = name_of_copy(resolved.architecture);
+    files[name] = text;
+    copies.set("model", name);
   }
   for (const auto& [name, path] : files_to_copy(resolved))
     copies.set(fs::path(name).stem().string(), name);
-  if (const fs::path& tokenizer = resolved.settings.tokenizer; !tokenizer.empty()) {
-    for (const char* name : tokenizer_files) files[name] = read_bytes(tokenizer / name);
+  if (!resolved.settings.tokenizer.empty()) {
+    files.merge(resolved.language.tokenizer.files());
     copies.set("tokenizer", std::string("."));
   }
   files["config.toml"] = format_config(resolved.values, copies);
@@ -227,6 +254,19 @@ std::map<std::string, fs::path> files_to_copy(const Resolved& resolved) {
   std::map<std::string, fs::path> files{{torch_copies[0], resolved.settings.model}};
   if (!resolved.settings.eval_model.empty()) files[torch_copies[1]] = resolved.settings.eval_model;
   return files;
+}
+
+void SavedRun::require_base(const fs::path& base) const {
+  if (base_checksum.empty()) return;
+  constexpr const char* remedy = "Give the weights that they were trained on with --base.";
+  if (!is_present(base)) {
+    reject("the run has only adapters, and their weights are not at {}.\n{}", base.string(),
+           remedy);
+  }
+  if (const std::string checksum = checksum_of_weights(base); checksum != base_checksum) {
+    reject("the run's adapters are for weights with the checksum {}, and {} has {}.\n{}",
+           base_checksum, base.string(), checksum, remedy);
+  }
 }
 
 SavedRun read_run(const fs::path& folder) {

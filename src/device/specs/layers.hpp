@@ -21,19 +21,35 @@ struct Linear {
 /// a [rows..., m], b [rows..., n] -> y [m, n]: a transposed, times b.
 struct SumOuterProducts {};
 
-/// qkv [batch, tokens, 3 * width] -> y [batch, tokens, width], log_sum_exp [batch, heads, tokens].
-/// A row of qkv holds all heads' queries, then their keys, then their values. For each head,
-/// y = softmax(q k' / sqrt(width / heads)) v. If causal, a token attends to no later one.
-struct Attention {
-  std::int64_t heads = 1;
-  bool causal = false;
+/// x [batch, ...], ids i64 [batch], StepSettings -> y=x. It is its own backward pass. Element `e`
+/// of an example is zeroed if Random(seed, purpose, epoch, id).uniform(e) < probability, and else
+/// divided by 1 - probability.
+struct Dropout {
+  float probability = 0;
+  Purpose purpose;
 };
 
-/// dy, qkv, y, log_sum_exp -> dqkv
-struct AttentionBackward {
+/// qkv [batch, tokens, width + 2 * width / group], documents? i32 [batch, tokens], ids?,
+/// StepSettings? -> y [batch, tokens, width], log_sum_exp [batch, heads, tokens].
+/// A row of qkv holds all heads' queries, then the keys, then the values. For each head,
+/// y = softmax(q k' / sqrt(width / heads)) v.
+struct Attention {
   std::int64_t heads = 1;
+  /// Whether a token attends to no later one.
   bool causal = false;
+  /// How many neighbouring heads of the queries share one head of keys and values.
+  std::int64_t group = 1;
+  /// Whether a token attends only to those that have its number in `documents`.
+  bool documents = false;
+  /// With a probability above 0, it drops the weights [heads, queries, keys] as that kernel would.
+  Dropout dropout = {};
+
+  /// A device may offer attention without the last three settings only.
+  bool is_plain() const { return group == 1 && !documents && dropout.probability == 0; }
 };
+
+/// dy, qkv, y, log_sum_exp, documents?, ids?, StepSettings? -> dqkv
+struct AttentionBackward : Attention {};
 
 // Normalization. For batch norm, x is an image or [batch, channels]; weight, bias, mean and
 // variance are [channels]. `sums` are f64 [1 + 2 * channels], which ranks may all-reduce: how many
@@ -82,13 +98,5 @@ struct LayerNorm {
 
 /// dy, x, weight, statistics -> dx=dy, dweight, dbias
 struct LayerNormBackward {};
-
-/// x [batch, ...], ids i64 [batch], StepSettings -> y=x. It is its own backward pass. Element `e`
-/// of an example is zeroed if Random(seed, purpose, epoch, id).uniform(e) < probability, and else
-/// divided by 1 - probability.
-struct Dropout {
-  float probability = 0;
-  Purpose purpose;
-};
 
 }  // namespace lockstep::kernels

@@ -3,6 +3,7 @@
 // kernel_specs.hpp explains the notation.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace lockstep::kernels {
@@ -15,6 +16,19 @@ struct CrossEntropy {
 /// logits, labels, log_sum_exp, seed [] -> dlogits=logits: seed times the gradient of the sum.
 struct CrossEntropyBackward {
   float smoothing = 0;
+};
+
+/// x [rows..., width], w [classes, width], labels, seed [] -> dx, Tally, dw?: Linear, CrossEntropy
+/// and the backward passes of both. It holds the logits of a few rows at a time. A row whose label
+/// is ignored is never read.
+struct LinearCrossEntropy {
+  float smoothing = 0;
+  bool weight_gradient = true;
+
+  /// The most rows whose logits are held at once. With fewer, the GEMMs would be slow.
+  static constexpr std::int64_t most_rows(std::int64_t classes) {
+    return std::max<std::int64_t>((std::int64_t{1} << 24) / classes, 192);
+  }
 };
 
 /// logits [rows..., classes], labels i32 [rows...] -> Tally of the rows in which fewer than `k`
