@@ -2,6 +2,7 @@ subdir('files')
 subdir('images')
 subdir('sampling')
 subdir('tables')
+subdir('text')
 
 data_sources = files(
   'array_labels.cpp',
@@ -17,13 +18,6 @@ data_sources = files(
   'storage.cpp',
   'tensor_sources.cpp',
 )
-text_sources = files(
-  'text/open_text.cpp',
-  'text/tokenizer.cpp',
-  'text/vocabulary.cpp',
-  'text/word_splitter.cpp',
-)
-text_needs = [dependency('libpcre2-8', include_type: 'system')]
 
 # Each folder is a library with its sources, dependencies and options. They call each other in both
 # directions, which Meson allows by linking static libraries as one group.

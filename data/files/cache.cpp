@@ -1,10 +1,13 @@
-// Unpacks gzipped files into a cache, so that examples can be read at any offset.
+// The cache, and the unpacking of gzipped files into it, so that examples can be read at any
+// offset.
 //
 // A copy is named by a hash of all its source's bytes, so touching or moving the source makes no
 // new one. It appears whole or not at all, and jobs that race write the same bytes. To save hashing
 // at every start, a small entry for each source path remembers the copy's name, for as long as the
 // source keeps its times. A job holds a shared lock on one byte of the file "lock" for each copy
 // that it uses, and removing a copy takes that byte's exclusive lock.
+#include "data/files/cache.hpp"
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -39,11 +42,6 @@ namespace fs = std::filesystem;
 constexpr std::time_t day = std::time_t{24} * 60 * 60;
 constexpr std::time_t longest_unused = 30 * day;
 constexpr const char* lock_name = "lock";
-
-fs::path default_cache_folder() {
-  if (const std::optional<fs::path> folder = cache_folder()) return *folder;
-  reject("there is no folder to unpack it into. Set LOCKSTEP_CACHE to one.");
-}
 
 /// What the cache remembers about a source file.
 struct CacheEntry {
@@ -148,112 +146,131 @@ void unpack_file(const fs::path& path, const Unpacking& unpacking, const AppendB
   append(bytes_of(decoded));
 }
 
+/// Returns the path of a file's unpacked copy, which it makes if there is none yet.
+fs::path unpacked_copy(const Cache& cache, const fs::path& source, const Unpacking& unpacking,
+                       const Heartbeat& heartbeat) {
+  const Cache::Key key = cache.key_of({source}, unpacking.encoding, heartbeat);
+  io::naming(source, [&] {
+    if (!cache.hold(key)) {
+      const std::unique_ptr<io::AtomicFile> copy = cache.create(key);
+      const auto append = [&](std::span<const std::byte> bytes) {
+        cache.writing([&] { copy->write(bytes); });
+      };
+      unpack_file(source, unpacking, append, heartbeat);
+      if (io::stamp_of(source) != key.stamps.front()) {
+        reject("the file changed while it was unpacked. Try again.");
+      }
+      cache.writing([&] { copy->commit(); });
+    }
+    cache.remember(key);
+  });
+  return cache.path_of(key);
+}
+
 }  // namespace
 
-/// One user's unpacked copies of files, which jobs and hosts may share. No job removes a copy that
-/// a living Cache has given out. The caller adds the source's path to any InputError.
-class Cache {
- public:
-  /// With an empty folder, the environment names one. `host` is the name of the caller's host.
-  Cache(const fs::path& folder, std::string host)
-      : folder_((folder.empty() ? default_cache_folder() : folder) /
-                fmt::format("unpacked-{}", ::geteuid())),
-        host_(std::move(host)) {
-    writing([&] {
-      std::error_code error;
-      fs::create_directories(folder_.parent_path(), error);
-      if (error) fail("cannot create {}: {}", folder_.parent_path().string(), error.message());
-      if (::mkdir(folder_.c_str(), 0700) == 0 || errno == EEXIST) locks_ = open_locks(folder_);
-      if (locks_) return;
-      const std::string cause = describe_errno();
-      fail("cannot write to {}: {}", folder_.string(), cause);
-    });
-  }
-
-  /// Returns the path of the copy of `source`. If there is none yet, it calls `write` for the
-  /// bytes. `form` tells apart the different copies that may be made of one file.
-  fs::path copy_of(const fs::path& source, std::string_view form,
-                   const std::function<void(const AppendBytes&)>& write,
-                   const Heartbeat& heartbeat) const {
-    const io::RandomFile file(source);
-    const Snapshot snapshot = take_snapshot(file);
-    const std::uint64_t version = hash_value(
-        std::array{snapshot.stamp.modified, snapshot.stamp.changed}, snapshot.digest.sampled);
-    const std::uint64_t place =
-        hash_bytes(bytes_of(fs::absolute(source).lexically_normal().native()));
-    const fs::path entry_path =
-        folder_ / fmt::format("{:016x}.source", hash_bytes(bytes_of(form), place));
-    const CacheEntry earlier = read_entry(entry_path);
-    const bool is_known = earlier.version == version;
-    const std::uint64_t hash =
-        is_known ? earlier.copy : hash_bytes(bytes_of(form), whole_hash(file, heartbeat));
-
-    const std::string name = name_of_copy(hash);
-    hold(name);
-    if (!mark_used(folder_ / name)) {
-      // Replacing the copy of a job that was quicker would break that job.
-      std::optional<io::AtomicFile> copy;
-      writing([&] {
-        copy.emplace(folder_ / name, io::AtomicFileOptions{.is_private = true, .replaces = false});
-      });
-      write([&](std::span<const std::byte> bytes) { writing([&] { copy->write(bytes); }); });
-      if (!file.is_unchanged()) reject("the file changed while it was unpacked. Try again.");
-      writing([&] { copy->commit(); });
-    }
-
-    if (is_known) {
-      mark_used(entry_path);
-      return folder_ / name;
-    }
-    writing([&] {
-      io::AtomicFile entry(entry_path, {.is_private = true});
-      entry.write(fmt::format("{} {} {}\n", version, hash, host_));
-      entry.commit();
-    });
-    // On another host, the same path may be another file.
-    if (earlier.copy != hash && earlier.host == host_)
-      remove_unless_held(name_of_copy(earlier.copy));
-    return folder_ / name;
-  }
-
-  /// Removes what no job has used for 30 days.
-  void prune(const Heartbeat& heartbeat) const {
+Cache::Cache(const fs::path& folder, std::string host, std::string action)
+    : host_(std::move(host)), action_(std::move(action)) {
+  const std::optional<fs::path> parent = folder.empty() ? cache_folder() : folder;
+  if (!parent) reject("there is no folder to {} in. Set LOCKSTEP_CACHE to one.", action_);
+  folder_ = *parent / fmt::format("unpacked-{}", ::geteuid());
+  writing([&] {
     std::error_code error;
-    for (fs::directory_iterator entry(folder_, error), end; entry != end; entry.increment(error)) {
-      const std::string name = entry->path().filename();
-      if (name != lock_name && time_unused(entry->path()) > longest_unused)
-        remove_unless_held(name);
-      heartbeat();
-    }
-  }
+    fs::create_directories(folder_.parent_path(), error);
+    if (error) fail("cannot create {}: {}", folder_.parent_path().string(), error.message());
+    if (::mkdir(folder_.c_str(), 0700) == 0 || errno == EEXIST) locks_ = open_locks(folder_);
+    if (locks_) return;
+    const std::string cause = describe_errno();
+    fail("cannot write to {}: {}", folder_.string(), cause);
+  });
+}
 
- private:
-  /// Calls `write`, and adds advice to any error.
-  void writing(const std::function<void()>& write) const {
-    try {
-      write();
-    } catch (const Error& error) {
-      reject("cannot unpack it on {}: {}. Set LOCKSTEP_CACHE to a folder with room.", host_,
-             error.what());
-    }
+Cache::Key Cache::key_of(const Paths& sources, std::string_view form,
+                         const Heartbeat& heartbeat) const {
+  Key key;
+  std::uint64_t place = 0;
+  for (const fs::path& source : sources) {
+    const Snapshot snapshot =
+        io::naming(source, [&] { return take_snapshot(io::RandomFile(source)); });
+    key.stamps.push_back(snapshot.stamp);
+    key.version = hash_value(std::array{snapshot.stamp.modified, snapshot.stamp.changed},
+                             snapshot.digest.sampled + key.version);
+    place = hash_bytes(bytes_of(fs::absolute(source).lexically_normal().native()), place);
+    heartbeat();
   }
-
-  void hold(const std::string& name) const {
-    // If the file system has no locks, no job gets the exclusive lock for removing a copy either.
-    static_cast<void>(lock_byte(locks_, name, F_OFD_SETLKW, F_RDLCK));
+  key.entry = folder_ / fmt::format("{:016x}.source", hash_bytes(bytes_of(form), place));
+  if (const CacheEntry earlier = read_entry(key.entry); earlier.version == key.version) {
+    key.hash = earlier.copy;
+    return key;
   }
-
-  void remove_unless_held(const std::string& name) const {
-    // A lock on a separate descriptor conflicts with this job's own shared locks too.
-    const io::Descriptor locks = open_locks(folder_);
-    std::error_code ignored;
-    if (lock_byte(locks, name, F_OFD_SETLK, F_WRLCK)) fs::remove(folder_ / name, ignored);
+  for (const fs::path& source : sources) {
+    const std::uint64_t contents =
+        io::naming(source, [&] { return whole_hash(io::RandomFile(source), heartbeat); });
+    key.hash = hash_bytes(bytes_of(form), contents + key.hash);
   }
+  return key;
+}
 
-  fs::path folder_;
-  std::string host_;
-  io::Descriptor locks_;
-};
+fs::path Cache::path_of(const Key& key) const {
+  return folder_ / name_of_copy(key.hash);
+}
+
+bool Cache::hold(const Key& key) const {
+  // If the file system has no locks, no job gets the exclusive lock for removing a copy either.
+  static_cast<void>(lock_byte(locks_, name_of_copy(key.hash), F_OFD_SETLKW, F_RDLCK));
+  return mark_used(path_of(key));
+}
+
+std::unique_ptr<io::AtomicFile> Cache::create(const Key& key) const {
+  std::unique_ptr<io::AtomicFile> copy;
+  writing([&] {
+    // Replacing the copy of a job that was quicker would break that job.
+    copy = std::make_unique<io::AtomicFile>(
+        path_of(key), io::AtomicFileOptions{.is_private = true, .replaces = false});
+  });
+  return copy;
+}
+
+void Cache::writing(const std::function<void()>& write) const {
+  try {
+    write();
+  } catch (const Error& error) {
+    reject("cannot {} on {}: {}. Set LOCKSTEP_CACHE to a folder with room.", action_, host_,
+           error.what());
+  }
+}
+
+void Cache::remember(const Key& key) const {
+  const CacheEntry earlier = read_entry(key.entry);
+  if (earlier.version == key.version) {
+    mark_used(key.entry);
+    return;
+  }
+  writing([&] {
+    io::AtomicFile entry(key.entry, {.is_private = true});
+    entry.write(fmt::format("{} {} {}\n", key.version, key.hash, host_));
+    entry.commit();
+  });
+  // On another host, the same path may be another file.
+  if (earlier.copy != key.hash && earlier.host == host_)
+    remove_unless_held(name_of_copy(earlier.copy));
+}
+
+void Cache::prune(const Heartbeat& heartbeat) const {
+  std::error_code error;
+  for (fs::directory_iterator entry(folder_, error), end; entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name != lock_name && time_unused(entry->path()) > longest_unused) remove_unless_held(name);
+    heartbeat();
+  }
+}
+
+void Cache::remove_unless_held(const std::string& name) const {
+  // A lock on a separate descriptor conflicts with this job's own shared locks too.
+  const io::Descriptor locks = open_locks(folder_);
+  std::error_code ignored;
+  if (lock_byte(locks, name, F_OFD_SETLK, F_WRLCK)) fs::remove(folder_ / name, ignored);
+}
 
 void unpack_all(Manifest& files, const OpenOptions& options) {
   const Peers& peers = options.peers;
@@ -270,7 +287,8 @@ void unpack_all(Manifest& files, const OpenOptions& options) {
       heartbeat();
       io::naming(file.path, [&] {
         if (!is_gzipped(io::RandomFile(file.path)) && unpacking.encoding.empty()) return;
-        if (!files.cache) files.cache = std::make_shared<Cache>(options.cache, hosts[peers.rank]);
+        if (!files.cache)
+          files.cache = std::make_shared<Cache>(options.cache, hosts[peers.rank], "unpack it");
         waiting.push_back(&file.path);
       });
     }
@@ -292,11 +310,7 @@ void unpack_all(Manifest& files, const OpenOptions& options) {
       for (std::int64_t i = share.first; i < std::ssize(waiting); i += share.second) {
         if (waiting[i] == nullptr) continue;
         fs::path& path = *std::exchange(waiting[i], nullptr);
-        const auto write = [&](const auto& append) {
-          unpack_file(path, unpacking, append, heartbeat);
-        };
-        path = io::naming(
-            path, [&] { return files.cache->copy_of(path, unpacking.encoding, write, heartbeat); });
+        path = unpacked_copy(*files.cache, path, unpacking, heartbeat);
         heartbeat();
       }
       return "";

@@ -357,6 +357,11 @@ Split hold_out(const Dataset& dataset, const HeldOut& share, const Peers& peers)
 }
 
 void require_held_out(const Source& train, const Source& validation, const Peers& peers) {
+  const auto* const train_rows = dynamic_cast<const RowsOfExamples*>(&train);
+  const auto* const validation_rows = dynamic_cast<const RowsOfExamples*>(&validation);
+  if (train_rows != nullptr && validation_rows != nullptr) {
+    return require_held_out(train_rows->examples(), validation_rows->examples(), peers);
+  }
   for (const std::int64_t size : {train.size(), validation.size()}) {
     if (size == 0 || size == Source::endless) return;
   }

@@ -23,6 +23,14 @@ class StoredExamples {
   virtual Digest digest(std::int64_t id) const = 0;
 };
 
+/// A source whose rows hold several examples, or parts of one, derives from this too.
+class RowsOfExamples {
+ public:
+  virtual ~RowsOfExamples() = default;
+  /// Returns a source with an id for each example, by which to find copies.
+  virtual const Source& examples() const = 0;
+};
+
 /// The source's own digest if it has one, and else that of its fields.
 Digest digest_of_example(const Source& source, std::int64_t id);
 

@@ -1,86 +1,97 @@
-// The two parts of GPT-2's byte-pair encoding (BPE) that tokenizer.cpp builds on: the splitting of
-// text into words, and the vocabulary with its merges.
+// A byte-level byte-pair encoding (BPE) as its files describe it, and the encoder that runs it.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
+#include <queue>
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
-struct pcre2_real_code_8;
+#include <nlohmann/json_fwd.hpp>
+
+#include <lockstep/core/range.hpp>
+#include <lockstep/data/text.hpp>
+
+#include "data/text/splitter.hpp"
+#include "data/text/vocabulary.hpp"
 
 namespace lockstep::data {
 
-/// Cuts text into the words that GPT-2 encodes one by one. Any thread may use it.
-class WordSplitter {
- public:
-  WordSplitter();
+constexpr std::string_view end_of_text_mark = "<|endoftext|>";
 
-  /// Visits words that add up to `text`. A byte that is not UTF-8 is a word of its own.
-  void split(std::string_view text, const std::function<void(std::string_view)>& visit) const;
+struct BytePairs {
+  Vocabulary vocabulary;
+  WordSplitter splitter;
+  /// The added tokens by their content. The splitter gets them when all files have been read.
+  std::map<std::string, AddedToken> added;
+  /// Whether a word that is in the vocabulary becomes that token, whatever the merges would make.
+  bool ignores_merges = false;
+  std::vector<std::int32_t> leading;
+  std::optional<std::int32_t> end;
+  /// The eos_token_id of config.json and generation_config.json.
+  std::vector<std::int32_t> stops;
+  std::map<std::string, std::string> files;
 
- private:
-  std::unique_ptr<pcre2_real_code_8, void (*)(pcre2_real_code_8*)> pattern_;
+  /// Adds a token from its JSON, which is a string or an object, or gives it other flags.
+  void add_token(const nlohmann::json& description);
 };
 
-/// The tables of a byte-pair encoding, as GPT-2's two files give them.
-class Vocabulary {
- public:
-  static constexpr std::string_view tokens_file = "vocab.json";
-  static constexpr std::string_view merges_file = "merges.txt";
-  static constexpr std::string_view end_of_text_mark = "<|endoftext|>";
+/// Returns null if the folder holds the files of the byte tokenizer.
+std::shared_ptr<const BytePairs> read_tokenizer(const std::filesystem::path& folder);
+std::map<std::string, std::string> files_of_byte_tokenizer();
 
-  /// Two neighbouring tokens become `token`. Lower ranks go first.
-  struct Merge {
-    std::int32_t rank;
+/// Fills in what a tokenizer.json describes. The caller adds the file's name to any InputError.
+void read_tokenizer_json(const nlohmann::json& description, BytePairs& to);
+
+/// Encodes texts on one thread, and remembers the tokens of their words.
+class TextEncoder {
+ public:
+  explicit TextEncoder(const Tokenizer& tokenizer) : pairs_(tokenizer.pairs_) {}
+
+  /// Appends the text's tokens.
+  void encode(std::string_view text, std::vector<std::int32_t>& to);
+  /// Returns how many bytes had no token since the last call.
+  std::int64_t take_dropped_bytes() { return std::exchange(dropped_bytes_, 0); }
+
+  /// How many bytes on each side `can_cut` looks at. With 0, any cut will do.
+  std::size_t reach() const;
+  /// Whether the text around `at` has the same words if it is cut there.
+  bool can_cut(std::string_view text, std::size_t at) const;
+  /// A hash that changes whenever the tokens of some text might.
+  std::uint64_t fingerprint() const;
+
+ private:
+  /// A run of merged bytes, which is stored at the index of its first byte.
+  struct Part {
     std::int32_t token;
+    std::int32_t previous;
+    std::int32_t next;
+  };
+  /// A merge's rank, and where its left part lies.
+  using Candidate = std::pair<std::int32_t, std::int32_t>;
+  struct WordHash : std::hash<std::string_view> {
+    using is_transparent = void;
   };
 
-  /// Reads the files, and checks each against the other.
-  explicit Vocabulary(const std::filesystem::path& folder);
-  /// Writes the files as they were read.
-  void save(const std::filesystem::path& folder) const;
+  void encode_word(std::string_view word, std::vector<std::int32_t>& to);
+  void merge_word(std::string_view word, std::vector<std::int32_t>& to);
+  const Vocabulary::Merge* merge_at(std::int32_t at) const;
+  void enqueue(std::int32_t at);
 
-  std::int64_t size() const { return std::ssize(bytes_); }
-  const std::string& bytes_of(std::int32_t token) const { return bytes_[token]; }
-  std::int32_t token_of(char byte) const { return byte_tokens_[static_cast<unsigned char>(byte)]; }
-  /// Returns the token of `end_of_text_mark`, if there is one.
-  std::optional<std::int32_t> end_of_text() const { return end_of_text_; }
-  /// Returns the tokens that some merge makes, in ascending order.
-  std::vector<std::int32_t> merged_tokens() const;
-  /// Returns null if the two tokens do not merge.
-  const Merge* merge_of(std::int32_t left, std::int32_t right) const {
-    const auto found = merges_.find(key_of(left, right));
-    return found == merges_.end() ? nullptr : &found->second;
-  }
-
- private:
-  /// Tokens by their spelling in the files.
-  using Spellings = std::unordered_map<std::string, std::int32_t>;
-
-  static std::uint64_t key_of(std::uint32_t left, std::uint32_t right) {
-    return std::uint64_t{left} << 32U | right;
-  }
-  Spellings parse_tokens();
-  void parse_merges(const Spellings& tokens);
-  void check_all_made(const Spellings& tokens) const;
-
-  std::string tokens_text_;
-  std::string merges_text_;
-  std::vector<std::string> bytes_;
-  std::array<std::int32_t, 256> byte_tokens_{};
-  std::optional<std::int32_t> end_of_text_;
-  std::unordered_map<std::uint64_t, Merge> merges_;
+  std::shared_ptr<const BytePairs> pairs_;
+  std::vector<Part> parts_;
+  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates_;
+  /// Where `known_tokens_` has the tokens of each word.
+  std::unordered_map<std::string, Range, WordHash, std::equal_to<>> known_words_;
+  std::vector<std::int32_t> known_tokens_;
+  std::int64_t dropped_bytes_ = 0;
 };
-
-/// Refuses a vocabulary that was learnt from other words than the splitter gives.
-void check_learnt_words(const std::filesystem::path& folder, const Vocabulary& vocabulary,
-                        const WordSplitter& splitter);
 
 }  // namespace lockstep::data

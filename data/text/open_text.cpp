@@ -11,8 +11,6 @@
 #include <span>
 #include <utility>
 
-#include <fnmatch.h>
-
 #include <lockstep/core/range.hpp>
 #include <lockstep/data/source.hpp>
 #include <lockstep/data/text.hpp>
@@ -22,6 +20,9 @@
 #include "core/text.hpp"
 #include "data/files/open_files.hpp"
 #include "data/sampling/fingerprint.hpp"
+#include "data/text/corpus.hpp"
+#include "data/text/jsonl.hpp"
+#include "data/text/pieces.hpp"
 #include "io/byte_order.hpp"
 #include "io/input_file.hpp"
 #include "io/text.hpp"
@@ -31,31 +32,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// All the tokens of one file.
-class Tokens {
- public:
-  virtual ~Tokens() = default;
-  virtual std::int64_t size() const = 0;
-  /// Hashes all tokens in memory or in a small file, and samples of a large file.
-  virtual std::uint64_t fingerprint() const = 0;
-  /// Fills `to` from position `first` on, without allocating. Several threads call it at once.
-  virtual void read(std::int64_t first, std::span<std::int32_t> to) const = 0;
-};
-
 /// Whether the file is for a run of release 0.1.0, which decoded no text and knew only u16 tokens.
 bool is_for_legacy_run(const TextOptions& options) {
   return options.like && !options.like->storage;
 }
 
-/// Every rank encodes the whole text, and holds its tokens.
-constexpr std::size_t most_encoded_bytes = 1U << 30U;
 constexpr std::int64_t header_bytes = 1024;
 /// A fingerprint reads the start of this many equal stretches of a file.
 constexpr std::int64_t samples = 64;
 constexpr std::int64_t sample_bytes = 256 << 10;
 /// This much of a text that stays on disk is checked against its encoding.
 constexpr std::size_t most_checked_bytes = 16U << 20U;
-constexpr std::string_view no_encoding = "bytes";
 
 struct HeaderKind {
   std::uint64_t magic;
@@ -71,22 +58,6 @@ struct TokenLayout {
   /// Bytes per token.
   std::int64_t width;
   std::int64_t count;
-};
-
-class TokensInMemory final : public Tokens {
- public:
-  explicit TokensInMemory(std::vector<std::int32_t> tokens) : tokens_(std::move(tokens)) {}
-
-  std::int64_t size() const override { return std::ssize(tokens_); }
-  std::uint64_t fingerprint() const override {
-    return hash_bytes(std::as_bytes(std::span(tokens_)));
-  }
-  void read(std::int64_t first, std::span<std::int32_t> to) const override {
-    std::copy_n(&tokens_[first], to.size(), to.begin());
-  }
-
- private:
-  std::vector<std::int32_t> tokens_;
 };
 
 /// Reads the file rather than mapping it, so that a file that shrinks is an error and not a SIGBUS.
@@ -226,54 +197,40 @@ TokenLayout layout_of(io::InputFile& file, const TextOptions& options) {
   return layout_without_header(file, options);
 }
 
-/// Decodes `bytes`, which are the start of a file or, with `is_whole`, all of it.
-std::string decode_start(std::string_view bytes, io::TextDecoder& decoder, bool is_whole) {
-  std::string text;
-  try {
-    decoder.decode(bytes, text);
-    if (is_whole) decoder.finish(text);
-  } catch (const io::BadText& error) {
-    reject("{} To learn from its bytes as they are, give `TextOptions::text_encoding = {:?}`.",
-           error.what(), no_encoding);
-  }
-  return text;
-}
-
 /// Checks that a file starts as UTF-8, and returns the length of its byte order mark.
 std::int64_t start_of_text(io::InputFile& file) {
   const auto size = static_cast<std::size_t>(file.size_on_disk());
   const std::string start = file.read(std::min(size, most_checked_bytes));
   io::TextDecoder decoder("");
-  decode_start(start, decoder, start.size() == size);
+  std::string text;
+  decode_block(start, decoder, start.size() == size, text);
   return static_cast<std::int64_t>(decoder.mark_bytes());
 }
 
-/// Opens a text. If each stored byte is a token, it stays on disk. Any other is encoded into
-/// memory.
-std::unique_ptr<Tokens> tokens_of_text(const fs::path& path, const TextOptions& options) {
-  const Tokenizer& tokenizer = options.tokenizer;
-  const std::string& encoding = options.text_encoding;
-  const bool as_bytes = encoding == no_encoding || (encoding.empty() && is_for_legacy_run(options));
-  return io::naming(path, [&]() -> std::unique_ptr<Tokens> {
-    io::InputFile file(path);
-    file.expect_text();
-    if (tokenizer.is_bytes() && !file.is_gzipped() && (as_bytes || io::is_utf8(encoding))) {
+/// Opens a text. If each stored byte is a token, it is read in place. Any other is tokenized into
+/// the cache.
+std::unique_ptr<Tokens> tokens_of_text(const fs::path& path, TextOptions options) {
+  std::string& encoding = options.text_encoding;
+  if (encoding.empty() && is_for_legacy_run(options)) encoding = no_encoding;
+  const bool as_bytes = encoding == no_encoding;
+  std::unique_ptr<Tokens> in_place;
+  const auto needs = on_each_rank(options.peers, [&](const Heartbeat&) {
+    return io::naming(path, [&]() -> std::string {
+      io::InputFile file(path);
+      file.expect_text();
+      if (!options.tokenizer.is_bytes() || file.is_gzipped() ||
+          !(as_bytes || io::is_utf8(encoding))) {
+        return "tokens";
+      }
       const std::int64_t bytes = file.size_on_disk();
       const std::int64_t start = as_bytes ? 0 : start_of_text(file);
-      return std::make_unique<TokensOnDisk>(path, TokenLayout{start, 1, bytes - start},
-                                            tokenizer.vocabulary());
-    }
-    std::optional<std::string> text = file.read_rest(most_encoded_bytes);
-    if (!text) {
-      reject("over {} of text is too much to encode at every start. Make a token file of it.",
-             format_bytes(most_encoded_bytes));
-    }
-    if (!as_bytes) {
-      io::TextDecoder decoder(encoding);
-      text = decode_start(*text, decoder, /*is_whole=*/true);
-    }
-    return std::make_unique<TokensInMemory>(tokenizer.encode(*text));
+      in_place = std::make_unique<TokensOnDisk>(path, TokenLayout{start, 1, bytes - start},
+                                                options.tokenizer.vocabulary());
+      return "";
+    });
   });
+  if (std::ranges::all_of(needs, &std::string::empty)) return in_place;
+  return tokenize({path}, TextFormat::text, options);
 }
 
 /// Opens a token file of llm.c or nanoGPT. Reading refuses tokens from `vocabulary` on.
@@ -307,6 +264,9 @@ class Windows final : public Source {
                           context_);
   }
   Encoding encoding() const override { return {.input = fields_[0].shape, .storage = storage_}; }
+  std::vector<std::string> notes() const override {
+    return positions_.begin == 0 ? tokens_->notes() : std::vector<std::string>();
+  }
 
   void read(const ExampleKey& key, std::span<void* const> to) const override {
     if (key.id < 0 || key.id >= size()) fail("{} has no example {}", name_, key.id);
@@ -324,18 +284,14 @@ class Windows final : public Source {
   std::vector<Field> fields_;
 };
 
-TextFormat text_format_of(const fs::path& path) {
-  const auto named_like = [&](const char* pattern) {
-    return fnmatch(pattern, path.filename().c_str(), FNM_CASEFOLD) == 0;
-  };
-  if (named_like("*.txt") || named_like("*.txt.gz")) return TextFormat::text;
-  if (named_like("*.bin") || named_like("*.bin.gz")) return TextFormat::tokens;
+[[noreturn]] void reject_unknown_format(const fs::path& path) {
   // The file is opened first, since it matters more than its name if it is missing or a folder.
-  return io::parse_file(path, [](io::InputFile&) -> TextFormat {
-    reject(
-        "its name ends in neither .txt nor .bin. Give `TextOptions::format = TextFormat::text` or "
-        "`TextOptions::format = TextFormat::tokens`.");
-  });
+  io::naming(path, [&] { return io::InputFile(path).is_gzipped(); });
+  reject(
+      "{}: its name ends in none of .txt, .jsonl and .bin. Give `TextOptions::format = "
+      "TextFormat::text`, `TextOptions::format = TextFormat::jsonl` or `TextOptions::format = "
+      "TextFormat::tokens`.",
+      path.string());
 }
 
 void check_options(const TextOptions& options) {
@@ -349,13 +305,7 @@ void check_options(const TextOptions& options) {
   }
 }
 
-}  // namespace
-
-Split open_text(const fs::path& path, const TextOptions& options) {
-  check_options(options);
-  const bool is_text =
-      (options.format == TextFormat::by_extension ? text_format_of(path) : options.format) ==
-      TextFormat::text;
+Split open_windows(const fs::path& path, bool is_text, const TextOptions& options) {
   const std::int64_t vocabulary =
       is_text || options.vocabulary == 0 ? options.tokenizer.vocabulary() : options.vocabulary;
   const std::shared_ptr<const Tokens> tokens =
@@ -387,6 +337,33 @@ Split open_text(const fs::path& path, const TextOptions& options) {
   }
   return {.train = windows(" (training part)", {0, cut}),
           .validation = windows(" (validation part)", {cut, size})};
+}
+
+}  // namespace
+
+Split open_text(const Paths& paths, const TextOptions& options) {
+  check_options(options);
+  if (paths.empty()) reject("no data is given. Name its files.");
+  TextFormat format = options.format;
+  on_each_rank(options.peers, [&](const Heartbeat&) {
+    if (format == TextFormat::by_extension) format = text_format_of(paths);
+    if (format == TextFormat::by_extension) reject_unknown_format(paths.front());
+    return "";
+  });
+  if (format == TextFormat::jsonl) return open_jsonl(paths, options);
+  if (paths.size() > 1) {
+    reject("a text or a token file is one file, and {} were given. Join them with cat.",
+           paths.size());
+  }
+  return open_windows(paths.front(), format == TextFormat::text, options);
+}
+
+Split open_text(const fs::path& path, const TextOptions& options) {
+  return open_text(Paths{path}, options);
+}
+
+Split open_text(std::initializer_list<fs::path> paths, const TextOptions& options) {
+  return open_text(Paths(paths), options);
 }
 
 }  // namespace lockstep::data

@@ -17,6 +17,8 @@
 
 namespace lockstep::data {
 
+struct BytePairs;
+
 /// Turns text into tokens and back. Copies share their tables, and any thread may use them.
 class LOCKSTEP_API Tokenizer {
  public:
@@ -56,7 +58,7 @@ class LOCKSTEP_API Tokenizer {
   void save(const std::filesystem::path& folder) const;
 
  private:
-  class BytePairs;
+  friend class TextEncoder;
   std::shared_ptr<const BytePairs> pairs_;
 };
 

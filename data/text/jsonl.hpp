@@ -1,0 +1,35 @@
+// JSONL: a JSON object on each line, with "text", or with "prompt" and "completion".
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <lockstep/data/text.hpp>
+
+#include "data/distributed.hpp"
+
+namespace lockstep::data {
+
+struct JsonlExample {
+  /// With a prompt, `text` is the completion.
+  std::optional<std::string> prompt;
+  std::string text;
+};
+
+/// Returns nothing for an empty line. The caller adds the file and the line to any InputError.
+std::optional<JsonlExample> parse_jsonl_line(std::string_view line);
+
+struct JsonlFiles {
+  Paths files;
+  std::vector<std::string> notes;
+};
+
+/// Expands folders, patterns and ranges. It involves no other rank.
+JsonlFiles list_jsonl(const Paths& paths, const Heartbeat& heartbeat);
+
+/// All ranks call it together.
+Split open_jsonl(const Paths& paths, const TextOptions& options);
+
+}  // namespace lockstep::data
