@@ -24,6 +24,7 @@ test(
       'embed_test.cpp',
       'fields_test.cpp',
       'held_out_test.cpp',
+      'language_test.cpp',
       'models_test.cpp',
       'ranks_test.cpp',
       'run_weights_test.cpp',

@@ -89,6 +89,53 @@ TEST_CASE("Cross-entropy copes with unusual rows", "[loss]") {
   }
 }
 
+TEST_CASE("LinearCrossEntropy matches its parts, in one chunk or several", "[loss]") {
+  const Subjects subjects(Differ::in_gemms);
+  constexpr std::int64_t width = 3;
+  const Shape shape = GENERATE(Shape{1, 1}, Shape{2, 9, 65}, Shape{270, 90001});
+  const std::int64_t classes = shape[-1];
+  const kernels::LinearCrossEntropy spec{0.1F, classes != 65};
+  const Tensor labels = classes == 1 ? Tensor({1}, std::vector{-1}) : labels_for(shape);
+  // Small whole numbers make the logits exact in every precision.
+  const Tensor x = tied_tensor(shape.with(-1, width), 1);
+  const Tensor w = tied_tensor({classes, width}, 2);
+  const auto for_terms = [&](const auto& visit) {
+    for (std::int64_t at = 0; at < shape.elements(); ++at) {
+      for (std::int64_t k = 0; k < width; ++k)
+        visit(at, at / classes * width + k, at % classes * width + k);
+    }
+  };
+  const std::span xs = x.values<float>();
+  const std::span ws = w.values<float>();
+  Tensor logits(DType::f32, shape);
+  for_terms([&, y = logits.values<float>()](auto at, auto in_x, auto in_w) {
+    y[at] += xs[in_x] * ws[in_w];
+  });
+  const auto expected = reference::cross_entropy(spec.smoothing, logits, labels, -0.75);
+  Expected dx(xs.size());
+  Expected dw(ws.size());
+  const auto add = [](Sum& sum, Sum gradient, double factor) {
+    sum = {sum.value + gradient.value * factor,
+           sum.magnitude + gradient.magnitude * std::abs(factor)};
+  };
+  for_terms([&](auto at, auto in_x, auto in_w) {
+    add(dx[in_x], expected.dlogits[at], ws[in_w]);
+    add(dw[in_w], expected.dlogits[at], xs[in_x]);
+  });
+
+  std::vector<Output> outputs{{x.shape()}, tally()};
+  if (spec.weight_gradient) outputs.push_back({w.shape()});
+  for (const auto& device : subjects.devices) {
+    CHECK((device->offers(spec) || device->kind() == DeviceKind::cuda));
+    if (!device->offers(spec)) continue;
+    const auto got =
+        run(*device, spec, {{x}, {w}, {labels}, {Tensor(Shape{}, std::vector{-0.75F})}}, outputs);
+    CHECK(mismatch(got[0], dx, for_gemms(subjects.precision)) == "");
+    CHECK(mismatch(got[1], expected.tally) == "");
+    if (spec.weight_gradient) CHECK(mismatch(got[2], dw, for_gemms(subjects.precision)) == "");
+  }
+}
+
 TEST_CASE("TopK counts the right rows, and breaks ties by class", "[metric]") {
   const Subjects subjects(Differ::in_activations);
   const Shape shape = GENERATE(from_range(logit_shapes()));

@@ -49,20 +49,24 @@ double normalized(const Normalized& of, Index at, Index channel) {
 
 /// One query's part of attention. Its keys and values start at `keys` and `values` in qkv.
 struct Query {
-  Index q, keys, values, stride, depth, seen, y, log_sum_exp;
+  Index q, keys, values, stride, depth, y, log_sum_exp;
+  /// The keys that it sees, each with the factor of dropout.
+  std::vector<std::pair<Index, double>> seen;
 };
 
 void attend(const Query& at, const float* qkv, const float* dy, Attention& out) {
   const double scale = 1 / std::sqrt(static_cast<double>(at.depth));
-  std::vector<double> p(at.seen);
-  Expected dp(at.seen);
+  std::vector<double> p(at.seen.size());
+  Expected dp(at.seen.size());
   // The rounding of a score changes its weight by as large a share.
   double doubt = 1;
-  for (Index key = 0; key < at.seen; ++key) {
-    const Sum score = dot(qkv + at.q, qkv + at.keys + key * at.stride, at.depth) * scale;
+  for (Index key = 0; key < std::ssize(at.seen); ++key) {
+    const Sum score =
+        dot(qkv + at.q, qkv + at.keys + at.seen[key].first * at.stride, at.depth) * scale;
     p[key] = score.value;
     doubt = std::max(doubt, 1 + score.magnitude);
-    dp[key] = dot(dy + at.y, qkv + at.values + key * at.stride, at.depth);
+    dp[key] = dot(dy + at.y, qkv + at.values + at.seen[key].first * at.stride, at.depth) *
+              at.seen[key].second;
   }
   const double top = std::ranges::max(p);
   double total = 0;
@@ -71,25 +75,25 @@ void attend(const Query& at, const float* qkv, const float* dy, Attention& out) 
   out.log_sum_exp[at.log_sum_exp] = {log_sum_exp, doubt + std::log(total)};
 
   Sum mean_dp;
-  for (Index key = 0; key < at.seen; ++key) {
+  for (Index key = 0; key < std::ssize(at.seen); ++key) {
     p[key] = std::exp(p[key] - log_sum_exp);
     mean_dp = mean_dp + dp[key] * p[key];
   }
   const auto add = [doubt](Sum& sum, Sum part) {
     sum = sum + Sum{part.value, part.magnitude * doubt};
   };
-  for (Index key = 0; key < at.seen; ++key) {
+  for (Index key = 0; key < std::ssize(at.seen); ++key) {
     // A device may drop weights that are too small for a float.
     const Sum weight{p[key], p[key] + 1e-30};
     const Sum change = (dp[key] - mean_dp) * scale;
     const Sum ds{change.value * weight.value, change.magnitude * weight.magnitude};
-    const Index k = at.keys + key * at.stride;
-    const Index v = at.values + key * at.stride;
+    const Index k = at.keys + at.seen[key].first * at.stride;
+    const Index v = at.values + at.seen[key].first * at.stride;
     for (Index i = 0; i < at.depth; ++i) {
-      add(out.y[at.y + i], weight * qkv[v + i]);
+      add(out.y[at.y + i], weight * at.seen[key].second * qkv[v + i]);
       add(out.dqkv[at.q + i], ds * qkv[k + i]);
       add(out.dqkv[k + i], ds * qkv[at.q + i]);
-      add(out.dqkv[v + i], weight * dy[at.y + i]);
+      add(out.dqkv[v + i], weight * at.seen[key].second * dy[at.y + i]);
     }
   }
 }
@@ -208,7 +212,8 @@ Expected matmul(const kernels::MatMul& spec, const Tensor& a, const Tensor& b) {
   return y;
 }
 
-Attention attention(const kernels::Attention& spec, const Tensor& qkv, const Tensor& dy) {
+Attention attention(const kernels::Attention& spec, const Tensor& qkv, const Tensor& dy,
+                    std::span<const std::int32_t> documents) {
   const Index tokens = dy.shape()[1];
   const Index width = dy.shape()[2];
   const Index depth = width / spec.heads;
@@ -216,18 +221,27 @@ Attention attention(const kernels::Attention& spec, const Tensor& qkv, const Ten
                 Expected(qkv.shape().elements())};
   for (Index index = 0; index < std::ssize(out.log_sum_exp); ++index) {
     const Index token = index % tokens;
-    const Index column = index / tokens % spec.heads * depth;
-    const Index first_row = index / tokens / spec.heads * tokens;
-    const Index start = first_row * 3 * width + column;
-    attend({.q = start + token * 3 * width,
-            .keys = start + width,
-            .values = start + 2 * width,
-            .stride = 3 * width,
-            .depth = depth,
-            .seen = spec.causal ? token + 1 : tokens,
-            .y = (first_row + token) * width + column,
-            .log_sum_exp = index},
-           data_of(qkv), data_of(dy), out);
+    const Index head = index / tokens % spec.heads;
+    const Index example = index / tokens / spec.heads;
+    const Index first_row = example * tokens;
+    const Index stride = qkv.shape()[2];
+    const Index keys = first_row * stride + width + head / spec.group * depth;
+    Query query{.q = (first_row + token) * stride + head * depth,
+                .keys = keys,
+                .values = keys + width / spec.group,
+                .stride = stride,
+                .depth = depth,
+                .y = (first_row + token) * width + head * depth,
+                .log_sum_exp = index};
+    const auto [probability, purpose] = spec.dropout;
+    const Random random(0, purpose, 0, example);
+    for (Index key = 0; key < (spec.causal ? token + 1 : tokens); ++key) {
+      if (spec.documents && documents[first_row + key] != documents[first_row + token]) continue;
+      const bool drops =
+          probability > 0 && random.uniform((head * tokens + token) * tokens + key) < probability;
+      query.seen.emplace_back(key, drops ? 0 : 1 / (1.0 - probability));
+    }
+    attend(query, data_of(qkv), data_of(dy), out);
   }
   return out;
 }

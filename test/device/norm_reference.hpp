@@ -43,6 +43,8 @@ struct Attention {
   Expected log_sum_exp;
   Expected dqkv;
 };
-Attention attention(const kernels::Attention& spec, const Tensor& qkv, const Tensor& dy);
+/// Dropout has the seed 0 and the epoch 0, and the examples' ids count from 0.
+Attention attention(const kernels::Attention& spec, const Tensor& qkv, const Tensor& dy,
+                    std::span<const std::int32_t> documents = {});
 
 }  // namespace lockstep::test::reference

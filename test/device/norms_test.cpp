@@ -151,11 +151,15 @@ Tolerance for_attention(Precision precision) {
 
 /// y, log_sum_exp and dqkv.
 std::vector<Tensor> attend(Device& device, kernels::Attention spec, const Tensor& qkv,
-                           const Tensor& dy) {
-  std::vector<Tensor> got =
-      run(device, spec, {{qkv}}, {{dy.shape()}, {{dy.shape()[0], spec.heads, dy.shape()[1]}}});
-  got.push_back(run(device, kernels::AttentionBackward{spec.heads, spec.causal},
-                    {{dy}, {qkv}, {got[0]}, {got[1]}}, {{qkv.shape()}})[0]);
+                           const Tensor& dy, const std::vector<Input>& optional = {}) {
+  const auto with_optional = [&](std::vector<Input> inputs) {
+    for (const Input& input : optional) inputs.push_back(input);
+    return inputs;
+  };
+  std::vector<Tensor> got = run(device, spec, with_optional({{qkv}}),
+                                {{dy.shape()}, {{dy.shape()[0], spec.heads, dy.shape()[1]}}});
+  got.push_back(run(device, kernels::AttentionBackward{spec},
+                    with_optional({{dy}, {qkv}, {got[0]}, {got[1]}}), {{qkv.shape()}})[0]);
   return got;
 }
 
@@ -336,6 +340,45 @@ TEST_CASE("Attention and its backward kernel match the formula") {
         CHECK(mismatch(got[2], expected.dqkv, for_attention(subjects.precision)) == "");
       }
     }
+  }
+}
+
+TEST_CASE("Attention shares heads, keeps documents apart and drops weights, where it is offered") {
+  const Subjects subjects(Differ::in_gemms);
+  const std::int64_t seed = GENERATE(range(0, 24));
+  const Random random(seed, Purpose::named("attention"));
+  const std::int64_t tokens = 1 + random.below(300, 0);
+  const std::int64_t group = 1 + seed % 3;
+  const std::int64_t depth = 1 + random.below(40, 1);
+  const kernels::Attention spec{2 * group,
+                                seed / 3 % 2 == 0,
+                                group,
+                                seed / 6 % 2 == 0,
+                                {seed / 12 == 0 ? 0 : 0.3F, Purpose::named("drop")}};
+  // The first example has runs of one document, and the second goes back to earlier ones.
+  std::vector<std::int32_t> documents{0};
+  while (std::ssize(documents) < 2 * tokens) {
+    const bool ends = random.below(50, std::ssize(documents) + 1) == 0;
+    const std::int32_t next = documents.back() + (ends ? 1 : 0);
+    documents.push_back(std::ssize(documents) < tokens ? next : next % 3);
+  }
+  std::vector<Input> optional;
+  if (spec.documents) optional.push_back({Tensor({2, tokens}, documents)});
+  if (spec.dropout.probability > 0) {
+    optional.push_back({Tensor({2}, std::vector<std::int64_t>{0, 1})});
+    optional.push_back({to_operand(StepSettings{})});
+  }
+  const Tensor dy = subjects.random({2, tokens, spec.heads * depth}, 1);
+  const Tensor qkv = subjects.random({2, tokens, (spec.heads + 4) * depth}, 2);
+  const auto expected = reference::attention(spec, qkv, dy, documents);
+  CAPTURE(seed, tokens, depth);
+  for (const auto& device : subjects.devices) {
+    CHECK((device->offers(spec) || device->kind() == DeviceKind::cuda));
+    if (!device->offers(spec)) continue;
+    const auto got = attend(*device, spec, qkv, dy, optional);
+    CHECK(mismatch(got[0], expected.y, for_attention(subjects.precision)) == "");
+    CHECK(mismatch(got[1], expected.log_sum_exp, for_sums(subjects.precision)) == "");
+    CHECK(mismatch(got[2], expected.dqkv, for_attention(subjects.precision)) == "");
   }
 }
 

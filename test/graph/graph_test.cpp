@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <functional>
 
 #include <lockstep/core/error.hpp>
@@ -7,6 +8,7 @@
 #include <lockstep/nn/losses.hpp>
 #include <lockstep/nn/ops.hpp>
 
+#include "device/kernel_specs.hpp"
 #include "graph/harness.hpp"
 #include "support/catch.hpp"
 
@@ -69,6 +71,41 @@ TEST_CASE("a ResNet's sums and ReLUs all fold into its norms, and a GPT's sums i
     // The one that remains adds GPT's positions.
     CHECK(std::ranges::count(operations, "add") ==
           std::ranges::count(operations, "embedding (to [1, 64, 128])"));
+  }
+}
+
+TEST_CASE("a head of many classes is trained a few tokens at a time, with the same gradient") {
+  constexpr std::int64_t tokens = 400;
+  constexpr std::int64_t classes = 90'000;
+  const bool is_fused = GENERATE(false, true);
+  const std::string frozen = GENERATE("", "head", "x");
+  CAPTURE(is_fused, frozen);
+  const auto model = [](bool hides_head) {
+    return Model([=](Graph& g) {
+      const Value x = examples(g, "x", {tokens, 2});
+      const Value logits = nn::linear("head", x, classes, {.bias = false});
+      const Value labels = g.labels("y", {tokens});
+      g.limit(labels, {-classes / 3, classes});
+      g.minimize(nn::cross_entropy(hides_head ? logits * 1 : logits, labels, 0.1F));
+    });
+  };
+  RecordOptions options{.offers = [=](const kernels::Spec& spec) {
+    return is_fused || !std::holds_alternative<kernels::LinearCrossEntropy>(spec);
+  }};
+  if (!frozen.empty()) options.freeze = {frozen};
+  Harness chunked(model(false), Mode::training, 1, options);
+  Harness whole(model(true), Mode::training, 1, options);
+  CHECK(chunked.plan().workspace_bytes() < sizeof(float) * tokens * classes * 6 / 10);
+  const Tally ours = chunked.run();
+  const Tally theirs = whole.run();
+  CHECK(ours.count == theirs.count);
+  CHECK(std::abs(ours.sum / theirs.sum - 1) < 1e-6);
+  for (const NamedValue& parameter : whole.program().gradients) {
+    float apart = 0;
+    for (std::size_t at = 0; const float value : whole.gradient(parameter.name)) {
+      apart += std::pow(value - chunked.gradient(parameter.name)[at++], 2.0F);
+    }
+    CHECK(apart < 1e-8);
   }
 }
 

@@ -230,6 +230,9 @@ TEST_CASE("tokens are drawn as often as the tempered softmax of the likeliest sa
   check({}, {2, 0, 1, 4, 1});
   check({.temperature = 0.5, .top_k = 99}, {4, 0, 1, 16, 1});
   check({.top_k = 3}, {2, 0, 1, 4, 0});
+  check({.top_p = 0.6}, {2, 0, 0, 4, 0});
+  check({.top_p = 0.8}, {2, 0, 1, 4, 0});
+  check({.top_k = 2, .top_p = 0.6}, {0, 0, 0, 1, 0});
   check({.top_k = 1}, {0, 0, 0, 1, 0});
   check({.temperature = 0}, {0, 0, 0, 1, 0});
   check({.temperature = 1e-300}, {0, 0, 0, 1, 0});
