@@ -1,4 +1,5 @@
 image_fixtures = '-DLOCKSTEP_IMAGE_FIXTURES="@0@"'.format(meson.current_source_dir() / 'images/fixtures')
+text_fixtures = '-DLOCKSTEP_TEXT_FIXTURES="@0@"'.format(meson.current_source_dir() / 'text/fixtures')
 
 test(
   'data',
@@ -24,11 +25,12 @@ test(
   'text',
   executable(
     'test_text',
-    files('allocations.cpp', 'text_test.cpp'),
-    cpp_args: io_fixtures,
-    dependencies: [test_support, data],
+    files('allocations.cpp', 'text/jsonl_test.cpp', 'text/text_test.cpp', 'text/tokenizer_test.cpp'),
+    cpp_args: text_fixtures,
+    dependencies: [test_support, data, json, dependency('zlib')],
     override_options: test_code,
   ),
+  env: {'LOCKSTEP_CACHE': meson.current_build_dir() / 'cache'},
   suite: 'unit',
 )
 

@@ -14,6 +14,7 @@
 
 #include "data/images/images.hpp"
 #include "fuzz/targets.hpp"
+#include "support/temp_dir.hpp"
 
 namespace lockstep::fuzz {
 namespace {
@@ -101,6 +102,30 @@ int text(std::string_view bytes) {
     require(pairs.decode(pairs.encode(rest)) == rest, "decoding undoes encoding");
   };
   return takes(tokens) + takes(tokenizer);
+}
+
+int tokenizers(std::string_view bytes) {
+  return takes([&] {
+    // A tokenizer.json and a text to encode, with a line "====" between them.
+    const std::string_view description = bytes.substr(0, bytes.find("====\n"));
+    const test::TempDir folder;
+    folder.write("tokenizer.json", description);
+    const data::Tokenizer tokenizer(folder.path());
+    const std::vector<std::int32_t> tokens = tokenizer.encode(bytes.substr(description.size()));
+    require(takes([&] { tokenizer.decode(tokens); }) == 1, "every token is in the vocabulary");
+    tokenizer.save(folder.path());
+    require(data::Tokenizer(folder.path()).files() == tokenizer.files(),
+            "its files read as themselves");
+  });
+}
+
+int jsonl(std::string_view bytes) {
+  if (is_gzipped(bytes)) return 0;
+  const std::filesystem::path path = as_file("examples.jsonl", bytes);
+  return takes([&] {
+    const data::TextOptions options{.context = 24, .packs = true, .cache = path.parent_path()};
+    read_some(*data::open_text(path, options).train, /*least_label=*/-1);
+  });
 }
 
 int images(std::string_view bytes) {

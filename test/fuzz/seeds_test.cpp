@@ -13,6 +13,8 @@ TEST_CASE("every fuzz target survives its seeds, and gets some of them past its 
   const auto [name, target] = GENERATE(table<std::string, int (*)(std::string_view)>({
       {"arrays", arrays},
       {"text", text},
+      {"tokenizers", tokenizers},
+      {"jsonl", jsonl},
       {"models", models},
       {"torch", torch},
       {"options", options},

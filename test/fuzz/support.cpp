@@ -28,7 +28,7 @@ std::filesystem::path as_file(std::string_view name, std::string_view bytes) {
   return folder.write(name, bytes);
 }
 
-void read_some(const data::Source& source) {
+void read_some(const data::Source& source, std::int32_t least_label) {
   constexpr std::int64_t most_examples = 16;
   constexpr std::size_t most_bytes = 1U << 20U;
   std::vector<Tensor> fields;
@@ -43,7 +43,7 @@ void read_some(const data::Source& source) {
     takes([&] { source.read_label({.id = id}, to.back()); });
     if (takes([&] { source.read({.id = id}, to); }) == 0 || classes == 0) continue;
     for (const std::int32_t label : fields.back().values<std::int32_t>()) {
-      require(label >= 0 && label < classes, "a label is one of the classes");
+      require(label >= least_label && label < classes, "a label is one of the classes");
     }
   }
 }

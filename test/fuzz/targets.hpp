@@ -3,6 +3,7 @@
 // files in seeds/.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <string_view>
@@ -17,6 +18,10 @@ namespace lockstep::fuzz {
 int arrays(std::string_view bytes);
 /// Token files, a tokenizer's two files, and the splitting and encoding of text.
 int text(std::string_view bytes);
+/// tokenizer.json, and the steps that it describes.
+int tokenizers(std::string_view bytes);
+/// Lines of JSONL, and the rows that they become.
+int jsonl(std::string_view bytes);
 /// Model files.
 int models(std::string_view bytes);
 /// .pt2 files, and their graphs alone, since the archive's checksums would stop most changes.
@@ -40,6 +45,6 @@ void require(bool holds, std::string_view property);
 std::filesystem::path as_file(std::string_view name, std::string_view bytes);
 
 /// Reads the first examples into buffers of exactly their size, and checks their classes.
-void read_some(const data::Source& source);
+void read_some(const data::Source& source, std::int32_t least_label = 0);
 
 }  // namespace lockstep::fuzz

@@ -11,8 +11,9 @@
 #include <lockstep/core/error.hpp>
 #include <lockstep/data/text.hpp>
 
-#include "allocations.hpp"
+#include "../allocations.hpp"
 #include "data/text/bpe.hpp"
+#include "fixture.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
 
@@ -21,9 +22,10 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace std::string_literals;
+using test::Ids;
 using test::mentions;
+using test::refusal_of;
 using test::TempDir;
-using Ids = std::vector<std::int32_t>;
 using Words = std::vector<std::string>;
 
 /// Bytes have their own values as ids, and line i of the merges makes 256 + i.
@@ -71,21 +73,10 @@ std::string replaced(std::string text, std::string_view from, std::string_view t
   return text.replace(text.find(from), from.size(), to);
 }
 
-/// The message of the InputError that `make` must throw.
-std::string refusal(const std::function<void()>& make) {
-  try {
-    make();
-  } catch (const InputError& error) {
-    return error.what();
-  }
-  FAIL("the input was accepted");
-  return {};
-}
-
 std::string refusal(const std::string& name, const std::string& bytes,
                     const TextOptions& options = {.context = 4}) {
   const TempDir dir;
-  std::string message = refusal([&] { open_text(dir.write(name, bytes), options); });
+  std::string message = refusal_of([&] { open_text(dir.write(name, bytes), options); });
   CHECK_THAT(message, mentions(name));
   return message;
 }
@@ -134,7 +125,7 @@ Words merge_slowly(const std::string& word) {
 }
 
 TEST_CASE("text is split into GPT-2's words") {
-  const WordSplitter splitter;
+  const WordSplitter splitter{.steps = {{.pattern = Pattern::gpt2(), .is_byte_level = true}}};
   for (const Words& expected : std::vector<Words>{
            {"I", "'ll", " do", "'s", " DON", "'", "T", " ''", "s", "’", "s"},
            {"a", "  ", " b", "\r\n", "\t", "c", " 12", "ab", "?!", " \n "},
@@ -144,7 +135,7 @@ TEST_CASE("text is split into GPT-2's words") {
        }) {
     Words words;
     splitter.split(std::accumulate(expected.begin(), expected.end(), ""s),
-                   [&](std::string_view word) { words.emplace_back(word); });
+                   [&](std::string_view word) { words.emplace_back(word); }, {});
     CHECK(words == expected);
   }
 }
@@ -184,12 +175,14 @@ TEST_CASE("a tokenizer is saved as it was read") {
   const TempDir dir;
   Tokenizer().save(dir.path());
   CHECK_FALSE(Tokenizer::is_in(dir.path()));
-  CHECK_THAT(refusal([&] { return Tokenizer(dir.path()); }), mentions("vocab.json: cannot read"));
+  CHECK_THAT(refusal_of([&] { return Tokenizer(dir.path()); }),
+             mentions("no tokenizer.json, and no vocab.json"));
   tiny().save(dir.path());
   CHECK(Tokenizer::is_in(dir.path()));
   CHECK(test::read_file(dir / "vocab.json") == vocab_json());
   CHECK(test::read_file(dir / "merges.txt") == merges_txt());
-  CHECK_THAT(refusal([&] { return Tokenizer(dir / "vocab.json"); }), mentions("Give the folder"));
+  CHECK_THAT(refusal_of([&] { return Tokenizer(dir / "vocab.json"); }),
+             mentions("Give the folder"));
 }
 
 TEST_CASE("a tokenizer's files give the clean result or one error") {
@@ -204,55 +197,37 @@ TEST_CASE("a tokenizer's files give the clean result or one error") {
 
   for (const auto& [damaged, cause] : std::map<std::string, std::string>{
            {vocab.substr(0, 500), "not JSON"},
-           {"[1]", "does not map"},
+           {"[1]", "not JSON with an object"},
            {"\xFF\xFE{\0"s, "not UTF-8"},
-           {std::string(1 << 20, '['), "does not map"},
-           {"{\"a\": " + std::string(1 << 20, '['), "does not map"},
-           {std::string(13 << 20, '['), "over the limit of 12"},
+           {std::string(1 << 20, '['), "deeper"},
+           {"{\"a\": " + std::string(1 << 20, '['), "deeper"},
+           {std::string(65 << 20, '['), "over the limit of 64"},
            {replaced(vocab, ": 257", ": 256"), "two tokens have the id 256"},
            {replaced(vocab, ": 257", ": 4294967553"), "\"aa\" needs an id"},
            {replaced(vocab, ": 257", ": \"257\""), "\"aa\" needs an id"},
            {replaced(vocab, "\\u0041", "AA"), "no token for the byte 65"},
        }) {
     const std::string& file = damaged;
-    CHECK_THAT(refusal([&] { tiny(file); }), mentions("vocab.json: ") && mentions(cause));
+    CHECK_THAT(refusal_of([&] { tiny(file); }), mentions("vocab.json: ") && mentions(cause));
   }
-  CHECK_THAT(refusal([&] { tiny(vocab, pairs + "x y\n"); }),
+  CHECK_THAT(refusal_of([&] { tiny(vocab, pairs + "x y\n"); }),
              mentions("merges.txt: line 10 needs the token \"xy\""));
-  CHECK_THAT(refusal([&] { tiny(vocab, pairs + "a b c\n"); }), mentions("line 10 is not a pair"));
+  CHECK_THAT(refusal_of([&] { tiny(vocab, pairs + "a b c\n"); }),
+             mentions("line 10 is not a pair"));
   for (std::size_t size = 0; size + 1 < pairs.size(); ++size) {
-    CHECK_THAT(refusal([&] { tiny(vocab, pairs.substr(0, size)); }), mentions("merges.txt: "));
+    CHECK_THAT(refusal_of([&] { tiny(vocab, pairs.substr(0, size)); }), mentions("merges.txt: "));
   }
 }
 
-TEST_CASE("a tokenizer of another kind is refused as such, and not as damaged") {
-  const auto other_kind = mentions("Only GPT-2's kind");
-  CHECK_THAT(refusal([] { tiny(replaced(vocab_json(), "\\u0104", "<pad>")); }),
+TEST_CASE("vocab.json of another kind is refused as such, and not as damaged") {
+  const auto other_kind = mentions("Put the model's tokenizer.json");
+  CHECK_THAT(refusal_of([] { tiny(replaced(vocab_json(), "\\u0104", "<pad>")); }),
              mentions("no token for the byte 4") && other_kind && !mentions("again"));
 
   const TempDir dir;
-  dir.write("vocab.json", vocab_json());
-  dir.write("merges.txt", merges_txt());
-  const auto describe = [&](std::string_view normalizer, std::string_view pre_tokenizer) {
-    dir.write("tokenizer.json",
-              fmt::format(R"({{"model": {{"vocab": {}}}, "normalizer": {}, "pre_tokenizer": {}}})",
-                          vocab_json(), normalizer, pre_tokenizer));
-    return Tokenizer(dir.path()).encode("abc");
-  };
-  const std::string byte_level = R"({"type": "ByteLevel", "add_prefix_space": false})";
-  const std::string digits =
-      R"({"type": "Sequence", "pretokenizers": [{"type": "Digits"}, )" + byte_level + "]}";
-  CHECK(describe("null", byte_level) == Ids{260});
-  CHECK_THAT(refusal([&] { describe("null", digits); }), mentions("Digits") && other_kind);
-  CHECK_THAT(refusal([&] { describe(R"({"type": "NFC"})", byte_level); }),
-             mentions("NFC") && other_kind);
-  CHECK_THAT(refusal([&] { describe("null", replaced(byte_level, "false", "true")); }),
-             mentions("a space before") && other_kind);
-
-  fs::remove(dir / "tokenizer.json");
   dir.write("vocab.json", replaced(vocab_json(), "\"caa\"", "\"(aa\""));
   dir.write("merges.txt", replaced(merges_txt(), "c aa", "( aa"));
-  CHECK_THAT(refusal([&] { return Tokenizer(dir.path()); }),
+  CHECK_THAT(refusal_of([&] { return Tokenizer(dir.path()); }),
              mentions("\"(aa\" spans") && other_kind);
   dir.write("model.json", "{}");
   CHECK(Tokenizer(dir.path()).encode("abc") == Ids{260});
@@ -365,7 +340,7 @@ TEST_CASE("tokens are read and checked only when they are needed") {
   const Dataset train = open_text(path, {.context = 2}).train;
   CHECK(window(train, train->size() - 1) == Ids{7, 8, 9});
   CHECK(window(train, 0) == Ids{1, 2, 3});
-  CHECK_THAT(refusal([&] { window(train, 1); }), mentions("a.bin, position 3: the token 300"));
+  CHECK_THAT(refusal_of([&] { window(train, 1); }), mentions("a.bin, position 3: the token 300"));
 
   std::array<std::int32_t, 4> room{};
   const std::int64_t before = test::allocations();
@@ -377,7 +352,7 @@ TEST_CASE("tokens are read and checked only when they are needed") {
                                  {.context = 1, .vocabulary = 70'001})
                            .train;
   CHECK(window(wide, 0) == Ids{0, 70'000});
-  CHECK_THAT(refusal([&] { window(wide, 1); }), mentions("position 2: the token 4294967295"));
+  CHECK_THAT(refusal_of([&] { window(wide, 1); }), mentions("position 2: the token 4294967295"));
 }
 
 TEST_CASE("a text's fingerprint changes with any byte, and not with its name") {
@@ -414,18 +389,13 @@ TEST_CASE("a text or token file that cannot be used is refused with the cause") 
     CHECK_THAT(refusal("a.txt", file), mentions("text_encoding") && mentions("utf-16"));
   }
 
-  const TempDir dir;
-  const fs::path huge = dir.write("huge.txt", std::string(100, 'a'));
-  fs::resize_file(huge, 2'000'000'000);
-  CHECK_THAT(refusal([&] { open_text(huge, {2, tiny()}); }), mentions("over 1.0 GiB"));
-
   const std::string text(20, 'a');
   CHECK_THAT(refusal("a.txt", "abcd"), mentions("has 4 tokens"));
   CHECK_THAT(refusal("a.txt", text, {.context = 4, .validation = 0.2}), mentions("for validation"));
   CHECK_THAT(refusal("a.txt", text, {.context = 4, .validation = 0.9}), mentions("for training"));
   CHECK_THAT(refusal("a.txt", text, {.context = 10, .validation = 0.5}), mentions("longer text"));
-  CHECK_THAT(refusal([] { open_text("a.txt", {}); }), mentions("context"));
-  CHECK_THAT(refusal([] { open_text("a.txt", {.context = 1, .validation = 1}); }),
+  CHECK_THAT(refusal_of([] { open_text("a.txt", {}); }), mentions("context"));
+  CHECK_THAT(refusal_of([] { open_text("a.txt", {.context = 1, .validation = 1}); }),
              mentions("share"));
 }
 
