@@ -169,10 +169,9 @@ fs::path unpacked_copy(const Cache& cache, const fs::path& source, const Unpacki
 
 }  // namespace
 
-Cache::Cache(const fs::path& folder, std::string host, std::string action)
-    : host_(std::move(host)), action_(std::move(action)) {
+Cache::Cache(const fs::path& folder, std::string host) : host_(std::move(host)) {
   const std::optional<fs::path> parent = folder.empty() ? cache_folder() : folder;
-  if (!parent) reject("there is no folder to {} in. Set LOCKSTEP_CACHE to one.", action_);
+  if (!parent) reject("there is no folder for the cache. Set LOCKSTEP_CACHE to one.");
   folder_ = *parent / fmt::format("unpacked-{}", ::geteuid());
   writing([&] {
     std::error_code error;
@@ -235,7 +234,7 @@ void Cache::writing(const std::function<void()>& write) const {
   try {
     write();
   } catch (const Error& error) {
-    reject("cannot {} on {}: {}. Set LOCKSTEP_CACHE to a folder with room.", action_, host_,
+    reject("cannot write to the cache on {}: {}. Set LOCKSTEP_CACHE to a folder with room.", host_,
            error.what());
   }
 }
@@ -287,8 +286,7 @@ void unpack_all(Manifest& files, const OpenOptions& options) {
       heartbeat();
       io::naming(file.path, [&] {
         if (!is_gzipped(io::RandomFile(file.path)) && unpacking.encoding.empty()) return;
-        if (!files.cache)
-          files.cache = std::make_shared<Cache>(options.cache, hosts[peers.rank], "unpack it");
+        if (!files.cache) files.cache = std::make_shared<Cache>(options.cache, hosts[peers.rank]);
         waiting.push_back(&file.path);
       });
     }

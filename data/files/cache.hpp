@@ -34,9 +34,8 @@ class Cache {
     std::vector<io::FileStamp> stamps;
   };
 
-  /// With an empty folder, the environment names one. `host` is the name of the caller's host, and
-  /// `action` is what a message says cannot be done, such as "unpack it".
-  Cache(const std::filesystem::path& folder, std::string host, std::string action);
+  /// With an empty folder, the environment names one. `host` is the name of the caller's host.
+  Cache(const std::filesystem::path& folder, std::string host);
 
   /// `form` tells apart the different copies that may be made of the same files.
   Key key_of(const Paths& sources, std::string_view form, const Heartbeat& heartbeat) const;
@@ -57,7 +56,6 @@ class Cache {
 
   std::filesystem::path folder_;
   std::string host_;
-  std::string action_;
   io::Descriptor locks_;
 };
 

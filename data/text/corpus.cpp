@@ -192,8 +192,7 @@ class Tokenization {
         fmt::format("tokens {} {} {} {}", corpus_version, static_cast<int>(format_),
                     TextEncoder(options_.tokenizer).fingerprint(), options_.text_encoding);
     const auto hashes = on_each_rank(peers_, [&](const Heartbeat& heartbeat) {
-      cache_ =
-          std::make_shared<Cache>(options_.cache, peers_.hosts[peers_.rank], "keep the tokens");
+      cache_ = std::make_shared<Cache>(options_.cache, peers_.hosts[peers_.rank]);
       key_ = cache_->key_of(files_, form, heartbeat);
       return std::to_string(key_.hash);
     });

@@ -135,7 +135,7 @@ TEST_CASE("nothing is kept of a file that cannot be unpacked") {
   CHECK_THAT(refusal({cut}, files.cached()), mentions("cut.tgz: the gzipped data is cut off"));
   CHECK(copies_in(files / ".cache").empty());
   CHECK_THAT(refusal({cut}, {.cache = cut / "cache"}),
-             mentions("cut.tgz: cannot unpack") && mentions("LOCKSTEP_CACHE"));
+             mentions("cut.tgz: cannot write to the cache") && mentions("LOCKSTEP_CACHE"));
 }
 
 TEST_CASE("a table in another encoding is read from a copy in UTF-8") {
