@@ -55,8 +55,8 @@ Workspace::Workspace() {
 }
 
 ProcessResult Workspace::shell(const std::string& line) const {
-  return run_process(
-      {"env", "-C", path(), "TERM=xterm", "SHELL=/bin/sh", "sh", "-c", "exec " + line});
+  return run_process({"env", "-C", path(), "TERM=xterm", "SHELL=/bin/sh",
+                      "LOCKSTEP_CACHE=" + (*this / ".cache").string(), "sh", "-c", "exec " + line});
 }
 
 ProcessResult Workspace::train(int ranks, const std::string& options) const {

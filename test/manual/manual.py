@@ -59,9 +59,9 @@ class Page(NamedTuple):
 def shell(line: str, folder: Path) -> subprocess.CompletedProcess[str]:
     """Runs one command. Past two minutes, a launcher gets the chance to end its ranks."""
     return subprocess.run(
-        ["timeout", "--kill-after=10", "120", "sh", "-c", f"exec {line}"],
+        ["timeout", "--kill-after=10", "120", "bash", "-c", f"exec {line}"],
         cwd=folder,
-        env=os.environ | ANYWHERE,
+        env=os.environ | ANYWHERE | {"LOCKSTEP_CACHE": str(folder / ".cache")},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",

@@ -104,6 +104,22 @@ class Photos(InFolder):
         self.assertEqual(len(answers), 3)
 
 
+class LanguageModels(InFolder):
+    def test_its_commands_run_in_order(self) -> None:
+        """They run as written, except that a tiny model replaces the download."""
+        page = Page(ROOT / "docs/language-models.md")
+        for part in ("test/app/fixtures/language/llama", "test/data/text/fixtures/llama3"):
+            shutil.copytree(ROOT / part, self.folder / "SmolLM2", dirs_exist_ok=True)
+        (line,) = (block.code for block in page.blocks() if block.language == "json")
+        lines = (line.replace("It sums", f"{number} sums") for number in range(20))
+        (self.folder / "pairs.jsonl").write_text("".join(lines))
+        for command in page.commands():
+            if not command.startswith(("pip ", "hf ")):
+                self.output(command)
+        self.assertTrue((self.folder / "tuned/config.json").exists())
+        self.assertTrue((self.folder / "tuned-adapters/adapter_config.json").exists())
+
+
 class OwnApp(InFolder):
     def test_it_trains_resumes_repeats_evaluates_and_predicts(self) -> None:
         train = f"mpirun -np 2 {OWN_APP} --data-dir . --batch-size 20 --out a --stop-at-step 7"
