@@ -7,17 +7,24 @@ mpi = declare_dependency(
 if has_cuda
   nccl_route = declare_dependency(
     sources: files('nccl/nccl_collectives.cpp', 'nccl/nccl_communicator.cpp'),
-    dependencies: [cuda_runtime, nccl],
+    # Alone in an archive, so that a test's fake can take its place.
+    link_with: static_library(
+      'lazy_nccl',
+      files('nccl/lazy_nccl.cpp'),
+      dependencies: [core, cuda_headers, dependency('dl')],
+      gnu_symbol_visibility: hidden,
+    ),
+    dependencies: cuda_headers,
   )
 else
   nccl_route = declare_dependency(sources: files('nccl/absent.cpp'))
 endif
 
-# The arithmetic is built for the same processor as the CPU's kernels.
+# The arithmetic needs the vectorizer of -O3.
 reductions = static_library(
   'reductions',
   files('reduce.cpp'),
-  cpp_args: [cpu_flags, '-fopenmp-simd'],
+  cpp_args: '-fopenmp-simd',
   dependencies: core,
   gnu_symbol_visibility: hidden,
 )
@@ -65,5 +72,5 @@ collectives = declare_dependency(
     override_options: warm_code,
     gnu_symbol_visibility: hidden,
   ),
-  dependencies: [cpu_check, device, host_collectives],
+  dependencies: [device, host_collectives],
 )

@@ -4,6 +4,7 @@
 #include <span>
 #include <type_traits>
 
+#include "core/clones.hpp"
 #include "core/fail.hpp"
 #include "core/half.hpp"
 
@@ -82,6 +83,7 @@ void divide_as(Elements elements, int divisor) {
 
 }  // namespace
 
+LOCKSTEP_VECTOR_CLONES
 void combine(const Operands& operands, DType dtype, Reduction reduction) {
   switch (dtype) {
     case DType::u8:
@@ -134,6 +136,7 @@ void divide(Elements elements, int divisor) {
   }
 }
 
+LOCKSTEP_VECTOR_CLONES
 void compress(void* floats, void* compressed, std::int64_t count) {
   auto* wide = static_cast<float*>(floats);
   auto* narrow = static_cast<std::uint16_t*>(compressed);
@@ -144,12 +147,14 @@ void compress(void* floats, void* compressed, std::int64_t count) {
   }
 }
 
+LOCKSTEP_VECTOR_CLONES
 void decompress(void* floats, const void* compressed, std::int64_t count) {
   auto* wide = static_cast<float*>(floats);
   const auto* narrow = static_cast<const BFloat16*>(compressed);
   for (std::int64_t i = 0; i < count; ++i) wide[i] = static_cast<float>(narrow[i]);
 }
 
+LOCKSTEP_VECTOR_CLONES
 void add_compressed(void* floats, const void* compressed, std::int64_t count) {
   auto* wide = static_cast<float*>(floats);
   const auto* narrow = static_cast<const BFloat16*>(compressed);

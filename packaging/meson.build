@@ -1,7 +1,6 @@
-# Public structs gain members in minor versions, so each of those is a library of its own.
-version_parts = meson.project_version().split('.')
-abi_version = '.'.join(version_parts[0], version_parts[1])
 exports_map = meson.current_source_dir() / 'exports.map'
+module_map = meson.current_source_dir() / 'module.map'
+list_modules = [find_program('python3'), files('list_modules.py'), '@OUTPUT@']
 
 # Installed files name one another by relative paths, so that an install can be moved.
 prefix = get_option('prefix')

@@ -25,7 +25,7 @@ images_needs = image_codecs + declare_dependency(
     'resample',
     files('resample.cpp'),
     # Without fused multiply-adds, an image has the same bits on every CPU and from every format.
-    cpp_args: cpu_flags + '-ffp-contract=off',
+    cpp_args: '-ffp-contract=off',
     dependencies: core,
     gnu_symbol_visibility: hidden,
   ),

@@ -8,6 +8,8 @@
 #include <cstring>
 #include <type_traits>
 
+#include "core/clones.hpp"
+
 namespace lockstep::data::images {
 namespace {
 
@@ -94,6 +96,7 @@ void Resampler::blend_rows(const Pixels& pixels, std::int64_t row) {
   }
 }
 
+LOCKSTEP_VECTOR_CLONES
 void Resampler::write(const Pixels& pixels, const Normalization& normalization,
                       std::int64_t channel, float* to) {
   const std::int64_t rows = std::ssize(rows_.starts);

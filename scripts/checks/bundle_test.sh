@@ -19,7 +19,8 @@ bundle="$scratch/another host/lockstep"
 
 folders=("$(mpi_path pkglibdir)" "$(mpi_path pkgdatadir)" "$(mpi_path sysconfdir)"
   "$(pkg-config --variable=libdir pmix)")
-mapfile -t files < <(ldd "$1/train_app" | awk '/lib(mpi|open-|hwloc|event|dnnl)/ { print $3 }')
+mapfile -t files < <(ldd "$1/train_app" "$1"/liblockstep-*.so |
+  awk '/lib(mpi|open-|hwloc|event|dnnl)/ { print $3 }' | sort -u)
 for file in "${files[@]}" "$(mpi_path bindir)"/{orterun,orted}; do mount --bind /dev/null "$file"; done
 for folder in "${folders[@]}"; do mount -t tmpfs hidden "$folder"; done
 

@@ -39,7 +39,7 @@ class IncludeRules(unittest.TestCase):
         for source, header in (
             ("src/nn/a.cpp", '"graph/plan.hpp"'),
             ("src/cpu/a.cpp", "<Eigen/Core>"),
-            ("src/runtime/backends.cpp", '"cpu/cpu_device.hpp"'),
+            ("src/cpu/b.cpp", '"cpu/cpu_device.hpp"'),
             ("src/checkpoint/a.cpp", '"step/replica.hpp"'),
             ("src/app/a.cpp", "<lockstep/lockstep.hpp>"),
             ("include/lockstep/nn/a.hpp", "<string_view>"),
@@ -62,7 +62,7 @@ class IncludeRules(unittest.TestCase):
             ("include/lockstep/core/b.hpp", '"core/fail.hpp"', "an internal one"),
             ("include/lockstep/core/c.hpp", "<mpi.h>", "only the standard library's"),
             ("include/lockstep/core/d.hpp", "<Eigen/Core>", "only the standard library's"),
-            ("src/train/a.cpp", '"cpu/cpu_device.hpp"', "names a back end"),
+            ("src/train/a.cpp", '"cpu/cpu_device.hpp"', "a back end is a module"),
             ("src/app/a.cpp", '"graph/plan.hpp"', "only public headers"),
             ("src/runtime/a.cpp", '"step/replica.hpp"', "runtime may include only"),
             ("src/step/a.cpp", '"checkpoint/run.hpp"', "step may include only"),

@@ -56,7 +56,6 @@ UNRESTRICTED = ("bench/", "test/", "docs/")
 EXCEPTIONS = {("device", "include/lockstep/optim/built_in.hpp")}
 
 BACK_ENDS = ("cpu", "cuda")
-NAMES_BACK_ENDS = "src/runtime/backends.cpp"
 # The folders that may include the toolkit's headers. A build without CUDA compiles all the others.
 TOOLKIT = {
     re.compile(r"nccl\.h"): ("collectives/nccl/",),
@@ -102,7 +101,7 @@ def objection(source: str, module: str, header: str, target: str | None) -> str 
     if owner == module or (module, target) in EXCEPTIONS:
         return None
     if owner in BACK_ENDS:
-        return None if source == NAMES_BACK_ENDS else f"only {NAMES_BACK_ENDS} names a back end"
+        return "a back end is a module, which is reached through device/module.hpp"
     if owner not in rules.may_include.split():
         return f"{module} may include only: {rules.may_include or 'itself'}"
     if owner in rules.public_only.split() and not target.startswith(PUBLIC):

@@ -41,6 +41,7 @@ install_and_use() (
   "${on_two_ranks[@]}" python train.py
   "${on_two_ranks[@]}" train_app --model mlp --data synthetic --steps 3 --out "$1/run"
   grep -Eq '"ranks": *2,' "$1/run/summary.json"
+  [[ $(uname -m) != x86_64 ]] || LOCKSTEP_CPU_MODULE=generic train_app doctor | grep 'cpu (generic)'
 )
 
 # pip keeps the wheel of a commit in its cache.

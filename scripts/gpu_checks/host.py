@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 import shutil
+from pathlib import Path
 
 from .harness import Failed, Harness, Skipped
 from .training import train
@@ -35,19 +36,31 @@ def find_cards(harness: Harness) -> str:
 
 def library_version(name: str, path: str) -> str:
     function, calls = VERSION_CALLS[name]
+    try:
+        library = ctypes.CDLL(path)
+    except OSError as error:
+        raise Failed(f"{error}: add the folder to LD_LIBRARY_PATH") from error
     numbers = []
     for arguments in calls:
         number = ctypes.c_int()
-        status = ctypes.CDLL(path)[function](*arguments, ctypes.byref(number))
+        status = library[function](*arguments, ctypes.byref(number))
         numbers.append(str(number.value) if status == 0 else "?")
     return ".".join(numbers)
 
 
 def find_libraries(harness: Harness) -> str:
-    listing = harness.run(["ldd", harness.options.build / "train_app"], 10).require_success()
+    build = harness.options.build
+    # The CUDA module lies beside the library, which a bundle has in lib/.
+    pattern = "liblockstep-*-cuda.so"
+    modules = [*build.glob(pattern), *build.parent.glob(f"lib/{pattern}")] if harness.on_gpu else []
+    listing = harness.run(["ldd", build / "train_app", *modules], 10).require_success()
     if missing := re.findall(r"(\S+) => not found", listing):
         raise Failed(f"{', '.join(missing)} not found: add the folder to LD_LIBRARY_PATH")
     paths = dict(re.findall(r"(\w+)\.so\S* => (.*) \(0x", listing))
+    if modules:
+        # Lockstep loads NCCL by name, from the folder of CUDA's runtime or the search path.
+        beside = Path(paths["libcudart"]).with_name("libnccl.so.2")
+        paths["libnccl"] = str(beside) if beside.exists() else beside.name
     found = [f"{n} {library_version(n, paths[n])}" for n in VERSION_CALLS if n in paths]
     mpi = harness.run(["mpirun", "--version"], 10).require_success().splitlines()[0]
     return ", ".join([*found, mpi])

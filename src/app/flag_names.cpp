@@ -40,6 +40,7 @@ constexpr auto renamed = std::to_array<std::pair<std::string_view, std::string_v
     {"Schedule::milestones", "--lr-milestones"},
     {"Sgd::momentum", "--momentum"},
     {"Sgd::nesterov", "--nesterov"},
+    {"StrategyOptions::same_kernels", "--exact"},
     {"TableOptions::decimal = ','", "--decimal comma"},
     {"TableOptions::decimal = '.'", "--decimal point"},
     {"TableOptions::header = 0", "--header none"},

@@ -104,7 +104,8 @@ StrategyOptions strategy_options(const Settings& settings) {
           .threads = settings.exact && settings.threads == 0 && settings.device != DeviceKind::cuda
                          ? 1
                          : static_cast<int>(settings.threads),
-          .communicator = {.collective = settings.collective, .timeout = settings.timeout}};
+          .communicator = {.collective = settings.collective, .timeout = settings.timeout},
+          .same_kernels = settings.exact};
 }
 
 LoraOptions lora_options(const Settings& settings) {

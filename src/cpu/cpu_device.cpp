@@ -9,8 +9,6 @@
 #include <string>
 #include <variant>
 
-#include <oneapi/dnnl/dnnl.h>
-
 #include "core/fail.hpp"
 #include "core/system.hpp"
 #include "cpu/amx/gemm.hpp"
@@ -110,10 +108,11 @@ concept HasKernel = requires(Spec spec, Operands operands, Threads threads) {
 class CpuDevice final : public Device {
  public:
   /// AMX's self-check runs here, so that no kernel has to wait or allocate for it.
-  explicit CpuDevice(int threads) : threads_(threads), has_amx_(amx::trusted()) {}
+  CpuDevice(int threads, Precision precision)
+      : threads_(threads), precision_(precision), has_amx_(amx::trusted()) {}
 
   DeviceKind kind() const override { return DeviceKind::cpu; }
-  Precision precision() const override { return Precision::fp32; }
+  Precision precision() const override { return precision_; }
   bool asynchronous() const override { return false; }
   std::string identity() const override { return "cpu"; }
   std::string description() const override {
@@ -144,22 +143,15 @@ class CpuDevice final : public Device {
 
  private:
   Threads threads_;
+  Precision precision_;
   bool has_amx_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_device(int threads) {
+std::unique_ptr<Device> make_device(int threads, Precision precision) {
   if (threads < 1) reject("a rank cannot compute on {} threads; ask for at least 1", threads);
-  return std::make_unique<CpuDevice>(threads);
-}
-
-std::optional<std::string> amx_fault() {
-  return amx::fault();
-}
-
-int library_instructions() {
-  return dnnl_get_effective_cpu_isa();
+  return std::make_unique<CpuDevice>(threads, precision);
 }
 
 }  // namespace lockstep::cpu

@@ -19,6 +19,8 @@
 #endif
 #include <immintrin.h>
 #pragma GCC diagnostic pop
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "cpu/simd.hpp"
@@ -104,9 +106,47 @@ inline Floats smaller(Floats a, Floats b) {
   return _mm256_min_ps(a, b);
 }
 
+#elif defined(__aarch64__)
+
+inline constexpr std::string_view name = "neon";
+
+// NEON has no masked loads or stores.
+inline Floats load_first(const float* from, int count) {
+  if (count == lanes) return vld1q_f32(from);
+  return Floats{count > 0 ? from[0] : 0, count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+}
+inline void store_first(float* to, Floats values, int count) {
+  if (count == lanes) return vst1q_f32(to, values);
+  if (count > 0) to[0] = values[0];
+  if (count > 1) to[1] = values[1];
+  if (count > 2) to[2] = values[2];
+}
+inline Ints widen(Bytes bytes) {
+  const uint16x8_t words = vmovl_u8(vcreate_u8(std::bit_cast<std::uint32_t>(bytes)));
+  return Ints(vmovl_u16(vget_low_u16(words)));
+}
+inline Bytes narrow(Ints ints) {
+  const uint16x4_t words = vmovn_u32(uint32x4_t(ints));
+  const uint8x8_t bytes = vmovn_u16(vcombine_u16(words, words));
+  return std::bit_cast<Bytes>(vget_lane_u32(vreinterpret_u32_u8(bytes), 0));
+}
+inline Floats square_root(Floats x) {
+  return vsqrtq_f32(x);
+}
+inline Floats multiply_add(Floats a, Floats b, Floats c) {
+  return vfmaq_f32(c, a, b);
+}
+// NEON's own maximum and minimum treat a NaN alike on both sides.
+inline Floats larger(Floats a, Floats b) {
+  return vbslq_f32(vcgtq_f32(a, b), a, b);
+}
+inline Floats smaller(Floats a, Floats b) {
+  return vbslq_f32(vcltq_f32(a, b), a, b);
+}
+
 #else
 
-inline constexpr std::string_view name = "portable";
+inline constexpr std::string_view name = "generic";
 
 inline Floats load_first(const float* from, int count) {
   Floats values{};
@@ -127,7 +167,7 @@ inline Floats square_root(Floats x) {
   return x;
 }
 inline Floats multiply_add(Floats a, Floats b, Floats c) {
-#if defined(__FMA__) || defined(__FMA4__) || defined(__ARM_FEATURE_FMA) || defined(FP_FAST_FMAF)
+#if defined(__FMA__) || defined(__FMA4__)
   for (int lane = 0; lane < lanes; ++lane) c[lane] = std::fma(a[lane], b[lane], c[lane]);
   return c;
 #else
@@ -146,7 +186,7 @@ inline Floats smaller(Floats a, Floats b) {
 }  // namespace isa
 
 /// Flushes denormals to zero on this thread, until the end of its scope. x86 is many times slower
-/// on denormals.
+/// on denormals, and Arm flushes them too, to get the same results.
 class FlushDenormals {
  public:
   FlushDenormals(const FlushDenormals&) = delete;
@@ -162,7 +202,23 @@ class FlushDenormals {
  private:
   unsigned saved_ = _mm_getcsr();
 #else
-  FlushDenormals() {}  // NOLINT(*-use-equals-default): a trivial guard would count as unused
+  FlushDenormals() {
+    asm volatile("mrs %0, fpcr" : "=r"(saved_));
+    set_control(saved_ | flush_to_zero);
+  }
+  ~FlushDenormals() {
+    set_control(saved_);
+  }
+
+ private:
+  /// This bit of FPCR covers both operands and results.
+  static constexpr std::uint64_t flush_to_zero = 1U << 24U;
+
+  static void set_control(std::uint64_t bits) {
+    asm volatile("msr fpcr, %0" : : "r"(bits) : "memory");
+  }
+
+  std::uint64_t saved_ = 0;
 #endif
 };
 

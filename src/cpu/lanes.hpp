@@ -1,4 +1,4 @@
-// How many floats the widest vector of the build's -march holds.
+// How many floats the widest vector of the module's instruction set holds.
 #pragma once
 
 namespace lockstep::cpu {

@@ -1,9 +1,5 @@
-cpu_flags = ['-march=' + get_option('cpu_arch'), '-ffp-contract=fast']
-# Whatever is built with those flags depends on this.
-cpu_check_source = files('cpu_check.cpp')
-cpu_check = declare_dependency(
-  link_whole: static_library('cpu_check', cpu_check_source, cpp_args: cpu_flags, gnu_symbol_visibility: hidden),
-)
+subdir('targets')
+
 cpu_needs = [
   device,
   dependency('eigen3', include_type: 'system'),
@@ -13,12 +9,12 @@ cpu_needs = [
 
 gemm_sources = files('amx/self_check.cpp', 'gemm/gemm.cpp', 'gemm/matrix.cpp', 'gemm/microkernel.cpp')
 amx_sources = files('amx/gemm.cpp')
-has_avx512 = cxx.get_define('__AVX512F__', args: cpu_flags) != ''
 
 # The speed of a kernel depends on what the compiler inlines, so each source is a unit of its own.
-cpu = declare_dependency(
-  link_with: static_library(
-    'cpu',
+cpu_kernels = {}
+foreach name, target : cpu_targets
+  kernels = static_library(
+    'cpu_' + name,
     files(
       'attention.cpp',
       'conv/conv.cpp',
@@ -31,6 +27,7 @@ cpu = declare_dependency(
       'linear.cpp',
       'losses.cpp',
       'map.cpp',
+      'module.cpp',
       'norms.cpp',
       'pooling.cpp',
       'random.cpp',
@@ -39,10 +36,15 @@ cpu = declare_dependency(
       'updates.cpp',
     ),
     gemm_sources,
-    has_avx512 ? amx_sources : files('amx/absent.cpp'),
-    cpp_args: cpu_flags,
+    name == 'avx512' ? amx_sources : files('amx/absent.cpp'),
+    cpp_args: target['flags'],
     dependencies: cpu_needs,
     gnu_symbol_visibility: hidden,
-  ),
-  dependencies: [cpu_check, device],
-)
+  )
+  cpu_kernels += {name: declare_dependency(link_with: kernels, dependencies: device)}
+endforeach
+
+# For tests and benchmarks.
+cpu = cpu_kernels[linked_cpu]
+cpu_flags = cpu_targets[linked_cpu]['flags']
+has_avx512 = linked_cpu == 'avx512'

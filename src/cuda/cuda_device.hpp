@@ -11,9 +11,6 @@ namespace lockstep::cuda {
 /// Why this process can use no GPU, and the remedy; nothing if it can use one.
 std::optional<std::string> why_unavailable();
 
-/// Whether this host has a GPU that goes unused because the build lacks the back end.
-bool build_leaves_gpu_idle();
-
 /// The GPU of the rank that is number `local_rank` on its host: the ranks take turns among the GPUs
 /// that they can see, which under SLURM may be one each. Throws InputError if it cannot be used.
 std::unique_ptr<Device> make_device(int local_rank, Precision precision);

@@ -88,10 +88,6 @@ bool can_run(int architecture, std::span<const int> built) {
          });
 }
 
-bool build_leaves_gpu_idle() {
-  return false;
-}
-
 std::optional<std::string> why_unavailable() {
   try {
     const int count = count_gpus();

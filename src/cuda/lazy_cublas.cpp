@@ -1,4 +1,4 @@
-// Loading cuBLASLt takes 200 MB of a process's memory, which a job on CPUs should not pay. So
+// Loading cuBLASLt takes 200 MB of a process's memory, too much for a look at its GPUs. So
 // programs link these stand-ins, and the first call loads it. cuDNN does the same by itself.
 #include <cublasLt.h>
 #include <dlfcn.h>

@@ -1,6 +1,11 @@
 if not has_cuda
   cuda = declare_dependency(
-    link_with: static_library('cuda_backend', files('absent.cpp'), dependencies: device, gnu_symbol_visibility: hidden),
+    link_with: static_library(
+      'cuda_backend',
+      files('absent.cpp', 'module.cpp'),
+      dependencies: device,
+      gnu_symbol_visibility: hidden,
+    ),
     dependencies: device,
   )
   subdir_done()
@@ -16,6 +21,7 @@ host_sources = files(
   'libraries/libraries.cpp',
   'libraries/shapes.cpp',
   'map_program.cpp',
+  'module.cpp',
   'runtime.cpp',
 )
 kernel_sources = files(

@@ -22,9 +22,6 @@ std::unique_ptr<Device> open_device(DeviceKind kind, int gpu, Precision precisio
 std::unique_ptr<Device> choose_device(Communicator& communicator, const StrategyOptions& options,
                                       int threads, std::vector<std::string>& notices);
 
-/// Tells builds apart: that of the program, which may have kernels of its own, and the library's.
-std::string build_id();
-
 /// Two ranks round alike if this text is the same on both.
 std::string arithmetic_of(const Device& device);
 

@@ -1,14 +1,15 @@
-// Reads the ids that the linker gave the program and this library.
+#include "runtime/build_id.hpp"
 
 #include <algorithm>
 #include <cstdint>
+#include <fstream>
 #include <span>
+#include <vector>
 
 #include <fmt/core.h>
 #include <link.h>
 
 #include "core/hash.hpp"
-#include "runtime/backends.hpp"
 
 namespace lockstep {
 namespace {
@@ -83,6 +84,34 @@ std::string build_id() {
   };
   dl_iterate_phdr(visit, &hashes);
   return fmt::format("{:016x}{:016x}", hashes.program, hashes.library);
+}
+
+std::optional<std::string> build_id_of_file(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::uintmax_t size = std::filesystem::file_size(path, error);
+  std::ifstream file(path, std::ios::binary);
+  const auto read = [&](std::uint64_t offset, void* to, std::size_t bytes) {
+    file.seekg(static_cast<std::streamoff>(offset));
+    return file.read(static_cast<char*>(to), static_cast<std::streamsize>(bytes)).good();
+  };
+  ElfW(Ehdr) header{};
+  if (error || !read(0, &header, sizeof(header))) return std::nullopt;
+  std::vector<Segment> segments(header.e_phnum);
+  if (!read(header.e_phoff, segments.data(), segments.size() * sizeof(Segment)))
+    return std::nullopt;
+
+  std::string id;
+  for (const Segment& segment : segments) {
+    // The dynamic loader would crash on a file that is cut short.
+    if (segment.p_offset > size || segment.p_filesz > size - segment.p_offset) return std::nullopt;
+    if (segment.p_type != PT_NOTE) continue;
+    std::vector<std::byte> notes(segment.p_filesz);
+    if (!read(segment.p_offset, notes.data(), notes.size())) return std::nullopt;
+    for (const std::byte byte : find_id(notes, segment.p_align == 8 ? 8 : 4)) {
+      id += fmt::format("{:02x}", std::to_integer<int>(byte));
+    }
+  }
+  return id;
 }
 
 }  // namespace lockstep

@@ -19,6 +19,7 @@ void check_strategy(Communicator& communicator, const StrategyOptions& options) 
   table.add("threads", "`StrategyOptions::threads`", options.threads,
             {.least = 0, .per_rank = true});
   table.add("precision", "`StrategyOptions::precision`", name_of(options.precision));
+  table.add("same_kernels", "`StrategyOptions::same_kernels`", options.same_kernels);
   table.add("collective", "`CommunicatorOptions::collective`",
             name_in(collectives, options.communicator.collective));
   table.add("timeout", "`CommunicatorOptions::timeout`",

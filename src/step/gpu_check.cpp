@@ -14,6 +14,7 @@
 #include "core/text.hpp"
 #include "runtime/agreement.hpp"
 #include "runtime/backends.hpp"
+#include "runtime/build_id.hpp"
 #include "step/inputs.hpp"
 #include "step/kernel_comparison.hpp"
 

@@ -10,11 +10,6 @@ test(
   suite: 'unit',
 )
 
-for_other_cpu = executable(
-  'for_other_cpu',
-  files('other_cpu.cpp') + cpu_check_source,
-  cpp_args: ['-mxop', '-mavx512f'],
-)
 test(
   'train_app',
   executable(
@@ -38,13 +33,12 @@ test(
     dependencies: [app, json, test_support, train_fixture],
     cpp_args: [
       '-DTRAIN_APP="@0@"'.format(train_app.full_path()),
-      '-DFOR_OTHER_CPU="@0@"'.format(for_other_cpu.full_path()),
       '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
       '-DFIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures'),
     ],
     override_options: test_code,
   ),
-  depends: [for_other_cpu, train_app],
+  depends: train_app,
   env: quick_mpi,
   suite: 'process',
   timeout: 600,

@@ -52,6 +52,7 @@ TEST_CASE("two builds with unlike threads share the update, and stay mirrored") 
     if (name.starts_with("liblockstep")) space.write(name, other_build(read_file(file)));
   }
   require_success(space.shell("cp " + train_app() + " other"));
+  require_success(space.shell("cp \"$(dirname " + train_app() + ")\"/liblockstep-*.so ."));
   const std::string other = "env LD_LIBRARY_PATH=\"$PWD:$LD_LIBRARY_PATH\" ./other";
   const std::string options = cnn + " --out run --threads ";
   const ProcessResult result =
@@ -60,12 +61,6 @@ TEST_CASE("two builds with unlike threads share the update, and stay mirrored") 
   CHECK(occurrences(result.out, "each weight is updated by one of them") == 1);
   const Json hashes = Json::parse(read_file(space / "run/summary.json"))["replica_hashes"];
   CHECK((hashes.size() == 3 && hashes[0] == hashes[1] && hashes[0] == hashes[2]));
-}
-
-TEST_CASE("a program for another processor says what is missing") {
-  const ProcessResult result = run_process({FOR_OTHER_CPU});
-  CHECK(result.exit_code == 2);
-  CHECK_THAT(result.err, mentions("was built for a processor with"));
 }
 
 }  // namespace

@@ -39,7 +39,6 @@ TEST_CASE("A label past the last class gives NaNs and reads nothing", "[cpu]") {
   CHECK(mismatch(backward[0], Expected(3, {not_a_number})) == "");
 }
 
-#if defined(__SSE__)
 TEST_CASE("Every thread flushes denormals in an update, and only there", "[cpu]") {
   constexpr std::int64_t count = 200000;
   const Tensor zeros(DType::f32, {count});
@@ -52,6 +51,5 @@ TEST_CASE("Every thread flushes denormals in an update, and only there", "[cpu]"
     CHECK(run(*device, kernels::Add{}, {{tiny}, {zeros}}, {{tiny.shape()}})[0] == tiny);
   }
 }
-#endif
 
 }  // namespace lockstep::test

@@ -8,7 +8,7 @@
 #include <lockstep/lockstep.hpp>
 
 #include "data/allocations.hpp"
-#include "runtime/backends.hpp"
+#include "runtime/build_id.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
 

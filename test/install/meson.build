@@ -21,10 +21,6 @@ test(
   suite: 'process',
 )
 
-if host_machine.cpu_family() == 'x86_64'
-  test('guard', find_program('guard_comes_first.sh'), args: lockstep_library, suite: 'process')
-endif
-
 use_install = find_program('use_install.sh')
 foreach use : ['train_app', 'tools', 'pkg-config', 'cmake', 'meson', 'headers']
   test(

@@ -28,9 +28,9 @@ learns() {
   ! grep 'NEEDED.*mpi' dynamic || fail "It links MPI itself."
 }
 
-# libraries_of FILE: those that the loader finds for it, but for Lockstep's.
+# libraries_of FILE...: those that the loader finds for them, but for Lockstep's.
 libraries_of() {
-  ldd "$1" | awk '$2 == "=>" && $1 !~ /^liblockstep/ { print $3 }' | xargs realpath | sort
+  ldd "$@" | awk '$2 == "=>" && $1 !~ /^liblockstep/ { print $3 }' | xargs realpath | sort -u
 }
 
 use_train_app() {
@@ -104,7 +104,8 @@ fi
 bindir=$prefix/bin
 libdir=$(dirname "$(find "$prefix" -name liblockstep.so)")
 if [[ -v built ]]; then
-  diff <(libraries_of "$built/train_app") <(libraries_of "$bindir/train_app") ||
+  diff <(libraries_of "$built/train_app" "$built"/liblockstep-*.so) \
+    <(libraries_of "$bindir/train_app" "$libdir"/liblockstep-*.so) ||
     fail "The install finds other libraries than the build. See packaging/meson.build."
 fi
 "use_${2//-/_}"

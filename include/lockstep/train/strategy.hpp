@@ -24,6 +24,9 @@ struct StrategyOptions {
   CommunicatorOptions communicator;
   /// Where rank 0 prints progress and notices. Null is quiet, and only stdout gets a progress bar.
   std::FILE* log = stdout;
+  /// Whether ranks on different processors all take the fastest kernels that they have in common,
+  /// and so round alike, as `TrainerOptions::exact` needs. Otherwise each takes its own fastest.
+  bool same_kernels = false;
 };
 
 /// What every rank knows of each.

@@ -25,6 +25,5 @@ if has_cuda
   cuda_headers = declare_dependency(compile_args: '-isystem' + toolkit / 'include')
   cuda_runtime = declare_dependency(dependencies: [cuda_headers, found['cudart']])
   cudnn = found['cudnn']
-  nccl = found['nccl']
 endif
 summary('GPU back end', has_cuda, bool_yn: true)

@@ -12,10 +12,19 @@ in_package = {
   'install_rpath': ':'.join(['$ORIGIN'] + dependency_folders),
 }
 
+package_modules = []
+foreach name, settings : back_ends
+  package_modules += shared_library(name, kwargs: settings + in_package)
+endforeach
+
 # A wheel holds no symbolic links, so it has the same objects in a library without a version.
 package_library = shared_library(
   'lockstep_python',
-  dependencies: modules,
+  custom_target(input: package_modules, output: 'built_modules.cpp', command: [list_modules, '@INPUT@']),
+  include_directories: internal_headers,
+  gnu_symbol_visibility: hidden,
+  dependencies: library_parts,
+  build_rpath: ':'.join(dependency_folders),
   link_args: library_link_args,
   link_depends: exports_map,
   link_language: 'cpp',

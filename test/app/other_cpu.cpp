@@ -1,2 +1,0 @@
-// Built for instructions that no one processor has, so it should never get here.
-int main() {}
