@@ -4,9 +4,9 @@
 #include <span>
 #include <type_traits>
 
-#include "core/clones.hpp"
 #include "core/fail.hpp"
 #include "core/half.hpp"
+#include "core/wide_vectors.hpp"
 
 namespace lockstep::collectives {
 namespace {
@@ -81,10 +81,7 @@ void divide_as(Elements elements, int divisor) {
   }
 }
 
-}  // namespace
-
-LOCKSTEP_VECTOR_CLONES
-void combine(const Operands& operands, DType dtype, Reduction reduction) {
+void combine_by_type(const Operands& operands, DType dtype, Reduction reduction) {
   switch (dtype) {
     case DType::u8:
       return combine_as<std::uint8_t>(operands, reduction);
@@ -113,6 +110,12 @@ void combine(const Operands& operands, DType dtype, Reduction reduction) {
   }
 }
 
+}  // namespace
+
+void combine(const Operands& operands, DType dtype, Reduction reduction) {
+  with_wide_vectors([&] { combine_by_type(operands, dtype, reduction); });
+}
+
 DType working_type(DType dtype, Reduction reduction) {
   if (reduction != Reduction::mean || size_of(dtype) == 8) return dtype;
   if (is_floating(dtype)) return DType::f32;
@@ -136,29 +139,32 @@ void divide(Elements elements, int divisor) {
   }
 }
 
-LOCKSTEP_VECTOR_CLONES
 void compress(void* floats, void* compressed, std::int64_t count) {
   auto* wide = static_cast<float*>(floats);
   auto* narrow = static_cast<std::uint16_t*>(compressed);
-  for (std::int64_t i = 0; i < count; ++i) {
-    const BFloat16 rounded(wide[i]);
-    narrow[i] = rounded.bits;
-    wide[i] = static_cast<float>(rounded);
-  }
+  with_wide_vectors([=] {
+    for (std::int64_t i = 0; i < count; ++i) {
+      const BFloat16 rounded(wide[i]);
+      narrow[i] = rounded.bits;
+      wide[i] = static_cast<float>(rounded);
+    }
+  });
 }
 
-LOCKSTEP_VECTOR_CLONES
 void decompress(void* floats, const void* compressed, std::int64_t count) {
   auto* wide = static_cast<float*>(floats);
   const auto* narrow = static_cast<const BFloat16*>(compressed);
-  for (std::int64_t i = 0; i < count; ++i) wide[i] = static_cast<float>(narrow[i]);
+  with_wide_vectors([=] {
+    for (std::int64_t i = 0; i < count; ++i) wide[i] = static_cast<float>(narrow[i]);
+  });
 }
 
-LOCKSTEP_VECTOR_CLONES
 void add_compressed(void* floats, const void* compressed, std::int64_t count) {
   auto* wide = static_cast<float*>(floats);
   const auto* narrow = static_cast<const BFloat16*>(compressed);
-  for (std::int64_t i = 0; i < count; ++i) wide[i] += static_cast<float>(narrow[i]);
+  with_wide_vectors([=] {
+    for (std::int64_t i = 0; i < count; ++i) wide[i] += static_cast<float>(narrow[i]);
+  });
 }
 
 }  // namespace lockstep::collectives

@@ -8,7 +8,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "core/clones.hpp"
+#include "core/wide_vectors.hpp"
 
 namespace lockstep::data::images {
 namespace {
@@ -96,7 +96,6 @@ void Resampler::blend_rows(const Pixels& pixels, std::int64_t row) {
   }
 }
 
-LOCKSTEP_VECTOR_CLONES
 void Resampler::write(const Pixels& pixels, const Normalization& normalization,
                       std::int64_t channel, float* to) {
   const std::int64_t rows = std::ssize(rows_.starts);
@@ -109,21 +108,25 @@ void Resampler::write(const Pixels& pixels, const Normalization& normalization,
     mean[lane] = normalization.mean(channel + lane);
     scale[lane] = 1 / normalization.stddev(channel + lane);
   }
-  for (std::int64_t row = 0; row < rows; ++row) {
-    if (pixels.sample == DType::u8) {
-      blend_rows<std::uint8_t>(pixels, row);
-    } else if (pixels.sample == DType::u16) {
-      blend_rows<std::uint16_t>(pixels, row);
-    } else {
-      blend_rows<float>(pixels, row);
+  // `prepare` has reserved the line, so nothing in here throws.
+  with_wide_vectors([&] {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      if (pixels.sample == DType::u8) {
+        blend_rows<std::uint8_t>(pixels, row);
+      } else if (pixels.sample == DType::u16) {
+        blend_rows<std::uint16_t>(pixels, row);
+      } else {
+        blend_rows<float>(pixels, row);
+      }
+      float* const first = to + channel * plane + row * (transposed_ ? 1 : columns);
+      if (pixels.lanes == 1) {
+        blend_columns(line_.data(), columns_,
+                      Target<float>{first, stride, plane, mean[0], scale[0]});
+      } else {
+        blend_columns(line_.data(), columns_, Target<Color>{first, stride, plane, mean, scale});
+      }
     }
-    float* const first = to + channel * plane + row * (transposed_ ? 1 : columns);
-    if (pixels.lanes == 1) {
-      blend_columns(line_.data(), columns_, Target<float>{first, stride, plane, mean[0], scale[0]});
-    } else {
-      blend_columns(line_.data(), columns_, Target<Color>{first, stride, plane, mean, scale});
-    }
-  }
+  });
 }
 
 }  // namespace lockstep::data::images

@@ -53,7 +53,7 @@ class Jobs(unittest.TestCase):
         return str(re.findall(r"device cpu \((\w+)", self.output([APP, "doctor"]))[0])
 
     def copy_of_build(self) -> Command:
-        for file in (APP, *APP.parent.glob("liblockstep*.so*[o0-9]")):
+        for file in (APP, *MODULES.values(), *APP.parent.glob("liblockstep.so.*[0-9]")):
             shutil.copy(file, self.folder)
         search_path = f"{self.folder}:{os.getenv('LD_LIBRARY_PATH', '')}"
         return ["env", f"LD_LIBRARY_PATH={search_path}", self.folder / APP.name]
