@@ -30,9 +30,8 @@ Value gpt_block(const std::string& name, Value x, const GptSize& size, TokenRow&
     x = nn::add(x,
                 nn::dropout(name + part, project(part + ".c_proj", y, size.width, scale), dropout));
   };
-  const std::vector<Value> qkv =
-      nn::chunk(project(".attn.c_attn", norm(".ln_1"), 3 * size.width), 3, 1);
-  add_back(".attn", row.attend(name + ".attn.attn_dropout", qkv[0], qkv[1], qkv[2], size.heads));
+  const Value qkv = project(".attn.c_attn", norm(".ln_1"), 3 * size.width);
+  add_back(".attn", row.attend(name + ".attn.attn_dropout", qkv, size.heads));
   const std::int64_t hidden = size.hidden > 0 ? size.hidden : 4 * size.width;
   add_back(".mlp", activate(size.activation, project(".mlp.c_fc", norm(".ln_2"), hidden)));
   return x;

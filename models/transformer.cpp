@@ -59,6 +59,12 @@ Value TokenRow::attend(const std::string& name, Value queries, Value keys, Value
                        {.heads = heads, .mask = visible_});
 }
 
+Value TokenRow::attend(const std::string& name, Value qkv, std::int64_t heads) {
+  if (!positions_ && options_.attention_dropout == 0) return nn::attention(qkv, heads, true);
+  const std::vector<Value> parts = nn::chunk(qkv, 3, 1);
+  return attend(name, parts[0], parts[1], parts[2], heads);
+}
+
 void TokenRow::finish(Value logits) const {
   if (cache_) logits.graph().output("cache", nn::stack(added_, 0));
   add_objective(logits, {.label_smoothing = options_.label_smoothing});

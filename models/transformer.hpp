@@ -28,6 +28,8 @@ class TokenRow {
   /// The causal self-attention of the next layer.
   Value attend(const std::string& name, Value queries, Value keys, Value values,
                std::int64_t heads);
+  /// The same for all three side by side.
+  Value attend(const std::string& name, Value qkv, std::int64_t heads);
   /// Adds the outputs and the loss.
   void finish(Value logits) const;
 

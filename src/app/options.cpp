@@ -91,8 +91,7 @@ std::vector<Option> with_role(Roles role, std::vector<Option> options) {
 std::vector<Option> model_options() {
   return {
     {.name = "model", .field = &Settings::model, .argument = "NAME|FILE|DIR",
-     .help = "A model below, a model file in TOML, a .pt2 file of PyTorch,\n"
-             "or a language model's folder from Hugging Face", .fallback = "cnn",
+     .help = "A model below, a TOML or .pt2 file, or a Hugging Face folder", .fallback = "cnn",
      .inference_help = "In place of RUN: a model by name, or its file or folder",
      .built_in = names_of(built_in_models()), .commands = in_models,
      .roles = defines_model | names_input},

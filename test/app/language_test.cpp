@@ -130,7 +130,7 @@ TEST_CASE("new adapters change nothing, and the same command resumes them over a
   const std::string family = GENERATE("gpt-nano", "llama-nano");
   space.write("net.toml", "family = \"" + family + "\"\nlayers = 1\nwidth = 16\ncontext = 32\n");
   space.write("a.jsonl", "{\"text\": \"to be\"}\n{\"prompt\": \"or\", \"completion\": \" not\"}\n");
-  train(space, 1, "--model net.toml --data a.jsonl --steps 60 --lr 0.03", "first");
+  train(space, 1, "--model net.toml --data a.jsonl --steps 300 --lr 0.01", "first");
   CHECK(space.output("generate first --prompt or --temperature 0") == "or not\n");
   const std::string options = "--init first --data a.jsonl --lora 1 --steps 2 --lr 0 --out second";
   CHECK(space.run(options + " --stop-at-step 1").exit_code == 75);
@@ -206,7 +206,7 @@ TEST_CASE("a key that would change the arithmetic is refused by name") {
        "use_sliding"},
       {R"({"num_key_value_heads": 3})", "num_key_value_heads"},
       {R"({"hidden_size": "16"})", "hidden_size"},
-      {R"({"vocab_size": 300})", "has only 300"},
+      {R"({"vocab_size": 399})", "has only 399"},
       {R"({"tie_word_embeddings": false})", "lm_head.weight"}};
   for (const auto& [changes, cause] : cases) {
     space.write("model/config.json", config);

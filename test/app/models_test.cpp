@@ -296,7 +296,7 @@ TEST_CASE("what cannot be trained or used is refused with its remedy") {
             "--micro-batch "},
            {"--model resnet.toml --data song.txt", "no language model"},
            {"--model gpt.toml" + files, "is no text"},
-           {"--model gpt2 --data song.txt", "download vocab.json"},
+           {"--model gpt2 --data song.txt", "Download its tokenizer.json"},
            {"eval absent", "not a run's folder"},
            {"eval unfinished", "has not finished"},
            {"eval run", "no validation set"},

@@ -96,9 +96,8 @@ TEST_CASE("LinearCrossEntropy matches its parts, in one chunk or several", "[los
   const std::int64_t classes = shape[-1];
   const kernels::LinearCrossEntropy spec{0.1F, classes != 65};
   const Tensor labels = classes == 1 ? Tensor({1}, std::vector{-1}) : labels_for(shape);
-  // Small whole numbers make the logits exact in every precision.
-  const Tensor x = tied_tensor(shape.with(-1, width), 1);
-  const Tensor w = tied_tensor({classes, width}, 2);
+  const Tensor x = subjects.random(shape.with(-1, width), 1);
+  const Tensor w = subjects.random({classes, width}, 2);
   const auto for_terms = [&](const auto& visit) {
     for (std::int64_t at = 0; at < shape.elements(); ++at) {
       for (std::int64_t k = 0; k < width; ++k)

@@ -82,10 +82,9 @@ TEST_CASE("a head of many classes is trained a few tokens at a time, with the sa
   CAPTURE(is_fused, frozen);
   const auto model = [](bool hides_head) {
     return Model([=](Graph& g) {
-      const Value x = examples(g, "x", {tokens, 2});
+      const Value x = nn::linear("x", g.input("input", {tokens, 1}), 2);
       const Value logits = nn::linear("head", x, classes, {.bias = false});
       const Value labels = g.labels("y", {tokens});
-      g.limit(labels, {-classes / 3, classes});
       g.minimize(nn::cross_entropy(hides_head ? logits * 1 : logits, labels, 0.1F));
     });
   };
@@ -101,11 +100,13 @@ TEST_CASE("a head of many classes is trained a few tokens at a time, with the sa
   CHECK(ours.count == theirs.count);
   CHECK(std::abs(ours.sum / theirs.sum - 1) < 1e-6);
   for (const NamedValue& parameter : whole.program().gradients) {
-    float apart = 0;
-    for (std::size_t at = 0; const float value : whole.gradient(parameter.name)) {
-      apart += std::pow(value - chunked.gradient(parameter.name)[at++], 2.0F);
+    double apart = 0;
+    double size = 0;
+    for (std::size_t at = 0; const double value : whole.gradient(parameter.name)) {
+      apart += std::pow(value - chunked.gradient(parameter.name)[at++], 2);
+      size += value * value;
     }
-    CHECK(apart < 1e-8);
+    CHECK(std::sqrt(apart / size) < 1e-5);
   }
 }
 

@@ -91,7 +91,8 @@ TEST_CASE("each form of transformers' preprocessor_config.json gives its transfo
 TEST_CASE("a config.json of another architecture is refused by its key") {
   const auto [model, config, cause] = GENERATE(table<std::string, std::string, std::string>({
       {"gpt2", R"("model_type": "gpt2", "n_head": 6)", "n_head = 6, and gpt2 has heads = 12"},
-      {"gpt2", R"("model_type": "gpt2", "n_layer": 6)", "family = \"gpt2\"\nlayers = 6"},
+      {"gpt2", R"("model_type": "gpt2", "n_layer": 6)",
+       "Give the folder of the weights as --model"},
       {"gpt2", R"("model_type": "gpt2", "activation_function": "relu")", "activation_function"},
       {"gpt2", R"("model_type": "gpt2", "layer_norm_epsilon": 1e-12)", "layer_norm_epsilon"},
       {"gpt2", R"("model_type": "gpt2", "scale_attn_weights": false)", "scale_attn_weights"},
