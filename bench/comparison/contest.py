@@ -10,8 +10,6 @@ from .results import Comparison, Outcome, Pair, Results
 from .workloads import Job, Length
 
 SCREENING_SECONDS = 1
-# One short run cannot part rivals that are this close, and the wrong one would flatter Lockstep.
-CLOSE = 1.15
 
 
 def tell(text: str) -> None:
@@ -49,9 +47,13 @@ def screen(
 
 
 def choose_rivals(
-    results: Results, comparison: Comparison, rivals: Sequence[Contestant], count: int
+    results: Results,
+    comparison: Comparison,
+    rivals: Sequence[Contestant],
+    count: int,
+    percent: float,
 ) -> list[Contestant]:
-    """The `count` fastest, and any close to the first. One that cannot run is a failure."""
+    """The `count` fastest, and any within `percent` of the first. One that cannot run fails."""
     if len(rivals) == 1:
         return list(rivals)
     measure = MEASURES[comparison.measure]
@@ -60,7 +62,7 @@ def choose_rivals(
     figures = {name: measure.figure(s) for name, s in outcomes.items() if isinstance(s, Sample)}
     able = [rival for rival in rivals if rival.name in figures]
     able.sort(key=lambda rival: figures[rival.name])
-    close = sum(figure <= CLOSE * min(figures.values()) for figure in figures.values())
+    close = sum(each <= (1 + percent / 100) * min(figures.values()) for each in figures.values())
     return able[: max(count, close)]
 
 

@@ -10,10 +10,14 @@ from pathlib import Path
 from .measures import MEASURES
 from .peers import VARIANTS
 from .results import Results, describe_hardware
-from .workloads import WORKLOADS
+from .workloads import GROUPS, WORKLOADS
 
 ROOT = Path(__file__).resolve().parents[2]
 MIN_ROUNDS = 5
+MODELS = list(WORKLOADS["cpu"] | WORKLOADS["cuda"])
+PRECISIONS = ("fp32", "tf32", "bf16")
+# One short run cannot part rivals that are this close, and the wrong one would flatter Lockstep.
+CLOSE_PERCENT = 15
 DESCRIPTION = """\
 Compares Lockstep with PyTorch DDP, Horovod and TensorFlow, and prints Markdown tables.
 
@@ -23,7 +27,10 @@ take turns with Lockstep, and a result is the median of the rounds' ratios. Keep
 """
 EPILOG = "\n".join(
     [
-        "measures:",
+        "groups of models:",
+        *(f"  {name:12}{', '.join(models)}" for name, models in GROUPS["cpu"].items()),
+        "On GPUs, gpt2 is standard too.",
+        "\nmeasures:",
         *(f"  {name:12}{measure.title}" for name, measure in MEASURES.items()),
         "\npeers, which bench/peers/install installs:",
         *(f"  {variant.name}" for variant in VARIANTS),
@@ -39,6 +46,10 @@ def positive(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise ValueError
     return float(text)
+
+
+def percent(text: str) -> float:
+    return 0 if float(text) == 0 else positive(text)
 
 
 def count(text: str) -> int:
@@ -59,16 +70,23 @@ def make_parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("models", nargs="*", help=f"of {', '.join(WORKLOADS['cuda'])} (default: all that suit)")
+    add("models", nargs="*", help="models or groups of them (default: standard)")
     add("--measure", type=names, default="step", metavar="LIST", help="(default: step)")
     add("--peers", type=names, default="*", metavar="LIST", help="names, or patterns like 'ddp-*'")
     add("--rivals", type=count_or_all, default=1, metavar="N|all", help="the fewest to run rounds")
+    add(
+        "--within",
+        type=percent,
+        default=CLOSE_PERCENT,
+        metavar="PERCENT",
+        help=f"peers this close to the fastest run rounds too (default: {CLOSE_PERCENT})",
+    )
     add("--rounds", type=count, default=MIN_ROUNDS, help="on CPUs at least 5, the default")
     add("--seconds", type=positive, default=3, help="of timed steps in each run (default: 3)")
     add("--timeout", type=positive, default=900, help="for each run, in seconds (default: 900)")
     add("--ranks", type=count, help="at most the cores or GPUs (default: 2 on CPUs, 1 on GPUs)")
     add("--device", choices=WORKLOADS, default="cpu")
-    add("--precision", choices=("fp32", "tf32", "bf16"), default="fp32")
+    add("--precision", type=names, default="fp32", metavar="LIST", help="of fp32, tf32 and bf16")
     add("--train-app", type=Path, default=ROOT / "build/train_app", metavar="PATH")
     add(
         "--envs",
@@ -77,7 +95,12 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="DIR",
         help="where the peers are installed (default: $LOCKSTEP_PEERS, or else build-peers/)",
     )
-    add("--python", metavar="PATH", help="a Python that has PyTorch, in place of the installed one")
+    add(
+        "--python",
+        metavar="PATH",
+        help="a Python that has PyTorch, and timm and transformers for the imported models, "
+        "in place of the installed ones",
+    )
     add(
         "--out",
         type=Path,
@@ -95,10 +118,11 @@ def make_parser() -> argparse.ArgumentParser:
 def find_mistake(options: argparse.Namespace) -> str | None:
     on_cpu = options.device == "cpu"
     for model in options.models:
-        if model not in WORKLOADS["cuda"]:
-            return f"there is no model {model!r}: choose from {', '.join(WORKLOADS['cuda'])}"
+        if model not in MODELS:
+            choices = ", ".join([*MODELS, *GROUPS[options.device]])
+            return f"there is no model {model!r}: choose from {choices}"
         if model not in WORKLOADS[options.device]:
-            return f"{model} needs --device cuda"
+            return f"{model} needs --device {'cuda' if on_cpu else 'cpu'}"
     for measure in options.measure:
         if measure not in MEASURES:
             return f"there is no measure {measure!r}: choose from {', '.join(MEASURES)}"
@@ -107,8 +131,11 @@ def find_mistake(options: argparse.Namespace) -> str | None:
     for pattern in options.peers:
         if not any(fnmatchcase(variant.name, pattern) for variant in VARIANTS):
             return f"no peer matches {pattern!r}: --help lists them"
-    if on_cpu and options.precision != "fp32":
-        return f"--precision {options.precision} needs --device cuda"
+    for precision in options.precision:
+        if precision not in PRECISIONS:
+            return f"there is no precision {precision!r}: choose from {', '.join(PRECISIONS)}"
+        if on_cpu and precision == "tf32":
+            return "--precision tf32 needs --device cuda"
     if on_cpu and options.rounds < MIN_ROUNDS:
         return f"--rounds must be at least {MIN_ROUNDS}: fewer say little on a busy machine"
     if options.report and not options.out.exists():
@@ -121,7 +148,9 @@ def find_mistake(options: argparse.Namespace) -> str | None:
 def parse_options(arguments: list[str]) -> tuple[argparse.Namespace, Results]:
     parser = make_parser()
     options = parser.parse_intermixed_args(arguments)
-    options.models = options.models or list(WORKLOADS[options.device])
+    groups = GROUPS[options.device]
+    chosen = [groups.get(name, [name]) for name in options.models or ["standard"]]
+    options.models = list(dict.fromkeys(model for models in chosen for model in models))
     options.ranks = options.ranks or (2 if options.device == "cpu" else 1)
     options.train_app, options.envs = options.train_app.absolute(), options.envs.absolute()
     if mistake := find_mistake(options):

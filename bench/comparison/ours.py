@@ -9,6 +9,7 @@ from statistics import harmonic_mean
 from tempfile import TemporaryDirectory
 
 from .contestant import Sample, first_step_of, mpirun
+from .exports import Exports
 from .launch import Command, Failed, Line, find_line, run_together
 from .workloads import Job, Length
 
@@ -22,11 +23,16 @@ CONDITIONS = "--data synthetic --clip-norm 0 --schedule constant --checkpoint-ev
 LEAST_OVERLAP = 0.5
 
 
+class LacksBf16(Exception):
+    """Lockstep computed in fp32 when asked for bf16, so no figure in bf16 would be true."""
+
+
 def train_options(job: Job, steps: int) -> list[str]:
+    """All but the model and the run's folder, whose paths may hold spaces."""
     workload = job.workload
     threads = f"--threads {job.threads}" if job.device == "cpu" else ""
     return (
-        f"--device {job.device} --precision {job.precision} {threads} --model {job.model} "
+        f"--device {job.device} --precision {job.precision} {threads} "
         f"--steps {steps} --batch-size {workload.batch_per_rank * job.ranks} "
         f"{CONDITIONS} {OPTIMIZERS[workload.optimizer]} {workload.our_options}"
     ).split()
@@ -38,6 +44,14 @@ def read_summary(out: Path) -> tuple[float, float]:
         return summary["median_step_ms"], max(summary["peak_rss_mib"])
     except (OSError, ValueError, KeyError) as error:
         raise Failed(f"cannot read its summary.json: {error!r}") from None
+
+
+def check_precision(job: Job, output: Sequence[Line]) -> None:
+    # The launcher's warnings may come before train_app's first line.
+    if job.precision == "bf16" and any("computes in fp32" in line.text for line in output):
+        raise LacksBf16(
+            "this processor has no bf16, and Lockstep computes in fp32 on it: use --precision fp32"
+        )
 
 
 def overlap_of(outputs: Sequence[Sequence[Line]]) -> float:
@@ -53,8 +67,9 @@ def overlap_of(outputs: Sequence[Sequence[Line]]) -> float:
 class Lockstep:
     name = "Lockstep"
 
-    def __init__(self, train_app: Path, timeout: float) -> None:
+    def __init__(self, train_app: Path, exports: Exports, timeout: float) -> None:
         self._train_app = train_app
+        self._exports = exports
         self._timeout = timeout
         self._last_step_ms: dict[Job, float] = {}
 
@@ -80,19 +95,17 @@ class Lockstep:
         return [(job, None)]
 
     def _run_steps(self, job: Job, steps: int) -> Sample:
+        model = self._exports.file_of(job.model) if job.workload.imported else job.model
         with ExitStack() as stack:
             commands, outs = [], []
             for part, core in self._divide(job):
                 scratch = Path(stack.enter_context(TemporaryDirectory()))
                 outs.append(scratch / "run")
-                program = [
-                    str(self._train_app),
-                    *train_options(part, steps),
-                    "--out",
-                    str(outs[-1]),
-                ]
+                program = [str(self._train_app), "--model", str(model)]
+                program += [*train_options(part, steps), "--out", str(outs[-1])]
                 commands.append(Command([*mpirun(part, scratch, core), *program], {}))
             outputs = run_together(commands, self._timeout)
+            check_precision(job, outputs[0])
             times, peaks = zip(*map(read_summary, outs), strict=True)
         # The rates of independent jobs add up. This is the step of one job with their joint rate.
         step_ms = harmonic_mean(times)

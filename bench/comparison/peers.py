@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import socket
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -11,23 +10,26 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from .contestant import Sample, first_step_of, mpirun
+from .environment import PROGRAMS, Environment
 from .launch import Command, Failed, find_line, run_together
 from .workloads import Job, Length
-
-PROGRAMS = Path(__file__).resolve().parents[1] / "peers"
 
 
 class Variant(NamedTuple):
     name: str
-    # As bench/peers/install calls it.
-    environment: str
+    framework: str
     options: tuple[str, ...] = ()
     variables: Mapping[str, str] = {}
 
     def suits(self, job: Job) -> bool:
         if self.options == ("--channels-last",) and not job.workload.convolutional:
             return False
-        return job.device == "cpu" or self.environment == "torch"
+        if self.framework == "tensorflow" and job.precision != "fp32":
+            return False
+        return self.framework == "torch" or (job.device == "cpu" and not job.workload.imported)
+
+    def environment_for(self, job: Job) -> str:
+        return "imported" if job.workload.imported else self.framework
 
 
 VARIANTS = (
@@ -51,19 +53,14 @@ def free_ports(count: int) -> list[int]:
 
 
 class Peer:
-    def __init__(self, variant: Variant, envs: Path, python: str | None, timeout: float) -> None:
-        """`python` has PyTorch, and stands in for the environment of that name."""
+    def __init__(self, variant: Variant, environment: Environment, timeout: float) -> None:
         self.name = variant.name
         self.variant = variant
-        self._envs = envs
-        self._bin = envs / variant.environment / "bin"
-        self._python = (variant.environment == "torch" and python) or str(self._bin / "python")
+        self._environment = environment
         self._timeout = timeout
 
     def absence(self) -> str | None:
-        if shutil.which(self._python):
-            return None
-        return f"not installed: run bench/peers/install {self.variant.environment}"
+        return self._environment.absence()
 
     def run(self, job: Job, length: Length) -> Sample:
         with TemporaryDirectory() as scratch:
@@ -86,20 +83,24 @@ class Peer:
 
     def _launch(self, job: Job, scratch: Path) -> Command:
         """The command up to the workload's options. Ranks talk through memory or loopback."""
-        words: list[str | Path] = [*mpirun(job, scratch), self._python]
-        match self.variant.environment:
+        environment = self._environment
+        words: list[str | Path] = [*mpirun(job, scratch), environment.python]
+        match self.variant.framework:
             case "torch":
                 words += [PROGRAMS / "ddp_step.py", "--device", job.device]
                 words += ["--precision", job.precision]
-                cache = os.getenv("TORCHINDUCTOR_CACHE_DIR", str(self._envs / "compile-cache"))
+                cache = os.getenv(
+                    "TORCHINDUCTOR_CACHE_DIR", str(environment.envs / "compile-cache")
+                )
                 variables = {
                     "RENDEZVOUS": f"file://{scratch}/ranks",
                     "TORCHINDUCTOR_CACHE_DIR": cache,
                 }
             case "horovod":  # It is built with MPICH.
-                words = [self._bin / "mpiexec", "-launcher", "fork", "-iface", "lo"]
+                words = [environment.bin / "mpiexec", "-launcher", "fork", "-iface", "lo"]
                 words += ["-np", str(job.ranks), "-bind-to", f"core:{job.threads}"]
-                words += [self._python, PROGRAMS / "horovod_step.py"]
+                words += [environment.python, PROGRAMS / "horovod_step.py"]
+                words += ["--precision", job.precision]
                 variables = {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "UCX_TLS": "self,sm"}
             case _:
                 words += [PROGRAMS / "tensorflow_step.py"]

@@ -18,6 +18,7 @@ class Summary(NamedTuple):
 
     measure: str
     model: str
+    precision: str
     rival: str
     ours: float
     theirs: float
@@ -37,6 +38,7 @@ def summarize(comparison: Comparison) -> Iterator[Summary]:
         yield Summary(
             comparison.measure,
             comparison.job.model,
+            comparison.job.precision,
             rival,
             ours=median(map(figure, ours)),
             theirs=median(map(figure, theirs)),

@@ -1,4 +1,4 @@
-"""The standard workloads, and the conditions under which one runs."""
+"""The workloads, and the conditions under which one runs."""
 
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ class Workload(NamedTuple):
     warm_up: int = 4
     # However long they take.
     fewest_steps: int = 4
+    # Lockstep trains it from a file that PyTorch exports.
+    imported: bool = False
 
 
 LOCAL_NORM = "--batch-norm local"
@@ -34,7 +36,22 @@ GPU_WORKLOADS = {
         "gpt2": Workload(124_439_808, 16, "adamw", "--context 1024 --micro-batch 16"),
     }.items()
 }
-WORKLOADS = {"cpu": CPU_WORKLOADS, "cuda": GPU_WORKLOADS}
+IMPORTED_WORKLOADS = {
+    model: workload._replace(warm_up=2, fewest_steps=3, imported=True)
+    for model, workload in {
+        "vit-tiny": Workload(5_717_416, 8, "adamw", LOCAL_NORM, convolutional=True),
+        "convnext-atto": Workload(3_695_520, 8, "adamw", LOCAL_NORM, convolutional=True),
+        "efficientnet-b0": Workload(5_288_548, 8, "adamw", LOCAL_NORM, convolutional=True),
+        "unet3d-32": Workload(32_850, 2, "adamw", f"{LOCAL_NORM} --loss mse", convolutional=True),
+        "llama-small": Workload(18_879_552, 2, "adamw", LOCAL_NORM),
+    }.items()
+}
+WORKLOADS = {"cpu": CPU_WORKLOADS | IMPORTED_WORKLOADS, "cuda": GPU_WORKLOADS}
+# By device, the names that stand for several models.
+GROUPS = {
+    device: {"standard": list(standard), "imported": list(IMPORTED_WORKLOADS)}
+    for device, standard in (("cpu", CPU_WORKLOADS), ("cuda", GPU_WORKLOADS))
+}
 
 
 class Job(NamedTuple):

@@ -10,23 +10,25 @@ from itertools import pairwise
 
 import torch
 import torch.distributed as dist
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
+from imported_models import IMPORTED_NETWORKS
 from step_timer import Step, Training, make_parser, time_on_cpu, time_steps
 from torch_models import NETWORKS
-from torch_training import count_parameters, make_optimizer, random_batch, use_cores
+from torch_training import count_parameters, make_forward, make_optimizer, random_batch, use_cores
+
+MODELS = NETWORKS | IMPORTED_NETWORKS
 
 
 def parse_options() -> argparse.Namespace:
-    parser = make_parser("PyTorch DDP", NETWORKS)
+    parser = make_parser("PyTorch DDP", MODELS)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--precision", choices=("fp32", "tf32", "bf16"), default="fp32")
     parser.add_argument("--channels-last", action="store_true")
     parser.add_argument("--compile", action="store_true", help="use torch.compile")
     options = parser.parse_args()
-    if options.device == "cpu" and options.precision != "fp32":
-        parser.error(f"--precision {options.precision} needs --device cuda")
+    if options.device == "cpu" and options.precision == "tf32":
+        parser.error("--precision tf32 needs --device cuda")
     return options
 
 
@@ -70,23 +72,20 @@ def main() -> None:
     if on_gpu:
         choose_gpu(options.precision)
 
-    network = NETWORKS[options.model]
+    network = MODELS[options.model]
     model = network.build().to(options.device)
     inputs, targets = random_batch(network, options.batch_per_rank)
     inputs, targets = inputs.to(options.device), targets.to(options.device)
     if options.channels_last:
-        model = model.to(memory_format=torch.channels_last)
-        inputs = inputs.contiguous(memory_format=torch.channels_last)
+        layout = torch.channels_last_3d if inputs.dim() == 5 else torch.channels_last
+        model = model.to(memory_format=layout)
+        inputs = inputs.contiguous(memory_format=layout)
     optimizer = make_optimizer(options.optimizer, model, fused=True)
     if ranks > 1:
         model = distribute(model, rank, ranks, "nccl" if on_gpu else "gloo")
     if options.compile:
         model = torch.compile(model)
-
-    def loss() -> Tensor:
-        return F.cross_entropy(model(inputs), targets)
-
-    forward = torch.autocast("cuda", torch.bfloat16)(loss) if options.precision == "bf16" else loss
+    forward = make_forward(model, inputs, targets, options.precision)
 
     def step() -> None:
         optimizer.zero_grad()

@@ -6,15 +6,15 @@ ENV/bin/mpiexec -np 2 ENV/bin/python horovod_step.py cnn --batch-per-rank 64 --o
 import horovod
 import horovod.torch as hvd
 import torch
-import torch.nn.functional as F
 
 from step_timer import Training, make_parser, time_steps
 from torch_models import NETWORKS
-from torch_training import count_parameters, make_optimizer, random_batch, use_cores
+from torch_training import count_parameters, make_forward, make_optimizer, random_batch, use_cores
 
 
 def main() -> None:
     parser = make_parser("Horovod", NETWORKS)
+    parser.add_argument("--precision", choices=("fp32", "bf16"), default="fp32")
     parser.add_argument("--channels-last", action="store_true")
     options = parser.parse_args()
     hvd.init()
@@ -32,10 +32,11 @@ def main() -> None:
     optimizer = hvd.DistributedOptimizer(
         make_optimizer(options.optimizer, model), model.named_parameters()
     )
+    forward = make_forward(model, inputs, targets, options.precision)
 
     def step() -> None:
         optimizer.zero_grad()
-        F.cross_entropy(model(inputs), targets).backward()
+        forward().backward()
         optimizer.step()
 
     def agree(number: int) -> int:

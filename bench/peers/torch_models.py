@@ -168,6 +168,7 @@ class Gpt(nn.Module):
 class Network(NamedTuple):
     build: Callable[[], nn.Module]
     example_shape: tuple[int, ...]
+    # With none, the target is an array of the input's shape.
     classes: int
 
 

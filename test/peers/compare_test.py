@@ -18,6 +18,7 @@ from runner import run_cases
 from comparison.contestant import Sample
 from comparison.launch import Command, Failed, Line, run_together
 from comparison.main import main
+from comparison.options import parse_options
 from comparison.ours import IndependentJobs
 from comparison.results import Comparison, Pair
 from comparison.tables import summarize
@@ -170,6 +171,80 @@ class Screening(WithStandIns):
         ratios = [(row["rival"], row["ratio"]) for row in rows]
         self.assertEqual(ratios, [("ddp-compiled", 3), ("ddp-eager", 5)])
 
+    def test_within_0_leaves_the_rounds_to_the_fastest_alone(self) -> None:
+        self.compare("mlp --within 0", {"ddp": [21], "ddp-compile": [20]})
+        self.assertEqual(set(self.order()[2:]), {"ours", "ddp-compile"})
+
+
+class Precisions(WithStandIns):
+    def test_each_precision_has_its_own_rounds_with_both_sides_in_it(self) -> None:
+        arguments = "mlp --precision fp32,bf16 --peers ddp-eager --json"
+        rows = json.loads(self.compare(arguments, {"ours": [*[100] * 5, 50]}).out)
+        ratios = [(row["precision"], row["ratio"]) for row in rows]
+        self.assertEqual(ratios, [("fp32", 10), ("bf16", 20)])
+        in_bf16 = [call.has("--precision bf16") for call in self.calls()]
+        self.assertEqual(in_bf16, [False] * 10 + [True] * 10)
+
+    def test_only_peers_that_have_bf16_take_part_in_it(self) -> None:
+        self.install("horovod")
+        self.install("tensorflow")
+        self.assertEqual(self.compare("mlp --precision bf16 --screen").status, 0)
+        self.assertEqual(self.order(), ["ddp", "ddp-compile", "horovod"])
+        self.assertTrue(all(call.has("--precision bf16") for call in self.calls()))
+
+    def test_a_processor_without_bf16_stops_the_comparison_but_not_one_in_fp32(self) -> None:
+        arguments = "mlp cnn --precision fp32,bf16 --peers ddp-eager"
+        status, out, log = self.compare(arguments, {"ours": ["no bf16"]})
+        self.assertIn("stopped: this processor has no bf16", log)
+        self.assertEqual((status, self.order()[20:]), (1, ["ours"]))
+        self.assertEqual((out.count("| `mlp` |"), out.count("| `cnn` |")), (1, 1))
+
+
+class Imported(WithStandIns):
+    def test_groups_stand_for_their_models_and_the_default_is_the_standard_one(self) -> None:
+        def models(*names: str) -> list[str]:
+            options, _ = parse_options([*names, "--screen", "--out", str(self.out)])
+            return list(options.models)
+
+        self.assertEqual(models(), ["mlp", "cnn", "resnet20", "gpt-nano", "resnet50"])
+        self.assertEqual(len(models("imported")), 5)
+        self.assertEqual(models("standard", "imported", "cnn"), models() + models("imported"))
+
+    def test_lockstep_trains_a_file_that_is_exported_once(self) -> None:
+        self.install("imported")
+        status, out, _ = self.compare("unet3d-32 --precision fp32,bf16 --peers ddp-channels-last")
+        self.assertEqual((status, self.order().count("export")), (0, 1))
+        self.assertEqual(out.count("| 1.00 to 1.00 | 40 | 300 |"), 2)
+        export, ours, peer = self.calls()[:3]
+        file = self.folder / "results.exports/unet3d-32.pt2"
+        self.assertEqual(ours.words[ours.words.index("--model") + 1], str(file))
+        self.assertTrue(ours.has("--batch-size 4") and ours.has("--batch-norm local --loss mse"))
+        self.assertTrue(peer.has("unet3d-32 --batch-per-rank 2 --optimizer adamw"))
+        for call in (export, peer):
+            self.assertIn(str(self.folder / "envs/imported/bin/python"), call.words)
+
+        self.compare("unet3d-32 --peers ddp-eager")
+        self.assertNotIn("export", self.order())
+
+    def test_the_peers_are_those_of_ddp_in_an_environment_with_the_libraries(self) -> None:
+        self.install("horovod")
+        self.install("tensorflow")
+        status, out, _ = self.compare("llama-small")
+        self.assertIn("not installed: run bench/peers/install imported", out)
+        self.assertEqual((status, self.calls()), (1, []))
+
+        self.add_program("python")
+        self.assertEqual(self.compare("llama-small --python python").status, 0)
+        self.assertEqual(self.order()[:4], ["ddp", "ddp-compile", "export", "ours"])
+
+    def test_an_export_that_failed_is_named_and_not_used(self) -> None:
+        self.install("imported")
+        status, out, _ = self.compare("llama-small --peers ddp-eager", {"export": ["crash"]})
+        self.assertIn("Lockstep: cannot export it: exit code 1: RuntimeError: out of order", out)
+        self.assertEqual(status, 1)
+        self.assertEqual(self.compare("llama-small --peers ddp-eager").status, 0)
+        self.assertEqual(self.order()[:2], ["export", "ours"])
+
 
 class Failures(WithStandIns):
     def test_peers_that_fail_the_screening_are_named_with_the_cause(self) -> None:
@@ -204,6 +279,10 @@ class Failures(WithStandIns):
         for arguments, complaint in (
             ("mpl", "there is no model 'mpl'"),
             ("gpt2", "needs --device cuda"),
+            ("imported --device cuda", "vit-tiny needs --device cpu"),
+            ("--precision fp32,fp8", "there is no precision 'fp8'"),
+            ("--precision bf16,tf32", "tf32 needs --device cuda"),
+            ("--within -1", "--within"),
             ("--measure step,speed", "there is no measure 'speed'"),
             ("--measure efficiency --ranks 1", "--ranks 2 or more"),
             ("--peers jax", "no peer matches 'jax'"),
@@ -240,7 +319,8 @@ class Independent(WithStandIns):
             return [[Line(begin, "step 1/9"), Line(end, "finished 9")] for _, begin, end in jobs]
 
         with mock.patch("comparison.ours.run_together", pretend):
-            return IndependentJobs(Path("train_app"), 60).run(Job("mlp"), Length(0, 8, 0))
+            ideal = IndependentJobs(Path("train_app"), mock.Mock(), 60)
+            return ideal.run(Job("mlp"), Length(0, 8, 0))
 
     def test_their_rates_add_up(self) -> None:
         sample = self.run_jobs((30, 1, 9), (60, 2, 12))
@@ -293,9 +373,10 @@ class Install(WithStandIns):
         self.assertNotEqual(self.run_install("torch", conda="crash").returncode, 0)
         self.assertEqual(self.run_install("horovod").returncode, 0)
         self.assertEqual(self.run_install().returncode, 0)
-        for call, peer in zip(self.calls(), ("torch", "tensorflow"), strict=True):
+        for call, peer in zip(self.calls(), ("torch", "imported", "tensorflow"), strict=True):
             self.assertIn(f"{self.folder}/new/{peer}", call.words)
             self.assertTrue(call.has("--override-channels --channel conda-forge"))
+            self.assertEqual(call.has("timm transformers"), peer == "imported")
 
     def test_an_unknown_peer_is_refused(self) -> None:
         result = self.run_install("torch", "jax")

@@ -1,4 +1,4 @@
-"""Stands in for a launcher and the program that it starts, and for conda.
+"""Stands in for a launcher and the program that it starts, for the exporter and for conda.
 
 It adds its call to $CALLS, and then does what $SCRIPT says for its contestant's nth call: a number
 is a step time to report, and a word is a way to fail. The last entry repeats.
@@ -9,7 +9,7 @@ import os
 import sys
 from pathlib import Path
 
-PARAMETERS = {"mlp": 247_766, "cnn": 3_274_634}
+PARAMETERS = {"mlp": 247_766, "cnn": 3_274_634, "unet3d-32": 32_850, "llama-small": 18_879_552}
 
 
 def value_of(option: str) -> str:
@@ -19,6 +19,8 @@ def value_of(option: str) -> str:
 def contestant() -> str:
     if "create" in sys.argv:
         return "conda"
+    if sys.argv[1].endswith("imported_models.py"):
+        return "export"
     if "--out" in sys.argv:
         return "ours"
     peer = next(Path(word).name for word in sys.argv if word.endswith("_step.py")).split("_")[0]
@@ -36,12 +38,17 @@ def main() -> None:
     script = json.loads(os.environ["SCRIPT"]).get(name, [1000])
     action = script[min(earlier, len(script) - 1)]
 
+    if name == "export":
+        Path(sys.argv[-1]).touch()
     if action == "crash":
         sys.exit("Traceback\nRuntimeError: out of order\nmpirun noticed that a rank has failed")
     if name == "conda":
         return Path(value_of("--prefix")).mkdir(parents=True, exist_ok=True)
+    if action == "no bf16":
+        print("a warning\nThis processor has no bf16, so it computes in fp32.")
+        action = 1000
     print("a warning\nstep 1/4\nfinished 4 steps")
-    if action == "silent":
+    if action == "silent" or name == "export":
         return None
     if name == "ours":
         out = Path(value_of("--out"))

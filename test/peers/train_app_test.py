@@ -18,7 +18,8 @@ class TrainApp(unittest.TestCase):
         for model, steps in (("mlp", 3), ("cnn", 1)):
             job = Job(model, ranks=1)
             scratch = Path(self.enterContext(TemporaryDirectory()))
-            words = [*mpirun(job, scratch), os.environ["TRAIN_APP"], *train_options(job, steps)]
+            words = [*mpirun(job, scratch), os.environ["TRAIN_APP"], "--model", model]
+            words += train_options(job, steps)
             [output] = run_together([Command([*words, "--out", scratch / "run"], {})], 300)
             self.assertGreater(first_step_of(output), 0)
             self.assertIn(f"{steps} step", find_line(output, "finished ").text)
