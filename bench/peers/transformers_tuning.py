@@ -58,7 +58,9 @@ def main() -> None:
 
     model = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
     if options.lora:
-        model = peft.get_peft_model(model, peft.LoraConfig(r=options.lora, target_modules="all-linear"))
+        model = peft.get_peft_model(
+            model, peft.LoraConfig(r=options.lora, target_modules="all-linear")
+        )
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, 1e-5, fused=True)
     model = distribute(model.train(), rank, ranks, "gloo")
@@ -70,7 +72,9 @@ def main() -> None:
     for step in steps:
         ids, labels = (list(rows) for rows in zip(*step[rank], strict=True))
         # Padding at the end needs no mask under causal attention, and is faster without one.
-        model(input_ids=padded(ids, 0), labels=padded(labels, -100), use_cache=False).loss.backward()
+        model(
+            input_ids=padded(ids, 0), labels=padded(labels, -100), use_cache=False
+        ).loss.backward()
         torch.nn.utils.clip_grad_norm_(trained, 1)
         optimizer.step()
         optimizer.zero_grad()
@@ -78,7 +82,9 @@ def main() -> None:
     tokens = sum(len(ids) for step in steps[1:] for batch in step for ids, _ in batch)
     if rank == 0:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        print(json.dumps({"tokens_per_second": tokens / (ends[-1] - ends[0]), "peak_rss_mib": peak}))
+        print(
+            json.dumps({"tokens_per_second": tokens / (ends[-1] - ends[0]), "peak_rss_mib": peak})
+        )
     torch.distributed.destroy_process_group()
 
 
