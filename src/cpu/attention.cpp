@@ -4,12 +4,15 @@
 //
 //              queries
 //          ┌─────┬─────┬─────┐     Causal attention skips the tiles below the diagonal,
-//          │ ▀▀█ │ ███ │ ███ │     and on it goes down in steps of a panel's width.
+//          │ ▀▀█ │ ███ │ ███ │     and on it goes down in steps.
 //     keys ├─────┼─────┼─────┤
 //          │     │ ▀▀█ │ ███ │
 //          └─────┴─────┴─────┘
 //
-// A tile whose keys and queries have no document in common is skipped too.
+// A tile whose keys and queries have no document in common is skipped too, and so is one that
+// the mask hides.
+//
+// In bf16 the tiles and all sums are floats, and the factors of each GEMM are paired (pairs.hpp).
 //
 // Scratch rows are padded to whole vectors. What the padding holds is computed on and never used.
 #include <algorithm>
@@ -17,8 +20,10 @@
 #include <cmath>
 #include <limits>
 #include <span>
+#include <type_traits>
 
 #include "cpu/gemm/microkernel.hpp"
+#include "cpu/gemm/pairs.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/loops.hpp"
 #include "cpu/transcendental.hpp"
@@ -34,9 +39,38 @@ constexpr float infinity = std::numeric_limits<float>::infinity();
 constexpr std::int64_t block = 64;
 /// The row stride of every array that has a column for each query of a block.
 constexpr std::int64_t pitch = staggered(block);
-static_assert(block % panel_width == 0);
+/// The side of a step of the diagonal.
+constexpr std::int64_t stair = std::int64_t{2} * lanes;
+static_assert(block % stair == 0);
 
-using View = Matrix<const float>;
+/// A GEMM whose factors are of type T.
+template <class T>
+using GemmFrom = std::conditional_t<std::is_same_v<T, float>, Gemm, PairGemm>;
+
+/// Returns a matrix [rows, depth] as a GEMM's `a`. It is copied to `to`, with rows `stride` words
+/// apart.
+template <class T, class From>
+Matrix<const T> as_left(Matrix<const From> from, std::int64_t rows, std::int64_t depth, float* to,
+                        std::int64_t stride) {
+  if constexpr (std::is_same_v<T, float>) {
+    for (std::int64_t row = 0; row < rows; ++row)
+      copy_numbers(&from(row, 0), depth, to + row * stride);
+    return row_major(to, stride);
+  } else {
+    return pair_columns(from, rows, depth, reinterpret_cast<T*>(to), stride);
+  }
+}
+
+/// Returns a matrix [depth, columns] as a GEMM's `b`, or as its `a` transposed.
+template <class T, class From>
+Matrix<const T> as_right(Matrix<const From> from, std::int64_t depth, std::int64_t columns,
+                         float* to, std::int64_t stride) {
+  if constexpr (std::is_same_v<T, float>) {
+    return as_left<T>(from, depth, columns, to, stride);
+  } else {
+    return pair_rows(from, depth, columns, reinterpret_cast<T*>(to), stride);
+  }
+}
 
 /// A value for each query of a block.
 using PerQuery = std::array<float, block>;
@@ -51,27 +85,30 @@ struct Tile {
   bool is_first;
   /// The document of each of the example's tokens, unless all of the tile's have the same.
   const std::int32_t* documents;
+  /// The tile's part of the mask, unless that hides nothing.
+  Matrix<const std::uint8_t> mask;
 
   std::int64_t columns() const { return round_up(queries.size(), lanes); }
 
-  /// How many keys the panel around `column` needs.
+  /// How many keys the step around `column` needs.
   std::int64_t rows_at(std::int64_t column) const {
-    return diagonal ? std::min(keys.size(), round_up(column + 1, panel_width)) : keys.size();
+    return diagonal ? std::min(keys.size(), round_up(column + 1, stair)) : keys.size();
   }
 
   /// tile = a [all keys, depth] times b [depth, queries]
-  void fill(float* tile, View a, const float* b, std::int64_t depth) const {
+  template <class T>
+  void fill(float* tile, Matrix<const T> a, Matrix<const T> b, std::int64_t depth) const {
     for (std::int64_t column = 0; column < columns(); column += step()) {
-      multiply_panels({.m = rows_at(column),
-                       .n = std::min(step(), columns() - column),
-                       .k = depth,
-                       .a = a.from(keys.begin, 0),
-                       .b = row_major(b + column, pitch),
-                       .c = row_major(tile + column, pitch)});
+      multiply_panels(GemmFrom<T>{.m = rows_at(column),
+                                  .n = std::min(step(), columns() - column),
+                                  .k = depth,
+                                  .a = a.from(keys.begin, 0),
+                                  .b = b.from(0, column),
+                                  .c = row_major(tile + column, pitch)});
     }
   }
 
-  /// Puts minus infinity where a key comes after the query, or is from another document.
+  /// Puts minus infinity where a key comes after the query, is from another document, or is masked.
   void hide(float* tile) const {
     for (std::int64_t column = 0; column < columns(); column += lanes) {
       const auto hide_where = [&](std::int64_t key, Ints is_hidden) {
@@ -81,6 +118,12 @@ struct Tile {
       const Ints query = lane_numbers() + static_cast<std::int32_t>(column);
       for (std::int64_t key = column + 1; diagonal && key < rows_at(column); ++key)
         hide_where(key, query < static_cast<std::int32_t>(key));
+      if (mask.data != nullptr) {
+        for_vectors({column, std::min(column + lanes, queries.size())}, [&](auto at) {
+          for (std::int64_t key = 0; key < rows_at(column); ++key)
+            hide_where(key, at.load(&mask(key, 0)) == 0);
+        });
+      }
       if (documents == nullptr) continue;
       Ints own{};
       for (int lane = 0; lane < lanes && column + lane < queries.size(); ++lane)
@@ -99,48 +142,71 @@ struct Tile {
   }
 
   /// sums [depth, queries] += a' times tile, with a [all keys, depth]. The first tile starts them.
-  void add_to_queries(float* sums, View a, const float* tile, std::int64_t depth) const {
+  /// `spare` has a tile's size.
+  template <class T>
+  void add_to_queries(float* sums, Matrix<const T> a, const float* tile, std::int64_t depth,
+                      float* spare) const {
     for (std::int64_t column = 0; column < columns(); column += step()) {
-      multiply_panels({.m = depth,
+      GemmFrom<T> gemm{.m = depth,
                        .n = std::min(step(), columns() - column),
                        .k = rows_at(column),
                        .a = a.from(keys.begin, 0).transposed(),
-                       .b = row_major(tile + column, pitch),
-                       .c = row_major(sums + column, pitch),
-                       .addend = is_first ? nullptr : sums + column});
+                       .c = row_major(sums + column, pitch)};
+      if constexpr (std::is_same_v<T, float>) {
+        gemm.b = row_major(tile + column, pitch);
+      } else {
+        gemm.b = as_right<T>(row_major(tile + column, pitch), gemm.k, gemm.n, spare, pitch);
+      }
+      if (!is_first) gemm.addend = gemm.c.data;
+      multiply_panels(gemm);
     }
   }
 
-  /// sums [all keys, depth] += tile times b [queries, depth]. The first tile starts them.
-  void add_to_keys(Matrix<float> sums, const float* tile, View b, std::int64_t depth) const {
+  /// sums [all keys, depth] += tile times b [queries, depth]
+  template <class T>
+  void add_to_keys(Matrix<float> sums, const float* tile, Matrix<const T> b, std::int64_t depth,
+                   float* spare) const {
     for (std::int64_t row = 0; row < keys.size(); row += step()) {
-      const Matrix<float> c = sums.from(keys.begin + row, 0);
-      multiply_panels({.m = std::min(step(), keys.size() - row),
+      GemmFrom<T> gemm{.m = std::min(step(), keys.size() - row),
                        .n = depth,
                        .k = queries.size() - row,
-                       .a = row_major(tile, pitch).from(row, row),
                        .b = b.from(row, 0),
-                       .c = c,
-                       .addend = diagonal || queries.begin == 0 ? nullptr : c.data});
+                       .c = sums.from(keys.begin + row, 0)};
+      if constexpr (std::is_same_v<T, float>) {
+        gemm.a = row_major(tile, pitch).from(row, row);
+      } else {
+        gemm.a = as_left<T>(row_major(tile, pitch).from(row, row), gemm.m, gemm.k, spare, pitch);
+      }
+      gemm.addend = gemm.c.data;
+      multiply_panels(gemm);
     }
   }
 
-  std::int64_t step() const { return diagonal ? panel_width : block; }
+  std::int64_t step() const { return diagonal ? stair : block; }
 };
+
+std::int64_t count_true(Matrix<const std::uint8_t> mask, std::int64_t rows, std::int64_t columns) {
+  Ints counts{};
+  for (std::int64_t row = 0; row < rows; ++row)
+    for_vectors({0, columns}, [&](auto at) { counts -= at.load(&mask(row, 0)) != 0; });
+  return static_cast<std::int64_t>(sum_of(__builtin_convertvector(counts, Floats)));
+}
 
 /// The base of both passes. It loops over heads and tiles, and copies a head's keys and values
 /// close together: in qkv their rows are so far apart that they would evict each other.
 class Heads : public KernelWithScratch {
  public:
   /// `optional_inputs` is the index at which the spec's optional inputs begin.
-  Heads(const kernels::Attention& spec, const Shape& y, std::size_t optional_inputs,
-        Threads threads)
+  Heads(const kernels::Attention& spec, const Shape& y, const Operands& operands,
+        std::size_t optional_inputs, Threads threads)
       : spec_(spec),
         tokens_(y[1]),
         width_(y[2]),
         depth_(width_ / spec.heads),
         count_(y[0] * spec.heads),
         optional_inputs_(optional_inputs),
+        mask_input_(optional_inputs + (spec.documents ? 1 : 0)),
+        has_one_mask_(spec.mask && operands.inputs[mask_input_].shape.rank() == 2),
         threads_(threads) {}
 
   void run(const Launch& launch) override {
@@ -198,15 +264,25 @@ class Heads : public KernelWithScratch {
       return std::ranges::minmax(std::span(documents + tokens.begin, tokens.size()));
     };
     const auto own = documents_in(queries);
-    // Without a diagonal, the first queries start the sums of all keys.
-    const bool may_skip = spec_.causal || queries.begin > 0;
+    const std::int64_t end = spec_.causal ? queries.end : tokens_;
     bool is_first = true;
-    for (std::int64_t key = 0; key < (spec_.causal ? queries.end : tokens_); key += block) {
-      const auto others = documents_in(block_at(key));
-      if (may_skip && (others.max < own.min || own.max < others.min)) continue;
+    for (std::int64_t key = 0; key < end; key += block) {
+      const Range keys = block_at(key);
+      const auto others = documents_in(keys);
+      const std::int64_t all = keys.size() * queries.size();
+      Matrix<const std::uint8_t> mask;
+      std::int64_t allowed = all;
+      if (spec_.mask) {
+        mask = mask_of(launch, index).from(key, queries.begin);
+        allowed = count_true(mask, keys.size(), queries.size());
+      }
+      const bool is_hidden = allowed == 0 || others.max < own.min || own.max < others.min;
+      // Some tile must start the queries' sums.
+      if (is_hidden && !(is_first && keys.end == end)) continue;
       const bool is_mixed = std::min(own.min, others.min) < std::max(own.max, others.max);
-      body(Tile{block_at(key), queries, spec_.causal && key == queries.begin, is_first,
-                is_mixed ? documents : nullptr});
+      if (allowed == all) mask = {};
+      body(Tile{keys, queries, spec_.causal && key == queries.begin, is_first,
+                is_mixed ? documents : nullptr, mask});
       is_first = false;
     }
   }
@@ -215,7 +291,7 @@ class Heads : public KernelWithScratch {
   const float* draw_dropout(const Launch& launch, std::int64_t index, int thread,
                             const Tile& tile) const {
     if (spec_.dropout.probability == 0) return nullptr;
-    const std::size_t ids = optional_inputs_ + (spec_.documents ? 1 : 0);
+    const std::size_t ids = mask_input_ + (spec_.mask ? 1 : 0);
     const StepSettings& step = *launch.input<StepSettings>(ids + 1);
     const Random random(step.seed, spec_.dropout.purpose, step.epoch,
                         launch.input<std::int64_t>(ids)[index / spec_.heads]);
@@ -236,43 +312,61 @@ class Heads : public KernelWithScratch {
     return factors;
   }
 
-  /// An array for each thread, for `gather`.
+  /// An array [rows, depth] for each thread.
   ScratchArrays reserve_rows(std::int64_t rows) {
-    return reserve(rows * staggered(depth_), threads_.shares_for(count_, grain()));
+    return reserve(rows * stride(), threads_.shares_for(count_, grain()));
   }
   /// An array [rows, queries of a block] for each thread.
   ScratchArrays reserve_columns(std::int64_t rows) {
     return reserve(rows * pitch, threads_.shares_for(count_, grain()));
   }
+  std::int64_t stride() const { return staggered(depth_); }
 
-  /// Copies some rows of a head close together, times `factor`.
-  View gather(View head, Range rows, float* to, float factor = 1) const {
-    const std::int64_t stride = staggered(depth_);
-    for (std::int64_t row = 0; row < rows.size(); ++row) {
-      const float* source = &head(rows.begin + row, 0);
-      float* target = to + row * stride;
-      for_vectors({0, depth_},
-                  [=](auto at) { store(target + at.index, at.load(source) * factor); });
+  /// Some rows of a head, close together, for a sum over the depth and for one over the rows.
+  template <class T>
+  Matrix<const T> by_depth(Matrix<const T> head, Range rows, float* to) const {
+    return as_left<T>(head.from(rows.begin, 0), rows.size(), depth_, to,
+                      staggered(ceil_div(depth_, terms_per_word<T>)));
+  }
+  template <class T>
+  Matrix<const T> by_rows(Matrix<const T> head, Range rows, float* to) const {
+    return as_right<T>(head.from(rows.begin, 0), rows.size(), depth_, to, stride());
+  }
+
+  /// Copies the rows of a block of queries to columns. `spare` is an array [block, depth].
+  template <class T>
+  Matrix<const T> to_columns(Matrix<const T> head, Range queries, float* to, float* spare) const {
+    if constexpr (std::is_same_v<T, float>) {
+      copy(head.from(queries.begin, 0).transposed(), row_major(to, pitch), depth_, queries.size());
+      return row_major(to, pitch);
+    } else {
+      return transpose_pairs(by_depth(head, queries, spare), queries.size(), depth_,
+                             reinterpret_cast<T*>(to), pitch);
     }
-    return row_major<const float>(to, stride);
   }
 
-  /// Copies the rows of a block of queries to columns, and back.
-  void to_columns(View head, Range queries, float* columns) const {
-    copy(head.from(queries.begin, 0).transposed(), row_major(columns, pitch), depth_,
-         queries.size());
-  }
-  void to_rows(const float* columns, Range queries, Matrix<float> head) const {
-    copy(row_major(columns, pitch).transposed(), head.from(queries.begin, 0), queries.size(),
-         depth_);
+  /// Copies them back.
+  template <class T>
+  void to_rows(const float* columns, Range queries, Matrix<T> head, float* spare) const {
+    const Matrix<float> rows = row_major(spare, stride());
+    copy(row_major(columns, pitch).transposed(), rows, queries.size(), depth_);
+    for (std::int64_t row = 0; row < queries.size(); ++row)
+      copy_numbers(&rows(row, 0), depth_, &head(queries.begin + row, 0));
   }
 
  private:
+  Matrix<const std::uint8_t> mask_of(const Launch& launch, std::int64_t index) const {
+    return row_major(launch.input<std::uint8_t>(mask_input_), tokens_)
+        .from(has_one_mask_ ? 0 : index / spec_.heads * tokens_, 0);
+  }
+
   std::int64_t grain() const { return grain_for(tokens_ * tokens_ * depth_); }
 
   kernels::Attention spec_;
   std::int64_t tokens_, width_, depth_, count_;
-  std::size_t optional_inputs_;
+  std::size_t optional_inputs_, mask_input_;
+  /// Whether all examples have the same.
+  bool has_one_mask_;
   Threads threads_;
   ScratchArrays dropout_ = reserve_columns(spec_.dropout.probability > 0 ? 2 * block : 0);
 };
@@ -282,7 +376,9 @@ class Heads : public KernelWithScratch {
 class RunningSoftmax {
  public:
   /// A query may see no key of its first tile, so the largest score must start out finite.
-  RunningSoftmax() { largest_.fill(std::numeric_limits<float>::lowest()); }
+  explicit RunningSoftmax(float scale) : scale_(scale) {
+    largest_.fill(std::numeric_limits<float>::lowest());
+  }
 
   /// Turns scores into weights, and rescales `sums` [depth, queries].
   void weigh(const Tile& tile, float* scores, float* sums, std::int64_t depth) {
@@ -294,12 +390,12 @@ class RunningSoftmax {
       for (const float* at = first; at < end; at += pitch) top = isa::larger(top, load(at));
       Floats total{};
       for (float* at = first; at < end; at += pitch) {
-        const Floats weight = exp(load(at) - top);
+        const Floats weight = exp((load(at) - top) * scale_);
         store(at, weight);
         total += weight;
       }
       if (!tile.is_first) {
-        const Floats shrink = exp(before - top);
+        const Floats shrink = exp((before - top) * scale_);
         total += shrink * load(&total_[column]);
         scale_columns(sums + column, depth, shrink);
       }
@@ -312,8 +408,9 @@ class RunningSoftmax {
   void finish(std::int64_t queries, float* sums, std::int64_t depth, float* log_sum_exp) const {
     for_vectors({0, queries}, [&](auto at) {
       const Floats total = load(&total_[at.index]);
-      scale_columns(sums + at.index, depth, 1 / total);
-      at.store(log_sum_exp, load(&largest_[at.index]) + log(total));
+      scale_columns(sums + at.index, depth, total == 0 ? Floats{} : 1 / total);
+      at.store(log_sum_exp,
+               total == 0 ? Floats{} : load(&largest_[at.index]) * scale_ + log(total));
     });
   }
 
@@ -323,35 +420,38 @@ class RunningSoftmax {
       store(first + row * pitch, load(first + row * pitch) * factors);
   }
 
+  /// It is still to be applied to the scores.
+  float scale_;
   PerQuery largest_;
   PerQuery total_{};
 };
 
+template <class T>
 class Forward final : public Heads {
  public:
   using Heads::Heads;
 
  private:
   void run_head(const Launch& launch, std::int64_t index, int thread) const override {
-    const auto qkv = parts_of(launch.input(0), index);
-    const View k = gather(qkv.k, {0, tokens()}, k_.in(launch, thread), scale());
-    const View v = gather(qkv.v, {0, tokens()}, v_.in(launch, thread));
-    float* q = q_.in(launch, thread);
+    const auto qkv = parts_of(launch.input<T>(0), index);
+    const auto k = by_depth(qkv.k, {0, tokens()}, k_.in(launch, thread));
+    const auto v = by_rows(qkv.v, {0, tokens()}, v_.in(launch, thread));
     float* y = y_.in(launch, thread);
     float* scores = scores_.in(launch, thread);
+    float* spare = spare_.in(launch, thread);
     for (std::int64_t token = 0; token < tokens(); token += block) {
       const Range queries = block_at(token);
-      to_columns(qkv.q, queries, q);
-      RunningSoftmax softmax;
+      const auto q = to_columns(qkv.q, queries, q_.in(launch, thread), spare);
+      RunningSoftmax softmax(scale());
       for_tiles(launch, index, queries, [&](const Tile& tile) {
         tile.fill(scores, k, q, depth());
         tile.hide(scores);
         softmax.weigh(tile, scores, y, depth());
         tile.scale(scores, draw_dropout(launch, index, thread, tile));
-        tile.add_to_queries(y, v, scores, depth());
+        tile.add_to_queries(y, v, scores, depth(), spare);
       });
       softmax.finish(queries.size(), y, depth(), launch.output(1) + index * tokens() + token);
-      to_rows(y, queries, head_of(launch.output(0), index));
+      to_rows(y, queries, head_of(launch.output<T>(0), index), spare);
     }
   }
 
@@ -360,9 +460,11 @@ class Forward final : public Heads {
   ScratchArrays q_ = reserve_columns(depth());
   ScratchArrays y_ = reserve_columns(depth());
   ScratchArrays scores_ = reserve_columns(block);
+  ScratchArrays spare_ = reserve_columns(std::max(block, stride()));
 };
 
 /// With p the weights: dv = p dy, dp = v dy', ds = p (dp - y . dy), dk = ds q, and dq = ds' k.
+template <class T>
 class Backward final : public Heads {
  public:
   using Heads::Heads;
@@ -371,50 +473,47 @@ class Backward final : public Heads {
     Heads::run(launch);
     if (group() == 1) return;
     for_items(threads(), count() / group(), 2 * group() * tokens() * depth(),
-              [&](std::int64_t index) { add_up_group(launch, index * group()); });
+              [&](std::int64_t index) { write_sums(launch, index * group(), index * group()); });
   }
 
  private:
-  /// Where a head's gradients go. The heads of a group may run on different threads, so each has
-  /// its own sums for the keys and values that they share.
-  Qkv<float> gradients_of(const Launch& launch, std::int64_t index) const {
-    const Qkv<float> whole = parts_of(launch.output(0), index);
-    if (group() == 1) return whole;
-    const Matrix<float> own = row_major(shares_.in(launch, index), staggered(depth()));
-    return {whole.q, own, own.from(tokens(), 0)};
-  }
+  static constexpr bool is_paired = !std::is_same_v<T, float>;
 
-  void add_up_group(const Launch& launch, std::int64_t first) const {
-    const Qkv<float> whole = parts_of(launch.output(0), first);
+  /// Writes dk and dv of the group that begins with head `index`, from the sums that begin at
+  /// `first`.
+  void write_sums(const Launch& launch, std::int64_t index, std::int64_t first) const {
+    const Qkv<T> whole = parts_of(launch.output<T>(0), index);
     for (std::int64_t row = 0; row < 2 * tokens(); ++row) {
-      float* to = row < tokens() ? &whole.k(row, 0) : &whole.v(row - tokens(), 0);
+      T* to = row < tokens() ? &whole.k(row, 0) : &whole.v(row - tokens(), 0);
       for_vectors({0, depth()}, [&](auto at) {
         Floats sum{};
         for (std::int64_t head = first; head < first + group(); ++head)
-          sum += at.load(shares_.in(launch, head) + row * staggered(depth()));
+          sum += at.load(sums_.in(launch, head) + row * stride());
         at.store(to, sum);
       });
     }
   }
 
   void run_head(const Launch& launch, std::int64_t index, int thread) const override {
-    const View dy = head_of(launch.input(0), index);
-    const auto qkv = parts_of(launch.input(1), index);
-    const View y = head_of(launch.input(2), index);
-    const Qkv<float> dqkv = gradients_of(launch, index);
-    const View k = gather(qkv.k, {0, tokens()}, k_.in(launch, thread), scale());
-    const View v = gather(qkv.v, {0, tokens()}, v_.in(launch, thread));
-    float* q_columns = q_columns_.in(launch, thread);
-    float* dy_columns = dy_columns_.in(launch, thread);
+    const auto dy = head_of(launch.input<T>(0), index);
+    const auto qkv = parts_of(launch.input<T>(1), index);
+    const auto y = head_of(launch.input<T>(2), index);
+    const Matrix<float> dk = row_major(sums_.in(launch, group() > 1 ? index : thread), stride());
+    const Matrix<float> dv = dk.from(tokens(), 0);
+    std::fill_n(dk.data, 2 * tokens() * stride(), 0.F);
+    const auto k = by_depth(qkv.k, {0, tokens()}, k_.in(launch, thread));
+    const auto k_rows = is_paired ? by_rows(qkv.k, {0, tokens()}, k_rows_.in(launch, thread)) : k;
+    const auto v = by_depth(qkv.v, {0, tokens()}, v_.in(launch, thread));
     float* dq = dq_.in(launch, thread);
     float* p = p_.in(launch, thread);
     float* ds = ds_.in(launch, thread);
+    float* spare = spare_.in(launch, thread);
     for (std::int64_t token = 0; token < tokens(); token += block) {
       const Range queries = block_at(token);
-      const View q_rows = gather(qkv.q, queries, q_rows_.in(launch, thread), scale());
-      const View dy_rows = gather(dy, queries, dy_rows_.in(launch, thread));
-      to_columns(qkv.q, queries, q_columns);
-      to_columns(dy, queries, dy_columns);
+      const auto q_rows = by_rows(qkv.q, queries, q_rows_.in(launch, thread));
+      const auto dy_rows = by_rows(dy, queries, dy_rows_.in(launch, thread));
+      const auto q_columns = to_columns(qkv.q, queries, q_columns_.in(launch, thread), spare);
+      const auto dy_columns = to_columns(dy, queries, dy_columns_.in(launch, thread), spare);
       const PerQuery mean_dp = dot_products(y, dy, queries);
       for_tiles(launch, index, queries, [&](const Tile& tile) {
         tile.fill(p, k, q_columns, depth());
@@ -424,15 +523,16 @@ class Backward final : public Heads {
         tile.scale(ds, dropout);
         through_softmax(tile, launch.input(3) + index * tokens() + token, mean_dp, p, ds);
         tile.scale(p, dropout);
-        tile.add_to_queries(dq, k, ds, depth());
-        tile.add_to_keys(dqkv.k, ds, q_rows, depth());
-        tile.add_to_keys(dqkv.v, p, dy_rows, depth());
+        tile.add_to_queries(dq, k_rows, ds, depth(), spare);
+        tile.add_to_keys(dk, ds, q_rows, depth(), spare);
+        tile.add_to_keys(dv, p, dy_rows, depth(), spare);
       });
-      to_rows(dq, queries, dqkv.q);
+      to_rows(dq, queries, parts_of(launch.output<T>(0), index).q, spare);
     }
+    if (group() == 1) write_sums(launch, index, thread);
   }
 
-  PerQuery dot_products(View a, View b, Range rows) const {
+  PerQuery dot_products(Matrix<const T> a, Matrix<const T> b, Range rows) const {
     PerQuery products{};
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {
       Floats sum{};
@@ -443,22 +543,24 @@ class Backward final : public Heads {
   }
 
   /// Turns the scores in `p` into weights, and dp in `ds` into the scores' gradient.
-  static void through_softmax(const Tile& tile, const float* log_sum_exp, const PerQuery& mean_dp,
-                              float* p, float* ds) {
+  void through_softmax(const Tile& tile, const float* log_sum_exp, const PerQuery& mean_dp,
+                       float* p, float* ds) const {
+    const float factor = scale();
     for_vectors({0, tile.queries.size()}, [&](auto queries) {
       const Floats top = queries.load(log_sum_exp);
       const Floats mean = load(&mean_dp[queries.index]);
       const std::int64_t end = tile.rows_at(queries.index) * pitch;
       for (std::int64_t at = queries.index; at < end; at += pitch) {
-        const Floats weight = exp(load(p + at) - top);
+        const Floats weight = exp(load(p + at) * factor - top);
         store(p + at, weight);
-        store(ds + at, weight * (load(ds + at) - mean));
+        store(ds + at, weight * factor * (load(ds + at) - mean));
       }
     });
   }
 
   ScratchArrays k_ = reserve_rows(tokens());
   ScratchArrays v_ = reserve_rows(tokens());
+  ScratchArrays k_rows_ = reserve_rows(is_paired ? tokens() : 0);
   ScratchArrays q_rows_ = reserve_rows(block);
   ScratchArrays dy_rows_ = reserve_rows(block);
   ScratchArrays q_columns_ = reserve_columns(depth());
@@ -466,19 +568,26 @@ class Backward final : public Heads {
   ScratchArrays dq_ = reserve_columns(depth());
   ScratchArrays p_ = reserve_columns(block);
   ScratchArrays ds_ = reserve_columns(block);
-  ScratchArrays shares_ = reserve(2 * tokens() * staggered(depth()), group() > 1 ? count() : 0);
+  ScratchArrays spare_ = reserve_columns(std::max(block, stride()));
+  /// The sums of dk and dv. The heads of a group may run on different threads, so each has its own.
+  ScratchArrays sums_ = group() > 1 ? reserve(2 * tokens() * stride(), count())
+                                    : reserve_rows(2 * tokens());
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> prepare(const kernels::Attention& spec, const Operands& operands,
                                 Threads threads) {
-  return std::make_unique<Forward>(spec, operands.outputs[0].shape, 1, threads);
+  return with_type(operands.inputs[0].dtype, [&]<class T>(T) -> std::unique_ptr<Kernel> {
+    return std::make_unique<Forward<T>>(spec, operands.outputs[0].shape, operands, 1, threads);
+  });
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::AttentionBackward& spec, const Operands& operands,
                                 Threads threads) {
-  return std::make_unique<Backward>(spec, operands.inputs[0].shape, 4, threads);
+  return with_type(operands.inputs[0].dtype, [&]<class T>(T) -> std::unique_ptr<Kernel> {
+    return std::make_unique<Backward<T>>(spec, operands.inputs[0].shape, operands, 4, threads);
+  });
 }
 
 }  // namespace lockstep::cpu

@@ -29,11 +29,12 @@ std::vector<std::int64_t> widths_of(const std::vector<TensorType>& parts, int ax
   return widths;
 }
 
+template <class T>
 std::unique_ptr<Kernel> transpose_each(const Transposes& of, Threads threads) {
   return make_kernel([=](const Launch& launch) {
     for_items(threads, of.count, of.rows * of.columns, [&](std::int64_t matrix) {
-      copy(row_major(launch.input(0) + of.x_starts.offset_of(matrix), of.x_pitch).transposed(),
-           row_major(launch.output(0) + of.y_starts.offset_of(matrix), of.y_pitch), of.columns,
+      copy(row_major(launch.input<T>(0) + of.x_starts.offset_of(matrix), of.x_pitch).transposed(),
+           row_major(launch.output<T>(0) + of.y_starts.offset_of(matrix), of.y_pitch), of.columns,
            of.rows);
     });
   });
@@ -61,6 +62,7 @@ std::unique_ptr<Kernel> gather(Indexing at, Threads threads) {
 }
 
 /// Computes some rows of one matrix of a ScatterAdd, by looking through all indices for them.
+template <class T>
 void scatter_add(const Launch& launch, const Indexing& at, std::int64_t matrix, Range rows) {
   float* y = launch.output(0) + matrix * at.n * at.inner;
   std::fill(y + rows.begin * at.inner, y + rows.end * at.inner, 0.0F);
@@ -70,10 +72,10 @@ void scatter_add(const Launch& launch, const Indexing& at, std::int64_t matrix, 
     for (std::int64_t i = 0; i < at.indices_per_row; ++i) {
       if (!at.has(indices[i]) && rows.begin == 0) std::fill_n(y + i, width, NAN);
       if (indices[i] < rows.begin || indices[i] >= rows.end) continue;
-      const float* x = launch.input(0) + (matrix * at.m + row) * at.inner + i;
+      const T* x = launch.input<T>(0) + (matrix * at.m + row) * at.inner + i;
       float* sum = y + indices[i] * at.inner + i;
       if (width == 1) {
-        *sum += *x;
+        *sum += static_cast<float>(*x);
       } else {
         for_vectors({0, width}, [=](auto slot) { slot.store(sum, slot.load(sum) + slot.load(x)); });
       }
@@ -89,7 +91,8 @@ std::unique_ptr<Kernel> prepare(const kernels::Permute& spec, const Operands& op
   const std::int64_t elements = x.shape.elements();
   const Strides strides = Strides::of_permutation(spec, elements);
   const std::optional<Transposes> matrices = Transposes::of(strides);
-  if (matrices && x.dtype == DType::f32) return transpose_each(*matrices, threads);
+  if (matrices && x.dtype == DType::f32) return transpose_each<float>(*matrices, threads);
+  if (matrices && x.dtype == DType::bf16) return transpose_each<BFloat16>(*matrices, threads);
   const std::int64_t stride = strides.innermost().stride;
   return with_element(x.dtype, [&]<class Element>(Element) {
     return make_kernel([=](const Launch& launch) {
@@ -97,7 +100,11 @@ std::unique_ptr<Kernel> prepare(const kernels::Permute& spec, const Operands& op
       auto* to = launch.output<Element>(0);
       for_shares(threads, elements, 1, [&](Range share) {
         for_runs(strides, share, [=](std::int64_t index, std::int64_t offset, std::int64_t count) {
-          for (std::int64_t at = 0; at < count; ++at) to[index + at] = from[offset + at * stride];
+          if (stride == 1) {
+            std::copy_n(from + offset, count, to + index);
+          } else {
+            for (std::int64_t at = 0; at < count; ++at) to[index + at] = from[offset + at * stride];
+          }
         });
       });
     });
@@ -156,9 +163,9 @@ std::unique_ptr<Kernel> prepare(const kernels::SliceBackward& spec, const Operan
   const std::int64_t before = spec.begin * bytes_from(dx, spec.axis + 1);
   return make_kernel([=](const Launch& launch) {
     for_items(threads, rows.count, rows.width, [&](std::int64_t row) {
-      std::byte* to = std::fill_n(launch.output<std::byte>(0) + row * pitch, before, std::byte{});
-      to = std::copy_n(launch.input<std::byte>(0) + row * width, width, to);
-      std::fill_n(to, pitch - before - width, std::byte{});
+      std::byte* to = launch.output<std::byte>(0) + row * pitch;
+      std::memset(to, 0, pitch);
+      std::memcpy(to + before, launch.input<std::byte>(0) + row * width, width);
     });
   });
 }
@@ -181,12 +188,13 @@ std::unique_ptr<Kernel> prepare(const kernels::ScatterAdd& /*spec*/, const Opera
                                 Threads threads) {
   const Indexing at(operands.outputs[0], operands.inputs[1]);
   const std::int64_t work_per_row = at.inner * ceil_div(at.m, at.n);
+  const auto add =
+      operands.inputs[0].dtype == DType::bf16 ? scatter_add<BFloat16> : scatter_add<float>;
   return make_kernel([=](const Launch& launch) {
     // A thread owns some rows of the output, so the order of a sum is that of the indices.
     threads.split(at.outer * at.n, grain_for(work_per_row), [&](Range rows, int) {
-      for_parts_of_rows(rows, at.n, [&](std::int64_t matrix, Range part) {
-        scatter_add(launch, at, matrix, part);
-      });
+      for_parts_of_rows(rows, at.n,
+                        [&](std::int64_t matrix, Range part) { add(launch, at, matrix, part); });
     });
   });
 }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 #include <lockstep/device/kernel.hpp>
 
@@ -19,8 +20,9 @@ struct ScratchArrays {
   std::int64_t offset = 0;
   std::int64_t stride = 0;
 
-  float* in(const Launch& launch, std::int64_t index = 0) const {
-    return static_cast<float*>(launch.scratch) + offset + index * stride;
+  template <class T = float>
+  T* in(const Launch& launch, std::int64_t index = 0) const {
+    return reinterpret_cast<T*>(static_cast<float*>(launch.scratch) + offset + index * stride);
   }
 };
 
@@ -40,6 +42,28 @@ class KernelWithScratch : public Kernel {
 
  private:
   std::int64_t floats_ = 0;
+};
+
+/// Returns `make(T{})`, where T is float or BFloat16.
+template <class Make>
+std::unique_ptr<Kernel> with_type(DType dtype, const Make& make) {
+  return dtype == DType::bf16 ? make(BFloat16{}) : make(float{});
+}
+
+/// Finds a launch's operands as pointers that know their type.
+class OperandTypes {
+ public:
+  explicit OperandTypes(Operands operands) : types_(std::move(operands)) {}
+
+  ConstReals input(const Launch& launch, std::size_t index) const {
+    return {launch.inputs[index], types_.inputs[index].dtype};
+  }
+  Reals output(const Launch& launch, std::size_t index) const {
+    return {launch.outputs[index], types_.outputs[index].dtype};
+  }
+
+ private:
+  Operands types_;
 };
 
 // linear.cpp

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include <lockstep/core/range.hpp>
 
-#include "cpu/intrinsics.hpp"
-#include "cpu/simd.hpp"
+#include "cpu/bf16.hpp"
 #include "cpu/threads.hpp"
 
 namespace lockstep::cpu {
@@ -26,6 +26,13 @@ struct Slot {
   }
   void store(float* array, Floats values) const {
     whole ? cpu::store(array + index, values) : isa::store_first(array + index, values, count);
+  }
+
+  Floats load(const BFloat16* array) const {
+    return cpu::load(array + index, whole ? lanes : count);
+  }
+  void store(BFloat16* array, Floats values) const {
+    cpu::store(array + index, values, whole ? lanes : count);
   }
 
   Ints load(const std::uint8_t* array) const {
@@ -60,11 +67,17 @@ inline Ints is_nan(Floats values) {
   return values != values;  // NOLINT(misc-redundant-expression)
 }
 
-/// The sum of the lanes.
-inline float sum_of(Floats values) {
-  float sum = 0;
-  for (int lane = 0; lane < lanes; ++lane) sum += values[lane];
-  return sum;
+/// The sum of the lanes, added as a tree.
+template <int Width = lanes>
+float sum_of(Floats values) {
+  if constexpr (Width == 1) {
+    return values[0];
+  } else {
+    const auto swapped = [&]<int... I>(std::integer_sequence<int, I...>) {
+      return __builtin_shufflevector(values, values, (I ^ Width / 2)...);
+    };
+    return sum_of<Width / 2>(values + swapped(std::make_integer_sequence<int, lanes>{}));
+  }
 }
 
 /// The largest lane, if none is a NaN.
@@ -108,8 +121,8 @@ void for_parts_of_rows(Range elements, std::int64_t width, const Body& body) {
 }
 
 /// y = formula(x...), element by element. `y` may be one of the `x`.
-template <class Formula, class... Input>
-void map(Threads threads, std::int64_t count, float* y, Formula formula, const Input*... x) {
+template <class Output, class Formula, class... Input>
+void map(Threads threads, std::int64_t count, Output* y, Formula formula, const Input*... x) {
   for_shares(threads, count, 1, [=](Range share) {
     for_vectors(share, [=](auto at) { at.store(y, formula(at.load(x)...)); });
   });

@@ -17,13 +17,15 @@ namespace {
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
 /// One row of logits.
+template <class T>
 struct Logits {
-  const float* values;
+  const T* values;
   std::int64_t classes;
 
   /// The label's logit. A label past the last class gives a NaN, so that the update is skipped.
   float of(std::int32_t label) const {
-    return label < classes ? values[label] : std::numeric_limits<float>::quiet_NaN();
+    return label < classes ? static_cast<float>(values[label])
+                           : std::numeric_limits<float>::quiet_NaN();
   }
 
   float largest() const {
@@ -61,8 +63,7 @@ struct Logits {
   }
 
   /// Writes `seed` times the gradient of the cross-entropy, which may replace the logits.
-  void gradient(std::int32_t label, float smoothing, float log_sum_exp, float seed,
-                float* dx) const {
+  void gradient(std::int32_t label, float smoothing, float log_sum_exp, float seed, T* dx) const {
     const float for_others = smoothing / static_cast<float>(classes);
     const float for_label = 1 - smoothing + for_others;
     if (label >= classes) seed = std::nanf("");
@@ -75,6 +76,7 @@ struct Logits {
 
 /// Takes the rows that have a label, a chunk at a time, so those of a prompt or of padding cost
 /// nothing.
+template <class T>
 class LinearCrossEntropy final : public KernelWithScratch {
  public:
   LinearCrossEntropy(const kernels::LinearCrossEntropy& spec, const Operands& operands,
@@ -86,11 +88,11 @@ class LinearCrossEntropy final : public KernelWithScratch {
 
   void run(const Launch& launch) override {
     const auto* labels = launch.input<std::int32_t>(2);
-    auto* labelled = reinterpret_cast<std::int64_t*>(labelled_.in(launch));
+    auto* labelled = labelled_.in<std::int64_t>(launch);
     std::int64_t count = 0;
     for (std::int64_t row = 0; row < rows_.count; ++row) {
       if (labels[row] >= 0) labelled[count++] = row;
-      if (labels[row] < 0) std::fill_n(launch.output(0) + row * rows_.width, rows_.width, 0.0F);
+      if (labels[row] < 0) std::fill_n(launch.output<T>(0) + row * rows_.width, rows_.width, T{});
     }
     if (count == 0 && spec_.weight_gradient)
       std::fill_n(launch.output(2), classes_ * rows_.width, 0.0F);
@@ -109,21 +111,20 @@ class LinearCrossEntropy final : public KernelWithScratch {
   double run_chunk(const Launch& launch, std::span<const std::int64_t> rows, bool is_first) const {
     const std::int64_t count = std::ssize(rows);
     const std::int64_t width = rows_.width;
-    const Matrix<float> x = row_major(x_.in(launch), width);
+    const Matrix<T> x = row_major(x_.in<T>(launch), width);
     const Matrix<float> logits = row_major(logits_.in(launch), staggered(classes_));
     const Matrix<const float> w = row_major(launch.input(1), width);
-    const auto read = [](Matrix<float> matrix) {
-      return Matrix<const float>{matrix.data, matrix.rows};
+    const auto product = [&](const MixedGemm& gemm) {
+      multiply(gemm, packing_.in(launch), threads_);
     };
-    const auto product = [&](const Gemm& gemm) { multiply(gemm, packing_.in(launch), threads_); };
 
     for (std::int64_t row = 0; row < count; ++row)
-      std::copy_n(launch.input(0) + rows[row] * width, width, &x(row, 0));
-    product({count, classes_, width, read(x), w.transposed(), logits});
-    auto* losses = reinterpret_cast<double*>(losses_.in(launch));
+      std::copy_n(launch.input<T>(0) + rows[row] * width, width, &x(row, 0));
+    product({count, classes_, width, x, w.transposed(), logits});
+    auto* losses = losses_.in<double>(launch);
     for_items(threads_, count, classes_, [&](std::int64_t row) {
       const FlushDenormals flush;
-      const Logits own{&logits(row, 0), classes_};
+      const Logits<float> own{&logits(row, 0), classes_};
       const std::int32_t label = launch.input<std::int32_t>(2)[rows[row]];
       const auto [loss, log_sum_exp] = own.cross_entropy(label, spec_.smoothing);
       losses[row] = loss;
@@ -131,12 +132,12 @@ class LinearCrossEntropy final : public KernelWithScratch {
     });
     if (spec_.weight_gradient) {
       float* dw = launch.output(2);
-      product({classes_, width, count, read(logits).transposed(), read(x), row_major(dw, width),
-               is_first ? nullptr : dw});
+      product({classes_, width, count, logits.transposed(), x, row_major(dw, width),
+               is_first ? ConstReals() : dw});
     }
-    product({count, width, classes_, read(logits), w, x});
+    product({count, width, classes_, logits, w, x});
     for (std::int64_t row = 0; row < count; ++row)
-      std::copy_n(&x(row, 0), width, launch.output(0) + rows[row] * width);
+      std::copy_n(&x(row, 0), width, launch.output<T>(0) + rows[row] * width);
     return std::accumulate(losses, losses + count, 0.0);
   }
 
@@ -160,21 +161,23 @@ class LinearCrossEntropy final : public KernelWithScratch {
 template <class Loss>
 std::unique_ptr<Kernel> tally_rows(const Operands& operands, Threads threads, Loss loss) {
   const Rows rows(operands.inputs[0].shape);
-  return make_kernel(rows.count * sizeof(double), [=](const Launch& launch) {
-    const auto* labels = launch.input<std::int32_t>(1);
-    auto* losses = static_cast<double*>(launch.scratch);
-    threads.split(rows.count, grain_for(rows.width), [&](Range share, int) {
-      const FlushDenormals flush;
-      for (std::int64_t row = share.begin; row < share.end; ++row) {
-        const Logits logits{launch.input(0) + row * rows.width, rows.width};
-        losses[row] = loss(launch, row, logits, std::max(labels[row], 0));
+  return with_type(operands.inputs[0].dtype, [&]<class T>(T) {
+    return make_kernel(rows.count * sizeof(double), [=](const Launch& launch) {
+      const auto* labels = launch.input<std::int32_t>(1);
+      auto* losses = static_cast<double*>(launch.scratch);
+      threads.split(rows.count, grain_for(rows.width), [&](Range share, int) {
+        const FlushDenormals flush;
+        for (std::int64_t row = share.begin; row < share.end; ++row) {
+          const Logits<T> logits{launch.input<T>(0) + row * rows.width, rows.width};
+          losses[row] = loss(launch, row, logits, std::max(labels[row], 0));
+        }
+      });
+      Tally tally;
+      for (std::int64_t row = 0; row < rows.count; ++row) {
+        if (labels[row] >= 0) tally = {tally.sum + losses[row], tally.count + 1};
       }
+      *launch.output<Tally>(0) = tally;
     });
-    Tally tally;
-    for (std::int64_t row = 0; row < rows.count; ++row) {
-      if (labels[row] >= 0) tally = {tally.sum + losses[row], tally.count + 1};
-    }
-    *launch.output<Tally>(0) = tally;
   });
 }
 
@@ -192,8 +195,8 @@ double sum_in_doubles(const float* x, Range elements) {
 
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropy& spec, const Operands& operands,
                                 Threads threads) {
-  const auto loss = [=](const Launch& launch, std::int64_t row, Logits logits, std::int32_t label) {
-    const Logits::CrossEntropy found = logits.cross_entropy(label, spec.smoothing);
+  const auto loss = [=](const Launch& launch, std::int64_t row, auto logits, std::int32_t label) {
+    const auto found = logits.cross_entropy(label, spec.smoothing);
     launch.output(1)[row] = found.log_sum_exp;
     return found.loss;
   };
@@ -203,33 +206,36 @@ std::unique_ptr<Kernel> prepare(const kernels::CrossEntropy& spec, const Operand
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropyBackward& spec, const Operands& operands,
                                 Threads threads) {
   const Rows rows(operands.inputs[0].shape);
-  return make_kernel([=](const Launch& launch) {
-    threads.split(rows.count, grain_for(rows.width), [&](Range share, int) {
-      // Denormal gradients would also slow down the GEMMs that read them.
-      const FlushDenormals flush;
-      for (std::int64_t row = share.begin; row < share.end; ++row) {
-        const Logits logits{launch.input(0) + row * rows.width, rows.width};
-        const std::int32_t label = launch.input<std::int32_t>(1)[row];
-        float* dx = launch.output(0) + row * rows.width;
-        if (label < 0) {
-          std::fill_n(dx, rows.width, 0.0F);
-        } else {
-          logits.gradient(label, spec.smoothing, launch.input(2)[row], *launch.input(3), dx);
+  return with_type(operands.inputs[0].dtype, [&]<class T>(T) {
+    return make_kernel([=](const Launch& launch) {
+      threads.split(rows.count, grain_for(rows.width), [&](Range share, int) {
+        // Denormal gradients would also slow down the GEMMs that read them.
+        const FlushDenormals flush;
+        for (std::int64_t row = share.begin; row < share.end; ++row) {
+          const Logits<T> logits{launch.input<T>(0) + row * rows.width, rows.width};
+          const std::int32_t label = launch.input<std::int32_t>(1)[row];
+          T* dx = launch.output<T>(0) + row * rows.width;
+          if (label < 0) {
+            std::fill_n(dx, rows.width, T{});
+          } else {
+            logits.gradient(label, spec.smoothing, launch.input(2)[row], *launch.input(3), dx);
+          }
         }
-      }
+      });
     });
   });
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::LinearCrossEntropy& spec, const Operands& operands,
                                 Threads threads) {
-  return std::make_unique<LinearCrossEntropy>(spec, operands, threads);
+  return with_type(operands.inputs[0].dtype, [&]<class T>(T) -> std::unique_ptr<Kernel> {
+    return std::make_unique<LinearCrossEntropy<T>>(spec, operands, threads);
+  });
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::TopK& spec, const Operands& operands,
                                 Threads threads) {
-  const auto is_right = [k = spec.k](const Launch&, std::int64_t, Logits logits,
-                                     std::int32_t label) {
+  const auto is_right = [k = spec.k](const Launch&, std::int64_t, auto logits, std::int32_t label) {
     if (label >= logits.classes) return std::numeric_limits<double>::quiet_NaN();
     const float own = logits.of(label);
     const float ahead = logits.sum([=](Floats x, Ints classes) {

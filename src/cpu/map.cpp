@@ -53,6 +53,13 @@ struct Source {
   /// Copies the input's share of the output's `elements` to a register.
   void fetch(const void* array, Range elements, float* words) const {
     const auto* floats = static_cast<const float*>(array);
+    const auto* halves = static_cast<const BFloat16*>(array);
+    if (dtype == DType::bf16 && strides.is_dense()) {
+      // Nothing else is done during this loop, so its memory should have arrived.
+      for (std::int64_t at = elements.begin; at < elements.end; at += 2 * floats_per_line)
+        __builtin_prefetch(halves + at + 4 * tile_size);
+      return copy_numbers(halves + elements.begin, elements.size(), words);
+    }
     const std::int64_t stride = strides.innermost().stride;
     const auto each_run = [&](auto copy) {
       for_runs(strides, elements, [=](std::int64_t index, std::int64_t offset, std::int64_t count) {
@@ -63,6 +70,8 @@ struct Source {
       float word = 0;
       if (is_word(type)) {
         std::memcpy(&word, floats + offset, sizeof(word));
+      } else if (type == DType::bf16) {
+        word = static_cast<float>(halves[offset]);
       } else {
         widen(type, array, offset, &word, 1);
       }
@@ -81,6 +90,10 @@ struct Source {
       each_run([=](std::int64_t offset, float* to, std::int64_t count) {
         for_vectors({0, count}, [=](auto at) { at.store(to, at.load(floats + offset)); });
       });
+    } else if (dtype == DType::bf16) {
+      each_run([=](std::int64_t offset, float* to, std::int64_t count) {
+        copy_numbers(halves + offset, count, to);
+      });
     } else {
       each_run([&](std::int64_t offset, float* to, std::int64_t count) {
         widen(dtype, array, offset, to, count);
@@ -97,6 +110,11 @@ void put(const float* words, DType dtype, void* array, Range elements) {
   auto* to = static_cast<std::uint8_t*>(array) + elements.begin * size_of(dtype);
   if (is_word(dtype)) {
     std::memmove(to, words, elements.size() * sizeof(float));
+  } else if (dtype == DType::bf16) {
+    auto* halves = static_cast<BFloat16*>(array) + elements.begin;
+    for (std::int64_t at = 0; at < elements.size(); at += 2 * floats_per_line)
+      __builtin_prefetch(halves + at + 4 * tile_size, 1);
+    copy_numbers(words, elements.size(), halves);
   } else if (dtype == DType::u8) {
     for_vectors({0, elements.size()}, [=](auto at) { at.store(to, Ints(at.load(words))); });
   } else {

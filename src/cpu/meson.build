@@ -7,8 +7,8 @@ cpu_needs = [
   cxx.find_library('dnnl', has_headers: 'oneapi/dnnl/dnnl.h'),
 ]
 
-gemm_sources = files('amx/self_check.cpp', 'gemm/gemm.cpp', 'gemm/matrix.cpp', 'gemm/microkernel.cpp')
-amx_sources = files('amx/gemm.cpp')
+gemm_sources = files('amx/self_check.cpp', 'gemm/bf16.cpp', 'gemm/gemm.cpp', 'gemm/matrix.cpp', 'gemm/microkernel.cpp')
+amx_sources = files('amx/gemm.cpp', 'amx/pairs.cpp')
 
 # The speed of a kernel depends on what the compiler inlines, so each source is a unit of its own.
 cpu_kernels = {}
@@ -18,8 +18,10 @@ foreach name, target : cpu_targets
     files(
       'attention.cpp',
       'conv/conv.cpp',
+      'conv/depthwise.cpp',
       'conv/direct.cpp',
       'conv/onednn.cpp',
+      'conv/patches.cpp',
       'conv/winograd.cpp',
       'conv/winograd_transforms.cpp',
       'copies.cpp',

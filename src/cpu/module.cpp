@@ -11,6 +11,7 @@
 #endif
 
 #include "cpu/amx/gemm.hpp"
+#include "cpu/bf16.hpp"
 #include "cpu/cpu_device.hpp"
 
 namespace lockstep {
@@ -43,6 +44,18 @@ std::string extensions() {
   return found;
 }
 
+/// On Intel's processors AVX512-BF16 has half the speed of fp32, so only AMX counts there.
+bool has_bf16() {
+#if defined(__AVX512F__)
+  const unsigned wanted = dnnl_cpu_isa_avx512_core_bf16;
+  const bool is_allowed = (dnnl_get_effective_cpu_isa() & wanted) == wanted;
+  return cpu::amx::trusted() ||
+         (is_allowed && cpu::isa::has_bf16() && __builtin_cpu_is("amd") != 0);
+#else
+  return false;
+#endif
+}
+
 void forgo_extensions() {
 #if defined(__AVX512F__)
   constexpr dnnl_cpu_isa_t own = dnnl_cpu_isa_avx512_core;
@@ -59,7 +72,7 @@ void forgo_extensions() {
 
 constinit const CpuModule lockstep_cpu_module{
     .make_device = cpu::make_device,
-    .has_bf16 = [] { return false; },
+    .has_bf16 = has_bf16,
     .amx_fault = [] { return cpu::amx::fault(); },
     .library_instructions = []() -> int { return dnnl_get_effective_cpu_isa(); },
     .extensions = extensions,

@@ -137,8 +137,8 @@ class Passes {
   }
 
   /// y = formula(Entry, x...). `y` may be one of the `x`.
-  template <class Formula, class... Input>
-  void map(const Entry* table, float* y, Formula formula, const Input*... x) const {
+  template <class Output, class Formula, class... Input>
+  void map(const Entry* table, Output* y, Formula formula, const Input*... x) const {
     threads_.split(rows_, grain_for(width_), [=, this](Range share, int) {
       for (std::int64_t row = share.begin; row < share.end; ++row) {
         const std::int64_t start = row * width_;
@@ -172,6 +172,8 @@ class Passes {
   static constexpr int rows_in_flight = 4;
   static constexpr std::int64_t run_rows = 64;
 
+  static std::int64_t ahead(std::int64_t width) { return rows_in_flight * width + 1024; }
+
   Range columns_of(std::int64_t row) const {
     return {0, std::min(width_, elements_ - row * width_)};
   }
@@ -181,6 +183,9 @@ class Passes {
                                        Terms terms, const Input*... x) const {
     for_vectors(columns_of(row), [=, width = width_](auto at) mutable {
       const Entry& entry = *table++;
+      // The processor does not see these reads coming, so they are requested in the memory's order.
+      for (int line = 0; line < Rows * lanes; line += floats_per_line)
+        (__builtin_prefetch(x + row * width + ahead(width) + Rows * at.index + line), ...);
       Pair<Floats> sums = terms(entry, at.load(x + row * width)...);
 #pragma GCC unroll 4
       for (int next = 1; next < Rows; ++next)
@@ -217,8 +222,8 @@ using formulas::RowStatistics;
 
 /// The mean of `term(Floats)` over a row. Two accumulators alternate, to hide the latency of the
 /// addition.
-template <class Term>
-float mean_of(const float* x, std::int64_t width, Term term) {
+template <class T, class Term>
+float mean_of(const T* x, std::int64_t width, Term term) {
   Floats sum{};
   Floats other{};
   for_vectors({0, width},
@@ -226,7 +231,8 @@ float mean_of(const float* x, std::int64_t width, Term term) {
   return sum_of(sum + other) / static_cast<float>(width);
 }
 
-RowStatistics statistics_of(const float* x, std::int64_t width, float epsilon) {
+template <class T>
+RowStatistics statistics_of(const T* x, std::int64_t width, float epsilon) {
   const float mean = mean_of(x, width, [](Floats value) { return value; });
   const float variance =
       mean_of(x, width, [=](Floats value) { return (value - mean) * (value - mean); });
@@ -234,8 +240,9 @@ RowStatistics statistics_of(const float* x, std::int64_t width, float epsilon) {
 }
 
 /// Writes one row of dx, and adds its terms of dweight and dbias to `run`.
-void backward_row(const float* dy, const float* x, const float* weight, RowStatistics statistics,
-                  std::int64_t width, float* dx, Pair<Floats>* run) {
+template <class T>
+void backward_row(const T* dy, const T* x, const float* weight, RowStatistics statistics,
+                  std::int64_t width, T* dx, Pair<Floats>* run) {
   Pair<Floats> along;
   for_vectors({0, width}, [=, &along](auto at) mutable {
     const Floats gradient = at.load(dy);
@@ -261,27 +268,29 @@ std::unique_ptr<Kernel> prepare(const kernels::BatchMoments&, const Operands& op
   const std::int64_t samples = std::min<std::int64_t>(passes.pixels(), 16);
   const float weight = 1 / static_cast<float>(std::max<std::int64_t>(samples, 1));
   const auto count = static_cast<double>(passes.pixels());
-  return make_kernel(passes.bytes_to_sum() + channels * sizeof(float), [=](const Launch& launch) {
-    const float* x = launch.input(0);
-    float* guess = static_cast<float*>(launch.scratch) + passes.bytes_to_sum() / sizeof(float);
-    for_vectors({0, channels}, [=](auto at) {
-      Floats sum{};
-      for (std::int64_t pixel = 0; pixel < samples; ++pixel) sum += at.load(x + pixel * channels);
-      at.store(guess, sum * weight);
-    });
-    passes.tabulate(launch, [=](auto spread) { return spread(guess); });
+  return with_type(operands.inputs[0].dtype, [&]<class T>(T) {
+    return make_kernel(passes.bytes_to_sum() + channels * sizeof(float), [=](const Launch& launch) {
+      const T* x = launch.input<T>(0);
+      float* guess = static_cast<float*>(launch.scratch) + passes.bytes_to_sum() / sizeof(float);
+      for_vectors({0, channels}, [=](auto at) {
+        Floats sum{};
+        for (std::int64_t pixel = 0; pixel < samples; ++pixel) sum += at.load(x + pixel * channels);
+        at.store(guess, sum * weight);
+      });
+      passes.tabulate(launch, [=](auto spread) { return spread(guess); });
 
-    auto* sums = launch.output<double>(0);
-    sums[0] = count;
-    const auto terms = [](Floats origin, Floats value) {
-      return Pair<Floats>{value - origin, (value - origin) * (value - origin)};
-    };
-    const auto finish = [=](std::int64_t channel, Pair<double> total) {
-      const double origin = guess[channel];
-      sums[1 + channel] = total.first + count * origin;
-      sums[1 + channels + channel] = total.second + origin * (2 * total.first + count * origin);
-    };
-    passes.sum(launch, terms, finish, x);
+      auto* sums = launch.output<double>(0);
+      sums[0] = count;
+      const auto terms = [](Floats origin, Floats value) {
+        return Pair<Floats>{value - origin, (value - origin) * (value - origin)};
+      };
+      const auto finish = [=](std::int64_t channel, Pair<double> total) {
+        const double origin = guess[channel];
+        sums[1 + channel] = total.first + count * origin;
+        sums[1 + channels + channel] = total.second + origin * (2 * total.first + count * origin);
+      };
+      passes.sum(launch, terms, finish, x);
+    });
   });
 }
 
@@ -306,18 +315,21 @@ std::unique_ptr<Kernel> prepare(const kernels::BatchStatistics& spec, const Oper
 std::unique_ptr<Kernel> prepare(const kernels::BatchNorm& spec, const Operands& operands,
                                 Threads threads) {
   const Passes<Normalize> passes(operands.inputs[0].shape, threads);
-  return specialized(spec.relu, [&]<bool relu>(std::bool_constant<relu>) {
-    return make_kernel(passes.bytes_to_map(), [=](const Launch& launch) {
-      const Normalize* table = passes.tabulate(launch, coefficients_of({launch, 1}, spec.epsilon));
-      const auto formula = [](const Normalize& normalize, Floats x, auto... residual) {
-        const Floats y = (normalize(x) + ... + residual);
-        return relu ? formulas::Relu::forward(y) : y;
-      };
-      if (spec.residual) {
-        passes.map(table, launch.output(0), formula, launch.input(0), launch.input(5));
-      } else {
-        passes.map(table, launch.output(0), formula, launch.input(0));
-      }
+  return with_type(operands.inputs[0].dtype, [&]<class T>(T) {
+    return specialized(spec.relu, [&]<bool relu>(std::bool_constant<relu>) {
+      return make_kernel(passes.bytes_to_map(), [=](const Launch& launch) {
+        const Normalize* table =
+            passes.tabulate(launch, coefficients_of({launch, 1}, spec.epsilon));
+        const auto formula = [](const Normalize& normalize, Floats x, auto... residual) {
+          const Floats y = (normalize(x) + ... + residual);
+          return relu ? formulas::Relu::forward(y) : y;
+        };
+        if (spec.residual) {
+          passes.map(table, launch.output<T>(0), formula, launch.input<T>(0), launch.input<T>(5));
+        } else {
+          passes.map(table, launch.output<T>(0), formula, launch.input<T>(0));
+        }
+      });
     });
   });
 }
@@ -325,24 +337,26 @@ std::unique_ptr<Kernel> prepare(const kernels::BatchNorm& spec, const Operands& 
 std::unique_ptr<Kernel> prepare(const kernels::BatchNormBackwardSums& spec,
                                 const Operands& operands, Threads threads) {
   const Passes<Normalize> passes(operands.inputs[0].shape, threads);
-  return specialized(spec.relu, [&]<bool relu>(std::bool_constant<relu>) {
-    return make_kernel(passes.bytes_to_sum(), [=](const Launch& launch) {
-      const BatchNormInputs inputs(launch, 2);
-      passes.tabulate(launch, coefficients_of(inputs, spec.epsilon));
-      auto* sums = launch.output<double>(0);
-      sums[0] = static_cast<double>(passes.pixels());
-      const auto terms = [](const Normalize& normalize, Floats dy, Floats x) {
-        const Floats gradient = normalize.gradient<relu>(dy, x);
-        return Pair<Floats>{gradient, gradient * (x - normalize.mean)};
-      };
-      const auto finish = [&](std::int64_t channel, Pair<double> total) {
-        total.second *= formulas::inverse_stddev(inputs.variance[channel], spec.epsilon);
-        sums[1 + channel] = total.first;
-        sums[1 + passes.channels() + channel] = total.second;
-        launch.output(1)[channel] = static_cast<float>(total.second);
-        launch.output(2)[channel] = static_cast<float>(total.first);
-      };
-      passes.sum(launch, terms, finish, launch.input(0), launch.input(1));
+  return with_type(operands.inputs[0].dtype, [&]<class T>(T) {
+    return specialized(spec.relu, [&]<bool relu>(std::bool_constant<relu>) {
+      return make_kernel(passes.bytes_to_sum(), [=](const Launch& launch) {
+        const BatchNormInputs inputs(launch, 2);
+        passes.tabulate(launch, coefficients_of(inputs, spec.epsilon));
+        auto* sums = launch.output<double>(0);
+        sums[0] = static_cast<double>(passes.pixels());
+        const auto terms = [](const Normalize& normalize, Floats dy, Floats x) {
+          const Floats gradient = normalize.gradient<relu>(dy, x);
+          return Pair<Floats>{gradient, gradient * (x - normalize.mean)};
+        };
+        const auto finish = [&](std::int64_t channel, Pair<double> total) {
+          total.second *= formulas::inverse_stddev(inputs.variance[channel], spec.epsilon);
+          sums[1 + channel] = total.first;
+          sums[1 + passes.channels() + channel] = total.second;
+          launch.output(1)[channel] = static_cast<float>(total.second);
+          launch.output(2)[channel] = static_cast<float>(total.first);
+        };
+        passes.sum(launch, terms, finish, launch.input<T>(0), launch.input<T>(1));
+      });
     });
   });
 }
@@ -350,23 +364,25 @@ std::unique_ptr<Kernel> prepare(const kernels::BatchNormBackwardSums& spec,
 std::unique_ptr<Kernel> prepare(const kernels::BatchNormBackward& spec, const Operands& operands,
                                 Threads threads) {
   const Passes<NormalizeBackward> passes(operands.inputs[0].shape, threads);
-  return specialized(spec.relu, [&]<bool relu>(std::bool_constant<relu>) {
-    return make_kernel(passes.bytes_to_map(), [=](const Launch& launch) {
-      const BatchNormInputs inputs(launch, 2);
-      const double* sums = spec.batch_statistics ? launch.input<double>(6) : nullptr;
-      const NormalizeBackward* table = passes.tabulate(launch, [&](auto spread) {
-        const auto mean_from = [&](std::int64_t first) {
-          return sums != nullptr ? spread(sums + first) / static_cast<float>(sums[0]) : Floats{};
+  return with_type(operands.inputs[0].dtype, [&]<class T>(T) {
+    return specialized(spec.relu, [&]<bool relu>(std::bool_constant<relu>) {
+      return make_kernel(passes.bytes_to_map(), [=](const Launch& launch) {
+        const BatchNormInputs inputs(launch, 2);
+        const double* sums = spec.batch_statistics ? launch.input<double>(6) : nullptr;
+        const NormalizeBackward* table = passes.tabulate(launch, [&](auto spread) {
+          const auto mean_from = [&](std::int64_t first) {
+            return sums != nullptr ? spread(sums + first) / static_cast<float>(sums[0]) : Floats{};
+          };
+          return NormalizeBackward::from(
+              coefficients_of(inputs, spec.epsilon)(spread),
+              formulas::inverse_stddev(spread(inputs.variance), spec.epsilon), mean_from(1),
+              mean_from(1 + passes.channels()));
+        });
+        const auto formula = [](const NormalizeBackward& backward, Floats dy, Floats x) {
+          return backward.dx<relu>(dy, x);
         };
-        return NormalizeBackward::from(
-            coefficients_of(inputs, spec.epsilon)(spread),
-            formulas::inverse_stddev(spread(inputs.variance), spec.epsilon), mean_from(1),
-            mean_from(1 + passes.channels()));
+        passes.map(table, launch.output<T>(0), formula, launch.input<T>(0), launch.input<T>(1));
       });
-      const auto formula = [](const NormalizeBackward& backward, Floats dy, Floats x) {
-        return backward.dx<relu>(dy, x);
-      };
-      passes.map(table, launch.output(0), formula, launch.input(0), launch.input(1));
     });
   });
 }
@@ -374,16 +390,18 @@ std::unique_ptr<Kernel> prepare(const kernels::BatchNormBackward& spec, const Op
 std::unique_ptr<Kernel> prepare(const kernels::LayerNorm& spec, const Operands& operands,
                                 Threads threads) {
   const Rows rows(operands.inputs[0].shape);
-  return make_kernel([=](const Launch& launch) {
-    const float* weight = launch.input(1);
-    const float* bias = launch.input(2);
-    for_items(threads, rows.count, rows.width, [&](std::int64_t row) {
-      const float* x = launch.input(0) + row * rows.width;
-      float* y = launch.output(0) + row * rows.width;
-      const RowStatistics statistics = statistics_of(x, rows.width, spec.epsilon);
-      launch.output<RowStatistics>(1)[row] = statistics;
-      for_vectors({0, rows.width}, [=](auto at) {
-        at.store(y, statistics.normalized(at.load(x)) * at.load(weight) + at.load(bias));
+  return with_type(operands.inputs[0].dtype, [&]<class T>(T) {
+    return make_kernel([=](const Launch& launch) {
+      const float* weight = launch.input(1);
+      const float* bias = launch.input(2);
+      for_items(threads, rows.count, rows.width, [&](std::int64_t row) {
+        const T* x = launch.input<T>(0) + row * rows.width;
+        T* y = launch.output<T>(0) + row * rows.width;
+        const RowStatistics statistics = statistics_of(x, rows.width, spec.epsilon);
+        launch.output<RowStatistics>(1)[row] = statistics;
+        for_vectors({0, rows.width}, [=](auto at) {
+          at.store(y, statistics.normalized(at.load(x)) * at.load(weight) + at.load(bias));
+        });
       });
     });
   });
@@ -394,20 +412,22 @@ std::unique_ptr<Kernel> prepare(const kernels::LayerNormBackward&, const Operand
   constexpr std::int64_t run_rows = 32;
   const Rows rows(operands.inputs[0].shape);
   const ColumnSums sums(rows.count, rows.width, threads);
-  return make_kernel(sums.scratch_bytes(), [=](const Launch& launch) {
-    sums.compute(launch.scratch, run_rows, [&](Range some, Pair<Floats>* run) {
-      for (std::int64_t row = some.begin; row < some.end; ++row) {
-        const std::int64_t start = row * rows.width;
-        backward_row(launch.input(0) + start, launch.input(1) + start, launch.input(2),
-                     launch.input<RowStatistics>(3)[row], rows.width, launch.output(0) + start,
-                     run);
+  return with_type(operands.inputs[0].dtype, [&]<class T>(T) {
+    return make_kernel(sums.scratch_bytes(), [=](const Launch& launch) {
+      sums.compute(launch.scratch, run_rows, [&](Range some, Pair<Floats>* run) {
+        for (std::int64_t row = some.begin; row < some.end; ++row) {
+          const std::int64_t start = row * rows.width;
+          backward_row(launch.input<T>(0) + start, launch.input<T>(1) + start, launch.input(2),
+                       launch.input<RowStatistics>(3)[row], rows.width, launch.output<T>(0) + start,
+                       run);
+        }
+      });
+      for (std::int64_t column = 0; column < rows.width; ++column) {
+        const Pair<double> total = sums.total(launch.scratch, column, rows.width);
+        launch.output(1)[column] = static_cast<float>(total.first);
+        launch.output(2)[column] = static_cast<float>(total.second);
       }
     });
-    for (std::int64_t column = 0; column < rows.width; ++column) {
-      const Pair<double> total = sums.total(launch.scratch, column, rows.width);
-      launch.output(1)[column] = static_cast<float>(total.first);
-      launch.output(2)[column] = static_cast<float>(total.second);
-    }
   });
 }
 

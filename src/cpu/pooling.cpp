@@ -2,6 +2,7 @@
 // 16 * row + column within the window.
 #include <algorithm>
 #include <limits>
+#include <type_traits>
 
 #include "cpu/kernels.hpp"
 #include "cpu/loops.hpp"
@@ -19,7 +20,7 @@ constexpr int code_of(std::int64_t row, std::int64_t column) {
 /// and the loops over it unroll.
 template <int whole_size>
 struct Patch {
-  /// Of the window's first pixel, which may be padding.
+  /// Of the window's first pixel, which may be padding, within its example.
   std::int64_t offset;
   std::int64_t row_stride;
   std::int64_t pixel_stride;
@@ -62,7 +63,7 @@ struct Pooling {
     const Pooling self = *this;  // Stores cannot alias a copy.
     const std::int64_t top = start_of(row);
     const std::int64_t row_stride = width * channels;
-    const std::int64_t first_row = (example * height + top) * row_stride;
+    const std::int64_t first_row = top * row_stride;
     const Range rows = inside(top, height);
     std::int64_t pooled = (example * pooled_height + row) * pooled_width * channels;
     for (std::int64_t column = 0; column < self.pooled_width; ++column, pooled += self.channels) {
@@ -79,33 +80,58 @@ struct Pooling {
     }
   }
 
-  /// Calls `body(Patch, offset in y)` for all windows, on the threads.
-  template <class Body>
-  void gather(Threads threads, const Body& body) const {
-    for_items(
-        threads, batch * pooled_height, window.size * width * channels,
-        [&](std::int64_t row) { for_windows(row / pooled_height, row % pooled_height, body); });
+  std::int64_t example_size() const { return height * width * channels; }
+
+  /// Calls `body(example of x, Patch, offset in y)` for all windows, on the threads.
+  template <class T, class Body>
+  void gather(Threads threads, const T* x, const Body& body) const {
+    for_items(threads, batch * pooled_height, window.size * width * channels,
+              [&](std::int64_t row) {
+                const T* image = x + row / pooled_height * example_size();
+                for_windows(row / pooled_height, row % pooled_height,
+                            [=](auto patch, std::int64_t pooled) { body(image, patch, pooled); });
+              });
   }
 
-  /// The same, for a body that adds to its patch of `dx`, which starts as zeros.
-  template <class Body>
-  void scatter(Threads threads, float* dx, const Body& body) const {
-    // Windows may overlap, so a thread takes whole examples.
+  /// The same for one example, and a body that adds to its patch of `image`, which starts as zeros.
+  template <class T, class Body>
+  void scatter_one(std::int64_t example, T* image, const Body& body) const {
     const std::int64_t row_size = width * channels;
-    for_items(threads, batch, height * row_size, [&](std::int64_t example) {
-      float* image = dx + example * height * row_size;
-      std::int64_t cleared = 0;
-      const auto clear_up_to = [&](std::int64_t row) {
-        const std::int64_t end = std::clamp(row, cleared, height);
-        std::fill(image + cleared * row_size, image + end * row_size, 0.0F);
-        cleared = end;
-      };
-      // Each row is cleared just before its first window, which then finds it in the cache.
-      for (std::int64_t row = 0; row < pooled_height; ++row) {
-        clear_up_to(start_of(row) + window.size);
-        for_windows(example, row, body);
-      }
-      clear_up_to(height);
+    std::int64_t cleared = 0;
+    const auto clear_up_to = [&](std::int64_t row) {
+      const std::int64_t end = std::clamp(row, cleared, height);
+      std::fill(image + cleared * row_size, image + end * row_size, T{});
+      cleared = end;
+    };
+    // Each row is cleared just before its first window, which then finds it in the cache.
+    for (std::int64_t row = 0; row < pooled_height; ++row) {
+      clear_up_to(start_of(row) + window.size);
+      for_windows(example, row,
+                  [=](auto patch, std::int64_t pooled) { body(image, patch, pooled); });
+    }
+    clear_up_to(height);
+  }
+
+  /// A kernel that scatters to all examples of its output, with the body `body_for(launch)`.
+  /// Windows may overlap, so a thread takes whole examples, and bf16 is then added up in floats.
+  template <class T, class BodyFor>
+  std::unique_ptr<Kernel> scatter(Threads threads, BodyFor body_for) const {
+    const std::int64_t size = example_size();
+    const bool widens = !std::is_same_v<T, float> && window.stride < window.size;
+    const std::int64_t floats = widens ? threads.shares_for(batch, grain_for(size)) * size : 0;
+    return make_kernel(floats * sizeof(float), [=, *this](const Launch& launch) {
+      threads.split(batch, grain_for(size), [&](Range share, int thread) {
+        for (std::int64_t example = share.begin; example < share.end; ++example) {
+          T* image = launch.output<T>(0) + example * size;
+          if (widens) {
+            float* sums = static_cast<float*>(launch.scratch) + thread * size;
+            scatter_one(example, sums, body_for(launch));
+            copy_numbers(sums, size, image);
+          } else {
+            scatter_one(example, image, body_for(launch));
+          }
+        }
+      });
     });
   }
 
@@ -126,26 +152,27 @@ std::unique_ptr<Kernel> prepare(const kernels::MaxPool& spec, const Operands& op
   const Range channels{0, pooling.channels};
   const bool relu = spec.relu;
   const float floor = relu ? 0 : -std::numeric_limits<float>::infinity();
-  return make_kernel([=](const Launch& launch) {
-    const float* x = launch.input(0);
-    float* y = launch.output(0);
-    auto* winners = launch.output<std::uint8_t>(1);
-    const auto pool = [=](auto patch, std::int64_t pooled) {
-      const int by_default = relu ? no_winner : code_of(patch.rows.begin, patch.columns.begin);
-      for_vectors(channels, [=](auto at) {
-        Floats best = splat(floor);
-        Ints winner = Ints{} + by_default;
-        patch.for_pixels([&](std::int64_t offset, int code) {
-          const Floats value = at.load(x + offset);
-          const Ints wins = (value > best) | is_nan(value);
-          best = wins ? value : best;
-          winner = wins ? Ints{} + code : winner;
+  return with_type(operands.inputs[0].dtype, [&]<class T>(T) {
+    return make_kernel([=](const Launch& launch) {
+      T* y = launch.output<T>(0);
+      auto* winners = launch.output<std::uint8_t>(1);
+      const auto pool = [=](const T* x, auto patch, std::int64_t pooled) {
+        const int by_default = relu ? no_winner : code_of(patch.rows.begin, patch.columns.begin);
+        for_vectors(channels, [=](auto at) {
+          Floats best = splat(floor);
+          Ints winner = Ints{} + by_default;
+          patch.for_pixels([&](std::int64_t offset, int code) {
+            const Floats value = at.load(x + offset);
+            const Ints wins = (value > best) | is_nan(value);
+            best = wins ? value : best;
+            winner = wins ? Ints{} + code : winner;
+          });
+          at.store(y + pooled, best);
+          at.store(winners + pooled, winner);
         });
-        at.store(y + pooled, best);
-        at.store(winners + pooled, winner);
-      });
-    };
-    pooling.gather(threads, pool);
+      };
+      pooling.gather(threads, launch.input<T>(0), pool);
+    });
   });
 }
 
@@ -153,20 +180,20 @@ std::unique_ptr<Kernel> prepare(const kernels::MaxPoolBackward& spec, const Oper
                                 Threads threads) {
   const Pooling pooling(spec.window, operands.outputs[0].shape, operands.inputs[0].shape);
   const Range channels{0, pooling.channels};
-  return make_kernel([=](const Launch& launch) {
-    const float* dy = launch.input(0);
-    const auto* winners = launch.input<std::uint8_t>(1);
-    float* dx = launch.output(0);
-    const auto add_to_argmax = [=](auto patch, std::int64_t pooled) {
-      for_vectors(channels, [=](auto at) {
-        const Floats gradient = at.load(dy + pooled);
-        const Ints winner = at.load(winners + pooled);
-        patch.for_pixels([=](std::int64_t offset, int code) {
-          at.store(dx + offset, at.load(dx + offset) + (winner == code ? gradient : Floats{}));
+  return with_type(operands.inputs[0].dtype, [&]<class T>(T) {
+    return pooling.scatter<T>(threads, [=](const Launch& launch) {
+      const T* dy = launch.input<T>(0);
+      const auto* winners = launch.input<std::uint8_t>(1);
+      return [=](auto* dx, auto patch, std::int64_t pooled) {
+        for_vectors(channels, [=](auto at) {
+          const Floats gradient = at.load(dy + pooled);
+          const Ints winner = at.load(winners + pooled);
+          patch.for_pixels([=](std::int64_t offset, int code) {
+            at.store(dx + offset, at.load(dx + offset) + (winner == code ? gradient : Floats{}));
+          });
         });
-      });
-    };
-    pooling.scatter(threads, dx, add_to_argmax);
+      };
+    });
   });
 }
 
@@ -175,14 +202,15 @@ std::unique_ptr<Kernel> prepare(const kernels::AveragePool& spec, const Operands
   const Pooling pooling(spec.window, operands.inputs[0].shape, operands.outputs[0].shape);
   const Range channels{0, pooling.channels};
   const float share = 1 / static_cast<float>(spec.window.size * spec.window.size);
-  return make_kernel([=](const Launch& launch) {
-    const float* x = launch.input(0);
-    float* y = launch.output(0);
-    pooling.gather(threads, [=](auto patch, std::int64_t pooled) {
-      for_vectors(channels, [=](auto at) {
-        Floats sum{};
-        patch.for_pixels([&](std::int64_t offset, int) { sum += at.load(x + offset); });
-        at.store(y + pooled, share * sum);
+  return with_type(operands.inputs[0].dtype, [&]<class T>(T) {
+    return make_kernel([=](const Launch& launch) {
+      T* y = launch.output<T>(0);
+      pooling.gather(threads, launch.input<T>(0), [=](const T* x, auto patch, std::int64_t pooled) {
+        for_vectors(channels, [=](auto at) {
+          Floats sum{};
+          patch.for_pixels([&](std::int64_t offset, int) { sum += at.load(x + offset); });
+          at.store(y + pooled, share * sum);
+        });
       });
     });
   });
@@ -193,16 +221,17 @@ std::unique_ptr<Kernel> prepare(const kernels::AveragePoolBackward& spec, const 
   const Pooling pooling(spec.window, operands.outputs[0].shape, operands.inputs[0].shape);
   const Range channels{0, pooling.channels};
   const float share = 1 / static_cast<float>(spec.window.size * spec.window.size);
-  return make_kernel([=](const Launch& launch) {
-    const float* dy = launch.input(0);
-    float* dx = launch.output(0);
-    pooling.scatter(threads, dx, [=](auto patch, std::int64_t pooled) {
-      for_vectors(channels, [=](auto at) {
-        const Floats gradient = share * at.load(dy + pooled);
-        patch.for_pixels([=](std::int64_t offset, int) {
-          at.store(dx + offset, at.load(dx + offset) + gradient);
+  return with_type(operands.inputs[0].dtype, [&]<class T>(T) {
+    return pooling.scatter<T>(threads, [=](const Launch& launch) {
+      const T* dy = launch.input<T>(0);
+      return [=](auto* dx, auto patch, std::int64_t pooled) {
+        for_vectors(channels, [=](auto at) {
+          const Floats gradient = share * at.load(dy + pooled);
+          patch.for_pixels([=](std::int64_t offset, int) {
+            at.store(dx + offset, at.load(dx + offset) + gradient);
+          });
         });
-      });
+      };
     });
   });
 }

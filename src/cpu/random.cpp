@@ -51,20 +51,22 @@ std::unique_ptr<Kernel> prepare(const kernels::Dropout& spec, const Operands& op
   const formulas::Dropout drop(spec.probability);
 
   const auto scratch_bytes = threads.shares_for(batch, grain) * room_per_thread * sizeof(float);
-  return make_kernel(scratch_bytes, [=](const Launch& launch) {
-    const auto* ids = launch.input<std::int64_t>(1);
-    const StepSettings& step = *launch.input<StepSettings>(2);
-    threads.split(batch, grain, [&](Range examples, int thread) {
-      float* drawn = static_cast<float*>(launch.scratch) + thread * room_per_thread;
-      float* uniform = channels > 1 ? drawn + room : drawn;
-      for (std::int64_t example = examples.begin; example < examples.end; ++example) {
-        const Random random(step.seed, spec.purpose, step.epoch, ids[example]);
-        draw_uniform(random, {0, room / 4}, drawn);
-        if (channels > 1) transpose_matrix(drawn, uniform, channels, size / channels);
-        const float* x = launch.input(0) + example * size;
-        float* y = launch.output(0) + example * size;
-        for_vectors({0, size}, [=](auto at) { at.store(y, drop(at.load(x), at.load(uniform))); });
-      }
+  return with_type(operands.inputs[0].dtype, [&]<class T>(T) {
+    return make_kernel(scratch_bytes, [=](const Launch& launch) {
+      const auto* ids = launch.input<std::int64_t>(1);
+      const StepSettings& step = *launch.input<StepSettings>(2);
+      threads.split(batch, grain, [&](Range examples, int thread) {
+        float* drawn = static_cast<float*>(launch.scratch) + thread * room_per_thread;
+        float* uniform = channels > 1 ? drawn + room : drawn;
+        for (std::int64_t example = examples.begin; example < examples.end; ++example) {
+          const Random random(step.seed, spec.purpose, step.epoch, ids[example]);
+          draw_uniform(random, {0, room / 4}, drawn);
+          if (channels > 1) transpose_matrix(drawn, uniform, channels, size / channels);
+          const T* x = launch.input<T>(0) + example * size;
+          T* y = launch.output<T>(0) + example * size;
+          for_vectors({0, size}, [=](auto at) { at.store(y, drop(at.load(x), at.load(uniform))); });
+        }
+      });
     });
   });
 }

@@ -21,7 +21,8 @@ void for_columns(Threads threads, std::int64_t outer, std::int64_t n, std::int64
 /// not grow with its length.
 constexpr std::int64_t terms_per_block = 512;
 
-float sum_row(const float* x, std::int64_t n) {
+template <class T>
+float sum_row(const T* x, std::int64_t n) {
   double total = 0;
   for (std::int64_t begin = 0; begin < n; begin += terms_per_block * lanes) {
     Floats sum{};
@@ -33,7 +34,8 @@ float sum_row(const float* x, std::int64_t n) {
 }
 
 /// Writes `scale` times the sums down some columns of x [rows, width].
-void sum_block(const float* x, std::int64_t rows, std::int64_t width, Range columns, float scale,
+template <class T>
+void sum_block(const T* x, std::int64_t rows, std::int64_t width, Range columns, float scale,
                float* y) {
   // A few rows at a time: few enough streams for the prefetcher, and fewer stores.
   constexpr std::int64_t band = 8;
@@ -48,11 +50,12 @@ void sum_block(const float* x, std::int64_t rows, std::int64_t width, Range colu
   }
 }
 
+template <class T>
 std::unique_ptr<Kernel> sum_floats(ReducedAxis axis, float scale, Threads threads) {
   if (axis.inner == 1) {
     return make_kernel([=](const Launch& launch) {
       for_items(threads, axis.outer, axis.n, [&](std::int64_t row) {
-        launch.output(0)[row] = scale * sum_row(launch.input(0) + row * axis.n, axis.n);
+        launch.output(0)[row] = scale * sum_row(launch.input<T>(0) + row * axis.n, axis.n);
       });
     });
   }
@@ -60,7 +63,7 @@ std::unique_ptr<Kernel> sum_floats(ReducedAxis axis, float scale, Threads thread
   const std::size_t scratch_bytes = axis.n > block ? axis.outer * axis.inner * sizeof(double) : 0;
   return make_kernel(scratch_bytes, [=](const Launch& launch) {
     for_columns(threads, axis.outer, axis.n, axis.inner, [&](std::int64_t matrix, Range columns) {
-      const float* x = launch.input(0) + matrix * axis.n * axis.inner;
+      const T* x = launch.input<T>(0) + matrix * axis.n * axis.inner;
       float* y = launch.output(0) + matrix * axis.inner;
       if (axis.n <= block) return sum_block(x, axis.n, axis.inner, columns, scale, y);
       double* totals = static_cast<double*>(launch.scratch) + matrix * axis.inner;
@@ -167,8 +170,9 @@ std::unique_ptr<Kernel> running_sums(kernels::CumulativeSum spec, std::int64_t o
 std::unique_ptr<Kernel> prepare(const kernels::SumAxis& spec, const Operands& operands,
                                 Threads threads) {
   const ReducedAxis axis(operands.inputs[0], operands.outputs[0], spec.inner);
-  return axis.whole_type == DType::i32 ? sum_integers(axis, threads)
-                                       : sum_floats(axis, spec.scale, threads);
+  if (axis.whole_type == DType::i32) return sum_integers(axis, threads);
+  return with_type(operands.inputs[0].dtype,
+                   [&]<class T>(T) { return sum_floats<T>(axis, spec.scale, threads); });
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::MaxAxis& spec, const Operands& operands,

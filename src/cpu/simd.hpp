@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <utility>
 
 #include "cpu/lanes.hpp"
 
@@ -21,6 +22,16 @@ inline Floats load(const float* from) {
 
 inline void store(float* to, Floats values) {
   std::memcpy(to, &values, sizeof(values));
+}
+
+/// Calls `body(i)` for each i below `Count`. An array of vectors that only such loops index stays
+/// in registers. The compiler unrolls a `for` too late for that. The caller must be flattened.
+template <int Count, class Body>
+void unrolled(const Body& body) {
+  [&]<int... I>(std::integer_sequence<int, I...>) {
+    (body(I), ...);
+  }
+  (std::make_integer_sequence<int, Count>{});
 }
 
 }  // namespace lockstep::cpu

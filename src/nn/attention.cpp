@@ -1,5 +1,5 @@
-// Attention. The fused kernel serves self-attention without a mask or padding, and never stores the
-// scores. All else is a composition, which stores them.
+// Attention. The fused kernel serves self-attention whose masks are booleans that all heads share,
+// and never stores the scores. All else is a composition, which stores them.
 #include <algorithm>
 #include <cmath>
 #include <iterator>
@@ -22,13 +22,13 @@ class Attention final : public Builtin<kernels::Attention> {
   using Builtin::Builtin;
 
   std::string describe() const override {
-    const auto& [heads, causal, group, documents, dropout] = spec();
+    const auto& [heads, causal, group, documents, dropout, mask] = spec();
     std::string settings = fmt::format("{} heads", heads);
     if (group > 1) settings += fmt::format(" in groups of {}", group);
     if (dropout.probability > 0) {
       settings += fmt::format(", dropout {}, key {:x}", dropout.probability, dropout.purpose.id);
     }
-    return fmt::format("{}attention{} ({})", causal ? "causal " : "",
+    return fmt::format("{}{}attention{} ({})", causal ? "causal " : "", mask ? "masked " : "",
                        documents ? " within documents" : "", settings);
   }
 
@@ -199,9 +199,24 @@ Value packed(Value queries, Value keys, Value values) {
 /// Whether the fused kernel's contract covers these arguments.
 bool suits_kernel(Value queries, Value keys, Value values, const AttentionOptions& options) {
   const std::int64_t tokens = queries.shape()[0];
-  return !options.mask && !options.key_padding && queries.type().per_example &&
-         keys.shape()[0] == tokens && keys.shape() == values.shape() &&
+  const Shape scores{1, tokens, tokens};
+  const auto fits = [&](Value mask) {
+    return mask.type().dtype == DType::u8 && broadcast_shapes(mask.shape(), scores) == scores;
+  };
+  const Value padding = options.key_padding;
+  return (!options.mask || fits(options.mask)) &&
+         (!padding || (fits(padding) && padding.shape() == Shape{tokens})) &&
+         queries.type().per_example && keys.shape()[0] == tokens &&
+         keys.shape() == values.shape() &&
          (!options.documents || options.documents.type() == ValueType{DType::i32, {tokens}});
+}
+
+/// The mask and the padding as one array [keys, queries].
+Value mask_for_kernel(const AttentionOptions& options, std::int64_t tokens) {
+  Value allowed = options.mask;
+  if (options.key_padding)
+    allowed = allowed ? allowed & ~options.key_padding : ~options.key_padding;
+  return transpose(reshape(expand(allowed, {1, tokens, tokens}), {tokens, tokens}), 0, 1);
 }
 
 }  // namespace
@@ -232,9 +247,12 @@ Value attention(std::string_view name, Value queries, Value keys, Value values,
   }
   const std::int64_t width = queries.shape()[1];
   const std::int64_t depth = width / options.heads;
-  kernels::Attention spec{options.heads, options.causal, width / keys.shape()[1],
+  kernels::Attention spec{options.heads,
+                          options.causal,
+                          width / keys.shape()[1],
                           static_cast<bool>(options.documents),
-                          dropout_spec(name, queries, options.dropout)};
+                          dropout_spec(name, queries, options.dropout),
+                          options.mask || options.key_padding};
   if (!has_kernel(graph, spec)) {
     spec.group = 1;
     if (!has_kernel(graph, spec)) return composed_attention(name, queries, keys, values, options);
@@ -246,6 +264,7 @@ Value attention(std::string_view name, Value queries, Value keys, Value values,
   if (std::abs(factor - 1) > std::numeric_limits<float>::epsilon()) queries *= factor;
   std::vector inputs{packed(queries, keys, values)};
   if (options.documents) inputs.push_back(options.documents);
+  if (spec.mask) inputs.push_back(mask_for_kernel(options, queries.shape()[0]));
   if (spec.dropout.probability > 0)
     std::ranges::copy(random_keys(graph), std::back_inserter(inputs));
   return record<Attention>(spec, inputs);

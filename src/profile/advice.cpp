@@ -68,9 +68,15 @@ class Advisor {
     if (!knows_communication_) {
       return {"the input keeps up. The host cannot time a GPU's work: Nsight Systems splits it"};
     }
-    return {
+    Lines lines{
         fmt::format("compute is the bottleneck: more ranks should speed the job up{}",
                     job_.may_profile ? ", and `FitOptions::profile` shows each operation" : "")};
+    if (job_.would_gain_from_bf16) {
+      lines.emplace_back(
+          "try `StrategyOptions::precision = Precision::bf16`, which this processor multiplies "
+          "faster");
+    }
+    return lines;
   }
 
   Lines input() const {

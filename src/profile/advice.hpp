@@ -18,6 +18,7 @@ struct JobTraits {
   bool may_balance = false;
   bool could_send_less = false;
   bool may_profile = false;
+  bool would_gain_from_bf16 = false;
   /// The parts of the whole run that these took.
   double evaluation = 0;
   double checkpoints = 0;

@@ -65,13 +65,13 @@ int local_rank(const Communicator& communicator, const std::vector<DeviceKind>& 
 }
 
 std::unique_ptr<Device> open_cpu(const CpuModule& module, Precision precision, int threads) {
-  if (precision != Precision::fp32) {
+  if (precision == Precision::tf32) {
     reject(
-        "{} needs a GPU, and this job runs on CPUs.\nUse `StrategyOptions::precision = "
-        "Precision::fp32`, or `StrategyOptions::device = DeviceKind::cuda`.",
-        name_of(precision));
+        "tf32 needs a GPU, and this job runs on CPUs.\nUse `StrategyOptions::precision = "
+        "Precision::fp32` or `StrategyOptions::precision = Precision::bf16`, or "
+        "`StrategyOptions::device = DeviceKind::cuda`.");
   }
-  return module.make_device(threads, precision);
+  return module.make_device(threads, module.has_bf16() ? precision : Precision::fp32);
 }
 
 }  // namespace
@@ -102,8 +102,23 @@ std::unique_ptr<Device> choose_device(Communicator& communicator, const Strategy
                                   plural(fault->senders, "rank"),
                                   name_of_rank(communicator.hosts(), fault->rank), fault->text));
   }
+  const bool lacks_bf16 =
+      options.precision == Precision::bf16 && cpu != nullptr && !cpu->has_bf16();
+  if (const std::optional<RankMessage> lack =
+          first_message(communicator, lacks_bf16 ? "fp32" : "")) {
+    notices.push_back(fmt::format(
+        "{} has no fast bf16, and computes in fp32{}",
+        name_of_rank(communicator.hosts(), lack->rank),
+        lack->senders > 1 ? fmt::format(", like {}", plural(lack->senders - 1, "other rank"))
+                          : ""));
+  }
   if (cpu != nullptr) return open_cpu(*cpu, options.precision, threads);
   return open_device(kind, local_rank(communicator, kinds), options.precision, threads);
+}
+
+bool would_gain_from_bf16(const Device& device) {
+  return device.kind() == DeviceKind::cpu && device.precision() == Precision::fp32 &&
+         own_cpu_module().has_bf16();
 }
 
 /// The build is part of it, since two builds for one instruction set may still fuse different

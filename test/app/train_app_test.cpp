@@ -129,7 +129,7 @@ TEST_CASE("bad input gives one message and exit code 2, and leaves the folder fr
            {"--val-data val/x.npy", "--val-labels"},
            {"--model cnn --init taken/model.safetensors", "lacks conv1.bias"},
            {"--device cuda", "--device cpu"},
-           {"--precision bf16", "bf16 needs a GPU"},
+           {"--precision tf32", "tf32 needs a GPU"},
            {"--out x.npy/run", "x.npy is a file"},
            {"--checkpoint-every soon", "a number of steps or a duration"},
            {"--patience 2", "needs a validation set"},

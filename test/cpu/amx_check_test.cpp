@@ -47,4 +47,11 @@ TEST_CASE("AMX's check finds wrong rows, lost precision and NaNs", "[amx]") {
       differs);
 }
 
+TEST_CASE("AMX's check finds a fault that only bf16 has", "[amx]") {
+  Registers::strided_fault = [](Tile& tile) { std::swap(tile.rows[14], tile.rows[15]); };
+  const auto found = cpu::amx::compare_with_vectors();
+  Registers::strided_fault = nullptr;
+  CHECK_THAT(found.value_or(""), mentions("in bf16 on AMX differs"));
+}
+
 }  // namespace lockstep::test

@@ -25,18 +25,23 @@ struct ConvCase {
 };
 
 /// Checks all three passes on each thread count, and that a second run gives the same bits.
-void check_convolution(const ConvCase& conv, const std::vector<int>& thread_counts) {
+void check_convolution(const ConvCase& conv, const std::vector<int>& thread_counts,
+                       Precision precision) {
+  const auto operand = [&](const Shape& shape, std::uint64_t seed) {
+    const Tensor values = random_tensor(shape, seed);
+    return precision == Precision::bf16 ? values.to(DType::bf16).to(DType::f32) : values;
+  };
   const kernels::ConvWindow& window = conv.window;
   INFO(to_string(conv.x));
-  CAPTURE(conv.out, reference::describe(window), conv.groups);
-  const Tensor x = random_tensor(conv.x, 1);
-  const Tensor w = random_tensor(reference::filters(window, conv.out, conv.x[1] / conv.groups), 2);
+  CAPTURE(conv.out, reference::describe(window), conv.groups, precision == Precision::bf16);
+  const Tensor x = operand(conv.x, 1);
+  const Tensor w = operand(reference::filters(window, conv.out, conv.x[1] / conv.groups), 2);
   const Tensor bias = random_tensor({conv.out}, 3);
-  const Tensor dy = random_tensor(reference::slide(window, conv.x, conv.out), 4);
+  const Tensor dy = operand(reference::slide(window, conv.x, conv.out), 4);
   const reference::Convolution expected = reference::convolve(window, x, w, bias, dy);
   for (const int threads : thread_counts) {
     CAPTURE(threads);
-    const auto device = cpu::make_device(threads);
+    const auto device = cpu::make_device(threads, precision);
     const auto passes = [&] {
       auto results = run(*device, kernels::ConvBackwardWeights{window, conv.groups, true},
                          {{x, image}, {dy, image}}, {{w.shape()}, {bias.shape()}});
@@ -56,7 +61,12 @@ void check_convolution(const ConvCase& conv, const std::vector<int>& thread_coun
   }
 }
 
-/// Any convolution that a layer may ask for. The channels decide which of oneDNN's kernels runs.
+void check_convolution(const ConvCase& conv, const std::vector<int>& thread_counts) {
+  for (const Precision precision : {Precision::fp32, Precision::bf16})
+    check_convolution(conv, thread_counts, precision);
+}
+
+/// Any convolution that a layer may ask for. The groups and channels decide which kernel runs.
 ConvCase random_convolution(std::uint64_t seed) {
   const Random random(seed, Purpose::named("convolution"));
   std::int64_t drawn = 0;
@@ -131,11 +141,29 @@ TEST_CASE("Direct convolutions are right over several groups of examples", "[gem
                     {1, 2});
 }
 
+TEST_CASE("Direct and depthwise convolutions are right in bands of a large image", "[gemm]") {
+  using kernels::ConvAxis;
+  using kernels::ConvWindow;
+  const ConvAxis dilated{.size = 3, .stride = 2, .padding = 2, .dilation = 3};
+  check_convolution(GENERATE_COPY(values<ConvCase>({
+                        {{1, 3, 36, 30}, 5, kernels::Window{3, 1, 1}},   // An odd number of bands
+                        {{3, 64, 40, 30}, 2, kernels::Window{3, 2, 1}},  // Staggered pixels
+                        {{1, 2, 6, 18, 16}, 3, ConvWindow(std::vector(3, ConvAxis{3, 1, 1}))},
+                        {{2, 3, 1538}, 4, ConvWindow(std::vector{dilated})},
+                        {{2, 70, 24, 44}, 70, kernels::Window{5, 2, 2}, 70},  // Two blocks
+                        {{1, 17, 36, 30}, 17, kernels::Window{7, 1, 3}, 17},
+                        {{3, 5, 4, 18, 16}, 5, ConvWindow(std::vector(3, ConvAxis{3, 1, 1})), 5},
+                        {{2, 20, 1538}, 20, ConvWindow(std::vector{dilated}), 20},
+                    })),
+                    {1, 3});
+}
+
 TEST_CASE("Every window, stride and padding is right", "[gemm]") {
   for (std::int64_t size = 1; size <= 4; ++size) {
     for (std::int64_t stride = 1; stride <= 5; ++stride) {
       for (std::int64_t padding = 0; padding <= size + 1; ++padding) {
         check_convolution({{2, 5, size, 9}, 6, kernels::Window{size, stride, padding}}, {1});
+        check_convolution({{2, 5, size, 9}, 5, kernels::Window{size, stride, padding}, 5}, {1});
       }
     }
   }
@@ -151,6 +179,7 @@ TEST_CASE("A strided window of one tap is right with few channels", "[gemm]") {
   // One of oneDNN's kernels for the weights' gradient writes past its scratch memory on these.
   const kernels::ConvAxis axis{.size = 1, .stride = 2};
   check_convolution({{4, 4, 600}, 8, kernels::ConvWindow(std::vector(1, axis))}, {1, 3});
+  check_convolution({{4, 8, 600}, 16, kernels::ConvWindow(std::vector(1, axis)), 2}, {1, 3});
   check_convolution({{2, 1, 6, 16, 16}, 32, kernels::ConvWindow(std::vector(3, axis))}, {1, 3});
   check_convolution(
       {{2, 20, 32, 32}, 32, kernels::ConvWindow(std::vector{axis, kernels::ConvAxis{}})}, {1, 3});

@@ -17,6 +17,8 @@ std::vector<std::unique_ptr<Device>> devices_under_test() {
   std::vector<std::unique_ptr<Device>> devices;
   devices.push_back(cpu::make_device(1));
   devices.push_back(cpu::make_device(3));
+  devices.push_back(cpu::make_device(1, Precision::bf16));
+  devices.push_back(cpu::make_device(3, Precision::bf16));
   return devices;
 }
 

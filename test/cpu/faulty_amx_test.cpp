@@ -7,7 +7,7 @@
 #include <lockstep/lockstep.hpp>
 
 #include "cpu/amx/gemm.hpp"
-#include "cpu/gemm/gemm.hpp"
+#include "cpu/gemm/microkernel.hpp"
 #include "support/catch.hpp"
 #include "support/temp_dir.hpp"
 
@@ -31,6 +31,12 @@ void cpu::amx::multiply(const Gemm& gemm, void* scratch) {
   ++amx_gemms;
   multiply_on_vectors(gemm, scratch);
   if (gemm.addend != nullptr) gemm.c(gemm.m - 1, gemm.n - 1) += 0.01F;
+}
+
+void cpu::amx::multiply_pairs(const PairGemm& gemm, std::int64_t panel_stride,
+                              std::span<Prefetcher> /*prefetchers*/) {
+  ++amx_gemms;
+  emulate_pairs(gemm, panel_stride);
 }
 
 namespace test {

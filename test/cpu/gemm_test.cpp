@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <type_traits>
 #include <vector>
 
 #include <lockstep/core/buffer.hpp>
@@ -50,10 +51,38 @@ class Case {
     gemm_.relu = true;
   }
 
+  /// All of c, with some matrices in bf16: bit 0 of `narrow` stands for a, bit 1 for b, and bit 2
+  /// for c.
+  std::vector<double> computed_in_bf16(unsigned narrow, int threads) const {
+    std::array<std::vector<BFloat16>, 3> copies;
+    std::vector<float> c = c_;
+    const auto as = [&](unsigned bit, auto* data, const std::vector<float>& values) {
+      using Pointer = cpu::RealsOf<std::is_const_v<std::remove_pointer_t<decltype(data)>>>;
+      for (const float value : values) copies.at(bit).emplace_back(value);
+      return (narrow >> bit & 1U) != 0 ? Pointer(copies.at(bit).data()) : Pointer(data);
+    };
+    cpu::MixedGemm gemm{gemm_.m,
+                        gemm_.n,
+                        gemm_.k,
+                        gemm_.a.at(as(0, a_.data(), a_)),
+                        gemm_.b.at(as(1, b_.data(), b_)),
+                        gemm_.c.at(as(2, c.data(), c)),
+                        nullptr,
+                        gemm_.bias,
+                        gemm_.relu};
+    if (gemm_.addend != nullptr) gemm.addend = gemm.c.data;
+    cpu::multiply(gemm, Buffer::host(threads * cpu::gemm_scratch_bytes).data(),
+                  cpu::Threads(threads));
+    if (gemm.c.data.is_bf16())
+      std::ranges::transform(copies[2], c.begin(), [](BFloat16 value) { return float(value); });
+    return {c.begin(), c.end()};
+  }
+
   /// All of c, with its gaps.
   std::vector<double> computed(int threads = 1) {
     const Buffer scratch = Buffer::host(threads * cpu::gemm_scratch_bytes);
-    cpu::multiply(gemm_, scratch.data(), cpu::Threads(threads));
+    const auto& [m, n, k, a, b, c, addend, bias, relu] = gemm_;
+    cpu::multiply({m, n, k, a, b, c, addend, bias, relu}, scratch.data(), cpu::Threads(threads));
     return {c_.begin(), c_.end()};
   }
 
@@ -138,6 +167,28 @@ TEST_CASE("A large GEMM adds its addend and its bias once, before ReLU", "[gemm]
     one.add_to_c_with_bias_and_relu();
     const auto expected = one.expected();
     CHECK((one.computed() == expected));
+  }
+}
+
+TEST_CASE("A GEMM in bf16 rounds each sum once, whatever its types and sizes", "[gemm]") {
+  const unsigned layout = GENERATE(0U, 1U, 2U, 3U);
+  // The last have several bands, several blocks, and more depth than one block takes.
+  const std::vector<Sizes> cases{{1, 1, 1},     {3, 5, 0},      {7, 17, 2},
+                                 {9, 33, 31},   {33, 70, 64},   {101, 15, 33},
+                                 {5, 450, 600}, {4, 131, 2051}, {643, 2, 2050}};
+  for (std::size_t index = 0; index < cases.size(); ++index) {
+    const Sizes sizes = cases[index];
+    for (const unsigned narrow : {3U, 4U, 5U, 7U}) {
+      CAPTURE(layout, narrow, sizes.m, sizes.n, sizes.k);
+      Case one(sizes, layout, narrow % 2 * 3);
+      one.round();
+      if ((index + narrow) % 2 == 0) one.add_to_c_with_bias_and_relu();
+      std::vector<double> expected = one.expected();
+      for (double& value : expected) {
+        if (narrow >= 4) value = float(BFloat16(static_cast<float>(value)));
+      }
+      CHECK((one.computed_in_bf16(narrow, narrow == 5 ? 3 : 1) == expected));
+    }
   }
 }
 

@@ -213,7 +213,7 @@ Expected matmul(const kernels::MatMul& spec, const Tensor& a, const Tensor& b) {
 }
 
 Attention attention(const kernels::Attention& spec, const Tensor& qkv, const Tensor& dy,
-                    std::span<const std::int32_t> documents) {
+                    std::span<const std::int32_t> documents, std::span<const std::uint8_t> mask) {
   const Index tokens = dy.shape()[1];
   const Index width = dy.shape()[2];
   const Index depth = width / spec.heads;
@@ -237,11 +237,12 @@ Attention attention(const kernels::Attention& spec, const Tensor& qkv, const Ten
     const Random random(0, purpose, 0, example);
     for (Index key = 0; key < (spec.causal ? token + 1 : tokens); ++key) {
       if (spec.documents && documents[first_row + key] != documents[first_row + token]) continue;
+      if (spec.mask && mask[((first_row + key) * tokens + token) % mask.size()] == 0) continue;
       const bool drops =
           probability > 0 && random.uniform((head * tokens + token) * tokens + key) < probability;
       query.seen.emplace_back(key, drops ? 0 : 1 / (1.0 - probability));
     }
-    attend(query, data_of(qkv), data_of(dy), out);
+    if (!query.seen.empty()) attend(query, data_of(qkv), data_of(dy), out);
   }
   return out;
 }

@@ -45,6 +45,7 @@ struct Attention {
 };
 /// Dropout has the seed 0 and the epoch 0, and the examples' ids count from 0.
 Attention attention(const kernels::Attention& spec, const Tensor& qkv, const Tensor& dy,
-                    std::span<const std::int32_t> documents = {});
+                    std::span<const std::int32_t> documents = {},
+                    std::span<const std::uint8_t> mask = {});
 
 }  // namespace lockstep::test::reference

@@ -343,9 +343,9 @@ TEST_CASE("Attention and its backward kernel match the formula") {
   }
 }
 
-TEST_CASE("Attention shares heads, keeps documents apart and drops weights, where it is offered") {
+TEST_CASE("Attention shares heads, keeps documents apart, masks and drops, where it is offered") {
   const Subjects subjects(Differ::in_gemms);
-  const std::int64_t seed = GENERATE(range(0, 24));
+  const std::int64_t seed = GENERATE(range(0, 48));
   const Random random(seed, Purpose::named("attention"));
   const std::int64_t tokens = 1 + random.below(300, 0);
   const std::int64_t group = 1 + seed % 3;
@@ -354,7 +354,8 @@ TEST_CASE("Attention shares heads, keeps documents apart and drops weights, wher
                                 seed / 3 % 2 == 0,
                                 group,
                                 seed / 6 % 2 == 0,
-                                {seed / 12 == 0 ? 0 : 0.3F, Purpose::named("drop")}};
+                                {seed / 12 % 2 == 0 ? 0 : 0.3F, Purpose::named("drop")},
+                                seed >= 24};
   // The first example has runs of one document, and the second goes back to earlier ones.
   std::vector<std::int32_t> documents{0};
   while (std::ssize(documents) < 2 * tokens) {
@@ -364,13 +365,23 @@ TEST_CASE("Attention shares heads, keeps documents apart and drops weights, wher
   }
   std::vector<Input> optional;
   if (spec.documents) optional.push_back({Tensor({2, tokens}, documents)});
+  // Whole tiles are hidden, seen and mixed, and some queries see nothing.
+  std::vector<std::uint8_t> mask((seed % 2 + 1) * tokens * tokens);
+  for (std::int64_t at = 0; at < std::ssize(mask); ++at) {
+    const std::int64_t kind = random.below(3, 1000 + at / tokens / 64 * 8 + at % tokens / 64);
+    const bool is_seen = kind == 2 && at % tokens != 5 && random.below(2, 2000 + at) == 0;
+    mask[at] = kind == 1 || is_seen ? 1 : 0;
+  }
+  if (spec.mask)
+    optional.push_back(
+        {Tensor(seed % 2 == 0 ? Shape{tokens, tokens} : Shape{2, tokens, tokens}, mask)});
   if (spec.dropout.probability > 0) {
     optional.push_back({Tensor({2}, std::vector<std::int64_t>{0, 1})});
     optional.push_back({to_operand(StepSettings{})});
   }
   const Tensor dy = subjects.random({2, tokens, spec.heads * depth}, 1);
   const Tensor qkv = subjects.random({2, tokens, (spec.heads + 4) * depth}, 2);
-  const auto expected = reference::attention(spec, qkv, dy, documents);
+  const auto expected = reference::attention(spec, qkv, dy, documents, mask);
   CAPTURE(seed, tokens, depth);
   for (const auto& device : subjects.devices) {
     CHECK((device->offers(spec) || device->kind() == DeviceKind::cuda));

@@ -156,7 +156,7 @@ bool computes_in_bf16(const kernels::Spec& spec) {
                 ConvBackwardData, ConvBackwardWeights, MaxPool, MaxPoolBackward, AveragePool,
                 AveragePoolBackward, BatchMoments, BatchNorm, BatchNormBackwardSums,
                 BatchNormBackward, LayerNorm, LayerNormBackward, Dropout, CrossEntropy,
-                CrossEntropyBackward, TopK>(spec);
+                CrossEntropyBackward, LinearCrossEntropy, TopK>(spec);
 }
 
 /// Whether an f32 input is bf16 on a bf16 device.
@@ -165,7 +165,8 @@ bool is_activation(const kernels::Spec& spec, std::size_t input) {
   if (const auto* linear = std::get_if<Linear>(&spec))
     return input == 0 || input == (linear->bias ? 3U : 2U);
   if (is_any<BatchNorm>(spec)) return input == 0 || input == 5;
-  if (is_any<Conv, ConvBackwardData, LayerNorm, CrossEntropyBackward>(spec)) return input < 1;
+  if (is_any<Conv, ConvBackwardData, LayerNorm, CrossEntropyBackward, LinearCrossEntropy>(spec))
+    return input < 1;
   if (is_any<BatchNormBackwardSums, BatchNormBackward, LayerNormBackward>(spec)) return input < 2;
   if (is_any<AttentionBackward>(spec)) return input < 3;
   return true;

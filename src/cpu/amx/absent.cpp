@@ -16,4 +16,9 @@ void multiply(const Gemm& /*gemm*/, void* /*scratch*/) {
   fail("this build has no AMX");
 }
 
+void multiply_pairs(const PairGemm& /*gemm*/, std::int64_t /*panel_stride*/,
+                    std::span<Prefetcher> /*prefetchers*/) {
+  fail("this build has no AMX");
+}
+
 }  // namespace lockstep::cpu::amx

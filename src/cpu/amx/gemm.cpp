@@ -161,7 +161,7 @@ class Pipeline {
   Epilogue epilogue_;
   Packer a_;
   std::array<Packer, 2> b_;
-  Blocks blocks_;
+  Blocks<Gemm> blocks_;
   /// A ring of four blocks: the previous one, which the epilogue may still need, the current one
   /// and the next two.
   std::array<Gemm, 4> nearby_;

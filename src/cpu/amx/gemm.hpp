@@ -1,11 +1,16 @@
-// The GEMM on Intel's AMX, which is at least as accurate as on fp32 vectors.
+// GEMMs on Intel's AMX: in bf16, and in fp32, where they are at least as accurate as on vectors.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "cpu/gemm/gemm.hpp"
+
+namespace lockstep::cpu {
+class Prefetcher;
+}  // namespace lockstep::cpu
 
 namespace lockstep::cpu::amx {
 
@@ -21,6 +26,12 @@ bool pays(std::int64_t m, std::int64_t n, std::int64_t k);
 /// Computes a GEMM on the calling thread. No axis may be a list of offsets, each operand must have
 /// a contiguous axis, and no size may be 0.
 void multiply(const Gemm& gemm, void* scratch);
+
+inline constexpr std::int64_t deepest_pairs = 2048;
+
+/// Does what `multiply_panels` does, for a depth of at most `deepest_pairs`.
+void multiply_pairs(const PairGemm& gemm, std::int64_t panel_stride,
+                    std::span<Prefetcher> prefetchers);
 
 // AMX must pass a self-check against the vector kernels before a job uses it.
 

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "cpu/amx/step.hpp"
+#include "cpu/bf16.hpp"
 #include "cpu/gemm/matrix.hpp"
-#include "cpu/intrinsics.hpp"
 
 namespace lockstep::cpu::amx {
 
@@ -39,7 +39,6 @@ Floats zip(Floats a, Floats b, std::integer_sequence<int, I...> /*lanes*/) {
 
 /// Floats split into three bf16 parts. Each part lies in the upper half of its 32-bit word.
 struct Bf16Parts {
-  using Words [[gnu::vector_size(sizeof(Floats))]] = std::uint32_t;
   static constexpr std::uint32_t upper = 0xFFFF0000U;
 
   /// Rounding the high part gives the other two either sign, so the terms that are dropped have no
@@ -190,9 +189,7 @@ class Packer {
   static void put(Floats near, Floats far, int row, Slab& slab) {
     const Bf16Parts first(near);
     const Bf16Parts second(far);
-    const auto pair = [](Bf16Parts::Words a, Bf16Parts::Words b) {
-      return Floats(a >> 16U | (b & Bf16Parts::upper));
-    };
+    const auto pair = [](Words a, Words b) { return Floats(a >> 16U | (b & Bf16Parts::upper)); };
     store(slab.high.rows[row].data(), pair(first.high, second.high));
     store(slab.middle.rows[row].data(), pair(first.middle, second.middle));
     store(slab.low.rows[row].data(), pair(first.low, second.low));

@@ -43,6 +43,11 @@ class Registers {
   void load(const Tile& from) const {
     asm volatile("tileloadd (%1,%2), %%tmm%c0" : : "i"(R), "r"(&from), "r"(row_bytes), "m"(from));
   }
+  /// Loads rows that are `stride` bytes apart.
+  template <int R>
+  void load(const void* from, std::int64_t stride) const {
+    asm volatile("tileloadd (%1,%2), %%tmm%c0" : : "i"(R), "r"(from), "r"(stride) : "memory");
+  }
   template <int R>
   void store(Tile& to) const {
     asm volatile("tilestored %%tmm%c1, (%2,%3)" : "=m"(to) : "i"(R), "r"(&to), "r"(row_bytes));

@@ -11,7 +11,7 @@
 #include <lockstep/core/buffer.hpp>
 
 #include "cpu/amx/gemm.hpp"
-#include "cpu/gemm/gemm.hpp"
+#include "cpu/gemm/microkernel.hpp"
 
 namespace lockstep::cpu::amx {
 namespace {
@@ -47,8 +47,16 @@ std::vector<float> draw(std::int64_t count, std::minstd_rand& random) {
   return values;
 }
 
+/// Words of two random bf16 numbers each.
+std::vector<float> draw_pairs(std::int64_t count, std::minstd_rand& random) {
+  std::vector<float> words(count);
+  copy_numbers(draw(2 * count, random).data(), 2 * count,
+               reinterpret_cast<BFloat16*>(words.data()));
+  return words;
+}
+
 /// The RMS difference between the results of AMX and of the vector kernels, relative to the latter.
-double difference_in(const Trial& trial, void* scratch) {
+double difference_in(const Trial& trial, bool in_bf16, void* scratch) {
   const auto [m, n, k, transpose_a, transpose_b, accumulates] = trial;
   std::minstd_rand random;
   const std::vector<float> a = draw((m + gap) * (k + gap), random);
@@ -70,8 +78,29 @@ double difference_in(const Trial& trial, void* scratch) {
     gemm.addend = trial.accumulates ? c.data() : nullptr;
     return gemm;
   };
-  multiply_on_vectors(into(on_vectors), scratch);
-  amx::multiply(into(on_amx), scratch);
+  if (in_bf16) {
+    const auto pairs = [](const std::vector<float>& words, std::int64_t stride) {
+      return Matrix<const BFloat16>{reinterpret_cast<const BFloat16*>(words.data()), {stride}};
+    };
+    const std::vector<float> left = draw_pairs(m * (k + gap), random);
+    const std::vector<float> right = draw_pairs(k * (n + lanes), random);
+    const auto paired = [&](const Gemm& own) {
+      return PairGemm{own.m,
+                      own.n,
+                      2 * own.k,
+                      pairs(left, 2 * (own.k + gap)),
+                      pairs(right, own.n + lanes),
+                      own.c,
+                      own.addend,
+                      own.bias,
+                      own.relu};
+    };
+    emulate_pairs(paired(into(on_vectors)), 2 * panel_width);
+    multiply_pairs(paired(into(on_amx)), 2 * panel_width, {});
+  } else {
+    multiply_on_vectors(into(on_vectors), scratch);
+    amx::multiply(into(on_amx), scratch);
+  }
 
   double errors = 0;
   double squares = 0;
@@ -87,11 +116,14 @@ double difference_in(const Trial& trial, void* scratch) {
 
 std::optional<std::string> compare_with_vectors() {
   const Buffer scratch = Buffer::host(gemm_scratch_bytes);
-  for (const Trial& trial : trials) {
-    const double difference = difference_in(trial, scratch.data());
-    if (difference <= tolerance) continue;
-    return fmt::format("a GEMM of {} x {} x {} on AMX differs from the vector kernels' by {:.1e}",
-                       trial.m, trial.n, trial.k, difference);
+  for (const bool in_bf16 : {false, true}) {
+    for (const Trial& trial : trials) {
+      const double difference = difference_in(trial, in_bf16, scratch.data());
+      if (difference <= tolerance) continue;
+      return fmt::format(
+          "a GEMM of {} x {} x {}{} on AMX differs from the vector kernels' by {:.1e}", trial.m,
+          trial.n, trial.k, in_bf16 ? " in bf16" : "", difference);
+    }
   }
   return std::nullopt;
 }
@@ -103,7 +135,8 @@ const std::optional<std::string>& fault() {
 }
 
 bool trusted() {
-  return available() && !fault();
+  static const bool verdict = available() && !fault();
+  return verdict;
 }
 
 }  // namespace lockstep::cpu::amx

@@ -1,4 +1,4 @@
-// The three methods of convolution, among which conv.cpp chooses.
+// The methods of convolution, among which conv.cpp chooses.
 #pragma once
 
 #include <cstdint>
@@ -11,59 +11,59 @@
 
 namespace lockstep::cpu {
 
-/// The sizes of one example of an image.
-struct ImageShape {
-  std::int64_t height = 0;
-  std::int64_t width = 0;
-  std::int64_t channels = 0;
-
-  static ImageShape of(const Shape& image) { return {image[2], image[3], image[1]}; }
-  std::int64_t pixels() const { return height * width; }
-  std::int64_t elements() const { return pixels() * channels; }
-};
-
 /// A convolution from the images x to y, in 1 to 3 dimensions. Its three passes share this.
 struct Convolution {
   Shape x;
   Shape y;
   kernels::ConvWindow window;
   std::int64_t groups = 1;
-};
-
-/// The sizes of one that our own kernels take: with a square window, and without groups.
-struct ConvShape {
-  std::int64_t batch = 0;
-  ImageShape x;
-  ImageShape y;
-  kernels::Window window;
+  /// Of both images.
+  DType dtype = DType::f32;
 
   /// The positions in the window.
-  std::int64_t taps() const { return window.size * window.size; }
+  std::int64_t taps() const {
+    std::int64_t count = 1;
+    for (const kernels::ConvAxis& axis : window.axes) count *= axis.size;
+    return count;
+  }
 };
 
-/// Convolutions as GEMMs over the patches of an image.
+/// What the forward pass does to each sum.
+struct Epilogue {
+  bool bias = false;
+  bool relu = false;
+};
+
+// Each method has the three passes. The gradient of the bias is no part of them.
+
+/// GEMMs over the patches of an image. It takes any convolution without groups.
 namespace direct {
-std::unique_ptr<Kernel> forward(const ConvShape& shape, bool bias, bool relu, Threads threads);
-std::unique_ptr<Kernel> backward_data(const ConvShape& shape, Threads threads);
-/// Leaves out the gradient of the bias.
-std::unique_ptr<Kernel> backward_weights(const ConvShape& shape, Threads threads);
+std::unique_ptr<Kernel> forward(const Convolution& conv, Epilogue epilogue, Threads threads);
+std::unique_ptr<Kernel> backward_data(const Convolution& conv, Threads threads);
+std::unique_ptr<Kernel> backward_weights(const Convolution& conv, Threads threads);
 }  // namespace direct
 
-/// Convolutions by Winograd's minimal filtering.
+/// For as many groups as x and y have channels.
+namespace depthwise {
+std::unique_ptr<Kernel> forward(const Convolution& conv, Epilogue epilogue, Threads threads);
+std::unique_ptr<Kernel> backward_data(const Convolution& conv, Threads threads);
+std::unique_ptr<Kernel> backward_weights(const Convolution& conv, Threads threads);
+}  // namespace depthwise
+
+/// Winograd's minimal filtering, which computes in fp32 whatever the images' type.
 namespace winograd {
-/// Whether the kernels below take this shape, and are faster than the direct ones.
-bool suits(const ConvShape& shape);
-std::unique_ptr<Kernel> forward(const ConvShape& shape, bool bias, bool relu, Threads threads);
-std::unique_ptr<Kernel> backward_data(const ConvShape& shape, Threads threads);
-/// Leaves out the gradient of the bias.
-std::unique_ptr<Kernel> backward_weights(const ConvShape& shape, Threads threads);
+/// Whether the kernels below take this convolution, and are faster than the direct ones.
+bool suits(const Convolution& conv);
+std::unique_ptr<Kernel> forward(const Convolution& conv, Epilogue epilogue, Threads threads);
+std::unique_ptr<Kernel> backward_data(const Convolution& conv, Threads threads);
+std::unique_ptr<Kernel> backward_weights(const Convolution& conv, Threads threads);
 }  // namespace winograd
 
-/// oneDNN's convolutions, which take any shape.
+/// oneDNN's convolutions, which take any groups. They too compute in fp32.
 namespace onednn {
-std::unique_ptr<Kernel> forward(const Convolution& conv, bool bias, bool relu, Threads threads);
+std::unique_ptr<Kernel> forward(const Convolution& conv, Epilogue epilogue, Threads threads);
 std::unique_ptr<Kernel> backward_data(const Convolution& conv, Threads threads);
-std::unique_ptr<Kernel> backward_weights(const Convolution& conv, bool bias, Threads threads);
+std::unique_ptr<Kernel> backward_weights(const Convolution& conv, Threads threads);
 }  // namespace onednn
 
 }  // namespace lockstep::cpu

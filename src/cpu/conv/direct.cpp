@@ -1,337 +1,288 @@
-// Convolution as an implicit GEMM, without an im2col copy. A tap is a position in the window, and a
-// patch is all that the window covers at one output pixel. A group of examples is staged: copied
-// into one plane per channel, with zeros around it. There, each element of a patch lies at an
-// offset for the pixel plus one for the channel and tap, so two lists make the patches a matrix:
+// Convolution as an implicit GEMM, without an im2col copy. A group of bands is staged, and two
+// lists of offsets then make its patches a matrix (patches.hpp):
 //
-//   y  [pixels, out]  =  patches of x [pixels, in * taps]  times  w transposed
-//   dw transposed     =  patches of x, transposed          times  dy [pixels, out]
-//   dx [pixels, in]   =  patches of dy [pixels, out * taps] times w, rearranged
+//   y  [pixels, out]  =  patches of x [pixels, taps * in]    times  w transposed
+//   dx [pixels, in]   =  patches of dy [pixels, taps * out]  times  w, for each phase
+//   dw transposed     =  patches of x, transposed            times  dy [pixels, out]
 //
-// With a stride, only some taps reach a pixel of dx. The pixels that share their taps form a phase,
-// and each of the stride x stride phases is a GEMM of its own.
+// In bf16, the first two pair neighbouring channels. The third sums over pixels, and pairs those of
+// two bands.
 #include <algorithm>
-#include <initializer_list>
 #include <vector>
 
 #include "cpu/conv/conv.hpp"
+#include "cpu/conv/patches.hpp"
 #include "cpu/gemm/gemm.hpp"
+#include "cpu/gemm/pairs.hpp"
 #include "cpu/kernels.hpp"
+#include "cpu/loops.hpp"
 
 namespace lockstep::cpu::direct {
 namespace {
 
-/// How many output pixels a group has for each thread: enough to pay for packing the weights, and
-/// few enough to stay in the caches.
+/// How many pixels a GEMM has for each thread: enough to pay for packing the weights, and few
+/// enough to stay in the caches.
 constexpr std::int64_t group_pixels = 768;
-
-using Offsets = std::vector<std::int64_t>;
-
-struct Loop {
-  std::int64_t count;
-  std::int64_t stride;
-};
-
-/// The offsets that nested loops visit, the outermost given first.
-Offsets offsets(std::int64_t start, std::initializer_list<Loop> loops) {
-  Offsets outer{start};
-  for (const Loop& loop : loops) {
-    Offsets inner;
-    inner.reserve(outer.size() * static_cast<std::size_t>(loop.count));
-    for (const std::int64_t offset : outer) {
-      for (std::int64_t i = 0; i < loop.count; ++i) inner.push_back(offset + i * loop.stride);
-    }
-    outer = std::move(inner);
-  }
-  return outer;
-}
 
 Axis listed(const Offsets& list) {
   return {.list = list.data()};
 }
 
-/// The layout of staged examples. An image that needs neither zeros nor more than one tap is read
-/// where it lies.
-struct Stage {
-  Stage(const ImageShape& shape, std::int64_t zeros, std::int64_t taps)
-      : image(shape),
-        border(zeros),
-        copies(zeros > 0 || taps > 1),
-        column(copies ? 1 : image.channels),
-        row((image.width + 2 * border) * column),
-        channel(copies ? staggered((image.height + 2 * border) * row) : 1),
-        example(copies ? image.channels * channel : image.elements()) {}
-
-  std::int64_t floats(std::int64_t examples) const { return copies ? examples * example : 0; }
-
-  /// Writes the zeros, which then serve all groups.
-  void clear(float* planes, std::int64_t examples) const {
-    std::fill_n(planes, floats(examples), 0.F);
-  }
-
-  /// Returns where the examples of `batch` are staged.
-  const float* fill(float* planes, const float* batch, Range examples, Threads threads) const {
-    const float* first = batch + examples.begin * image.elements();
-    if (!copies) return first;
-    const std::int64_t line = image.width * image.channels;
-    threads.split(examples.size() * image.height, ceil_div(1 << 13, line), [&](Range rows, int) {
-      for (std::int64_t i = rows.begin; i < rows.end; ++i) {
-        float* to =
-            planes + i / image.height * example + (i % image.height + border) * row + border;
-        copy(row_major(first + i * line, image.channels).transposed(), row_major(to, channel),
-             image.channels, image.width);
-      }
-    });
-    return planes;
-  }
-
-  ImageShape image;
-  std::int64_t border;
-  bool copies;
-  /// The strides between staged columns, rows, channels and examples.
-  std::int64_t column, row, channel, example;
-};
-
-/// The base of the three passes, which loops over groups of staged examples.
+/// The base of the passes, which loops over groups of staged bands. The stage is counted in words,
+/// and has a slot for each band, or for each two that are paired.
 class Pass : public KernelWithScratch {
  protected:
-  Pass(const ConvShape& shape, const ImageShape& staged, std::int64_t border, Threads threads)
-      : shape_(shape),
-        stage_(staged, border, shape.taps()),
-        group_(group_size(shape, threads)),
+  Pass(const Convolution& conv, Patches::Pass pass, std::int64_t pixel_words,
+       std::int64_t bands_per_slot, Threads threads)
+      : patches_(conv, pass),
         threads_(threads),
-        planes_(reserve(stage_.floats(group_))),
-        packing_(reserve(gemm_scratch_bytes / sizeof(float), threads.count())) {}
+        // Pixels that are a power of two apart would evict each other.
+        pitch_(pixel_words % 64 == 0 ? staggered(pixel_words) : pixel_words),
+        slot_(patches_.staged_pixels() * pitch_),
+        bands_per_slot_(bands_per_slot) {}
 
-  /// Calls `body(Range examples, const float* staged)` for each group of the first input.
-  template <class Body>
-  void for_each_group(const Launch& launch, const Body& body) const {
-    stage_.clear(planes_.in(launch), group_);
-    for (std::int64_t first = 0; first < shape_.batch; first += group_) {
-      const Range examples{first, std::min(first + group_, shape_.batch)};
-      body(examples, stage_.fill(planes_.in(launch), launch.input(0), examples, threads_));
+  /// Calls `body(Range bands, const T* stage)` for each group, after `fill(band, line, T* to)` for
+  /// the first band and each line of each slot.
+  template <class T, class Fill, class Body>
+  void for_each_group(const Launch& launch, const Fill& fill, const Body& body) const {
+    float* const stage = stage_.in(launch);
+    std::fill_n(stage, slots_ * slot_, 0.F);
+    const std::int64_t lines = patches_.lines();
+    const std::int64_t line_words = patches_.line_pixels() * pitch_;
+    for (std::int64_t first = 0; first < patches_.bands(); first += slots_ * bands_per_slot_) {
+      const Range bands{first, std::min(first + slots_ * bands_per_slot_, patches_.bands())};
+      for_items(threads_, ceil_div(bands.size(), bands_per_slot_) * lines, 4 * line_words,
+                [&](std::int64_t at) {
+                  float* to = stage + at * line_words + patches_.inside().begin * pitch_;
+                  fill(first + at / lines * bands_per_slot_, at % lines, reinterpret_cast<T*>(to));
+                });
+      body(bands, reinterpret_cast<const T*>(stage));
     }
   }
 
-  void compute(const Gemm& gemm, const Launch& launch) const {
+  /// The first pixel of a line in `batch`, or null for zeros.
+  template <class T>
+  const T* line_of(const T* batch, std::int64_t channels, std::int64_t band,
+                   std::int64_t line) const {
+    const std::int64_t pixel = band < patches_.bands() ? patches_.source_of(band, line) : -1;
+    return pixel < 0 ? nullptr : batch + pixel * channels;
+  }
+
+  /// Copies a line of pixels of `channels` elements each.
+  template <class T>
+  void copy_line(const T* from, std::int64_t channels, T* to) const {
+    const std::int64_t pitch = pitch_ * terms_per_word<T>;
+    const std::int64_t pixels = patches_.inside().size();
+    const std::int64_t stride = patches_.step() * channels;
+    if (from == nullptr) {
+      std::fill_n(to, pixels * pitch, T{});
+    } else if (pitch == channels && stride == channels) {
+      std::copy_n(from, pixels * channels, to);
+    } else {
+      for (std::int64_t i = 0; i < pixels; ++i)
+        copy_numbers(from + i * stride, channels, to + i * pitch);
+    }
+  }
+
+  /// The words at which a phase's patches begin, in all slots.
+  Offsets origins_of(const Patches::Phase& phase) const {
+    return sums_of(multiples(slots_, slot_), times(phase.origins, pitch_));
+  }
+
+  void compute(const MixedGemm& gemm, const Launch& launch) const {
     multiply(gemm, packing_.in(launch), threads_);
   }
 
-  /// Where the patches of x start.
-  Offsets patch_origins() const {
-    const std::int64_t stride = shape_.window.stride;
-    return offsets(0, {{group_, stage_.example},
-                       {shape_.y.height, stride * stage_.row},
-                       {shape_.y.width, stride * stage_.column}});
-  }
-
-  /// Where the elements of a patch of x lie, in the order of the weights.
-  Offsets patch_elements() const {
-    const std::int64_t size = shape_.window.size;
-    return offsets(
-        0, {{shape_.x.channels, stage_.channel}, {size, stage_.row}, {size, stage_.column}});
-  }
-
-  ConvShape shape_;
-  Stage stage_;
-  std::int64_t group_;
-
- private:
-  static std::int64_t group_size(const ConvShape& shape, Threads threads) {
-    const std::int64_t pixels = group_pixels * threads.count();
-    const std::int64_t groups = ceil_div(shape.batch, ceil_div(pixels, shape.y.pixels()));
-    return ceil_div(shape.batch, groups);
-  }
-
+  Patches patches_;
   Threads threads_;
-  ScratchArrays planes_;
-  ScratchArrays packing_;
-};
-
-class Forward final : public Pass {
- public:
-  Forward(const ConvShape& shape, bool bias, bool relu, Threads threads)
-      : Pass(shape, shape.x, shape.window.padding, threads), bias_(bias), relu_(relu) {}
-
-  void run(const Launch& launch) override {
-    const ImageShape& y = shape_.y;
-    const std::int64_t depth = std::ssize(elements_);
-    for_each_group(launch, [&](Range examples, const float* x) {
-      compute({.m = examples.size() * y.pixels(),
-               .n = y.channels,
-               .k = depth,
-               .a = {x, listed(origins_), listed(elements_)},
-               .b = row_major(launch.input(1), depth).transposed(),
-               .c = row_major(launch.output(0) + examples.begin * y.elements(), y.channels),
-               .bias = bias_ ? launch.input(2) : nullptr,
-               .relu = relu_},
-              launch);
-    });
-  }
+  std::int64_t pitch_, slot_, bands_per_slot_;
+  std::int64_t slots_ = slots_per_group();
 
  private:
-  bool bias_;
-  bool relu_;
-  Offsets origins_ = patch_origins();
-  Offsets elements_ = patch_elements();
-};
-
-class BackwardWeights final : public Pass {
- public:
-  BackwardWeights(const ConvShape& shape, Threads threads)
-      : Pass(shape, shape.x, shape.window.padding, threads) {}
-
-  void run(const Launch& launch) override {
-    const ImageShape& y = shape_.y;
-    const std::int64_t patch = std::ssize(elements_);
-    float* sums = sums_.in(launch);
-    for_each_group(launch, [&](Range examples, const float* x) {
-      compute({.m = patch,
-               .n = y.channels,
-               .k = examples.size() * y.pixels(),
-               .a = {x, listed(elements_), listed(origins_)},
-               .b = row_major(launch.input(1) + examples.begin * y.elements(), y.channels),
-               .c = row_major(sums, stride_),
-               .addend = examples.begin > 0 ? sums : nullptr},
-              launch);
-    });
-    copy(row_major<const float>(sums, stride_).transposed(), row_major(launch.output(0), patch),
-         y.channels, patch);
+  std::int64_t slots_per_group() const {
+    const std::int64_t all = ceil_div(patches_.bands(), bands_per_slot_);
+    const std::int64_t pixels = std::ssize(patches_.phases()[0].origins);
+    return ceil_div(all, ceil_div(all, ceil_div(group_pixels * threads_.count(), pixels)));
   }
 
- private:
-  Offsets origins_ = patch_origins();
-  Offsets elements_ = patch_elements();
-  std::int64_t stride_ = staggered(shape_.y.channels);
-  ScratchArrays sums_ = reserve(std::ssize(elements_) * stride_);
+  ScratchArrays stage_ = reserve(slots_ * slot_);
+  ScratchArrays packing_ = reserve(gemm_scratch_bytes / sizeof(float), threads_.count());
 };
 
-/// With a single tap and no padding, patches are rows of x, and packing them is a plain copy.
-class BackwardWeightsOfOneTap final : public Pass {
+/// Computes y or dx.
+template <class T>
+class Convolve final : public Pass {
  public:
-  BackwardWeightsOfOneTap(const ConvShape& shape, Threads threads)
-      : Pass(shape, shape.x, 0, threads) {}
-
-  void run(const Launch& launch) override {
-    const ImageShape& y = shape_.y;
-    for_each_group(launch, [&](Range examples, const float* x) {
-      compute(
-          {.m = y.channels,
-           .n = shape_.x.channels,
-           .k = examples.size() * y.pixels(),
-           .a = row_major(launch.input(1) + examples.begin * y.elements(), y.channels).transposed(),
-           .b = {x, listed(origins_)},
-           .c = row_major(launch.output(0), shape_.x.channels),
-           .addend = examples.begin > 0 ? launch.output(0) : nullptr},
-          launch);
-    });
-  }
-
- private:
-  Offsets origins_ = patch_origins();
-};
-
-class BackwardData final : public Pass {
- public:
-  BackwardData(const ConvShape& shape, Threads threads)
-      : Pass(shape, shape.y, border_of_dy(shape), threads) {
-    const std::int64_t stride = shape.window.stride;
-    for (std::int64_t row = 0; row < std::min(stride, shape.x.height); ++row) {
-      for (std::int64_t column = 0; column < std::min(stride, shape.x.width); ++column) {
-        phases_.push_back(phase_at(row, column));
-      }
+  Convolve(const Convolution& conv, Patches::Pass pass, Epilogue epilogue, Threads threads)
+      : Pass(conv, pass, ceil_div(source_channels(conv, pass), terms), 1, threads),
+        is_forward_(pass == Patches::Pass::forward),
+        epilogue_(epilogue),
+        in_(conv.x[1]),
+        out_(conv.y[1]),
+        taps_(conv.taps()) {
+    const std::int64_t depth = round_up(source_channels(conv, pass), terms);
+    for (const Patches::Phase& phase : patches_.phases()) {
+      const Offsets pixels = sums_of(multiples(slots_, patches_.band_pixels()), phase.targets);
+      phases_.push_back(
+          {.targets = times(pixels, target_channels()),
+           .origins = times(origins_of(phase), terms),
+           .elements = sums_of(times(phase.sources, pitch_ * terms), multiples(depth)),
+           .weights = is_forward_ ? Offsets()
+                                  : sums_of(times(phase.taps, row_), multiples(depth, filter_))});
     }
   }
 
   void run(const Launch& launch) override {
-    for_each_group(launch, [&](Range examples, const float* dy) {
-      float* dx = launch.output(0) + examples.begin * shape_.x.elements();
-      for (const Phase& phase : phases_) {
-        compute({.m = std::ssize(phase.pixels) / group_ * examples.size(),
-                 .n = shape_.x.channels,
-                 .k = std::ssize(phase.weights),
-                 .a = {dy, listed(phase.origins), listed(phase.elements)},
-                 .b = {launch.input(1), listed(phase.weights), {shape_.taps()}},
-                 .c = {dx, listed(phase.pixels)}},
+    const float* weights = reorder_weights(launch);
+    const std::int64_t channels = is_forward_ ? in_ : out_;
+    const auto fill = [&](std::int64_t band, std::int64_t line, T* to) {
+      copy_line(line_of(launch.input<T>(0), channels, band, line), channels, to);
+    };
+    for_each_group<T>(launch, fill, [&](Range bands, const T* stage) {
+      T* target = launch.output<T>(0) + bands.begin * patches_.band_pixels() * target_channels();
+      for (const Lists& phase : phases_) {
+        compute({.m = std::ssize(phase.targets) / slots_ * bands.size(),
+                 .n = target_channels(),
+                 .k = std::ssize(phase.elements),
+                 .a = {stage, listed(phase.origins), listed(phase.elements)},
+                 .b = is_forward_ ? row_major(weights, filter_).transposed()
+                                  : Matrix<const float>{weights, listed(phase.weights)},
+                 .c = {target, listed(phase.targets)},
+                 .bias = epilogue_.bias ? launch.input(2) : nullptr,
+                 .relu = epilogue_.relu},
                 launch);
       }
     });
   }
 
  private:
-  /// Offsets in dx, of the patches of dy, within such a patch, and in w.
-  struct Phase {
-    Offsets pixels, origins, elements, weights;
+  static constexpr std::int64_t terms = terms_per_word<T>;
+
+  /// A phase's offsets in the target, of the patches, within a patch, and in the weights.
+  struct Lists {
+    Offsets targets, origins, elements, weights;
   };
 
-  /// A phase along one axis. Its pixel i gets tap `first_tap + j * stride` from pixel
-  /// `first_source + i - j` of dy.
-  struct Reach {
-    Reach(const kernels::Window& window, std::int64_t first_pixel, std::int64_t extent)
-        : pixels(ceil_div(extent - first_pixel, window.stride)),
-          first_source((first_pixel + window.padding) / window.stride),
-          first_tap((first_pixel + window.padding) % window.stride),
-          taps(ceil_div(window.size - first_tap, window.stride)) {}
-    std::int64_t pixels, first_source, first_tap, taps;
-  };
+  static std::int64_t source_channels(const Convolution& conv, Patches::Pass pass) {
+    return (pass == Patches::Pass::forward ? conv.x : conv.y)[1];
+  }
+  std::int64_t target_channels() const { return is_forward_ ? out_ : in_; }
 
-  /// How far beyond dy the phases reach.
-  static std::int64_t border_of_dy(const ConvShape& shape) {
-    std::int64_t border = 0;
-    for (const auto& [x, y] :
-         {std::pair(shape.x.height, shape.y.height), std::pair(shape.x.width, shape.y.width)}) {
-      for (std::int64_t first = 0; first < std::min(shape.window.stride, x); ++first) {
-        const Reach reach(shape.window, first, x);
-        if (reach.taps == 0) continue;
-        border = std::max(
-            {border, reach.taps - 1 - reach.first_source, reach.first_source + reach.pixels - y});
-      }
-    }
-    return border;
+  /// Returns the weights as [out, taps, in], with zeros for the channel that completes a pair.
+  const float* reorder_weights(const Launch& launch) const {
+    if (taps_ == 1 && in_ % terms == 0 && out_ % terms == 0) return launch.input(1);
+    float* const weights = weights_.in(launch);
+    if (row_ > in_ || out_ % terms != 0) std::fill_n(weights, round_up(out_, terms) * filter_, 0.F);
+    for_items(threads_, out_, filter_, [&](std::int64_t channel) {
+      copy(row_major(launch.input(1) + channel * in_ * taps_, taps_).transposed(),
+           row_major(weights + channel * filter_, row_), taps_, in_);
+    });
+    return weights;
   }
 
-  Phase phase_at(std::int64_t row, std::int64_t column) const {
-    const ImageShape& x = shape_.x;
-    const std::int64_t size = shape_.window.size;
-    const std::int64_t stride = shape_.window.stride;
-    const Reach down(shape_.window, row, x.height);
-    const Reach across(shape_.window, column, x.width);
-    const std::int64_t first_source = (down.first_source + stage_.border) * stage_.row +
-                                      (across.first_source + stage_.border) * stage_.column;
-    return {
-        .pixels = offsets((row * x.width + column) * x.channels,
-                          {{group_, x.elements()},
-                           {down.pixels, stride * x.width * x.channels},
-                           {across.pixels, stride * x.channels}}),
-        .origins = offsets(
-            0,
-            {{group_, stage_.example}, {down.pixels, stage_.row}, {across.pixels, stage_.column}}),
-        .elements = offsets(first_source, {{shape_.y.channels, stage_.channel},
-                                           {down.taps, -stage_.row},
-                                           {across.taps, -stage_.column}}),
-        .weights = offsets(down.first_tap * size + across.first_tap,
-                           {{shape_.y.channels, x.channels * shape_.taps()},
-                            {down.taps, stride * size},
-                            {across.taps, stride}}),
+  bool is_forward_;
+  Epilogue epilogue_;
+  std::int64_t in_, out_, taps_;
+  /// The floats that the reordered weights have for a tap, and for an output channel.
+  std::int64_t row_ = round_up(in_, terms);
+  std::int64_t filter_ = taps_ * row_;
+  ScratchArrays weights_ = reserve(round_up(out_, terms) * filter_);
+  std::vector<Lists> phases_;
+};
+
+template <class T>
+class BackwardWeights final : public Pass {
+ public:
+  BackwardWeights(const Convolution& conv, Threads threads)
+      : Pass(conv, Patches::Pass::forward, conv.x[1], terms, threads),
+        in_(conv.x[1]),
+        out_(conv.y[1]) {}
+
+  void run(const Launch& launch) override {
+    const std::int64_t patch = std::ssize(elements_);
+    const std::int64_t pixels = patches_.band_pixels();
+    const Matrix<float> sums = row_major(sums_.in(launch), staggered(out_));
+    const auto fill = [&](std::int64_t band, std::int64_t line, T* to) {
+      fill_line(launch.input<T>(0), band, line, to);
     };
+    for_each_group<T>(launch, fill, [&](Range bands, const T* stage) {
+      const Offsets& dy_rows = bands.size() % terms == 0 ? dy_rows_ : last_dy_rows_;
+      compute({.m = patch,
+               .n = out_,
+               .k = round_up(bands.size(), terms) * pixels,
+               .a = {stage, listed(elements_), listed(origins_)},
+               .b = {launch.input<T>(1) + bands.begin * pixels * out_,
+                     terms == 1 ? Axis{out_} : listed(dy_rows)},
+               .c = sums,
+               .addend = bands.begin > 0 ? sums.data : ConstReals()},
+              launch);
+    });
+    for_shares(threads_, out_, patch, [&](Range own) {
+      copy(sums.transposed().from(own.begin, 0),
+           row_major(launch.output(0), patch).from(own.begin, 0), own.size(), patch);
+    });
   }
 
-  std::vector<Phase> phases_;
+ private:
+  static constexpr std::int64_t terms = terms_per_word<T>;
+
+  void fill_line(const float* x, std::int64_t band, std::int64_t line, float* to) const {
+    copy_line(line_of(x, in_, band, line), in_, to);
+  }
+
+  void fill_line(const BFloat16* x, std::int64_t band, std::int64_t line, BFloat16* to) const {
+    const BFloat16* first = line_of(x, in_, band, line);
+    const BFloat16* second = line_of(x, in_, band + 1, line);
+    const std::int64_t pixels = patches_.inside().size();
+    const std::int64_t stride = patches_.step() * in_;
+    if (pitch_ == in_ && stride == in_) return interleave(first, second, pixels * in_, to);
+    for (std::int64_t i = 0; i < pixels; ++i) {
+      interleave(first != nullptr ? first + i * stride : nullptr,
+                 second != nullptr ? second + i * stride : nullptr, in_, to + 2 * i * pitch_);
+    }
+  }
+
+  /// Where dy has the pixels of a group of so many bands, in pairs. A last band without a partner
+  /// is paired with itself, and with zeros in the stage.
+  Offsets paired_rows(std::int64_t bands) const {
+    const std::int64_t band_size = patches_.band_pixels() * out_;
+    Offsets rows;
+    for (std::int64_t band = 0; terms == 2 && band < bands; band += 2) {
+      const Offsets pair{band * band_size, std::min(band + 1, bands - 1) * band_size};
+      const Offsets own = sums_of(multiples(patches_.band_pixels(), out_), pair);
+      rows.insert(rows.end(), own.begin(), own.end());
+    }
+    return rows;
+  }
+
+  std::int64_t in_, out_;
+  Offsets origins_ = sums_of(times(origins_of(patches_.phases()[0]), terms), multiples(terms));
+  /// In the order of the weights.
+  Offsets elements_ =
+      times(sums_of(multiples(in_), times(patches_.phases()[0].sources, pitch_)), terms);
+  Offsets dy_rows_ = paired_rows(slots_ * terms);
+  Offsets last_dy_rows_ = paired_rows(patches_.bands() % (slots_ * terms));
+  ScratchArrays sums_ = reserve(std::ssize(elements_) * staggered(out_));
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> forward(const ConvShape& shape, bool bias, bool relu, Threads threads) {
-  return std::make_unique<Forward>(shape, bias, relu, threads);
+std::unique_ptr<Kernel> forward(const Convolution& conv, Epilogue epilogue, Threads threads) {
+  return with_type(conv.dtype, [&]<class T>(T) -> std::unique_ptr<Kernel> {
+    return std::make_unique<Convolve<T>>(conv, Patches::Pass::forward, epilogue, threads);
+  });
 }
 
-std::unique_ptr<Kernel> backward_data(const ConvShape& shape, Threads threads) {
-  return std::make_unique<BackwardData>(shape, threads);
+std::unique_ptr<Kernel> backward_data(const Convolution& conv, Threads threads) {
+  return with_type(conv.dtype, [&]<class T>(T) -> std::unique_ptr<Kernel> {
+    return std::make_unique<Convolve<T>>(conv, Patches::Pass::backward, Epilogue{}, threads);
+  });
 }
 
-std::unique_ptr<Kernel> backward_weights(const ConvShape& shape, Threads threads) {
-  if (shape.taps() == 1 && shape.window.padding == 0)
-    return std::make_unique<BackwardWeightsOfOneTap>(shape, threads);
-  return std::make_unique<BackwardWeights>(shape, threads);
+std::unique_ptr<Kernel> backward_weights(const Convolution& conv, Threads threads) {
+  return with_type(conv.dtype, [&]<class T>(T) -> std::unique_ptr<Kernel> {
+    return std::make_unique<BackwardWeights<T>>(conv, threads);
+  });
 }
 
 }  // namespace lockstep::cpu::direct

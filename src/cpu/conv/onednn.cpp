@@ -1,5 +1,5 @@
-// Convolutions on oneDNN. Images stay where they are, with their channels last. Weights pass
-// through scratch memory, in the layout that the convolution asks for.
+// Grouped convolutions on oneDNN. Images of floats stay where they are, with their channels last.
+// Weights pass through scratch memory, in the layout that the convolution asks for.
 #include <algorithm>
 #include <array>
 #include <string_view>
@@ -12,6 +12,9 @@
 
 #include "core/fail.hpp"
 #include "cpu/conv/conv.hpp"
+#include "cpu/kernels.hpp"
+#include "cpu/loops.hpp"
+#include "device/formulas/activations.hpp"
 
 namespace lockstep::cpu::onednn {
 namespace {
@@ -170,16 +173,15 @@ struct Problem {
       : x(image(conv.x)),
         y(image(conv.y)),
         bias(has_bias ? Desc({conv.y[1]}, f32, Tag::a) : Desc()) {
-    Dims dims{conv.y[1] / conv.groups, conv.x[1] / conv.groups};
-    if (conv.groups > 1) dims.insert(dims.begin(), conv.groups);
+    Dims dims{conv.groups, conv.y[1] / conv.groups, conv.x[1] / conv.groups};
     for (const kernels::ConvAxis& axis : conv.window.axes) {
       dims.push_back(axis.size);
       strides.push_back(axis.stride);
       gaps.push_back(axis.dilation - 1);
       padding.push_back(axis.padding);
     }
-    constexpr std::array row_major{Tag::abc, Tag::abcd, Tag::abcde, Tag::abcdef};
-    plain_weights = Desc(dims, f32, row_major.at(dims.size() - 3));
+    constexpr std::array plain{Tag::abcd, Tag::abcde, Tag::abcdef};
+    plain_weights = Desc(dims, f32, plain.at(dims.size() - 4));
     any_weights = Desc(dims, f32, Tag::any);
   }
 
@@ -199,33 +201,67 @@ struct Problem {
   Dims strides, gaps, padding;
 };
 
-/// Applies ReLU after another kernel. oneDNN's own turns NaN into 0.
-class ThenRelu final : public Kernel {
+/// Gives a pass its images as floats, and applies ReLU, since oneDNN's own turns NaN into 0.
+template <class T>
+class InFloats final : public KernelWithScratch {
  public:
-  ThenRelu(std::unique_ptr<Kernel> first, std::int64_t elements, Threads threads)
-      : first_(std::move(first)), elements_(elements), threads_(threads) {}
-
-  std::size_t scratch_bytes() const override { return first_->scratch_bytes(); }
+  /// The first of its inputs are images of these sizes, and so is its output unless that is 0.
+  InFloats(std::unique_ptr<Kernel> pass, std::vector<std::int64_t> inputs, std::int64_t output,
+           bool relu, Threads threads)
+      : pass_(std::move(pass)),
+        sizes_(std::move(inputs)),
+        output_(output),
+        relu_(relu),
+        threads_(threads) {
+    for (const std::int64_t size : sizes_) inputs_.push_back(reserve(widens ? size : 0));
+  }
 
   void run(const Launch& launch) override {
-    first_->run(launch);
-    float* y = launch.output(0);
-    threads_.split(elements_, 1 << 14, [y](Range share, int) {
-      for (std::int64_t i = share.begin; i < share.end; ++i) y[i] = y[i] < 0 ? 0 : y[i];
-    });
+    const auto same = [](Floats values) { return values; };
+    std::array<const void*, 3> inputs{};
+    std::ranges::copy(launch.inputs, inputs.begin());
+    for (std::size_t i = 0; widens && i < sizes_.size(); ++i) {
+      map(threads_, sizes_[i], inputs_[i].in(launch), same, launch.input<T>(i));
+      inputs[i] = inputs_[i].in(launch);
+    }
+    float* result = widens && output_ > 0 ? result_.in(launch) : launch.output(0);
+    pass_->run({inputs, std::array<void*, 1>{result}, scratch_.in(launch)});
+    if (relu_) {
+      map(
+          threads_, output_, launch.output<T>(0),
+          [](Floats x) { return formulas::Relu::forward(x); }, result);
+    } else if (widens) {
+      map(threads_, output_, launch.output<T>(0), same, result);
+    }
   }
 
  private:
-  std::unique_ptr<Kernel> first_;
-  std::int64_t elements_;
+  static constexpr bool widens = !std::is_same_v<T, float>;
+
+  std::unique_ptr<Kernel> pass_;
+  std::vector<std::int64_t> sizes_;
+  std::int64_t output_;
+  bool relu_;
   Threads threads_;
+  ScratchArrays scratch_ =
+      reserve(static_cast<std::int64_t>(pass_->scratch_bytes() / sizeof(float)));
+  ScratchArrays result_ = reserve(widens ? output_ : 0);
+  std::vector<ScratchArrays> inputs_;
 };
+
+std::unique_ptr<Kernel> in_floats(DType dtype, std::unique_ptr<Kernel> pass,
+                                  const std::vector<std::int64_t>& inputs, std::int64_t output,
+                                  bool relu, Threads threads) {
+  return with_type(dtype, [&]<class T>(T) -> std::unique_ptr<Kernel> {
+    return std::make_unique<InFloats<T>>(std::move(pass), inputs, output, relu, threads);
+  });
+}
 
 }  // namespace
 
-std::unique_ptr<Kernel> forward(const Convolution& conv, bool bias, bool relu, Threads threads) {
+std::unique_ptr<Kernel> forward(const Convolution& conv, Epilogue epilogue, Threads threads) {
   const ThreadCount count(threads);
-  const Problem problem(conv, bias);
+  const Problem problem(conv, epilogue.bias);
   auto sequence = std::make_unique<Sequence>(threads);
   const auto pass = problem.describe_forward(*sequence);
   const Place weights = sequence->reserve(pass.weights_desc());
@@ -233,10 +269,10 @@ std::unique_ptr<Kernel> forward(const Convolution& conv, bool bias, bool relu, T
   std::vector<Argument> arguments{{DNNL_ARG_SRC, problem.x, input(0)},
                                   {DNNL_ARG_WEIGHTS, pass.weights_desc(), weights},
                                   {DNNL_ARG_DST, problem.y, output(0)}};
-  if (bias) arguments.push_back({DNNL_ARG_BIAS, problem.bias, input(2)});
+  if (epilogue.bias) arguments.push_back({DNNL_ARG_BIAS, problem.bias, input(2)});
   sequence->add(pass, arguments);
-  if (!relu) return sequence;
-  return std::make_unique<ThenRelu>(std::move(sequence), conv.y.elements(), threads);
+  return in_floats(conv.dtype, std::move(sequence), {conv.x.elements()}, conv.y.elements(),
+                   epilogue.relu, threads);
 }
 
 std::unique_ptr<Kernel> backward_data(const Convolution& conv, Threads threads) {
@@ -252,12 +288,13 @@ std::unique_ptr<Kernel> backward_data(const Convolution& conv, Threads threads) 
   sequence->add(pass, {{DNNL_ARG_DIFF_DST, problem.y, input(0)},
                        {DNNL_ARG_WEIGHTS, pass.weights_desc(), weights},
                        {DNNL_ARG_DIFF_SRC, problem.x, output(0)}});
-  return sequence;
+  return in_floats(conv.dtype, std::move(sequence), {conv.y.elements()}, conv.x.elements(), false,
+                   threads);
 }
 
-std::unique_ptr<Kernel> backward_weights(const Convolution& conv, bool bias, Threads threads) {
+std::unique_ptr<Kernel> backward_weights(const Convolution& conv, Threads threads) {
   const ThreadCount count(threads);
-  const Problem problem(conv, bias);
+  const Problem problem(conv, false);
   auto sequence = std::make_unique<Sequence>(threads);
   const auto hint = problem.describe_forward(*sequence);
   // With a stride and few channels, the 1x1 kernels write past their scratch memory:
@@ -267,13 +304,12 @@ std::unique_ptr<Kernel> backward_weights(const Convolution& conv, bool bias, Thr
       sequence->engine(), sequence->attributes(), choice, direct, problem.x, problem.any_weights,
       problem.bias, problem.y, problem.strides, problem.gaps, problem.padding, problem.padding);
   const Place weights = sequence->reserve(pass.diff_weights_desc());
-  std::vector<Argument> arguments{{DNNL_ARG_SRC, problem.x, input(0)},
-                                  {DNNL_ARG_DIFF_DST, problem.y, input(1)},
-                                  {DNNL_ARG_DIFF_WEIGHTS, pass.diff_weights_desc(), weights}};
-  if (bias) arguments.push_back({DNNL_ARG_DIFF_BIAS, problem.bias, output(1)});
-  sequence->add(pass, arguments);
+  sequence->add(pass, {{DNNL_ARG_SRC, problem.x, input(0)},
+                       {DNNL_ARG_DIFF_DST, problem.y, input(1)},
+                       {DNNL_ARG_DIFF_WEIGHTS, pass.diff_weights_desc(), weights}});
   sequence->add_reorder(pass.diff_weights_desc(), weights, problem.plain_weights, output(0));
-  return sequence;
+  return in_floats(conv.dtype, std::move(sequence), {conv.x.elements(), conv.y.elements()}, 0,
+                   false, threads);
 }
 
 }  // namespace lockstep::cpu::onednn

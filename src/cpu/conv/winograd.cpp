@@ -17,8 +17,10 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <vector>
 
+#include "cpu/amx/gemm.hpp"
 #include "cpu/conv/conv.hpp"
 #include "cpu/gemm/microkernel.hpp"
 #include "cpu/kernels.hpp"
@@ -31,6 +33,23 @@ constexpr std::int64_t resident_floats = 700'000;
 constexpr std::int64_t large_block_floats = 1'300'000;
 /// The number of tiles in a small block.
 constexpr std::int64_t small_block = 48;
+
+/// A convolution in two dimensions with a square window.
+struct ConvShape {
+  explicit ConvShape(const Convolution& conv)
+      : batch(conv.x[0]),
+        x{conv.x[2], conv.x[3], conv.x[1]},
+        y{conv.y[2], conv.y[3], conv.y[1]},
+        window{conv.window.axes[0].size, 1, conv.window.axes[0].padding},
+        dtype(conv.dtype) {}
+
+  std::int64_t taps() const { return window.size * window.size; }
+
+  std::int64_t batch;
+  ImageShape x, y;
+  kernels::Window window;
+  DType dtype;
+};
 
 bool is_resident(const ConvShape& shape, const Transforms& transforms) {
   return transforms.points * shape.x.channels * shape.y.channels <= resident_floats;
@@ -100,7 +119,7 @@ class Pass : public KernelWithScratch {
                              shape_.window.padding,
                              {first + part.begin, first + part.end},
                              {0, shape_.x.channels}};
-          transforms_.spread_inputs(launch.input(0), source, zeros_.data(),
+          transforms_.spread_inputs(image(launch, 0), source, zeros_.data(),
                                     inputs.from(part.begin));
         });
         over_slices_.split(slices_, 1, [&](Range slices, int thread) {
@@ -124,11 +143,11 @@ class Pass : public KernelWithScratch {
   /// Multiplies at each point. The transforms would wait for memory, which is idle meanwhile, so
   /// this prefetches the next block of the first input and the tiles `coming` of `y`.
   template <class GemmAt>
-  void multiply_points(const Launch& launch, const Job& job, const float* y, Range coming,
+  void multiply_points(const Launch& launch, const Job& job, ConstReals y, Range coming,
                        const GemmAt& gemm_at) const {
     std::array<Prefetcher, 2> prefetchers;
     if (resident_ && job.channels.begin == 0) {
-      prefetchers = {prefetcher(launch.input(0), shape_.x, next_block(job)),
+      prefetchers = {prefetcher(image(launch, 0), shape_.x, next_block(job)),
                      prefetcher(y, shape_.y, coming)};
     }
     for (std::int64_t point = 0; point < transforms_.points; ++point) {
@@ -137,6 +156,9 @@ class Pass : public KernelWithScratch {
     }
   }
 
+  ConstReals image(const Launch& launch, std::size_t input) const {
+    return {launch.inputs[input], shape_.dtype};
+  }
   Range next_block(const Job& job) const {
     return {job.tiles.end, std::min(job.tiles.end + block_, tiles_)};
   }
@@ -159,7 +181,7 @@ class Pass : public KernelWithScratch {
   static constexpr std::int64_t least_share = std::int64_t{2} * register_rows;
 
   /// For the rows of tiles that start within `tiles`.
-  Prefetcher prefetcher(const float* batch, const ImageShape& image, Range tiles) const {
+  Prefetcher prefetcher(ConstReals batch, const ImageShape& image, Range tiles) const {
     const auto offset_of = [&](std::int64_t tile) {
       const std::int64_t row = ceil_div(tile, across_);
       return row / down_ * image.elements() +
@@ -197,6 +219,7 @@ class Convolve final : public Pass {
 
   void run(const Launch& launch) override {
     const float* bias = settings_.bias ? launch.input(2) : nullptr;
+    const Reals y(launch.outputs[0], shape_.dtype);
     for_each_job(launch, [&](const Job& job) {
       if (job.opens) {
         const Windows flipped{shape_.x.channels, job.channels, shape_.y.channels * shape_.taps(),
@@ -204,7 +227,7 @@ class Convolve final : public Pass {
         transforms_.spread_weights(launch.input(1), settings_.backward ? flipped : windows_of(job),
                                    job.weights);
       }
-      multiply_points(launch, job, launch.output(0), job.tiles, [&](std::int64_t point) {
+      multiply_points(launch, job, y, job.tiles, [&](std::int64_t point) {
         return Gemm{.m = job.tiles.size(),
                     .n = job.channels.size(),
                     .k = shape_.x.channels,
@@ -212,8 +235,7 @@ class Convolve final : public Pass {
                     .b = job.weights.at(point),
                     .c = job.outputs.at<float>(point)};
       });
-      transforms_.gather_outputs(job.outputs, launch.output(0), outputs_of(job), bias,
-                                 settings_.relu);
+      transforms_.gather_outputs(job.outputs, y, outputs_of(job), bias, settings_.relu);
     });
   }
 
@@ -229,8 +251,8 @@ class BackwardWeights final : public Pass {
   void run(const Launch& launch) override {
     float* dw = launch.output(0);
     for_each_job(launch, [&](const Job& job) {
-      transforms_.spread_outputs(launch.input(1), outputs_of(job), zeros_.data(), job.outputs);
-      multiply_points(launch, job, launch.input(1), next_block(job), [&](std::int64_t point) {
+      transforms_.spread_outputs(image(launch, 1), outputs_of(job), zeros_.data(), job.outputs);
+      multiply_points(launch, job, image(launch, 1), next_block(job), [&](std::int64_t point) {
         const Matrix<float> sums = job.weights.at<float>(point);
         return Gemm{.m = shape_.x.channels,
                     .n = job.channels.size(),
@@ -280,27 +302,34 @@ Transforms gradient_transforms(const ConvShape& shape) {
 
 }  // namespace
 
-bool suits(const ConvShape& shape) {
-  const auto fills_vectors = [](const ImageShape& image) { return image.channels % 16 == 0; };
-  const kernels::Window& window = shape.window;
-  return window.stride == 1 && (window.size == 3 || window.size == 5) && fills_vectors(shape.x) &&
-         fills_vectors(shape.y);
+bool suits(const Convolution& conv) {
+  const std::optional<kernels::Window> window = conv.window.square();
+  if (!window || window->stride != 1 || (window->size != 3 && window->size != 5) ||
+      conv.x[1] % 16 != 0 || conv.y[1] % 16 != 0) {
+    return false;
+  }
+  if (conv.dtype == DType::f32) return true;
+  // The direct method is twice as fast in bf16, and on AMX many times. It wins where the weights
+  // must be spread for few pixels.
+  return !amx::trusted() && conv.y.elements() / conv.y[1] >= 4 * std::min(conv.x[1], conv.y[1]);
 }
 
-std::unique_ptr<Kernel> forward(const ConvShape& shape, bool bias, bool relu, Threads threads) {
-  return std::make_unique<Convolve>(shape, forward_transforms(shape), Settings{bias, relu},
-                                    threads);
+std::unique_ptr<Kernel> forward(const Convolution& conv, Epilogue epilogue, Threads threads) {
+  const ConvShape shape(conv);
+  return std::make_unique<Convolve>(shape, forward_transforms(shape),
+                                    Settings{epilogue.bias, epilogue.relu}, threads);
 }
 
-std::unique_ptr<Kernel> backward_data(const ConvShape& shape, Threads threads) {
-  ConvShape reversed = shape;
+std::unique_ptr<Kernel> backward_data(const Convolution& conv, Threads threads) {
+  ConvShape reversed(conv);
   std::swap(reversed.x, reversed.y);
-  reversed.window.padding = shape.window.size - 1 - shape.window.padding;
+  reversed.window.padding = reversed.window.size - 1 - reversed.window.padding;
   return std::make_unique<Convolve>(reversed, gradient_transforms(reversed),
                                     Settings{.backward = true}, threads);
 }
 
-std::unique_ptr<Kernel> backward_weights(const ConvShape& shape, Threads threads) {
+std::unique_ptr<Kernel> backward_weights(const Convolution& conv, Threads threads) {
+  const ConvShape shape(conv);
   return std::make_unique<BackwardWeights>(shape, gradient_transforms(shape), threads);
 }
 

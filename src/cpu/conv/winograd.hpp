@@ -23,7 +23,6 @@
 
 #include <lockstep/core/range.hpp>
 
-#include "cpu/conv/conv.hpp"
 #include "cpu/gemm/matrix.hpp"
 
 namespace lockstep::cpu::winograd {
@@ -100,6 +99,15 @@ struct Matrices {
 // Winograd's transforms in two dimensions, on vectors of channels. To spread is to go from pixels
 // or taps to points, and to gather is to go back, by the transposed matrix.
 
+/// The sizes of one example of an image.
+struct ImageShape {
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+  std::int64_t channels = 0;
+
+  std::int64_t elements() const { return height * width * channels; }
+};
+
 /// A matrix for each point, with a column for each channel that is being worked on.
 struct Spread {
   float* data;
@@ -142,11 +150,11 @@ struct Transforms {
   /// The number of evaluation points, in both dimensions together.
   std::int64_t points;
   /// `zeros` stands in for a row of pixels outside the image.
-  void (*spread_inputs)(const float* image, const Tiles&, const float* zeros, Spread to);
-  void (*spread_outputs)(const float* image, const Tiles&, const float* zeros, Spread to);
+  void (*spread_inputs)(ConstReals image, const Tiles&, const void* zeros, Spread to);
+  void (*spread_outputs)(ConstReals image, const Tiles&, const void* zeros, Spread to);
   void (*spread_weights)(const float* weights, const Windows&, Spread to);
   /// The `bias` may be null.
-  void (*gather_outputs)(Spread from, float* image, const Tiles&, const float* bias, bool relu);
+  void (*gather_outputs)(Spread from, Reals image, const Tiles&, const float* bias, bool relu);
   void (*gather_weights)(Spread from, float* weights, const Windows&, bool add);
 };
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <array>
 
+#include "cpu/bf16.hpp"
 #include "cpu/conv/winograd.hpp"
-#include "cpu/simd.hpp"
 
 namespace lockstep::cpu::winograd {
 namespace {
@@ -128,15 +128,14 @@ void for_each_tile(const Tiles& tiles, int tile, const Visit& visit) {
   }
 }
 
-template <const auto& M, int Tile>
-[[gnu::flatten]] void spread_image(const float* image, const Tiles& tiles, const float* zeros,
-                                   Spread to) {
+template <const auto& M, int Tile, class T>
+[[gnu::flatten]] void spread_pixels(const T* image, const Tiles& tiles, const T* zeros, Spread to) {
   const ImageShape shape = tiles.image;
   const Range channels = tiles.channels;
   for_each_tile(
       tiles, Tile,
       [&](std::int64_t index, std::int64_t example, std::int64_t top, std::int64_t left) {
-        std::array<const float*, M.size> rows;
+        std::array<const T*, M.size> rows;
         for (int i = 0; i < M.size; ++i) {
           const bool inside = top + i >= 0 && top + i < shape.height;
           rows[i] = inside
@@ -153,16 +152,22 @@ template <const auto& M, int Tile>
       });
 }
 
-template <const auto& M>
-[[gnu::flatten]] void gather_image(Spread from, float* image, const Tiles& tiles, const float* bias,
-                                   bool relu) {
+template <const auto& M, int Tile>
+void spread_image(ConstReals image, const Tiles& tiles, const void* zeros, Spread to) {
+  image.visit([&]<class T>(const T* pixels) {
+    spread_pixels<M, Tile>(pixels, tiles, static_cast<const T*>(zeros), to);
+  });
+}
+
+template <const auto& M, class T>
+[[gnu::flatten]] void gather_pixels(Spread from, T* image, const Tiles& tiles, const float* bias,
+                                    bool relu) {
   const ImageShape shape = tiles.image;
   const Range channels = tiles.channels;
   for_each_tile(
       tiles, M.size,
       [&](std::int64_t index, std::int64_t example, std::int64_t top, std::int64_t left) {
-        float* corner =
-            image + ((example * shape.height + top) * shape.width + left) * shape.channels;
+        T* corner = image + ((example * shape.height + top) * shape.width + left) * shape.channels;
         const float* source = from.from(index).data;
         for (std::int64_t c = channels.begin; c < channels.end; c += lanes, source += lanes) {
           const Floats shift = bias != nullptr ? load(bias + c) : Floats{};
@@ -176,6 +181,11 @@ template <const auto& M>
                            std::min<std::int64_t>(M.size, shape.width - left), write);
         }
       });
+}
+
+template <const auto& M>
+void gather_image(Spread from, Reals image, const Tiles& tiles, const float* bias, bool relu) {
+  image.visit([&](auto* pixels) { gather_pixels<M>(from, pixels, tiles, bias, relu); });
 }
 
 /// Calls `visit(offset in the weights, place in the Spread)` for each vector of windows.

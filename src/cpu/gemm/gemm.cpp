@@ -12,26 +12,43 @@
 namespace lockstep::cpu {
 namespace {
 
+Gemm in_floats(const MixedGemm& gemm) {
+  return {gemm.m,
+          gemm.n,
+          gemm.k,
+          gemm.a.at(gemm.a.data.as<float>()),
+          gemm.b.at(gemm.b.data.as<float>()),
+          gemm.c.at(gemm.c.data.as<float>()),
+          gemm.addend.as<float>(),
+          gemm.bias,
+          gemm.relu};
+}
+
 struct Method {
-  void (*multiply)(const Gemm&, void* scratch);
+  void (*multiply)(const MixedGemm&, void* scratch);
   /// Threads' shares start at multiples of these.
   std::int64_t rows, columns;
 };
 
-Method method_for(const Gemm& gemm) {
-  const auto readable = [](const Matrix<const float>& operand) {
+Method method_for(const MixedGemm& gemm) {
+  if (gemm.a.data.is_bf16() || gemm.b.data.is_bf16() || gemm.c.data.is_bf16())
+    return {multiply_in_bf16, amx::trusted() ? amx::piece_side : register_rows, panel_width};
+  const auto readable = [](const View<ConstReals>& operand) {
     return operand.rows.list == nullptr && operand.columns.list == nullptr &&
            (operand.rows.stride == 1 || operand.columns.stride == 1);
   };
   if (readable(gemm.a) && readable(gemm.b) && amx::pays(gemm.m, gemm.n, gemm.k) && !amx::fault()) {
-    return {amx::multiply, amx::piece_side, amx::piece_side};
+    return {[](const MixedGemm& part, void* scratch) { amx::multiply(in_floats(part), scratch); },
+            amx::piece_side, amx::piece_side};
   }
-  return {multiply_on_vectors, register_rows, panel_width};
+  return {
+      [](const MixedGemm& part, void* scratch) { multiply_on_vectors(in_floats(part), scratch); },
+      register_rows, panel_width};
 }
 
 /// Into how many shares `count` threads cut the rows. Each thread reads its rows of `a` and packs
 /// its columns of `b`, which costs about as much as some more columns and rows.
-int row_shares(const Gemm& gemm, Method method, int count) {
+int row_shares(const MixedGemm& gemm, Method method, int count) {
   const auto cost = [&](int shares) {
     const std::int64_t rows = round_up(ceil_div(gemm.m, shares), method.rows);
     const std::int64_t columns = round_up(ceil_div(gemm.n, count / shares), method.columns);
@@ -48,8 +65,6 @@ int row_shares(const Gemm& gemm, Method method, int count) {
 // of rows of a are multiplied by it. Of large operands, the next band or block is prefetched.
 
 constexpr std::int64_t block_depth = 256;
-/// A transposed `a` takes cache lines from a row for each k. More such rows evict each other.
-constexpr std::int64_t transposed_block_depth = 128;
 constexpr std::int64_t block_elements = 65'536;
 /// With so few rows a block is soon done with, and the next one must fit in the cache beside it.
 constexpr std::int64_t few_rows = 128;
@@ -60,8 +75,7 @@ constexpr std::int64_t harmless_stride = 64;
 /// An operand that is larger cannot be in a near cache. Prefetching a smaller one only costs time.
 constexpr std::int64_t far_elements = 500'000;
 
-static_assert(sizeof(float) * (block_elements + staggered(block_depth) * band_rows) <=
-              gemm_scratch_bytes);
+static_assert(sizeof(float) * (block_elements + block_depth * band_rows) <= gemm_scratch_bytes);
 static_assert(small_block_elements >= block_depth * panel_width);
 
 /// Which operands are prefetched.
@@ -94,10 +108,6 @@ void pack(const Gemm& block, float* panels) {
   }
 }
 
-Gemm band_of(const Gemm& block, std::int64_t row) {
-  return block.part({row, std::min(row + band_rows, block.m)}, {0, block.n});
-}
-
 /// `next` is the block that follows, and may be empty.
 void multiply_block(const Gemm& block, const Gemm& next, Far far, float* scratch) {
   const bool packed = needs_packing(block);
@@ -105,16 +115,16 @@ void multiply_block(const Gemm& block, const Gemm& next, Far far, float* scratch
   std::array<Prefetcher, 2> prefetchers;
   if (far.b) prefetchers[0] = {next.b, next.k, next.n, pieces_of(block)};
   for (std::int64_t row = 0; row < block.m; row += band_rows) {
-    Gemm band = band_of(block, row);
-    const Gemm coming =
-        row + band_rows < block.m ? band_of(block, row + band_rows) : band_of(next, 0);
+    Gemm band = block.band(row, band_rows);
+    const Gemm coming = row + band_rows < block.m ? block.band(row + band_rows, band_rows)
+                                                  : next.band(0, band_rows);
     if (far.a) prefetchers[1] = {coming.a, coming.m, coming.k, pieces_of(band)};
     if (packed) band.b = row_major<const float>(scratch, panel_width);
     if (band.a.rows.contiguous() && band.a.columns.stride > harmless_stride) {
       // A transposed `a` would take a cache line for each k.
       float* copied = scratch + block_elements;
-      copy(band.a, row_major(copied, staggered(band.k)), band.m, band.k);
-      band.a = row_major<const float>(copied, staggered(band.k));
+      copy(band.a.transposed(), row_major(copied, band_rows), band.k, band.m);
+      band.a = row_major<const float>(copied, band_rows).transposed();
     }
     multiply_panels(band, packed ? band.k * panel_width : panel_width,
                     std::span(prefetchers).first(far.a || far.b ? 2 : 0));
@@ -123,23 +133,19 @@ void multiply_block(const Gemm& block, const Gemm& next, Far far, float* scratch
 
 }  // namespace
 
-Gemm Gemm::part(Range rows, Range columns) const {
-  Gemm part = *this;
-  part.m = rows.size();
-  part.n = columns.size();
-  part.a = a.from(rows.begin, 0);
-  part.b = b.from(0, columns.begin);
-  part.c = c.from(rows.begin, columns.begin);
-  if (addend != nullptr) part.addend += part.c.data - c.data;
-  if (bias != nullptr) part.bias += columns.begin;
-  return part;
+void finish(const MixedGemm& gemm, Matrix<const float> product) {
+  for (std::int64_t row = 0; row < gemm.m; ++row) {
+    for_lanes(gemm.n, [&](std::int64_t column, int count) {
+      finish(gemm, row, column, load(&product(row, column), count), count);
+    });
+  }
 }
 
-void multiply(const Gemm& gemm, void* scratch) {
+void multiply(const MixedGemm& gemm, void* scratch) {
   method_for(gemm).multiply(gemm, scratch);
 }
 
-void multiply(const Gemm& gemm, void* scratch, Threads threads) {
+void multiply(const MixedGemm& gemm, void* scratch, Threads threads) {
   constexpr std::int64_t work_worth_a_thread = 1 << 17;
   const int count = threads.shares_for(gemm.m * gemm.n * (gemm.k + 1), work_worth_a_thread);
   const Method method = method_for(gemm);
@@ -156,8 +162,7 @@ void multiply(const Gemm& gemm, void* scratch, Threads threads) {
 
 void multiply_on_vectors(const Gemm& gemm, void* scratch) {
   const Far far{gemm.m * gemm.k > far_elements, gemm.k * gemm.n > far_elements};
-  const Blocks blocks(gemm, {1, panel_width},
-                      gemm.a.rows.contiguous() ? transposed_block_depth : block_depth,
+  const Blocks blocks(gemm, {1, panel_width}, block_depth,
                       far.b && gemm.m <= few_rows ? small_block_elements : block_elements);
   for (std::int64_t index = 0; index < blocks.size(); ++index)
     multiply_block(blocks[index], blocks[index + 1], far, static_cast<float*>(scratch));

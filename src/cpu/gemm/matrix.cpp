@@ -78,18 +78,57 @@ void transpose(const float* from, std::int64_t from_stride, float* to, std::int6
   }
 }
 
-/// Transposes 4 x 4 elements in registers: two perfect shuffles of the rows.
-void transpose_four(const float* from, std::int64_t from_stride, float* to,
-                    std::int64_t to_stride) {
-  std::array<Quad, 4> rows{};
-  for (int row = 0; row < 4; ++row) std::memcpy(&rows[row], from + row * from_stride, sizeof(Quad));
-  for (int round = 0; round < 2; ++round) {
-    rows = {__builtin_shufflevector(rows[0], rows[2], 0, 4, 1, 5),
-            __builtin_shufflevector(rows[0], rows[2], 2, 6, 3, 7),
-            __builtin_shufflevector(rows[1], rows[3], 0, 4, 1, 5),
-            __builtin_shufflevector(rows[1], rows[3], 2, 6, 3, 7)};
+/// Transposes a square whose rows take 16 bytes each, by perfect shuffles of the rows in registers.
+template <class Bits, int... I>
+void transpose_square(const void* from, std::int64_t from_stride, void* to, std::int64_t to_stride,
+                      std::integer_sequence<int, I...> /*each*/) {
+  constexpr int side = sizeof...(I);
+  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute of an alias in a template.
+  typedef Bits Row __attribute__((vector_size(16)));
+  Row rows[side];  // NOLINT(*-avoid-c-arrays): so it does in a template's argument.
+  (std::memcpy(&rows[I], static_cast<const Bits*>(from) + I * from_stride, sizeof(Row)), ...);
+  const auto zip = [](Row a, Row b, bool high) {
+    return high ? __builtin_shufflevector(a, b, (side / 2 + I / 2 + I % 2 * side)...)
+                : __builtin_shufflevector(a, b, (I / 2 + I % 2 * side)...);
+  };
+#pragma GCC unroll 3
+  for (int round = 1; round < side; round *= 2) {
+    // NOLINTNEXTLINE(*-avoid-c-arrays)
+    const Row next[side]{zip(rows[I / 2], rows[(I + side) / 2], I % 2 == 1)...};
+    ((rows[I] = next[I]), ...);
   }
-  for (int row = 0; row < 4; ++row) std::memcpy(to + row * to_stride, &rows[row], sizeof(Quad));
+  (std::memcpy(static_cast<Bits*>(to) + I * to_stride, &rows[I], sizeof(Row)), ...);
+}
+
+/// Writes `from` [rows, columns] to `to` [columns, rows], each with its stride between rows.
+template <class Bits, class T>
+void transpose_in_squares(const T* from, std::int64_t from_stride, T* to, std::int64_t to_stride,
+                          std::int64_t rows, std::int64_t columns) {
+  constexpr int side = 16 / sizeof(T);
+  // A band fills a cache line of each row of `to` that it touches.
+  constexpr std::int64_t band = std::int64_t{4} * side;
+  const std::int64_t even_rows = rows / side * side;
+  const std::int64_t even_columns = columns / side * side;
+  for (std::int64_t top = 0; top < even_rows; top += band) {
+    const std::int64_t bottom = std::min(top + band, even_rows);
+    for (std::int64_t column = 0; column < even_columns; column += side) {
+      for (std::int64_t row = top; row < bottom; row += side) {
+        transpose_square<Bits>(from + row * from_stride + column, from_stride,
+                               to + column * to_stride + row, to_stride,
+                               std::make_integer_sequence<int, side>{});
+      }
+    }
+  }
+
+  // The edges. Colour images, with their three channels, are all edge.
+  for (std::int64_t row = even_rows; row < rows; ++row) {
+    for (std::int64_t column = 0; column < even_columns; ++column)
+      to[column * to_stride + row] = from[row * from_stride + column];
+  }
+  for (std::int64_t column = even_columns; column < columns; ++column) {
+    for (std::int64_t row = 0; row < rows; ++row)
+      to[column * to_stride + row] = from[row * from_stride + column];
+  }
 }
 
 }  // namespace
@@ -109,33 +148,14 @@ void copy(Matrix<const float> from, Matrix<float> to, std::int64_t rows, std::in
   }
 }
 
+void copy(Matrix<const BFloat16> from, Matrix<BFloat16> to, std::int64_t rows,
+          std::int64_t columns) {
+  transpose_in_squares<std::uint16_t>(from.data, from.columns.stride, to.data, to.rows.stride,
+                                      columns, rows);
+}
+
 void transpose_matrix(const float* from, float* to, std::int64_t rows, std::int64_t columns) {
-  if (rows == 1 || columns == 1) {
-    std::copy_n(from, rows * columns, to);
-    return;
-  }
-
-  // A band of 16 rows fills a cache line of each row of `to` that it touches.
-  constexpr std::int64_t band = 16;
-  const std::int64_t even_rows = rows / 4 * 4;
-  const std::int64_t even_columns = columns / 4 * 4;
-  for (std::int64_t top = 0; top < even_rows; top += band) {
-    const std::int64_t bottom = std::min(top + band, even_rows);
-    for (std::int64_t column = 0; column < even_columns; column += 4) {
-      for (std::int64_t row = top; row < bottom; row += 4)
-        transpose_four(from + row * columns + column, columns, to + column * rows + row, rows);
-    }
-  }
-
-  // The edges. Colour images, with their three channels, are all edge.
-  for (std::int64_t row = even_rows; row < rows; ++row) {
-    for (std::int64_t column = 0; column < even_columns; ++column)
-      to[column * rows + row] = from[row * columns + column];
-  }
-  for (std::int64_t column = even_columns; column < columns; ++column) {
-    for (std::int64_t row = 0; row < rows; ++row)
-      to[column * rows + row] = from[row * columns + column];
-  }
+  transpose_in_squares<std::uint32_t>(from, columns, to, rows, rows, columns);
 }
 
 }  // namespace lockstep::cpu

@@ -2,9 +2,12 @@
 // patches of an image are a matrix too, and nobody has to copy them into one.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 
 #include <lockstep/core/range.hpp>
+
+#include "cpu/reals.hpp"
 
 namespace lockstep::cpu {
 
@@ -27,20 +30,29 @@ struct Axis {
   bool contiguous() const { return list == nullptr && stride == 1; }
 };
 
-template <class T>
-struct Matrix {
-  T* data = nullptr;
+template <class Pointer>
+struct View {
+  Pointer data = nullptr;
   Axis rows;
   Axis columns{1};
 
-  T& operator()(std::int64_t row, std::int64_t column) const {
+  auto& operator()(std::int64_t row, std::int64_t column) const {
     return data[rows[row] + columns[column]];
   }
-  Matrix transposed() const { return {data, columns, rows}; }
+  View transposed() const { return {data, columns, rows}; }
+
+  /// The matrix that is laid out like this one, at another address.
+  template <class Other>
+  View<Other> at(Other address) const {
+    return {address, rows, columns};
+  }
+  template <class Other>
+  requires std::convertible_to<Pointer, Other>
+  operator View<Other>() const { return {data, rows, columns}; }  // NOLINT(*-explicit-*)
 
   /// The part whose first element is (row, column).
-  Matrix from(std::int64_t row, std::int64_t column) const {
-    Matrix part = *this;
+  View from(std::int64_t row, std::int64_t column) const {
+    View part = *this;
     const auto skip = [&part](Axis& axis, std::int64_t count) {
       if (axis.list != nullptr) {
         axis.list += count;
@@ -55,12 +67,24 @@ struct Matrix {
 };
 
 template <class T>
+using Matrix = View<T*>;
+
+template <class T>
 Matrix<T> row_major(T* data, std::int64_t row_stride) {
+  return {data, {row_stride}};
+}
+
+template <bool constant>
+View<RealsOf<constant>> row_major(RealsOf<constant> data, std::int64_t row_stride) {
   return {data, {row_stride}};
 }
 
 /// Copies `rows` x `columns` elements. It is fast if each matrix has a contiguous axis.
 void copy(Matrix<const float> from, Matrix<float> to, std::int64_t rows, std::int64_t columns);
+
+/// The same for bf16, from contiguous rows to contiguous columns.
+void copy(Matrix<const BFloat16> from, Matrix<BFloat16> to, std::int64_t rows,
+          std::int64_t columns);
 
 /// Writes the matrix `from` [rows, columns] to `to` [columns, rows]. They may not overlap.
 void transpose_matrix(const float* from, float* to, std::int64_t rows, std::int64_t columns);

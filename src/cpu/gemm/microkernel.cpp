@@ -2,12 +2,21 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
+
+#include "cpu/amx/gemm.hpp"
+#include "cpu/bf16.hpp"
 
 namespace lockstep::cpu {
 namespace {
 
-/// An Axis that is known to have no list. With a short k, looking for one costs as much as the
-/// sums.
+/// With half the vectors or fewer, there are registers for more rows.
+constexpr int tall_rows = register_vectors == 4 ? 8 : register_rows;
+
+/// With AVX-512's many sums, GCC spills some from a loop that is unrolled.
+constexpr int steps_at_once = lanes == 16 ? 1 : 2;
+
+/// An Axis that is known to have no list.
 struct Strided {
   explicit Strided(const Axis& axis) : stride(axis.stride) {}
   std::int64_t operator[](std::int64_t index) const { return index * stride; }
@@ -20,143 +29,184 @@ struct Listed {
   const std::int64_t* list;
 };
 
-/// A ReLU that passes a NaN on.
-template <class T>
-T relu(T value) {
-  return value < 0 ? T{} : value;
-}
-
-/// The piece of c in the registers. Its loops must be unrolled for it to stay there.
-template <int Rows, int Vectors>
-class Sums {
- public:
-  /// Multiplies the rows of `a` from `row` on by a panel.
-  template <class Offsets>
-  [[gnu::always_inline]] Sums(const Gemm& gemm, Offsets rows, std::int64_t row,
-                              const float* panel) {
-    std::array<const float*, Rows> a;
-#pragma GCC unroll 8
-    for (int i = 0; i < Rows; ++i) a[i] = gemm.a.data + rows[row + i];
-    const Offsets depth(gemm.a.columns);
-#pragma GCC unroll 2
-    for (std::int64_t k = 0; k < gemm.k; ++k, panel += gemm.b.rows.stride) {
-      for_each([&](Floats& sum, int i, int j) { sum += a[i][depth[k]] * load(panel + j); });
-    }
-  }
-
-  /// Calls `visit(sum, row, column)` for each vector.
-  template <class Visit>
-  [[gnu::always_inline]] void for_each(const Visit& visit) {
-#pragma GCC unroll 8
-    for (int i = 0; i < Rows; ++i) {
-#pragma GCC unroll 4
-      for (int j = 0; j < Vectors; ++j) visit(sums_[i][j], i, j * lanes);
-    }
-  }
-
- private:
-  std::array<std::array<Floats, Vectors>, Rows> sums_{};
+/// The offsets of some rows in a and in c. Where rows are lacking, the last one repeats.
+struct Strip {
+  std::array<std::int64_t, tall_rows> a, c;
 };
 
-/// Computes whole vectors of c, from (row, column) on.
-template <int Rows, int Vectors, class A, class C>
-[[gnu::always_inline]] inline void compute_vectors(const Gemm& gemm, std::int64_t row,
-                                                   std::int64_t column, const float* panel) {
-  Sums<Rows, Vectors> sums(gemm, A(gemm.a.rows), row, panel);
-  const C rows(gemm.c.rows);
-  if (gemm.addend != nullptr) {
-    const float* addend = gemm.addend + column;
-    sums.for_each([&](Floats& sum, int i, int j) { sum += load(addend + rows[row + i] + j); });
-  }
-  if (gemm.bias != nullptr) {
-    sums.for_each([&](Floats& sum, int, int j) { sum += load(gemm.bias + column + j); });
-  }
-  if (gemm.relu) sums.for_each([](Floats& sum, int, int) { sum = relu(sum); });
-  std::array<float*, Rows> c;
-#pragma GCC unroll 8
-  for (int i = 0; i < Rows; ++i) c[i] = gemm.c.data + column + rows[row + i];
-  sums.for_each([&](Floats& sum, int i, int j) { store(c[i] + j, sum); });
+[[gnu::always_inline]] inline Floats words_at(const void* address) {
+  Floats words;
+  std::memcpy(&words, address, sizeof(words));
+  return words;
 }
 
-/// Computes the columns from `column` on, which are fewer than a panel's.
-template <int Rows, int Vectors, class A, class C>
-[[gnu::noinline]] void compute_rest(const Gemm& gemm, std::int64_t row, std::int64_t column,
-                                    const float* panel) {
-  const std::int64_t width = gemm.n - column;
-  if constexpr (Vectors > 1) {
-    if (width <= std::int64_t{Vectors - 1} * lanes)
-      return compute_rest<Rows, Vectors - 1, A, C>(gemm, row, column, panel);
-  }
-  if (width % lanes == 0) return compute_vectors<Rows, Vectors, A, C>(gemm, row, column, panel);
-
-  std::array<std::array<float, panel_width>, Rows> values{};
-  Sums<Rows, Vectors> sums(gemm, A(gemm.a.rows), row, panel);
-  sums.for_each([&](Floats& sum, int i, int j) { store(&values[i][j], sum); });
-  for (int i = 0; i < Rows; ++i) {
-    for (std::int64_t j = 0; j < width; ++j) {
-      const std::int64_t at = gemm.c.rows[row + i] + column + j;
-      float value = values[i][j];
-      if (gemm.addend != nullptr) value += gemm.addend[at];
-      if (gemm.bias != nullptr) value += gemm.bias[column + j];
-      gemm.c.data[at] = gemm.relu ? relu(value) : value;
-    }
-  }
+[[gnu::always_inline]] inline Words each_lane(const BFloat16* pair) {
+  std::uint32_t word = 0;
+  std::memcpy(&word, pair, sizeof(word));
+  return Words{} + word;
 }
 
-template <int Rows, class A, class C>
-[[gnu::noinline]] void compute_panel(const Gemm& gemm, std::int64_t row, std::int64_t column,
-                                     const float* panel) {
+[[gnu::always_inline]] inline Floats add_product(Floats sum, const float* a, Floats b) {
+  return sum + *a * b;
+}
+
+#if defined(__AVX512BW__)
+[[gnu::always_inline]] inline Floats add_product(Floats sum, const BFloat16* a, Floats b) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(each_lane(a)), "v"(b));
+  return sum;
+}
+#endif
+
+/// Calls `body(c, addend)` with pointers of their own type.
+template <class Body>
+void with_outputs(const Gemm& gemm, const Body& body) {
+  body(gemm.c.data, gemm.addend);
+}
+
+template <class Body>
+void with_outputs(const PairGemm& gemm, const Body& body) {
+  if (gemm.c.data.is_bf16()) return body(gemm.c.data.as<BFloat16>(), gemm.addend.as<BFloat16>());
+  body(gemm.c.data.as<float>(), gemm.addend.as<float>());
+}
+
+/// Computes the piece of c from `column` on.
+template <int Rows, int Vectors, class Depth, class G, class T>
+[[gnu::noinline, gnu::flatten]] void compute_piece(const G& gemm, const Strip& strip,
+                                                   std::int64_t column, const T* panel) {
+  constexpr std::int64_t terms = terms_per_word<T>;
   // The prefetched lines of c arrive while the sums are computed.
-  const C rows(gemm.c.rows);
-  for (int i = 0; i < Rows; ++i) {
-    for (std::int64_t j = column; j < column + panel_width; j += floats_per_line) {
-      __builtin_prefetch(gemm.c.data + rows[row + i] + j, 1);
-      if (gemm.addend != nullptr) __builtin_prefetch(gemm.addend + rows[row + i] + j);
+  with_outputs(gemm, [&]<class Out>(Out* c, const Out* addend) {
+    for (int i = 0; i < Rows; ++i) {
+      for (int j = 0; j < Vectors * lanes; j += floats_per_line * terms_per_word<Out>) {
+        __builtin_prefetch(c + strip.c[i] + column + j, 1);
+        if (addend != nullptr) __builtin_prefetch(addend + strip.c[i] + column + j);
+      }
     }
+  });
+
+  std::array<Floats, std::size_t{Rows} * Vectors> sums{};
+  const auto for_each = [&](const auto& visit) {
+    unrolled<Rows * Vectors>([&](int at) { visit(sums[at], at / Vectors, at % Vectors * lanes); });
+  };
+  std::array<const T*, Rows> a;
+  unrolled<Rows>([&](int i) { a[i] = gemm.a.data + strip.a[i]; });
+  const Depth depth(gemm.a.columns);
+  const std::int64_t stride = terms * gemm.b.rows.stride;
+#pragma GCC unroll steps_at_once
+  for (std::int64_t k = 0, end = gemm.k; k < end; k += terms, panel += stride) {
+    std::int64_t offset = depth[k];
+    // If it knew the offset, the compiler would step each row's pointer, and run out of registers.
+    asm("" : "+r"(offset));
+    for_each([&](Floats& sum, int i, int j) {
+      sum = add_product(sum, a[i] + offset, words_at(panel + terms * j));
+    });
   }
-  compute_vectors<Rows, register_vectors, A, C>(gemm, row, column, panel);
+
+  constexpr int last = (Vectors - 1) * lanes;
+  const auto rest = static_cast<int>(std::min<std::int64_t>(gemm.n - column - last, lanes));
+  const auto count = [rest](int j) { return j < last ? lanes : rest; };
+  with_outputs(gemm, [&]<class Out>(Out* c, const Out* addend) {
+    if (addend != nullptr) {
+      for_each([&](Floats& sum, int i, int j) {
+        sum += load(addend + strip.c[i] + column + j, count(j));
+      });
+    }
+    if (const float* bias = gemm.bias)
+      for_each([&](Floats& sum, int, int j) { sum += load(bias + column + j, count(j)); });
+    if (gemm.relu) for_each([](Floats& sum, int, int) { sum = isa::larger(Floats{}, sum); });
+    std::array<Out*, Rows> rows;
+    unrolled<Rows>([&](int i) { rows[i] = c + strip.c[i] + column; });
+    for_each([&](Floats& sum, int i, int j) { store(rows[i] + j, sum, count(j)); });
+  });
 }
 
-/// Computes a strip of `rows` rows. Those of `a` stay in the L1 cache while the panels pass.
-template <int Rows, class A, class C>
-[[gnu::always_inline]] inline void compute_strip(const Gemm& gemm, std::int64_t panel_stride,
-                                                 std::span<Prefetcher> prefetchers,
-                                                 std::int64_t row, std::int64_t rows) {
-  if constexpr (Rows > 1) {
-    if (rows < Rows)
-      return compute_strip<Rows - 1, A, C>(gemm, panel_stride, prefetchers, row, rows);
+/// Computes a piece of as few vectors as cover the columns that are left.
+template <int Rows, int Vectors, class Depth, class G, class T>
+[[gnu::always_inline]] inline void compute_columns(const G& gemm, const Strip& strip,
+                                                   std::int64_t column, const T* panel) {
+  if constexpr (Vectors > 1) {
+    if (gemm.n - column <= std::int64_t{Vectors - 1} * lanes)
+      return compute_columns<Rows, Vectors - 1, Depth>(gemm, strip, column, panel);
   }
-  const float* panel = gemm.b.data;
+  compute_piece<Rows, Vectors, Depth>(gemm, strip, column, panel);
+}
+
+/// The rows of a strip of `a` stay in the L1 cache while the panels pass.
+template <int Rows, int Vectors, class Depth, class G>
+[[gnu::always_inline]] inline int compute_strip(const G& gemm, std::int64_t row,
+                                                std::int64_t panel_stride,
+                                                std::span<Prefetcher> prefetchers) {
+  Strip strip;  // NOLINT(*-member-init)
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; ++i) {
+    strip.a[i] = gemm.a.rows[std::min(row + i, gemm.m - 1)];
+    strip.c[i] = gemm.c.rows[std::min(row + i, gemm.m - 1)];
+  }
+  const auto* panel = gemm.b.data;
   for (std::int64_t column = 0; column < gemm.n; column += panel_width, panel += panel_stride) {
     for (Prefetcher& prefetcher : prefetchers) prefetcher.step();
-    if (column + panel_width <= gemm.n) {
-      compute_panel<Rows, A, C>(gemm, row, column, panel);
+    compute_columns<Rows, Vectors, Depth>(gemm, strip, column, panel);
+  }
+  return Rows;
+}
+
+template <class Depth, class G>
+void compute_strips(const G& gemm, std::int64_t stride, std::span<Prefetcher> ahead) {
+  std::int64_t row = 0;
+  while (gemm.n <= panel_width / 2 && gemm.m - row >= tall_rows)
+    row += compute_strip<tall_rows, register_vectors / 2, Depth>(gemm, row, stride, ahead);
+  // Two rows would wait for their own sums, so eight are taken as four and four.
+  for (std::int64_t left = 0; (left = gemm.m - row) > 0;) {
+    if (left > 8 || left == 6 || left == 5) {
+      row += compute_strip<register_rows, register_vectors, Depth>(gemm, row, stride, ahead);
+    } else if (left > 1) {
+      row += compute_strip<4, register_vectors, Depth>(gemm, row, stride, ahead);
     } else {
-      compute_rest<Rows, register_vectors, A, C>(gemm, row, column, panel);
+      row += compute_strip<1, register_vectors, Depth>(gemm, row, stride, ahead);
     }
   }
 }
 
-template <class A, class C>
-void compute(const Gemm& gemm, std::int64_t panel_stride, std::span<Prefetcher> prefetchers) {
-  for (std::int64_t row = 0; row < gemm.m;) {
-    // Fewer than four rows would wait for their own sums, so the last two strips share evenly.
-    const std::int64_t left = gemm.m - row;
-    const std::int64_t rows =
-        left <= register_rows ? left : std::min<std::int64_t>(left / 2, register_rows);
-    compute_strip<register_rows, A, C>(gemm, panel_stride, prefetchers, row, rows);
-    row += rows;
-  }
+template <class G>
+void compute(const G& gemm, std::int64_t panel_stride, std::span<Prefetcher> prefetchers) {
+  if (gemm.a.columns.list != nullptr)
+    return compute_strips<Listed>(gemm, panel_stride, prefetchers);
+  compute_strips<Strided>(gemm, panel_stride, prefetchers);
 }
 
 }  // namespace
 
 void multiply_panels(const Gemm& gemm, std::int64_t panel_stride,
                      std::span<Prefetcher> prefetchers) {
-  if (gemm.a.rows.list == nullptr)
-    return compute<Strided, Strided>(gemm, panel_stride, prefetchers);
-  if (gemm.c.rows.list == nullptr) return compute<Listed, Strided>(gemm, panel_stride, prefetchers);
-  compute<Listed, Listed>(gemm, panel_stride, prefetchers);
+  compute(gemm, panel_stride, prefetchers);
+}
+
+void multiply_panels(const PairGemm& gemm, std::int64_t panel_stride,
+                     std::span<Prefetcher> prefetchers) {
+  if (gemm.k <= amx::deepest_pairs && amx::trusted())
+    return amx::multiply_pairs(gemm, panel_stride, prefetchers);
+#if defined(__AVX512BW__)
+  if (isa::has_bf16()) return compute(gemm, panel_stride, prefetchers);
+#endif
+  emulate_pairs(gemm, panel_stride);
+}
+
+void emulate_pairs(const PairGemm& gemm, std::int64_t panel_stride) {
+  constexpr std::uint32_t upper = 0xFFFF0000U;
+  for (std::int64_t row = 0; row < gemm.m; ++row) {
+    for_lanes(gemm.n, [&](std::int64_t column, int count) {
+      const BFloat16* b =
+          gemm.b.data + column / panel_width * panel_stride + 2 * (column % panel_width);
+      Floats sum{};
+      for (std::int64_t k = 0; k < gemm.k; k += 2) {
+        const Words left = each_lane(&gemm.a(row, k));
+        const auto right = Words(words_at(b + gemm.b.rows[k]));
+        sum += Floats(left & upper) * Floats(right & upper);
+        sum += Floats(left << 16U) * Floats(right << 16U);
+      }
+      finish(gemm, row, column, sum, count);
+    });
+  }
 }
 
 }  // namespace lockstep::cpu

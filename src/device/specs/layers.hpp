@@ -29,10 +29,12 @@ struct Dropout {
   Purpose purpose;
 };
 
-/// qkv [batch, tokens, width + 2 * width / group], documents? i32 [batch, tokens], ids?,
-/// StepSettings? -> y [batch, tokens, width], log_sum_exp [batch, heads, tokens].
+/// qkv [batch, tokens, width + 2 * width / group], documents? i32 [batch, tokens],
+/// mask? u8 [batch?, keys, queries], ids?, StepSettings?
+/// -> y [batch, tokens, width], log_sum_exp [batch, heads, tokens].
 /// A row of qkv holds all heads' queries, then the keys, then the values. For each head,
-/// y = softmax(q k' / sqrt(width / heads)) v.
+/// y = softmax(q k' / sqrt(width / heads)) v. A query that sees no key has a y and a log_sum_exp of
+/// 0.
 struct Attention {
   std::int64_t heads = 1;
   /// Whether a token attends to no later one.
@@ -43,12 +45,14 @@ struct Attention {
   bool documents = false;
   /// With a probability above 0, it drops the weights [heads, queries, keys] as that kernel would.
   Dropout dropout = {};
+  /// Whether a query attends only to the keys at which the mask is true.
+  bool mask = false;
 
-  /// A device may offer attention without the last three settings only.
-  bool is_plain() const { return group == 1 && !documents && dropout.probability == 0; }
+  /// A device may offer attention without the last four settings only.
+  bool is_plain() const { return group == 1 && !documents && dropout.probability == 0 && !mask; }
 };
 
-/// dy, qkv, y, log_sum_exp, documents?, ids?, StepSettings? -> dqkv
+/// dy, qkv, y, log_sum_exp, documents?, mask?, ids?, StepSettings? -> dqkv
 struct AttentionBackward : Attention {};
 
 // Normalization. For batch norm, x is an image or [batch, channels]; weight, bias, mean and

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <cstring>
 
 #include "cpu/amx/tile.hpp"
 #include "cpu/simd.hpp"
@@ -14,6 +15,8 @@ class Registers {
   static bool exist() { return true; }
   /// A test may plant one. It changes each tile that has been loaded.
   static inline void (*fault)(Tile& loaded) = nullptr;
+  /// The same for the loads with a stride, which only bf16 uses.
+  static inline void (*strided_fault)(Tile& loaded) = nullptr;
 
   template <int... R>
   void zero() const {
@@ -23,6 +26,16 @@ class Registers {
   void load(const Tile& from) const {
     tiles_[R] = from;
     if (fault != nullptr) fault(tiles_[R]);
+  }
+  template <int R>
+  void load(const void* from, std::int64_t stride) const {
+    Tile tile{};
+    for (int row = 0; row < side; ++row) {
+      std::memcpy(tile.rows[row].data(), static_cast<const char*>(from) + row * stride,
+                  sizeof(tile.rows[row]));
+    }
+    if (strided_fault != nullptr) strided_fault(tile);
+    load<R>(tile);
   }
   template <int R>
   void store(Tile& to) const {
