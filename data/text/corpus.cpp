@@ -24,7 +24,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Raise this whenever the same files would give another corpus.
-constexpr int corpus_version = 1;
+constexpr int corpus_version = 2;
 constexpr std::int64_t token_bytes = sizeof(std::int32_t);
 constexpr std::int64_t entry_bytes = sizeof(ExampleEntry);
 constexpr std::int64_t footer_bytes = sizeof(Corpus::Footer);
@@ -37,6 +37,7 @@ class PieceEncoder {
  public:
   PieceEncoder(const Paths& files, TextFormat format, const TextOptions& options)
       : files_(files),
+        options_(options),
         is_jsonl_(format == TextFormat::jsonl),
         encoder_(options.tokenizer),
         reader_(files, format, options.text_encoding, encoder_),
@@ -52,16 +53,13 @@ class PieceEncoder {
       if (!piece) return Packer().put(Outcome::no_piece).take();
       tokens_.clear();
       examples_.clear();
+      oddities_ = {};
       io::naming(files_[piece->file], [&] {
         if (is_jsonl_) return add_lines(*piece, heartbeat);
         encoder_.encode(piece->text, tokens_);
       });
-      Packer packer;
-      return packer.put(Outcome::tokens)
-          .put(tokens_)
-          .put(examples_)
-          .put(encoder_.take_dropped_bytes())
-          .take();
+      oddities_.dropped_bytes = encoder_.take_dropped_bytes();
+      return Packer().put(Outcome::tokens).put(tokens_).put(examples_).put(oddities_).take();
     } catch (const InputError& error) {
       return Packer().put(Outcome::fault).put(std::string_view(error.what())).take();
     }
@@ -74,7 +72,7 @@ class PieceEncoder {
       const std::string_view line = rest.substr(0, rest.find('\n'));
       rest.remove_prefix(std::min(line.size() + 1, rest.size()));
       try {
-        if (const std::optional<JsonlExample> example = parse_jsonl_line(line)) add(*example);
+        if (const auto example = parse_jsonl_line(line, options_)) add(*example);
       } catch (const InputError& error) {
         reject("line {}: {}", number, error.what());
       }
@@ -92,12 +90,24 @@ class PieceEncoder {
       entry.prompt = length();
     }
     encoder_.encode(example.text, tokens_);
+    count_doubles(std::span(tokens_).subspan(first + leading_.size()));
     tokens_.insert(tokens_.end(), end_.begin(), end_.end());
     entry.length = length();
     entry.hash = hash_bytes(std::as_bytes(std::span(tokens_).subspan(first)));
   }
 
+  /// `own` are an example's tokens, without those that are added to it.
+  void count_doubles(std::span<const std::int32_t> own) {
+    const auto fits = [&](const auto& added) {
+      return !added.empty() && added.size() <= own.size();
+    };
+    if (fits(leading_) && std::ranges::equal(own.first(leading_.size()), leading_))
+      ++oddities_.doubled_starts;
+    if (fits(end_) && std::ranges::equal(own.last(end_.size()), end_)) ++oddities_.doubled_ends;
+  }
+
   const Paths& files_;
+  const TextOptions& options_;
   bool is_jsonl_;
   TextEncoder encoder_;
   PieceReader reader_;
@@ -105,6 +115,7 @@ class PieceEncoder {
   std::vector<std::int32_t> end_;
   std::vector<std::int32_t> tokens_;
   std::vector<ExampleEntry> examples_;
+  Oddities oddities_;
 };
 
 class CorpusWriter {
@@ -127,7 +138,10 @@ class CorpusWriter {
       if (const std::string_view entries = piece.text(); !entries.empty()) {
         footer_.examples += std::ssize(entries_.emplace_back(entries)) / entry_bytes;
       }
-      footer_.dropped_bytes += piece.get<std::int64_t>();
+      const auto found = piece.get<Oddities>();
+      footer_.oddities.dropped_bytes += found.dropped_bytes;
+      footer_.oddities.doubled_starts += found.doubled_starts;
+      footer_.oddities.doubled_ends += found.doubled_ends;
     }
   }
 
@@ -189,8 +203,9 @@ class Tokenization {
 
   void find_key() {
     const std::string form =
-        fmt::format("tokens {} {} {} {}", corpus_version, static_cast<int>(format_),
-                    TextEncoder(options_.tokenizer).fingerprint(), options_.text_encoding);
+        fmt::format("tokens {} {} {} {} {:?} {:?}", corpus_version, static_cast<int>(format_),
+                    TextEncoder(options_.tokenizer).fingerprint(), options_.text_encoding,
+                    options_.prompt_key, options_.completion_key);
     const auto hashes = on_each_rank(peers_, [&](const Heartbeat& heartbeat) {
       cache_ = std::make_shared<Cache>(options_.cache, peers_.hosts[peers_.rank]);
       key_ = cache_->key_of(files_, form, heartbeat);
@@ -309,9 +324,21 @@ void Corpus::read(std::int64_t first, std::span<std::int32_t> to) const {
 }
 
 std::vector<std::string> Corpus::notes() const {
-  if (footer_.dropped_bytes == 0) return {};
-  return {fmt::format("Left out {} of the text, for which the tokenizer has no token.",
-                      plural(footer_.dropped_bytes, "byte"))};
+  const Oddities& found = footer_.oddities;
+  std::vector<std::string> notes;
+  if (found.dropped_bytes > 0) {
+    notes.push_back(fmt::format("Left out {} of the text, for which the tokenizer has no token.",
+                                plural(found.dropped_bytes, "byte")));
+  }
+  const auto add_doubled = [&](std::int64_t count, std::string_view token) {
+    if (count == 0) return;
+    notes.push_back(fmt::format(
+        "The {} token is doubled in {}, since it is always added. Remove it from the text.", token,
+        plural(count, "example")));
+  };
+  add_doubled(found.doubled_starts, "leading");
+  add_doubled(found.doubled_ends, "end");
+  return notes;
 }
 
 std::vector<ExampleEntry> Corpus::read_examples() const {

@@ -36,13 +36,21 @@ struct ExampleEntry {
   std::int32_t prompt = no_prompt;
 };
 
+/// Counts what the notes of a corpus report.
+struct Oddities {
+  std::int64_t dropped_bytes = 0;
+  /// The examples that start with the leading tokens, or end with the end token, by themselves.
+  std::int64_t doubled_starts = 0;
+  std::int64_t doubled_ends = 0;
+};
+
 /// A file in the cache. It holds the tokens as i32, an entry for each example, and a footer.
 class Corpus final : public Tokens {
  public:
   struct Footer {
     std::int64_t tokens = 0;
     std::int64_t examples = 0;
-    std::int64_t dropped_bytes = 0;
+    Oddities oddities;
     /// A hash of all tokens.
     std::uint64_t hash = 0;
   };

@@ -146,10 +146,15 @@ class ExampleRows final : public Source, public RowsOfExamples {
 struct ExampleCounts {
   std::array<std::int64_t, 5> by_fate{};
   std::int64_t longest = 0;
+  std::int64_t model_limit = 0;
 
   std::int64_t operator[](Fate fate) const { return by_fate[static_cast<std::size_t>(fate)]; }
 
   std::string remedy() const {
+    if (model_limit > 0 && longest - 1 > model_limit) {
+      return fmt::format("The longest example needs {} tokens, and the model sees at most {}.",
+                         longest - 1, model_limit);
+    }
     return fmt::format("The longest example needs a `TextOptions::context` of {}.", longest - 1);
   }
 
@@ -228,10 +233,14 @@ class RowBuilder {
     if (shortest_prompt == std::numeric_limits<std::int64_t>::max()) {
       reject("{} has nothing to learn from: its texts and completions are empty.", name_);
     }
+    const bool could_fit = options_.model_limit == 0 || shortest_prompt < options_.model_limit;
     reject(
         "{} has nothing to learn from: every prompt fills the context of {}, and the shortest has "
-        "{}. Raise `TextOptions::context`.",
-        name_, format_count(rule_.context()), plural(shortest_prompt, "token"));
+        "{}. {}",
+        name_, format_count(rule_.context()), plural(shortest_prompt, "token"),
+        could_fit ? "Raise `TextOptions::context`."
+                  : fmt::format("Shorten the prompts, since the model sees at most {} tokens.",
+                                options_.model_limit));
   }
 
   /// Copies of an example draw the same number, and so stay on one side.
@@ -278,7 +287,7 @@ class RowBuilder {
     std::vector<std::uint64_t> hashes;
     sequences.reserve(count);
     hashes.reserve(count);
-    ExampleCounts counts;
+    ExampleCounts counts{.model_limit = options_.model_limit};
     std::uint64_t fingerprint = options_.tokenizer.leading_tokens().size();
     std::int64_t end = 0;
     for (const ExampleEntry& example : examples_) {
@@ -312,7 +321,7 @@ class RowBuilder {
 Split open_jsonl(const Paths& paths, const TextOptions& options) {
   JsonlFiles listing;
   on_each_rank(options.peers, [&](const Heartbeat& heartbeat) {
-    listing = list_jsonl(paths, heartbeat);
+    listing = list_jsonl(paths, options.validation_files, heartbeat);
     return "";
   });
   const std::shared_ptr<const Corpus> corpus = tokenize(listing.files, TextFormat::jsonl, options);

@@ -18,11 +18,16 @@ namespace {
 
 constexpr int most_line_depth = 64;
 constexpr std::size_t most_named_keys = 8;
-constexpr std::string_view wanted_keys = R"("text", or "prompt" and "completion")";
+constexpr std::string_view chat_remedy =
+    "Make the prompt with the tokenizer's apply_chat_template(messages[:-1], tokenize=False, "
+    "add_generation_prompt=True), and take the last message as the completion.";
 
 /// Gets the parser's events for one line.
 class LineParser final : public nlohmann::json::json_sax_t {
  public:
+  explicit LineParser(const TextOptions& options)
+      : prompt_{lower_case(options.prompt_key)}, completion_{lower_case(options.completion_key)} {}
+
   // Tools that write tables give every line all keys, and null to those that it lacks.
   bool null() override { return depth_ > 0 || other("null"); }
   bool boolean(bool /*value*/) override { return other("true or false"); }
@@ -43,8 +48,8 @@ class LineParser final : public nlohmann::json::json_sax_t {
   bool start_array(std::size_t /*size*/) override {
     if (depth_ == 0) {
       reject(
-          "this is a JSON array, and JSONL has one object on each line. Convert it with: jq -c "
-          "'.[]'");
+          "this is a JSON array, and JSONL has one object on each line. "
+          "Convert it with: jq -c '.[]'");
     }
     return other("a list") && descend();
   }
@@ -87,12 +92,7 @@ class LineParser final : public nlohmann::json::json_sax_t {
     }
     if (text_.kind != nullptr) return {std::nullopt, take(text_)};
     if (is_chat_) {
-      reject(
-          "it holds the messages of a chat, and needs {}. Make the prompt with the tokenizer's "
-          "apply_chat_template(messages[:-1], tokenize=False, add_generation_prompt=True), and "
-          "take "
-          "the last message as the completion.",
-          wanted_keys);
+      reject("it holds the messages of a chat, and needs {}. {}", wanted_keys(), chat_remedy);
     }
     for (const Value* const value : {&text_, &prompt_, &completion_}) {
       if (!value->is_seen || value->kind != nullptr) continue;
@@ -101,13 +101,18 @@ class LineParser final : public nlohmann::json::json_sax_t {
     }
     for (std::string& key : keys_) key = fmt::format("{:?}", key);
     if (keys_.size() > most_named_keys) keys_.back() = "more";
-    reject("it needs the key {}, and has {}. Rename them.", wanted_keys,
-           keys_.empty() ? "none" : format_list(keys_, keys_.size()));
+    reject("it needs the key {}, and has {}. {}", wanted_keys(),
+           keys_.empty() ? "none" : format_list(keys_, keys_.size()),
+           prompt_.is_seen
+               ? "Add the completion, or name its key with `TextOptions::completion_key`. To "
+                 "continue a prompt, use train_app's command generate."
+               : "Rename them, or give `TextOptions::prompt_key` and "
+                 "`TextOptions::completion_key`.");
   }
 
  private:
   struct Value {
-    std::string_view key;
+    std::string key;
     bool is_seen = false;
     /// What a message calls its type. It stays null for null.
     const char* kind = nullptr;
@@ -115,12 +120,18 @@ class LineParser final : public nlohmann::json::json_sax_t {
   };
 
   static std::string take(Value& value) {
-    if (!value.text) reject("its {:?} is {}, and must be a string.", value.key, value.kind);
-    return std::move(*value.text);
+    if (value.text) return std::move(*value.text);
+    const bool is_list = value.kind == std::string_view("a list");
+    reject("its {:?} is {}, and must be a string.{}", value.key, value.kind,
+           is_list ? fmt::format(" Is it a chat? {}", chat_remedy) : "");
+  }
+
+  std::string wanted_keys() const {
+    return fmt::format(R"("text", or {:?} and {:?})", prompt_.key, completion_.key);
   }
 
   bool other(const char* kind) {
-    if (depth_ == 0) reject("it is {}, and must be an object with {}.", kind, wanted_keys);
+    if (depth_ == 0) reject("it is {}, and must be an object with {}.", kind, wanted_keys());
     if (depth_ == 1 && current_ != nullptr) current_->kind = kind;
     return true;
   }
@@ -132,8 +143,8 @@ class LineParser final : public nlohmann::json::json_sax_t {
 
   int depth_ = 0;
   Value text_{"text"};
-  Value prompt_{"prompt"};
-  Value completion_{"completion"};
+  Value prompt_;
+  Value completion_;
   Value* current_ = nullptr;
   std::vector<std::string> keys_;
   bool is_chat_ = false;
@@ -141,7 +152,7 @@ class LineParser final : public nlohmann::json::json_sax_t {
 
 }  // namespace
 
-std::optional<JsonlExample> parse_jsonl_line(std::string_view line) {
+std::optional<JsonlExample> parse_jsonl_line(std::string_view line, const TextOptions& options) {
   // Files that were joined may have a byte-order mark on any line.
   line = io::without_mark(line);
   if (line.find_first_not_of(" \t\r") == line.npos) return std::nullopt;
@@ -153,7 +164,7 @@ std::optional<JsonlExample> parse_jsonl_line(std::string_view line) {
         "such as cp1252 or utf-16, or save it as UTF-8.",
         valid + 1);
   }
-  LineParser parser;
+  LineParser parser(options);
   if (!nlohmann::json::sax_parse(line, &parser)) reject("this is not JSON.");
   return std::move(parser).finish();
 }

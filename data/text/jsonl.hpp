@@ -19,15 +19,16 @@ struct JsonlExample {
 };
 
 /// Returns nothing for an empty line. The caller adds the file and the line to any InputError.
-std::optional<JsonlExample> parse_jsonl_line(std::string_view line);
+std::optional<JsonlExample> parse_jsonl_line(std::string_view line, const TextOptions& options);
 
 struct JsonlFiles {
   Paths files;
   std::vector<std::string> notes;
 };
 
-/// Expands folders, patterns and ranges. It involves no other rank.
-JsonlFiles list_jsonl(const Paths& paths, const Heartbeat& heartbeat);
+/// Expands folders, patterns and ranges, and leaves out the files of `validation` unless they are
+/// all. It involves no other rank.
+JsonlFiles list_jsonl(const Paths& paths, const Paths& validation, const Heartbeat& heartbeat);
 
 /// All ranks call it together.
 Split open_jsonl(const Paths& paths, const TextOptions& options);

@@ -1,11 +1,13 @@
 // Tells the format of text by the files' names, and finds the files of JSONL.
 #include <algorithm>
 #include <set>
+#include <system_error>
 #include <utility>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "data/files/paths.hpp"
+#include "data/sampling/overlap.hpp"
 #include "data/text/jsonl.hpp"
 
 namespace lockstep::data {
@@ -49,9 +51,17 @@ void refuse_both_sets(const std::vector<FoundFile>& found, const std::string& fo
       folder, training->key, test->key);
 }
 
+/// A file has this one name, whatever links and dots its path has.
+std::filesystem::path real_name(const std::filesystem::path& file) {
+  std::error_code ignored;
+  return std::filesystem::canonical(file, ignored);
+}
+
 }  // namespace
 
-JsonlFiles list_jsonl(const Paths& paths, const Heartbeat& heartbeat) {
+JsonlFiles list_jsonl(const Paths& paths, const Paths& validation, const Heartbeat& heartbeat) {
+  std::set<std::filesystem::path> held_out;
+  for (const std::filesystem::path& file : files_of(validation)) held_out.insert(real_name(file));
   JsonlFiles listing;
   std::set<std::filesystem::path> seen;
   std::vector<std::string> left_out;
@@ -71,6 +81,9 @@ JsonlFiles list_jsonl(const Paths& paths, const Heartbeat& heartbeat) {
       left_out.push_back(argument.prefix + file.key);
       return true;
     });
+    std::erase_if(found, [&](const FoundFile& file) {
+      return !held_out.empty() && held_out.contains(real_name(argument.prefix + file.key));
+    });
     if (!is_pattern(path)) refuse_both_sets(found, argument.prefix);
     for (const FoundFile& file : found) {
       const std::filesystem::path& name = listing.files.emplace_back(argument.prefix + file.key);
@@ -80,6 +93,8 @@ JsonlFiles list_jsonl(const Paths& paths, const Heartbeat& heartbeat) {
       }
     }
   }
+  // The check for leaks then tells the user that both sets are the same.
+  if (listing.files.empty() && !validation.empty()) return list_jsonl(paths, {}, heartbeat);
   if (!left_out.empty()) {
     listing.notes.push_back(fmt::format("Left out {} of another kind, such as {}.",
                                         plural(std::ssize(left_out), "file"), left_out.front()));

@@ -175,7 +175,8 @@ const std::string& Architecture::text() const {
 }
 
 Model Architecture::model(const Task& task) const {
-  if ((task.packed || task.cache > 0) && hub_config().empty()) {
+  const bool takes_positions = !hub_config().empty();
+  if ((task.packed || task.cache > 0) && !takes_positions) {
     reject("only a GPT-2 or a Llama takes packed examples or a cache");
   }
   return impl_->make(impl_->signature.complete(task));

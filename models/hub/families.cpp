@@ -159,10 +159,9 @@ Architecture::Impl read_hub_config(const std::string& text) {
         type.empty() ? "it has no model_type"
                      : fmt::format("its model_type is {:?}", type.substr(0, 60)));
   }
-  for (const char* key : {"quantization_config", "auto_map", "per_layer_config"}) {
+  for (const char* key : {"quantization_config", "auto_map", "per_layer_config", "pruned_heads"}) {
     if (!config.at(key).empty()) config.refuse_unsupported(key);
   }
-  if (!config.at("pruned_heads").empty()) config.refuse_unsupported("pruned_heads");
   config.require("add_cross_attention", false);
   config.require("is_causal", true);
 

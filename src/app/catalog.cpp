@@ -141,7 +141,7 @@ std::span<const ModelEntry> built_in_models() {
 const ModelEntry& entry_for(const models::Architecture& architecture) {
   std::string_view family = architecture.family();
   if (family.empty() && architecture.is_language_model()) {
-    family = architecture.hub_config().empty() ? "gpt-nano" : "gpt2";
+    family = is_published(architecture) ? "gpt2" : "gpt-nano";
   }
   const auto found = std::ranges::find(built_in_models(), family, &ModelEntry::name);
   return found != built_in_models().end() ? *found : plain_model();

@@ -67,6 +67,24 @@ std::span<const OptimizerEntry> built_in_optimizers();
 /// Returns the entry of the architecture's family, or else a general one for its kind of model.
 const ModelEntry& entry_for(const models::Architecture& architecture);
 
+/// Whether transformers has a class for the network, as it has for GPT-2, Llama and Qwen.
+inline bool has_transformers_class(const models::Architecture& architecture) {
+  return !architecture.hub_config().empty();
+}
+
+/// Whether the model is one that a config.json describes.
+inline bool is_published(const models::Architecture& architecture) {
+  return architecture.family().empty() && has_transformers_class(architecture);
+}
+
+/// These same networks take each token's position, which packed rows and a key-value cache need.
+inline bool takes_packed_rows(const models::Architecture& architecture) {
+  return has_transformers_class(architecture);
+}
+inline bool takes_cache(const models::Architecture& architecture) {
+  return has_transformers_class(architecture);
+}
+
 /// The recipe of any model with --lora.
 const Recipe& lora_recipe();
 

@@ -35,6 +35,8 @@ struct CommandLine {
   Layer options;
   /// Whether `options` has those of --config too.
   bool has_read_config = false;
+  /// The rank, alpha and targets in a folder of PEFT's that --init names, once it has been read.
+  Layer adapters = {};
   /// The answer to --help or --version, which is printed in place of running the command.
   std::string reply;
   /// The words with which the program was started, its own name included.

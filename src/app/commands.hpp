@@ -101,18 +101,21 @@ class TrainedModel {
   OutputSchema schema(const data::Source& source) const;
 
   /// Loads the model for inputs of this shape. A run's model keeps the shape that it was trained
-  /// with, unless it takes tokens. `cache` is that of models::Task. Call it only once.
-  Predictor load(const Shape& input, std::int64_t cache = 0);
+  /// with, unless it takes tokens. `cache` is that of models::Task. It keeps a copy of a run's
+  /// weights only if `loads_again`, and otherwise this call must be the last.
+  Predictor load(const Shape& input, std::int64_t cache = 0, bool loads_again = false);
   /// Does the same for the inputs of a source, and prints the source's notes.
   Predictor load(const data::Source& source);
 
  private:
   /// `given` is the encoding of the examples, which counts where the run has none.
   models::Task task_for(const data::Encoding& given, bool has_labels) const;
-  Predictor load(const models::Task& task);
+  Predictor load(const models::Task& task, bool loads_again = false);
 
   ModelChoice choice_;
   Strategy strategy_;
+  /// Whether `choice_.weights` are the base with the adapters added in.
+  bool is_merged_ = false;
 };
 
 /// Returns the output "logits". Throws InputError if a model written in C++ lacks it.

@@ -19,6 +19,9 @@ constexpr Condition with_any_files{reads_files, "--data FILE or --val-data"};
 constexpr Condition with_records{
     [](const Settings& s) { return reads_files(s) && !s.language_model; },
     "files of examples as --data"};
+constexpr Condition with_keys{
+    [](const Settings& s) { return with_records.holds(s) || reads_jsonl(s); },
+    "files of examples or JSONL as --data"};
 constexpr Condition with_tables{[](const Settings& s) {
                                   return (find_dataset(s) == nullptr && may_be_tables(s, s.data)) ||
                                          may_be_tables(s, s.val_data);
@@ -75,14 +78,14 @@ std::vector<Option> data_options() {
      .condition = with_any_files, .commands = in_readers},
     {.name = "input-key", .field = &Settings::input_key, .argument = "NAME,...",
      .help = "The feature, member or array of the input, or the arrays of\n"
-             "several inputs [a usual name]",
+             "several inputs. In JSONL, the key of the prompt [a usual name]",
      .inference_help = "The feature, member or array of the input [the run's]",
-     .condition = with_records, .commands = in_readers, .inherited_by = in_inference,
+     .condition = with_keys, .commands = in_readers, .inherited_by = in_inference,
      .joins_list = true},
     {.name = "label-key", .field = &Settings::label_key, .argument = "NAME,...",
      .help = "The same for the label, or a table's label columns [a usual name]",
      .inference_help = "The same for the label [the run's]",
-     .condition = with_records, .commands = in_trainers | in_eval, .inherited_by = in_eval},
+     .condition = with_keys, .commands = in_trainers | in_eval, .inherited_by = in_eval},
     {.name = "mask-key", .field = &Settings::mask_key, .argument = "NAME",
      .help = "The array of a .npz file that is 0 where a label does not count",
      .inference_help = "The array that is 0 where a label does not count [the run's]",

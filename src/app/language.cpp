@@ -1,21 +1,17 @@
 #include "app/language.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <system_error>
 
-#include <nlohmann/json.hpp>
-
+#include "app/adapters.hpp"
 #include "app/data/data.hpp"
 #include "core/fail.hpp"
-#include "io/input_file.hpp"
-#include "io/text.hpp"
+#include "core/packing.hpp"
 
 namespace lockstep::app {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::json;
 
 /// A published model's limit may be 100,000 tokens, so its default context lies between these.
 constexpr std::int64_t least_default_context = 256;
@@ -26,57 +22,26 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
-/// PEFT has many variants of LoRA. Each is off when its key is false, null or empty.
-void refuse_other_adapters(const Json& config) {
-  const auto refuse = [](std::string_view key) {
-    reject("its {} is not supported.\nMerge the adapters in PEFT, and give that folder as --model.",
-           key);
-  };
-  if (config.at("peft_type") != "LORA") refuse("peft_type");
-  if (config.contains("bias") && config.at("bias") != "none") refuse("bias");
-  if (!config.at("target_modules").is_array()) refuse("regular expression in target_modules");
-  // These other ways to start the adapters also change the base weights.
-  if (const auto start = config.find("init_lora_weights");
-      start != config.end() && !start->is_boolean() && *start != "gaussian") {
-    refuse("init_lora_weights");
-  }
-  for (const auto& [key, value] : config.items()) {
-    const bool is_variant = (key.starts_with("use_") && key != "use_rslora") ||
-                            key.ends_with("_config") || key.ends_with("_pattern") ||
-                            key.ends_with("_tokens") || key == "layer_replication" ||
-                            key == "modules_to_save" || key == "target_parameters";
-    if (is_variant && !value.empty() && value != false) refuse(key);
-  }
+bool is_model_folder(const std::string& model) {
+  return is_folder(model) && !models::Architecture::built_in(model);
 }
 
-Layer read_adapter_options(const fs::path& path) {
-  const std::optional<std::string> text = io::read_text_file(path, 1U << 20U);
-  return io::naming(path, [&] {
-    try {
-      const Json config = Json::parse(text.value_or(""));
-      refuse_other_adapters(config);
-      const auto rank = config.at("r").get<std::int64_t>();
-      auto alpha = config.at("lora_alpha").get<double>();
-      if (config.value("use_rslora", false)) alpha *= std::sqrt(static_cast<double>(rank));
-      auto targets = config.at("target_modules").get<std::vector<std::string>>();
-      // GPT-2's layers go by the names of OpenAI's files here.
-      constexpr std::string_view wrapper = "transformer.";
-      for (std::string& target : targets) {
-        if (target.starts_with(wrapper)) target.erase(0, wrapper.size());
-      }
-      std::ranges::sort(targets);
-      Layer layer;
-      layer.set("lora", rank);
-      layer.set("lora-alpha", alpha);
-      layer.set("lora-targets", targets);
-      for (const auto& [option, value] : layer) {
-        if (!takes(*option, value)) reject("it gives an invalid --{}", option->name);
-      }
-      return layer;
-    } catch (const Json::exception&) {
-      reject("this is no config of PEFT's adapters, or it is damaged.\nCopy it again.");
-    }
-  });
+/// Refuses a --model that could mean two things.
+void require_one_meaning(const Layer& given) {
+  const fs::path model = given.get("model");
+  if (model.empty() || !is_present(model / "config.json")) return;
+  if (models::Architecture::built_in(model.string())) {
+    reject(
+        "--model {0} names both a built-in model and a folder.\nFor the folder, give --model "
+        "./{0}. For the built-in one, give a TOML file with the line family = \"{0}\".",
+        model.string());
+  }
+  if (is_present(model / adapter_config_file) && !given.has("init")) {
+    reject(
+        "{0} holds both a model and adapters.\nTo apply the adapters, add --init {0}. To leave "
+        "them out, give --init the file or the index of the model's own weights.",
+        model.string());
+  }
 }
 
 void derive_context(Resolved& resolved) {
@@ -100,33 +65,59 @@ void derive_context(Resolved& resolved) {
 
 void derive_tokenizer(Resolved& resolved) {
   const Settings& settings = resolved.settings;
-  for (const fs::path& weights : {settings.base, settings.init}) {
-    if (!settings.tokenizer.empty() || weights.empty()) continue;
-    const fs::path beside = fs::absolute(folder_of_weights(weights));
+  const fs::path config = is_published(resolved.architecture) ? settings.model : fs::path();
+  for (const fs::path& path : {settings.base, settings.init, config}) {
+    if (!settings.tokenizer.empty() || path.empty()) continue;
+    const fs::path beside = fs::absolute(folder_of_weights(path));
     if (data::Tokenizer::is_in(beside)) resolved.derive("tokenizer", beside.string());
   }
 }
 
 }  // namespace
 
-Layer with_folder_options(Layer chosen) {
+CommandLine with_folders_read(Communicator& communicator, CommandLine line) {
+  const std::string packed = on_rank_zero(communicator, [&](const data::Heartbeat&) {
+    require_one_meaning(line.options);
+    const fs::path folder = folder_of_adapters(line.options.get("init"));
+    if (folder.empty()) return std::string();
+    return Packer().put(folder.string()).put(read_adapter_config(folder)).take();
+  });
+  if (packed.empty()) return line;
+  Unpacker found(packed);
+  const fs::path folder = found.text();
+  line.adapters = parse_adapter_config(found.text(), folder);
+  require_same_adapters(line.options, line.adapters, folder);
+  // The folder may hold a model's weights too.
+  if (is_present(folder / adapter_weights_file))
+    line.options.set("init", (folder / adapter_weights_file).string());
+  return line;
+}
+
+Layer with_folder_options(Layer chosen, const CommandLine& line) {
   const fs::path init = chosen.get("init");
-  const bool has_adapters = !init.empty() &&
-                            is_present(folder_of_weights(init) / adapter_config_file) &&
-                            (is_folder(init) || init.filename() == adapter_weights_file);
-  if (has_adapters)
-    chosen.merge(read_adapter_options(folder_of_weights(init) / adapter_config_file));
+  const bool has_adapters = !line.adapters.empty();
+  for (const auto& [option, value] : line.adapters) chosen[option] = value;
+  if (has_adapters && !chosen.has("model") && line.program.own_models.empty()) {
+    reject("{} holds only adapters.\nGive the folder of the model that they adapt as --model.",
+           folder_of_weights(init).string());
+  }
+  if (names_all_layers(chosen)) chosen.erase(find_option("lora-targets"));
   const bool adapts = chosen.get<std::int64_t>("lora") > 0;
   if (adapts && !has_adapters && !init.empty() && !chosen.has("base")) {
     chosen.set("base", init.string());
     chosen.erase(find_option("init"));
   }
-  if (const std::string model = chosen.get("model");
-      is_folder(model) && !models::Architecture::built_in(model)) {
+  if (const std::string model = chosen.get("model"); is_model_folder(model)) {
     chosen.try_emplace(find_option(adapts ? "base" : "init"), model);
     if (data::Tokenizer::is_in(model)) chosen.try_emplace(find_option("tokenizer"), model);
   }
   return chosen;
+}
+
+Layer with_given_base(Layer inherited, const Layer& given) {
+  if (inherited.has("base") && is_model_folder(given.get("model")))
+    inherited.set("base", given.get("model"));
+  return inherited;
 }
 
 std::int64_t default_context(const Resolved& resolved) {
@@ -141,6 +132,7 @@ void resolve_language(Resolved& resolved) {
   const models::Architecture& architecture = resolved.architecture;
   data::TextOptions& language = resolved.language;
   language.context = settings.context;
+  language.model_limit = architecture.standard_input().value_or(Shape{0}).elements();
   if (!settings.tokenizer.empty()) language.tokenizer = data::Tokenizer(settings.tokenizer);
   const std::int64_t tokens = language.tokenizer.vocabulary();
   // A published model may have more rows than its tokenizer has tokens.

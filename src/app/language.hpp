@@ -1,20 +1,23 @@
 // The options of language models that follow from a model's folder, its adapters and the data.
 #pragma once
 
-#include <filesystem>
-
 #include "app/resolve.hpp"
 
 namespace lockstep::app {
 
-/// The two files of a folder of adapters, as PEFT names them.
-inline constexpr const char* adapter_config_file = "adapter_config.json";
-inline constexpr const char* adapter_weights_file = "adapter_model.safetensors";
+/// Reads the config of the adapters in --init, if that is a folder of PEFT's, and checks that
+/// --model has one meaning. All ranks call it together, and only rank 0 looks at the folders.
+/// Throws InputError.
+CommandLine with_folders_read(Communicator& communicator, CommandLine line);
 
-/// Adds what folders imply. That of --model has the weights and the tokenizer. One of adapters, as
-/// --init, has their rank and targets. With --lora, the pretrained weights become --base. Throws
+/// Adds what folders imply. That of --model has the weights and the tokenizer. The line's adapters
+/// have their rank and targets. With --lora, the pretrained weights become --base. Throws
 /// InputError.
-Layer with_folder_options(Layer chosen);
+Layer with_folder_options(Layer chosen, const CommandLine& line);
+
+/// Puts a model's folder that the user gave in place of the base of a run's adapters, so that the
+/// checksum decides whether they belong together.
+Layer with_given_base(Layer inherited, const Layer& given);
 
 /// Derives the context, the tokenizer and the vocabulary. Throws InputError.
 void resolve_language(Resolved& resolved);
@@ -29,10 +32,5 @@ void fit_context_to_data(Communicator& communicator, Resolved& resolved);
 
 /// Throws InputError if text would be read as bytes for a model whose tokens are not bytes.
 void require_tokenizer(const Resolved& resolved);
-
-/// Whether the model is one that a config.json describes.
-inline bool is_published(const models::Architecture& architecture) {
-  return architecture.family().empty() && !architecture.hub_config().empty();
-}
 
 }  // namespace lockstep::app

@@ -4,6 +4,7 @@ app_needs = [train, models, fmt]
 app_options = static_library(
   'app_options',
   files(
+    'adapters.cpp',
     'catalog.cpp',
     'command_line.cpp',
     'config_file.cpp',

@@ -142,7 +142,7 @@ std::vector<Option> model_options() {
      .help = "The adapters count this much over their rank [twice the rank]",
      .bounds = {1e-6, 1e6}, .condition = with_lora},
     {.name = "lora-targets", .field = &Settings::lora_targets, .argument = "NAME,...",
-     .help = "The layers to adapt, such as q_proj,v_proj [all but the head]",
+     .help = "The layers to adapt, such as q_proj,v_proj [all-linear]",
      .condition = with_lora},
     {.name = "base", .field = &Settings::base, .argument = "PATH",
      .help = "The weights under the adapters [those of --init or --model]",

@@ -229,7 +229,7 @@ CommandLine with_config_read(CommandLine line) {
 
 Resolved resolve(const CommandLine& line, const Layer& inherited) {
   const Layer given = with_config_read(line).options;
-  Layer chosen = with_folder_options(merge({inherited, given}));
+  Layer chosen = with_folder_options(merge({inherited, given}), line);
   const Program& program = line.program;
   const Option* const names_model = find_option("model");
   if (!program.own_models.empty()) {

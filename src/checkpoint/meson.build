@@ -4,6 +4,7 @@ checkpoint = declare_dependency(
     files(
       'folder_lock.cpp',
       'identity.cpp',
+      'initial_weights.cpp',
       'migration.cpp',
       'records.cpp',
       'run.cpp',

@@ -13,7 +13,6 @@
 #include <xxhash.h>
 
 #include <lockstep/io/atomic_file.hpp>
-#include <lockstep/io/safetensors.hpp>
 
 #include "core/fail.hpp"
 #include "core/hash.hpp"
@@ -122,15 +121,6 @@ std::string checksum_of_file(const fs::path& path) {
     static_cast<void>(XXH3_64bits_update(hash.get(), piece.data(), piece.size()));
   });
   return fmt::format("{:016x}", XXH3_64bits_digest(hash.get()));
-}
-
-std::string checksum_of_weights(const fs::path& path) {
-  std::string checksums;
-  if (path.empty()) return checksums;
-  for (const fs::path& file : io::weight_files(path)) {
-    checksums += (checksums.empty() ? "" : "+") + checksum_of_file(file);
-  }
-  return checksums;
 }
 
 bool is_there(const fs::path& path) {

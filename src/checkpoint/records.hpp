@@ -36,8 +36,6 @@ void migrate_from_format_1(Json& record);
 /// The 64-bit XXH3 of a file, in hexadecimal. Throws Damaged if it is missing, and Error if the
 /// storage fails.
 std::string checksum_of_file(const std::filesystem::path& path);
-/// The checksums of the files that `io::weight_files` finds. An empty path has none.
-std::string checksum_of_weights(const std::filesystem::path& path);
 
 /// Whether anything has that name, even a broken link. Throws Error if the storage fails.
 bool is_there(const std::filesystem::path& path);

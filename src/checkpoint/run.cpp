@@ -8,6 +8,7 @@
 #include <lockstep/io/safetensors.hpp>
 
 #include "checkpoint/identity.hpp"
+#include "checkpoint/initial_weights.hpp"
 #include "core/fail.hpp"
 #include "runtime/agreement.hpp"
 #include "step/state.hpp"
@@ -94,10 +95,13 @@ class Run::Contents {
       record_ = read_record(folder_ / RunFolder::record_file);
     } catch (const Damaged& how) {
       if (manifest_.is_null()) {
+        // Without any of these, the files are someone else's, such as a downloaded model's.
+        const bool is_ours =
+            folder_.has(RunFolder::record_file) || folder_.has(RunFolder::checkpoints_folder);
         reject(
             "{} already holds a run, or files named like a run's, and it cannot be resumed: {}.\n"
-            "Give `FitOptions::out` another folder, or remove this one.",
-            folder_.path().string(), how.what());
+            "Give `FitOptions::out` another folder{}.",
+            folder_.path().string(), how.what(), is_ours ? ", or remove this one" : "");
       }
       record_ = manifest_;
       record_.erase("state");

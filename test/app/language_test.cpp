@@ -2,12 +2,13 @@
 // random models, with what transformers and PEFT computed for them in float64.
 #include <cmath>
 #include <filesystem>
+#include <numeric>
 
 #include <lockstep/app/runs.hpp>
 #include <lockstep/data/text.hpp>
 #include <lockstep/io/safetensors.hpp>
 
-#include "app/session.hpp"
+#include "app/language_session.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -18,34 +19,6 @@ namespace fs = std::filesystem;
 const std::string three_steps =
     " --data pairs.jsonl --steps 3 --batch-size 64 --optimizer sgd --momentum 0 --lr 0.1 "
     "--schedule constant --clip-norm 0 --dropout 0 ";
-
-/// It has one family's model in model/, its adapters in adapters/, and pairs.jsonl.
-struct LanguageSession : Session {
-  explicit LanguageSession(const std::string& family) {
-    fs::copy(fixtures / family, *this / "model");
-    fs::copy(fs::path(SOURCE_ROOT) / "test/data/text/fixtures/llama3", *this / "model");
-    fs::copy(fixtures / (family + "-adapters"), *this / "adapters");
-    fs::copy(fixtures / "pairs.jsonl", path());
-    expected = Json::parse(read_file(fixtures / "expected.json"));
-    expected.update(Json(expected.at(family)));
-  }
-
-  double loss_of(const std::string& model) const {
-    return eval(model + " --data pairs.jsonl").at("loss");
-  }
-  void check_loss(const std::string& model, const char* key) const {
-    INFO(model);
-    CHECK(std::abs(loss_of(model) - expected.at(key).get<double>()) < 2e-5);
-  }
-  void edit(const std::string& name, const Json& changes) const {
-    Json contents = Json::parse(read_file(*this / name));
-    contents.update(changes);
-    write(name, contents.dump());
-  }
-
-  const fs::path fixtures = fs::path(FIXTURES) / "language";
-  Json expected;
-};
 
 /// How far apart two results of training are, relative to what training has changed.
 double relative_distance(const TensorMap& ours, const TensorMap& theirs, const TensorMap& start) {
@@ -164,6 +137,55 @@ TEST_CASE("generating with a cache gives the tokens of the plain model, also pas
     const std::span row = std::span(logits).subspan((seen.size() - 1) * 256, 256);
     CHECK(made[end] == std::ranges::max_element(row) - row.begin());
   }
+}
+
+TEST_CASE("a cache that grows gives the tokens of the plain model, on any number of ranks") {
+  const LanguageSession space("llama");
+  space.edit("model/config.json", {{"max_position_embeddings", 10000000}});
+  train(space, 1, "--model model --init adapters --data pairs.jsonl --steps 1", "run");
+  space.output("export run --to merged");
+  // All ranks load the model again for each larger cache.
+  for (const std::string model : {"run", "--model merged", "--model model --init adapters"}) {
+    INFO(model);
+    const std::string generate = "generate " + model + " --temperature 0 ";
+    const ProcessResult result = space.train(2, generate + "--length 300 --prompt 1");
+    require_success(result);
+    CHECK(result.out == space.output(generate + "--length 300 --prompt 1"));
+  }
+  space.write("net.toml", "family = \"llama-nano\"\nlayers = 2\nwidth = 16\ncontext = 300\n");
+  std::string text;
+  for (int at = 0; at < 3000; ++at) text += static_cast<char>('a' + at * at % 23);
+  space.write("a.txt", text);
+  train(space, 1, "--model net.toml --data a.txt --steps 60 --batch-size 2 --lr 0.02", "bytes");
+  const std::string made = space.output("generate bytes --temperature 0 --length 290 --prompt ab");
+  REQUIRE(made.size() == 293);
+  std::vector<std::int32_t> tokens(made.begin(), made.end());
+  tokens.resize(300);
+  std::vector<float> logits(tokens.size() * 256);
+  app::load_run(space / "bytes").predict(Tensor({1, 300}, tokens).view(), logits);
+  for (std::size_t at = 2; at < 292; ++at) {
+    const std::span row = std::span(logits).subspan((at - 1) * 256, 256);
+    CHECK(row[made[at]] > std::ranges::max(row) - 1e-4F);
+  }
+}
+
+TEST_CASE("generate needs no memory for text that it never writes") {
+  const LanguageSession space("qwen2");
+  space.edit("model/config.json", {{"max_position_embeddings", 1000000}});
+  const std::string generate = "generate --model model --temperature 0 --prompt 1 --length ";
+  std::vector<std::int32_t> all(data::Tokenizer(space / "model").vocabulary());
+  std::iota(all.begin(), all.end(), 0);
+  space.write("model/generation_config.json", Json{{"eos_token_id", all}}.dump());
+  const auto peak_of = [&](const std::string& length) {
+    require_success(
+        space.shell("/usr/bin/env python3 -c 'import resource, subprocess, sys; "
+                    "subprocess.run(sys.argv[1:], check=True); "
+                    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, "
+                    "file=open(\"peak\", \"w\"))' " +
+                    train_app() + ' ' + generate + length));
+    return std::stod(read_file(space / "peak"));
+  };
+  CHECK(peak_of("900000") < 1.5 * peak_of("10"));
 }
 
 TEST_CASE("generate stops at any end token of the model") {

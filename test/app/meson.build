@@ -20,10 +20,12 @@ test(
   executable(
     'test_train_app',
     files(
+      'adapters_test.cpp',
       'answers_test.cpp',
       'embed_test.cpp',
       'fields_test.cpp',
       'held_out_test.cpp',
+      'jsonl_test.cpp',
       'language_test.cpp',
       'models_test.cpp',
       'ranks_test.cpp',

@@ -111,8 +111,9 @@ class LanguageModels(InFolder):
         for part in ("test/app/fixtures/language/llama", "test/data/text/fixtures/llama3"):
             shutil.copytree(ROOT / part, self.folder / "SmolLM2", dirs_exist_ok=True)
         (line,) = (block.code for block in page.blocks() if block.language == "json")
-        lines = (line.replace("It sums", f"{number} sums") for number in range(20))
-        (self.folder / "pairs.jsonl").write_text("".join(lines))
+        lines = [line.replace("It sums", f"{number} sums") for number in range(24)]
+        (self.folder / "pairs.jsonl").write_text("".join(lines[:20]))
+        (self.folder / "held-out.jsonl").write_text("".join(lines[20:]))
         for command in page.commands():
             if not command.startswith(("pip ", "hf ")):
                 self.output(command)

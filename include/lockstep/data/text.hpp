@@ -103,6 +103,14 @@ struct TextOptions {
   Peers peers;
   /// The folder that keeps the tokens, as in OpenOptions.
   std::filesystem::path cache;
+  /// For JSONL: the keys of a line's prompt and completion, in any letter case.
+  std::string prompt_key = "prompt";
+  std::string completion_key = "completion";
+  /// For JSONL: the files of the validation set. They are left out, unless no other would remain.
+  Paths validation_files = {};
+  /// For JSONL: the most tokens that the model can see, so that no message advises a longer
+  /// context. With 0, there is no limit.
+  std::int64_t model_limit = 0;
 };
 
 /// Opens a text, a token file, or JSONL, which may be several files, folders or patterns. Every

@@ -1,8 +1,6 @@
 // The command `export`, which writes a language model as a folder for transformers'
 // from_pretrained, or its adapters as one for PEFT's.
-#include <algorithm>
 #include <map>
-#include <set>
 #include <system_error>
 
 #include <nlohmann/json.hpp>
@@ -11,8 +9,9 @@
 #include <lockstep/io/atomic_file.hpp>
 #include <lockstep/io/safetensors.hpp>
 
+#include "app/adapters.hpp"
 #include "app/commands.hpp"
-#include "app/language.hpp"
+#include "checkpoint/initial_weights.hpp"
 #include "core/fail.hpp"
 
 namespace lockstep::app {
@@ -26,10 +25,6 @@ struct Export {
   std::string weights_file;
   TensorMap weights;
 };
-
-bool is_gpt2(const models::Architecture& architecture) {
-  return OrderedJson::parse(architecture.hub_config()).at("model_type") == "gpt2";
-}
 
 /// Gives the tensors their names in transformers, behind a prefix. It has GPT-2's body within a
 /// module of its own.
@@ -60,59 +55,74 @@ std::string model_config(const Resolved& resolved) {
   return config.dump(2) + '\n';
 }
 
-/// Names the adapted layers by their last parts, such as "q_proj", unless only some of the layers
-/// of that name have adapters.
-std::set<std::string> target_modules(const TensorMap& adapters, const Settings& settings) {
-  const auto is_last_part = [](const std::string& target) {
-    return target.find_first_of(".*?[") == std::string::npos;
-  };
-  const bool are_short = std::ranges::all_of(settings.lora_targets, is_last_part);
-  std::set<std::string> targets;
-  for (const auto& [name, tensor] : adapters) {
-    const std::string layer = name.substr(0, name.rfind(".lora_"));
-    targets.insert(are_short ? layer.substr(layer.rfind('.') + 1) : layer);
-  }
-  return targets;
-}
-
 Export adapters_of(const Resolved& resolved, TensorMap adapters) {
-  const Settings& settings = resolved.settings;
-  const OrderedJson config{{"peft_type", "LORA"},
-                           {"task_type", "CAUSAL_LM"},
-                           {"base_model_name_or_path", folder_of_weights(settings.base).string()},
-                           {"r", settings.lora},
-                           {"lora_alpha", settings.lora_alpha},
-                           {"lora_dropout", 0.0},
-                           {"bias", "none"},
-                           {"fan_in_fan_out", is_gpt2(resolved.architecture)},
-                           {"target_modules", target_modules(adapters, settings)}};
-  return {{{adapter_config_file,
-            config.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + '\n'}},
+  return {{{adapter_config_file, format_adapter_config(resolved, adapters)}},
           adapter_weights_file,
           renamed(std::move(adapters), resolved.architecture, "base_model.model.")};
 }
 
-/// Gives the folder its files all at once, so that nobody loads half a model.
+/// Adds the tokenizer. The examples of a model of bytes end in several tokens, which transformers
+/// can only know as a string.
+void add_tokenizer(const data::TextOptions& language, bool has_learnt_ends, Export& contents) {
+  const data::Tokenizer& tokenizer = language.tokenizer;
+  // A model that was trained on a file of tokens may have no tokenizer.
+  if (tokenizer.is_bytes() && language.vocabulary != tokenizer.vocabulary()) return;
+  contents.files.merge(tokenizer.files());
+  if (!tokenizer.is_bytes() || !has_learnt_ends) return;
+  const OrderedJson config{{"stop_strings", {tokenizer.decode(tokenizer.end_tokens())}}};
+  contents.files["generation_config.json"] = config.dump(2) + '\n';
+}
+
+/// Moves the files into a folder that exists. The weights come last, so that nobody loads half a
+/// model.
+void move_files(const fs::path& from, const fs::path& to, const Export& contents) {
+  for (const auto& [name, bytes] : contents.files) fs::rename(from / name, to / name);
+  fs::rename(from / contents.weights_file, to / contents.weights_file);
+  fs::remove(from);
+}
+
+/// A new folder appears with all its files at once. One that exists is not replaced, since it may
+/// be a shell's working folder, or a mount point.
 void write_folder(const fs::path& to, const Export& contents) {
-  const fs::path folder = fs::weakly_canonical(fs::absolute(to) / "").parent_path();
-  const fs::path partial = fmt::format("{}.partial-{}", folder.string(), ::getpid());
+  fs::path folder = fs::weakly_canonical(fs::absolute(to));
+  if (!folder.has_filename()) folder = folder.parent_path();
+  const bool exists = is_present(folder);
+  const fs::path partial =
+      fmt::format("{}{}.partial-{}", folder.string(), exists ? "/" : "", ::getpid());
   std::error_code error;
   fs::create_directories(partial, error);
   if (error) reject("cannot make {}: {}", to.string(), error.message());
   try {
     for (const auto& [name, bytes] : contents.files) io::write_atomically(partial / name, bytes);
     io::write_safetensors(partial / contents.weights_file, contents.weights);
-    fs::rename(partial, folder, error);
-    if (error) reject("cannot write {}: {}", to.string(), error.message());
+    if (exists) {
+      move_files(partial, folder, contents);
+    } else {
+      fs::rename(partial, folder);
+    }
+  } catch (const fs::filesystem_error& failure) {
+    fs::remove_all(partial, error);
+    reject("cannot write {}: {}", to.string(), failure.code().message());
   } catch (const Error&) {
     fs::remove_all(partial, error);
     throw;
   }
 }
 
+std::string note_on_base(const fs::path& base_run) {
+  if (base_run.empty()) return "";
+  return fmt::format(
+      "note: the adapters are for the weights of the run {}, whose folder transformers cannot "
+      "open. "
+      "Export that run too, from the same checkpoint, and give PEFT that model. Without "
+      "--adapters, "
+      "an export needs no other.\n",
+      base_run.string());
+}
+
 void check_export(const Resolved& resolved, const fs::path& run) {
   const Settings& settings = resolved.settings;
-  if (resolved.architecture.hub_config().empty()) {
+  if (!has_transformers_class(resolved.architecture)) {
     reject(
         "the model of {} is neither a GPT-2 nor a Llama, so transformers has no class for it.\nIts "
         "model.safetensors has PyTorch's names, and needs no export.",
@@ -139,7 +149,8 @@ void export_model(Communicator& communicator, const CommandLine& line) {
   ModelChoice choice = choose_model(communicator, line);
   const Resolved& resolved = choice.resolved;
   const Settings& settings = resolved.settings;
-  on_rank_zero(communicator, [&](const data::Heartbeat&) {
+  std::string report;
+  with_weights_on_rank_0(communicator, [&] {
     check_export(resolved, line.run);
     const Model model =
         resolved.architecture.model(task_of(resolved, {.input = {settings.context}}));
@@ -149,17 +160,16 @@ void export_model(Communicator& communicator, const CommandLine& line) {
             : Export{{{"config.json", model_config(resolved)}},
                      "model.safetensors",
                      renamed(choice.take_merged_weights(model), resolved.architecture)};
-    const data::TextOptions& language = resolved.language;
-    // A model that was trained on a file of tokens may have no tokenizer.
-    if (!language.tokenizer.is_bytes() || language.vocabulary == language.tokenizer.vocabulary()) {
-      contents.files.merge(language.tokenizer.files());
-    }
+    const fs::path run = find_run(line.run).value_or(RunPath{line.run}).folder;
+    // Only a run on JSONL has the option --pack.
+    add_tokenizer(resolved.language, read_training_options(run).has("pack"), contents);
     write_folder(settings.to, contents);
-    give_result(line, fmt::format("wrote {} of {} to {}\n",
-                                  settings.adapters ? "the adapters" : "the model",
-                                  line.run.string(), settings.to.string()));
-    return "";
+    report =
+        fmt::format("wrote {} of {} to {}\n{}", settings.adapters ? "the adapters" : "the model",
+                    line.run.string(), settings.to.string(),
+                    settings.adapters ? note_on_base(read_run(run).base_run) : "");
   });
+  if (communicator.rank() == 0) give_result(line, report);
 }
 
 }  // namespace lockstep::app

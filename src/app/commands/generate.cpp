@@ -21,6 +21,8 @@ namespace {
 class Decoder {
  public:
   virtual ~Decoder() = default;
+  /// Prepares for a text of this length. All ranks call it together.
+  virtual void reserve(std::int64_t /*length*/) {}
   virtual std::vector<float> next_logits(std::span<const std::int32_t> text) = 0;
 };
 
@@ -53,14 +55,32 @@ class WindowDecoder final : public Decoder {
   std::int64_t window_;
 };
 
-/// Computes each token once, and keeps its keys and values.
+/// Computes each token once, and keeps its keys and values. Each token costs time for the whole
+/// cache, so the cache starts small, and doubles when it is full.
 class CachingDecoder final : public Decoder {
  public:
-  CachingDecoder(TrainedModel& model, std::int64_t window)
-      : window_(window),
-        tokens_(std::min(tokens_at_once, window)),
-        predictor_(model.load(Shape{tokens_}, window)),
-        cache_(DType::f32, predictor_.output_shape("cache").value_or(Shape()).with(1, window)) {}
+  CachingDecoder(TrainedModel& model, std::int64_t most_window)
+      : model_(model), most_window_(most_window), tokens_(std::min(tokens_at_once, most_window)) {}
+
+  void reserve(std::int64_t length) override {
+    if (window_ >= std::min(length, most_window_)) return;
+    std::int64_t window = least_window;
+    while (window < length) window *= 2;
+    window = std::min(window, most_window_);
+    // A model is recorded for one size of cache. The old one goes first, to free its weights.
+    loaded_.reset();
+    loaded_ =
+        std::make_unique<Loaded>(model_, tokens_, window, /*loads_again=*/window < most_window_);
+    Tensor cache(DType::f32,
+                 loaded_->predictor.output_shape("cache").value_or(Shape()).with(1, window));
+    const std::int64_t width = cache.shape()[2];
+    for (std::int64_t layer = 0; cached_ > 0 && layer < cache.shape()[0]; ++layer) {
+      std::copy_n(&cache_.values<float>()[layer * window_ * width], cached_ * width,
+                  &cache.values<float>()[layer * window * width]);
+    }
+    cache_ = std::move(cache);
+    window_ = window;
+  }
 
   std::vector<float> next_logits(std::span<const std::int32_t> text) override {
     // Once the window slides, every token in it has another position and another past.
@@ -76,13 +96,21 @@ class CachingDecoder final : public Decoder {
  private:
   /// Reading the weights takes most of the time, so this many cost no more than one.
   static constexpr std::int64_t tokens_at_once = 16;
+  static constexpr std::int64_t least_window = 128;
+
+  /// A predictor cannot be moved, so this makes one in place.
+  struct Loaded {
+    Loaded(TrainedModel& model, std::int64_t tokens, std::int64_t window, bool loads_again)
+        : predictor(model.load(Shape{tokens}, window, loads_again)) {}
+    Predictor predictor;
+  };
 
   TensorMap append(std::span<const std::int32_t> tokens) {
     std::vector<std::int32_t> input(tokens_);
     std::vector<std::int32_t> positions(tokens_);
     std::ranges::copy(tokens, input.begin());
     std::iota(positions.begin(), positions.begin() + std::ssize(tokens), cached_);
-    TensorMap outputs = predictor_.predict(
+    TensorMap outputs = loaded_->predictor.predict(
         {.fields = {{DType::i32, {1, tokens_}, input.data()},
                     {DType::i32, {1, tokens_}, positions.data()},
                     {DType::f32, cache_.shape().prepend(1), cache_.bytes().data()}},
@@ -97,9 +125,11 @@ class CachingDecoder final : public Decoder {
     return outputs;
   }
 
-  std::int64_t window_;
+  TrainedModel& model_;
+  std::int64_t most_window_;
   std::int64_t tokens_;
-  Predictor predictor_;
+  std::int64_t window_ = 0;
+  std::unique_ptr<Loaded> loaded_;
   Tensor cache_;
   std::int64_t cached_ = 0;
 };
@@ -112,8 +142,7 @@ std::unique_ptr<Decoder> make_decoder(TrainedModel& model, std::int64_t longest_
                    : resolved.settings.context;
   // The work for each token grows with the window, so the window is no longer than needed.
   const std::int64_t window = std::min(context, longest_text);
-  if (resolved.architecture.hub_config().empty())
-    return std::make_unique<WindowDecoder>(model, window);
+  if (!takes_cache(resolved.architecture)) return std::make_unique<WindowDecoder>(model, window);
   return std::make_unique<CachingDecoder>(model, window);
 }
 
@@ -160,8 +189,9 @@ void generate(Communicator& communicator, const CommandLine& line) {
   // A model needs something to continue, and any text may follow a line break.
   if (text.empty()) text = tokenizer.encode("\n");
   if (text.empty()) reject("the tokenizer makes no token of the prompt.\nGive another --prompt.");
-  const std::unique_ptr<Decoder> decoder =
-      make_decoder(model, std::ssize(text) + settings.length - 1);
+  const std::int64_t prompt_length = std::ssize(text);
+  const std::unique_ptr<Decoder> decoder = make_decoder(model, prompt_length + settings.length - 1);
+  decoder->reserve(prompt_length);
   const SamplingOptions sampling{.temperature = settings.temperature,
                                  .top_k = settings.top_k,
                                  .seed = static_cast<std::uint64_t>(settings.seed),
@@ -172,6 +202,7 @@ void generate(Communicator& communicator, const CommandLine& line) {
   TextPrinter printer;
   std::array<std::int32_t, 1> goes_on{1};
   for (std::int64_t draw = 0; draw < settings.length && goes_on[0] != 0; ++draw) {
+    decoder->reserve(prompt_length + draw);
     if (is_root) {
       std::vector<float> logits = decoder->next_logits(text);
       // A padded vocabulary ends in tokens that stand for no text.

@@ -13,6 +13,7 @@
 #include "app/catalog.hpp"
 #include "app/commands.hpp"
 #include "app/data/data.hpp"
+#include "app/language.hpp"
 #include "app/runs/runs.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -161,15 +162,18 @@ std::string_view format_name(const Settings& settings) {
   if (find_dataset(settings) != nullptr) return "built in";
   if (settings.format != any_format)
     return std::ranges::find(formats, settings.format, &Named<FileFormat>::value)->name;
+  if (format_of(settings, settings.data).text == data::TextFormat::jsonl) return "jsonl";
   if (settings.language_model) return settings.data[0].extension() == ".bin" ? "tokens" : "text";
   const data::Format format = data::format_of(settings.data);
   return std::ranges::find(formats, format, [](const auto& entry) { return entry.value.arrays; })
       ->name;
 }
 
-std::string describe_source(std::string_view title, const data::Source& source) {
+std::string describe_source(std::string_view title, const data::Source& source,
+                            const Settings& settings) {
   std::string text = fmt::format(
-      "{}: {}\n  examples: {}\n", title, printable(source.name()),
+      "{}: {}\n  {}: {}\n", title, printable(source.name()),
+      settings.language_model ? "rows" : "examples",
       source.size() == data::Source::endless ? "without end" : std::to_string(source.size()));
   for (const data::Field& field : source.fields()) {
     text += fmt::format("  {}: {} {}", field.name, to_string(field.dtype), to_string(field.shape));
@@ -178,6 +182,32 @@ std::string describe_source(std::string_view title, const data::Source& source) 
   for (const std::string& note : source.notes())
     text += fmt::format("  {}\n", printable(with_flag_names(note)));
   return text;
+}
+
+/// Decodes the first example of JSONL's first row, in the parts that the loss leaves out and
+/// counts.
+std::string describe_example(const data::Source& source, const data::Tokenizer& tokenizer) {
+  const std::vector<Tensor> fields = try_to_read(source, {.id = 0});
+  if (fields.empty()) return "";
+  const std::span<const std::int32_t> input = fields.front().values<std::int32_t>();
+  const std::span<const std::int32_t> labels = fields.back().values<std::int32_t>();
+  const auto counts = [](std::int32_t label) { return label >= 0; };
+  const auto first = std::ranges::find_if(labels, counts);
+  if (first == labels.end()) return "";
+  auto end = first + 1;
+  const auto starts_example = [&](std::int64_t at) {
+    return is_packed(source) && fields[1].values<std::int32_t>()[at] == 0;
+  };
+  while (end != labels.end() && counts(*end) && !starts_example(end - labels.begin())) ++end;
+  const auto quoted = [&](std::span<const std::int32_t> tokens) {
+    constexpr std::size_t each_end = 100;
+    if (tokens.size() <= 2 * each_end) return fmt::format("{:?}", tokenizer.decode(tokens));
+    return fmt::format("{:?} ... {:?}", tokenizer.decode(tokens.first(each_end)),
+                       tokenizer.decode(tokens.last(each_end)));
+  };
+  // The label at each position is the token after it.
+  return fmt::format("an example of training:\n  not in the loss: {}\n  in the loss: {}\n",
+                     quoted(input.first(first - labels.begin() + 1)), quoted({first, end}));
 }
 
 std::string describe_sampler(const data::Sampler& sampler, std::string_view shard_by) {
@@ -216,12 +246,13 @@ void check_sheet_name(const std::filesystem::path& sheet) {
 }  // namespace
 
 void show_data(Communicator& communicator, const CommandLine& line) {
-  const Origin origin = find_origin(communicator, line);
-  const Resolved& resolved = origin.resolved;
+  Origin origin = find_origin(communicator, line);
+  Resolved& resolved = origin.resolved;
   const Settings& settings = resolved.settings;
   require_same_options(communicator, resolved.values);
   check_sheet_name(settings.sheet);
   if (communicator.rank() == 0) refuse_to_replace_input("--sheet", settings.sheet, settings);
+  fit_context_to_data(communicator, resolved);
   const data::Split split = open_data(resolved, communicator, origin.history);
   const data::Sampler sampler = sampler_for(settings, *split.train, communicator.size());
 
@@ -229,8 +260,10 @@ void show_data(Communicator& communicator, const CommandLine& line) {
   if (communicator.rank() == 0) {
     for (const std::string& notice : resolved.notices) std::cout << notice << '\n';
     std::cout << "format: " << format_name(settings) << '\n'
-              << describe_source("training", *split.train);
-    if (split.validation) std::cout << describe_source("validation", *split.validation);
+              << describe_source("training", *split.train, settings);
+    if (split.validation) std::cout << describe_source("validation", *split.validation, settings);
+    if (format_name(settings) == "jsonl")
+      std::cout << describe_example(*split.train, resolved.language.tokenizer);
     print_result(describe_sampler(sampler, resolved.values.get("shard-by")));
   }
   const std::string balance = class_balance(communicator, split, settings.skip_bad);

@@ -13,12 +13,14 @@
 #include <lockstep/train/stopping.hpp>
 #include <lockstep/train/trainer.hpp>
 
+#include "app/adapters.hpp"
 #include "app/commands.hpp"
 #include "app/config_file.hpp"
 #include "app/data/data.hpp"
 #include "app/language.hpp"
 #include "app/pretrained.hpp"
 #include "app/runs/runs.hpp"
+#include "checkpoint/initial_weights.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 
@@ -199,10 +201,9 @@ FitResult fit(Communicator& communicator, Origin origin) {
   const SplitDigest digest = digest_of_split(communicator, settings);
   // A digest of file times is not compared, since the data may be copied between jobs.
   if (digest.is_of_contents) options.settings.push_back({"data-digest", digest.text});
-  on_rank_zero(communicator, [&](const data::Heartbeat&) {
+  with_weights_on_rank_0(communicator, [&] {
     options.files = files_to_keep(resolved, task, data.train->encoding(), digest.text);
     options.copies = files_to_copy(resolved);
-    return "";
   });
 
   strategy.print(strategy.description());
@@ -258,8 +259,13 @@ void train(Communicator& communicator, const CommandLine& line) {
   monitor_of(resolved);
   optimizer_of(resolved.settings);
   require_same_options(communicator, resolved.values);
-  const FitResult result = resolved.settings.replicas > 1 ? fit_on_threads(communicator, origin)
-                                                          : fit(communicator, origin);
+  FitResult result;
+  try {
+    result = resolved.settings.replicas > 1 ? fit_on_threads(communicator, origin)
+                                            : fit(communicator, origin);
+  } catch (const InputError& error) {
+    rethrow_with_layers(error, resolved);
+  }
   if (line.caller != nullptr) line.caller->fit = result;
   if (!result.stopped() || line.caller != nullptr) return;
   throw Stopped(fmt::format("to resume the run, launch this on any number of ranks:\n{}",

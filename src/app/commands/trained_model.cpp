@@ -11,10 +11,12 @@
 #include <lockstep/models/torch_module.hpp>
 #include <lockstep/train/saved_weights.hpp>
 
+#include "app/adapters.hpp"
 #include "app/commands.hpp"
 #include "app/config_file.hpp"
 #include "app/language.hpp"
 #include "app/pretrained.hpp"
+#include "checkpoint/initial_weights.hpp"
 #include "core/fail.hpp"
 
 namespace lockstep::app {
@@ -100,14 +102,17 @@ Layer inherit_for_inference(const SavedRun& run, const Layer& training, const Co
     const bool names_files = option->kind() == Kind::path || option->kind() == Kind::paths;
     const bool opens_split = scores_own_split(line) && option->has(reads_data) &&
                              !(names_files && line.options.has("data"));
-    if (opens_split || option->name == "base" || (option->inherited_by & line.command->id) != 0)
+    // `predict` reads a language model's completions too.
+    const bool is_of_language =
+        option->name == "base" || (option->name == "label-key" && run.model.has("context"));
+    if (opens_split || is_of_language || (option->inherited_by & line.command->id) != 0)
       layer.emplace(option, value);
   }
   // If the user gives --model, errors must not say that the model is the run's.
   for (const char* name : {"model", "eval-model"}) {
     if (line.options.has("model")) layer.erase(find_option(name));
   }
-  return layer;
+  return with_given_base(std::move(layer), line.options);
 }
 
 std::vector<fs::path> inputs_of(const fs::path& run, const Layer& training) {
@@ -147,11 +152,12 @@ void require_all_classes(const data::Source& source, std::int64_t trained) {
 
 ModelChoice choose_model(Communicator& communicator, CommandLine line) {
   refuse_second_model(line);
+  line = with_folders_read(communicator, std::move(line));
   const std::optional<RunPath> path = communicator.rank() == 0 ? run_of(line) : std::nullopt;
   const SharedRun folder(communicator, path ? path->folder : fs::path());
   if (!folder) {
-    const bool has_weights =
-        is_torch_file(line.options.get("model")) || with_folder_options(line.options).has("init");
+    const bool has_weights = is_torch_file(line.options.get("model")) ||
+                             with_folder_options(line.options, line).has("init");
     if (!line.options.has("model") || !has_weights) {
       reject(
           "{} needs a trained model.\nGive a run's folder before the options, or --model with "
@@ -189,10 +195,7 @@ ModelChoice choose_model(Communicator& communicator, CommandLine line) {
       line.options.try_emplace(find_option("context"), run.model.at(find_option("context")));
   }
   Resolved resolved = resolve(line, inherit_for_inference(run, training, line));
-  on_rank_zero(communicator, [&](const data::Heartbeat&) {
-    run.require_base(resolved.settings.base);
-    return "";
-  });
+  with_weights_on_rank_0(communicator, [&] { run.require_base(resolved.settings.base); });
   if (weights.file != folder.name() / "model.safetensors") {
     resolved.notices.push_back("using " + resolved.settings.init.string());
   }
@@ -209,7 +212,11 @@ TensorMap ModelChoice::take_saved_weights() {
 
 TensorMap ModelChoice::take_merged_weights(const Model& model) {
   const Settings& settings = resolved.settings;
-  return merge_lora(model, lora_options(settings), take_saved_weights(), settings.init.string());
+  try {
+    return merge_lora(model, lora_options(settings), take_saved_weights(), settings.init.string());
+  } catch (const InputError& error) {
+    rethrow_with_layers(error, resolved);
+  }
 }
 
 std::string OutputSchema::name_of(std::size_t output) const {
@@ -222,7 +229,8 @@ TrainedModel::TrainedModel(Communicator& communicator, const CommandLine& line)
     : choice_(choose_model(communicator, line)),
       strategy_(communicator, quiet_strategy(communicator, choice_.resolved)) {
   for (const std::string& notice : resolved().notices) strategy_.print(notice);
-  fit_context_to_data(communicator, choice_.resolved);
+  // A run has a context of its own.
+  if (!encoding()) fit_context_to_data(communicator, choice_.resolved);
 }
 
 OutputSchema TrainedModel::schema(const data::Source& source) const {
@@ -238,10 +246,10 @@ OutputSchema TrainedModel::schema(const data::Source& source) const {
   return schema;
 }
 
-Predictor TrainedModel::load(const Shape& input, std::int64_t cache) {
+Predictor TrainedModel::load(const Shape& input, std::int64_t cache, bool loads_again) {
   models::Task task = task_for({.input = input}, /*has_labels=*/false);
   task.cache = cache;
-  return load(task);
+  return load(task, loads_again);
 }
 
 Predictor TrainedModel::load(const data::Source& source) {
@@ -270,21 +278,20 @@ models::Task TrainedModel::task_for(const data::Encoding& given, bool has_labels
   return task;
 }
 
-Predictor TrainedModel::load(const models::Task& task) {
+Predictor TrainedModel::load(const models::Task& task, bool loads_again) {
   const Model model = resolved().architecture.model(task);
   const PredictorOptions options{.weights = settings().init,
                                  .micro_batch = settings().micro_batch,
                                  .skip_bad = settings().skip_bad,
                                  .seed = static_cast<std::uint64_t>(settings().seed)};
-  if (settings().lora > 0) {
+  if (settings().lora > 0 && !std::exchange(is_merged_, true)) {
     TensorMap merged;
-    on_rank_zero(strategy_.communicator(), [&](const data::Heartbeat&) {
-      merged = choice_.take_merged_weights(model);
-      return "";
-    });
+    with_weights_on_rank_0(strategy_.communicator(),
+                           [&] { merged = choice_.take_merged_weights(model); });
     choice_.weights = std::move(merged);
   }
   if (!choice_.weights) return {strategy_, model, options};
+  if (loads_again) return {strategy_, model, *choice_.weights, options};
   return {strategy_, model, std::move(*choice_.weights), options};
 }
 

@@ -9,6 +9,7 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "data/fields.hpp"
+#include "data/files/paths.hpp"
 #include "data/sampling/overlap.hpp"
 
 namespace lockstep::app {
@@ -28,14 +29,13 @@ void reject_misspelt_name(const fs::path& path) {
 [[noreturn]] void reject_kind(const Settings& settings, const fs::path& data) {
   if (settings.language_model) {
     reject(
-        "{} is a language model, but {} is no text.\nGive --data a .txt or .jsonl file, or a .bin "
-        "file of "
-        "tokens.",
+        "{} is a language model, but {} is no text.\n"
+        "Give --data a .txt or .jsonl file, or a .bin file of tokens.",
         settings.model.string(), data.string());
   }
   reject(
-      "{} holds text, but {} is no language model.\nGive --model gpt-nano or gpt2, or --format csv "
-      "or tsv if it is a table.",
+      "{} holds text, but {} is no language model.\nGive --model a language model's folder, "
+      "gpt-nano or gpt2, or --format csv or tsv if it is a table.",
       data.string(), settings.model.string());
 }
 
@@ -227,8 +227,8 @@ void require_statistics(const Settings& settings, const std::optional<data::Enco
   const bool is_table = are_tables(settings, settings.data);
   if (trained || (!is_table && settings.scale != data::Scaling::standard)) return;
   reject(
-      "{} statistics of training, which weights alone do not "
-      "tell.\nGive the run's folder in place of --model and --init.",
+      "{} statistics of training, which weights alone do not tell.\n"
+      "Give the run's folder in place of --model and --init.",
       is_table ? "a table is read by the columns and" : "--scale standard needs the");
 }
 
@@ -240,6 +240,18 @@ data::Dataset open_like(const Settings& settings, data::OpenOptions options,
     return held_out_or_all(data::open_split(settings.data, options, options.transforms));
   options.like = trained;
   return data::open(settings.data, options);
+}
+
+void name_keys(const Settings& settings, data::TextOptions& options) {
+  if (!settings.input_key.empty()) options.prompt_key = settings.input_key;
+  if (!settings.label_key.empty()) options.completion_key = settings.label_key.front();
+  if (settings.label_key.size() <= 1 && options.prompt_key.find(',') == std::string::npos &&
+      data::lower_case(options.prompt_key) != data::lower_case(options.completion_key)) {
+    return;
+  }
+  reject(
+      "a line of JSONL has one prompt and one completion.\nGive --input-key and --label-key one "
+      "key each, and not the same.");
 }
 
 }  // namespace
@@ -257,7 +269,9 @@ data::Split open_text_files(const Resolved& resolved, Communicator& communicator
   options.token_type = settings.input_type;
   options.like = like;
   options.validation = validation;
-  options.packs = settings.pack && !resolved.architecture.hub_config().empty();
+  options.packs = settings.pack && takes_packed_rows(resolved.architecture);
+  if (paths == settings.data) options.validation_files = settings.val_data;
+  name_keys(settings, options);
   options.seed = static_cast<std::uint64_t>(settings.seed);
   options.peers = data::Peers::of(communicator);
   if (format == data::TextFormat::text || format == data::TextFormat::jsonl)

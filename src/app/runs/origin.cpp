@@ -6,10 +6,13 @@
 
 #include <fmt/core.h>
 
+#include "app/adapters.hpp"
 #include "app/catalog.hpp"
 #include "app/commands.hpp"
+#include "app/language.hpp"
 #include "app/pretrained.hpp"
 #include "app/runs/runs.hpp"
+#include "checkpoint/initial_weights.hpp"
 #include "core/fail.hpp"
 #include "data/sampling/overlap.hpp"
 
@@ -104,6 +107,19 @@ bool is_same_path(const fs::path& first, const fs::path& second) {
          fs::weakly_canonical(fs::absolute(second), ignored);
 }
 
+/// Whether --init stands for the weights of which the run that resumes has a copy. Those in their
+/// own run may have been pruned or rewritten since.
+bool names_copied_base(const Layer& given, const SharedRun& resumed) {
+  if (!resumed || !given.has("init") || given.has("base") ||
+      !is_present(resumed.path() / base_copy) ||
+      read_training_options(resumed.path()).has("init")) {
+    return false;
+  }
+  const std::optional<RunPath> run = find_run(given.get("init"));
+  return !is_present(given.get("init")) ||
+         (run && is_same_path(run->folder, read_run(resumed.path()).base_run));
+}
+
 /// Returns nothing if the run has not recorded its options, or this program cannot follow them.
 std::optional<ParentData> find_parent_data(const Program& program, const SharedRun& parent,
                                            const SavedRun& run) {
@@ -122,9 +138,13 @@ std::optional<ParentData> find_parent_data(const Program& program, const SharedR
 /// Opens the parent run's data. All ranks get nothing if the files are gone or no longer readable.
 std::optional<data::Split> reopen(Communicator& communicator, const ParentData& parent) {
   const Settings& settings = parent.resolved.settings;
-  // Each rank opens texts and built-in data by itself, so ranks might disagree on whether they
+  // Each rank opens plain text and built-in data by itself, so ranks might disagree on whether they
   // exist.
-  if (settings.language_model || find_dataset(settings) != nullptr) return std::nullopt;
+  const bool is_plain_text = holds_on_rank_zero(communicator, [&] {
+    return settings.language_model &&
+           format_of(settings, settings.data).text != data::TextFormat::jsonl;
+  });
+  if (is_plain_text || find_dataset(settings) != nullptr) return std::nullopt;
   try {
     return open_data(parent.resolved, communicator, parent.history);
   } catch (const InputError&) {
@@ -158,7 +178,7 @@ std::vector<std::int64_t> Origin::init_classes(const data::Encoding& encoding,
 Origin find_origin(Communicator& communicator, CommandLine line) {
   const bool is_root = communicator.rank() == 0;
   const bool trains = line.command->id == in_train;
-  line = with_config_read(std::move(line));
+  line = with_folders_read(communicator, with_config_read(std::move(line)));
   const Layer& given = line.options;
   const SharedRun resumed(communicator,
                           is_root && trains ? run_to_resume(given.get("out")) : fs::path());
@@ -168,10 +188,16 @@ Origin find_origin(Communicator& communicator, CommandLine line) {
     line = with_config_read(std::move(line));
   }
 
+  const bool has_init = given.has("init");
+  if (holds_on_rank_zero(communicator, [&] { return names_copied_base(given, resumed); })) {
+    line.options.erase(find_option("init"));
+    line.options.set("base", (resumed.path() / base_copy).string());
+  }
   const std::optional<RunPath> init = is_root ? find_run(given.get("init")) : std::nullopt;
   const SharedRun parent(communicator, init ? init->folder : fs::path());
   std::optional<SavedRun> parent_run;
   if (parent) parent_run = read_run(parent.path());
+  if (parent) require_same_adapters(given, parent_run->model, parent.name());
   // A checkpoint that a run has long since started from may have been pruned.
   if (init && (!resumed || is_present(given.get("init")))) {
     line.options.set("init", weights_of(*init, resumed));
@@ -185,20 +211,20 @@ Origin find_origin(Communicator& communicator, CommandLine line) {
     history = {.encoding = run.encoding,
                .resumes = static_cast<bool>(resumed),
                .is_from_first_release = resumed && !run.split_digest};
-    if (given.has("init") && !history.is_from_first_release) {
+    if (has_init && !history.is_from_first_release) {
       const Layer training = read_training_options(source.path());
       inherited = inherit_for_training(run, training, given, history.resumes);
+      if (!resumed) inherited = with_given_base(std::move(inherited), given);
       if (!resumed && !run.encoding.table && has_other_labels(training, given))
         history.encoding->targets.clear();
     }
   }
   Resolved resolved = resolve(line, inherited);
   if (parent && !history.is_from_first_release) complete_transforms(resolved, *parent_run);
-  on_rank_zero(communicator, [&](const data::Heartbeat&) {
+  with_weights_on_rank_0(communicator, [&] {
     if (parent_run) parent_run->require_base(resolved.settings.base);
     if (resumed && resolved.settings.lora > 0)
       read_run(resumed.path()).require_base(resolved.settings.base);
-    return "";
   });
   std::optional<ParentData> parent_data;
   if (parent_run && !resumed) parent_data = find_parent_data(line.program, parent, *parent_run);

@@ -25,7 +25,11 @@ std::map<std::string, std::string> files_to_keep(const Resolved& resolved, const
                                                  const data::Encoding& encoding,
                                                  const std::string& split_digest);
 
-/// Returns the files of a model from PyTorch, by their names in the run.
+/// A run's copy of the weights under its adapters. It has one if they come from another run, which
+/// may prune or rewrite them.
+inline constexpr const char* base_copy = "base.safetensors";
+
+/// Returns the files of a model from PyTorch, and any such base, by their names in the run.
 std::map<std::string, std::filesystem::path> files_to_copy(const Resolved& resolved);
 
 struct SavedRun {
@@ -38,8 +42,11 @@ struct SavedRun {
   std::optional<std::string> split_digest;
   /// For a run with --lora, the checksum of the weights under its adapters.
   std::string base_checksum = {};
+  /// The run that trained those weights, if one did.
+  std::filesystem::path base_run = {};
 
-  /// Throws InputError unless `base` holds those weights.
+  /// Throws InputError unless `base` holds those weights. Ranks wait for it in
+  /// `with_weights_on_rank_0`.
   void require_base(const std::filesystem::path& base) const;
   History history(bool resumes) const { return {encoding, resumes, !split_digest}; }
 };

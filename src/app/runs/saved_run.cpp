@@ -15,9 +15,8 @@
 #include <lockstep/io/safetensors.hpp>
 
 #include "app/config_file.hpp"
-#include "app/language.hpp"
 #include "app/runs/runs.hpp"
-#include "checkpoint/records.hpp"
+#include "checkpoint/initial_weights.hpp"
 #include "core/fail.hpp"
 #include "core/packing.hpp"
 #include "core/text.hpp"
@@ -51,6 +50,13 @@ const char* name_of_copy(const models::Architecture& architecture) {
   return is_published(architecture) ? config_copy : model_copy;
 }
 
+/// Returns the run that trained the weights of --base, or nothing if they lie in no run.
+fs::path run_of_base(const fs::path& base) {
+  if (const std::optional<RunPath> run = find_run(base)) return fs::absolute(run->folder);
+  const bool is_copy = base.filename() == base_copy && find_run(folder_of_weights(base));
+  return is_copy ? read_run(folder_of_weights(base)).base_run : fs::path();
+}
+
 std::string describe_model(const Resolved& resolved, const models::Task& task, bool has_encoding,
                            const std::string& split_digest) {
   const Settings& settings = resolved.settings;
@@ -75,10 +81,12 @@ std::string describe_model(const Resolved& resolved, const models::Task& task, b
                      {"alpha", settings.lora_alpha},
                      {"targets", settings.lora_targets},
                      {"base_checksum", checksum_of_weights(settings.base)}};
+    if (const fs::path run = run_of_base(settings.base); !run.empty())
+      model["lora"]["base_run"] = run.string();
   }
   if (has_encoding) model["encoding"] = encoding_file;
   model["split_digest"] = split_digest;
-  return model.dump(2) + '\n';
+  return model.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + '\n';
 }
 
 /// Returns `parse(text)`, and puts the file's name into its errors.
@@ -154,6 +162,7 @@ SavedRun parse_model(const OrderedJson& model, const fs::path& folder) {
   const auto targets = lora.at("targets").get<std::vector<std::string>>();
   if (!targets.empty()) set("lora-targets", targets);
   run.base_checksum = lora.at("base_checksum").get<std::string>();
+  run.base_run = lora.value("base_run", "");
   return run;
 }
 
@@ -250,9 +259,13 @@ std::map<std::string, std::string> files_to_keep(const Resolved& resolved, const
 }
 
 std::map<std::string, fs::path> files_to_copy(const Resolved& resolved) {
-  if (resolved.architecture.torch_module() == nullptr) return {};
-  std::map<std::string, fs::path> files{{torch_copies[0], resolved.settings.model}};
-  if (!resolved.settings.eval_model.empty()) files[torch_copies[1]] = resolved.settings.eval_model;
+  const Settings& settings = resolved.settings;
+  std::map<std::string, fs::path> files;
+  if (!run_of_base(settings.base).empty())
+    files[base_copy] = io::weight_files(settings.base).front();
+  if (resolved.architecture.torch_module() == nullptr) return files;
+  files[torch_copies[0]] = settings.model;
+  if (!settings.eval_model.empty()) files[torch_copies[1]] = settings.eval_model;
   return files;
 }
 
