@@ -102,11 +102,12 @@ std::string spelling_of(const Layer& options, std::string_view name) {
 
 std::string_view advice_on_layers(const models::Architecture& architecture) {
   if (!has_transformers_class(architecture)) return "Give the last part of a linear layer's name";
-  return is_gpt2(architecture)
-             ? "This model has c_attn, c_proj and c_fc in each of h.0, h.1 and so on. Give some of "
-               "those"
-             : "This model has q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj and down_proj in "
-               "each of layers.0, layers.1 and so on. Give some of those";
+  if (is_gpt2(architecture)) {
+    return "This model has c_attn, c_proj and c_fc in each of h.0, h.1 and so on. "
+           "Give some of those";
+  }
+  return "This model has q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj and down_proj in each "
+         "of layers.0, layers.1 and so on. Give some of those";
 }
 
 }  // namespace
@@ -126,8 +127,10 @@ Layer parse_adapter_config(std::string_view text, const fs::path& folder) {
   return io::naming(folder / adapter_config_file, [&] {
     try {
       return options_of(Json::parse(text));
-    } catch (const Json::exception&) {
-      reject("this is no config of PEFT's adapters, or it is damaged.\nCopy it again.");
+    } catch (const Json::exception& error) {
+      const std::string_view cause = error.what();
+      reject("this is no config of PEFT's adapters, or it is damaged: {:.200}.\nCopy it again.",
+             cause.substr(cause.find(' ') + 1));
     }
   });
 }

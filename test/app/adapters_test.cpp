@@ -184,6 +184,8 @@ TEST_CASE("a message about adapters or a model's folder names the cause") {
   }
   space.edit(name, {{"layers_to_transform", 0}, {"layers_pattern", "layers"}});
   refused("--model model --init adapters", "layers_to_transform");
+  space.write(name, "{\n\"r\": 2,\n}");
+  refused("--model model --init adapters", "line 3");
 }
 
 }  // namespace

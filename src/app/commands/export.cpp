@@ -113,10 +113,8 @@ std::string note_on_base(const fs::path& base_run) {
   if (base_run.empty()) return "";
   return fmt::format(
       "note: the adapters are for the weights of the run {}, whose folder transformers cannot "
-      "open. "
-      "Export that run too, from the same checkpoint, and give PEFT that model. Without "
-      "--adapters, "
-      "an export needs no other.\n",
+      "open. Export that run too, from the same checkpoint, and give PEFT that model. Without "
+      "--adapters, an export needs no other.\n",
       base_run.string());
 }
 
