@@ -289,7 +289,7 @@ std::vector<Option> rank_options() {
      .scope = Scope::rank, .commands = in_all, .on_resume = OnResume::free},
     {.name = "precision", .field = one_of(&Settings::precision, {
        {"fp32", Precision::fp32}, {"tf32", Precision::tf32}, {"bf16", Precision::bf16}}),
-     .help = "The arithmetic; a CPU has only fp32", .fallback = "fp32", .commands = in_all},
+     .help = "The arithmetic; tf32 needs a GPU", .fallback = "fp32", .commands = in_all},
     {.name = "threads", .field = &Settings::threads, .argument = "N",
      .help = "Compute threads per rank; 0: its share of the cores", .fallback = "0",
      .bounds = {0, 1024}, .scope = Scope::rank, .commands = in_all, .on_resume = OnResume::free},

@@ -283,13 +283,6 @@ std::int64_t multiplications(const ImageShape& image, const Transforms& transfor
          transforms.points;
 }
 
-/// A transform with six points each way is about as accurate as a direct sum. More points have up
-/// to ten times the rounding error, which only a gradient can afford, since it decides no ReLU and
-/// no maximum.
-Transforms forward_transforms(const ConvShape& shape) {
-  return shape.window.size == 3 ? transforms<4, 3>() : transforms<2, 5>();
-}
-
 /// The transform with nine points is chosen if it saves a fifth of the multiplications, the
 /// channels are enough to pay for its longer transforms, and its weights still fit the caches.
 Transforms gradient_transforms(const ConvShape& shape) {
@@ -298,6 +291,14 @@ Transforms gradient_transforms(const ConvShape& shape) {
   const bool pays = 5 * multiplications(shape.y, large) <= 4 * multiplications(shape.y, usual) &&
                     std::min(shape.x.channels, shape.y.channels) >= 32 && is_resident(shape, large);
   return pays ? large : usual;
+}
+
+/// A transform with six points each way is about as accurate as a direct sum. More points have up
+/// to ten times the rounding error. A gradient can afford that, since it decides no ReLU and no
+/// maximum, and so can a result in bf16.
+Transforms forward_transforms(const ConvShape& shape) {
+  if (shape.dtype == DType::bf16) return gradient_transforms(shape);
+  return shape.window.size == 3 ? transforms<4, 3>() : transforms<2, 5>();
 }
 
 }  // namespace
