@@ -32,36 +32,31 @@ step_conformance() {
   "${qemu[@]}" "$arm/test/cpu/test_cpu" '[cpu]'
 }
 
-# train_on_two FIRST SECOND OPTION...: each rank is the name of an array with its command.
-train_on_two() {
-  local -n first=$1 second=$2
-  local run=$scratch/run
-  local options=(--data synthetic --batch-size 4 --steps 3 --threads 1 --out "$run" "${@:3}")
-  rm -rf "$run"
-  # The two kinds of processor lay out the locks of Open MPI's own shared memory differently.
-  PMIX_MCA_gds=hash CUDA_VISIBLE_DEVICES='' timeout 900 \
-    mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,tcp \
-    --mca btl_tcp_if_include lo -np 1 "${first[@]}" "${options[@]}" : \
-    -np 1 "${second[@]}" "${options[@]}" | tee "$scratch/output"
-  grep -q 'cpu (neon)' "$scratch/output"
+# trains_alike TEXT COMMAND...: the job must say the text, and end with two equal replicas.
+trains_alike() {
+  CUDA_VISIBLE_DEVICES='' timeout 900 "${@:2}" | tee "$scratch/output"
+  grep -qF "$1" "$scratch/output"
   python3 -c 'import json, sys
 hashes = json.load(sys.stdin)["replica_hashes"]
 print("replica_hashes:", *hashes)
-assert len(hashes) == 2 and hashes[0] == hashes[1]' <"$run/summary.json"
+assert len(hashes) == 2 and hashes[0] == hashes[1]' <"$scratch/run/summary.json"
 }
 
-# shellcheck disable=SC2034 # train_on_two takes it by name.
+# The ranks are threads, since qemu cannot map the window of two processes a second time.
 step_arm_job() {
-  local on_arm=("${qemu[@]}" "$arm/train_app")
-  train_on_two on_arm on_arm --model mlp --collective shared
+  OMPI_MCA_ess_singleton_isolated=1 trains_alike 'cpu (neon), collective shared memory' \
+    "${qemu[@]}" "$arm/train_app" "${options[@]}" --model cnn --replicas 2
 }
 
-# shellcheck disable=SC2034 # train_on_two takes them by name.
+# The two kinds of processor lay out the locks of Open MPI's own shared memory differently.
 step_mixed_job() {
-  local on_x86=("$build/train_app") on_arm=("${qemu[@]}" "$arm/train_app")
-  train_on_two on_x86 on_arm --model resnet20
+  PMIX_MCA_gds=hash trains_alike 'cpu (neon)' mpirun --allow-run-as-root --oversubscribe \
+    --bind-to none --mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo \
+    -np 1 "$build/train_app" "${options[@]}" --model resnet20 : \
+    -np 1 "${qemu[@]}" "$arm/train_app" "${options[@]}" --model resnet20
 }
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+options=(--data synthetic --batch-size 4 --steps 3 --threads 1 --out "$scratch/run")
 "step_$1"
