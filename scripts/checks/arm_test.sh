@@ -50,7 +50,7 @@ step_arm_job() {
 
 # The two kinds of processor lay out the locks of Open MPI's own shared memory differently.
 step_mixed_job() {
-  PMIX_MCA_gds=hash trains_alike 'cpu (neon)' mpirun --allow-run-as-root --oversubscribe \
+  PMIX_MCA_gds='hash' trains_alike 'cpu (neon)' mpirun --allow-run-as-root --oversubscribe \
     --bind-to none --mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo \
     -np 1 "$build/train_app" "${options[@]}" --model resnet20 : \
     -np 1 "${qemu[@]}" "$arm/train_app" "${options[@]}" --model resnet20

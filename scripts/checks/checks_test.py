@@ -73,7 +73,7 @@ class IncludeRules(unittest.TestCase):
             ("models/a.cpp", '"graph/plan.hpp"', "only public headers"),
             ("src/device/a.hpp", "<cuda_bf16.h>", "belongs in src/cuda/ or collectives/nccl/"),
             ("collectives/a.cpp", "<nccl.h>", "belongs in collectives/nccl/"),
-            ("collectives/nccl/a.cpp", '"cuda/cuda_device.hpp"', "names a back end"),
+            ("collectives/nccl/a.cpp", '"cuda/cuda_device.hpp"', "a back end is a module"),
             ("src/new/a.cpp", "<vector>", "belongs to no module"),
         ):
             with self.subTest(source=source):
