@@ -110,16 +110,15 @@ inline Floats smaller(Floats a, Floats b) {
 
 inline constexpr std::string_view name = "neon";
 
-// NEON has no masked loads or stores.
+// NEON has no masked loads or stores. These must not branch on `count`: the compiler would then
+// fuse other multiplications with their additions in a part of a vector than in a whole one.
 inline Floats load_first(const float* from, int count) {
-  if (count == lanes) return vld1q_f32(from);
-  return Floats{count > 0 ? from[0] : 0, count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+  Floats values{};
+  std::memcpy(&values, from, count * sizeof(float));
+  return values;
 }
 inline void store_first(float* to, Floats values, int count) {
-  if (count == lanes) return vst1q_f32(to, values);
-  if (count > 0) to[0] = values[0];
-  if (count > 1) to[1] = values[1];
-  if (count > 2) to[2] = values[2];
+  std::memcpy(to, &values, count * sizeof(float));
 }
 inline Ints widen(Bytes bytes) {
   const uint16x8_t words = vmovl_u8(vcreate_u8(std::bit_cast<std::uint32_t>(bytes)));
