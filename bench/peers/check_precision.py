@@ -41,7 +41,11 @@ def write_batch(network: Network, folder: Path) -> tuple[Tensor, Tensor, list[st
     targets = torch.arange(size) % classes if classes else torch.randn(size, *shape)
     np.savez(folder / "batch.npz", x=inputs.numpy(), y=targets.numpy())
     options += [str(folder / "batch.npz"), "--layout", "channels-first"]
-    return inputs, targets, options + (["--classes", str(classes)] if classes else ["--loss", "mse"])
+    return (
+        inputs,
+        targets,
+        options + (["--classes", str(classes)] if classes else ["--loss", "mse"]),
+    )
 
 
 def train_in_pytorch(start: nn.Module, inputs: Tensor, targets: Tensor, *, wide: bool) -> nn.Module:

@@ -75,6 +75,12 @@ Matrix<const T> as_right(Matrix<const From> from, std::int64_t depth, std::int64
 /// A value for each query of a block.
 using PerQuery = std::array<float, block>;
 
+/// A vector of a row of the mask, whose columns may all be one.
+template <class At>
+Ints allowed_in(Matrix<const std::uint8_t> mask, std::int64_t key, At queries) {
+  return mask.columns.stride == 0 ? Ints{} + mask(key, 0) : queries.load(&mask(key, 0));
+}
+
 /// The attention scores of a block of keys for a block of queries, and the GEMMs that involve them.
 struct Tile {
   Range keys;
@@ -121,7 +127,7 @@ struct Tile {
       if (mask.data != nullptr) {
         for_vectors({column, std::min(column + lanes, queries.size())}, [&](auto at) {
           for (std::int64_t key = 0; key < rows_at(column); ++key)
-            hide_where(key, at.load(&mask(key, 0)) == 0);
+            hide_where(key, allowed_in(mask, key, at) == 0);
         });
       }
       if (documents == nullptr) continue;
@@ -188,7 +194,9 @@ struct Tile {
 std::int64_t count_true(Matrix<const std::uint8_t> mask, std::int64_t rows, std::int64_t columns) {
   Ints counts{};
   for (std::int64_t row = 0; row < rows; ++row)
-    for_vectors({0, columns}, [&](auto at) { counts -= at.load(&mask(row, 0)) != 0; });
+    for_vectors({0, columns}, [&](auto at) {
+      counts -= (allowed_in(mask, row, at) != 0) & (at.indices() < static_cast<int>(columns));
+    });
   return static_cast<std::int64_t>(sum_of(__builtin_convertvector(counts, Floats)));
 }
 
@@ -206,7 +214,7 @@ class Heads : public KernelWithScratch {
         count_(y[0] * spec.heads),
         optional_inputs_(optional_inputs),
         mask_input_(optional_inputs + (spec.documents ? 1 : 0)),
-        has_one_mask_(spec.mask && operands.inputs[mask_input_].shape.rank() == 2),
+        mask_(spec.mask ? operands.inputs[mask_input_].shape : Shape{}),
         threads_(threads) {}
 
   void run(const Launch& launch) override {
@@ -356,8 +364,9 @@ class Heads : public KernelWithScratch {
 
  private:
   Matrix<const std::uint8_t> mask_of(const Launch& launch, std::int64_t index) const {
-    return row_major(launch.input<std::uint8_t>(mask_input_), tokens_)
-        .from(has_one_mask_ ? 0 : index / spec_.heads * tokens_, 0);
+    const Matrix<const std::uint8_t> all{
+        launch.input<std::uint8_t>(mask_input_), {mask_[-1]}, {mask_[-1] > 1 ? 1 : 0}};
+    return all.from(mask_.rank() == 2 ? 0 : index / spec_.heads * tokens_, 0);
   }
 
   std::int64_t grain() const { return grain_for(tokens_ * tokens_ * depth_); }
@@ -365,8 +374,7 @@ class Heads : public KernelWithScratch {
   kernels::Attention spec_;
   std::int64_t tokens_, width_, depth_, count_;
   std::size_t optional_inputs_, mask_input_;
-  /// Whether all examples have the same.
-  bool has_one_mask_;
+  Shape mask_;
   Threads threads_;
   ScratchArrays dropout_ = reserve_columns(spec_.dropout.probability > 0 ? 2 * block : 0);
 };

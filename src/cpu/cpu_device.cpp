@@ -116,7 +116,8 @@ class CpuDevice final : public Device {
   bool asynchronous() const override { return false; }
   std::string identity() const override { return "cpu"; }
   std::string description() const override {
-    return fmt::format("cpu ({}{})", isa::name, has_amx_ ? ", amx" : "");
+    return fmt::format("cpu ({}{}{})", isa::name, has_amx_ ? ", amx" : "",
+                       precision_ == Precision::bf16 ? ", bf16" : "");
   }
   PeakRates measure_peak_rates() override {
     return {peak_gflops(threads_), memory_gb_per_second(threads_)};

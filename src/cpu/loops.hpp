@@ -128,14 +128,4 @@ void map(Threads threads, std::int64_t count, Output* y, Formula formula, const 
   });
 }
 
-/// Like `map`, with denormals flushed to zero. They would also slow down the GEMMs that read `y`.
-template <class Formula, class... Input>
-void map_flushing(Threads threads, std::int64_t count, float* y, Formula formula,
-                  const Input*... x) {
-  for_shares(threads, count, 1, [=](Range share) {
-    const FlushDenormals flush;
-    for_vectors(share, [=](auto at) { at.store(y, formula(at.load(x)...)); });
-  });
-}
-
 }  // namespace lockstep::cpu

@@ -211,12 +211,14 @@ bool suits_kernel(Value queries, Value keys, Value values, const AttentionOption
          (!options.documents || options.documents.type() == ValueType{DType::i32, {tokens}});
 }
 
-/// The mask and the padding as one array [keys, queries].
+/// The mask and the padding as one array [keys, queries], or [keys, 1] if all queries have the
+/// same.
 Value mask_for_kernel(const AttentionOptions& options, std::int64_t tokens) {
   Value allowed = options.mask;
   if (options.key_padding)
     allowed = allowed ? allowed & ~options.key_padding : ~options.key_padding;
-  return transpose(reshape(expand(allowed, {1, tokens, tokens}), {tokens, tokens}), 0, 1);
+  const std::int64_t queries = allowed.shape().rank() < 2 ? 1 : allowed.shape()[-2];
+  return transpose(reshape(expand(allowed, {1, queries, tokens}), {queries, tokens}), 0, 1);
 }
 
 }  // namespace

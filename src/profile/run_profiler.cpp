@@ -7,7 +7,6 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "runtime/agreement.hpp"
-#include "runtime/backends.hpp"
 
 namespace lockstep {
 
@@ -64,7 +63,7 @@ void RunProfiler::report(JobTraits job, const std::filesystem::path& folder) {
   // Counting the targets takes one blocking all-reduce, and a batch norm takes one in each pass.
   job.synchronized_batch_norm = context_.timeline.all_reduces() > 1;
   job.may_profile = !operations_ && context_.asynchronous_ranks == 0;
-  job.would_gain_from_bf16 = would_gain_from_bf16(*context_.device);
+  job.would_gain_from_bf16 = context_.would_gain_from_bf16;
   job.evaluation = static_cast<double>(between_steps_.evaluation) / static_cast<double>(duration_);
   job.checkpoints =
       static_cast<double>(between_steps_.checkpoints) / static_cast<double>(duration_);

@@ -102,23 +102,22 @@ std::unique_ptr<Device> choose_device(Communicator& communicator, const Strategy
                                   plural(fault->senders, "rank"),
                                   name_of_rank(communicator.hosts(), fault->rank), fault->text));
   }
-  const bool lacks_bf16 =
-      options.precision == Precision::bf16 && cpu != nullptr && !cpu->has_bf16();
-  if (const std::optional<RankMessage> lack =
-          first_message(communicator, lacks_bf16 ? "fp32" : "")) {
-    notices.push_back(fmt::format(
-        "{} has no fast bf16, and computes in fp32{}",
-        name_of_rank(communicator.hosts(), lack->rank),
-        lack->senders > 1 ? fmt::format(", like {}", plural(lack->senders - 1, "other rank"))
-                          : ""));
+  // The ranks run one program, so they have one precision.
+  Precision precision = options.precision;
+  const bool lacks_bf16 = precision == Precision::bf16 && cpu != nullptr && !cpu->has_bf16();
+  if (const auto lack = first_message(communicator, lacks_bf16 ? "has no fast bf16" : "")) {
+    notices.push_back(fmt::format("{} {}, so the job computes in fp32",
+                                  name_of_rank(communicator.hosts(), lack->rank), lack->text));
+    precision = Precision::fp32;
   }
-  if (cpu != nullptr) return open_cpu(*cpu, options.precision, threads);
-  return open_device(kind, local_rank(communicator, kinds), options.precision, threads);
+  if (cpu != nullptr) return open_cpu(*cpu, precision, threads);
+  return open_device(kind, local_rank(communicator, kinds), precision, threads);
 }
 
-bool would_gain_from_bf16(const Device& device) {
-  return device.kind() == DeviceKind::cpu && device.precision() == Precision::fp32 &&
-         own_cpu_module().has_bf16();
+bool would_gain_from_bf16(Communicator& communicator, const Device& device) {
+  const bool gains = device.kind() == DeviceKind::cpu && device.precision() == Precision::fp32 &&
+                     own_cpu_module().has_bf16();
+  return std::ranges::count(all_gather_value(communicator, gains ? 1 : 0), 0) == 0;
 }
 
 /// The build is part of it, since two builds for one instruction set may still fuse different

@@ -23,8 +23,8 @@ std::unique_ptr<Device> open_device(DeviceKind kind, int gpu, Precision precisio
 std::unique_ptr<Device> choose_device(Communicator& communicator, const StrategyOptions& options,
                                       int threads, std::vector<std::string>& notices);
 
-/// Whether the device is a CPU in fp32 that multiplies bf16 faster.
-bool would_gain_from_bf16(const Device& device);
+/// Whether every rank has a CPU in fp32 that multiplies bf16 faster. All ranks call it together.
+bool would_gain_from_bf16(Communicator& communicator, const Device& device);
 
 /// Two ranks round alike if this text is the same on both.
 std::string arithmetic_of(const Device& device);

@@ -63,6 +63,7 @@ std::unique_ptr<Context> open_context(Communicator& communicator, const Strategy
   std::unique_ptr<Device> device = choose_device(communicator, options, threads, notices);
   auto context =
       std::make_unique<Context>(communicator, placements, std::move(device), threads, options.log);
+  context->would_gain_from_bf16 = would_gain_from_bf16(communicator, *context->device);
   if (chosen.progress == Progress::automatic && communicator.size() > 1) {
     chosen.progress = choose_progress(cores, threads, *context->device);
     communicator.configure(chosen);

@@ -47,6 +47,7 @@ struct Strategy::Context {
   bool same_arithmetic = true;
   /// How many ranks have a device that runs behind its host, as a GPU does.
   int asynchronous_ranks = 0;
+  bool would_gain_from_bf16 = false;
   std::vector<RankInfo> roster;
   std::string description;
 };

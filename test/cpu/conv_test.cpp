@@ -158,6 +158,17 @@ TEST_CASE("Direct and depthwise convolutions are right in bands of a large image
                     {1, 3});
 }
 
+TEST_CASE("A dilation far beyond the image takes no memory for its padding", "[gemm]") {
+  for (const std::int64_t dilation : {7, 8, 9, 65536}) {
+    for (const std::int64_t stride : {1, 2, 3}) {
+      const kernels::ConvWindow window(
+          std::vector(2, kernels::ConvAxis{3, stride, dilation, dilation}));
+      check_convolution({{2, 3, 8, 7}, 2, window}, {1});
+      check_convolution({{2, 3, 8, 7}, 3, window, 3}, {1});
+    }
+  }
+}
+
 TEST_CASE("Every window, stride and padding is right", "[gemm]") {
   for (std::int64_t size = 1; size <= 4; ++size) {
     for (std::int64_t stride = 1; stride <= 5; ++stride) {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <numeric>
 #include <type_traits>
 #include <vector>
 
@@ -173,9 +174,9 @@ TEST_CASE("A large GEMM adds its addend and its bias once, before ReLU", "[gemm]
 TEST_CASE("A GEMM in bf16 rounds each sum once, whatever its types and sizes", "[gemm]") {
   const unsigned layout = GENERATE(0U, 1U, 2U, 3U);
   // The last have several bands, several blocks, and more depth than one block takes.
-  const std::vector<Sizes> cases{{1, 1, 1},     {3, 5, 0},      {7, 17, 2},
-                                 {9, 33, 31},   {33, 70, 64},   {101, 15, 33},
-                                 {5, 450, 600}, {4, 131, 2051}, {643, 2, 2050}};
+  const std::vector<Sizes> cases{{1, 1, 1},      {3, 5, 0},     {7, 17, 2},    {9, 33, 31},
+                                 {33, 70, 64},   {101, 15, 33}, {5, 450, 600}, {4, 131, 2051},
+                                 {643, 2, 2050}, {96, 1, 2048}};
   for (std::size_t index = 0; index < cases.size(); ++index) {
     const Sizes sizes = cases[index];
     for (const unsigned narrow : {3U, 4U, 5U, 7U}) {
@@ -189,6 +190,33 @@ TEST_CASE("A GEMM in bf16 rounds each sum once, whatever its types and sizes", "
       }
       CHECK((one.computed_in_bf16(narrow, narrow == 5 ? 3 : 1) == expected));
     }
+  }
+}
+
+TEST_CASE("A GEMM in bf16 reads pairs at listed offsets", "[gemm]") {
+  // The depth has a long run, and then pairs that lie apart.
+  constexpr std::int64_t m = 37;
+  constexpr std::int64_t k = 70;
+  std::vector<BFloat16> a(1000);
+  for (std::size_t at = 0; at < a.size(); ++at) a[at] = BFloat16(static_cast<float>(at % 11));
+  std::vector<std::int64_t> rows(m);
+  std::vector<std::int64_t> columns(k);
+  for (std::int64_t i = 0; i < m; ++i) rows[i] = i * 7 % m * 6;
+  for (std::int64_t j = 0; j < k; ++j) columns[j] = j < 40 ? j : j / 2 * 10 + j % 2;
+  std::vector<float> b(k);
+  std::iota(b.begin(), b.end(), 1.F);
+  std::vector<float> c(m);
+  cpu::multiply({.m = m,
+                 .n = 1,
+                 .k = k,
+                 .a = {a.data(), {.list = rows.data()}, {.list = columns.data()}},
+                 .b = cpu::row_major(b.data(), 1),
+                 .c = cpu::row_major(c.data(), 1)},
+                Buffer::host(cpu::gemm_scratch_bytes).data());
+  for (std::int64_t i = 0; i < m; ++i) {
+    float expected = 0;
+    for (std::int64_t j = 0; j < k; ++j) expected += float(a[rows[i] + columns[j]]) * b[j];
+    CHECK(c[i] == expected);
   }
 }
 

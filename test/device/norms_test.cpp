@@ -372,9 +372,15 @@ TEST_CASE("Attention shares heads, keeps documents apart, masks and drops, where
     const bool is_seen = kind == 2 && at % tokens != 5 && random.below(2, 2000 + at) == 0;
     mask[at] = kind == 1 || is_seen ? 1 : 0;
   }
-  if (spec.mask)
-    optional.push_back(
-        {Tensor(seed % 2 == 0 ? Shape{tokens, tokens} : Shape{2, tokens, tokens}, mask)});
+  Shape mask_shape = seed % 2 == 0 ? Shape{tokens, tokens} : Shape{2, tokens, tokens};
+  std::vector<std::uint8_t> given = mask;
+  if (seed % 5 == 0) {
+    // All queries have the same mask.
+    mask_shape = mask_shape.with(-1, 1);
+    given.resize(mask_shape.elements());
+    for (std::size_t at = 0; at < mask.size(); ++at) mask[at] = given[at / tokens];
+  }
+  if (spec.mask) optional.push_back({Tensor(mask_shape, given)});
   if (spec.dropout.probability > 0) {
     optional.push_back({Tensor({2}, std::vector<std::int64_t>{0, 1})});
     optional.push_back({to_operand(StepSettings{})});

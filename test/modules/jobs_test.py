@@ -130,6 +130,23 @@ class Jobs(unittest.TestCase):
         without: Command = ["env", "ONEDNN_MAX_CPU_ISA=AVX512_CORE", APP]
         self.assertIn("device cpu (avx512), ", self.output(on_ranks([[APP], without], EXACT)))
 
+    def test_a_job_computes_in_fp32_if_one_rank_lacks_bf16(self) -> None:
+        ranks: list[Command] = [[APP], ["env", "ONEDNN_MAX_CPU_ISA=AVX2", APP]]
+        job = ["--model", "resnet20", *TRAIN, "--device", "cpu"]
+        output = self.output(on_ranks(ranks, [*job, "--precision", "bf16", "--out", "asked"]))
+        self.assertIn("has no fast bf16, so the job computes in fp32", output)
+        self.output(on_ranks(ranks, [*job, "--out", "plain"]))
+        self.assertEqual(self.weights("asked"), self.weights("plain"))
+
+    def test_the_report_suggests_bf16_just_where_it_would_run(self) -> None:
+        job: Command = [APP, "--model", "cnn", *TRAIN, "--device", "cpu", "--steps", "30"]
+        in_bf16 = self.output([*job, "--precision", "bf16"])
+        self.assertNotIn("try --precision bf16", in_bf16)
+        self.assertEqual(", bf16)" in in_bf16, "computes in fp32" not in in_bf16)
+        in_fp32 = self.output(job)
+        gains = ", bf16)" in in_bf16 and "compute is the bottleneck" in in_fp32
+        self.assertEqual("try --precision bf16" in in_fp32, gains)
+
 
 if __name__ == "__main__":
     unittest.main()

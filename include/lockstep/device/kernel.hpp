@@ -14,7 +14,7 @@ namespace lockstep {
 /// Where a rank computes.
 enum class DeviceKind : std::uint8_t { cpu, cuda };
 
-/// The number format in which a GPU computes. Parameters, buffers, gradients and the optimizer's
+/// The number format in which a device computes. Parameters, buffers, gradients and the optimizer's
 /// state are f32 in all three.
 enum class Precision : std::uint8_t {
   fp32,

@@ -1,4 +1,5 @@
-// Chooses how to convolve, by the shapes alone. docs/cpu-kernels.md gives the measured reasons.
+// Chooses how to convolve, by the shapes, the type and the processor. docs/cpu-kernels.md gives the
+// measured reasons.
 #include "cpu/conv/conv.hpp"
 
 #include <algorithm>

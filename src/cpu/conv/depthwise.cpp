@@ -18,7 +18,6 @@ namespace {
 
 /// So many channels are staged together, so that whole cache lines of the source are read.
 constexpr std::int64_t block_channels = 64;
-constexpr std::int64_t block_planes = block_channels / lanes;
 
 /// Calls `write(i, sum)` with the sum over j of plane[outer[i] + inner[j]] times vector j of
 /// `factors`.
@@ -61,7 +60,7 @@ class Pass : public KernelWithScratch {
   void for_each_plane(const Launch& launch, const Body& body) const {
     threads_.split(jobs_, grain_, [&](Range jobs, int thread) {
       float* const planes = planes_.in(launch, thread);
-      std::fill_n(planes, block_planes * plane_, 0.F);
+      std::fill_n(planes, block_planes_ * plane_, 0.F);
       for (std::int64_t job = jobs.begin; job < jobs.end; ++job) {
         const std::int64_t band = job / blocks_;
         const std::int64_t first = job % blocks_ * block_channels;
@@ -100,6 +99,7 @@ class Pass : public KernelWithScratch {
   /// Their offsets are in elements.
   std::vector<Patches::Phase> phases_;
   std::int64_t blocks_ = ceil_div(channels_, block_channels);
+  std::int64_t block_planes_ = ceil_div(std::min(channels_, block_channels), lanes);
   std::int64_t jobs_ = patches_.bands() * blocks_;
   std::int64_t grain_ =
       grain_for(patches_.band_pixels() * std::min(channels_, block_channels) * taps_);
@@ -109,7 +109,7 @@ class Pass : public KernelWithScratch {
 
  private:
   std::int64_t plane_ = staggered(patches_.staged_pixels() * lanes);
-  ScratchArrays planes_ = reserve(block_planes * plane_, shares_);
+  ScratchArrays planes_ = reserve(block_planes_ * plane_, shares_);
 };
 
 /// Computes y or dx.
@@ -179,7 +179,7 @@ class BackwardWeights final : public Pass {
 
  private:
   std::int64_t dy_plane_ = staggered(patches_.band_pixels() * lanes);
-  ScratchArrays dy_ = reserve(block_planes * dy_plane_, shares_);
+  ScratchArrays dy_ = reserve(block_planes_ * dy_plane_, shares_);
   ScratchArrays sums_ = reserve(taps_ * row_, shares_);
 };
 

@@ -44,31 +44,43 @@ Offsets multiples(std::int64_t count, std::int64_t stride) {
 }
 
 Patches::Reach::Reach(const kernels::ConvAxis& window, Pass pass, std::int64_t source_size,
-                      std::int64_t targets)
+                      std::int64_t target_size, std::int64_t targets)
     : size(source_size) {
-  if (pass == Pass::forward) {
+  const bool is_forward = pass == Pass::forward;
+  if (is_forward && window.size == 1) {
     // A single tap skips pixels, which need not be staged.
-    step = window.size == 1 ? window.stride : 1;
+    step = window.stride;
     first = -window.padding;
-    phases = {{multiples(targets), multiples(targets, window.stride / step), multiples(window.size),
-               multiples(window.size, window.dilation)}};
-  } else {
-    // The last tap reaches furthest back.
-    const std::int64_t back = (window.size - 1) * window.dilation - window.padding;
-    first = back > 0 ? -(back / window.stride) : -back / window.stride;
-    for (std::int64_t start = 0; start < std::min(window.stride, targets); ++start) {
-      const std::int64_t count = ceil_div(targets - start, window.stride);
-      Phase phase{sums_of({start}, multiples(count, window.stride)), multiples(count), {}, {}};
-      for (std::int64_t tap = window.size - 1; tap >= 0; --tap) {
-        const std::int64_t place = start + window.padding - tap * window.dilation;
-        if (place % window.stride != 0) continue;
-        phase.taps.push_back(tap);
-        phase.sources.push_back(place / window.stride - first);
-      }
-      phases.push_back(std::move(phase));
+    staged = targets;
+    phases = {{multiples(targets), multiples(targets)}};
+    return;
+  }
+
+  // A tap that meets only padding is moved next to the source, so a dilation stages no more zeros
+  // than the target needs.
+  const std::int64_t last_origin =
+      is_forward ? (target_size - 1) * window.stride : (target_size - 1) / window.stride;
+  first = size;
+  const auto add_tap = [&](Phase& phase, std::int64_t tap, std::int64_t source) {
+    phase.taps.push_back(tap);
+    phase.sources.push_back(std::clamp(source, -last_origin - 1, size));
+    first = std::min(first, phase.sources.back());
+  };
+  if (is_forward) {
+    phases = {{multiples(targets), multiples(targets, window.stride), {}, {}}};
+    for (std::int64_t tap = 0; tap < window.size; ++tap)
+      add_tap(phases[0], tap, tap * window.dilation - window.padding);
+  }
+  for (std::int64_t start = 0; !is_forward && start < std::min(window.stride, targets); ++start) {
+    const std::int64_t count = ceil_div(targets - start, window.stride);
+    phases.push_back({sums_of({start}, multiples(count, window.stride)), multiples(count), {}, {}});
+    for (std::int64_t tap = window.size - 1; tap >= 0; --tap) {
+      const std::int64_t place = start + window.padding - tap * window.dilation;
+      if (place % window.stride == 0) add_tap(phases.back(), tap, place / window.stride);
     }
   }
-  for (const Phase& phase : phases) {
+  for (Phase& phase : phases) {
+    phase.sources = sums_of({-first}, phase.sources);
     const std::int64_t furthest = phase.sources.empty() ? 0 : phase.sources.back();
     staged = std::max(staged, phase.origins.back() + furthest + 1);
   }
@@ -78,7 +90,7 @@ Patches::Patches(const Convolution& conv, Pass pass) {
   const bool is_forward = pass == Pass::forward;
   const std::array window = as_three(conv.window.axes, {});
   const std::array source = sizes_of(is_forward ? conv.x : conv.y);
-  std::array target = sizes_of(is_forward ? conv.y : conv.x);
+  const std::array target = sizes_of(is_forward ? conv.y : conv.x);
 
   // All bands have the same lists, so they divide the rows evenly, and begin in the same phase.
   const std::int64_t stride = window[0].stride;
@@ -88,7 +100,8 @@ Patches::Patches(const Convolution& conv, Pass pass) {
   const auto suits = [&](std::int64_t rows) {
     return target[0] % rows == 0 && (is_forward || rows % stride == 0) &&
            rows * target[1] * target[2] >= least_band_pixels &&
-           Reach(window[0], pass, source[0], rows).staged <= most_overlap * advance_of(rows);
+           Reach(window[0], pass, source[0], target[0], rows).staged <=
+               most_overlap * advance_of(rows);
   };
   std::int64_t rows = 1;
   while (rows < target[0] && !suits(rows)) ++rows;
@@ -96,10 +109,10 @@ Patches::Patches(const Convolution& conv, Pass pass) {
   bands_ = conv.x[0] * bands_per_example_;
   band_pixels_ = rows * target[1] * target[2];
   advance_ = advance_of(rows);
-  target[0] = rows;
 
   for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
-    axes_[axis] = Reach(window[axis], pass, source[axis], target[axis]);
+    axes_[axis] =
+        Reach(window[axis], pass, source[axis], target[axis], axis == 0 ? rows : target[axis]);
     const Reach& reach = axes_[axis];
     for (const Phase& outer : std::exchange(phases_, {})) {
       for (const Phase& inner : reach.phases) {

@@ -63,9 +63,9 @@ class Patches {
   /// Along one axis, staged pixel `i` is pixel `first + i * step` of a source with `size` pixels.
   struct Reach {
     Reach() = default;
-    /// For `targets` pixels of the target.
+    /// For `targets` of the target's `target_size` pixels.
     Reach(const kernels::ConvAxis& window, Pass pass, std::int64_t source_size,
-          std::int64_t targets);
+          std::int64_t target_size, std::int64_t targets);
 
     std::int64_t size = 1, first = 0, step = 1, staged = 1;
     std::vector<Phase> phases;

@@ -310,8 +310,8 @@ bool suits(const Convolution& conv) {
     return false;
   }
   if (conv.dtype == DType::f32) return true;
-  // The direct method is twice as fast in bf16, and on AMX many times. It wins where the weights
-  // must be spread for few pixels.
+  // In bf16 only the direct method multiplies faster. It then wins on AMX, and where the weights
+  // would be spread for few pixels.
   return !amx::trusted() && conv.y.elements() / conv.y[1] >= 4 * std::min(conv.x[1], conv.y[1]);
 }
 

@@ -25,7 +25,10 @@ constexpr std::int64_t far_bytes = 1'000'000;
 
 struct PairScratch {
   std::array<BFloat16, panel_elements> panels;
-  std::array<BFloat16, 2 * band_height * staggered(deepest_block / 2)> band;
+  /// It holds a band of `a`, or one that is transposed.
+  std::array<BFloat16, std::max(2 * band_height * staggered(deepest_block / 2),
+                                deepest_block* staggered(band_height))>
+      band;
   std::array<float, sums_rows * sums_columns> sums;
 };
 static_assert(sizeof(PairScratch) <= gemm_scratch_bytes);

@@ -57,7 +57,7 @@ using MixedGemm = GemmOf<ConstReals, Reals, ConstReals>;
 using PairGemm = GemmOf<const BFloat16*, Reals, ConstReals>;
 
 /// The scratch memory that each thread of `multiply` needs, whatever the sizes.
-inline constexpr std::size_t gemm_scratch_bytes = std::size_t{1120} * 1024;
+inline constexpr std::size_t gemm_scratch_bytes = std::size_t{1152} * 1024;
 
 /// Computes a GEMM on the calling thread. `scratch` is aligned to 64 bytes.
 void multiply(const MixedGemm& gemm, void* scratch);

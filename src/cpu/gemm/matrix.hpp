@@ -82,7 +82,8 @@ View<RealsOf<constant>> row_major(RealsOf<constant> data, std::int64_t row_strid
 /// Copies `rows` x `columns` elements. It is fast if each matrix has a contiguous axis.
 void copy(Matrix<const float> from, Matrix<float> to, std::int64_t rows, std::int64_t columns);
 
-/// The same for bf16, from contiguous rows to contiguous columns.
+/// The same for bf16, where it must transpose: `from` has a stride of 1 between its rows, and `to`
+/// between its columns.
 void copy(Matrix<const BFloat16> from, Matrix<BFloat16> to, std::int64_t rows,
           std::int64_t columns);
 

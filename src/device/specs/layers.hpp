@@ -30,7 +30,7 @@ struct Dropout {
 };
 
 /// qkv [batch, tokens, width + 2 * width / group], documents? i32 [batch, tokens],
-/// mask? u8 [batch?, keys, queries], ids?, StepSettings?
+/// mask? u8 [batch?, keys, queries or 1], ids?, StepSettings?
 /// -> y [batch, tokens, width], log_sum_exp [batch, heads, tokens].
 /// A row of qkv holds all heads' queries, then the keys, then the values. For each head,
 /// y = softmax(q k' / sqrt(width / heads)) v. A query that sees no key has a y and a log_sum_exp of
