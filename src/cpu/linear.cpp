@@ -38,7 +38,8 @@ class ShortLinear final : public KernelWithScratch {
 
   static bool suits(const MixedGemm& gemm) {
     return !gemm.b.columns.contiguous() && gemm.m <= 128 &&
-           2 * gemm.m <= std::min(gemm.k, gemm.n) && (gemm.m <= lanes || gemm.m % lanes == 0);
+           2 * std::max<std::int64_t>(gemm.m, lanes) <= std::min(gemm.k, gemm.n) &&
+           (gemm.m <= lanes || gemm.m % lanes == 0);
   }
 
   void run(const Launch& launch) override {

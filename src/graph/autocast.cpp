@@ -1,12 +1,15 @@
-// Mixed precision, as under PyTorch's autocast: matmuls, convolutions and the fused layers compute
-// in bf16. Other operations keep the type that they are given, or widen it where sums and
-// exponentials need f32.
+// Mixed precision, as under PyTorch's autocast: matmuls, convolutions and attention compute in
+// bf16. Other operations keep the type that they are given, or widen it where sums, exponentials
+// and huge constants need f32.
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <map>
 #include <set>
 #include <utility>
 #include <variant>
 
+#include "core/half.hpp"
 #include "graph/map.hpp"
 #include "graph/program.hpp"
 
@@ -19,6 +22,8 @@ enum class Takes : std::uint8_t {
   bf16,
   /// One type for all operands: bf16 if all inputs are.
   common,
+  /// The same for a fused layer, whose outputs after the first are statistics.
+  layer,
   /// Each input as it is. The outputs are bf16 if all activations among the inputs are.
   any,
   /// Each input as it is. The outputs are f32.
@@ -35,20 +40,43 @@ bool needs_f32_result(const kernels::Instruction& instruction) {
   return std::set{exp, expm1, log, log1p, pow, to_float}.contains(instruction.opcode);
 }
 
+/// Masks use such numbers, where an infinity would make a softmax of a hidden row NaN.
+bool overflows_bf16(float value) {
+  return std::isfinite(value) && std::isinf(static_cast<float>(BFloat16(value)));
+}
+
+bool has_huge_constant(const Operation& operation) {
+  if (const auto constant = spec_of<kernels::Constant>(operation)) {
+    const Tensor& values = *constant->values;
+    return values.dtype() == DType::f32 &&
+           std::ranges::any_of(values.values<float>(), overflows_bf16);
+  }
+  const auto map = spec_of<kernels::Map>(operation);
+  return map && std::ranges::any_of(map->code, [](const kernels::Instruction& instruction) {
+           return instruction.opcode == kernels::Opcode::constant &&
+                  overflows_bf16(std::bit_cast<float>(instruction.immediate));
+         });
+}
+
 Takes rule_for(const Operation& operation) {
   using namespace kernels;
   const auto* native = dynamic_cast<const Native*>(&operation);
   if (native == nullptr) return operation.takes_bf16() ? Takes::bf16 : Takes::f32;
   const Spec spec = native->kernel_spec();
   if (const auto* map = std::get_if<Map>(&spec)) {
-    return std::ranges::any_of(map->code, needs_f32_result) ? Takes::any_to_f32 : Takes::any;
+    const bool widens =
+        std::ranges::any_of(map->code, needs_f32_result) || has_huge_constant(operation);
+    return widens ? Takes::any_to_f32 : Takes::any;
   }
   if (is_one_of<SumAxis, ScatterAdd>(spec)) return Takes::any_to_f32;
   if (is_one_of<Permute, Concat, Split, Slice, SliceBackward, Gather>(spec)) return Takes::common;
   if (is_one_of<MaxAxis, CumulativeSum, Uniform, Constant, SumValues>(spec)) {
     return Takes::f32;
   }
-  return Takes::bf16;
+  const bool multiplies =
+      is_one_of<MatMul, Linear, SumOuterProducts, LinearCrossEntropy, Conv, ConvBackwardData,
+                ConvBackwardWeights, Attention, AttentionBackward>(spec);
+  return multiplies ? Takes::bf16 : Takes::layer;
 }
 
 class Autocaster {
@@ -76,13 +104,21 @@ class Autocaster {
     if (rule == Takes::f32 || rule == Takes::any_to_f32) return DType::f32;
     if (rule == Takes::bf16) return DType::bf16;
     const auto is_narrow = [&](ValueId id) { return program_.types[id].dtype == DType::bf16; };
-    const auto is_wide = [&](ValueId id) { return is_activation(id) && !is_narrow(id); };
+    const auto is_wide = [&](ValueId id) {
+      return (is_activation(id) && !is_narrow(id)) || huge_.contains(id);
+    };
     return std::ranges::any_of(inputs, is_narrow) && std::ranges::none_of(inputs, is_wide)
                ? DType::bf16
                : DType::f32;
   }
 
   void autocast(Node& node) {
+    const auto is_huge = [&](ValueId id) { return huge_.contains(id); };
+    if (has_huge_constant(*node.operation) || std::ranges::any_of(node.inputs, is_huge)) {
+      for (const ValueId output : node.outputs) {
+        if (!program_.types[output].per_example) huge_.insert(output);
+      }
+    }
     if (node.operation->traits().view) {
       program_.types[node.outputs[0]].dtype = program_.types[node.inputs[0]].dtype;
       return;
@@ -92,7 +128,8 @@ class Autocaster {
     if (rule != Takes::any && rule != Takes::any_to_f32) {
       for (ValueId& input : node.inputs) input = as(dtype, input);
     }
-    if (rule == Takes::bf16) statistics_.insert(node.outputs.begin() + 1, node.outputs.end());
+    if (rule == Takes::bf16 || rule == Takes::layer)
+      statistics_.insert(node.outputs.begin() + 1, node.outputs.end());
     for (const ValueId output : node.outputs) {
       if (is_activation(output)) program_.types[output].dtype = dtype;
     }
@@ -121,6 +158,8 @@ class Autocaster {
   std::map<ValueId, ValueId> casts_;
   /// The values that a kernel saves for its backward pass, such as log_sum_exp. They stay f32.
   std::set<ValueId> statistics_;
+  /// The values without a batch axis that may be too large for bf16.
+  std::set<ValueId> huge_;
 };
 
 }  // namespace

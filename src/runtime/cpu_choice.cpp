@@ -38,8 +38,9 @@ std::vector<BuiltModule> usable_cpu_modules() {
     const auto module = std::ranges::find(modules, std::string_view(forced), &BuiltModule::name);
     if (module == modules.end()) {
       reject(
-          "LOCKSTEP_CPU_MODULE is \"{}\", and this build has only {}.\nUnset it, or build every "
-          "module: scripts/setup -Dcpu_arch=all",
+          "LOCKSTEP_CPU_MODULE is \"{}\", and this build has only {}.\nName one of those, or unset "
+          "it. "
+          "For every CPU module, build with: scripts/setup -Dcpu_arch=all",
           forced, list_modules(modules));
     }
     if (!is_supported(*module)) {

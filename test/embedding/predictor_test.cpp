@@ -182,7 +182,7 @@ TEST_CASE("a row holds all inputs and a result all outputs, in any thread and mi
 
 TEST_CASE("a local predictor's errors name its own options") {
   CHECK_THROWS_WITH(
-      LocalPredictor(regressor({3}, 2), TensorMap(), {}, {.precision = Precision::bf16}),
+      LocalPredictor(regressor({3}, 2), TensorMap(), {}, {.precision = Precision::tf32}),
       mentions("`LocalOptions::precision = Precision::fp32`") && !mentions("Strategy"));
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <limits>
 
 #include <lockstep/core/error.hpp>
 #include <lockstep/models/models.hpp>
@@ -128,6 +129,7 @@ TEST_CASE("autocast makes the activations bf16, and no parameter, gradient, stat
   for (const Input& input : program.inputs) CHECK(dtype_of_value(input.value) != DType::bf16);
 
   int casts = 0;
+  int wide_followers = 0;
   for (const Node& node : program.nodes) {
     const std::string name = node.operation->describe();
     CAPTURE(name);
@@ -137,14 +139,40 @@ TEST_CASE("autocast makes the activations bf16, and no parameter, gradient, stat
     // As in PyTorch, an embedding and its sum with the positions keep the type of the tables.
     // A mean is summed in f32, and mse subtracts targets of f32.
     const bool subtracts = name.find("subtract") != std::string::npos;
-    const bool stays =
-        subtracts || name.starts_with("mean") || name.starts_with("embedding") || name == "add";
+    // The first norm reads that sum, and the gradient that reaches it is cast to match.
+    const auto is_wide = [&](ValueId value) {
+      return program.types[value] == result && result.dtype == DType::f32;
+    };
+    const bool follows = (name.starts_with("layer norm") || name.ends_with("add gradients")) &&
+                         std::ranges::any_of(node.inputs, is_wide);
+    wide_followers += follows && result.per_example;
+    const bool stays = follows || subtracts || name.starts_with("mean") ||
+                       name.starts_with("embedding") || name == "add";
     CHECK((result.dtype == DType::bf16) == (result.per_example && !stays));
     for (const ValueId saved : std::span(node.outputs).subspan(1))
       CHECK(dtype_of_value(saved) != DType::bf16);
     if (subtracts) CHECK(std::ranges::count(node.inputs, program.inputs[1].value) == 1);
   }
   CHECK(casts <= 3);
+  CHECK(wide_followers <= 3);
+}
+
+TEST_CASE("autocast rounds no input before a norm or pooling, and no huge constant") {
+  constexpr float lowest = std::numeric_limits<float>::lowest();
+  using Layer = Value (*)(Value);
+  const Layer layer = GENERATE(
+      Layer([](Value x) { return nn::batch_norm("norm", x); }),
+      Layer([](Value x) { return nn::layer_norm("norm", x); }),
+      Layer([](Value x) { return nn::max_pool(x, 2); }), Layer([](Value x) {
+        return nn::where(nn::linear("fc", x, 4) > 0, nn::linear("fc", x, 4), lowest);
+      }),
+      Layer([](Value x) {
+        const Value mask = nn::constant(x.graph(), Tensor({4}, std::vector{0.F, 0.F, 0.F, lowest}));
+        return nn::linear("fc", x, 4) + mask * 1.0F;
+      }));
+  const Model model([&](Graph& graph) { graph.output("y", layer(graph.input("x", {2, 4, 4}))); });
+  const Program program = build_program(model, Mode::prediction, {.autocast = true});
+  CHECK_THAT(program.nodes.back().operation->describe(), !mentions("cast"));
 }
 
 TEST_CASE("a value with two readers is not fused away") {

@@ -295,10 +295,10 @@ Transforms gradient_transforms(const ConvShape& shape) {
 
 /// A transform with six points each way is about as accurate as a direct sum. More points have up
 /// to ten times the rounding error. A gradient can afford that, since it decides no ReLU and no
-/// maximum, and so can a result in bf16.
+/// maximum. So can a result in bf16, for which F(2, 5) would be no faster than the direct method.
 Transforms forward_transforms(const ConvShape& shape) {
-  if (shape.dtype == DType::bf16) return gradient_transforms(shape);
-  return shape.window.size == 3 ? transforms<4, 3>() : transforms<2, 5>();
+  if (shape.window.size == 3) return transforms<4, 3>();
+  return shape.dtype == DType::bf16 ? gradient_transforms(shape) : transforms<2, 5>();
 }
 
 }  // namespace
