@@ -64,6 +64,6 @@ using ConstReals = RealsOf<true>;
 
 /// How many neighbouring terms of a sum of products one instruction takes from each operand.
 template <class T>
-inline constexpr std::int64_t terms_per_word = sizeof(float) / sizeof(T);
+inline constexpr std::int64_t terms_per_word = std::is_same_v<T, BFloat16> ? 2 : 1;
 
 }  // namespace lockstep::cpu
