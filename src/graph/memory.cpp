@@ -1,6 +1,7 @@
 // The memory planner, which finds the lifetime of each value and packs the values into one
 // workspace.
 #include <algorithm>
+#include <cstdint>
 #include <iterator>
 #include <map>
 #include <optional>
@@ -48,6 +49,14 @@ std::optional<std::size_t> block_to_reuse(const Program& program, std::size_t in
   return std::nullopt;
 }
 
+std::size_t aligned_down(std::size_t bytes) {
+  return bytes - bytes % Buffer::alignment;
+}
+
+std::size_t aligned_up(std::size_t bytes) {
+  return aligned_down(bytes + Buffer::alignment - 1);
+}
+
 /// Ranges of bytes. Those that touch are merged.
 class TakenBytes {
  public:
@@ -84,18 +93,18 @@ class Occupancy {
  public:
   explicit Occupancy(std::size_t times) : times_(times), spans_(4 * times) {}
 
-  /// Puts the block into the lowest gap that is free for its whole life, and returns its end.
-  std::size_t place(Block& block) {
-    visited_.clear();
-    visit(block, 1, 0, times_);
-    const auto bytes = static_cast<std::size_t>(
-        round_up(static_cast<std::int64_t>(block.bytes), Buffer::alignment));
-    block.offset = lowest_gap(bytes);
-    for (const auto& [span, is_covered] : visited_) {
-      span->at_some_time.add(block.offset, block.offset + bytes);
-      if (is_covered) span->throughout.add(block.offset, block.offset + bytes);
-    }
-    return block.offset + bytes;
+  /// Takes the lowest gap that is free for the block's whole life, and returns its offset.
+  std::size_t place(const Block& block) {
+    visit(block.first, block.last);
+    const std::size_t offset = lowest_gap(aligned_up(block.bytes));
+    mark(offset, offset + aligned_up(block.bytes));
+    return offset;
+  }
+
+  /// Takes these bytes from that node to the end.
+  void take_from(std::size_t first, std::size_t begin, std::size_t end) {
+    visit(first, times_ - 1);
+    mark(begin, end);
   }
 
  private:
@@ -104,14 +113,27 @@ class Occupancy {
     TakenBytes at_some_time;
   };
 
-  /// Lists the largest spans that the block's life covers, and those above them.
-  void visit(const Block& block, std::size_t index, std::size_t begin, std::size_t end) {
-    if (end <= block.first || block.last < begin) return;
-    const bool is_covered = block.first <= begin && end - 1 <= block.last;
+  /// Lists the largest spans that a lifetime covers, and those above them.
+  void visit(std::size_t first, std::size_t last) {
+    visited_.clear();
+    visit(first, last, 1, 0, times_);
+  }
+
+  void visit(std::size_t first, std::size_t last, std::size_t index, std::size_t begin,
+             std::size_t end) {
+    if (end <= first || last < begin) return;
+    const bool is_covered = first <= begin && end - 1 <= last;
     visited_.emplace_back(&spans_[index], is_covered);
     if (is_covered) return;
-    visit(block, 2 * index, begin, (begin + end) / 2);
-    visit(block, 2 * index + 1, (begin + end) / 2, end);
+    visit(first, last, 2 * index, begin, (begin + end) / 2);
+    visit(first, last, 2 * index + 1, (begin + end) / 2, end);
+  }
+
+  void mark(std::size_t begin, std::size_t end) {
+    for (const auto& [span, is_covered] : visited_) {
+      span->at_some_time.add(begin, end);
+      if (is_covered) span->throughout.add(begin, end);
+    }
   }
 
   std::size_t lowest_gap(std::size_t bytes) const {
@@ -131,6 +153,73 @@ class Occupancy {
   std::vector<Span> spans_;
   std::vector<std::pair<Span*, bool>> visited_;
 };
+
+/// Blocks that may be lent and that lie side by side, in the order of their addresses. The padding
+/// between two gradients must stay zero, so it ends a run.
+using Run = std::vector<Block>;
+
+std::vector<Run> find_runs(std::span<const Block> blocks) {
+  // A shorter run would save little, and every later search for a gap would have to pass it.
+  constexpr std::ptrdiff_t least_bytes = 64 << 10;
+  const auto begin_of = [](const Block& block) { return static_cast<std::byte*>(block.address); };
+  const auto end_of = [&](const Block& block) { return begin_of(block) + block.bytes; };
+
+  std::vector<Block> lenders;
+  std::ranges::copy_if(blocks, std::back_inserter(lenders), &Block::may_be_lent);
+  std::ranges::sort(lenders, {}, &Block::address);
+  std::vector<Run> runs;
+  for (const Block& block : lenders) {
+    if (runs.empty() || end_of(runs.back().back()) != block.address) runs.emplace_back();
+    runs.back().push_back(block);
+  }
+  std::erase_if(runs, [&](const Run& run) {
+    return end_of(run.back()) - begin_of(run.front()) < least_bytes;
+  });
+  return runs;
+}
+
+/// Packs the blocks, the largest first, into a space that begins with the runs and goes on with the
+/// workspace. Returns the size of the workspace.
+std::size_t pack(std::span<Block> blocks, std::span<const Run> runs) {
+  std::vector<Block*> by_size;
+  std::size_t times = 0;
+  for (Block& block : blocks) {
+    if (block.address == nullptr && block.bytes > 0) by_size.push_back(&block);
+    times = std::max(times, block.last + 1);
+  }
+  std::ranges::stable_sort(by_size, std::greater(), &Block::bytes);
+
+  Occupancy occupancy(times);
+  std::map<std::size_t, std::byte*> run_at;
+  std::size_t workspace = 0;
+  for (const Run& run : runs) {
+    // The run is as far from an aligned place in the space as it is in memory.
+    const std::size_t begin =
+        workspace + reinterpret_cast<std::uintptr_t>(run.front().address) % Buffer::alignment;
+    run_at[begin] = static_cast<std::byte*>(run.front().address);
+    if (begin > workspace) occupancy.take_from(0, workspace, aligned_up(begin));
+    std::size_t end = begin;
+    for (const Block& lender : run) {
+      occupancy.take_from(lender.first, aligned_down(end), aligned_up(end + lender.bytes));
+      end += lender.bytes;
+    }
+    workspace = aligned_up(end + 1);
+    occupancy.take_from(0, aligned_down(end), workspace);
+  }
+
+  std::size_t total = 0;
+  for (Block* block : by_size) {
+    const std::size_t offset = occupancy.place(*block);
+    if (offset < workspace) {
+      const auto [begin, address] = *std::prev(run_at.upper_bound(offset));
+      block->address = address + (offset - begin);
+    } else {
+      block->offset = offset - workspace;
+      total = std::max(total, block->offset + aligned_up(block->bytes));
+    }
+  }
+  return total;
+}
 
 }  // namespace
 
@@ -158,23 +247,23 @@ Blocks find_blocks(const Program& program, std::int64_t batch, const FixedAddres
       add(output, index, std::exchange(reused, std::nullopt));
     }
   }
+  for (const NamedValue& gradient : program.gradients) {
+    found.blocks[found.block_of[gradient.value]].may_be_lent = fixed.contains(gradient.value);
+  }
   return found;
 }
 
-// The largest come first.
+// The activations of the last layers are gone before the first layers' gradients are written, so
+// they can lie there. Gradients are often in shared memory, which has no huge pages, so a plan
+// borrows only if that shrinks its workspace by a tenth.
 std::size_t place_blocks(std::span<Block> blocks) {
-  std::vector<Block*> by_size;
-  std::size_t times = 0;
-  for (Block& block : blocks) {
-    if (block.address == nullptr && block.bytes > 0) by_size.push_back(&block);
-    times = std::max(times, block.last + 1);
-  }
-  std::ranges::stable_sort(by_size, std::greater(), &Block::bytes);
-
-  Occupancy occupancy(times);
-  std::size_t total = 0;
-  for (Block* block : by_size) total = std::max(total, occupancy.place(*block));
-  return total;
+  std::vector<Block> borrowing(blocks.begin(), blocks.end());
+  const std::vector<Run> runs = find_runs(blocks);
+  const std::size_t plain = pack(blocks, {});
+  const std::size_t smaller = runs.empty() ? plain : pack(borrowing, runs);
+  if (smaller >= plain - plain / 10) return plain;
+  std::ranges::copy(borrowing, blocks.begin());
+  return smaller;
 }
 
 }  // namespace lockstep

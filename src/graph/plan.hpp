@@ -1,7 +1,8 @@
 // A plan is a program compiled for one batch size, with an address for each value.
 //
 // Values that share memory form a block: a view with its source, and an output with the input that
-// it overwrites. Blocks whose lifetimes do not overlap share the workspace.
+// it overwrites. Blocks whose lifetimes do not overlap share the workspace. A block may also borrow
+// the memory of gradients that are not yet written.
 #pragma once
 
 #include <cstddef>
@@ -29,6 +30,8 @@ struct Block {
   void* address = nullptr;
   /// Otherwise, the block's place in the workspace.
   std::size_t offset = 0;
+  /// Whether its address holds nothing of use before node `first`, as is so with a gradient.
+  bool may_be_lent = false;
 };
 
 struct Blocks {
@@ -40,7 +43,8 @@ struct Blocks {
 /// Groups the values of a batch of `batch` examples into blocks.
 Blocks find_blocks(const Program& program, std::int64_t batch, const FixedAddresses& fixed);
 
-/// Gives each block without a fixed address an offset, and returns the size of the workspace.
+/// Gives each block without an address an offset or a borrowed address, and returns the size of the
+/// workspace.
 std::size_t place_blocks(std::span<Block> blocks);
 
 class Plan;

@@ -6,6 +6,8 @@
 #include <set>
 #include <utility>
 
+#include <malloc.h>
+
 #include <lockstep/io/safetensors.hpp>
 #include <lockstep/train/predictor.hpp>
 #include <lockstep/train/trainer.hpp>
@@ -334,6 +336,8 @@ void load_on_rank_0(Context& context, ParameterArena& arena, Slots slots, const 
   if (!notice.empty()) context.print(notice);
   write_weights(arena, loaded);
   broadcast_parameters(context.communicator, arena, slots);
+  // The heap would keep the room of the freed tensors, which is much of a model's size.
+  malloc_trim(0);
 }
 
 }  // namespace

@@ -265,6 +265,52 @@ TEST_CASE("blocks that live at the same time never share a byte") {
   }
 }
 
+TEST_CASE("a block borrows only the bytes of gradients, and only until they are written") {
+  constexpr std::size_t end_of_time = 40;
+  const Buffer arena = Buffer::host(4 << 20);
+  int borrowers = 0;
+  for (int seed = 0; seed < 50; ++seed) {
+    const Random random(seed, Purpose::named("borrowing"));
+    std::int64_t draws = 0;
+    const auto below = [&](std::uint32_t limit) -> std::size_t {
+      return random.below(limit, draws++);
+    };
+    std::vector<Block> gradients;
+    for (std::byte* next = arena.data() + 64 * below(4); gradients.size() < 20;) {
+      gradients.push_back(
+          {4 + 4 * below(20000), 20 + gradients.size(), end_of_time, next, 0, true});
+      next += gradients.back().bytes + (below(4) == 0 ? 4 + 4 * below(15) : 0);
+    }
+    std::vector<Block> blocks = gradients;
+    while (blocks.size() < 50) {
+      const std::size_t first = below(20);
+      blocks.push_back({1 + below(100000), first, first + below(20)});
+    }
+    place_blocks(blocks);
+
+    const auto common_bytes = [](const Block& a, const Block& b) {
+      auto* const from_a = static_cast<std::byte*>(a.address);
+      auto* const from_b = static_cast<std::byte*>(b.address);
+      return std::max<std::ptrdiff_t>(
+          0, std::min(from_a + a.bytes, from_b + b.bytes) - std::max(from_a, from_b));
+    };
+    std::erase_if(blocks, [](const Block& block) { return block.address == nullptr; });
+    int faults = 0;
+    for (const Block& a : std::span(blocks).subspan(gradients.size())) {
+      ++borrowers;
+      std::size_t borrowed = 0;
+      for (const Block& gradient : gradients) borrowed += common_bytes(a, gradient);
+      faults += borrowed != a.bytes;
+      faults += (static_cast<std::byte*>(a.address) - arena.data()) % Buffer::alignment != 0;
+      for (const Block& b : blocks) {
+        faults += &a != &b && a.first <= b.last && b.first <= a.last && common_bytes(a, b) > 0;
+      }
+    }
+    CHECK(faults == 0);
+  }
+  CHECK(borrowers > 500);
+}
+
 TEST_CASE("a result of data alone needs no backward rule, also within a chain that has one") {
   const Model model([](Graph& graph) {
     const Value target = 2 * graph.input("x", {8});
