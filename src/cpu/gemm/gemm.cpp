@@ -73,7 +73,7 @@ constexpr std::int64_t band_rows = 48;
 /// Rows that are further apart than this evict each other, if their stride is a power of two.
 constexpr std::int64_t harmless_stride = 64;
 /// An operand that is larger cannot be in a near cache. Prefetching a smaller one only costs time.
-constexpr std::int64_t far_elements = 500'000;
+constexpr std::int64_t far_elements = 250'000;
 
 static_assert(sizeof(float) * (block_elements + block_depth * band_rows) <= gemm_scratch_bytes);
 static_assert(small_block_elements >= block_depth * panel_width);

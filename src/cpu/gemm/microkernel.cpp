@@ -174,10 +174,38 @@ void compute(const G& gemm, std::int64_t panel_stride, std::span<Prefetcher> pre
   compute_strips<Strided>(gemm, panel_stride, prefetchers);
 }
 
+/// Whether b is a square of one vector's side that fits the registers, as in Winograd's GEMMs for
+/// 16 channels. A piece would then spend a third of its time before and after its loop.
+bool is_small(const Gemm& gemm) {
+  return lanes == 16 && gemm.k == lanes && gemm.n == lanes && gemm.m >= 4 &&
+         gemm.a.columns.contiguous() && gemm.a.rows.list == nullptr &&
+         gemm.c.rows.list == nullptr && gemm.addend == nullptr && gemm.bias == nullptr &&
+         !gemm.relu;
+}
+
+/// Keeps all of b in registers while the rows of `a` pass, four at a time. The last four overlap.
+[[gnu::flatten]] void compute_small(const Gemm& gemm) {
+  std::array<Floats, lanes> b;
+  unrolled<lanes>([&](int k) { b[k] = load(gemm.b.data + k * gemm.b.rows.stride); });
+  const Strided a_rows(gemm.a.rows);
+  const Strided c_rows(gemm.c.rows);
+  for (std::int64_t next = 0, end = gemm.m; next < end; next += 4) {
+    const std::int64_t row = std::min(next, end - 4);
+    const float* a = gemm.a.data + a_rows[row];
+    float* c = gemm.c.data + c_rows[row];
+    std::array<Floats, 4> sums{};
+    unrolled<4 * lanes>([&](int at) {
+      sums[at % 4] = add_product(sums[at % 4], a + a_rows[at % 4] + at / 4, b[at / 4]);
+    });
+    unrolled<4>([&](int i) { store(c + c_rows[i], sums[i]); });
+  }
+}
+
 }  // namespace
 
 void multiply_panels(const Gemm& gemm, std::int64_t panel_stride,
                      std::span<Prefetcher> prefetchers) {
+  if (is_small(gemm)) return compute_small(gemm);
   compute(gemm, panel_stride, prefetchers);
 }
 
