@@ -158,6 +158,17 @@ TEST_CASE("A GEMM reads and writes parts of larger matrices", "[gemm]") {
   }
 }
 
+TEST_CASE("A GEMM whose b fits the registers is right for any number of rows", "[gemm]") {
+  const unsigned layout = GENERATE(0U, 1U, 2U, 3U);
+  for (std::int64_t m = 1; m <= 10; ++m) {
+    CAPTURE(layout, m);
+    Case one({m, 16, 16}, layout, 3);
+    one.round();
+    const auto expected = one.expected();
+    CHECK((one.computed() == expected));
+  }
+}
+
 TEST_CASE("A large GEMM adds its addend and its bias once, before ReLU", "[gemm]") {
   const unsigned layout = GENERATE(0U, 1U, 2U, 3U);
   for (const Sizes sizes : large) {
