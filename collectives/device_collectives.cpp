@@ -51,7 +51,8 @@ class HostCollectives final : public DeviceCollectives {
   std::vector<Backoff::Clock::time_point> endings_;
 };
 
-/// For a rank that reduces with no other, so that every collective does nothing.
+/// For a rank that reduces with no other, so that every collective does nothing. Those that it
+/// has started on the communicator itself still advance.
 class LocalCollectives final : public DeviceCollectives {
  public:
   LocalCollectives(Engine& engine, Device& device, bool capturable)
@@ -67,9 +68,11 @@ class LocalCollectives final : public DeviceCollectives {
   Range share(std::int64_t count) const override { return {0, count}; }
   void all_reduce(Elements /*elements*/, Stream& /*stream*/) override {}
   void join(Stream& /*stream*/) override {}
-  void poll() override {}
+  void poll() override { engine_.progress(); }
   void wait(Event& event) override {
-    for (DeviceWait waiter(engine_); !event.done();) waiter.pause_for_device();
+    for (DeviceWait waiter(engine_); !event.done();) {
+      engine_.progress() ? waiter.reset() : waiter.pause_for_device();
+    }
   }
   void abandon() noexcept override {}
 

@@ -126,9 +126,12 @@ TrainerOptions trainer_options(const Settings& settings) {
                          .compression = settings.compress,
                          .exact = settings.exact,
                          .sync_every = settings.sync_every,
+                         .staleness = settings.staleness,
                          .ema = settings.ema,
                          .lora = lora_options(settings)};
   if (options.exact && options.micro_batch == 0) options.micro_batch = exact_micro_batch;
+  if (settings.outer_lr >= 0) options.outer_lr = settings.outer_lr;
+  if (settings.outer_momentum >= 0) options.outer_momentum = settings.outer_momentum;
   return options;
 }
 

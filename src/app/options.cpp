@@ -317,6 +317,14 @@ std::vector<Option> rank_options() {
     {.name = "sync-every", .field = &Settings::sync_every, .argument = "K",
      .help = "Local SGD: average the ranks' weights every K steps", .fallback = "1",
      .bounds = {1, 1e6}},
+    {.name = "staleness", .field = &Settings::staleness, .argument = "STEPS",
+     .help = "Apply each average this many steps later, while it travels", .fallback = "0",
+     .bounds = {0, 1000}, .on_resume = OnResume::free},
+    {.name = "outer-lr", .field = &Settings::outer_lr, .argument = "X",
+     .help = "The rate of an outer optimizer for --sync-every [1]",
+     .bounds = fits_float, .on_resume = OnResume::free},
+    {.name = "outer-momentum", .field = &Settings::outer_momentum, .argument = "X",
+     .help = "Its Nesterov momentum [0.5]", .bounds = below_one, .on_resume = OnResume::free},
   };
 }
 

@@ -162,6 +162,10 @@ struct Settings {
   bool balance = false;
   bool exact = false;
   std::int64_t sync_every = 0;
+  std::int64_t staleness = 0;
+  /// These two are negative unless they were given.
+  double outer_lr = -1;
+  double outer_momentum = -1;
 
   std::filesystem::path out;
   std::filesystem::path config;

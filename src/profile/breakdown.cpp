@@ -16,8 +16,11 @@ constexpr std::size_t most_pending = 64;
 
 }  // namespace
 
-StepProfiler::StepProfiler(Communicator& communicator, bool asynchronous)
-    : communicator_(communicator), asynchronous_(asynchronous), rows_(most_pending * row_size) {
+StepProfiler::StepProfiler(Communicator& communicator, bool asynchronous, bool ranks_meet)
+    : communicator_(communicator),
+      asynchronous_(asynchronous),
+      ranks_meet_(ranks_meet),
+      rows_(most_pending * row_size) {
   reduce_pending();  // The first collective of a size may allocate.
 }
 
@@ -30,7 +33,7 @@ void StepProfiler::add(const StepTimes& times, std::int64_t steps, std::int64_t 
   totals_.compute += compute;
   totals_.before += times.before;
   compute_.add(compute / static_cast<double>(steps));
-  if (asynchronous_) return;
+  if (asynchronous_ || !ranks_meet_) return;
 
   float* const row = &rows_[pending_++ * row_size];
   std::ranges::copy(times.segments, row + 1);
@@ -56,6 +59,13 @@ void StepProfiler::clear() {
 
 TimeBreakdown StepProfiler::finish() {
   reduce_pending();
+  if (!ranks_meet_) {
+    const double work = totals_.compute + totals_.before;
+    std::array longest{work, work + totals_.input};
+    communicator_.all_reduce(longest, Reduction::max);
+    totals_.longest = longest[0];
+    totals_.longest_with_input = longest[1];
+  }
   const auto steps = static_cast<double>(totals_.steps);
   const double to_ms = 1000 / steps;
   TimeBreakdown breakdown{.steps = totals_.steps,

@@ -75,7 +75,8 @@ class StepProfiler {
  public:
   /// If any rank's device is `asynchronous`, only the input can be told from the rest. That is then
   /// all compute, and between several ranks communication and waiting are NaN.
-  StepProfiler(Communicator& communicator, bool asynchronous);
+  /// Ranks that do not meet in each step are compared only by their totals, in `finish`.
+  StepProfiler(Communicator& communicator, bool asynchronous, bool ranks_meet = true);
 
   /// Counts a step, or a round of `steps`, with this rank's examples. It allocates nothing.
   void add(const StepTimes& times, std::int64_t steps, std::int64_t examples);
@@ -102,6 +103,7 @@ class StepProfiler {
 
   Communicator& communicator_;
   bool asynchronous_;
+  bool ranks_meet_;
   /// A row for each pending step: its first segment with the input, and then all its segments.
   std::vector<float> rows_;
   std::size_t pending_ = 0;

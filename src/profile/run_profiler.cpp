@@ -16,8 +16,8 @@ ScopedTimer::~ScopedTimer() {
   total_ += end - begin_;
 }
 
-RunProfiler::RunProfiler(Context& context, bool trace, bool profile)
-    : context_(context), steps_(context.communicator, context.asynchronous_ranks > 0) {
+RunProfiler::RunProfiler(Context& context, bool trace, bool profile, bool ranks_meet)
+    : context_(context), steps_(context.communicator, context.asynchronous_ranks > 0, ranks_meet) {
   if (trace) tracer_.emplace(context.communicator, context.timeline);
   if (profile) operations_.emplace(context.timeline);
 }

@@ -33,7 +33,7 @@ class ScopedTimer {
 
 class RunProfiler {
  public:
-  RunProfiler(Context& context, bool trace, bool profile);
+  RunProfiler(Context& context, bool trace, bool profile, bool ranks_meet);
 
   /// Neither of these allocates, and their memory does not grow with the run.
   void begin_step();

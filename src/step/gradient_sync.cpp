@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <set>
 
 #include "collectives/engine.hpp"
 #include "core/fail.hpp"
+#include "core/text.hpp"
 #include "optim/rules.hpp"
+#include "step/state.hpp"
 #include "step/train_step.hpp"
 
 namespace lockstep {
@@ -30,8 +33,24 @@ void GradientSync::wait(Stream& stream) {
   context_.timeline.buckets_ended(collectives().endings());
 }
 
+void GradientSync::update(TrainStep& step) {
+  step.enqueue_update();
+}
+
 StepResult GradientSync::finish(TrainStep& step) {
   return step.wait_for_oldest();
+}
+
+std::int64_t GradientSync::unfinished(const TrainStep& step) const {
+  return step.in_flight();
+}
+
+void GradientSync::discard_unfinished(TrainStep& step) {
+  while (step.in_flight() > 0) step.wait_for_oldest();
+}
+
+std::vector<StateTensor> GradientSync::replicated_state(TrainStep& step) {
+  return traits_.replicates_optimizer ? optimizer_tensors(step) : std::vector<StateTensor>();
 }
 
 /// Running statistics are never compressed: their rounding error would stay in the model.
@@ -159,7 +178,8 @@ bool ranks_round_alike(const Context& context, std::span<const optim::Assignment
                                      std::ranges::all_of(context.roster, computes_as_rank_0));
 }
 
-/// The reasons why `option` cannot be combined with each of three others.
+/// The reasons why `option` cannot be combined with each of three others. Compression is allowed
+/// where it has none.
 struct Exclusions {
   std::string_view option;
   std::string_view sync_batch_norm;
@@ -179,7 +199,7 @@ void check_exclusions(const TrainerOptions& options, const Exclusions& why) {
   if (options.update == UpdateMode::sharded) {
     reject_pair(why.option, "`TrainerOptions::update = UpdateMode::sharded`", why.sharded);
   }
-  if (options.compression != Compression::none) {
+  if (options.compression != Compression::none && !why.compression.empty()) {
     reject_pair(why.option, "`TrainerOptions::compression`", why.compression);
   }
 }
@@ -198,6 +218,9 @@ void check_exact_options(Context& context, const TrainerOptions& options) {
     reject_pair(exact, "`TrainerOptions::sync_every`",
                 "the steps that ranks take alone depend on their number");
   }
+  if (options.staleness > 0) {
+    reject_pair(exact, "`TrainerOptions::staleness`", "delayed gradients are summed in f32");
+  }
   if (!context.same_arithmetic) {
     reject(
         "{} needs ranks that round alike, and these differ in build or device.\nStart one program "
@@ -214,10 +237,76 @@ void check_exact_options(Context& context, const TrainerOptions& options) {
   }
 }
 
+std::unique_ptr<GradientSync> choose_outer_rounds(Context& context, const TrainerOptions& options,
+                                                  OuterOptimizer outer) {
+  check_exclusions(options, {"`TrainerOptions::sync_every`", "ranks do not meet within a step",
+                             "a rank that steps alone updates every weight", ""});
+  if (options.staleness > options.sync_every) {
+    reject(
+        "`TrainerOptions::staleness = {}` is longer than a round of `TrainerOptions::sync_every = "
+        "{}`, so a fragment would leave again before it is back.\nGive a staleness of at most {}, "
+        "or longer rounds.",
+        options.staleness, options.sync_every, options.sync_every);
+  }
+  context.print(fmt::format(
+      "an outer optimizer (rate {}, momentum {}) joins the ranks' changes every {} steps, {} late: "
+      "the training depends on the ranks",
+      outer.lr, outer.momentum, options.sync_every, plural(options.staleness, "step")));
+  return make_outer_rounds(context, options, outer);
+}
+
+std::unique_ptr<GradientSync> choose_delayed_gradients(Context& context,
+                                                       const TrainerOptions& options,
+                                                       bool round_alike) {
+  check_exclusions(options, {"`TrainerOptions::staleness`", "every step would wait for its sums",
+                             "every step would wait for the other ranks' weights", ""});
+  if (!round_alike) {
+    reject(
+        "delayed gradients need ranks that round alike, and these differ in {}.\nGive "
+        "`TrainerOptions::sync_every` more than 1, or leave `TrainerOptions::staleness` out.",
+        context.same_arithmetic ? "threads" : "build or device");
+  }
+  context.print(fmt::format("each gradient is applied {} after it was computed{}",
+                            plural(options.staleness, "step"),
+                            options.compression == Compression::none
+                                ? ""
+                                : ", and rounded to bf16 in messages: the training depends on the "
+                                  "ranks"));
+  return make_delayed_gradients(context, options);
+}
+
+/// These suit rounds of some tens of steps (`bench/splitting stale`).
+constexpr OuterOptimizer default_outer_optimizer{.lr = 1, .momentum = 0.5};
+/// Each step of staleness takes a buffer and some collectives under way.
+constexpr std::int64_t most_staleness = 1000;
+
 }  // namespace
 
+std::optional<OuterOptimizer> outer_optimizer_of(const TrainerOptions& options) {
+  if (options.staleness < 0 || options.staleness > most_staleness) {
+    reject("`TrainerOptions::staleness` is {}, but must be from 0 to {}", options.staleness,
+           most_staleness);
+  }
+  const bool is_given = options.outer_lr || options.outer_momentum;
+  if (is_given && options.sync_every == 1) {
+    reject("`TrainerOptions::{}` needs rounds.\nGive `TrainerOptions::sync_every` more than 1.",
+           options.outer_lr ? "outer_lr" : "outer_momentum");
+  }
+  if (options.sync_every <= 1 || (options.staleness == 0 && !is_given)) return std::nullopt;
+  const OuterOptimizer outer{options.outer_lr.value_or(default_outer_optimizer.lr),
+                             options.outer_momentum.value_or(default_outer_optimizer.momentum)};
+  if (!(outer.lr > 0 && outer.lr <= std::numeric_limits<float>::max())) {
+    reject("`TrainerOptions::outer_lr` is {}, but must be a number above 0", outer.lr);
+  }
+  if (!(outer.momentum >= 0 && outer.momentum < 1)) {
+    reject("`TrainerOptions::outer_momentum` is {}, but must be at least 0 and below 1",
+           outer.momentum);
+  }
+  return outer;
+}
+
 BatchNorm batch_norm_of(const TrainerOptions& options) {
-  const bool apart = options.micro_batch > 0 || options.sync_every > 1;
+  const bool apart = options.micro_batch > 0 || options.sync_every > 1 || options.staleness > 0;
   return options.batch_norm.value_or(apart ? BatchNorm::local : BatchNorm::sync);
 }
 
@@ -225,6 +314,9 @@ std::unique_ptr<GradientSync> choose_gradient_sync(Context& context, const Progr
                                                    const optim::Optimizer& optimizer,
                                                    const TrainerOptions& options) {
   if (options.exact) check_exact_options(context, options);
+  if (const auto outer = outer_optimizer_of(options)) {
+    return choose_outer_rounds(context, options, *outer);
+  }
   if (options.sync_every > 1) {
     check_exclusions(options,
                      {"`TrainerOptions::sync_every`", "ranks do not meet within a step",
@@ -239,12 +331,13 @@ std::unique_ptr<GradientSync> choose_gradient_sync(Context& context, const Progr
   GradientSync::Traits traits{
       .ranks_in_step = context.ranks(),
       .could_send_less = !options.exact && options.compression == Compression::none};
-  if (options.exact || context.ranks() == 1) {
-    return std::make_unique<GradientSync>(context, Compression::none, traits);
-  }
   std::vector<optim::Assignment> rules = optim::assign(optimizer, training);
   std::erase_if(rules, [](const optim::Assignment& rule) { return rule.parameters.empty(); });
   const bool round_alike = ranks_round_alike(context, rules);
+  if (options.staleness > 0) return choose_delayed_gradients(context, options, round_alike);
+  if (options.exact || context.ranks() == 1) {
+    return std::make_unique<GradientSync>(context, Compression::none, traits);
+  }
   // Ranks that round differently stay identical only if each weight is updated by one of them.
   const bool sharded = options.update == UpdateMode::automatic
                            ? !round_alike || sharding_is_faster(context, training, rules)

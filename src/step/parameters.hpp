@@ -44,6 +44,11 @@ class ParameterArena {
   /// The slots that a run saves, which are all but the base weights under adapters.
   std::span<const ParameterSlot> saved() const { return std::span(slots_).first(saved_); }
   std::span<const ParameterSlot> base() const { return std::span(slots_).subspan(saved_); }
+  /// Whether training changes the slot: it is reduced, or it counts batches.
+  bool is_trained_or_tracked(const ParameterSlot& slot) const {
+    return &slot < slots_.data() + reduced_ ||
+           (slot.variable->kind == Variable::Kind::counter && !slot.variable->frozen);
+  }
   /// Null if there is no such variable.
   const ParameterSlot* find(std::string_view name) const;
 

@@ -37,8 +37,11 @@ Tensor broadcast_floats(Communicator& communicator, const TensorMap& state, cons
   return whole;
 }
 
-void check_fits(const TensorMap& state, const ParameterArena& arena, const optim::Update& update) {
-  std::map<std::string, TensorType, std::less<>> wanted{{steps_name, {DType::i64, {}}}};
+void check_fits(const TensorMap& state, TrainStep& step) {
+  const ParameterArena& arena = step.replica().parameters();
+  const optim::Update& update = step.update();
+  StateTypes wanted = step.sync().expected_state(step, state);
+  wanted[steps_name] = {DType::i64, {}};
   for (const ParameterSlot& slot : arena.saved()) {
     wanted[slot.variable->name] = slot.type;
     for (const std::string& alias : slot.variable->aliases) wanted[alias] = slot.type;
@@ -73,6 +76,13 @@ std::uint64_t hash_on_device(Stream& stream, std::span<const float> values,
   return hash;
 }
 
+/// Turns "optimizer/mean/fc.weight" into "the optimizer's mean of fc.weight".
+std::string describe_state(std::string_view name) {
+  name.remove_prefix(name.find('/') + 1);
+  const std::size_t slash = name.find('/');
+  return fmt::format("the optimizer's {} of {}", name.substr(0, slash), name.substr(slash + 1));
+}
+
 bool all_equal(const std::vector<std::uint64_t>& hashes) {
   return std::ranges::count(hashes, hashes[0]) == std::ssize(hashes);
 }
@@ -95,10 +105,8 @@ bool all_equal(const std::vector<std::uint64_t>& hashes) {
       name, format_list(dissenters), majority - hashes.begin());
 }
 
-}  // namespace
-
-TensorMap collect_state(TrainStep& step) {
-  step.require_idle();
+/// The variables and the optimizer's state.
+TensorMap collect_common_state(TrainStep& step) {
   const bool keeps = step.context().rank() == 0;
   if (!keeps && step.sync().traits().replicates_optimizer) return {};
   const ParameterArena& arena = step.replica().parameters();
@@ -122,6 +130,62 @@ TensorMap collect_state(TrainStep& step) {
   return state;
 }
 
+}  // namespace
+
+std::vector<StateTensor> variable_tensors(TrainStep& step) {
+  const ParameterArena& arena = step.replica().parameters();
+  std::vector<StateTensor> tensors;
+  for (const ParameterSlot& slot : arena.saved()) {
+    if (!arena.is_trained_or_tracked(slot)) continue;
+    const std::string& name = slot.variable->name;
+    tensors.push_back({name, slot.type, arena.model_address(slot)});
+    if (!arena.is_averaged(slot)) continue;
+    tensors.push_back({latest_name(name), slot.type, arena.address(slot)});
+  }
+  return tensors;
+}
+
+std::vector<StateTensor> optimizer_tensors(TrainStep& step) {
+  std::vector<StateTensor> tensors{
+      {steps_name, {DType::i64, {}}, &step.update().decision()->commits}};
+  for (const optim::State& one : step.update().state()) {
+    const bool is_whole = one.held.size() == one.shape.elements();
+    tensors.push_back(
+        {state_name(one), {DType::f32, is_whole ? one.shape : Shape{one.held.size()}}, one.values});
+  }
+  return tensors;
+}
+
+std::vector<StateTensor> tensors_like(std::span<const ParameterSlot> slots, float* array,
+                                      std::string_view prefix) {
+  std::vector<StateTensor> tensors;
+  for (const ParameterSlot& slot : slots) {
+    tensors.push_back(
+        {fmt::format("{}{}", prefix, slot.variable->name), slot.type, array + slot.elements.begin});
+  }
+  return tensors;
+}
+
+void download(Stream& stream, std::span<const StateTensor> tensors, TensorMap& to) {
+  for (const auto& [name, type, address] : tensors) {
+    Tensor& value = to[name] = Tensor(type.dtype, type.shape);
+    copy_and_wait(stream, value.bytes().data(), address, type.bytes());
+  }
+}
+
+void upload(Stream& stream, std::span<const StateTensor> tensors, const TensorMap& from) {
+  for (const auto& [name, type, address] : tensors) {
+    copy_and_wait(stream, address, from.at(name).bytes().data(), type.bytes());
+  }
+}
+
+TensorMap collect_state(TrainStep& step) {
+  step.settle();
+  TensorMap state = collect_common_state(step);
+  step.sync().save_state(step, state);
+  return state;
+}
+
 void restore_state(TrainStep& step, const TensorMap& state) {
   step.require_idle();
   Communicator& communicator = step.context().communicator;
@@ -129,7 +193,7 @@ void restore_state(TrainStep& step, const TensorMap& state) {
   Replica& replica = step.replica();
   ParameterArena& arena = replica.parameters();
   const optim::Update& update = step.update();
-  on_rank_0(communicator, Wait::while_active, [&] { check_fits(state, arena, update); });
+  on_rank_0(communicator, Wait::while_active, [&] { check_fits(state, step); });
   std::array<std::int64_t, 1> steps{};
   if (has_state) {
     for (const ParameterSlot& slot : arena.saved())
@@ -152,9 +216,11 @@ void restore_state(TrainStep& step, const TensorMap& state) {
         broadcast_floats(communicator, state, latest_name(slot.variable->name), slot.type.shape);
     copy_and_wait(replica.stream(), arena.address(slot), latest.bytes().data(), slot.type.bytes());
   }
+  step.sync().load_state(step, state);
 }
 
 TensorMap with_model(TensorMap state, TensorMap model) {
+  std::erase_if(state, [](const auto& entry) { return entry.first.starts_with(async_prefix); });
   for (const auto& [name, value] : model) {
     if (const auto latest = state.find(latest_name(name)); latest != state.end()) {
       latest->second = value;
@@ -186,14 +252,14 @@ std::vector<std::uint64_t> check_replicas(TrainStep& step) {
         hash_on_device(step.replica().stream(), std::span(values, elements.size()), piece));
   };
   for (const ParameterSlot& slot : arena.slots()) {
+    if (step.sync().are_apart() && arena.is_trained_or_tracked(slot)) continue;
     add(slot.variable->name, arena.address(slot), slot.elements);
     if (!arena.is_averaged(slot)) continue;
     add("the average of " + slot.variable->name, arena.model_address(slot), slot.elements);
   }
-  for (const optim::State& state : step.update().state()) {
-    if (!step.sync().traits().replicates_optimizer) break;
-    add(fmt::format("the optimizer's {} of {}", state.key, state.parameter), state.values,
-        state.held);
+  for (const auto& [name, type, address] : step.sync().replicated_state(step)) {
+    if (name == steps_name) continue;
+    add(describe_state(name), static_cast<const float*>(address), {0, type.shape.elements()});
   }
 
   // One hash of all tensors usually settles it. Only a difference is traced to its tensor.

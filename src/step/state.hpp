@@ -5,21 +5,37 @@
 //   optimizer/ema/latest/NAME   what training has made of it, where NAME is the moving average
 //   optimizer/steps             i64 []: how many steps have been committed
 //
+// Asynchronous training adds tensors of its own (`GradientSync::save_state`). Those under
+// optimizer/async/ belong to just these variables, and may depend on the ranks.
+//
 // Only rank 0 has them. All ranks make each call together, with no step in flight.
 #pragma once
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include <lockstep/collectives/communicator.hpp>
 #include <lockstep/core/tensor.hpp>
 
+#include "step/gradient_sync.hpp"
+
 namespace lockstep {
 
-class ParameterArena;
-struct ParameterSlot;
-class TrainStep;
+constexpr std::string_view async_prefix = "optimizer/async/";
+
+/// The variables that training changes, and their moving averages, under their names in a state.
+std::vector<StateTensor> variable_tensors(TrainStep& step);
+/// The optimizer's state and its count of steps. Of a sharded state, they are this rank's part.
+std::vector<StateTensor> optimizer_tensors(TrainStep& step);
+/// The parts of an array that is laid out like the arena, each named `prefix` and its slot's name.
+std::vector<StateTensor> tensors_like(std::span<const ParameterSlot> slots, float* array,
+                                      std::string_view prefix);
+
+// These two wait for the stream. Each of `tensors` goes by its name.
+void download(Stream& stream, std::span<const StateTensor> tensors, TensorMap& to);
+void upload(Stream& stream, std::span<const StateTensor> tensors, const TensorMap& from);
 
 TensorMap collect_state(TrainStep& step);
 

@@ -34,10 +34,23 @@ void TrainStep::enqueue(const data::Batch& batch) {
   // Every rank has the same sums, and so makes the same decision to clip or to skip.
   timeline.enter(Phase::optimizer);
   accumulator_->after_all_reduce(stream);
+  sync_.update(*this);
+  timeline.enter(Phase::none);
+}
+
+void TrainStep::enqueue_update() {
+  Stream& stream = replica_.stream();
   update_.run(stream);
   sync_.after_update(replica_.parameters().data(), buckets_, stream);
   update_.average(stream);
-  timeline.enter(Phase::none);
+}
+
+void TrainStep::enqueue_update(const UpdateInputs& inputs) {
+  Stream& stream = replica_.stream();
+  stream.copy(&scales_.divisor()->count, &inputs.divisor, sizeof(double));
+  stream.copy(&totals_.total_examples()->count, &inputs.examples, sizeof(double));
+  stream.copy(&replica_.settings()->lr, &inputs.lr, sizeof(double));
+  enqueue_update();
 }
 
 /// A bucket's all-reduce starts as soon as its last gradient is written, and so overlaps the rest
@@ -86,6 +99,9 @@ void TrainStep::start(const data::Batch& examples, const StepOptions& options) {
     enqueue(on_device);
   }
   download_results(slot);
+  StepOptions definite = options;
+  definite.lr = options.lr.value_or(default_lr_);
+  sync_.after_step(*this, std::ssize(batch.ids), definite);
   uploader_.wait();
 }
 
@@ -116,7 +132,7 @@ StepResult TrainStep::wait_for_oldest() {
 }
 
 void TrainStep::require_idle() const {
-  if (in_flight() > 0) fail("a step is still under way. Call finish_step first.");
+  if (sync_.unfinished(*this) > 0) fail("a step is still under way. Call finish_step first.");
 }
 
 void TrainStep::check_global_batch(std::int64_t own_examples) {
@@ -188,7 +204,7 @@ TrainStep::~TrainStep() {
   // waits for a failed rank never ends.
   graphs_.clear();
   try {
-    while (std::uncaught_exceptions() == 0 && in_flight() > 0) wait_for_oldest();
+    if (std::uncaught_exceptions() == 0) sync_.discard_unfinished(*this);
   } catch (const Error&) {
     sync_.abandon();
   }

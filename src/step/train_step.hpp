@@ -47,11 +47,28 @@ class TrainStep final : private PlanCollectives {
   /// Returns the result of the oldest step in flight. Under local SGD it ends the round instead,
   /// and the ranks average their weights.
   StepResult finish() { return sync_.finish(*this); }
-  /// Waits for the oldest step in flight.
+  /// Waits until the device has run the oldest step in flight.
   StepResult wait_for_oldest();
   int in_flight() const { return static_cast<int>(started_ - finished_); }
   /// Throws unless every step has been finished.
   void require_idle() const;
+  /// Does the same, and then makes the replicas identical where the ranks have stepped alone.
+  void settle() {
+    require_idle();
+    sync_.settle(*this);
+  }
+
+  /// What an update needs to know besides the summed gradient.
+  struct UpdateInputs {
+    /// What the gradient is divided by. With 0, the update is skipped.
+    double divisor = 0;
+    double examples = 0;
+    double lr = 0;
+  };
+  /// Enqueues an update from the gradient arena.
+  void enqueue_update();
+  /// The same, for another step's gradient. `inputs` must lie in staging memory.
+  void enqueue_update(const UpdateInputs& inputs);
 
   Context& context() const { return context_; }
   Replica& replica() const { return replica_; }

@@ -128,7 +128,8 @@ LoadBalancer::LoadBalancer(Trainer& trainer, const TrainStep& step, StepQueue& q
   }
   line_.reserve(512);
   start_settling(resumed_at);
-  if (!context_.can_time_ranks()) window_end_ = never;
+  // With a staleness, comparing the ranks would be all that a step waits for.
+  if (!context_.can_time_ranks() || step.sync().traits().staleness > 0) window_end_ = never;
 }
 
 void LoadBalancer::observe(const FinishedStep& step) {

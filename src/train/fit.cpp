@@ -40,8 +40,9 @@ class TrainingLoop {
       // With these bits this rank asks all to stop or save. They are all-reduced with the step.
       const std::uint16_t requests = stops_.requests() | run_.requests();
       if (queue_.drained()) queue_.start(requests);
-      // A GPU gets the next step before this one's result is in, so that it never idles.
-      if (!stop && queue_.may_run_ahead() && !needs_idle_replica(queue_.oldest())) {
+      // A GPU gets the next step before this one's result is in, so that it never idles. With a
+      // staleness, any device gets that many.
+      while (!stop && queue_.may_run_ahead() && !needs_idle_replica(queue_.newest())) {
         queue_.start(requests);
       }
       const FinishedStep step = queue_.finish();
@@ -66,6 +67,7 @@ class TrainingLoop {
     // This frees the activations, to make room for the checkpoint's copy of the state.
     train_step_.replica().workspace().release(train_step_.replica().stream());
     state_.speed = profiler_.finish().value_or(state_.speed);
+    train_step_.settle();
     if (stop.finishes_run()) stop = divergence_.check_model().value_or(stop);
     std::vector<std::uint64_t> hashes;
     if (stop.finishes_run()) hashes = trainer_.check_replicas();
@@ -180,7 +182,8 @@ class TrainingLoop {
   LoadBalancer balancer_{trainer_, train_step_, queue_, options_.balance, state_.step.number};
   MetricsLog metrics_log_{options_.log_every, run_.folder(), context_.timeline, state_.step.number};
   ProgressBar progress_bar_{context_.console, state_};
-  RunProfiler profiler_{context_, options_.trace, options_.profile};
+  RunProfiler profiler_{context_, options_.trace, options_.profile,
+                        train_step_.sync().traits().staleness == 0};
 };
 
 /// What `run` should do once the program's own code returns.

@@ -77,6 +77,11 @@ void check_division(const TrainStep& step, const data::Sampler& sampler,
         "`TrainerOptions::exact` cannot be used with `FitOptions::skip_bad`: a missing example "
         "would shift one rank's micro-batches.\nLeave one of the two out.");
   }
+  if (options.balance && step.options().staleness > 0) {
+    reject(
+        "`FitOptions::balance` cannot be used with `TrainerOptions::staleness`: the ranks would "
+        "have to wait for one another to compare their speeds.\nLeave one of the two out.");
+  }
   if (options.balance && !step.sync().traits().allows_balancing) {
     reject(
         "`FitOptions::balance` cannot be used with `TrainerOptions::sync_every`: the examples that "

@@ -122,6 +122,13 @@ void declare_settings(SettingsTable& table, const optim::Optimizer& optimizer,
             options.exact ? std::to_string(options.micro_batch) : "", fixed);
   table.add("sync_every", "`TrainerOptions::sync_every`", options.sync_every,
             {.least = 1, .on_resume = OnResume::same});
+  table.add("staleness", "`TrainerOptions::staleness`",
+            options.staleness == 0 ? "" : fmt::to_string(options.staleness), fixed);
+  const std::optional<OuterOptimizer> outer = outer_optimizer_of(options);
+  table.add("outer.lr", "`TrainerOptions::outer_lr`", outer ? fmt::to_string(outer->lr) : "",
+            fixed);
+  table.add("outer.momentum", "`TrainerOptions::outer_momentum`",
+            outer ? fmt::to_string(outer->momentum) : "", fixed);
   table.add("compression", "`TrainerOptions::compression`",
             name_in(std::array{"none", "bf16"}, options.compression), fixed);
   table.add("update", "`TrainerOptions::update`",

@@ -3,6 +3,17 @@
 #include "runtime/agreement.hpp"
 
 namespace lockstep {
+namespace {
+
+/// How many steps may start before the result of the oldest is in. One is enough to keep devices
+/// busy that all run behind their hosts.
+std::int64_t steps_ahead(const TrainStep& step) {
+  const GradientSync::Traits& traits = step.sync().traits();
+  const bool all_run_behind = step.context().asynchronous_ranks == step.context().ranks();
+  return all_run_behind && traits.may_run_ahead ? 1 : traits.staleness;
+}
+
+}  // namespace
 
 void StepQueue::start(std::uint16_t requests) {
   InFlight& entry = in_flight_.at(started_++ % in_flight_.size());
@@ -33,7 +44,8 @@ void StepQueue::start_one(std::uint16_t requests, InFlight& entry) {
   timeline.enter(Phase::none);
   entry.own_examples += std::ssize(batch.ids);
 
-  StepOptions options{.lr = latest_.lr, .flags = requests, .number = latest_.number};
+  StepOptions options{
+      .lr = latest_.lr, .flags = requests, .number = latest_.number, .is_last = latest_.is_last};
   entry.bad_examples.merge(errors_.before_step(batch, options));
   step_.start(batch, options);
 }
@@ -61,12 +73,11 @@ StepQueue::StepQueue(TrainStep& step, const data::Dataset& dataset, const data::
       peak_lr_(peak_lr),
       errors_(errors),
       total_steps_(state.total_steps),
-      runs_ahead_(context_.asynchronous_ranks == context_.ranks() &&
-                  step.sync().traits().may_run_ahead),
       sampler_(sampler),
       latest_(state.step),
       started_position_(state.position),
-      finished_position_(state.position) {
+      finished_position_(state.position),
+      in_flight_(1 + steps_ahead(step)) {
   set_sampler(sampler);
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include <lockstep/data/loader.hpp>
 
@@ -39,10 +39,10 @@ class StepQueue {
 
   /// Whether no step is in flight, so that the replica holds the outcome of the last one finished.
   bool drained() const { return started_ == finished_; }
-  /// Whether a second step may start: all devices run behind their hosts, and no request is waiting
-  /// for the queue to drain.
-  bool may_run_ahead() const { return runs_ahead_ && requests_ == 0; }
-  const StepInfo& oldest() const { return in_flight_.at(finished_ % in_flight_.size()).info; }
+  /// Whether a further step may start: there is room for it, and no request is waiting for the
+  /// queue to drain.
+  bool may_run_ahead() const { return started_ - finished_ < in_flight_.size() && requests_ == 0; }
+  const StepInfo& newest() const { return in_flight_.at((started_ - 1) % in_flight_.size()).info; }
   /// The input's position after the last step that was finished without a veto.
   const data::Position& position() const { return finished_position_; }
 
@@ -67,7 +67,6 @@ class StepQueue {
   double peak_lr_;
   InputErrors& errors_;
   std::int64_t total_steps_;
-  bool runs_ahead_;
 
   data::Sampler sampler_;
   std::unique_ptr<data::Loader> loader_;
@@ -76,7 +75,7 @@ class StepQueue {
   data::Position started_position_;
   data::Position finished_position_;
 
-  std::array<InFlight, TrainStep::most_in_flight> in_flight_;
+  std::vector<InFlight> in_flight_;
   std::size_t started_ = 0;
   std::size_t finished_ = 0;
   std::uint16_t requests_ = 0;

@@ -142,7 +142,7 @@ StepResult Trainer::finish_step() {
 }
 
 Evaluation Trainer::evaluate(const data::Dataset& dataset, std::int64_t batch_size) {
-  impl_->step.require_idle();
+  impl_->step.settle();
   return impl_->eval_step.evaluate(dataset, batch_size);
 }
 
@@ -151,7 +151,7 @@ std::vector<std::uint64_t> Trainer::check_replicas() {
 }
 
 void Trainer::save(const std::filesystem::path& path) {
-  impl_->step.require_idle();
+  impl_->step.settle();
   // The copy takes the activations' place in memory.
   impl_->replica.workspace().release(impl_->replica.stream());
   const TensorMap tensors = strategy().rank() == 0 ? variables() : TensorMap();

@@ -50,7 +50,7 @@ struct TrainerOptions {
   /// Whether a checkpoint will replace the first weights. `init` then only identifies the run, and
   /// is not loaded.
   bool resumes = false;
-  /// The default is `local` with a micro-batch or local SGD, and `sync` otherwise.
+  /// The default is `local` with a micro-batch, local SGD or staleness, and `sync` otherwise.
   std::optional<BatchNorm> batch_norm;
   /// Shell patterns, such as "layer[12].*", for the variables that training leaves as they are.
   std::vector<std::string> freeze;
@@ -68,6 +68,15 @@ struct TrainerOptions {
   /// and the optimizer's state. Each `start_step` is then one of those, and `finish_step` ends the
   /// round, with one result for all of it.
   std::int64_t sync_every = 1;
+  /// Above 0, asynchronous training: an all-reduce travels while the ranks go on, and is applied
+  /// this many steps later. With a `sync_every` of 1 it carries a gradient, and otherwise a
+  /// fragment of the weights' change, for an outer optimizer (DiLoCo). Each step has its own
+  /// `finish_step`.
+  std::int64_t staleness = 0;
+  /// The rate and the Nesterov momentum of that outer optimizer. Giving either also selects it in
+  /// place of local SGD's plain average where there is no staleness.
+  std::optional<double> outer_lr;
+  std::optional<double> outer_momentum;
   /// Above 0, the decay of an exponential moving average of the weights and running statistics.
   /// That average is then the model: it is what is evaluated and saved, and what `variables` gives.
   double ema = 0;
@@ -98,6 +107,9 @@ struct StepOptions {
   bool veto = false;
   /// What messages call the step. With 0, the one after the last.
   std::int64_t number = 0;
+  /// Says that no step follows, so that delayed gradients are all applied in this one. It must be
+  /// the same on all ranks.
+  bool is_last = false;
 };
 
 /// One rank's replica of a model, and what keeps it identical to the others. Unless noted, all
@@ -127,7 +139,8 @@ class LOCKSTEP_API Trainer {
   StepResult step(const data::Batch& batch, const StepOptions& options = {});
   /// `step` in two halves, so that a GPU need not wait for the host: start the next step, then
   /// finish the one before. The batch is free again on return. At most two steps may be unfinished,
-  /// and none during any other call.
+  /// and none during any other call. With a staleness, one more than that may be unfinished, and
+  /// only a loop that keeps them so never waits for the network.
   void start_step(const data::Batch& batch, const StepOptions& options = {});
   /// Waits for the oldest unfinished step.
   StepResult finish_step();
@@ -142,18 +155,21 @@ class LOCKSTEP_API Trainer {
   /// On rank 0, all that training has changed: the variables under their names, and the optimizer's
   /// state under "optimizer/". It depends on no rank count, device or way to update. Other ranks
   /// get nothing. With `ema`, the weights that the optimizer updates are part of its state.
+  /// Asynchronous training adds "optimizer/async/": the sums under way, and each rank's own weights
+  /// and state. Erase those to go on from variables that you have changed.
   TensorMap state();
   /// Goes on from rank 0's `state`. Throws InputError on all ranks unless it fits in every way.
   void restore(const TensorMap& state);
 
   /// The last step's gradient of each trained parameter, on every rank: the mean over the global
-  /// batch, after clipping. After a skipped step, each element is 0 or a NaN. Under local SGD it is
-  /// this rank's own.
+  /// batch, after clipping. After a skipped step, each element is 0 or a NaN. In rounds it is this
+  /// rank's own, and with delayed gradients it is the one that was applied last.
   TensorMap gradients();
 
   /// This rank alone: throws InputError unless the data set's fields fit the model's inputs.
   void check_fits(const data::Source& source) const;
-  /// This rank alone: a copy of the variables, with PyTorch's names and layouts.
+  /// This rank alone: a copy of the variables, with PyTorch's names and layouts. With an outer
+  /// optimizer they are this rank's own, until `fit`, `evaluate`, `save` or `state` averages them.
   TensorMap variables() const;
 
   Strategy& strategy() const;
