@@ -9,8 +9,8 @@ namespace {
 
 /// More would even out the traffic no further, and each takes two kernels.
 constexpr std::int64_t most_fragments = 256;
-/// Fragments begin on cache lines.
-constexpr std::int64_t fragment_grain = Buffer::alignment / sizeof(float);
+/// Fragments begin on cache lines, as the parameters do.
+constexpr std::int64_t fragment_grain = 64 / sizeof(float);
 
 /// `formula` turns one expression for each input into one for each output.
 template <class Formula>

@@ -141,11 +141,13 @@ TEST_CASE("fit refuses ranks that take their own examples for the whole data set
 TEST_CASE("a longer fit allocates no more than a short one, with every step logged") {
   const TempDir folder;
   const data::Dataset endless = data::synthetic(tiny_data(8)->fields());
+  const TrainerOptions options = GENERATE(TrainerOptions{}, TrainerOptions{.staleness = 2},
+                                          (TrainerOptions{.sync_every = 3, .staleness = 2}));
   const auto allocations_in = [&](std::int64_t steps, const char* name) {
     const std::int64_t before = allocations();
     on_ranks(2, [&](Strategy& strategy) {
       // No convolution, since oneDNN allocates inside its calls.
-      Trainer(strategy, models::mlp({.input = {2, 6, 6}, .classes = 4}), optim::Sgd{})
+      Trainer(strategy, models::mlp({.input = {2, 6, 6}, .classes = 4}), optim::Sgd{}, options)
           .fit(endless, {.steps = steps, .batch_size = 2, .log_every = 1, .out = folder / name});
     });
     return allocations() - before;

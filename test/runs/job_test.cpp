@@ -75,6 +75,25 @@ TEST_CASE("a signal to any one rank stops all, and the next job goes on from tha
   }
 }
 
+TEST_CASE("a signal stops stale training with sums under way, and the resume is exact") {
+  const std::string stale = GENERATE("--staleness 3 ", "--staleness 3 --sync-every 5 ");
+  const Workspace space;
+  Running job(space, 2, stale);
+  job.signal("1", SIGUSR1);
+  const std::int64_t step = check_stopped(job.wait(), space / "run", "signal", "SIGUSR1") + 9;
+  const std::string until = endless + stale + "--stop-at-step " + std::to_string(step);
+  for (const std::string out : {"run", "unbroken"}) {
+    CHECK(space.train(2, until + " --out " + out).exit_code == 75);
+  }
+  const std::string number = std::to_string(step);
+  const fs::path last = "checkpoints/step-" + std::string(9 - number.size(), '0') + number;
+  for (const char* file : {"model.safetensors", "optimizer.safetensors"}) {
+    CHECK((read_file(space / "run" / last / file) == read_file(space / "unbroken" / last / file)));
+  }
+  CHECK_THAT(space.train(3, endless + stale + "--max-time 0.1s").out,
+             mentions("resuming from step " + number));
+}
+
 TEST_CASE("a signal while the job starts is neither deadly nor lost") {
   const Workspace space;
   // Opening the pipe succeeds only while train_app reads it, and the options end after the signal.

@@ -46,6 +46,17 @@ test(
   suite: 'unit',
 )
 
+test(
+  'staleness',
+  executable(
+    'test_staleness',
+    files('stale_formula_test.cpp', 'stale_runs_test.cpp'),
+    dependencies: [delayed_device, train_fixture, test_support],
+    override_options: test_code,
+  ),
+  suite: 'unit',
+)
+
 train_job = executable(
   'train_job',
   files('job.cpp'),
