@@ -14,7 +14,8 @@ std::deque<data::Loader> batches_of(const StaleJob& job, int ranks) {
   const data::Sampler sampler(*job.data, {.batch_size = job.fit.batch_size, .ranks = ranks});
   std::deque<data::Loader> loaders;
   for (int rank = 0; rank < ranks; ++rank) {
-    loaders.emplace_back(job.data, sampler, data::LoaderOptions{.rank = rank, .steps = job.fit.steps});
+    loaders.emplace_back(job.data, sampler,
+                         data::LoaderOptions{.rank = rank, .steps = job.fit.steps});
   }
   return loaders;
 }
@@ -184,7 +185,8 @@ TEST_CASE("rounds follow the outer optimizer's formula, and the model is the ran
   for (auto& [name, tensor] : average) {
     for (std::int64_t i = 0; tensor.dtype() == DType::f32 && i < tensor.shape().elements(); ++i) {
       double sum = 0;
-      for (int r = 0; r < job.ranks(); ++r) sum += examples[r] * states[r].at(name).values<float>()[i];
+      for (int r = 0; r < job.ranks(); ++r)
+        sum += examples[r] * states[r].at(name).values<float>()[i];
       tensor.values<float>()[i] = static_cast<float>(sum / all);
     }
   }
@@ -197,7 +199,8 @@ TEST_CASE("rounds follow the outer optimizer's formula, and the model is the ran
   for (int r = 0; r < job.ranks(); ++r) {
     TensorMap own;
     for (const auto& [name, tensor] : states[r]) {
-      const auto found = outcome.state.find("optimizer/async/rank/" + std::to_string(r) + '/' + name);
+      const auto found =
+          outcome.state.find("optimizer/async/rank/" + std::to_string(r) + '/' + name);
       if (found != outcome.state.end()) own[name] = found->second;
     }
     CHECK(own.contains("optimizer/steps"));

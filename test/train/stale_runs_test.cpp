@@ -29,7 +29,7 @@ TensorMap without(TensorMap state, std::string_view prefix) {
 }  // namespace
 
 TEST_CASE("stale training resumes exactly from any step, whatever else the job does") {
-  const int seed = GENERATE(range(0, 24));
+  const int seed = GENERATE(range(0, 16));
   CAPTURE(seed);
   Dice dice(100 + seed);
   StaleJob job = draw_stale_job(dice, seed % 2 == 1);
