@@ -55,6 +55,7 @@ test(
     override_options: test_code,
   ),
   suite: 'unit',
+  timeout: 120,
 )
 
 train_job = executable(

@@ -205,8 +205,14 @@ TEST_CASE("a stale step has the result and the requests of all ranks, and names 
 }
 
 TEST_CASE("a first stale step reports what a synchronous one does") {
-  const auto first_step = [](const TrainerOptions& options) {
-    const StaleJob job{.hosts = {"a", "b", "b"}, .trainer = options};
+  const Model two_losses([](Graph& graph) {
+    const Value logits = nn::linear("head", nn::flatten(graph.input("image", {2, 6, 6})), 4);
+    graph.minimize("classes", nn::cross_entropy(logits, graph.labels("label")));
+    graph.minimize("size", nn::tally(nn::multiply(logits, logits)), 0.5);
+  });
+  const Model model = GENERATE(true, false) ? two_losses : tiny_model();
+  const auto first_step = [&](const TrainerOptions& options) {
+    const StaleJob job{.hosts = {"a", "b", "b"}, .model = model, .trainer = options};
     StepResult first;
     job.on_each_rank([&](Trainer& trainer) {
       const StepResult result = train_steps(trainer, job.data, 7, 1);
@@ -219,6 +225,9 @@ TEST_CASE("a first stale step reports what a synchronous one does") {
     const StepResult result = first_step(options);
     CHECK(std::abs(result.loss - expected.loss) < 1e-6);
     CHECK(result.targets == expected.targets);
+    for (const std::string& name : expected.losses.names()) {
+      CHECK(std::abs(result.losses.at(name) - expected.losses.at(name)) < 1e-6);
+    }
   }
   CHECK(std::abs(first_step(delayed_options).gradient_norm / expected.gradient_norm - 1) < 1e-6);
 }
