@@ -1,4 +1,4 @@
-// The algorithms other than the ring, and the choice of an algorithm for each call.
+// The algorithms other than the ring and the trees, and the choice of an algorithm for each call.
 #include "collectives/algorithms.hpp"
 
 #include <bit>
@@ -107,8 +107,27 @@ bool suits_native(const Call& call) {
          element_bytes(call) >= 4 && call.count <= std::numeric_limits<int>::max();
 }
 
+/// A link carries about this much in the time that one round takes anyway.
+constexpr std::int64_t bytes_worth_a_round = 32 << 10;
+
+/// Dissemination saves a round for each host. But all ranks of a host get all shares over its link,
+/// where two levels take them across once.
+bool suits_dissemination(const Call& call, const Topology& topology) {
+  const std::int64_t ranks_a_host = ceil_div(topology.ranks(), topology.hosts());
+  return call.count <= bytes_worth_a_round * topology.hosts() / ranks_a_host / element_bytes(call);
+}
+
 Algorithm choose_algorithm(const Call& call, const Topology& topology, bool has_native) {
-  if (call.kind == Kind::broadcast) return Algorithm::chain;
+  const bool saves_rounds = topology.hosts() > 1 && (call.algorithm == Collective::automatic ||
+                                                     call.algorithm == Collective::nccl);
+  if (call.kind == Kind::gather) return Algorithm::tree_gather;
+  if (call.kind == Kind::broadcast) {
+    const bool is_short = call.count <= bytes_worth_a_round / element_bytes(call);
+    return saves_rounds && is_short ? Algorithm::tree_broadcast : Algorithm::chain;
+  }
+  if (call.kind == Kind::all_gather && saves_rounds && suits_dissemination(call, topology)) {
+    return Algorithm::dissemination;
+  }
   if (!call.reduces() && call.kind != Kind::all_gather) return Algorithm::barrier;
   if (call.algorithm == Collective::ring) return Algorithm::ring;
   if (call.algorithm == Collective::mpi) {
@@ -193,6 +212,12 @@ void write_schedule(const Method& method, const Topology& topology, bool with_wi
     case Algorithm::two_levels:
     case Algorithm::doubling:
       return write_levels(method, topology, with_window, schedule);
+    case Algorithm::dissemination:
+      return append_dissemination(method.problem, schedule);
+    case Algorithm::tree_gather:
+      return append_tree_gather(method.problem, schedule);
+    case Algorithm::tree_broadcast:
+      return append_tree_broadcast(method.problem, method.root, schedule);
     case Algorithm::chain:
       return chain_broadcast(method.problem, method.root, schedule);
     case Algorithm::native:

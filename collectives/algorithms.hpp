@@ -18,6 +18,11 @@ enum class Algorithm : std::uint8_t {
   doubling,
   /// A barrier, which checks that the calls agree, and then the job's `NativeAllReduce`.
   native,
+  /// An all-gather of small shares, in rounds of doubling distance.
+  dissemination,
+  tree_gather,
+  /// A short broadcast takes the tree, and a long one the chain.
+  tree_broadcast,
   chain,
   barrier,
 };

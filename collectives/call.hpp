@@ -12,6 +12,7 @@ enum class Kind : std::uint8_t {
   all_reduce,
   reduce_scatter,
   all_gather,
+  gather,
   broadcast,
   barrier,
   allocate,

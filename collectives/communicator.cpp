@@ -5,6 +5,7 @@
 #include <lockstep/collectives/communicator.hpp>
 
 #include "collectives/engine.hpp"
+#include "collectives/gather.hpp"
 #include "core/fail.hpp"
 #include "core/hash.hpp"
 #include "core/text.hpp"
@@ -12,6 +13,63 @@
 namespace lockstep {
 
 using collectives::Kind;
+
+namespace {
+
+/// Runs an all-gather or a gather in which rank r has `counts[r]` elements.
+void run_uneven(Communicator& communicator, Kind kind, Elements elements,
+                std::span<const std::int64_t> counts) {
+  if (std::ssize(counts) != communicator.size()) {
+    fail("all_gather needs a count for each of {}, and was given {}.",
+         plural(communicator.size(), "rank"), counts.size());
+  }
+  std::vector<std::int64_t> bounds{0};
+  for (const std::int64_t count : counts) {
+    if (count < 0 || count > elements.count - bounds.back()) break;
+    bounds.push_back(bounds.back() + count);
+  }
+  if (bounds.size() <= counts.size() || bounds.back() != elements.count) {
+    fail("all_gather needs counts of at least 0 that add up to its {}.",
+         plural(elements.count, "element"));
+  }
+  const auto checksum = static_cast<std::uint32_t>(hash_bytes(std::as_bytes(counts)));
+  Communicator::Impl::of(communicator)
+      .run({.shares_checksum = checksum | 1U, .kind = kind}, elements, bounds);
+}
+
+std::vector<std::string> collect_texts(Communicator& communicator, Kind kind,
+                                       std::string_view text) {
+  const auto self = static_cast<std::size_t>(communicator.rank());
+  std::vector<std::int64_t> lengths(communicator.hosts().size());
+  lengths[self] = std::ssize(text);
+  communicator.all_gather(lengths);
+
+  std::string joined;
+  for (std::size_t i = 0; i < lengths.size(); ++i) {
+    i == self ? joined.append(text) : joined.append(static_cast<std::size_t>(lengths[i]), '\0');
+  }
+  run_uneven(communicator, kind, joined, lengths);
+  if (kind == Kind::gather && self != 0) return {};
+
+  std::vector<std::string> texts;
+  for (std::size_t begin = 0; const std::int64_t length : lengths) {
+    texts.push_back(joined.substr(begin, static_cast<std::size_t>(length)));
+    begin += texts.back().size();
+  }
+  return texts;
+}
+
+}  // namespace
+
+void collectives::gather(Communicator& communicator, Elements elements,
+                         std::span<const std::int64_t> counts) {
+  run_uneven(communicator, Kind::gather, elements, counts);
+}
+
+std::vector<std::string> collectives::gather_text(Communicator& communicator,
+                                                  std::string_view text) {
+  return collect_texts(communicator, Kind::gather, text);
+}
 
 Communicator::Communicator(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Communicator::Communicator(Communicator&&) noexcept = default;
@@ -84,41 +142,11 @@ void Communicator::all_gather(Elements elements) {
 }
 
 void Communicator::all_gather(Elements elements, std::span<const std::int64_t> counts) {
-  if (std::ssize(counts) != size()) {
-    fail("all_gather needs a count for each of {}, and was given {}.", plural(size(), "rank"),
-         counts.size());
-  }
-  std::vector<std::int64_t> bounds{0};
-  for (const std::int64_t count : counts) {
-    if (count < 0 || count > elements.count - bounds.back()) break;
-    bounds.push_back(bounds.back() + count);
-  }
-  if (bounds.size() <= counts.size() || bounds.back() != elements.count) {
-    fail("all_gather needs counts of at least 0 that add up to its {}.",
-         plural(elements.count, "element"));
-  }
-  const auto checksum = static_cast<std::uint32_t>(hash_bytes(std::as_bytes(counts)));
-  impl_->run({.shares_checksum = checksum | 1U, .kind = Kind::all_gather}, elements, bounds);
+  run_uneven(*this, Kind::all_gather, elements, counts);
 }
 
 std::vector<std::string> Communicator::all_gather_text(std::string_view text) {
-  const auto self = static_cast<std::size_t>(rank());
-  std::vector<std::int64_t> lengths(hosts().size());
-  lengths[self] = std::ssize(text);
-  all_gather(lengths);
-
-  std::string joined;
-  for (std::size_t i = 0; i < lengths.size(); ++i) {
-    i == self ? joined.append(text) : joined.append(static_cast<std::size_t>(lengths[i]), '\0');
-  }
-  all_gather(joined, lengths);
-
-  std::vector<std::string> texts;
-  for (std::size_t begin = 0; const std::int64_t length : lengths) {
-    texts.push_back(joined.substr(begin, static_cast<std::size_t>(length)));
-    begin += texts.back().size();
-  }
-  return texts;
+  return collect_texts(*this, Kind::all_gather, text);
 }
 
 void Communicator::broadcast(Elements elements, int root) {

@@ -1,6 +1,7 @@
 #include "collectives/engine.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "collectives/failure.hpp"
@@ -13,8 +14,11 @@ namespace {
 
 /// Within a host, a segment should outweigh the cost of a message and still fit in a core's cache.
 constexpr std::int64_t segment_within_host = 512 << 10;
-/// Between hosts it stays under Open MPI's eager limit for TCP, which is 64 KiB.
-constexpr std::int64_t segment_between_hosts = 60 << 10;
+/// Over TCP it stays under Open MPI's eager limit, which is 64 KiB.
+constexpr std::int64_t segment_over_tcp = 60 << 10;
+/// Over RDMA all but the shortest messages start with a round trip, which a segment should
+/// outweigh. This one takes 40 microseconds at 100 Gbit/s.
+constexpr std::int64_t segment_over_rdma = 512 << 10;
 constexpr std::int64_t largest_element = 8;
 constexpr std::int64_t largest_segment = 64 << 20;
 /// For this long a wait advances only its own collective. A small one on one host needs less.
@@ -29,7 +33,21 @@ constexpr int beats_per_timeout = 4;
 Engine::Engine(std::unique_ptr<Job> job)
     : job_(std::move(job)), context_{Topology(job_->hosts())}, heartbeat_(*job_) {
   job_->board().set_timeout(timeout());
+  agree_on_fabric();
   open_window();
+  // Numbering starts again, so that error messages count only the user's collectives.
+  last_number_ = 0;
+  status_ = {};
+  job_->board().post(status_);
+}
+
+/// All ranks must cut the same segments, so the slowest fabric decides.
+void Engine::agree_on_fabric() {
+  if (one_host()) return;
+  fabric_ = job_->fabric();
+  std::array<int, 1> is_rdma{fabric_.is_rdma ? 1 : 0};
+  run({.kind = Kind::all_reduce, .reduction = Reduction::min}, is_rdma);
+  all_rdma_ = is_rdma[0] == 1;
 }
 
 void Engine::configure(const CommunicatorOptions& options) {
@@ -236,14 +254,16 @@ bool Engine::overdue(Backoff& backoff) {
     StatusBoard& board = job_->board();
     // A rank that waits has its own deadline, so the stall monitor must leave it alone.
     board.mark_alive();
-    if (heartbeat_.received() || job_->poll_leave_notice() || board.take_extension())
+    if (heartbeat_.relay(options_.timeout / beats_per_timeout) || job_->poll_leave_notice() ||
+        board.take_extension())
       backoff.reset();
   }
   return std::chrono::floor<std::chrono::milliseconds>(backoff.waited()) >= timeout();
 }
 
 std::int64_t Engine::segment_bytes() const {
-  return segment_bytes_or(one_host() ? segment_within_host : segment_between_hosts);
+  if (one_host()) return segment_bytes_or(segment_within_host);
+  return segment_bytes_or(all_rdma_ ? segment_over_rdma : segment_over_tcp);
 }
 
 std::int64_t Engine::segment_bytes_or(std::int64_t fallback) const {

@@ -48,6 +48,8 @@ class Engine {
 
   /// Whether all ranks are on one host.
   bool one_host() const { return topology().hosts() == 1; }
+  /// This rank's network to the other hosts.
+  const Fabric& fabric() const { return fabric_; }
   /// The algorithm and the transport of a large collective on memory from `allocate`.
   std::string description() const;
   std::vector<std::string> take_notices();
@@ -82,6 +84,7 @@ class Engine {
   void keep(std::shared_ptr<void> remains) { remains_.push_back(std::move(remains)); }
 
  private:
+  void agree_on_fabric();
   void open_window();
   bool wants_window() const;
   void check(const Call& call, const void* data) const;
@@ -102,6 +105,9 @@ class Engine {
   std::vector<std::shared_ptr<void>> remains_;
   Blocks blocks_;
   Heartbeat heartbeat_;
+  Fabric fabric_;
+  /// Whether the fabric of every rank is RDMA.
+  bool all_rdma_ = false;
   /// Whether the hosts with several ranks have their windows.
   bool may_share_ = false;
   /// Why the window, or the latest block, is not in shared memory. It is empty if they are.

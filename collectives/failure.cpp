@@ -83,6 +83,9 @@ std::string describe(const Call& call) {
       if (call.shares_checksum == 0) return fmt::format("all_gather of {}", data);
       return fmt::format("all_gather of {} in shares with the checksum {:x}", data,
                          call.shares_checksum);
+    case Kind::gather:
+      return fmt::format("gather of {} in shares with the checksum {:x}", data,
+                         call.shares_checksum);
     case Kind::broadcast:
       return fmt::format("broadcast of {} from rank {}", data, call.root);
     case Kind::barrier:

@@ -78,6 +78,16 @@ class SharedMemory {
   virtual bool commit(std::span<std::byte> part) = 0;
 };
 
+/// The network that carries one rank's messages to other hosts.
+struct Fabric {
+  /// Such as "TCP" or "InfiniBand (UCX)". It is empty if no message leaves the host.
+  std::string name;
+  /// Whether the adapter moves the bytes, and not a core.
+  bool is_rdma = false;
+  /// If the host has a faster network that lies idle, this says so, and how to use it.
+  std::string warning;
+};
+
 /// One rank's view of how the ranks were launched, reach each other, and end: as MPI processes or
 /// as threads.
 class Job {
@@ -91,6 +101,7 @@ class Job {
   /// The host name of every rank.
   virtual const std::vector<std::string>& hosts() const = 0;
   virtual Transport& transport() = 0;
+  virtual Fabric fabric() const { return {}; }
   virtual SharedMemory& shared_memory() = 0;
   /// Returns null if the job's library has no all-reduce.
   virtual std::unique_ptr<NativeAllReduce> make_native_all_reduce() { return nullptr; }

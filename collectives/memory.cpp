@@ -90,10 +90,6 @@ void Engine::open_window() {
                             topology().ranks_on(topology().host_of(rank)));
   }
   may_share_ = fallback_reason_.empty();
-  // Numbering starts again, so that error messages count only the user's collectives.
-  last_number_ = 0;
-  status_ = {};
-  job_->board().post(status_);
 }
 
 bool Engine::wants_window() const {

@@ -1,9 +1,11 @@
 #include "collectives/progress.hpp"
 
-#include <algorithm>
+#include <bit>
 #include <chrono>
 #include <functional>
 #include <utility>
+
+#include "collectives/schedule.hpp"
 
 namespace lockstep::collectives {
 namespace {
@@ -15,38 +17,54 @@ constexpr std::chrono::microseconds progress_sleep(50);
 
 }  // namespace
 
-void Heartbeat::send_if_due(std::uint64_t sequence, std::chrono::milliseconds interval) {
-  // A transport may need these calls to get a message out.
-  for (auto& send : sends_) {
-    if (send && send->done()) send.reset();
+Heartbeat::Heartbeat(Job& job)
+    : diameter_(2 * static_cast<int>(std::bit_width(job.hosts().size()))) {
+  for (const int rank : tree_neighbours(job.rank(), static_cast<int>(job.hosts().size()))) {
+    neighbours_.push_back({rank, job.transport().make_transfer(), job.transport().make_transfer()});
   }
-  if (std::ranges::all_of(sends_, std::logical_not())) sends_.clear();
+}
 
+void Heartbeat::send_if_due(std::uint64_t sequence, std::chrono::milliseconds interval) {
+  finish_sends();
   const Clock::time_point now = Clock::now();
   if (std::exchange(sequence_, sequence) != sequence) since_ = now;
   if (std::chrono::floor<std::chrono::milliseconds>(now - since_) <= interval) return;
   since_ = now;
-  sends_.resize(job_.hosts().size());
-  for (int rank = 0; auto& send : sends_) {
-    if (!send && rank != job_.rank()) {
-      send = job_.transport().make_transfer();
-      send->send(rank, heartbeat_tag, {});
-    }
-    ++rank;
-  }
+  pass_on(nullptr, interval);
 }
 
-bool Heartbeat::received() {
-  if (!receive_) return false;
-  if (!std::exchange(listening_, true)) receive_->receive(Transfer::anyone, heartbeat_tag, {});
+bool Heartbeat::relay(std::chrono::milliseconds interval) {
+  finish_sends();
   bool any = false;
-  for (; receive_->done(); any = true) receive_->receive(Transfer::anyone, heartbeat_tag, {});
+  for (Neighbour& neighbour : neighbours_) {
+    const auto listen = [&] { neighbour.in->receive(neighbour.rank, heartbeat_tag, {}); };
+    if (!std::exchange(neighbour.listening, true)) listen();
+    bool arrived = false;
+    for (; neighbour.in->done(); arrived = true) listen();
+    if (arrived) pass_on(&neighbour, interval);
+    any = any || arrived;
+  }
   return any;
 }
 
-void Heartbeat::stop() {
-  sends_.clear();
-  receive_.reset();
+/// A transport may need these calls to get a message out.
+void Heartbeat::finish_sends() {
+  for (Neighbour& neighbour : neighbours_) {
+    neighbour.sending = neighbour.sending && !neighbour.out->done();
+  }
+}
+
+void Heartbeat::pass_on(const Neighbour* source, std::chrono::milliseconds interval) {
+  // A heartbeat that closely follows another is dropped, or those of many ranks would add up. Over
+  // the whole tree, that makes a rank's latest one older by at most one interval.
+  const Clock::time_point now = Clock::now();
+  for (Neighbour& neighbour : neighbours_) {
+    const auto pause = std::chrono::floor<std::chrono::milliseconds>(now - neighbour.sent_at);
+    if (&neighbour == source || neighbour.sending || pause < interval / diameter_) continue;
+    neighbour.out->send(neighbour.rank, heartbeat_tag, {});
+    neighbour.sending = true;
+    neighbour.sent_at = now;
+  }
 }
 
 ProgressThread::Lock::Lock(ProgressThread* thread) : thread_(thread) {

@@ -87,29 +87,41 @@ class Stopwatch {
 };
 
 /// Keeps the other ranks from timing out while this one is slow but at work. A heartbeat is an
-/// empty message to all ranks, with a tag that no collective has.
+/// empty message, with a tag that no collective has. It goes to the rank's `tree_neighbours`. Those
+/// that wait pass it on, and those that are at work send their own.
 class Heartbeat {
  public:
-  explicit Heartbeat(Job& job) : job_(job) {}
+  explicit Heartbeat(Job& job);
 
   /// Sends a heartbeat if `interval` has passed both since the last one and since the first call
   /// after collective number `sequence`. So work that is quick enough sends nothing.
   void send_if_due(std::uint64_t sequence, std::chrono::milliseconds interval);
-  /// Whether a heartbeat has arrived since the last call.
-  bool received();
+  /// Passes on the heartbeats that have arrived since the last call, and says whether any has.
+  bool relay(std::chrono::milliseconds interval);
   /// Cancels the messages in flight.
-  void stop();
+  void stop() { neighbours_.clear(); }
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  Job& job_;
+  struct Neighbour {
+    int rank = 0;
+    std::unique_ptr<Transfer> out;
+    std::unique_ptr<Transfer> in;
+    bool sending = false;
+    bool listening = false;
+    Clock::time_point sent_at;
+  };
+
+  void finish_sends();
+  /// Sends to all neighbours but `source`, which may be null.
+  void pass_on(const Neighbour* source, std::chrono::milliseconds interval);
+
+  std::vector<Neighbour> neighbours_;
+  /// No two ranks are more steps apart in the tree than this.
+  int diameter_;
   std::uint64_t sequence_ = ~std::uint64_t{0};
   Clock::time_point since_;
-  /// The heartbeat in flight to each rank, or null.
-  std::vector<std::unique_ptr<Transfer>> sends_;
-  std::unique_ptr<Transfer> receive_ = job_.transport().make_transfer();
-  bool listening_ = false;
 };
 
 /// The result of one poll of the started collectives.

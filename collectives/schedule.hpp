@@ -154,6 +154,19 @@ void append_ring_within_host(const Problem& problem, const Topology& topology, H
 void append_ring_between_hosts(const Problem& problem, const Topology& topology, Halves halves,
                                Schedule& schedule);
 
+// Each of these fills an empty `schedule`, with a logarithmic number of rounds.
+
+/// The all-gather by dissemination.
+void append_dissemination(const Problem& problem, Schedule& schedule);
+/// Brings all shares to rank 0, up a binomial tree.
+void append_tree_gather(const Problem& problem, Schedule& schedule);
+/// The broadcast down a binomial tree.
+void append_tree_broadcast(const Problem& problem, int root, Schedule& schedule);
+
+/// A rank's parent and children in a binary tree. If each rank passes news on to those that it did
+/// not hear it from, all hear it once, whichever rank it starts at.
+std::vector<int> tree_neighbours(int rank, int ranks);
+
 /// The rank `distance` places further round the ring, or back if that is negative.
 constexpr int around(int rank, int distance, int ranks) {
   return ((rank + distance) % ranks + ranks) % ranks;

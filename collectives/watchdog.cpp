@@ -24,6 +24,7 @@
 
 #include "collectives/failure.hpp"
 #include "collectives/mpi/launch.hpp"
+#include "collectives/schedule.hpp"
 #include "core/packing.hpp"
 
 namespace lockstep::collectives {
@@ -108,7 +109,7 @@ void Watchdog::run() {
     own_report().status = board_.read();
     if (news) handle_own_failure(*news);
     receive_messages();
-    if (wants_extension_.exchange(false)) send_to_others(MessageType::extension);
+    send_extensions();
     if (failed_at_ && (rank_ == 0 || Clock::now() - *failed_at_ > time_for_rank_0)) query_all();
     empty_outbox();
   }
@@ -138,7 +139,7 @@ void Watchdog::receive_messages() {
 void Watchdog::handle_message() {
   Unpacker in(received_);
   const auto type = in.get<MessageType>();
-  if (type == MessageType::extension) return board_.extend_wait();
+  if (type == MessageType::extension) return pass_on_extension(in.get<int>());
   if (type == MessageType::mute) exit_silently();
   if (type == MessageType::quit) quit();
   if (!failed_at_) failed_at_ = Clock::now();
@@ -217,6 +218,19 @@ void Watchdog::send_to_others(MessageType type) {
   for (int other = 0; other < std::ssize(hosts_); ++other) {
     if (other != rank_) send(other, type);
   }
+}
+
+/// An extension spreads along a tree, so that no rank contacts more than three others.
+void Watchdog::pass_on_extension(int source) {
+  if (source != rank_) board_.extend_wait();
+  for (const int neighbour : tree_neighbours(rank_, static_cast<int>(hosts_.size()))) {
+    if (neighbour != source) to_extend_.insert(neighbour);
+  }
+}
+
+void Watchdog::send_extensions() {
+  if (wants_extension_.exchange(false)) pass_on_extension(rank_);
+  for (const int neighbour : std::exchange(to_extend_, {})) send(neighbour, MessageType::extension);
 }
 
 void Watchdog::empty_outbox() {

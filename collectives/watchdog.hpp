@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <thread>
@@ -55,6 +56,8 @@ class Watchdog {
   [[noreturn]] void quit();
   void send(int to, MessageType type);
   void send_to_others(MessageType type);
+  void pass_on_extension(int source);
+  void send_extensions();
   void empty_outbox();
   Report& own_report() { return reports_[static_cast<std::size_t>(rank_)]; }
 
@@ -69,6 +72,8 @@ class Watchdog {
   std::string received_;
   std::unique_ptr<Transfer> inbox_;
   std::vector<Outgoing> outbox_;
+  /// The neighbours that have yet to get an extension. Those of one poll count as one.
+  std::set<int> to_extend_;
   /// The lowest rank that is known to be alive.
   int coordinator_;
   /// When this rank learnt that the job must end.

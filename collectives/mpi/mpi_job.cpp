@@ -20,6 +20,7 @@
 #include "collectives/activity.hpp"
 #include "collectives/engine.hpp"
 #include "collectives/failure.hpp"
+#include "collectives/mpi/fabric.hpp"
 #include "collectives/mpi/launch.hpp"
 #include "collectives/mpi/mpi_transport.hpp"
 #include "collectives/watchdog.hpp"
@@ -211,6 +212,7 @@ class MpiJob final : public Job {
   int rank() const override { return rank_; }
   const std::vector<std::string>& hosts() const override { return hosts_; }
   Transport& transport() override { return data_; }
+  Fabric fabric() const override { return find_fabric(mpi_has_component); }
   SharedMemory& shared_memory() override { return memory_; }
   std::unique_ptr<NativeAllReduce> make_native_all_reduce() override {
     return data_.make_all_reduce();

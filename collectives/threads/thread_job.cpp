@@ -138,6 +138,7 @@ struct ThreadGroup {
   explicit ThreadGroup(const ThreadCluster& cluster)
       : hosts(cluster.hosts),
         room(cluster.shared_bytes),
+        rdma_ranks(cluster.rdma_ranks),
         mailboxes(hosts.size()),
         boards(hosts.size()) {}
 
@@ -171,6 +172,7 @@ struct ThreadGroup {
 
   std::vector<std::string> hosts;
   std::size_t room;
+  int rdma_ranks;
   std::mutex mappings_mutex;
   std::map<std::string, Mapping> mappings;
   std::vector<Mailbox> mailboxes;
@@ -219,6 +221,7 @@ class ThreadJob final : public Job {
   int rank() const override { return rank_; }
   const std::vector<std::string>& hosts() const override { return group_.hosts; }
   Transport& transport() override { return transport_; }
+  Fabric fabric() const override { return {.is_rdma = rank_ < group_.rdma_ranks}; }
   SharedMemory& shared_memory() override { return memory_; }
   StatusBoard& board() override { return group_.boards[static_cast<std::size_t>(rank_)]; }
 

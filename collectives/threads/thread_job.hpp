@@ -16,6 +16,8 @@ struct ThreadCluster {
   std::vector<std::string> hosts;
   /// The most that the ranks of a host may map at once.
   std::size_t shared_bytes = std::numeric_limits<std::size_t>::max();
+  /// How many of the lowest ranks claim that their fabric is RDMA.
+  int rdma_ranks = 0;
 };
 
 /// Does what the public `run_on_threads` does, on several simulated hosts.

@@ -5,6 +5,7 @@
 
 #include <lockstep/train/predictor.hpp>
 
+#include "collectives/gather.hpp"
 #include "data/sampling/sources.hpp"
 #include "infer/predict_step.hpp"
 #include "step/bad_examples.hpp"
@@ -23,16 +24,19 @@ std::byte* row_of(Tensor& tensor, std::int64_t row) {
          row * shape.slice(1, shape.rank()).elements() * size_of(tensor.dtype());
 }
 
-/// All the readers' rows, in the readers' order.
+/// Returns, on rank 0, all the readers' rows in their order. `readers` must be sorted.
 Tensor gather_rows(Communicator& communicator, std::span<const int> readers, const Tensor& own,
                    std::int64_t rows) {
   Tensor all(own.dtype(), own.shape().with(0, rows));
+  std::vector<std::int64_t> bytes(communicator.size());
   for (std::int64_t i = 0; i < std::ssize(readers); ++i) {
     const Range share = share_of(rows, i, std::ssize(readers));
     std::byte* begin = row_of(all, share.begin);
     if (readers[i] == communicator.rank()) std::ranges::copy(own.bytes(), begin);
-    communicator.broadcast({begin, row_of(all, share.end) - begin, DType::u8}, readers[i]);
+    bytes[readers[i]] += row_of(all, share.end) - begin;
   }
+  collectives::gather(communicator, {all.bytes().data(), std::ssize(all.bytes()), DType::u8},
+                      bytes);
   return all;
 }
 
@@ -60,6 +64,8 @@ void predict_range(Predictor& predictor, Context& context, const data::Dataset& 
     if (!batch.skipped.empty()) throw data::BadExample(batch.skipped.front().message);
     TensorMap outputs = predictor.predict(batch);
     for (auto& [name, own] : outputs) own = gather_rows(context.communicator, readers, own, rows);
+    // This keeps the others within a batch of rank 0, which would else fall a whole timeout behind.
+    context.communicator.barrier();
     if (context.rank() == 0) sink(outputs);
   }
 }
@@ -140,7 +146,8 @@ void Predictor::predict(const data::Dataset& dataset, std::int64_t batch_size, c
   Range ids;
   for (const data::Part& part : data::join_by_readers(dataset->parts())) {
     ids = {ids.end, ids.end + part.size};
-    const std::vector<int>& readers = part.readers.empty() ? everyone : part.readers;
+    std::vector<int> readers = part.readers.empty() ? everyone : part.readers;
+    std::ranges::sort(readers);
     predict_range(*this, context, dataset, ids, readers,
                   std::min(batch_size, whole.largest_share() * std::ssize(readers)), sink);
   }

@@ -15,6 +15,7 @@
 
 #include <lockstep/io/atomic_file.hpp>
 
+#include "collectives/gather.hpp"
 #include "core/packing.hpp"
 #include "core/text.hpp"
 #include "runtime/timeline.hpp"
@@ -145,7 +146,8 @@ Trace Tracer::collect() const {
     own.push_back(span);
   }
   Trace trace{.cut_at = cut_at == never ? 0 : cut_at, .clock_error = -minus_error};
-  for (const std::string& bytes : communicator_.all_gather_text(Packer().put(own).take())) {
+  for (const std::string& bytes :
+       collectives::gather_text(communicator_, Packer().put(own).take())) {
     trace.ranks.push_back(Unpacker(bytes).vector<Span>());
   }
   return trace;

@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 
+#include "collectives/engine.hpp"
 #include "core/packing.hpp"
 #include "core/text.hpp"
 #include "runtime/agreement.hpp"
@@ -49,6 +50,21 @@ std::string describe_job(std::span<const RankInfo> roster, const DeviceCollectiv
                      plural(*threads.rbegin(), "thread"),
                      format_list(std::vector(devices.begin(), devices.end())),
                      collectives.description());
+}
+
+/// Returns the end of the job's description, and prints the first warning about a rank's fabric.
+std::string describe_fabric(Context& context) {
+  Communicator& communicator = context.communicator;
+  const collectives::Engine& engine = Communicator::Impl::of(communicator);
+  if (engine.one_host()) return "";
+  if (const auto warning = first_message(communicator, engine.fabric().warning)) {
+    context.print(
+        fmt::format("warning: on {}, {}", communicator.hosts()[warning->rank], warning->text));
+  }
+  const std::vector<std::string> by_rank = communicator.all_gather_text(engine.fabric().name);
+  std::set names(by_rank.begin(), by_rank.end());
+  names.erase("");
+  return names.empty() ? "" : ", fabric " + format_list(std::vector(names.begin(), names.end()));
 }
 
 std::unique_ptr<Context> open_context(Communicator& communicator, const StrategyOptions& options) {
@@ -108,7 +124,7 @@ Context::Context(Communicator& ranks, std::span<const Placement> placements,
   std::vector<std::string> notices;
   collectives = collectives::make_device_collectives(ranks, *device, {any_shared}, notices);
   for (const std::string& notice : notices) print(notice);
-  description = describe_job(roster, *collectives);
+  description = describe_job(roster, *collectives) + describe_fabric(*this);
 }
 
 Strategy::Strategy(Communicator& communicator, const StrategyOptions& options)

@@ -92,13 +92,30 @@ TEST_CASE("doctor shows every rank, and no more bandwidth than the link has") {
                              Command{TRAIN_APP, "doctor"});
   INFO(out);
   CHECK_THAT(out, mentions("3 ranks on 2 hosts") && mentions("   1  host0  ") &&
-                      mentions("   2  host1  "));
+                      mentions("   2  host1  ") && mentions(", fabric TCP\n"));
   CHECK_THAT(out,
              mentions("warning: host0 runs 2 compute threads on 1 core") && mentions("latency"));
   const std::size_t rate = out.find("GB/s (");
   REQUIRE(rate != std::string::npos);
   // The link's first 72 KiB are free, and three ranks count 4/3 of what crosses it.
   CHECK(std::stod(out.substr(rate + 6)) < 2 * 0.02);
+}
+
+TEST_CASE("a job that uses TCP beside an InfiniBand adapter says how to mend that") {
+  need_hosts();
+  // Only host1 has the adapter, in a /sys/class of its own.
+  const std::string with_adapter = R"sh(
+      if [ "$(hostname)" = host1 ]; then
+        port=/sys/class/infiniband/mlx5_0/ports/1
+        mount -t tmpfs tmpfs /sys/class && mkdir -p $port || exit
+        echo '4: ACTIVE' > $port/state && echo InfiniBand > $port/link_layer
+      fi
+      exec "$0" doctor)sh";
+  const std::string out =
+      succeed(TempDir(),
+              netns_cluster + Command{"unshare", "--mount", "sh", "-c", with_adapter, TRAIN_APP});
+  CHECK_THAT(out, mentions(", fabric TCP\n") && mentions("OMPI_MCA_pml=ucx"));
+  CHECK(occurrences(out, "warning: on host1, MPI uses TCP, though the InfiniBand adapter") == 1);
 }
 
 TEST_CASE("binding that leaves half a host idle is met with the flag that mends it") {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "collectives/engine.hpp"
+#include "collectives/gather.hpp"
 #include "collectives/trials.hpp"
 #include "support/catch.hpp"
 
@@ -288,6 +289,60 @@ TEST_CASE("a rank that keeps alive may take longer than the timeout, until it st
   };
   CHECK_NOTHROW(job(true));
   CHECK_THROWS_WITH(job(false), Catch::StartsWith("rank 0 (") && mentions("stalled"));
+}
+
+TEST_CASE("heartbeats reach every rank along the tree, past ranks that wait or work") {
+  // Ranks 7 and 14 are the leaves that lie furthest apart, and rank 2 is on the way.
+  CHECK_NOTHROW(run_on_threads(15, [](Communicator& world) {
+    world.barrier();
+    world.configure({.timeout = 1s});
+    const auto work = world.rank() == 7 ? 2500ms : world.rank() == 2 ? 1250ms : 0ms;
+    const auto end = std::chrono::steady_clock::now() + work;
+    for (; std::chrono::steady_clock::now() < end; std::this_thread::sleep_for(1ms))
+      world.keep_alive();
+    world.barrier();
+  }));
+  for (int rank = 0; rank < 1024; ++rank) {
+    REQUIRE(collectives::tree_neighbours(rank, 1024).size() <= 3);
+  }
+}
+
+TEST_CASE("a gather brings every rank's text to rank 0 alone") {
+  const std::string layout = GENERATE("a", "aaaaa", "abcdefg", "abcabca");
+  const auto text_of = [](int rank) {
+    return std::string(rank % 3 == 1 ? 0 : 40'000 * rank + 1, static_cast<char>('a' + rank));
+  };
+  const auto results = results_on(cluster_of(layout), [&](Communicator& world) {
+    return collectives::gather_text(world, text_of(world.rank()));
+  });
+  REQUIRE(results[0].size() == layout.size());
+  for (int rank = 0; rank < std::ssize(layout); ++rank) {
+    CHECK((results[0][rank] == text_of(rank)));
+    CHECK(results[rank].empty() == (rank > 0));
+  }
+}
+
+TEST_CASE("segments grow only if every rank has RDMA, and change no bit") {
+  const Compression compression = GENERATE(Compression::none, Compression::bf16);
+  const auto sum_with = [&](int rdma_ranks) {
+    ThreadCluster cluster = cluster_of("aabc");
+    cluster.rdma_ranks = rdma_ranks;
+    return results_on(cluster,
+                      [&](Communicator& world) {
+                        std::vector<float> values(700'001);
+                        std::minstd_rand random(world.rank() + 1);
+                        for (float& value : values) value = static_cast<float>(random()) / 1e6F;
+                        world.all_reduce(values, Reduction::sum, compression);
+                        return std::pair(Communicator::Impl::of(world).segment_bytes(), values);
+                      })
+        .front();
+  };
+  const auto [over_tcp, expected] = sum_with(0);
+  const auto [over_rdma, sums] = sum_with(4);
+  CHECK(over_tcp == 60 << 10);
+  CHECK(over_rdma == 512 << 10);
+  CHECK(sum_with(3).first == over_tcp);
+  CHECK((sums == expected));
 }
 
 }  // namespace

@@ -232,6 +232,55 @@ TEST_CASE("a small sum takes a logarithmic number of messages") {
   CHECK(schedule_of(call, 7, scattered(1000, 1000)).sends.size() == 10);
 }
 
+void check_trees(int ranks, std::int64_t segment) {
+  CAPTURE(ranks, segment);
+  // Some shares are empty.
+  std::vector<std::int64_t> bounds{0};
+  Values shares;
+  for (int rank = 0; rank < ranks; ++rank) {
+    bounds.push_back(bounds.back() + static_cast<std::int64_t>(input(rank, ranks) % 4));
+    while (std::ssize(shares) < bounds.back()) shares.push_back(input(rank, std::ssize(shares)));
+  }
+  const Problem problem{
+      .ranks = ranks, .count = bounds.back(), .segment = segment, .bounds = bounds};
+  REQUIRE(simulate(scheduler_of({Algorithm::tree_gather}), problem).front() == shares);
+  REQUIRE(std::ranges::count(simulate(scheduler_of({Algorithm::dissemination}), problem), shares) ==
+          ranks);
+
+  const int root = ranks * 2 / 3;
+  const Scheduler broadcast = scheduler_of({.algorithm = Algorithm::tree_broadcast, .root = root});
+  const Values of_root = tabulate(problem.count, [&](std::int64_t i) { return input(root, i); });
+  REQUIRE(std::ranges::count(simulate(broadcast, problem), of_root) == ranks);
+}
+
+TEST_CASE("the trees and dissemination give the right elements and never deadlock") {
+  for (int ranks = 1; ranks <= 35; ++ranks) {
+    for (const int segment : {1, 5, 1000}) check_trees(ranks, segment);
+  }
+  check_trees(1000, 1000);
+}
+
+TEST_CASE("small gathers and broadcasts take a logarithmic number of messages, between few peers") {
+  const int ranks = GENERATE(48, 1000, 1024);
+  const Topology topology = scattered(ranks, ranks / GENERATE(1, 8));
+  const std::size_t rounds = std::bit_width(static_cast<unsigned>(ranks - 1));
+  for (const Kind kind : {Kind::gather, Kind::all_gather, Kind::broadcast}) {
+    const Call call{.count = 8 * ranks, .segment_bytes = 60 << 10, .kind = kind};
+    std::size_t most = 0;
+    for (int rank = 0; rank < ranks; ++rank) {
+      const Schedule schedule = schedule_of(call, rank, topology);
+      most = std::max({most, schedule.sends.size(), schedule.receives.size()});
+      for (const Send& send : schedule.sends) {
+        const auto ahead = static_cast<unsigned>(around(send.to, -rank, ranks));
+        if (!std::has_single_bit(ahead) && !std::has_single_bit(ranks - ahead))
+          FAIL("a peer is not among the barrier's");
+      }
+    }
+    // Shares that go on past the last rank take two messages.
+    CHECK(most <= (kind == Kind::all_gather ? 2 : 1) * rounds);
+  }
+}
+
 TEST_CASE("two levels cross the links as little as can be, at any length") {
   const Topology topology = scattered(7, 3);
   const auto crossings = [&](Kind kind, Compression compression) {
