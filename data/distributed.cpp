@@ -6,10 +6,13 @@
 #include <chrono>
 #include <cstdint>
 #include <exception>
+#include <map>
+#include <optional>
 #include <utility>
 
 #include <lockstep/core/error.hpp>
 
+#include "core/hash.hpp"
 #include "core/packing.hpp"
 
 namespace lockstep::data {
@@ -18,8 +21,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds between_rounds{250};
-/// The limit on a round's bytes over all ranks, since an all-gather pads every piece to the
-/// longest.
+/// The limit on a round's bytes over all ranks.
 constexpr std::size_t bytes_per_round = 32U << 20U;
 
 /// A rank has `refused` its input with an InputError, or has `failed` with any other Error.
@@ -30,7 +32,9 @@ struct Abandoned : std::exception {};
 
 class Rounds {
  public:
-  explicit Rounds(const Peers& peers) : peers_(peers), results_(peers.hosts.size()) {}
+  /// With `only`, it keeps just that rank's result.
+  explicit Rounds(const Peers& peers, std::optional<int> only = std::nullopt)
+      : peers_(peers), only_(only), results_(peers.hosts.size()) {}
 
   void heartbeat() {
     if (Clock::now() < next_) return;
@@ -50,9 +54,8 @@ class Rounds {
   }
 
   std::vector<std::string> finish(std::string_view result) {
-    const std::size_t most = bytes_per_round / results_.size();
     for (bool all_done = false; !all_done && !error_;) {
-      const std::string_view piece = result.substr(0, most);
+      const std::string_view piece = result.substr(0, bytes_per_round / unfinished_);
       result.remove_prefix(piece.size());
       all_done = meet(result.empty() ? State::done : State::busy, piece);
     }
@@ -66,18 +69,18 @@ class Rounds {
     const std::vector<std::string> messages =
         peers_.all_gather(std::string(1, static_cast<char>(state)).append(piece));
     next_ = Clock::now() + between_rounds;
-    bool all_done = true;
+    unfinished_ = 0;
     for (std::size_t rank = 0; rank < messages.size(); ++rank) {
       const auto theirs = static_cast<State>(messages[rank].at(0));
       const std::string_view body = std::string_view(messages[rank]).substr(1);
       if (theirs == State::refused || theirs == State::failed) {
         keep_error(theirs, Unpacker(body));
-      } else {
+      } else if (!only_ || std::cmp_equal(*only_, rank)) {
         results_[rank] += body;
       }
-      all_done = all_done && theirs == State::done;
+      if (theirs != State::done) ++unfinished_;
     }
-    return all_done;
+    return unfinished_ == 0;
   }
 
   void keep_error(State state, Unpacker body) {
@@ -90,8 +93,11 @@ class Rounds {
   }
 
   const Peers& peers_;
+  std::optional<int> only_;
   Clock::time_point next_ = Clock::now() + between_rounds;
   std::vector<std::string> results_;
+  /// The ranks that may have more to send, which share a round's bytes.
+  std::size_t unfinished_ = results_.size();
   std::exception_ptr error_;
   std::int64_t error_order_ = 0;
 };
@@ -111,6 +117,20 @@ std::vector<std::string> run_in_rounds(const Peers& peers, const std::int64_t& o
     rounds.report(State::failed, order, error.what());
   }
   return rounds.finish(result);
+}
+
+std::string digest_of(std::string_view bytes) {
+  return Packer().put(hash_bytes(std::as_bytes(std::span(bytes)))).take();
+}
+
+/// For each rank, the lowest that has the same key.
+std::vector<int> first_alike(const std::vector<std::string>& keys) {
+  std::map<std::string_view, int> firsts;
+  std::vector<int> by_rank;
+  for (const std::string& key : keys) {
+    by_rank.push_back(firsts.try_emplace(key, static_cast<int>(by_rank.size())).first->second);
+  }
+  return by_rank;
 }
 
 }  // namespace
@@ -139,6 +159,30 @@ std::vector<std::string> share_tasks(
   by_task.reserve(owners.size());
   for (const int owner : owners) by_task.emplace_back(unpackers[owner].text());
   return by_task;
+}
+
+std::string once_per_host(const Peers& peers, std::string_view view,
+                          const std::function<std::string(const Heartbeat&)>& work) {
+  std::vector<std::string> views = peers.all_gather(digest_of(view));
+  for (int rank = 0; rank < peers.ranks(); ++rank) views[rank] += peers.hosts[rank];
+  const std::vector<int> workers = first_alike(views);
+  const bool works = workers[peers.rank] == peers.rank;
+
+  std::string result;
+  const std::vector<int> sources = first_alike(on_each_rank(peers, [&](const Heartbeat& heartbeat) {
+    if (!works) return std::string();
+    result = work(heartbeat);
+    return digest_of(result);
+  }));
+  // Hosts that share a file system have equal results, and then only one of them travels.
+  bool sends = false;
+  for (int rank = 0; rank < peers.ranks(); ++rank) {
+    sends = sends || (workers[rank] != rank && sources[workers[rank]] == peers.rank);
+  }
+  const int source = works ? -1 : sources[workers[peers.rank]];
+  std::vector<std::string> results =
+      Rounds(peers, source).finish(sends ? std::string_view(result) : "");
+  return works ? std::move(result) : std::move(results[source]);
 }
 
 int owner_of(std::size_t task, std::span<const int> readers, const Peers& peers) {

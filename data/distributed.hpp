@@ -11,6 +11,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <lockstep/data/peers.hpp>
@@ -29,6 +30,12 @@ std::vector<std::string> on_each_rank(const Peers& peers,
 std::vector<std::string> share_tasks(
     const Peers& peers, std::span<const int> owners,
     const std::function<std::string(std::size_t task, const Heartbeat&)>& work);
+
+/// Runs `work` on the first rank of each host, and returns its result on all ranks of that host.
+/// `view` stands for all that the result depends on, such as the paths that a rank was given. Ranks
+/// with different views do not work for each other.
+std::string once_per_host(const Peers& peers, std::string_view view,
+                          const std::function<std::string(const Heartbeat&)>& work);
 
 /// Returns the rank for a task. Tasks go round-robin to the `readers`, or to all ranks if that is
 /// empty.

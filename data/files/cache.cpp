@@ -271,7 +271,7 @@ void Cache::remove_unless_held(const std::string& name) const {
   if (lock_byte(locks, name, F_OFD_SETLK, F_WRLCK)) fs::remove(folder_ / name, ignored);
 }
 
-void unpack_all(Manifest& files, const OpenOptions& options) {
+void unpack_all(Manifest& files, const OpenOptions& options, const std::string& view) {
   const Peers& peers = options.peers;
   const auto& hosts = peers.hosts;
   const Format format = files.listing.format;
@@ -280,40 +280,53 @@ void unpack_all(Manifest& files, const OpenOptions& options) {
     unpacking.encoding = options.text_encoding;
   }
 
-  std::vector<fs::path*> waiting;
-  const std::vector<std::string> needs = on_each_rank(peers, [&](const Heartbeat& heartbeat) {
-    for (LocalFile& file : files.local) {
+  const std::string packed = once_per_host(peers, view, [&](const Heartbeat& heartbeat) {
+    std::vector<std::size_t> indices;
+    for (std::size_t i = 0; i < files.local.size(); ++i) {
       heartbeat();
-      io::naming(file.path, [&] {
-        if (!is_gzipped(io::RandomFile(file.path)) && unpacking.encoding.empty()) return;
-        if (!files.cache) files.cache = std::make_shared<Cache>(options.cache, hosts[peers.rank]);
-        waiting.push_back(&file.path);
-      });
+      const fs::path& path = files.local[i].path;
+      const bool is_packed = io::naming(path, [&] { return is_gzipped(io::RandomFile(path)); });
+      if (is_packed || !unpacking.encoding.empty()) indices.push_back(i);
     }
-    return waiting.empty() ? "" : "copies";
+    return Packer().put(indices).take();
+  });
+  const std::vector<std::size_t> waiting = Unpacker(packed).vector<std::size_t>();
+  const std::vector<std::string> needs = on_each_rank(peers, [&](const Heartbeat&) {
+    if (waiting.empty()) return "";
+    io::naming(files.local[waiting.front()].path,
+               [&] { files.cache = std::make_shared<Cache>(options.cache, hosts[peers.rank]); });
+    return "copies";
   });
   if (std::ranges::all_of(needs, &std::string::empty)) return;
 
+  std::vector<fs::path> copies(waiting.size());
+  const auto unpack_share = [&](std::int64_t first, std::int64_t step, const Heartbeat& heartbeat) {
+    for (std::int64_t i = first; i < std::ssize(waiting); i += step) {
+      if (!copies[i].empty()) continue;
+      copies[i] = unpacked_copy(*files.cache, files.local[waiting[i]].path, unpacking, heartbeat);
+      heartbeat();
+    }
+    return "";
+  };
   // The cache may be shared by all ranks, by those of a host, or by none. So the files are dealt
   // out among each of these groups in turn, and a later pass finds the copies of an earlier one.
   const std::int64_t rank_on_host =
       std::count(hosts.begin(), hosts.begin() + peers.rank, hosts[peers.rank]);
-  const std::array<std::pair<std::int64_t, std::int64_t>, 3> shares{{
-      {peers.rank, peers.ranks()},
-      {rank_on_host, std::ranges::count(hosts, hosts[peers.rank])},
-      {0, 1},
-  }};
-  for (const auto& share : shares) {
-    on_each_rank(peers, [&](const Heartbeat& heartbeat) {
-      for (std::int64_t i = share.first; i < std::ssize(waiting); i += share.second) {
-        if (waiting[i] == nullptr) continue;
-        fs::path& path = *std::exchange(waiting[i], nullptr);
-        path = unpacked_copy(*files.cache, path, unpacking, heartbeat);
-        heartbeat();
-      }
-      return "";
-    });
-  }
+  on_each_rank(peers, [&](const Heartbeat& heartbeat) {
+    return unpack_share(peers.rank, peers.ranks(), heartbeat);
+  });
+  on_each_rank(peers, [&](const Heartbeat& heartbeat) {
+    return unpack_share(rank_on_host, std::ranges::count(hosts, hosts[peers.rank]), heartbeat);
+  });
+  // The rank that makes the last pass holds the copies for those that share its cache.
+  const std::string with_cache = view + (files.cache ? view_of({files.cache->folder()}) : "");
+  const std::string names = once_per_host(peers, with_cache, [&](const Heartbeat& heartbeat) {
+    unpack_share(0, 1, heartbeat);
+    Packer out;
+    for (const fs::path& copy : copies) out.put(copy.native());
+    return out.take();
+  });
+  for (Unpacker in(names); const std::size_t index : waiting) files.local[index].path = in.text();
   on_each_rank(peers, [&](const Heartbeat& heartbeat) {
     if (files.cache && rank_on_host == 0) files.cache->prune(heartbeat);
     return "";

@@ -37,6 +37,7 @@ class Cache {
   /// With an empty folder, the environment names one. `host` is the name of the caller's host.
   Cache(const std::filesystem::path& folder, std::string host);
 
+  const std::filesystem::path& folder() const { return folder_; }
   /// `form` tells apart the different copies that may be made of the same files.
   Key key_of(const Paths& sources, std::string_view form, const Heartbeat& heartbeat) const;
   std::filesystem::path path_of(const Key& key) const;

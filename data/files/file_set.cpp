@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <vector>
 
+#include "data/files/paths.hpp"
+#include "io/input_file.hpp"
+
 namespace lockstep::data {
 namespace {
 
@@ -51,13 +54,35 @@ Snapshot take_snapshot(const io::RandomFile& file) {
   return {file.stamp(), {file.size(), sample_hash(file)}};
 }
 
-DataFile examine_file(const std::filesystem::path& path) {
-  const io::RandomFile file(path);
-  Snapshot snapshot = take_snapshot(file);
-  if (file.size() <= most_bytes_in_full) snapshot.digest.whole = whole_hash(file);
+void put_stamp(Packer& out, const io::FileStamp& stamp) {
+  out.put(stamp.identity.first).put(stamp.identity.second).put(stamp.links);
+  out.put(stamp.size).put(stamp.modified).put(stamp.changed);
+}
+
+io::FileStamp get_stamp(Unpacker& in) {
+  return {{in.get<std::uint64_t>(), in.get<std::uint64_t>()},
+          in.get<std::uint64_t>(),
+          in.get<std::int64_t>(),
+          in.get<std::int64_t>(),
+          in.get<std::int64_t>()};
+}
+
+DataFile examine_file(const std::filesystem::path& path, const Peers& peers) {
+  const std::string bytes = once_per_host(peers, view_of({path}), [&](const Heartbeat& heartbeat) {
+    return io::naming(path, [&] {
+      const io::RandomFile file(path);
+      Snapshot snapshot = take_snapshot(file);
+      if (file.size() <= most_bytes_in_full) snapshot.digest.whole = whole_hash(file, heartbeat);
+      Packer out;
+      put_stamp(out, snapshot.stamp);
+      return out.put(snapshot.digest).take();
+    });
+  });
+  Unpacker in(bytes);
+  const Snapshot snapshot{get_stamp(in), in.get<FileDigest>()};
   return {.name = path,
           .path = path,
-          .bytes = file.size(),
+          .bytes = snapshot.digest.bytes,
           .fingerprint = hash_value(snapshot.digest),
           .snapshot = snapshot};
 }

@@ -14,6 +14,7 @@
 #include <lockstep/data/datasets.hpp>
 
 #include "core/hash.hpp"
+#include "core/packing.hpp"
 #include "data/distributed.hpp"
 #include "io/random_file.hpp"
 
@@ -52,7 +53,11 @@ struct FileDigest {
   bool operator==(const FileDigest&) const = default;
 };
 
-/// The state of a file when this rank first opened it.
+/// A stamp means something only to the ranks of its own host.
+void put_stamp(Packer& out, const io::FileStamp& stamp);
+io::FileStamp get_stamp(Unpacker& in);
+
+/// The state of a file when this host first opened it.
 struct Snapshot {
   io::FileStamp stamp;
   FileDigest digest;
@@ -79,9 +84,9 @@ struct DataFile {
   std::shared_ptr<const Cache> cache;
 };
 
-/// Describes a file that is read in place, and that the ranks do not compare. The caller adds the
-/// path to any InputError.
-DataFile examine_file(const std::filesystem::path& path);
+/// Describes a file that is read in place, and that the ranks do not compare. One rank of each host
+/// reads it. All ranks call it together, and all throw the same InputError.
+DataFile examine_file(const std::filesystem::path& path, const Peers& peers);
 
 /// A data set's files, in the order that all ranks agree on.
 struct FileSet {

@@ -1,6 +1,6 @@
-// Ranks exchange one hash of all the files that they found. Only if the hashes differ do they
-// exchange the listings themselves, each different one once. Then they name the file that differs
-// or, when sharding by host, merge the listings.
+// One rank of each host lists and hashes the files, for all its ranks. Ranks then exchange one hash
+// of all their files. Only if the hashes differ do they exchange the listings themselves, each
+// different one once. Then they name the file that differs or, when sharding by host, merge them.
 #include "data/files/manifest.hpp"
 
 #include <algorithm>
@@ -23,14 +23,41 @@ namespace fs = std::filesystem;
 
 using FileEntry = Listing::Entry;
 
-/// At most this many images are hashed, since every rank would otherwise open millions of files.
+/// At most this many images are hashed, since every host would otherwise open millions of files.
 constexpr std::size_t most_images_opened = 10'000;
 
-/// Works as `on_each_rank` does, but adds the rank and its host to an error if there are several
+std::string pack_listing(const Listing& listing) {
+  Packer out;
+  out.put(listing.format).put(listing.is_validation_set).put(listing.notes.size());
+  for (const std::string& note : listing.notes) out.put(note);
+  out.put(listing.arguments.size());
+  for (const auto& argument : listing.arguments) out.put(argument.prefix).put(argument.missing);
+  for (const FileEntry& entry : listing.entries) {
+    out.put(entry.key).put(entry.argument).put(entry.digest);
+  }
+  return out.take();
+}
+
+Listing unpack_listing(std::string_view bytes) {
+  Unpacker in(bytes);
+  Listing listing{.format = in.get<Format>(), .is_validation_set = in.get<bool>()};
+  listing.notes.resize(in.get<std::size_t>());
+  for (std::string& note : listing.notes) note = in.text();
+  listing.arguments.resize(in.get<std::size_t>());
+  for (auto& argument : listing.arguments) {
+    argument = {std::string(in.text()), std::string(in.text())};
+  }
+  while (!in.empty()) {
+    listing.entries.push_back({std::string(in.text()), in.get<int>(), 0, in.get<FileDigest>()});
+  }
+  return listing;
+}
+
+/// Works as `once_per_host` does, but adds the rank and its host to an error if there are several
 /// hosts.
-std::vector<std::string> on_each_host(const Peers& peers,
-                                      const std::function<std::string(const Heartbeat&)>& work) {
-  return on_each_rank(peers, [&](const Heartbeat& heartbeat) {
+std::string on_each_host(const Peers& peers, std::string_view view,
+                         const std::function<std::string(const Heartbeat&)>& work) {
+  return once_per_host(peers, view, [&](const Heartbeat& heartbeat) {
     try {
       return work(heartbeat);
     } catch (const InputError& error) {
@@ -53,14 +80,17 @@ void drop_validation_set(Listing& listing, const std::string& name, const Paths&
   }
 }
 
-/// Lists this rank's files and agrees on their format. It refuses a path that no rank finds or,
+/// Lists this host's files and agrees on their format. It refuses a path that no rank finds or,
 /// unless sharding by host, that some rank does not find.
-Listing list_on_all_ranks(const Paths& paths, const std::string& name, const OpenOptions& options) {
+Listing list_on_all_ranks(const Paths& paths, const std::string& name, const OpenOptions& options,
+                          std::string_view view) {
   const Peers& peers = options.peers;
-  Listing listing;
-  const auto reports = on_each_host(peers, [&](const Heartbeat& heartbeat) {
-    listing = list_files(paths, options, heartbeat);
-    drop_validation_set(listing, name, options.validation);
+  Listing listing = unpack_listing(on_each_host(peers, view, [&](const Heartbeat& heartbeat) {
+    Listing own = list_files(paths, options, heartbeat);
+    drop_validation_set(own, name, options.validation);
+    return pack_listing(own);
+  }));
+  const auto reports = on_each_rank(peers, [&](const Heartbeat&) {
     std::vector<char> found;
     for (const auto& argument : listing.arguments) {
       found.push_back(argument.missing.empty() ? 1 : 0);
@@ -140,6 +170,24 @@ void hash_files(Manifest& files, ShardBy shard_by, const Heartbeat& heartbeat) {
   });
 }
 
+/// Does what `hash_files` does, but only one rank of each host reads the files.
+void hash_on_each_host(Manifest& files, const OpenOptions& options, std::string view) {
+  // Unpacked copies may lie in a cache of the rank's own.
+  for (const LocalFile& file : files.local) view += file.path.native();
+  const std::string bytes = on_each_host(options.peers, view, [&](const Heartbeat& heartbeat) {
+    hash_files(files, options.shard_by, heartbeat);
+    Packer out;
+    for (const FileEntry& entry : files.listing.entries) out.put(entry.digest);
+    for (const LocalFile& file : files.local) put_stamp(out, file.snapshot.stamp);
+    return out.take();
+  });
+  Unpacker in(bytes);
+  for (FileEntry& entry : files.listing.entries) entry.digest = in.get<FileDigest>();
+  for (std::size_t i = 0; i < files.local.size(); ++i) {
+    files.local[i].snapshot = {get_stamp(in), files.listing.entries[i].digest};
+  }
+}
+
 std::uint64_t hash_listing(const Listing& listing, bool with_names) {
   std::uint64_t hash = 0;
   for (const FileEntry& entry : listing.entries) {
@@ -147,27 +195,6 @@ std::uint64_t hash_listing(const Listing& listing, bool with_names) {
     if (with_names) hash = hash_bytes(bytes_of(entry.key), hash);
   }
   return hash;
-}
-
-std::string pack_listing(const Listing& listing) {
-  Packer packer;
-  packer.put(listing.arguments.size());
-  for (const auto& argument : listing.arguments) packer.put(argument.prefix);
-  for (const FileEntry& entry : listing.entries) {
-    packer.put(entry.key).put(entry.argument).put(entry.digest);
-  }
-  return packer.take();
-}
-
-Listing unpack_listing(std::string_view bytes) {
-  Unpacker in(bytes);
-  Listing listing;
-  listing.arguments.resize(in.get<std::size_t>());
-  for (auto& argument : listing.arguments) argument.prefix = in.text();
-  while (!in.empty()) {
-    listing.entries.push_back({std::string(in.text()), in.get<int>(), 0, in.get<FileDigest>()});
-  }
-  return listing;
 }
 
 /// The ranks that found the same files, and those files.
@@ -285,18 +312,19 @@ Manifest build_manifest(const Paths& paths, const OpenOptions& options) {
   const bool by_host = options.shard_by == ShardBy::host;
   const std::vector<std::string> names(paths.begin(), paths.end());
   Manifest files{format_list(names, 2)};
-  files.listing = list_on_all_ranks(paths, files.name, options);
+  const std::string view = view_of(paths) + view_of(options.validation);
+  files.listing = list_on_all_ranks(paths, files.name, options, view);
   const Format format = files.listing.format;
   if (format != Format::images) {
     for (const FileEntry& entry : files.listing.entries) {
       files.local.push_back({files.listing.name(entry)});
     }
     // Arrays are read once from start to end, which needs no copy.
-    if (format != Format::idx && format != Format::npy) unpack_all(files, options);
+    if (format != Format::idx && format != Format::npy) unpack_all(files, options, view);
   }
 
-  const std::vector<std::string> hashes = on_each_host(peers, [&](const Heartbeat& heartbeat) {
-    hash_files(files, options.shard_by, heartbeat);
+  hash_on_each_host(files, options, view);
+  const std::vector<std::string> hashes = on_each_rank(peers, [&](const Heartbeat&) {
     return Packer().put(hash_listing(files.listing, by_host || format == Format::images)).take();
   });
   std::vector<RankGroup> groups;

@@ -1,4 +1,4 @@
-// The first stage of opening a data set: each rank lists its files, and the ranks agree on one
+// The first stage of opening a data set: each host lists its files, and the ranks agree on one
 // list, the manifest. Hosts may have their own copies of the files, or different files altogether.
 #pragma once
 
@@ -69,8 +69,8 @@ struct Manifest {
 Manifest build_manifest(const Paths& paths, const OpenOptions& options);
 
 /// Replaces each local file that is gzipped, or is a table in another encoding than UTF-8, by a
-/// plain copy in the cache. All ranks call it together.
-void unpack_all(Manifest& files, const OpenOptions& options);
+/// plain copy in the cache. All ranks call it together, with the `view_of` their paths.
+void unpack_all(Manifest& files, const OpenOptions& options, const std::string& view);
 
 /// Returns the files as a reader takes them. Images are read from the manifest itself.
 FileSet to_file_set(const Manifest& manifest);

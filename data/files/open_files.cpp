@@ -1,5 +1,14 @@
 #include "data/files/open_files.hpp"
 
+#include <algorithm>
+#include <deque>
+#include <filesystem>
+#include <iterator>
+#include <system_error>
+#include <utility>
+
+#include <sys/resource.h>
+
 #include "core/fail.hpp"
 
 namespace lockstep::data {
@@ -21,7 +30,67 @@ void require_same(const io::RandomFile& file, const Snapshot& was) {
   }
 }
 
+/// Keeps files open for all data sets, since the limit on open files is the whole process's. When
+/// it is full, it closes the file that was opened first.
+class DescriptorPool {
+ public:
+  /// It is never destroyed, since a static data set may outlive any other static.
+  static DescriptorPool& of_process() {
+    static auto* const pool = new DescriptorPool;
+    return *pool;
+  }
+
+  /// Takes what the limit has room for now, but leaves a quarter of it for sockets and other files.
+  void fit_to_limit() {
+    rlimit limit{};
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+    const std::lock_guard lock(mutex_);
+    std::error_code no_proc;
+    const std::int64_t of_others =
+        std::distance(std::filesystem::directory_iterator("/proc/self/fd", no_proc), {}) -
+        std::ssize(kept_);
+    const auto usable = static_cast<std::int64_t>(limit.rlim_cur / 4 * 3);
+    capacity_ = std::max(usable - std::max<std::int64_t>(of_others, 0), least_capacity);
+  }
+
+  void keep(const OpenFiles* owner, std::shared_ptr<const io::RandomFile> file,
+            const io::RandomFile* replaced) {
+    const std::lock_guard lock(mutex_);
+    if (replaced != nullptr) {
+      std::erase_if(kept_, [&](const Kept& kept) { return kept.file.get() == replaced; });
+    }
+    kept_.push_back({owner, std::move(file)});
+    while (std::ssize(kept_) > capacity_) kept_.pop_front();
+  }
+
+  void close_all_of(const OpenFiles* owner) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(kept_, [&](const Kept& kept) { return kept.owner == owner; });
+  }
+
+ private:
+  static constexpr std::int64_t least_capacity = 16;
+
+  struct Kept {
+    const OpenFiles* owner;
+    std::shared_ptr<const io::RandomFile> file;
+  };
+
+  std::mutex mutex_;
+  std::deque<Kept> kept_;
+  std::int64_t capacity_ = least_capacity;
+};
+
 }  // namespace
+
+OpenFiles::OpenFiles(std::vector<DataFile> files)
+    : files_(std::move(files)), slots_(files_.size()) {
+  DescriptorPool::of_process().fit_to_limit();
+}
+
+OpenFiles::~OpenFiles() {
+  DescriptorPool::of_process().close_all_of(this);
+}
 
 void OpenFiles::read(std::size_t file, std::int64_t offset, std::span<std::byte> to) const {
   // Some file systems never give the same stamp twice.
@@ -53,20 +122,20 @@ void OpenFiles::will_read(std::size_t file, Range bytes) const {
 
 std::shared_ptr<const io::RandomFile> OpenFiles::open(std::size_t file,
                                                       const io::RandomFile* stale) const {
-  Slot& slot = slots_[file % slots_.size()];
+  Slot& slot = slots_[file];
   const std::lock_guard lock(slot.mutex);
-  if (!slot.open || slot.file != file || slot.open.get() == stale) {
-    if (files_[file].path.empty()) reject("it is on another host.");
-    auto opened = std::make_shared<const io::RandomFile>(files_[file].path);
-    const Snapshot& was = files_[file].snapshot;
-    if (opened->stamp() != was.stamp && opened->stamp() != stamps_[file]) {
-      require_same(*opened, was);
-      stamps_[file] = opened->stamp();
-    }
-    slot.open = std::move(opened);
-    slot.file = file;
+  std::shared_ptr<const io::RandomFile> earlier = slot.open.lock();
+  if (earlier && earlier.get() != stale) return earlier;
+  if (files_[file].path.empty()) reject("it is on another host.");
+  auto opened = std::make_shared<const io::RandomFile>(files_[file].path);
+  const Snapshot& was = files_[file].snapshot;
+  if (opened->stamp() != was.stamp && opened->stamp() != slot.stamp) {
+    require_same(*opened, was);
+    slot.stamp = opened->stamp();
   }
-  return slot.open;
+  slot.open = opened;
+  DescriptorPool::of_process().keep(this, opened, earlier.get());
+  return opened;
 }
 
 }  // namespace lockstep::data

@@ -1,11 +1,9 @@
 // Reads a data set's files during training, and notices when one of them changes.
 #pragma once
 
-#include <array>
 #include <memory>
 #include <mutex>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include <lockstep/core/range.hpp>
@@ -15,12 +13,15 @@
 
 namespace lockstep::data {
 
-/// Reads any number of files through a few descriptors, from several threads at once. It gives
-/// only the bytes that a file had when the data set was opened.
+/// Reads any number of files, from several threads at once. They stay open as far as the process's
+/// limit on open files allows. It gives only the bytes that a file had when the data set was
+/// opened.
 class OpenFiles {
  public:
-  explicit OpenFiles(std::vector<DataFile> files)
-      : files_(std::move(files)), stamps_(files_.size()) {}
+  explicit OpenFiles(std::vector<DataFile> files);
+  OpenFiles(const OpenFiles&) = delete;
+  OpenFiles& operator=(const OpenFiles&) = delete;
+  ~OpenFiles();
 
   const std::vector<DataFile>& files() const { return files_; }
   /// A file that has changed or cannot be read throws an Error. It is no InputError, since it must
@@ -32,19 +33,19 @@ class OpenFiles {
  private:
   struct Slot {
     std::mutex mutex;
-    std::size_t file = 0;
-    std::shared_ptr<const io::RandomFile> open;
+    /// The process's pool of descriptors keeps the file open, until it needs the room.
+    std::weak_ptr<const io::RandomFile> open;
+    /// The stamp under which the file last proved to be the same.
+    io::FileStamp stamp;
   };
 
-  /// Opens the file anew if its slot holds another, or holds `stale`.
+  /// Opens the file anew if it has been closed, or is open as `stale`.
   std::shared_ptr<const io::RandomFile> open(std::size_t file,
                                              const io::RandomFile* stale = nullptr) const;
 
   std::vector<DataFile> files_;
-  /// The stamp under which each file last proved to be the same. Its slot's mutex guards it.
-  mutable std::vector<io::FileStamp> stamps_;
-  /// File `i` stays open until another needs slot `i % 64`.
-  mutable std::array<Slot, 64> slots_;
+  /// One for each file.
+  mutable std::vector<Slot> slots_;
 };
 
 }  // namespace lockstep::data

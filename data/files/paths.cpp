@@ -7,6 +7,7 @@
 #include <memory>
 #include <new>
 #include <optional>
+#include <set>
 #include <system_error>
 #include <utility>
 
@@ -14,8 +15,10 @@
 #include <glob.h>
 
 #include "core/fail.hpp"
+#include "core/packing.hpp"
 #include "core/text.hpp"
 #include "data/sampling/overlap.hpp"
+#include "io/random_file.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -229,6 +232,23 @@ void visit_files_leniently(const Paths& paths, const FileVisitor& visit) {
   }
 }
 
+std::string view_of(const Paths& paths) {
+  Packer view;
+  const auto identify = [&](const fs::path& path) {
+    const auto [device, inode] = io::stamp_of(path).value_or(io::FileStamp()).identity;
+    view.put(device).put(inode);
+  };
+  // A shell may have expanded a pattern to many paths, so only the first of a folder is looked up.
+  std::set<fs::path> folders;
+  for (const fs::path& path : paths) {
+    view.put(path.native());
+    if (!folders.insert(path.parent_path()).second) continue;
+    identify(path);
+    identify(path.native().substr(0, literal_length(path)) + '.');
+  }
+  return view.take();
+}
+
 std::vector<fs::path> files_of(const Paths& paths) {
   std::vector<fs::path> files;
   visit_files_leniently(paths, [&](const std::string& prefix, const FoundFile& file) {
@@ -242,6 +262,9 @@ Format format_of(const Paths& paths) {
   Format format = Format::by_extension;
   try {
     for (const std::string& path : expand_ranges(paths)) {
+      // Every rank asks this, and a pattern may match millions of files.
+      const Format named = is_pattern(path) ? format_by_name(path) : Format::by_extension;
+      if (named != Format::by_extension) return named;
       visit_files(path, [&](const std::string&, const FoundFile& file) {
         if (format == Format::by_extension) format = format_by_name(file.key);
         return format == Format::by_extension;

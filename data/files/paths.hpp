@@ -44,6 +44,10 @@ PathArgument visit_files(const std::string& path, const FileVisitor& visit);
 /// Visits the files of all paths. It ignores errors, which `open` reports on all ranks.
 void visit_files_leniently(const Paths& paths, const FileVisitor& visit);
 
+/// Returns a view for `once_per_host`. Two ranks of a host have the same if the paths lead both to
+/// the same files, which they may not from other working folders or containers.
+std::string view_of(const Paths& paths);
+
 /// Returns what follows the last slash.
 std::string_view base_name(std::string_view path);
 

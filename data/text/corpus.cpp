@@ -15,6 +15,7 @@
 #include "core/packing.hpp"
 #include "core/text.hpp"
 #include "data/files/cache.hpp"
+#include "data/files/paths.hpp"
 #include "data/text/jsonl.hpp"
 #include "data/text/pieces.hpp"
 
@@ -195,6 +196,20 @@ class CacheClaim {
   fs::path path_;
 };
 
+std::string pack_key(const Cache::Key& key) {
+  Packer out;
+  out.put(key.hash).put(key.version).put(key.entry.native());
+  for (const io::FileStamp& stamp : key.stamps) put_stamp(out, stamp);
+  return out.take();
+}
+
+Cache::Key unpack_key(std::string_view bytes) {
+  Unpacker in(bytes);
+  Cache::Key key{in.get<std::uint64_t>(), in.get<std::uint64_t>(), in.text()};
+  while (!in.empty()) key.stamps.push_back(get_stamp(in));
+  return key;
+}
+
 /// The steps of `tokenize`, which all ranks take together.
 class Tokenization {
  public:
@@ -206,11 +221,15 @@ class Tokenization {
         fmt::format("tokens {} {} {} {} {:?} {:?}", corpus_version, static_cast<int>(format_),
                     TextEncoder(options_.tokenizer).fingerprint(), options_.text_encoding,
                     options_.prompt_key, options_.completion_key);
-    const auto hashes = on_each_rank(peers_, [&](const Heartbeat& heartbeat) {
+    on_each_rank(peers_, [&](const Heartbeat&) {
       cache_ = std::make_shared<Cache>(options_.cache, peers_.hosts[peers_.rank]);
-      key_ = cache_->key_of(files_, form, heartbeat);
-      return std::to_string(key_.hash);
+      return "";
     });
+    const std::string view = form + view_of(files_) + view_of({cache_->folder()});
+    key_ = unpack_key(once_per_host(peers_, view, [&](const Heartbeat& heartbeat) {
+      return pack_key(cache_->key_of(files_, form, heartbeat));
+    }));
+    const std::vector<std::string> hashes = peers_.all_gather(std::to_string(key_.hash));
     const auto other =
         std::ranges::find_if(hashes, [&](const auto& hash) { return hash != hashes[0]; });
     if (other == hashes.end()) return;

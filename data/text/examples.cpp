@@ -319,11 +319,7 @@ class RowBuilder {
 }  // namespace
 
 Split open_jsonl(const Paths& paths, const TextOptions& options) {
-  JsonlFiles listing;
-  on_each_rank(options.peers, [&](const Heartbeat& heartbeat) {
-    listing = list_jsonl(paths, options.validation_files, heartbeat);
-    return "";
-  });
+  const JsonlFiles listing = list_jsonl(paths, options.validation_files, options.peers);
   const std::shared_ptr<const Corpus> corpus = tokenize(listing.files, TextFormat::jsonl, options);
   const std::vector<std::string> names(paths.begin(), paths.end());
   Split split;

@@ -27,8 +27,8 @@ struct JsonlFiles {
 };
 
 /// Expands folders, patterns and ranges, and leaves out the files of `validation` unless they are
-/// all. It involves no other rank.
-JsonlFiles list_jsonl(const Paths& paths, const Paths& validation, const Heartbeat& heartbeat);
+/// all. All ranks call it together, and one of each host does the work.
+JsonlFiles list_jsonl(const Paths& paths, const Paths& validation, const Peers& peers);
 
 /// All ranks call it together.
 Split open_jsonl(const Paths& paths, const TextOptions& options);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/packing.hpp"
 #include "core/text.hpp"
 #include "data/files/paths.hpp"
 #include "data/sampling/overlap.hpp"
@@ -57,9 +58,7 @@ std::filesystem::path real_name(const std::filesystem::path& file) {
   return std::filesystem::canonical(file, ignored);
 }
 
-}  // namespace
-
-JsonlFiles list_jsonl(const Paths& paths, const Paths& validation, const Heartbeat& heartbeat) {
+JsonlFiles find_jsonl(const Paths& paths, const Paths& validation, const Heartbeat& heartbeat) {
   std::set<std::filesystem::path> held_out;
   for (const std::filesystem::path& file : files_of(validation)) held_out.insert(real_name(file));
   JsonlFiles listing;
@@ -94,11 +93,31 @@ JsonlFiles list_jsonl(const Paths& paths, const Paths& validation, const Heartbe
     }
   }
   // The check for leaks then tells the user that both sets are the same.
-  if (listing.files.empty() && !validation.empty()) return list_jsonl(paths, {}, heartbeat);
+  if (listing.files.empty() && !validation.empty()) return find_jsonl(paths, {}, heartbeat);
   if (!left_out.empty()) {
     listing.notes.push_back(fmt::format("Left out {} of another kind, such as {}.",
                                         plural(std::ssize(left_out), "file"), left_out.front()));
   }
+  return listing;
+}
+
+}  // namespace
+
+JsonlFiles list_jsonl(const Paths& paths, const Paths& validation, const Peers& peers) {
+  const std::string view = view_of(paths) + view_of(validation);
+  const std::string bytes = once_per_host(peers, view, [&](const Heartbeat& heartbeat) {
+    const JsonlFiles found = find_jsonl(paths, validation, heartbeat);
+    Packer out;
+    out.put(found.notes.size());
+    for (const std::string& note : found.notes) out.put(note);
+    for (const std::filesystem::path& file : found.files) out.put(file.native());
+    return out.take();
+  });
+  Unpacker in(bytes);
+  JsonlFiles listing;
+  listing.notes.resize(in.get<std::size_t>());
+  for (std::string& note : listing.notes) note = in.text();
+  while (!in.empty()) listing.files.emplace_back(in.text());
   return listing;
 }
 

@@ -63,8 +63,8 @@ struct TokenLayout {
 /// Reads the file rather than mapping it, so that a file that shrinks is an error and not a SIGBUS.
 class TokensOnDisk final : public Tokens {
  public:
-  TokensOnDisk(const fs::path& path, TokenLayout layout, std::int64_t vocabulary)
-      : files_({examine_file(path)}), layout_(layout), vocabulary_(vocabulary) {}
+  TokensOnDisk(DataFile file, TokenLayout layout, std::int64_t vocabulary)
+      : files_({std::move(file)}), layout_(layout), vocabulary_(vocabulary) {}
 
   std::int64_t size() const override { return layout_.count; }
 
@@ -213,7 +213,7 @@ std::unique_ptr<Tokens> tokens_of_text(const fs::path& path, TextOptions options
   std::string& encoding = options.text_encoding;
   if (encoding.empty() && is_for_legacy_run(options)) encoding = no_encoding;
   const bool as_bytes = encoding == no_encoding;
-  std::unique_ptr<Tokens> in_place;
+  TokenLayout layout{};
   const auto needs = on_each_rank(options.peers, [&](const Heartbeat&) {
     return io::naming(path, [&]() -> std::string {
       io::InputFile file(path);
@@ -224,23 +224,29 @@ std::unique_ptr<Tokens> tokens_of_text(const fs::path& path, TextOptions options
       }
       const std::int64_t bytes = file.size_on_disk();
       const std::int64_t start = as_bytes ? 0 : start_of_text(file);
-      in_place = std::make_unique<TokensOnDisk>(path, TokenLayout{start, 1, bytes - start},
-                                                options.tokenizer.vocabulary());
+      layout = {start, 1, bytes - start};
       return "";
     });
   });
-  if (std::ranges::all_of(needs, &std::string::empty)) return in_place;
-  return tokenize({path}, TextFormat::text, options);
+  if (!std::ranges::all_of(needs, &std::string::empty)) {
+    return tokenize({path}, TextFormat::text, options);
+  }
+  return std::make_unique<TokensOnDisk>(examine_file(path, options.peers), layout,
+                                        options.tokenizer.vocabulary());
 }
 
 /// Opens a token file of llm.c or nanoGPT. Reading refuses tokens from `vocabulary` on.
 std::unique_ptr<Tokens> tokens_of_file(const fs::path& path, std::int64_t vocabulary,
                                        const TextOptions& options) {
-  return io::naming(path, [&] {
-    io::InputFile file(path);
-    const TokenLayout layout = layout_of(file, options);
-    return std::make_unique<TokensOnDisk>(path, layout, vocabulary);
+  TokenLayout layout{};
+  on_each_rank(options.peers, [&](const Heartbeat&) {
+    return io::naming(path, [&] {
+      io::InputFile file(path);
+      layout = layout_of(file, options);
+      return "";
+    });
   });
+  return std::make_unique<TokensOnDisk>(examine_file(path, options.peers), layout, vocabulary);
 }
 
 /// The windows that lie wholly within some positions of a file.

@@ -14,6 +14,7 @@
 #include <string_view>
 #include <utility>
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <lockstep/train/stopping.hpp>
@@ -143,11 +144,23 @@ void end_stopped(Communicator& world, const std::string& message) {
   world.finalize();
 }
 
+/// The soft limit is often 1,024, for the sake of programs that call select(). Shards stay open as
+/// far as it allows, so a refusal only costs time.
+void raise_limit_on_open_files() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  // Some containers allow a billion, and a library may close or count up to the limit.
+  constexpr rlim_t enough = 1 << 16;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min(limit.rlim_max, enough));
+  static_cast<void>(setrlimit(RLIMIT_NOFILE, &limit));
+}
+
 int run_job(const char* program, std::chrono::milliseconds timeout,
             const std::function<void(Communicator&)>& body) {
   std::optional<Communicator> world;
   try {
     install_signal_handlers();
+    raise_limit_on_open_files();
     world = collectives::join_world(timeout);
   } catch (const std::exception& error) {
     std::cerr << program << ": " << for_display(error.what()) << '\n';

@@ -101,7 +101,7 @@ TEST_CASE("a file that is too large to hash goes by its time") {
   const Files files;
   const fs::path path = files.put("tokens.bin", "abcd");
   fs::resize_file(path, too_large_to_hash);
-  const data::OpenFiles open({data::examine_file(path)});
+  const data::OpenFiles open({data::examine_file(path, {})});
   std::array<std::byte, 1> byte{};
   change_attributes(files, path);
   open.read(0, 1, byte);

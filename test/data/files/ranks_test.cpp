@@ -4,6 +4,10 @@
 #include <numeric>
 #include <thread>
 
+#include <sys/inotify.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include "data/distributed.hpp"
 #include "data/files/fixture.hpp"
 #include "data/files/hosts.hpp"
@@ -156,6 +160,77 @@ TEST_CASE("each task runs once, and long work keeps meeting the other ranks") {
   CHECK(error == "rank 1 is stopping");
 }
 
+TEST_CASE("one rank works for those of its host that have its view") {
+  const Names hosts{"a", "b", "a", "b", "a", "c", "c"};
+  const Names views{"x", "x", "x", "x", "y", "x", "x"};
+  // The result of host c is that of host a, and takes several rounds.
+  const std::string large(34 << 20, 'x');
+  const auto result_of = [&](int rank) { return rank == 0 || rank == 5 ? large : hosts[rank]; };
+  std::array<int, 7> runs{};
+  std::array<bool, 7> right{};
+  run_ranks(hosts, [&](const Peers& peers) {
+    const std::string result = data::once_per_host(peers, views[peers.rank], [&](const Heartbeat&) {
+      ++runs[peers.rank];
+      return result_of(peers.rank);
+    });
+    right[peers.rank] = result == result_of(std::array{0, 1, 0, 1, 4, 5, 5}[peers.rank]);
+  });
+  CHECK(runs == std::array{1, 1, 0, 0, 1, 1, 0});
+  CHECK(std::ranges::count(right, true) == 7);
+}
+
+/// How often a folder and the files in it are opened while `work` runs.
+int opens_in(const fs::path& folder, const std::function<void()>& work) {
+  const io::Descriptor watch(inotify_init1(IN_NONBLOCK));
+  // The kernel merges equal events that follow each other, so the closings must come between.
+  REQUIRE(inotify_add_watch(watch.get(), folder.c_str(), IN_OPEN | IN_CLOSE) >= 0);
+  work();
+  int opens = 0;
+  alignas(inotify_event) std::array<char, 4096> events{};
+  for (ssize_t bytes = 0; (bytes = read(watch.get(), events.data(), events.size())) > 0;) {
+    for (ssize_t at = 0; at < bytes;) {
+      const auto* event = reinterpret_cast<const inotify_event*>(&events[at]);
+      opens += (event->mask & IN_OPEN) != 0 ? 1 : 0;
+      at += static_cast<ssize_t>(sizeof *event + event->len);
+    }
+  }
+  return opens;
+}
+
+TEST_CASE("the ranks of a host list and hash its files once, unless their paths differ") {
+  const Files files;
+  for (int i = 0; i < 5; ++i) {
+    for (const std::string folder : {"d/", "e/"}) {
+      files.put(folder + std::to_string(i) + ".tfrecord", records(i, folder == "d/" ? 1 : 2));
+    }
+  }
+  const std::uint64_t fingerprint =
+      data::to_file_set(data::build_manifest({files / "d"}, {})).fingerprint();
+  const auto opens_by = [&](const Names& hosts) {
+    std::atomic<int> right = 0;
+    const int opens = opens_in(files / "d", [&] {
+      run_ranks(hosts, [&](const Peers& peers) {
+        const data::FileSet set =
+            data::to_file_set(data::build_manifest({files / "d"}, {.peers = peers}));
+        const data::DataFile& last = set.files.back();
+        if (set.fingerprint() == fingerprint && last.snapshot.stamp == io::stamp_of(last.path))
+          ++right;
+      });
+    });
+    CHECK(right == std::ssize(hosts));
+    return opens;
+  };
+  const int alone = opens_by({"a"});
+  CHECK(alone > 5);
+  CHECK(opens_by(Names(6, "a")) == alone);
+
+  CHECK_THAT(run_ranks({"a", "a"},
+                       [&](const Peers& peers) {
+                         open(files / (peers.rank == 0 ? "d" : "e"), {.peers = peers});
+                       }),
+             mentions("on rank 1 (a) differs"));
+}
+
 TEST_CASE("a missing or different copy is named with its host") {
   const Files files;
   const Names hosts{"a", "a", "b"};
@@ -258,14 +333,49 @@ TEST_CASE("the fingerprint follows the contents, and not their place") {
   CHECK(fingerprint(files / "moved") != fingerprint(fixtures / "images"));
 }
 
-TEST_CASE("threads read many shards through few descriptors") {
+/// Lowers the process's limit on open files for as long as it lives.
+class FileLimit {
+ public:
+  explicit FileLimit(std::int64_t most) {
+    REQUIRE(getrlimit(RLIMIT_NOFILE, &before_) == 0);
+    const rlimit lower{static_cast<rlim_t>(most), before_.rlim_max};
+    REQUIRE(setrlimit(RLIMIT_NOFILE, &lower) == 0);
+  }
+  FileLimit(const FileLimit&) = delete;
+  FileLimit& operator=(const FileLimit&) = delete;
+  ~FileLimit() { static_cast<void>(setrlimit(RLIMIT_NOFILE, &before_)); }
+
+ private:
+  rlimit before_{};
+};
+
+TEST_CASE("shards stay open if the limit allows, and are closed with their data set") {
+  const Files files;
+  constexpr int shards = 300;
+  for (int i = 0; i < shards; ++i) files.put(std::to_string(1000 + i) + ".tfrecord", records(i, 1));
+  const FileLimit limit(1024);
+  const std::int64_t before = count_files("/proc/self/fd");
+  Dataset dataset = open(files.path());
+  const auto read_all = [&] {
+    for (int id = 0; id < shards; ++id) REQUIRE(example(dataset, id).input[0] == id);
+  };
+  read_all();
+  CHECK(count_files("/proc/self/fd") == before + shards);
+  CHECK(opens_in(files.path(), read_all) == 0);
+  dataset.reset();
+  CHECK(count_files("/proc/self/fd") == before);
+}
+
+TEST_CASE("threads read more shards than the limit lets stay open") {
   const Files files;
   constexpr int shards = 300;
   for (int i = 0; i < shards; ++i) {
     files.put(std::to_string(1000 + i) + ".tfrecord", records(2 * i, 2));
   }
   const std::int64_t before = count_files("/proc/self/fd");
+  const FileLimit limit(before + 64);
   const Dataset dataset = open(files.path());
+  const Dataset other = open(files.path());
   std::atomic<int> right = 0;
   {
     std::vector<std::jthread> threads;
@@ -273,14 +383,14 @@ TEST_CASE("threads read many shards through few descriptors") {
       threads.emplace_back([&, stride] {
         for (int i = 0; i < 2 * shards; ++i) {
           const int id = i * stride % (2 * shards);
-          dataset->will_read({id, id + 1});
+          other->will_read({id, id + 1});
           right += example(dataset, id) == Example{{static_cast<float>(id)}, id % 3} ? 1 : 0;
         }
       });
     }
   }
   CHECK(right == 4 * 2 * shards);
-  CHECK(count_files("/proc/self/fd") <= before + 64);
+  CHECK(count_files("/proc/self/fd") <= before + 48);
 
   fs::resize_file(files / "1000.tfrecord", 1);
   CHECK_THROWS_WITH(example(dataset, 0), mentions("1000.tfrecord: the file has"));
