@@ -29,3 +29,15 @@ executable(
   build_by_default: catch2.found(),
   implicit_include_directories: false,
 )
+
+# Only bench/simulate and its test need this, and so SimGrid.
+simgrid = dependency('simgrid', required: false, include_type: 'system')
+if simgrid.found()
+  bench_replay = executable(
+    'bench_replay',
+    files('replay/cluster.cpp', 'replay/fat_tree.cpp', 'replay/main.cpp'),
+    dependencies: [host_collectives, json, simgrid],
+    build_by_default: false,
+    implicit_include_directories: false,
+  )
+endif

@@ -18,12 +18,13 @@ from . import options as command_line
 from . import units
 from .campaign import time_sums
 from .findings import Table, aligned
-from .forecast import Habits, predict_split, trace_settings
+from .forecast import predict_split, trace_settings
 from .job import Job, Refusal
 from .launchers import Netns
 from .main import BAD_INPUT, FAILED, guarded
 from .network import SEGMENT, Cluster, Network
 from .outputs import as_csv, write
+from .plans import Habits
 from .results import Run
 from .runner import Runner, claim
 from .seats import find_crowding

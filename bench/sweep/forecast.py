@@ -5,41 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .network import PAYLOAD, Cluster, Host, Network
+from .plans import Habits, make_plan
 from .points import Point, baseline_of, ideal
 from .results import Sweep
 from .traces import Profile
 from .units import plural, show_bytes, show_ms, show_rate
 
 RANKS = (4, 8, 16, 32, 64, 128, 256)
-#: The counts, flags and losses that each step sums after backward.
-RECORD_BYTES = 320
-#: As in src/step/gradient_sync.cpp, where `--update auto` shards on the CPUs of one host.
-FEWEST_SHARDED_BYTES = 4 << 19
-STATE_ARRAYS = {"sgd": 1, "lars": 1, "adamw": 2, "lamb": 2}
-
-
-@dataclass(frozen=True)
-class Habits:
-    """The options that shape a job's traffic."""
-
-    collective: str = "auto"
-    packed: bool = False
-    update: str = "replicated"
-    sync_every: int = 1
-    #: The arrays of the weights' size that --sync-every averages.
-    averaged: int = 1
-    spare_core: bool = False
-
-    @staticmethod
-    def of(config: dict[str, str], spare_core: bool) -> Habits:
-        return Habits(
-            collective=config.get("collective", "auto"),
-            packed=config.get("compress") == "bf16",
-            update=config.get("update", "auto"),
-            sync_every=int(config.get("sync-every", 1)),
-            averaged=1 + STATE_ARRAYS.get(config.get("optimizer", ""), 1),
-            spare_core=spare_core,
-        )
 
 
 @dataclass(frozen=True)
@@ -77,54 +49,28 @@ def trace_settings(config: dict[str, str]) -> dict[str, object]:
     settings: dict[str, object] = {"update": "replicated", "collective": "auto"}
     if config.get("sync-every", "1") != "1":
         settings.update({"sync-every": 1, "batch-norm": "local"})
+    if config.get("staleness", "0") != "0":
+        settings.update({"staleness": 0, "batch-norm": "local"})
     return settings
-
-
-def replay_passes(profile: Profile, habits: Habits, cluster: Cluster, host: Host) -> None:
-    """Forward and backward, until all sums have ended."""
-    kernel_ms = (profile.backward_ends_at - profile.backward_at) / profile.tensors
-    events = [(profile.backward_at + n * kernel_ms, "poll", 0) for n in range(1, profile.tensors)]
-    events += [(bucket.at, "bucket", bucket.bytes) for bucket in profile.buckets]
-    events += [(small.at, "small", small.bytes) for small in profile.small_sums]
-
-    flights, computed = [], 0.0
-    for at, kind, size in sorted(events, key=lambda event: event[0]):
-        host.compute(at - computed)
-        computed = at
-        if kind == "bucket":
-            flights.append(host.start(cluster.sum(size, habits.packed, habits.update == "sharded")))
-        elif kind == "small":
-            host.wait(host.start(cluster.sum(size)))
-    host.compute(max(profile.backward_ends_at - computed, 0))
-    for flight in [host.start(cluster.sum(RECORD_BYTES)), *flights]:
-        host.wait(flight)
 
 
 def predict_split(
     profile: Profile, habits: Habits, cluster: Cluster, network: Network
 ) -> dict[str, float]:
     """The parts of a step. Communication includes what messages take from the computing core."""
+    plan = make_plan(profile, habits, cluster.ranks, cluster.hosts)
     host = Host(network, habits.spare_core)
-    gradient = sum(bucket.bytes for bucket in profile.buckets)
-    within_host = profile.update_at - profile.backward_ends_at
-    compute = profile.step_ms - profile.forward_at - within_host
-
-    if habits.sync_every > 1:
-        host.wait(host.start(cluster.sum(RECORD_BYTES)))
-        for flight in [host.start(cluster.sum(gradient)) for _ in range(habits.averaged)]:
-            host.wait(flight)
-        exposed = (host.now + habits.averaged * within_host) / habits.sync_every
-        return {"input": profile.forward_at, "compute": compute, "communication": exposed}
-
-    replay_passes(profile, habits, cluster, host)
-    shards_by_itself = cluster.hosts == 1 and gradient >= FEWEST_SHARDED_BYTES
-    if habits.update == "sharded" or (habits.update == "auto" and shards_by_itself):
-        compute -= profile.update_ms * (1 - 1 / cluster.ranks)
-        host.wait(host.start(cluster.sum(8 * profile.tensors)))
-        for flight in [host.start(cluster.ring(b.bytes, halves=1)) for b in profile.buckets]:
-            host.wait(flight)
-    exposed = max(host.now - profile.backward_ends_at, 0) + within_host
-    return {"input": profile.forward_at, "compute": compute, "communication": exposed}
+    flights, marks = [], []
+    for action in plan.actions:
+        if action.action == "compute":
+            host.compute(action.ms)
+        elif action.action == "start":
+            flights.append(host.start(cluster.hops(action, network.segment)))
+        elif action.action == "wait":
+            host.wait(flights[action.number])
+        else:
+            marks.append(host.now)
+    return plan.split(marks)
 
 
 def list_assumptions(sweep: Sweep, habits: Habits, network: Network, each: int) -> list[str]:
@@ -157,7 +103,10 @@ def list_assumptions(sweep: Sweep, habits: Habits, network: Network, each: int) 
             habits.update == "sharded"
         ),
         f"In place of the gradient, the weights and the optimizer's state are summed every "
-        f"{habits.sync_every} steps, with no overlap.": habits.sync_every > 1,
+        f"{habits.sync_every} steps, with no overlap.": habits.sync_every > 1
+        and not habits.staleness,
+        f"In place of the buckets, a sum of 1/{habits.sync_every} of that size starts after each "
+        f"step, and is waited for {plural(habits.staleness, 'step')} later.": habits.staleness > 0,
         "MPI's own algorithm is taken for a ring through all ranks.": habits.collective == "mpi",
     }
     return always + [text for text, applies in sometimes.items() if applies]
@@ -192,8 +141,5 @@ def make_forecast(sweep: Sweep, points: list[Point], premise: Premise) -> Foreca
                 )
             )
     network = premise.network
-    label = (
-        f"{plural(each, 'rank')} a host, {show_rate(network.bandwidth)}, "
-        f"{show_ms(network.latency_ms)} latency"
-    )
+    label = network.describe(each)
     return Forecast(premise, label, list_assumptions(sweep, habits, network, each), predictions)

@@ -48,19 +48,25 @@ def finish(sweep: Sweep, options: Namespace, out: Path) -> None:
     print(f"\n{findings.as_text()}\nThe report is {out / 'report.html'}")
 
 
-def forecast_anew(options: Namespace, job_words: list[str]) -> int:
-    if job_words:
-        raise Refusal("--from runs nothing, so it takes no job.\nLeave out what follows the --.")
-    path = options.earlier / "scaling.json"
+def read_sweep(folder: Path) -> Sweep:
+    """It must have a traced run."""
+    path = folder / "scaling.json"
     try:
         data = json.loads(path.read_bytes())
         if data["format_version"] != FORMAT_VERSION:
             raise ValueError(f"its format_version is not {FORMAT_VERSION}")
         sweep = Sweep.from_json(data)
     except (OSError, ValueError, LookupError, TypeError) as error:
-        raise Refusal(f"cannot read {path}: {error}.\nGive --from a sweep's folder.") from error
+        raise Refusal(f"cannot read {path}: {error}.\nGive a sweep's folder.") from error
     if not sweep.profiles:
-        raise Refusal(f"{options.earlier} has no traced run to forecast from.\nRun a new sweep.")
+        raise Refusal(f"{folder} has no traced run to forecast from.\nRun a new sweep.")
+    return sweep
+
+
+def forecast_anew(options: Namespace, job_words: list[str]) -> int:
+    if job_words:
+        raise Refusal("--from runs nothing, so it takes no job.\nLeave out what follows the --.")
+    sweep = read_sweep(options.earlier)
     out = command_line.out_folder(options, "scaling")
     claimed = claim(out)
     finish(sweep, options, out)

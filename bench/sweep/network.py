@@ -7,19 +7,28 @@ arrives from its neighbour, and one link and one core tell the whole story:
   link              [bucket 0, hop 0][bucket 1, hop 0][bucket 0, hop 1]...
 
 A sum is a chain of *hops*, each of which may leave once the one before it has arrived. The link
-sends hops in the order in which they come, so a small sum queues behind large ones.
+sends hops in the order in which they come, so a small sum queues behind large ones. Only hops on
+other connections than the ring's do not: they share the link with it.
 """
 
 from __future__ import annotations
 
 import heapq
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-# These three are those of collectives/engine.cpp, schedule.hpp and algorithms.cpp.
+from .plans import Action
+from .units import plural, show_ms, show_rate
+
+# These are those of collectives/engine.cpp, schedule.hpp and algorithms.cpp.
 SEGMENT = 60 << 10
-WAVE = 8 * SEGMENT
+SEGMENTS = {"tcp": SEGMENT, "rdma": 512 << 10}
+WAVE_SEGMENTS = 8
+WAVE = WAVE_SEGMENTS * SEGMENT
 LONGEST_DOUBLING = 64 << 10
+WORTH_A_ROUND = 32 << 10
+#: The bytes of an f32.
+ELEMENT = 4
 #: What the headers of Ethernet, IP and TCP leave of a link's rate.
 PAYLOAD = 0.95
 
@@ -33,12 +42,20 @@ class Network:
     #: A core's time to send and receive a message, and its speed on the message's bytes.
     message_ms: float
     core_rate: float
+    #: The most bytes in a message.
+    segment: int = SEGMENT
+
+    def describe(self, ranks_per_host: int) -> str:
+        return (
+            f"{plural(ranks_per_host, 'rank')} a host, {show_rate(self.bandwidth)}, "
+            f"{show_ms(self.latency_ms)} latency"
+        )
 
     def link_ms(self, size: float) -> float:
         return 8e3 * size / (PAYLOAD * self.bandwidth)
 
     def core_ms(self, size: float) -> float:
-        return math.ceil(size / SEGMENT) * self.message_ms + 8e3 * size / self.core_rate
+        return math.ceil(size / self.segment) * self.message_ms + 8e3 * size / self.core_rate
 
 
 @dataclass(frozen=True)
@@ -48,6 +65,10 @@ class Hop:
     senders: float = 1
     #: The share of such hops that go between hosts.
     crossing: float = 1
+    #: Whether it goes to another host than the ring's next, and so on a connection of its own.
+    aside: bool = False
+    #: The share of the ranks that have anything to send. A tiny sum has fewer elements than ranks.
+    busy: float = 1
 
 
 @dataclass(frozen=True)
@@ -61,27 +82,49 @@ class Cluster:
     def hosts(self) -> int:
         return math.ceil(self.ranks / self.ranks_per_host)
 
+    def hops(self, action: Action, segment: int) -> list[Hop]:
+        if action.kind == "all_gather":
+            return self.gather(action.bytes, segment)
+        return self.sum(action.bytes, action.packed, action.kind == "reduce_scatter", segment)
+
+    def gather(self, size: float, segment: int = SEGMENT) -> list[Hop]:
+        """An all-gather. Small shares go by dissemination, among all ranks."""
+        each = math.ceil(self.ranks / self.hosts)
+        if self.collective != "auto" or self.hosts == 1 or size > WORTH_A_ROUND * self.hosts / each:
+            return self.ring(size, 1, segment)
+        distances = [1 << power for power in range((self.ranks - 1).bit_length())]
+        return [
+            Hop(size * min(d, self.ranks - d) / self.ranks, senders=min(d, self.ranks - d, each))
+            for d in distances
+        ]
+
     def doubles(self, size: float, packed: bool) -> bool:
         return self.collective == "auto" and not packed and size <= LONGEST_DOUBLING
 
-    def sum(self, size: float, packed: bool = False, scatters: bool = False) -> list[Hop]:
+    def sum(
+        self, size: float, packed: bool = False, scatters: bool = False, segment: int = SEGMENT
+    ) -> list[Hop]:
         """An all-reduce or a reduce-scatter, as collectives/algorithms.cpp chooses it."""
         if self.doubles(size, packed):
             rounds = self.hosts.bit_length() - 1
-            # Hosts past the last power of two hand their part in, and get the sum back.
-            return [Hop(size)] * (rounds + (2 if self.hosts > 1 << rounds else 0))
-        return self.ring(size / 2 if packed else size, halves=1 if scatters else 2)
+            # Hosts past the last power of two hand their part in, and get the sum back. One of
+            # those two hops overlaps a round, unless such hosts are many.
+            extra = self.hosts - (1 << rounds)
+            hops = max(rounds + 1, (extra - 1).bit_length() + 2) if extra else rounds
+            return [Hop(size, aside=number > 0) for number in range(hops)]
+        return self.ring(size / 2 if packed else size, 1 if scatters else 2, segment)
 
-    def ring(self, size: float, halves: int) -> list[Hop]:
+    def ring(self, size: float, halves: int, segment: int) -> list[Hop]:
         """One half is a reduce-scatter or an all-gather. Each wave goes through all rounds."""
-        if self.hosts == 1:
-            return []
         share = size / self.ranks
-        waves = math.ceil(share / WAVE)
+        waves = math.ceil(share / (WAVE_SEGMENTS * segment))
         if self.collective in ("ring", "mpi"):
-            hop, stations = Hop(share / waves, crossing=self.hosts / self.ranks), self.ranks
+            # On one host its messages cross no link, but they still cost the cores.
+            links = 0 if self.hosts == 1 else 1
+            hop, stations = Hop(share / waves, links, links * self.hosts / self.ranks), self.ranks
         else:
             hop, stations = Hop(share / waves, senders=self.ranks / self.hosts), self.hosts
+        hop = replace(hop, busy=min(share / ELEMENT, 1))
         return [hop] * (waves * halves * (stations - 1))
 
 
@@ -106,6 +149,7 @@ class Host:
         self.now = 0.0
         self._core_free = 0.0
         self._link_free = 0.0
+        self._aside_free = 0.0
         self._flights: list[PendingCollective] = []
         self._started = 0
 
@@ -145,11 +189,20 @@ class Host:
             return
         hop = flight.hops[flight.sent]
         flight.sent += 1
-        leaves = max(self._core_free, self._link_free)
-        self._core_free += self.network.core_ms(hop.size)
-        self._link_free = leaves + self.network.link_ms(hop.size * hop.senders)
+        leaves = max(self._core_free, self._aside_free if hop.aside else self._link_free)
+        on_core = self.network.core_ms(hop.size)
+        passed_on = self._core_free + on_core
+        self._core_free += hop.busy * on_core
+        on_link = self.network.link_ms(hop.size * hop.senders)
+        # While the ring has the link too, a hop beside it gets half.
+        shared = min(max(self._link_free - leaves, 0), on_link)
+        self._link_free = max(self._link_free, leaves) + on_link
+        if hop.aside:
+            self._aside_free = leaves + on_link + shared
         # The next hop follows the first segment of this one. The end needs the last.
-        awaited = hop.size if flight.sent == len(flight.hops) else min(hop.size, SEGMENT)
-        under_way = self.network.link_ms(awaited * hop.senders)
-        flight.due = leaves + under_way + hop.crossing * self.network.latency_ms
+        awaited = (
+            hop.size if flight.sent == len(flight.hops) else min(hop.size, self.network.segment)
+        )
+        under_way = self.network.link_ms(awaited * hop.senders) + shared
+        flight.due = max(leaves + under_way + hop.crossing * self.network.latency_ms, passed_on)
         heapq.heappush(self._flights, flight)

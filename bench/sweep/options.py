@@ -9,12 +9,13 @@ import shlex
 import shutil
 from datetime import datetime
 from pathlib import Path
+from typing import Optional
 
 from . import units
 from .forecast import Premise
 from .job import Refusal
 from .launchers import ROOT, Launcher, Mpirun, Netns, Slurm
-from .network import Network
+from .network import SEGMENTS, Network
 from .results import MOST_LOAD
 
 USAGE = """%(prog)s [--mode weak|strong] [--ranks 1,2,4] [--launcher mpirun|slurm|netns]
@@ -25,6 +26,29 @@ EPILOG = """A TIME reads 25us, 90s, 15m or HH:MM:SS, and a RATE 250mbit, 10gbit 
 Exit codes: 0 all went well, 1 a run failed, 2 bad options, 130 interrupted."""
 #: What TCP between namespace hosts costs a core of an AMD EPYC: see docs/scaling.md.
 MESSAGE_COST, CORE_RATE = "15us", "16gbit"
+
+#: A name, argparse's settings, a default and a help.
+Option = tuple[str, object, Optional[str], str]
+TIME = {"type": units.duration, "metavar": "TIME"}
+RATE = {"type": units.rate, "metavar": "RATE"}
+# fmt: off
+NETWORK_OPTIONS: list[Option] = [
+    ("latency", TIME, "25us", "of a small message between hosts"),
+    ("bandwidth", RATE, None, "of a host's link [the sweep's --rate, or 10gbit]"),
+    ("fabric", {"choices": tuple(SEGMENTS)}, "tcp", "which decides the size of a message"),
+    ("message-cost", TIME, None,
+     f"a core's time for a message [{MESSAGE_COST}, or --latency if less]"),
+    ("core-rate", RATE, CORE_RATE, "at which a core sends and receives"),
+]
+# fmt: on
+
+
+def add_options(parser: argparse.ArgumentParser, title: str, options: list[Option]) -> None:
+    group = parser.add_argument_group(title)
+    for name, kind, default, text in options:
+        assert isinstance(kind, dict)
+        text += f" [{default}]" if default else ""
+        group.add_argument(f"--{name}", default=default, help=text, **kind)
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -37,20 +61,18 @@ def make_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     count = {"type": units.count, "metavar": "N"}
-    time = {"type": units.duration, "metavar": "TIME"}
-    rate = {"type": units.rate, "metavar": "RATE"}
     file = {"metavar": "FILE"}
     folder = {"type": Path, "metavar": "DIR"}
     # fmt: off
-    groups: dict[str, list[tuple[str, object, str | None, str]]] = {
+    groups: dict[str, list[Option]] = {
         "The sweep": [
             ("mode", {"choices": ("weak", "strong")}, "weak",
              "weak multiplies the job's batch size by the ranks, and strong keeps it"),
             ("ranks", {"type": units.counts, "metavar": "N,N,..."}, "1,2", "the rank counts"),
             ("out", folder, None, "a new or empty folder [a new one under runs/]"),
             ("repeats", count, "3", "runs of each rank count, in turn with the others"),
-            ("run-time", time, "5s", "of the first point's runs, without --steps or --epochs"),
-            ("timeout", time, "15m", "a run that takes longer has failed"),
+            ("run-time", TIME, "5s", "of the first point's runs, without --steps or --epochs"),
+            ("timeout", TIME, "15m", "a run that takes longer has failed"),
             ("most-load", {**count, "metavar": "PERCENT"}, str(MOST_LOAD),
              "of a rank's cores that other programs may take in a run that counts"),
             ("program", file, None, "yours, with train_app's options [build/train_app]"),
@@ -61,16 +83,12 @@ def make_parser() -> argparse.ArgumentParser:
             ("cores-per-rank", count, None, "at every point [the job's --threads, or 1]"),
             ("ranks-per-host", count, None, "[the launcher's choice; for netns 1]"),
             ("hostfile", file, None, "for mpirun"),
-            ("rate", rate, None, "of each link, for netns [no limit]"),
+            ("rate", RATE, None, "of each link, for netns [no limit]"),
             ("launcher-args", {"metavar": "WORDS"}, None, "more of them, as in '-p cpu -A lab'"),
         ],
         "The forecast, for 4 to 256 ranks": [
-            ("latency", time, "25us", "of a small message between hosts"),
-            ("bandwidth", rate, None, "of a host's link [--rate, or 10gbit]"),
+            *NETWORK_OPTIONS,
             ("forecast-ranks-per-host", count, None, "[the most in the sweep]"),
-            ("message-cost", time, None,
-             f"a core's time for a message [{MESSAGE_COST}, or --latency if less]"),
-            ("core-rate", rate, CORE_RATE, "at which a core sends and receives"),
             ("no-forecast", {"action": "store_true"}, None, "leave out its traced runs"),
             ("from", {**folder, "dest": "earlier"}, None,
              "run nothing, and forecast anew from this sweep"),
@@ -78,11 +96,7 @@ def make_parser() -> argparse.ArgumentParser:
     }
     # fmt: on
     for title, options in groups.items():
-        group = parser.add_argument_group(title)
-        for name, kind, default, text in options:
-            assert isinstance(kind, dict)
-            text += f" [{default}]" if default else ""
-            group.add_argument(f"--{name}", default=default, help=text, **kind)
+        add_options(parser, title, options)
     return parser
 
 
@@ -151,11 +165,16 @@ def make_launcher(options: argparse.Namespace, cores: int) -> Launcher:
     return (Slurm if options.launcher == "slurm" else Mpirun)(cores, options.ranks_per_host, extra)
 
 
-def make_premise(options: argparse.Namespace, rate: float | None) -> Premise:
-    network = Network(
+def make_network(options: argparse.Namespace, rate: float | None) -> Network:
+    return Network(
         latency_ms=options.latency,
         bandwidth=options.bandwidth or rate or units.rate("10gbit"),
         message_ms=options.message_cost or min(units.duration(MESSAGE_COST), options.latency),
         core_rate=options.core_rate,
+        segment=SEGMENTS[options.fabric],
     )
+
+
+def make_premise(options: argparse.Namespace, rate: float | None) -> Premise:
+    network = make_network(options, rate)
     return Premise(network, options.forecast_ranks_per_host or options.ranks_per_host)

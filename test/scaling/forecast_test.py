@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from sweep.check import Pair, judge
-from sweep.forecast import RECORD_BYTES, Habits, predict_split
+from sweep.forecast import predict_split, trace_settings
 from sweep.network import PAYLOAD, SEGMENT, WAVE, Cluster, Hop, Host, Network
+from sweep.plans import RECORD_BYTES, Habits
 from sweep.traces import Profile, Sum, make_profile, middle_of
 
 #: 100,000 bytes a millisecond, and messages that cost a core nothing.
@@ -57,8 +58,9 @@ class Algorithms(unittest.TestCase):
         self.assertAlmostEqual(alone(hops, replace(LINK, latency_ms=2)), 6 * (0.5 + 2))
 
     def test_small_sums_double_unless_they_are_packed_or_told_otherwise(self) -> None:
-        self.assertEqual(Cluster(8, 1).sum(65536), [Hop(65536)] * 3)
-        self.assertEqual(Cluster(5, 1).sum(100), [Hop(100)] * 4)
+        self.assertEqual(Cluster(8, 1).sum(65536), [Hop(65536)] + [Hop(65536, aside=True)] * 2)
+        self.assertEqual(Cluster(5, 1).sum(100), [Hop(100)] + [Hop(100, aside=True)] * 2)
+        self.assertEqual([len(Cluster(hosts, 1).sum(100)) for hosts in (3, 6, 7)], [2, 3, 4])
         self.assertEqual(len(Cluster(8, 1).sum(65540)), 14)
         self.assertEqual(Cluster(8, 1).sum(1600, packed=True), [Hop(100)] * 14)
         self.assertEqual(Cluster(8, 1, "shared").sum(1600), [Hop(200)] * 14)
@@ -70,6 +72,29 @@ class Algorithms(unittest.TestCase):
 
     def test_one_ring_through_all_ranks_crosses_a_link_at_some_hops(self) -> None:
         self.assertAlmostEqual(alone(Cluster(8, 4, "ring").sum(80_000), FAR), 14 / 4)
+
+    def test_that_ring_costs_the_cores_on_one_host_too(self) -> None:
+        costly = replace(FAR, message_ms=2)
+        self.assertAlmostEqual(alone(Cluster(4, 4, "ring").sum(80_000), costly), 6 * 2)
+
+    def test_a_ring_of_few_elements_takes_all_its_rounds_but_leaves_the_cores_idle(self) -> None:
+        host = Host(replace(FAR, message_ms=2), spare_core=False)
+        flights = [host.start(Cluster(100, 1, "ring").sum(40)) for _ in range(3)]
+        for flight in flights:
+            host.wait(flight)
+        self.assertAlmostEqual(host.now, 2 * 99 * 2, delta=1)
+
+    def test_small_shares_are_gathered_in_few_rounds(self) -> None:
+        self.assertEqual(Cluster(6, 1).gather(600), [Hop(100), Hop(200), Hop(200)])
+        self.assertEqual(Cluster(6, 1).gather(600_000), [Hop(100_000)] * 5)
+
+    def test_a_small_sum_queues_behind_the_ring_only_on_the_rings_connection(self) -> None:
+        host = Host(LINK, spare_core=True)
+        host.start([Hop(400_000)])
+        host.wait(host.start([Hop(1000, aside=True)]))
+        self.assertAlmostEqual(host.now, 2 * 0.01)
+        host.wait(host.start([Hop(1000)]))
+        self.assertAlmostEqual(host.now, 4 + 2 * 0.01)
 
     def test_segments_hide_the_latency_of_all_hops_but_the_last(self) -> None:
         hops = TWO_HOSTS.sum(6 * WAVE)
@@ -132,6 +157,17 @@ class Steps(unittest.TestCase):
     def test_local_sgd_sums_weights_and_state_once_a_round(self) -> None:
         habits = Habits.of({"sync-every": "4", "optimizer": "adamw"}, spare_core=False)
         self.assertAlmostEqual(exposed([Sum(800_000, 12)], habits), (3 * 8 + RECORD_MS) / 4)
+
+    def test_asynchronous_rounds_wait_only_for_what_the_steps_between_do_not_hide(self) -> None:
+        config = {"sync-every": "4", "staleness": "2"}
+        habits = Habits.of(config, spare_core=True)
+        self.assertAlmostEqual(exposed([Sum(8_000_000, 12)], habits), 0)
+        # A fragment takes 50 ms of the link, and a step computes for 34.
+        self.assertAlmostEqual(exposed([Sum(20_000_000, 12)], habits), 16, delta=1)
+        # Two steps share a fragment's latency of 100 ms.
+        far = replace(FAR, latency_ms=100)
+        self.assertAlmostEqual(exposed([Sum(4000, 12)], habits, network=far), 50 - 34)
+        self.assertEqual(trace_settings(config)["staleness"], 0)
 
 
 class Traces(unittest.TestCase):
