@@ -102,6 +102,8 @@ bool Engine::progress() {
 bool Engine::test(Request request) {
   progress();
   const ProgressThread::Lock lock(thread_.get());
+  // Other ranks hear of one that is at work only through their neighbours in the tree.
+  heartbeat_.relay(options_.timeout / beats_per_timeout);
   const PendingCollective* pending = find(request);
   return pending == nullptr || pending->finished();
 }

@@ -174,7 +174,7 @@ std::string once_per_host(const Peers& peers, std::string_view view,
     result = work(heartbeat);
     return digest_of(result);
   }));
-  // Hosts that share a file system have equal results, and then only one of them travels.
+  // Of equal results only one travels. Hosts with copies of their own differ in the files' inodes.
   bool sends = false;
   for (int rank = 0; rank < peers.ranks(); ++rank) {
     sends = sends || (workers[rank] != rank && sources[workers[rank]] == peers.rank);

@@ -49,6 +49,7 @@ def trace_settings(config: dict[str, str]) -> dict[str, object]:
     settings: dict[str, object] = {"update": "replicated", "collective": "auto"}
     if config.get("sync-every", "1") != "1":
         settings.update({"sync-every": 1, "batch-norm": "local"})
+        settings.update({"outer-lr": None, "outer-momentum": None})
     if config.get("staleness", "0") != "0":
         settings.update({"staleness": 0, "batch-norm": "local"})
     return settings

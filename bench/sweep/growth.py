@@ -132,9 +132,9 @@ def measure(program: Path, folder: Path, command: str, ranks: int, each: int) ->
 
 
 def is_logarithmic(counts: dict[int, int]) -> bool:
-    """Whether the last doubling of the ranks adds at most twice what the first did.
+    """Whether the last doubling of the ranks adds at most a quarter more than the first did.
 
-    A logarithm adds the same each time. A fifth of the first count is allowed on top, since ranks
+    A logarithm adds the same each time. A tenth of the first count is allowed on top, since ranks
     that wait for a slow one meet more often.
     """
     ranks = sorted(counts)
@@ -142,7 +142,7 @@ def is_logarithmic(counts: dict[int, int]) -> bool:
     def slope(fewer: int, more: int) -> float:
         return (counts[more] - counts[fewer]) / math.log2(more / fewer)
 
-    return slope(*ranks[-2:]) <= 2 * max(slope(*ranks[:2]), 0) + max(counts[ranks[0]] / 5, 2)
+    return slope(*ranks[-2:]) <= 1.25 * max(slope(*ranks[:2]), 0) + max(counts[ranks[0]] / 10, 2)
 
 
 def judge(rows: list[Counts]) -> tuple[str, bool]:

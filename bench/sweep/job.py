@@ -89,8 +89,8 @@ class Job:
         return int(text)
 
     def command(self, settings: dict[str, object]) -> list[str]:
-        """The job with these options in place of its own."""
+        """The job with these options in place of its own. None leaves an option out."""
         replaced = {*settings, *(["epochs"] if "steps" in settings else [])}
         kept = [group for group in self.groups if name_and_value(group)[0] not in replaced]
-        added = [[f"--{name}", str(value)] for name, value in settings.items()]
+        added = [[f"--{name}", str(value)] for name, value in settings.items() if value is not None]
         return [str(self.program), *(word for group in kept + added for word in group)]

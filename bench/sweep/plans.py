@@ -32,13 +32,15 @@ class Habits:
 
     @staticmethod
     def of(config: dict[str, str], spare_core: bool) -> Habits:
+        # An outer optimizer leaves the inner one's state at home.
+        has_outer = "outer-lr" in config or "outer-momentum" in config
         return Habits(
             collective=config.get("collective", "auto"),
             packed=config.get("compress") == "bf16",
             update=config.get("update", "auto"),
             sync_every=int(config.get("sync-every", 1)),
             staleness=int(config.get("staleness", 0)),
-            averaged=1 + STATE_ARRAYS.get(config.get("optimizer", ""), 1),
+            averaged=1 if has_outer else 1 + STATE_ARRAYS.get(config.get("optimizer", ""), 1),
             spare_core=spare_core,
         )
 

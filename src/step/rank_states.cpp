@@ -5,6 +5,10 @@
 #include <cstdint>
 #include <vector>
 
+#include <lockstep/core/buffer.hpp>
+
+#include "collectives/gather.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -65,13 +69,18 @@ void average_over_ranks(Communicator& communicator, TensorMap& tensors, float sh
 
 void gather_from_ranks(Communicator& communicator, const TensorMap& own,
                        const std::function<void(int, TensorMap)>& take) {
-  if (communicator.rank() == 0) take(0, own);
-  for (int rank = 1; rank < communicator.size(); ++rank) {
-    std::vector joined = join_bytes(own);
-    communicator.broadcast(joined, rank);
-    if (communicator.rank() != 0) continue;
+  const std::vector joined = join_bytes(own);
+  // Only the pages of a rank's own subtree are ever touched.
+  const Buffer all = Buffer::host(joined.size() * communicator.size());
+  const auto bytes_of = [&](int rank) {
+    return std::span(all.as<std::uint8_t>() + rank * joined.size(), joined.size());
+  };
+  std::ranges::copy(joined, bytes_of(communicator.rank()).begin());
+  collectives::gather(communicator, std::span(all.as<std::uint8_t>(), all.bytes()),
+                      std::vector<std::int64_t>(communicator.size(), std::ssize(joined)));
+  for (int rank = 0; communicator.rank() == 0 && rank < communicator.size(); ++rank) {
     TensorMap theirs = own;
-    split_bytes(joined, theirs);
+    split_bytes(bytes_of(rank), theirs);
     take(rank, std::move(theirs));
   }
 }

@@ -307,6 +307,21 @@ TEST_CASE("heartbeats reach every rank along the tree, past ranks that wait or w
   }
 }
 
+TEST_CASE("heartbeats pass a rank that polls") {
+  // Rank 3 hears of rank 0 only through rank 1.
+  CHECK_NOTHROW(run_on_threads(4, [](Communicator& world) {
+    world.barrier();
+    world.configure({.timeout = 1s});
+    const auto end = std::chrono::steady_clock::now() + (world.rank() == 0 ? 2000ms : 0ms);
+    for (; std::chrono::steady_clock::now() < end; std::this_thread::sleep_for(1ms))
+      world.keep_alive();
+    std::vector<float> values(4);
+    const Request request = world.start_all_reduce(values);
+    while (world.rank() == 1 && !world.test(request)) std::this_thread::sleep_for(1ms);
+    world.wait(request);
+  }));
+}
+
 TEST_CASE("a gather brings every rank's text to rank 0 alone") {
   const std::string layout = GENERATE("a", "aaaaa", "abcdefg", "abcabca");
   const auto text_of = [](int rank) {

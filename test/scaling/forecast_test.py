@@ -169,6 +169,11 @@ class Steps(unittest.TestCase):
         self.assertAlmostEqual(exposed([Sum(4000, 12)], habits, network=far), 50 - 34)
         self.assertEqual(trace_settings(config)["staleness"], 0)
 
+    def test_an_outer_optimizer_sends_only_weights_and_is_left_out_of_the_trace(self) -> None:
+        config = {"sync-every": "4", "outer-momentum": "0.9", "optimizer": "adamw"}
+        self.assertEqual(Habits.of(config, spare_core=False).averaged, 1)
+        self.assertIsNone(trace_settings(config)["outer-momentum"])
+
 
 class Traces(unittest.TestCase):
     def test_a_profile_is_the_last_ranks_median_step_after_the_warm_up(self) -> None:

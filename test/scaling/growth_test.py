@@ -28,6 +28,9 @@ class Growth(unittest.TestCase):
             self.assertTrue(is_logarithmic({n: round(500 * math.log2(n)) - 250 for n in ranks}))
             self.assertFalse(is_logarithmic({n: 200 + 100 * n for n in ranks}))
             self.assertFalse(is_logarithmic({n: 10 + 2 * n for n in ranks}))
+        # These are predict's counts, if it sent 2 N messages for each of eight batches.
+        hidden_line = {n: round(230 * math.log2(n)) - 125 + 16 * n for n in (4, 8, 24, 48)}
+        self.assertFalse(is_logarithmic(hidden_line))
 
     def test_training_and_prediction_grow_with_the_logarithm_of_the_ranks(self) -> None:
         if not succeeds("unshare", "--net", "--uts", "strace", "ip", "link", "add", "type", "veth"):
