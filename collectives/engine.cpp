@@ -38,7 +38,11 @@ void Engine::configure(const CommunicatorOptions& options) {
     reject("a segment cannot have {} bytes. Give at most {}, or 0 for the default.",
            options.segment_bytes, format_bytes(largest_segment));
   }
+  if (options.heartbeat_timeout < std::chrono::seconds(1)) {
+    reject("`CommunicatorOptions::heartbeat_timeout` must be at least a second.");
+  }
   options_ = options;
+  job_->board().set_heartbeat_timeout(options.heartbeat_timeout);
   job_->board().set_timeout(timeout());
   const bool threaded = options.progress == Progress::thread && topology().ranks() > 1 &&
                         job_->allows_threads() && !finalized_;

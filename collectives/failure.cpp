@@ -46,7 +46,8 @@ std::string explain_timeout(std::span<const Report> reports, std::span<const std
   const auto silent = name_ranks(reports, hosts, [](const Report& r) { return !r.answered; });
   if (!silent.empty()) {
     return fmt::format(
-        "no answer from {}, while\n{}.\nA silent rank is stopped, or its host or link is down.",
+        "no answer from {}, while\n{}.\nA silent rank is stopped or killed, or its host or link is "
+        "down.",
         format_list(silent), symptom);
   }
 
@@ -119,6 +120,14 @@ Failure timed_out(const Call& call, std::chrono::milliseconds timeout) {
 Failure timed_out(std::string_view where, std::chrono::milliseconds timeout) {
   return {Cause::timeout, ExitCode::failed,
           fmt::format("waited {:g} s {}", std::chrono::duration<double>(timeout).count(), where)};
+}
+
+Failure missed_heartbeats(std::chrono::milliseconds timeout) {
+  return timed_out("for a heartbeat", timeout);
+}
+
+Failure launcher_is_ending() {
+  return {Cause::timeout, ExitCode::failed, "was about to be ended by mpirun"};
 }
 
 Failure asleep(std::chrono::milliseconds timeout) {

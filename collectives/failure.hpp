@@ -5,10 +5,12 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "collectives/call.hpp"
 
@@ -42,6 +44,25 @@ class StatusBoard {
   void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
   std::chrono::milliseconds timeout() const { return timeout_; }
 
+  void set_heartbeat_timeout(std::chrono::milliseconds timeout) { heartbeat_timeout_ = timeout; }
+  std::chrono::milliseconds heartbeat_timeout() const { return heartbeat_timeout_; }
+
+  /// Says that a collective has received data.
+  void mark_moved() { moved_.store(true, std::memory_order_relaxed); }
+  /// Whether `mark_moved` was called since the last call of this.
+  bool take_moved() { return moved_.exchange(false, std::memory_order_relaxed); }
+
+  /// Sets what saves this rank's work if another rank is lost, and returns a sentence about that.
+  /// It waits for a rescue that is under way.
+  void set_rescue(std::function<std::string()> rescue) {
+    const std::lock_guard lock(rescue_mutex_);
+    rescue_ = std::move(rescue);
+  }
+  std::string rescue() {
+    const std::lock_guard lock(rescue_mutex_);
+    return rescue_ ? rescue_() : "";
+  }
+
   /// Says that this rank has not stalled.
   void mark_alive() { alive_.store(true, std::memory_order_relaxed); }
   /// Whether `mark_alive` was called since the last call of this.
@@ -56,6 +77,11 @@ class StatusBoard {
   mutable std::mutex mutex_;
   Status status_;
   std::atomic<std::chrono::milliseconds> timeout_ = CommunicatorOptions{}.timeout;
+  std::atomic<std::chrono::milliseconds> heartbeat_timeout_ =
+      CommunicatorOptions{}.heartbeat_timeout;
+  std::mutex rescue_mutex_;
+  std::function<std::string()> rescue_;
+  std::atomic<bool> moved_ = false;
   std::atomic<bool> alive_ = false;
   std::atomic<bool> extended_ = false;
 };
@@ -75,6 +101,8 @@ struct Report {
   bool answered = false;
   Status status;
   Failure failure;
+  /// Whether a neighbour has found its heartbeats stopped, so that no answer is waited for.
+  bool lost = false;
 };
 
 /// Such as "all_reduce (sum) of 1,024 f32".
@@ -88,6 +116,11 @@ Failure mismatched(const CallInfo& ours, const CallInfo& theirs,
 Failure timed_out(const Call& call, std::chrono::milliseconds timeout);
 /// Says the same of a wait outside any numbered collective, such as "for its device".
 Failure timed_out(std::string_view where, std::chrono::milliseconds timeout);
+
+/// Says that a neighbour's heartbeats have stopped. `diagnose` adds which ranks are silent.
+Failure missed_heartbeats(std::chrono::milliseconds timeout);
+/// Says that a neighbour fell silent as the launcher began to end the job.
+Failure launcher_is_ending();
 
 /// Says that a rank has done nothing at all for this long, outside any collective.
 Failure asleep(std::chrono::milliseconds timeout);

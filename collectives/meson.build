@@ -39,6 +39,7 @@ host_collectives = declare_dependency(
       'communicator.cpp',
       'engine.cpp',
       'failure.cpp',
+      'failure_detector.cpp',
       'memory.cpp',
       'pending_collective.cpp',
       'progress.cpp',

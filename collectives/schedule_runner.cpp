@@ -174,6 +174,7 @@ bool ScheduleRunner::apply_receive() {
   const std::byte* destination = destinations_[in_.ended % max_in_flight];
   if (destination != nullptr && !apply(receive, destination)) return false;
   ++in_.ended;
+  job_.board().mark_moved();
   return true;
 }
 

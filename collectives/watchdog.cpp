@@ -10,6 +10,9 @@
 // the rest to it. A rank that fails queries only rank 0 at first, which keeps the messages few. If
 // rank 0 is silent it queries all, and so wakes the lowest rank that is not.
 //
+// A rank also fails when a neighbour's heartbeats stop. Messages name such *lost* ranks, so that
+// nobody waits for them. If any rank is silent, the coordinator first *rescues* the job's work.
+//
 // The coordinator *mutes* the silent ranks, since the launcher wakes a stopped one before it kills
 // it, and it would print a second message. A cut link leaves two partitions, each with its own
 // coordinator. The launcher cannot end such a job, so each tells its own ranks to *quit*.
@@ -19,6 +22,7 @@
 #include <cstddef>
 #include <cstdlib>
 #include <exception>
+#include <future>
 #include <set>
 #include <utility>
 
@@ -40,6 +44,8 @@ constexpr auto time_for_rank_0 = 1s;
 constexpr auto time_to_answer = 2s;
 /// The same limit for a rank inside a collective, which either is stuck or is about to leave it.
 constexpr auto time_to_leave = 500ms;
+/// Each of those three limits, once the launcher has begun to end the job.
+constexpr auto time_in_a_hurry = 300ms;
 /// After this long the coordinator counts as dead, and each rank prints its own message.
 constexpr auto time_for_coordinator = 8s;
 /// How long the launcher gets to end a job that has lost a host, and to end a single rank.
@@ -48,19 +54,31 @@ constexpr auto time_before_exit = 1s;
 
 /// A longer text is cut, so that every message fits the receive buffer.
 constexpr std::size_t longest_failure_text = 16384;
-constexpr std::size_t longest_message = longest_failure_text + sizeof(Status) + 64;
+constexpr std::size_t most_lost_ranks = 64;
+constexpr std::size_t longest_message =
+    longest_failure_text + sizeof(Status) + most_lost_ranks * sizeof(int) + 64;
 
 [[noreturn]] void exit_silently() {
   std::this_thread::sleep_for(time_before_exit);
   std::_Exit(static_cast<int>(ExitCode::failed));
 }
 
+/// Lets a launcher that is ending the job get on with it, since nothing is left to save.
+[[noreturn]] void exit_with_launcher() {
+  constexpr auto interval = 20ms;
+  for (auto waited = 0ms; waited < time_before_exit; waited += interval) {
+    wake_launcher();
+    std::this_thread::sleep_for(interval);
+  }
+  std::_Exit(static_cast<int>(ExitCode::failed));
+}
+
 }  // namespace
 
-enum class Watchdog::MessageType : std::uint8_t { report, query, mute, quit, extension };
+enum class Watchdog::MessageType : std::uint8_t { report, query, mute, quit, extension, rescuing };
 
 Watchdog::Watchdog(Transport& transport, StatusBoard& board, int rank,
-                   std::span<const std::string> hosts, EndJob end_job)
+                   std::span<const std::string> hosts, EndJob end_job, bool sends_heartbeats)
     : transport_(transport),
       board_(board),
       rank_(rank),
@@ -70,8 +88,9 @@ Watchdog::Watchdog(Transport& transport, StatusBoard& board, int rank,
       received_(longest_message, '\0'),
       inbox_(transport.make_transfer()),
       coordinator_(rank),
-      thread_([this] {
+      thread_([this, sends_heartbeats] {
         try {
+          if (sends_heartbeats) detector_.emplace(transport_, rank_, hosts_.size(), Clock::now());
           run();
         } catch (const std::exception& error) {
           end_job_({Cause::error, ExitCode::failed, error.what()});
@@ -108,24 +127,46 @@ void Watchdog::run() {
     own_report().status = board_.read();
     if (news) handle_own_failure(*news);
     receive_messages();
+    exchange_heartbeats();
     if (wants_extension_.exchange(false)) send_to_others(MessageType::extension);
-    if (failed_at_ && (rank_ == 0 || Clock::now() - *failed_at_ > time_for_rank_0)) query_all();
+    if (failed_at_ &&
+        (rank_ == 0 || reports_[0].lost ||
+         Clock::now() - *failed_at_ > (hurries_ ? time_in_a_hurry : time_for_rank_0))) {
+      query_all();
+    }
     empty_outbox();
   }
-  if (coordinator_ == rank_ && !std::ranges::all_of(reports_, &Report::answered))
+  Failure failure = diagnose(reports_, hosts_);
+  if (coordinator_ == rank_ && !std::ranges::all_of(reports_, &Report::answered)) {
+    if (const std::string outcome = rescue(); !outcome.empty()) failure.text += '\n' + outcome;
+    if (hurries_) end_with_launcher(failure);
     end_silent_ranks();
-  end_job_(diagnose(reports_, hosts_));
+  }
+  end_job_(failure);
+}
+
+void Watchdog::exchange_heartbeats() {
+  if (!detector_ || failed_at_) return;
+  const std::vector<int> silent = detector_->poll({.now = Clock::now(),
+                                                   .limit = board_.heartbeat_timeout(),
+                                                   .data_moved = board_.take_moved(),
+                                                   .warned = take_launcher_warning()});
+  if (silent.empty()) return;
+  for (const int rank : silent) reports_[static_cast<std::size_t>(rank)].lost = true;
+  hurries_ = detector_->is_warned();
+  handle_own_failure(hurries_ ? launcher_is_ending()
+                              : missed_heartbeats(board_.heartbeat_timeout()));
 }
 
 void Watchdog::handle_own_failure(const Failure& failure) {
   own_report().failure = failure;
   own_report().failure.text.resize(std::min(failure.text.size(), longest_failure_text));
+  if (!failed_at_) failed_at_ = Clock::now();
   if (coordinator_ != rank_) {
     send(coordinator_, MessageType::report);
   } else if (rank_ != 0) {
     send(0, MessageType::query);
   }
-  if (!failed_at_) failed_at_ = Clock::now();
 }
 
 void Watchdog::receive_messages() {
@@ -141,10 +182,16 @@ void Watchdog::handle_message() {
   if (type == MessageType::extension) return board_.extend_wait();
   if (type == MessageType::mute) exit_silently();
   if (type == MessageType::quit) quit();
-  if (!failed_at_) failed_at_ = Clock::now();
+  if (type == MessageType::rescuing) rescuing_ = true;
+  if (!failed_at_ || type == MessageType::rescuing) failed_at_ = Clock::now();
   const int sender = in.get<int>();
   reports_.at(static_cast<std::size_t>(sender)) = {
       true, in.get<Status>(), {in.get<Cause>(), in.get<ExitCode>(), std::string(in.text())}};
+  hurries_ |= in.get<bool>();
+  for (const int rank : in.vector<int>()) {
+    Report& report = reports_.at(static_cast<std::size_t>(rank));
+    report.lost = !report.answered;
+  }
   coordinator_ = std::min(coordinator_, sender);
   if (type == MessageType::query) {
     send(sender, MessageType::report);
@@ -164,10 +211,47 @@ bool Watchdog::reports_are_final() const {
   if (coordinator_ != rank_ || !queried_at_)
     return Clock::now() - *failed_at_ > time_for_coordinator;
   const Clock::duration elapsed = Clock::now() - *queried_at_;
-  return elapsed > time_to_answer || std::ranges::all_of(reports_, [&](const Report& report) {
-           return report.failure.cause != Cause::none ||
-                  (report.status.waiting && elapsed > time_to_leave);
-         });
+  if (elapsed > (hurries_ ? time_in_a_hurry : time_to_answer)) return true;
+  // A lost rank explains the failure, so it only remains to learn who else is there.
+  const bool is_explained = std::ranges::any_of(reports_, &Report::lost);
+  return std::ranges::all_of(reports_, [&](const Report& report) {
+    return report.lost || (report.answered && is_explained) ||
+           report.failure.cause != Cause::none ||
+           (report.status.waiting && elapsed > time_to_leave);
+  });
+}
+
+/// Saves the rank's work on another thread, while this one keeps the survivors from ending the job.
+std::string Watchdog::rescue() {
+  std::packaged_task<std::string()> task([&board = board_] { return board.rescue(); });
+  std::future<std::string> outcome = task.get_future();
+  // The file system may be beyond the cut link. The process ends soon either way.
+  std::thread(std::move(task)).detach();
+  for (auto waited = 0s; outcome.wait_for(1s) != std::future_status::ready; ++waited) {
+    if (waited > std::max<std::chrono::milliseconds>(board_.timeout(), 1min)) {
+      return "Saving the last step has not ended in time.";
+    }
+    rescuing_ = true;
+    for (int other = 0; other < std::ssize(hosts_); ++other) {
+      if (other != rank_ && reports_[static_cast<std::size_t>(other)].answered) {
+        send(other, MessageType::rescuing);
+      }
+    }
+    empty_outbox();
+  }
+  try {
+    return outcome.get();
+  } catch (const std::exception& error) {
+    return std::string("Saving the last step failed: ") + error.what();
+  }
+}
+
+/// MPI_Abort would only wait for the launcher, which already knows why the job ends.
+void Watchdog::end_with_launcher(const Failure& failure) {
+  print_failure(failure);
+  send_to_others(MessageType::quit);
+  empty_outbox();
+  exit_with_launcher();
 }
 
 void Watchdog::end_silent_ranks() {
@@ -195,15 +279,25 @@ void Watchdog::end_silent_ranks() {
 
 /// Ends a rank that was told to quit, without a message and after its coordinator has printed.
 void Watchdog::quit() {
+  if (hurries_) exit_with_launcher();
   const auto own = hosts_.begin() + rank_;
   if (std::find(hosts_.begin(), own, *own) == own) end_launcher_after(time_for_launcher);
   exit_silently();
 }
 
 void Watchdog::send(int to, MessageType type) {
+  // A lost rank may only be stopped, and must then be muted.
+  if (reports_[static_cast<std::size_t>(to)].lost && type != MessageType::mute) return;
+  std::vector<int> lost;
+  for (int rank = 0; failed_at_ && rank < std::ssize(reports_); ++rank) {
+    if (reports_[static_cast<std::size_t>(rank)].lost && lost.size() < most_lost_ranks) {
+      lost.push_back(rank);
+    }
+  }
   const auto& [cause, code, text] = own_report().failure;
   Packer out;
   out.put(type).put(rank_).put(own_report().status).put(cause).put(code).put(text);
+  out.put(hurries_).put(lost);
   const Outgoing& message = outbox_.emplace_back(
       Outgoing{std::make_unique<std::string>(out.take()), transport_.make_transfer()});
   try {

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "collectives/failure.hpp"
+#include "collectives/failure_detector.hpp"
 #include "collectives/job.hpp"
 
 namespace lockstep::collectives {
@@ -26,7 +27,7 @@ class Watchdog {
 
   /// Nothing else may use `transport`. It, `board` and `hosts` must outlive the watchdog.
   Watchdog(Transport& transport, StatusBoard& board, int rank, std::span<const std::string> hosts,
-           EndJob end_job);
+           EndJob end_job, bool sends_heartbeats);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
   /// Stops the thread, but first lets it finish with a failure that is being handled.
@@ -36,6 +37,8 @@ class Watchdog {
   void report_failure(const Failure& failure);
   /// Restarts the timeouts of the other ranks. Any thread may call it.
   void ask_for_extension() { wants_extension_ = true; }
+  /// Whether a rank of the failed job has been saving its work since the last call.
+  bool take_rescuing() { return rescuing_.exchange(false); }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -46,12 +49,15 @@ class Watchdog {
   };
 
   void run();
+  void exchange_heartbeats();
   void handle_own_failure(const Failure& failure);
   void receive_messages();
   void handle_message();
   void query_all();
   bool reports_are_final() const;
+  std::string rescue();
   void end_silent_ranks();
+  [[noreturn]] void end_with_launcher(const Failure& failure);
   [[noreturn]] void quit();
   void send(int to, MessageType type);
   void send_to_others(MessageType type);
@@ -69,6 +75,9 @@ class Watchdog {
   std::string received_;
   std::unique_ptr<Transfer> inbox_;
   std::vector<Outgoing> outbox_;
+  std::optional<FailureDetector> detector_;
+  /// Whether the launcher is ending the job, which leaves the survivors under two seconds.
+  bool hurries_ = false;
   /// The lowest rank that is known to be alive.
   int coordinator_;
   /// When this rank learnt that the job must end.
@@ -81,6 +90,7 @@ class Watchdog {
   std::optional<Failure> failure_;
   bool stop_ = false;
   std::atomic<bool> wants_extension_ = false;
+  std::atomic<bool> rescuing_ = false;
   std::thread thread_;
 };
 

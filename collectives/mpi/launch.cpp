@@ -1,6 +1,7 @@
 #include "collectives/mpi/launch.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <csignal>
 #include <cstdint>
@@ -22,6 +23,7 @@
 
 #include "collectives/failure.hpp"
 #include "collectives/job.hpp"
+#include "core/fail.hpp"
 #include "core/system.hpp"
 #include "core/text.hpp"
 
@@ -75,6 +77,28 @@ std::filesystem::path program_of(pid_t pid) {
   std::error_code unreadable;
   return std::filesystem::read_symlink(fmt::format("/proc/{}/exe", pid), unreadable).filename();
 }
+
+/// The mpirun, or mpirun's daemon, that started this process.
+struct Launcher {
+  pid_t pid = 0;
+  bool is_daemon = false;
+};
+
+std::optional<Launcher> find_launcher() {
+  // A wrapper script may stand in between.
+  for (pid_t pid = getppid(); pid > 0;
+       pid = static_cast<pid_t>(process_status(pid, "PPid:").value_or(0))) {
+    const std::filesystem::path program = program_of(pid);
+    // Open MPI 4 calls its programs orted and orterun, and Open MPI 5 prted and prte.
+    const bool daemon = program == "orted" || program == "prted";
+    if (daemon || program == "orterun" || program == "prte") return Launcher{pid, daemon};
+  }
+  return std::nullopt;
+}
+
+// A signal handler uses these two.
+std::atomic<pid_t> launcher_pid = 0;
+std::atomic<bool> launcher_has_warned = false;
 
 /// Runs in the forked process, which may only make system calls and has nowhere to report errors.
 [[noreturn]] void signal_launcher(pid_t launcher, int first_signal, int grace_ms) {
@@ -143,18 +167,36 @@ std::optional<std::string> error_if_alone() {
 }
 
 void end_launcher_after(std::chrono::milliseconds grace) {
-  // A wrapper script may stand in between.
-  for (pid_t pid = getppid(); pid > 0;
-       pid = static_cast<pid_t>(process_status(pid, "PPid:").value_or(0))) {
-    const std::filesystem::path program = program_of(pid);
-    // Open MPI 4 calls its programs orted and orterun, and Open MPI 5 prted and prte.
-    const bool daemon = program == "orted" || program == "prted";
-    if (!daemon && program != "orterun" && program != "prte") continue;
-    // A daemon takes its ranks along on SIGTERM. mpirun has already ended its own, and would crash.
-    const int signal = daemon ? SIGTERM : SIGKILL;
-    // A child must send the signal, since the first thing that the launcher does is to kill us.
-    if (fork() == 0) signal_launcher(pid, signal, static_cast<int>(grace.count()));
+  const std::optional<Launcher> launcher = find_launcher();
+  if (!launcher) return;
+  // A daemon takes its ranks along on SIGTERM. mpirun has already ended its own, and would crash.
+  const int signal = launcher->is_daemon ? SIGTERM : SIGKILL;
+  // A child must send the signal, since the first thing that the launcher does is to kill us.
+  if (fork() == 0) signal_launcher(launcher->pid, signal, static_cast<int>(grace.count()));
+}
+
+void listen_to_launcher() {
+  const std::optional<Launcher> launcher = find_launcher();
+  struct sigaction action {};
+  if (!launcher || sigaction(SIGCONT, nullptr, &action) != 0 || action.sa_handler != SIG_DFL)
     return;
+  launcher_pid = launcher->pid;
+  action.sa_sigaction = [](int /*signal*/, siginfo_t* details, void* /*context*/) {
+    if (details->si_pid == launcher_pid) launcher_has_warned = true;
+  };
+  action.sa_flags = SA_RESTART | SA_SIGINFO;
+  if (sigaction(SIGCONT, &action, nullptr) != 0)
+    fail("cannot handle SIGCONT: {}", describe_errno());
+}
+
+bool take_launcher_warning() {
+  return launcher_has_warned.exchange(false);
+}
+
+void wake_launcher() {
+  // If the signal is lost, the job only ends a little later.
+  if (const std::optional<Launcher> launcher = find_launcher()) {
+    static_cast<void>(kill(launcher->pid, SIGCHLD));
   }
 }
 

@@ -34,6 +34,14 @@ std::string describe_failed_start(std::chrono::milliseconds timeout);
 /// returns at once, and does nothing under other launchers than Open MPI's.
 void end_launcher_after(std::chrono::milliseconds grace);
 
+/// Makes `take_launcher_warning` work, unless the program handles SIGCONT itself.
+void listen_to_launcher();
+/// Whether Open MPI's launcher has sent SIGCONT since the last call. When a rank dies, that is the
+/// survivors' only warning. SIGTERM follows after a second, and SIGKILL after another.
+bool take_launcher_warning();
+/// Cuts those two pauses short. Open MPI 4 sleeps through each until one of its children ends.
+void wake_launcher();
+
 /// Prints the failure, and ends the whole job with MPI_Abort.
 [[noreturn]] void end_all_processes(const Failure& failure);
 

@@ -180,7 +180,10 @@ class MpiJob final : public Job {
       leave_notice_.emplace(control_.communicator(), rank_, static_cast<int>(hosts_.size()));
     }
     if (hosts_.size() > 1 && allows_threads_) {
-      watchdog_.emplace(control_, board_, rank_, hosts_, end_all_processes);
+      // A program may free its communicator at any time, and a heartbeat that was then still on its
+      // way would reach the next communicator that MPI gives the same id.
+      watchdog_.emplace(control_, board_, rank_, hosts_, end_all_processes,
+                        /*sends_heartbeats=*/owner == Owner::lockstep);
     }
     monitor_.emplace(
         std::span(&board_, 1),
@@ -229,7 +232,9 @@ class MpiJob final : public Job {
     static_cast<void>(std::fflush(nullptr));
     watchdog_->report_failure(failure);
     // A watchdog ends the job within seconds, unless it is itself stuck inside MPI.
-    std::this_thread::sleep_for(15s);
+    for (int idle = 0; idle < 15; idle = watchdog_->take_rescuing() ? 0 : idle + 1) {
+      std::this_thread::sleep_for(1s);
+    }
     end_process(failure);
   }
 
@@ -321,6 +326,7 @@ Communicator join_world(std::chrono::milliseconds timeout) {
       extra_start_time();
   const Deadline deadline(limit, [limit] { return describe_failed_start(limit); });
   start_mpi();
+  listen_to_launcher();
   Communicator world = join_ranks(MPI_COMM_WORLD, Owner::lockstep);
   world.configure({.timeout = timeout});
   return world;

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Trains on CPU nodes, saves before the time limit, and requeues itself until the run is finished.
+# If a node is lost, it goes on with the others.
 #
 #   sbatch --nodes 4 --cpus-per-task 32 scripts/slurm/cpu.sbatch --model resnet20 --out runs/a ...
 #
@@ -13,6 +14,7 @@
 #SBATCH --time=4:00:00
 #SBATCH --signal=USR1@120
 #SBATCH --requeue
+#SBATCH --no-kill
 #SBATCH --open-mode=append
 
 job=${LOCKSTEP:-$SLURM_SUBMIT_DIR}/scripts/slurm/job

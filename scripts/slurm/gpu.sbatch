@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Trains on GPU nodes, saves before the time limit, and requeues itself until the run is finished.
+# If a node is lost, it goes on with the others.
 #
 #   sbatch --nodes 2 scripts/slurm/gpu.sbatch --model resnet50 --precision bf16 --out runs/a ...
 #
@@ -14,6 +15,7 @@
 #SBATCH --time=4:00:00
 #SBATCH --signal=USR1@120
 #SBATCH --requeue
+#SBATCH --no-kill
 #SBATCH --open-mode=append
 
 job=${LOCKSTEP:-$SLURM_SUBMIT_DIR}/scripts/slurm/job

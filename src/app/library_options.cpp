@@ -104,7 +104,9 @@ StrategyOptions strategy_options(const Settings& settings) {
           .threads = settings.exact && settings.threads == 0 && settings.device != DeviceKind::cuda
                          ? 1
                          : static_cast<int>(settings.threads),
-          .communicator = {.collective = settings.collective, .timeout = settings.timeout},
+          .communicator = {.collective = settings.collective,
+                           .timeout = settings.timeout,
+                           .heartbeat_timeout = settings.heartbeat_timeout},
           .same_kernels = settings.exact};
 }
 

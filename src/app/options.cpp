@@ -68,7 +68,8 @@ bool read_checkpoint_every(std::string_view text, Settings& settings) {
   const std::optional<std::chrono::milliseconds> interval = parse_duration(text);
   if (steps) settings.checkpoint_every = {.enabled = *steps > 0, .steps = *steps};
   if (interval) settings.checkpoint_every = {.interval = *interval};
-  return steps || interval;
+  if (text == "auto") settings.checkpoint_every = {};
+  return steps || interval || text == "auto";
 }
 
 bool read_class_weights(std::string_view text, Settings& settings) {
@@ -333,9 +334,9 @@ std::vector<Option> run_options() {
      .help = "Steps between lines of metrics.jsonl", .fallback = "10",
      .bounds = positive, .on_resume = OnResume::free},
     {.name = "checkpoint-every",
-     .field = Parser{read_checkpoint_every, {"a number of steps", valid_durations}},
+     .field = Parser{read_checkpoint_every, {"auto", "a number of steps", valid_durations}},
      .argument = "STEPS|DURATION",
-     .help = "How often to save; 0: only when stopped", .fallback = "5m",
+     .help = "How often to save; auto: in 1% of the time; 0: only when stopped", .fallback = "auto",
      .on_resume = OnResume::free},
     {.name = "keep-checkpoints", .field = &Settings::keep_checkpoints, .argument = "N",
      .help = "How many recent checkpoints to keep, besides the best", .fallback = "3",
@@ -355,6 +356,9 @@ std::vector<Option> run_options() {
     {.name = "timeout", .field = duration_in(&Settings::timeout), .argument = "DURATION",
      .help = "The longest that a rank waits or stalls", .fallback = "10m",
      .commands = in_all | in_stop | in_export, .on_resume = OnResume::free},
+    {.name = "heartbeat-timeout", .field = duration_in(&Settings::heartbeat_timeout),
+     .argument = "DURATION", .help = "A rank that is silent for this long is lost", .fallback = "15s",
+     .commands = in_all, .on_resume = OnResume::free},
     {.name = "trace", .field = &Settings::trace,
      .help = "Write trace.json, a timeline of all ranks", .fallback = "false",
      .scope = Scope::launch, .on_resume = OnResume::free},

@@ -173,6 +173,7 @@ struct Settings {
   std::int64_t stop_at_step = 0;
   std::chrono::milliseconds max_time{};
   std::chrono::milliseconds timeout{};
+  std::chrono::milliseconds heartbeat_timeout{};
   bool trace = false;
   bool profile = false;
 };

@@ -1,5 +1,6 @@
-// .lock has four lines: the host, a description of the job, a random token and the counter. To ask
-// for a stop is to copy the first three to .stop, so a request never reaches a later job.
+// .lock has four lines: the host, a description of the job, a random token and the counter.
+// After the token stands the job's launch, if scripts/restart has made it, which reads it there. To
+// ask for a stop is to copy the first three lines to .stop, so a request never reaches a later job.
 #include "checkpoint/folder_lock.hpp"
 
 #include <array>
@@ -9,6 +10,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <random>
+#include <sstream>
 #include <string_view>
 
 #include <fcntl.h>
@@ -83,9 +85,27 @@ std::string own_host(const LockOptions& options) {
 std::string new_identity(const LockOptions& options) {
   const char* const job = std::getenv("SLURM_JOB_ID");  // NOLINT(concurrency-mt-unsafe)
   std::random_device random;
-  return fmt::format("{0}\nthe job with pid {1} on {0}{2}\n{3:08x}{4:08x}\n", own_host(options),
+  return fmt::format("{0}\nthe job with pid {1} on {0}{2}\n{3:08x}{4:08x}{5}\n", own_host(options),
                      ::getpid(), job != nullptr ? fmt::format(" (SLURM job {:.20})", job) : "",
-                     random(), random());
+                     random(), random(), options.launch.empty() ? "" : ' ' + options.launch);
+}
+
+/// Whether the job that wrote this text is an earlier launch of our own series.
+bool is_predecessor(std::string_view text, const LockOptions& options) {
+  std::istringstream theirs(std::string(text.substr(first_lines(text, 2).size())));
+  std::istringstream ours(options.launch);
+  std::string token;
+  std::array<std::string, 2> series;
+  std::array<std::int64_t, 2> number{};
+  return theirs >> token >> series[0] >> number[0] && ours >> series[1] >> number[1] &&
+         series[0] == series[1] && number[0] < number[1];
+}
+
+[[noreturn]] void fail_for_lost(const fs::path& folder) {
+  fail(
+      "this job has lost {}: it was removed or moved, or another job has taken it over.\n"
+      "Nothing more is written there.",
+      folder.string());
 }
 
 /// `command` is F_OFD_SETLK, which also takes a free lock, or F_OFD_GETLK.
@@ -104,6 +124,7 @@ std::optional<std::string> living_holder(const fs::path& path, KernelLock kernel
                                          const LockOptions& options) {
   const std::string text = read_text(path);
   if (text.empty() && kernel != KernelLock::held) return std::nullopt;
+  if (is_predecessor(text, options)) return std::nullopt;
   if (kernel != KernelLock::cannot_tell && text.starts_with(own_host(options) + '\n')) {
     return kernel == KernelLock::held ? std::optional(text) : std::nullopt;
   }
@@ -125,6 +146,13 @@ bool is_same_file(const io::Descriptor& file, const fs::path& path) {
 }
 
 }  // namespace
+
+std::string launch_of_restart() {
+  // mpirun passes on the variables that start with OMPI_, and no others unless it is told to.
+  const char* const launch = std::getenv("OMPI_LOCKSTEP_LAUNCH");  // NOLINT(concurrency-mt-unsafe)
+  const std::string_view text = launch != nullptr ? launch : "";
+  return std::string(text.substr(0, std::min<std::size_t>(text.find('\n'), 80)));
+}
 
 FolderLock::FolderLock(const fs::path& folder, const LockOptions& options)
     : lock_path_(folder / lock_file),
@@ -148,8 +176,9 @@ bool FolderLock::try_to_take(const LockOptions& options) {
                     lock_path_.parent_path().string(), describe_holder(*holder)));
   }
   if (!is_same_file(file_, lock_path_)) return false;
-  if (kernel == KernelLock::held) {
-    // A dead node's lock stays with the old file.
+  if (kernel == KernelLock::held || !read_text(lock_path_).empty()) {
+    // A dead node's lock stays with the old file, and so does a heartbeat that comes late.
+    taken_over_ = true;
     if (::unlink(lock_path_.c_str()) != 0 && errno != ENOENT) reject_unwritable_file(lock_path_);
     return false;
   }
@@ -200,16 +229,21 @@ void FolderLock::send_heartbeats(const std::stop_token& end, std::chrono::millis
 }
 
 void FolderLock::check() const {
-  if (!lost_) return;
-  fail(
-      "this job has lost {}: it was removed or moved, or another job has taken it over.\n"
-      "Nothing more is written there.",
-      lock_path_.parent_path().string());
+  if (lost_) fail_for_lost(lock_path_.parent_path());
 }
 
-void FolderLock::confirm() {
-  open_own();
-  check();
+void FolderLock::confirm(const fs::path& folder, const std::string& identity) {
+  constexpr int most_looks = 5;
+  for (int look = 1; look <= most_looks; ++look) {
+    const io::Descriptor file = open_file(folder / lock_file, O_RDONLY);
+    if (!file && errno == ENOENT) fail_for_lost(folder);
+    Text buffer{};
+    const std::string_view text = read_start(file, buffer);
+    if (text.starts_with(identity)) return;
+    if (!text.empty()) fail_for_lost(folder);
+    std::this_thread::sleep_for(200ms);
+  }
+  fail("cannot read {}, so another job may have taken the folder", (folder / lock_file).string());
 }
 
 std::optional<std::string> FolderLock::request_stop(const fs::path& folder,

@@ -2,15 +2,18 @@ checkpoint = declare_dependency(
   link_with: static_library(
     'checkpoint',
     files(
+      'failures.cpp',
       'folder_lock.cpp',
       'identity.cpp',
       'initial_weights.cpp',
       'migration.cpp',
       'records.cpp',
+      'rescue.cpp',
       'run.cpp',
       'run_folder.cpp',
       'run_state.cpp',
       'saved_weights.cpp',
+      'staging.cpp',
       'store.cpp',
       'writer.cpp',
     ),

@@ -142,12 +142,4 @@ void sync_to_disk(const fs::path& path) {
   fail("cannot write {}: {}", path.string(), cause);
 }
 
-void remove_leftovers(const fs::path& folder) {
-  // What cannot be removed harms nothing.
-  std::error_code ignored;
-  for (const fs::path& path : std::vector<fs::path>(fs::directory_iterator(folder, ignored), {})) {
-    if (path.filename().string().starts_with(".partial-")) fs::remove_all(path, ignored);
-  }
-}
-
 }  // namespace lockstep

@@ -41,7 +41,5 @@ std::string checksum_of_file(const std::filesystem::path& path);
 bool is_there(const std::filesystem::path& path);
 /// Puts a folder's names, or a file's bytes, on the disk.
 void sync_to_disk(const std::filesystem::path& path);
-/// Removes the half-written files and folders that a killed job has left in a folder.
-void remove_leftovers(const std::filesystem::path& folder);
 
 }  // namespace lockstep

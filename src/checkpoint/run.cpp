@@ -28,6 +28,12 @@ SettingsTable with_weights(SettingsTable settings, const TrainerOptions& options
   return settings;
 }
 
+std::int64_t bytes_of_state(const TrainStep& step) {
+  std::int64_t floats = padded_end(step.replica().parameters().saved());
+  for (const optim::State& state : step.update().state()) floats += state.shape.elements();
+  return floats * static_cast<std::int64_t>(sizeof(float));
+}
+
 }  // namespace
 
 class Run::Contents {
@@ -72,10 +78,26 @@ class Run::Contents {
     return model;
   }
 
-  void begin(const RunState& state, const RunFolder::Files& files,
+  /// The run's failures, with that of the last job if it has left no word of its end.
+  Failures failures() const {
+    Failures failures = Failures::of(record_);
+    if (!folder_.has(RunFolder::record_file) || folder_.has(RunFolder::stopped_file) ||
+        folder_.has(RunFolder::summary_file)) {
+      return failures;
+    }
+    // Each job writes that file as it begins to train.
+    const auto began = std::filesystem::last_write_time(folder_ / RunFolder::record_file);
+    failures.add(std::chrono::file_clock::to_sys(began), manifest_);
+    return failures;
+  }
+
+  void begin(const RunState& state, const Failures& failures, const RunFolder::Files& files,
              const RunFolder::Copies& copies) const {
     const std::int64_t step = state.step.number;
-    folder_.begin(identity_.to_json(), files, copies, state.postponed ? step - 1 : step);
+    Json identity = identity_.to_json();
+    failures.note_in(identity);
+    folder_.begin(identity, files, copies, state.postponed ? step - 1 : step,
+                  manifest_.is_null() ? "" : manifest_.value("log_tail", ""));
     if (record_.is_null()) return;
     context_.print(step > 0 ? fmt::format("resuming from step {}: {}", step,
                                           folder_.checkpoints().path_of(step).string())
@@ -168,9 +190,18 @@ void Run::restore() {
 
 void Run::begin(const RunFolder::Files& files) {
   if (!writer_) return;
-  on_rank_0(communicator_, Wait::for_disk,
-            [&] { contents_->begin(state_, files, options_.copies); });
+  on_rank_0(communicator_, Wait::for_disk, [&] {
+    failures_ = contents_->failures();
+    contents_->begin(state_, failures_, files, options_.copies);
+  });
   saved_at_ = std::chrono::steady_clock::now();
+  state_bytes_ = bytes_of_state(step_);
+  if (!Rescue::is_possible(step_)) return;
+  rescue_.emplace(
+      step_, state_,
+      Rescue::Target{path_, communicator_.broadcast_text(folder_ ? folder_->lock().identity() : ""),
+                     communicator_.broadcast_text(folder_ ? folder_->identity() : ""),
+                     keeps_best()});
 }
 
 std::uint16_t Run::requests() {
@@ -178,10 +209,19 @@ std::uint16_t Run::requests() {
   folder_->lock().check();
   const CheckpointOptions& checkpoints = options_.checkpoints;
   if (writer_->poll() || !checkpoints.enabled || checkpoints.steps > 0) return 0;
-  const auto waited = std::chrono::steady_clock::now() - saved_at_;
-  return std::chrono::floor<std::chrono::milliseconds>(waited) >= checkpoints.interval
-             ? request::save
-             : 0;
+  using Seconds = std::chrono::duration<double>;
+  const Seconds interval = checkpoints.interval ? Seconds(*checkpoints.interval)
+                                                : writer_->affordable_interval(state_bytes_);
+  return std::chrono::steady_clock::now() - saved_at_ >= interval ? request::save : 0;
+}
+
+void Run::log(std::string_view line, std::string_view event) {
+  if (rescue_) rescue_->log(line);
+  if (folder_) folder_->log(line, event);
+}
+
+bool Run::keeps_best() const {
+  return options_.checkpoints.enabled || options_.monitor.patience > 0;
 }
 
 bool Run::saves_after(const StepInfo& step) const {
@@ -191,9 +231,8 @@ bool Run::saves_after(const StepInfo& step) const {
 }
 
 bool Run::checkpoint_is_due(std::uint16_t requests) const {
-  const bool keeps_best = options_.checkpoints.enabled || options_.monitor.patience > 0;
   return (requests & request::save) != 0 || saves_after(state_.step) ||
-         (writer_ && keeps_best && state_.is_at_best());
+         (writer_ && keeps_best() && state_.is_at_best());
 }
 
 void Run::save(std::uint16_t requests) {
@@ -205,13 +244,15 @@ void Run::save_last(bool finished) {
   if (!writer_) return;
   if (state_.step.number > 0 && (options_.checkpoints.enabled || !finished)) start_saving(false);
   writer_->wait();
+  rescue_.reset();
 }
 
 void Run::start_saving(bool may_be_dropped) {
   saved_at_ = std::chrono::steady_clock::now();
-  const auto notes = [folder = folder_.get(), saved = to_json(state_)] {
+  const auto notes = [folder = folder_.get(), saved = to_json(state_), time = unix_time()] {
     Json members = folder->prepare_to_save();
     members["state"] = saved;
+    members["time"] = time;
     return members;
   };
   writer_->save({.step = state_.step.number,

@@ -1,5 +1,6 @@
 // A run as all ranks see it: where it stands, how it resumes, and when it saves. Only rank 0
-// touches the folder. A run without one starts from step 0, and saves nothing.
+// touches the folder, until a rank is lost. A run without one starts from step 0, and saves
+// nothing.
 #pragma once
 
 #include <chrono>
@@ -11,6 +12,8 @@
 #include <lockstep/data/sampler.hpp>
 #include <lockstep/train/fit.hpp>
 
+#include "checkpoint/failures.hpp"
+#include "checkpoint/rescue.hpp"
 #include "checkpoint/run_folder.hpp"
 #include "checkpoint/run_state.hpp"
 #include "checkpoint/writer.hpp"
@@ -37,6 +40,10 @@ class Run {
   /// The folder's path on all ranks, and the folder itself on rank 0. Either may be absent.
   const std::filesystem::path& path() const { return path_; }
   RunFolder* folder() const { return folder_.get(); }
+  /// What failures have cost the run before this job. Only rank 0 knows, after `begin`.
+  const Failures& failures() const { return failures_; }
+  /// Null unless this rank could save alone. It lasts from `begin` to `save_last`.
+  Rescue* rescue() { return rescue_ ? &*rescue_ : nullptr; }
 
   /// Gives the replica the weights and optimizer state of `state()`, if that is past step 0.
   void restore();
@@ -46,6 +53,8 @@ class Run {
   /// This rank alone, before each step: `request::save` if rank 0's clock calls for a checkpoint.
   /// A failed save or a lost lock throws here, and so ends the job within a step.
   std::uint16_t requests();
+  /// This rank alone: adds a line to metrics.jsonl, and an event to TensorBoard's file.
+  void log(std::string_view line, std::string_view event);
   /// Whether the options call for a checkpoint after that step.
   bool saves_after(const StepInfo& step) const;
   /// Whether anything calls for one now, given the requests that have come with the steps.
@@ -58,6 +67,7 @@ class Run {
  private:
   class Contents;
 
+  bool keeps_best() const;
   void start_saving(bool may_be_dropped);
 
   TrainStep& step_;
@@ -71,7 +81,10 @@ class Run {
   bool was_finished_ = false;
   bool has_checkpoint_ = false;
   std::chrono::steady_clock::time_point saved_at_;
+  std::int64_t state_bytes_ = 0;
+  Failures failures_;
   std::optional<CheckpointWriter> writer_;
+  std::optional<Rescue> rescue_;
 };
 
 }  // namespace lockstep

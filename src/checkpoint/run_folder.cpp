@@ -5,11 +5,13 @@
 #include <cstdlib>
 #include <fstream>
 #include <iterator>
+#include <sstream>
 #include <string>
 #include <system_error>
 #include <utility>
 
 #include <nlohmann/json.hpp>
+#include <unistd.h>
 
 #include <lockstep/io/atomic_file.hpp>
 #include <lockstep/train/fit.hpp>
@@ -46,16 +48,24 @@ bool has_checkpoints(const fs::path& run) {
   return !CheckpointStore(run / RunFolder::checkpoints_folder).steps().empty();
 }
 
-/// How many bytes of a log are whole lines, for the steps up to `last`.
-std::uintmax_t length_up_to(const fs::path& log, std::int64_t last) {
+/// The whole lines at the start of a log that are for the steps up to `last`.
+struct LogPrefix {
+  std::uintmax_t bytes = 0;
+  std::int64_t step = 0;
+};
+
+LogPrefix prefix_up_to(std::istream&& log, std::int64_t last) {
   constexpr std::string_view start = R"({"step":)";
-  std::ifstream file(log, std::ios::binary);
-  std::uintmax_t length = 0;
-  for (std::string line; std::getline(file, line) && !file.eof(); length += line.size() + 1) {
-    if (!line.starts_with(start) || std::strtoll(&line[start.size()], nullptr, 10) > last) break;
+  LogPrefix prefix;
+  for (std::string line; std::getline(log, line) && !log.eof();) {
+    // A host that dies may leave a hole of zeros.
+    if (!line.starts_with(start) || line.find('\0') != std::string::npos) break;
+    const std::int64_t step = std::strtoll(&line[start.size()], nullptr, 10);
+    if (step > last) break;
+    prefix = {prefix.bytes + line.size() + 1, step};
   }
-  if (!file.is_open() || file.bad()) fail("cannot read {}", log.string());
-  return length;
+  if (log.bad() || (log.fail() && !log.eof())) fail("cannot read {}", RunFolder::log_file);
+  return prefix;
 }
 
 void copy_atomically(const fs::path& from, const fs::path& to) {
@@ -81,7 +91,20 @@ RunFolder::RunFolder(const fs::path& path, bool numbered) : path_(path) {
     make_folders();
     lock_.emplace(path_);
   }
-  checkpoints_.emplace(path_ / checkpoints_folder);
+  checkpoints_.emplace(path_ / checkpoints_folder, confirm_lock());
+  if (!lock_->was_taken_over()) return;
+  // The last job may still be saving. It may finish that, and can then change nothing more.
+  await_last_writes(path_ / checkpoints_folder);
+  remove_leftovers(path_ / checkpoints_folder, confirm_lock());
+  remove_leftovers(path_, confirm_lock());
+}
+
+RunFolder::~RunFolder() {
+  try {
+    if (!files_.cancelled && !files_.paths.empty()) lock_->confirm();
+  } catch (const Error&) {
+    files_.cancelled = true;  // The files are another job's by now.
+  }
 }
 
 void RunFolder::make_folders() {
@@ -129,7 +152,7 @@ void RunFolder::check_room_for(const std::string& name, bool is_same) const {
 
 // A job may be killed between any two of these steps. Each leaves a folder that the next job takes.
 void RunFolder::begin(const Json& identity, const Files& files, const Copies& copies,
-                      std::int64_t logged) {
+                      std::int64_t logged, std::string_view log_tail) {
   const bool is_new = !holds_run();
   const auto is_original = [&](const std::string& name, const fs::path& source) {
     std::error_code ignored;
@@ -146,26 +169,53 @@ void RunFolder::begin(const Json& identity, const Files& files, const Copies& co
   };
   identity_ = dump_json(identity);
   try {
-    fs::remove(path_ / summary_file);
-    fs::remove(path_ / stopped_file);
-    remove_leftovers(path_);
+    remove_leftovers(path_, confirm_lock());
     checkpoints_->tidy();
-    write_record(make(record_file), identity);
+    const Staging staging(path_, confirm_lock());
+    staging.take(path_ / summary_file);
+    staging.take(path_ / stopped_file);
+    write_record(staging / record_file, identity);
+    staging.publish(record_file, make(record_file));
     for (const auto& [name, bytes] : files) {
       const bool is_stale = name == config_file && !holds(path_ / name, bytes);
-      if (is_stale || !has(name)) io::write_atomically(make(name), bytes);
+      if (has(name) && !is_stale) continue;
+      io::write_atomically(staging / name, bytes);
+      staging.publish(name, make(name));
     }
     for (const auto& [name, source] : copies) {
-      if (!is_original(name, source) && (logged == 0 || !has(name)))
-        copy_atomically(source, make(name));
+      if (is_original(name, source) || (logged > 0 && has(name))) continue;
+      copy_atomically(source, staging / name);
+      staging.publish(name, make(name));
+    }
+    // The last job may still have the log open. It is left with a file that has no name.
+    if (lock_->was_taken_over() && fs::is_regular_file(path_ / log_file)) {
+      copy_atomically(path_ / log_file, staging / log_file);
+      staging.publish(log_file, path_ / log_file);
     }
     log_.emplace(make(log_file));
-    fs::resize_file(path_ / log_file, length_up_to(path_ / log_file, logged));
+    lock_->confirm();
+    rewind_log(logged, log_tail);
     events_.emplace(make(io::next_event_file(path_).filename().string()));
     events_->append(io::EventEncoder().start(logged + 1));
   } catch (const std::runtime_error& error) {
     reject_unwritable(path_, error.what());
   }
+}
+
+void RunFolder::rewind_log(std::int64_t logged, std::string_view tail) {
+  const LogPrefix kept = prefix_up_to(std::ifstream(path_ / log_file, std::ios::binary), logged);
+  log_->truncate(kept.bytes);
+  const auto tail_up_to = [&](std::int64_t step) {
+    return prefix_up_to(std::istringstream(std::string(tail)), step).bytes;
+  };
+  log_->append(tail.substr(0, tail_up_to(logged)).substr(tail_up_to(kept.step)));
+}
+
+void RunFolder::publish(std::string_view name,
+                        const std::function<void(const fs::path&)>& write) const {
+  const Staging staging(path_, confirm_lock());
+  write(staging / name);
+  staging.publish(name, path_ / name);
 }
 
 void RunFolder::log(std::string_view line, std::string_view event) {
@@ -176,7 +226,6 @@ void RunFolder::log(std::string_view line, std::string_view event) {
 
 Json RunFolder::prepare_to_save() {
   files_.cancelled = true;
-  lock_->confirm();
   log_->sync();
   events_->sync();
   return Json::parse(identity_);
@@ -213,6 +262,11 @@ void LogFile::append(std::string_view bytes) {
     fail("cannot write {}: {}.\nMend that, and launch the same command to go on.", path_.string(),
          cause);
   }
+}
+
+void LogFile::truncate(std::uintmax_t bytes) {
+  if (::ftruncate(fileno(file_.get()), static_cast<off_t>(bytes)) != 0)
+    throw Error(describe_errno());
 }
 
 void LogFile::sync() const {

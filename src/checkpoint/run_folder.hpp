@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -25,6 +26,8 @@ class LogFile {
 
   /// Other programs see the bytes at once. It allocates nothing.
   void append(std::string_view bytes);
+  /// Cuts it to that many bytes.
+  void truncate(std::uintmax_t bytes);
   /// Puts it on the disk, unless a user has removed it.
   void sync() const;
 
@@ -58,6 +61,9 @@ class RunFolder {
   /// Locks `path`, or with `numbered` the first of "PATH", "PATH-2", "PATH-3" and so on that holds
   /// no run. Throws InputError if it is in use or cannot be written.
   RunFolder(const std::filesystem::path& path, bool numbered);
+  ~RunFolder();
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
 
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path operator/(std::string_view name) const { return path_ / name; }
@@ -68,12 +74,18 @@ class RunFolder {
   CheckpointStore& checkpoints() { return *checkpoints_; }
 
   /// Makes it ready for the steps after `logged`, and leaves `files` there. The record and each
-  /// later manifest start with the members of `identity`. Throws InputError.
-  void begin(const Json& identity, const Files& files, const Copies& copies, std::int64_t logged);
+  /// later manifest start with the members of `identity`. `log_tail` has the log's latest lines,
+  /// which it may lack. Throws InputError.
+  void begin(const Json& identity, const Files& files, const Copies& copies, std::int64_t logged,
+             std::string_view log_tail);
+  const std::string& identity() const { return identity_; }
+  /// Has `write` make a file at the path that it is given, and then puts that in the folder under
+  /// `name`, unless another job has taken over.
+  void publish(std::string_view name,
+               const std::function<void(const std::filesystem::path&)>& write) const;
   /// Appends to metrics.jsonl and to this job's event file. It allocates nothing.
   void log(std::string_view line, std::string_view event);
-  /// Before a checkpoint or a result is written: makes sure that the folder is still ours, puts the
-  /// logs on the disk, and returns `identity`.
+  /// Before a checkpoint or a result is written: puts the logs on the disk, and returns `identity`.
   Json prepare_to_save();
 
  private:
@@ -87,7 +99,11 @@ class RunFolder {
     ~Undo();
   };
 
+  ConfirmLock confirm_lock() const {
+    return [this] { lock_->confirm(); };
+  }
   void make_folders();
+  void rewind_log(std::int64_t logged, std::string_view tail);
   /// Returns false if the folder holds a run, or another job.
   bool lock_if_unused();
   void check_room_for(const std::string& name, bool is_same) const;

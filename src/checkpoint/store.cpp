@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <optional>
 #include <utility>
 
 #include <fmt/ranges.h>
@@ -117,46 +118,64 @@ TensorMap CheckpointStore::read() const {
 }
 
 void CheckpointStore::tidy() {
-  remove_leftovers(folder_);
+  remove_leftovers(folder_, confirm_);
   for (const std::int64_t step : steps()) {
-    remove_leftovers(path_of(step));
+    remove_leftovers(path_of(step), confirm_);
     if (step <= newest_) continue;
     if (std::ranges::count(damaged_steps_, step) == 0) {
       fail("{} has appeared since the folder was read.\nLaunch the same command again.",
            path_of(step).string());
     }
-    const fs::path aside = folder_ / ("damaged-" + path_of(step).filename().string());
-    fs::remove_all(aside);
-    fs::rename(path_of(step), aside);
+    const std::string name = path_of(step).filename();
+    const Staging staging(folder_, confirm_);
+    staging.take(folder_ / ("damaged-" + name));
+    staging.take(path_of(step));
+    staging.publish(name, folder_ / ("damaged-" + name));
   }
 }
 
 void CheckpointStore::save(std::int64_t step, TensorMap state, const Json& notes) {
-  const fs::path path = path_of(step);
+  make_folder();
+  const Staging staging(folder_, confirm_);
   if (step == newest_) {
-    return write_manifest(path, step, read_record(path / manifest_file).at("files"), notes);
+    const fs::path manifest = path_of(step) / manifest_file;
+    write_manifest(staging / "", step, read_record(manifest).at("files"), notes);
+    return staging.publish(manifest_file, manifest);
   }
-  if (fs::create_directory(folder_)) sync_to_disk(folder_ / "..");
-  const fs::path partial = folder_ / (".partial-" + path.filename().string());
-  try {
-    fs::create_directory(partial);
-    write_manifest(partial, step, write_state(partial, std::move(state)), notes);
-    fs::rename(partial, path);
-  } catch (...) {
-    remove_leftovers(folder_);
-    throw;
-  }
-  sync_to_disk(folder_);
+  write(staging, step, std::move(state), notes);
   newest_ = step;
 }
 
+void CheckpointStore::save_for_successor(std::int64_t step, TensorMap state, const Json& notes) {
+  make_folder();
+  Staging staging(folder_, confirm_);
+  staging.hold_off_successor();
+  try {
+    write(staging, step, std::move(state), notes);
+  } catch (const Error&) {
+    if (!is_there(path_of(step))) throw;
+  }
+}
+
+void CheckpointStore::make_folder() const {
+  if (fs::create_directory(folder_)) sync_to_disk(folder_ / "..");
+}
+
+void CheckpointStore::write(const Staging& staging, std::int64_t step, TensorMap state,
+                            const Json& notes) const {
+  const std::string name = path_of(step).filename();
+  fs::create_directory(staging / name);
+  write_manifest(staging / name, step, write_state(staging / name, std::move(state)), notes);
+  staging.publish(name, path_of(step));
+}
+
 void CheckpointStore::prune(std::int64_t count, std::int64_t spared) {
+  std::optional<Staging> staging;
   for (const std::int64_t step : steps()) {
     if (--count >= 0 || step == spared) continue;
-    // The rename makes it vanish at once, however long the removal takes.
-    fs::rename(path_of(step), folder_ / (".partial-" + path_of(step).filename().string()));
+    if (!staging) staging.emplace(folder_, confirm_);
+    staging->take(path_of(step));
   }
-  remove_leftovers(folder_);
 }
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 #include <lockstep/core/tensor.hpp>
 
 #include "checkpoint/records.hpp"
+#include "checkpoint/staging.hpp"
 
 namespace lockstep {
 
@@ -18,8 +19,9 @@ class CheckpointStore {
   static constexpr const char* model_file = "model.safetensors";
   static constexpr const char* manifest_file = "manifest.json";
 
-  /// It touches no file.
-  explicit CheckpointStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  /// It touches no file. Each change is fenced by `confirm`.
+  explicit CheckpointStore(std::filesystem::path folder, ConfirmLock confirm = {})
+      : folder_(std::move(folder)), confirm_(std::move(confirm)) {}
 
   /// The steps that have a checkpoint, newest first.
   std::vector<std::int64_t> steps() const;
@@ -44,11 +46,18 @@ class CheckpointStore {
   /// Saves what `Trainer::state` gave, and frees it on the way. `notes` go into the manifest. For
   /// the newest step, it only replaces these.
   void save(std::int64_t step, TensorMap state, const Json& notes);
+  /// The same for a job that is ending. The next job waits for this save, and another survivor may
+  /// be saving the same step.
+  void save_for_successor(std::int64_t step, TensorMap state, const Json& notes);
   /// Removes all but the newest `count`, and that of the step `spared`.
   void prune(std::int64_t count, std::int64_t spared);
 
  private:
+  void make_folder() const;
+  void write(const Staging& staging, std::int64_t step, TensorMap state, const Json& notes) const;
+
   std::filesystem::path folder_;
+  ConfirmLock confirm_;
   std::int64_t newest_ = 0;
   std::vector<std::string> damage_;
   std::vector<std::int64_t> damaged_steps_;

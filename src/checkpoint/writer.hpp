@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <future>
@@ -41,10 +42,13 @@ class CheckpointWriter {
   /// Rank 0 alone, between steps: whether a save is under way. Throws the Error of one that has
   /// failed. It makes no system call, unless it has a save to start.
   bool poll();
+  /// Rank 0 alone, with no save under way: how long to train before the next, so that saving takes
+  /// 1% of the time. Before the first save it goes by the state's size.
+  std::chrono::duration<double> affordable_interval(std::int64_t state_bytes) const;
 
  private:
   void start_next();
-  void write(const Save& save, TensorMap state) const;
+  void write(const Save& save, TensorMap state);
 
   Communicator& communicator_;
   std::function<TensorMap()> collect_;
@@ -52,6 +56,11 @@ class CheckpointWriter {
   std::int64_t keep_;
   /// Whether a second copy of the state costs little memory. The first save tells.
   bool is_small_ = false;
+  /// What the last save took, in seconds: the pause of all ranks, and the writing thread's time in
+  /// all and on a processor, which it may take from the training.
+  double pause_ = 0;
+  double write_time_ = 0;
+  double write_processor_time_ = 0;
   /// The save that follows the one being written.
   std::optional<Save> next_;
   TensorMap next_state_;

@@ -24,6 +24,8 @@ void check_strategy(Communicator& communicator, const StrategyOptions& options) 
             name_in(collectives, options.communicator.collective));
   table.add("timeout", "`CommunicatorOptions::timeout`",
             fmt::format("{} ms", options.communicator.timeout.count()));
+  table.add("heartbeat_timeout", "`CommunicatorOptions::heartbeat_timeout`",
+            fmt::format("{} ms", options.communicator.heartbeat_timeout.count()));
   table.require_agreement(communicator);
 }
 

@@ -55,21 +55,22 @@ const ParameterSlot* ParameterArena::find(std::string_view name) const {
   return slot == slots_.end() ? nullptr : &*slot;
 }
 
-Tensor ParameterArena::read_at(const float* from, const TensorType& type) const {
+Tensor ParameterArena::read_at(const float* from, const TensorType& type, Stream& stream) {
   Tensor value(type.dtype, type.shape);
-  stream_.copy(value.bytes().data(), from, value.bytes().size());
-  stream_.synchronize();
+  stream.copy(value.bytes().data(), from, value.bytes().size());
+  stream.synchronize();
   return value;
 }
 
-Tensor ParameterArena::read(const ParameterSlot& slot) const {
-  return read_at(address(slot), slot.type);
+Tensor ParameterArena::read(const ParameterSlot& slot, Stream& stream) const {
+  return read_at(address(slot), slot.type, stream);
 }
 
-TensorMap ParameterArena::read_model() const {
+TensorMap ParameterArena::read_model(Stream& stream) const {
   TensorMap tensors;
   for (const ParameterSlot& slot : saved()) {
-    const Tensor& value = tensors[slot.variable->name] = read_at(model_address(slot), slot.type);
+    const Tensor& value = tensors[slot.variable->name] =
+        read_at(model_address(slot), slot.type, stream);
     for (const std::string& alias : slot.variable->aliases) tensors[alias] = value;
   }
   return tensors;

@@ -65,15 +65,17 @@ class ParameterArena {
 
   // These wait for the device.
   /// The value that training updates.
-  Tensor read(const ParameterSlot& slot) const;
+  Tensor read(const ParameterSlot& slot) const { return read(slot, stream_); }
+  Tensor read(const ParameterSlot& slot, Stream& stream) const;
   /// Every saved slot's value at its `model_address`.
-  TensorMap read_model() const;
+  TensorMap read_model() const { return read_model(stream_); }
+  TensorMap read_model(Stream& stream) const;
   /// Sets a slot, and starts its average anew from there.
   void write(const ParameterSlot& slot, const Tensor& value);
 
  private:
   void add(const Program& program, const Variable& variable);
-  Tensor read_at(const float* from, const TensorType& type) const;
+  static Tensor read_at(const float* from, const TensorType& type, Stream& stream);
 
   Stream& stream_;
   std::vector<ParameterSlot> slots_;

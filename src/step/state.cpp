@@ -95,14 +95,9 @@ bool all_equal(const std::vector<std::uint64_t>& hashes) {
       name, format_list(dissenters), majority - hashes.begin());
 }
 
-}  // namespace
-
-TensorMap collect_state(TrainStep& step) {
-  step.require_idle();
-  const bool keeps = step.context().rank() == 0;
-  if (!keeps && step.sync().traits().replicates_optimizer) return {};
+/// A rank that `keeps` nothing only gives its share of the optimizer's state.
+TensorMap read_replica(TrainStep& step, Stream& stream, bool keeps) {
   const ParameterArena& arena = step.replica().parameters();
-  Stream& stream = step.replica().stream();
   TensorMap state;
   for (const optim::State& one : step.update().state()) {
     Tensor whole(DType::f32, one.shape);
@@ -112,14 +107,35 @@ TensorMap collect_state(TrainStep& step) {
     if (keeps) state[state_name(one)] = std::move(whole);
   }
   if (!keeps) return {};
-  state.merge(arena.read_model());
+  state.merge(arena.read_model(stream));
   for (const ParameterSlot& slot : arena.slots()) {
-    if (arena.is_averaged(slot)) state[latest_name(slot.variable->name)] = arena.read(slot);
+    if (arena.is_averaged(slot)) state[latest_name(slot.variable->name)] = arena.read(slot, stream);
   }
+  state[steps_name] = Tensor({}, std::vector{count_updates(step, stream)});
+  return state;
+}
+
+}  // namespace
+
+TensorMap collect_state(TrainStep& step) {
+  step.require_idle();
+  const bool keeps = step.context().rank() == 0;
+  if (!keeps && step.sync().traits().replicates_optimizer) return {};
+  return read_replica(step, step.replica().stream(), keeps);
+}
+
+TensorMap copy_state(TrainStep& step, Stream& stream) {
+  return read_replica(step, stream, true);
+}
+
+std::int64_t count_updates(TrainStep& step, Stream& stream) {
   UpdateDecision decision;
   copy_and_wait(stream, &decision, step.update().decision(), sizeof(decision));
-  state[steps_name] = Tensor({}, std::vector{decision.commits});
-  return state;
+  return decision.commits;
+}
+
+std::int64_t count_updates(const TensorMap& state) {
+  return state.at(steps_name).values<std::int64_t>()[0];
 }
 
 void restore_state(TrainStep& step, const TensorMap& state) {
@@ -134,7 +150,7 @@ void restore_state(TrainStep& step, const TensorMap& state) {
   if (has_state) {
     for (const ParameterSlot& slot : arena.saved())
       arena.write(slot, state.at(slot.variable->name));
-    steps[0] = state.at(steps_name).values<std::int64_t>()[0];
+    steps[0] = count_updates(state);
   }
   broadcast_parameters(communicator, arena, arena.saved());
   communicator.broadcast(steps);

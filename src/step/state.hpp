@@ -19,9 +19,17 @@ namespace lockstep {
 
 class ParameterArena;
 struct ParameterSlot;
+class Stream;
 class TrainStep;
 
 TensorMap collect_state(TrainStep& step);
+
+/// The same on one rank alone, which must hold all of it. It reads through `stream`, on any thread
+/// and beside any step. The count of updates is read last, and so shows if one came between.
+TensorMap copy_state(TrainStep& step, Stream& stream);
+/// How many steps have changed the weights, counting one that is changing them now.
+std::int64_t count_updates(TrainStep& step, Stream& stream);
+std::int64_t count_updates(const TensorMap& state);
 
 /// Throws InputError, and changes nothing, unless rank 0's `state` fits.
 void restore_state(TrainStep& step, const TensorMap& state);

@@ -94,6 +94,20 @@ StepResult TrainStep::wait_for_oldest() {
   context_.communicator.set_step(number_);
   const Slot& slot = slots_.at(finished_++ % most_in_flight);
   collectives_.wait(*slot.done);
+  StepResult result = read_result(slot, loss_tallies_);
+  if (!std::isfinite(result.gradient_norm)) {
+    result.non_finite_ranks = nan_tracker_.find_origins(context_.communicator, slot.nan_notes);
+  }
+  return result;
+}
+
+std::optional<StepResult> TrainStep::peek(std::int64_t ticket) const {
+  const Slot& slot = slots_.at(ticket % most_in_flight);
+  LossTallies tallies{};
+  return slot.done->done() ? std::optional(read_result(slot, tallies)) : std::nullopt;
+}
+
+StepResult TrainStep::read_result(const Slot& slot, LossTallies& tallies) const {
   const StepIo& io = *slot.io.as<StepIo>();
   StepResult result{.gradient_norm = io.decision.gradient_norm,
                     .examples = static_cast<std::int64_t>(io.all.head.examples.count),
@@ -101,17 +115,14 @@ StepResult TrainStep::wait_for_oldest() {
                     .vetoed = io.all.vetoed(),
                     .flags = io.all.flags()};
 
-  loss_tallies_[0] = io.all.loss;
+  tallies[0] = io.all.loss;
   for (std::size_t index = 1; index < program_.losses.size(); ++index) {
-    loss_tallies_.at(index) = io.losses.at(index).tally;
+    tallies.at(index) = io.losses.at(index).tally;
   }
   // A veto has overwritten the first loss's count.
-  if (result.vetoed) loss_tallies_.fill({});
-  losses_.report(loss_tallies_, result);
-  result.targets = (losses_.several() ? io.divisor : loss_tallies_[0]).count;
-  if (!std::isfinite(result.gradient_norm)) {
-    result.non_finite_ranks = nan_tracker_.find_origins(context_.communicator, slot.nan_notes);
-  }
+  if (result.vetoed) tallies.fill({});
+  losses_.report(tallies, result);
+  result.targets = (losses_.several() ? io.divisor : tallies[0]).count;
   return result;
 }
 

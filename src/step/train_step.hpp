@@ -49,6 +49,11 @@ class TrainStep final : private PlanCollectives {
   StepResult finish() { return sync_.finish(*this); }
   /// Waits for the oldest step in flight.
   StepResult wait_for_oldest();
+  /// With this ticket, `peek` gives the result of what is now the oldest step in flight.
+  std::int64_t ticket_of_oldest() const { return finished_; }
+  /// Returns that result if the device has it, without `non_finite_ranks`. Any thread may call it,
+  /// until a step starts after that one has been finished.
+  std::optional<StepResult> peek(std::int64_t ticket) const;
   int in_flight() const { return static_cast<int>(started_ - finished_); }
   /// Throws unless every step has been finished.
   void require_idle() const;
@@ -89,6 +94,7 @@ class TrainStep final : private PlanCollectives {
   void all_reduce(double* values, std::int64_t count, Stream& stream) override;
   void poll() override { collectives_.poll(); }
 
+  StepResult read_result(const Slot& slot, LossTallies& tallies) const;
   void check_global_batch(std::int64_t own_examples);
   void upload_settings(const data::Batch& batch, const StepOptions& options, StepIo& io);
   void download_results(const Slot& slot);

@@ -14,7 +14,7 @@ namespace lockstep {
 
 struct Checkpoints::Impl {
   Impl(Trainer& trainer, const std::filesystem::path& folder, std::int64_t keep)
-      : store(folder),
+      : store(folder, [this] { lock->confirm(); }),
         writer(
             trainer.strategy().communicator(), [&trainer] { return trainer.state(); },
             trainer.strategy().rank() == 0 ? &store : nullptr, keep) {}
@@ -38,6 +38,7 @@ Checkpoints::Checkpoints(Trainer& trainer, const std::filesystem::path& folder, 
     std::error_code ignored;
     std::filesystem::create_directories(folder, ignored);
     impl_->lock.emplace(folder);
+    if (impl_->lock->was_taken_over()) remove_leftovers(folder, [&] { impl_->lock->confirm(); });
     manifest = store.find_newest();
     if (manifest.is_null()) return store.require_no_damage();
     if (!manifest.contains("numbers")) reject("{} belongs to a run of fit", folder.string());
@@ -64,8 +65,7 @@ void Checkpoints::save(const Mark& mark) {
     fail("cannot save step {}: expected {} or a later one", mark.step, impl_->latest);
   }
   impl_->latest = mark.step;
-  impl_->writer.save({.step = mark.step, .notes = [&lock = impl_->lock, numbers = mark.numbers] {
-                        lock->confirm();
+  impl_->writer.save({.step = mark.step, .notes = [numbers = mark.numbers] {
                         return Json{{"numbers", numbers}};
                       }});
 }

@@ -42,6 +42,7 @@ class TrainingLoop {
       if (queue_.drained()) queue_.start(requests);
       // A GPU gets the next step before this one's result is in, so that it never idles.
       if (!stop && queue_.may_run_ahead() && !needs_idle_replica(queue_.oldest())) {
+        if (rescue_) rescue_->offer_in_flight(queue_.oldest(), queue_.started_position());
         queue_.start(requests);
       }
       const FinishedStep step = queue_.finish();
@@ -51,8 +52,10 @@ class TrainingLoop {
 
       profiler_.end_step(step.number, step.span, step.result.examples, step.own_examples);
       state_.count(step, step.result, queue_.position());
-      balancer_.observe(step);
       stop = first_of(stop, divergence_.check_step());
+      // From here on a survivor can save this step, if a rank is lost.
+      if (rescue_) rescue_->offer(state_, /*postponed=*/true);
+      balancer_.observe(step);
       if (queue_.drained()) {
         stop = first_of(stop, stops_.decide(step, step.requests, evaluator_.is_due(step)));
       }
@@ -89,7 +92,7 @@ class TrainingLoop {
                         .could_send_less = train_step_.sync().traits().could_send_less},
                        run_.path());
     }
-    progress_bar_.finish(stop, run_.path());
+    progress_bar_.finish(stop, run_.path(), run_.failures());
     // Outside a step, the watchdog does not take idle ranks for stalled ones.
     context_.communicator.set_step(-1);
     if (stop.error) std::rethrow_exception(stop.error);
@@ -109,6 +112,7 @@ class TrainingLoop {
       if (MaybeStop error = evaluate()) return error;
       stop = first_of(evaluator_.check_patience(step), stop);
     }
+    if (rescue_ && callbacks_.any_due(step)) rescue_->withdraw();
     callbacks_.call_due();
     if (!stop) stop = check_finished();
     // That may have run a last evaluation, whose data was unusable.
@@ -116,6 +120,7 @@ class TrainingLoop {
     if (!stop && state_.just_evaluated()) stop = stops_.poll();
 
     metrics_log_.record(state_);
+    if (rescue_) rescue_->offer(state_, /*postponed=*/false);
     progress_bar_.update();
     if (!stop && queue_.drained() && run_.checkpoint_is_due(requests)) {
       const ScopedTimer timer = profiler_.time_checkpoint();
@@ -170,6 +175,7 @@ class TrainingLoop {
   Run& run_;
   Context& context_ = train_step_.context();
   RunState& state_ = run_.state();
+  Rescue* const rescue_ = run_.rescue();
 
   StepQueue queue_;
   Evaluator evaluator_;
@@ -178,7 +184,7 @@ class TrainingLoop {
                               state_, state_.non_finite};
   Callbacks callbacks_{context_.communicator, options_, evaluator_, state_};
   LoadBalancer balancer_{trainer_, train_step_, queue_, options_.balance, state_.step.number};
-  MetricsLog metrics_log_{options_.log_every, run_.folder(), context_.timeline, state_.step.number};
+  MetricsLog metrics_log_{options_.log_every, run_, context_.timeline, state_.step.number};
   ProgressBar progress_bar_{context_.console, state_};
   RunProfiler profiler_{context_, options_.trace, options_.profile};
 };

@@ -8,9 +8,9 @@
 
 namespace lockstep {
 
-MetricsLog::MetricsLog(std::int64_t every, RunFolder* folder, const Timeline& timeline,
+MetricsLog::MetricsLog(std::int64_t every, Run& run, const Timeline& timeline,
                        std::int64_t resumed_at)
-    : every_(every), folder_(folder), timeline_(timeline), resumed_at_(resumed_at) {
+    : every_(every), run_(run), timeline_(timeline), resumed_at_(resumed_at) {
   line_.reserve(512);
 }
 
@@ -23,7 +23,7 @@ void MetricsLog::record(const RunState& state) {
   }
   const bool is_due = step.includes(1) || step.is_multiple_of(every_) || step.ends_epoch ||
                       step.is_last || state.just_evaluated();
-  if (folder_ == nullptr || !is_due) return;
+  if (!is_due || (run_.folder() == nullptr && run_.rescue() == nullptr)) return;
 
   // The line is built by hand, since a JSON object would allocate in every logged step.
   line_.clear();
@@ -46,7 +46,7 @@ void MetricsLog::record(const RunState& state) {
   }
   seconds_ = 0;
   examples_ = 0;
-  folder_->log(line_ += "}\n", events_.finish(step.number));
+  run_.log(line_ += "}\n", events_.finish(step.number));
 }
 
 /// The prefix keeps a loss named "lr" or "step" apart from the other keys.

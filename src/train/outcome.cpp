@@ -66,8 +66,9 @@ Json summary_of(const FitResult& result, const RunState& state,
   return summary;
 }
 
-void write_json(const std::filesystem::path& path, const Json& object) {
-  io::write_atomically(path, dump_json(object, 2) + '\n');
+void write_json(const RunFolder& folder, std::string_view name, const Json& object) {
+  folder.publish(
+      name, [&](const auto& path) { io::write_atomically(path, dump_json(object, 2) + '\n'); });
 }
 
 }  // namespace
@@ -115,24 +116,29 @@ void write_outcome(Trainer& trainer, Run& run, const FitOptions& options, const 
   };
   if (result.stopped()) {
     return write([&](RunFolder& folder) {
-      write_json(folder / RunFolder::stopped_file, {{"format_version", 1},
-                                                    {"reason", name_of(result.ending)},
-                                                    {"detail", stop.cause},
-                                                    {"step", result.steps}});
+      write_json(folder, RunFolder::stopped_file,
+                 {{"format_version", 1},
+                  {"reason", name_of(result.ending)},
+                  {"detail", stop.cause},
+                  {"step", result.steps}});
     });
   }
 
   TensorMap model = communicator.rank() == 0 ? trainer.variables() : TensorMap();
   write([&](RunFolder& folder) {
     Json record = folder.prepare_to_save();
-    io::write_safetensors(folder / RunFolder::model_file, std::exchange(model, {}));
+    folder.publish(RunFolder::model_file, [&](const auto& path) {
+      io::write_safetensors(path, std::exchange(model, {}));
+    });
     record["state"] = to_json(run.state());
     if (model_step) record["model_step"] = *model_step;
-    write_record(folder / RunFolder::record_file, record);
+    folder.publish(RunFolder::record_file, [&](const auto& path) { write_record(path, record); });
   });
   const std::vector<double> peaks = gather_peak_rss_mib(communicator);
   write([&](RunFolder& folder) {
     Json summary = summary_of(result, run.state(), peaks);
+    summary["failures"] = run.failures().count;
+    summary["seconds_lost_to_failures"] = run.failures().seconds;
     summary["best"] = nullptr;
     if (const std::optional<Best>& best = result.best) {
       const std::string metric = "val_" + options.monitor.metric;
@@ -147,7 +153,7 @@ void write_outcome(Trainer& trainer, Run& run, const FitOptions& options, const 
                                              best->value, best->step, file.string()));
       }
     }
-    write_json(folder / RunFolder::summary_file, summary);
+    write_json(folder, RunFolder::summary_file, summary);
   });
 }
 

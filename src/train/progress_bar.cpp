@@ -84,7 +84,8 @@ void ProgressBar::update() {
   }
 }
 
-void ProgressBar::finish(const Stop& stop, const std::filesystem::path& folder) {
+void ProgressBar::finish(const Stop& stop, const std::filesystem::path& folder,
+                         const Failures& failures) {
   console_.set_status({});
   const std::int64_t steps = state_.step.number;
   if (!stop.finishes_run()) {
@@ -97,6 +98,11 @@ void ProgressBar::finish(const Stop& stop, const std::filesystem::path& folder) 
   if (stop.ending != Ending::finished) console_.print("stopping early: " + stop.cause);
   if (!state_.bad_examples.empty()) {
     console_.print("left out " + plural(std::ssize(state_.bad_examples), "bad example"));
+  }
+  if (failures.count > 0) {
+    line_ = fmt::format("time lost to {}: ", plural(failures.count, "failure"));
+    append_duration(line_, failures.seconds);
+    console_.print(line_);
   }
   line_ = fmt::format("finished {}{} in ", plural(steps, "step"),
                       resumed_at_ > 0 ? fmt::format(", the last {}", steps - resumed_at_) : "");

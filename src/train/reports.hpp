@@ -29,7 +29,7 @@ class ProgressBar {
 
   /// Comes after each step, and allocates nothing.
   void update();
-  void finish(const Stop& stop, const std::filesystem::path& folder);
+  void finish(const Stop& stop, const std::filesystem::path& folder, const Failures& failures);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -62,9 +62,8 @@ class ProgressBar {
 /// Writes metrics.jsonl and TensorBoard's events. Programs read both, so their names stay.
 class MetricsLog {
  public:
-  /// Without a folder, as on every rank but 0, it does nothing.
-  MetricsLog(std::int64_t every, RunFolder* folder, const Timeline& timeline,
-             std::int64_t resumed_at);
+  /// It does nothing on a rank that has no folder and could not rescue the run.
+  MetricsLog(std::int64_t every, Run& run, const Timeline& timeline, std::int64_t resumed_at);
 
   /// Comes after each step. It allocates only for the first line and for evaluations.
   void record(const RunState& state);
@@ -80,7 +79,7 @@ class MetricsLog {
            double value);
 
   std::int64_t every_;
-  RunFolder* folder_;
+  Run& run_;
   const Timeline& timeline_;
   std::int64_t resumed_at_;
   std::string line_;

@@ -45,6 +45,8 @@ class StepQueue {
   const StepInfo& oldest() const { return in_flight_.at(finished_ % in_flight_.size()).info; }
   /// The input's position after the last step that was finished without a veto.
   const data::Position& position() const { return finished_position_; }
+  /// The input's position after the latest step that was started.
+  const data::Position& started_position() const { return started_position_; }
 
   const data::Sampler& sampler() const { return sampler_; }
   /// Divides the later batches among the ranks by another sampler. The queue must be drained.

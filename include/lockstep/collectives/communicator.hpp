@@ -59,6 +59,9 @@ struct CommunicatorOptions {
   /// The most bytes in one message, or 0 for a size that suits the hosts. It changes no result.
   std::int64_t segment_bytes = 0;
   Progress progress = Progress::automatic;
+  /// A rank whose heartbeats stop for this long counts as lost, and the job ends. Slow work does
+  /// not hold them up. An adopted communicator has no heartbeats.
+  std::chrono::milliseconds heartbeat_timeout = std::chrono::seconds(15);
 };
 
 /// Borrows host memory that a collective reads and writes in place.

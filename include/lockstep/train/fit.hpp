@@ -21,7 +21,8 @@ struct CheckpointOptions {
   /// If false, there is no checkpoint at intervals or at the end, and one of the best evaluation
   /// only with `Monitor::patience`.
   bool enabled = true;
-  std::chrono::milliseconds interval = std::chrono::minutes(5);
+  /// The time between checkpoints. Without one, they come as often as 1% of the job's time allows.
+  std::optional<std::chrono::milliseconds> interval;
   /// If not 0, the steps between checkpoints, in place of `interval`.
   std::int64_t steps = 0;
   /// How many of the newest stay, besides the best.
