@@ -127,7 +127,7 @@ Failure missed_heartbeats(std::chrono::milliseconds timeout) {
 }
 
 Failure launcher_is_ending() {
-  return {Cause::timeout, ExitCode::failed, "was about to be ended by mpirun"};
+  return {Cause::timeout, ExitCode::failed, "mpirun is ending the job, since a rank is gone."};
 }
 
 Failure asleep(std::chrono::milliseconds timeout) {

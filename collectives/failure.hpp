@@ -119,7 +119,8 @@ Failure timed_out(std::string_view where, std::chrono::milliseconds timeout);
 
 /// Says that a neighbour's heartbeats have stopped. `diagnose` adds which ranks are silent.
 Failure missed_heartbeats(std::chrono::milliseconds timeout);
-/// Says that a neighbour fell silent as the launcher began to end the job.
+/// Says that a neighbour fell silent as mpirun began to end the job. It names no rank: mpirun does,
+/// and in such haste a living rank may seem silent too.
 Failure launcher_is_ending();
 
 /// Says that a rank has done nothing at all for this long, outside any collective.

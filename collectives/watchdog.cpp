@@ -137,6 +137,7 @@ void Watchdog::run() {
     empty_outbox();
   }
   Failure failure = diagnose(reports_, hosts_);
+  if (hurries_ && failure.cause == Cause::timeout) failure = launcher_is_ending();
   if (coordinator_ == rank_ && !std::ranges::all_of(reports_, &Report::answered)) {
     if (const std::string outcome = rescue(); !outcome.empty()) failure.text += '\n' + outcome;
     if (hurries_) end_with_launcher(failure);
@@ -151,6 +152,7 @@ void Watchdog::exchange_heartbeats() {
                                                    .limit = board_.heartbeat_timeout(),
                                                    .data_moved = board_.take_moved(),
                                                    .warned = take_launcher_warning()});
+  silence_mpi(detector_->is_warned());
   if (silent.empty()) return;
   for (const int rank : silent) reports_[static_cast<std::size_t>(rank)].lost = true;
   hurries_ = detector_->is_warned();

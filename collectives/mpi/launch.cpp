@@ -96,9 +96,10 @@ std::optional<Launcher> find_launcher() {
   return std::nullopt;
 }
 
-// A signal handler uses these two.
+// A signal handler uses these three. The last is a parameter of Open MPI 4, and else null.
 std::atomic<pid_t> launcher_pid = 0;
 std::atomic<bool> launcher_has_warned = false;
+bool* const mpi_is_quiet = static_cast<bool*>(dlsym(RTLD_DEFAULT, "orte_execute_quiet"));
 
 /// Runs in the forked process, which may only make system calls and has nowhere to report errors.
 [[noreturn]] void signal_launcher(pid_t launcher, int first_signal, int grace_ms) {
@@ -181,8 +182,11 @@ void listen_to_launcher() {
   if (!launcher || sigaction(SIGCONT, nullptr, &action) != 0 || action.sa_handler != SIG_DFL)
     return;
   launcher_pid = launcher->pid;
+  silence_mpi(false);  // This notes the user's own setting, which a signal handler must not do.
   action.sa_sigaction = [](int /*signal*/, siginfo_t* details, void* /*context*/) {
-    if (details->si_pid == launcher_pid) launcher_has_warned = true;
+    if (details->si_pid != launcher_pid) return;
+    launcher_has_warned = true;
+    silence_mpi(true);
   };
   action.sa_flags = SA_RESTART | SA_SIGINFO;
   if (sigaction(SIGCONT, &action, nullptr) != 0)
@@ -191,6 +195,11 @@ void listen_to_launcher() {
 
 bool take_launcher_warning() {
   return launcher_has_warned.exchange(false);
+}
+
+void silence_mpi(bool silent) {
+  static const bool was_quiet = mpi_is_quiet != nullptr && *mpi_is_quiet;
+  if (mpi_is_quiet != nullptr) *mpi_is_quiet = silent || was_quiet;
 }
 
 void wake_launcher() {
@@ -204,7 +213,7 @@ void end_all_processes(const Failure& failure) {
   print_failure(failure);
   // Open MPI 4 would bury our message under a banner. Setting this parameter from the start would
   // also hide its explanations of real faults.
-  if (void* quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet")) *static_cast<bool*>(quiet) = true;
+  silence_mpi(true);
   // Open MPI 5 has no such parameter. Its MPI_Abort prints the banner, and then calls this.
   if (void* abort = dlsym(RTLD_DEFAULT, "ompi_mpi_abort"); OMPI_MAJOR_VERSION == 5 && abort) {
     reinterpret_cast<decltype(&MPI_Abort)>(abort)(MPI_COMM_WORLD, static_cast<int>(failure.code));

@@ -39,6 +39,9 @@ void listen_to_launcher();
 /// Whether Open MPI's launcher has sent SIGCONT since the last call. When a rank dies, that is the
 /// survivors' only warning. SIGTERM follows after a second, and SIGKILL after another.
 bool take_launcher_warning();
+/// Turns Open MPI's banners off, as the warning does, or on again. A banner about the dead rank
+/// would block its thread inside MPI until the launcher wakes.
+void silence_mpi(bool silent);
 /// Cuts those two pauses short. Open MPI 4 sleeps through each until one of its children ends.
 void wake_launcher();
 

@@ -237,6 +237,8 @@ TEST_CASE("values are read as people type them") {
   CHECK_FALSE(settings("--shuffle --shuffle=false").shuffle);
   CHECK(settings("--checkpoint-every 20").checkpoint_every.steps == 20);
   CHECK(settings("--checkpoint-every 2m").checkpoint_every.interval == 2min);
+  CHECK_FALSE(settings("").checkpoint_every.interval);
+  CHECK_FALSE(settings("--checkpoint-every 2m --checkpoint-every auto").checkpoint_every.interval);
   CHECK_FALSE(settings("--checkpoint-every 0").checkpoint_every.enabled);
   CHECK(settings("--data a.csv --header none").header == 0);
   CHECK(settings("--timeout 1.5s").timeout == 1500ms);

@@ -42,11 +42,11 @@ TEST_CASE("a run learns, says so in plain lines, and fills a new folder") {
   const Json summary = Json::parse(read_file(run / "summary.json"));
   std::string keys;
   for (const auto& item : summary.items()) keys += item.key() + ' ';
-  CHECK(
-      keys ==
-      "format_version ranks steps skipped_steps examples_seen bad_examples train_loss "
-      "val_loss val_accuracy val_examples "
-      "median_step_ms examples_per_second step_split_ms replica_hashes peak_rss_mib ending best ");
+  CHECK(keys ==
+        "format_version ranks steps skipped_steps examples_seen bad_examples train_loss "
+        "val_loss val_accuracy val_examples "
+        "median_step_ms examples_per_second step_split_ms replica_hashes peak_rss_mib ending "
+        "failures seconds_lost_to_failures best ");
   CHECK((summary["ranks"] == 2 && summary["steps"] == 24 && summary["examples_seen"] == 8 * 47));
   CHECK(summary["val_accuracy"] > 0.9);
   CHECK((summary["median_step_ms"] > 0 && summary["examples_per_second"] > 0));
@@ -131,7 +131,7 @@ TEST_CASE("bad input gives one message and exit code 2, and leaves the folder fr
            {"--device cuda", "--device cpu"},
            {"--precision tf32", "tf32 needs a GPU"},
            {"--out x.npy/run", "x.npy is a file"},
-           {"--checkpoint-every soon", "a number of steps or a duration"},
+           {"--checkpoint-every soon", "auto, a number of steps or a duration"},
            {"--patience 2", "needs a validation set"},
            {"--out taken", "in which --classes is 5, and now it is not given"}}) {
     check_refused(space.train(3, mlp + "--out run " + options), cause);

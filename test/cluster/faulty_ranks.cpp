@@ -22,7 +22,7 @@ void misbehave(Communicator& world, const std::string& fault) {
   if (fault == "stop" && std::raise(SIGSTOP) != 0) throw Error("cannot stop.");
   if (fault == "die" && std::raise(SIGKILL) != 0) throw Error("cannot die.");
   if (fault == "barrier") world.barrier();
-  while (fault == "compute" && Clock::now() < end) {
+  while ((fault == "compute" || fault == "ponder") && Clock::now() < end) {
   }
   while (fault == "trickle" && Clock::now() < end) {
     std::this_thread::sleep_for(50ms);
@@ -37,6 +37,7 @@ void train(Communicator& world, const std::vector<std::string>& arguments) {
   for (std::int64_t step = 1; step <= 7 || fault == "cut"; ++step) {
     world.set_step(step);
     if (step == 7) world.configure({.timeout = 2s});
+    if (step == 7 && fault == "ponder") world.configure({.heartbeat_timeout = 2s});
     if (step == 7 && culprit) misbehave(world, fault);
     // Asks scripts/netns-cluster to cut a link.
     if (step == 7 && culprit && fault == "cut") std::ofstream(arguments.at(3)) << "now";

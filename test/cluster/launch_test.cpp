@@ -54,7 +54,9 @@ TEST_CASE("the scripts refuse a bad command line") {
        {"netns-cluster --cut 1 true", "go together"},
        {"netns-cluster no-such-program", "no program"},
        {"restart --times many true", "--times: expected"},
-       {"slurm-sandbox --nodes 2", "no option --nodes"},
+       {"restart --min-hosts 0 true", "--min-hosts: expected"},
+       {"restart-campaign cuts --cuts 0", "--cuts"},
+       {"slurm-sandbox --nodes many", "--nodes: expected"},
        {"fault-campaign --kills 0", "--kills"}}));
   Command command = words(line);
   command[0] = script(command[0]);

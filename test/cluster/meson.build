@@ -29,6 +29,7 @@ test(
       'cores_test.cpp',
       'faults_test.cpp',
       'launch_test.cpp',
+      'lost_hosts_test.cpp',
       'rigs.cpp',
       'signals_test.cpp',
       'stalls_test.cpp',

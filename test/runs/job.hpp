@@ -3,6 +3,7 @@
 
 #include <fstream>
 #include <set>
+#include <thread>
 #include <utility>
 
 #include <nlohmann/json.hpp>
@@ -60,7 +61,11 @@ struct Job {
                      .batch_size = 7,
                      .schedule = {.decay = optim::Decay::cosine, .warmup_steps = 2},
                      .validation = std::make_shared<Probe>(9),
-                     .log_every = 3};
+                     .log_every = 3,
+                     // By default, a slow machine would save at other steps.
+                     .checkpoints = {.interval = std::chrono::hours(1)}};
+  /// Runs on a further thread of each rank, until that rank's `fit` has returned.
+  std::function<void(Strategy&, const std::stop_token&)> beside;
   /// Rank 0's, after the last `run`.
   TensorMap variables;
 
@@ -70,6 +75,9 @@ struct Job {
     FitResult result;
     const auto body = [&](Strategy& strategy) {
       Trainer own(strategy, model, optimizer, trainer);
+      const std::jthread thread([&](const std::stop_token& end) {
+        if (beside) beside(strategy, end);
+      });
       const FitResult fitted = own.fit(data, options);
       if (strategy.rank() == 0) std::tie(result, variables) = std::pair(fitted, own.variables());
     };
@@ -121,8 +129,9 @@ inline void check_same_run(const Job& job, const Job& unbroken) {
   CHECK(same_bytes);
   CHECK(read_file(job.out / "metrics.jsonl") == read_file(unbroken.out / "metrics.jsonl"));
   const auto without_times = [](json summary) {
-    for (const char* key : {"median_step_ms", "examples_per_second", "step_split_ms",
-                            "peak_rss_mib", "replica_hashes"}) {
+    for (const char* key :
+         {"median_step_ms", "examples_per_second", "step_split_ms", "peak_rss_mib",
+          "replica_hashes", "failures", "seconds_lost_to_failures"}) {
       summary.erase(key);
     }
     return summary;

@@ -182,7 +182,7 @@ TEST_CASE("each format's data keeps the fingerprint under which runs know it") {
 
 TEST_CASE("a save that takes longer than the timeout does not end the job") {
   const Workspace space;
-  Running job(space, 2, "--timeout 3s");
+  Running job(space, 2, "--timeout 3s --checkpoint-every 1h");
   // A save opens the log to sync it, and a pipe does not open until it has a writer.
   require_success(space.shell("mkfifo pipe"));
   fs::rename(space / "pipe", space / "run/metrics.jsonl");

@@ -9,6 +9,7 @@ test(
       'following_test.cpp',
       'outcome_test.cpp',
       'recovery_test.cpp',
+      'rescue_test.cpp',
       'resume_test.cpp',
       'saved_weights_test.cpp',
       'settings_test.cpp',

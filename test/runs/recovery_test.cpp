@@ -133,7 +133,7 @@ TEST_CASE("a save that fails ends the job without blaming the options, and spare
   job.run(3);
   const data::Dataset plain = job.data;
   job.data = std::make_shared<Probe>(22, [&](const data::ExampleKey&, float&) {
-    std::ofstream(job.out / "checkpoints/.partial-step-000000004") << "in the way";
+    if (!fs::exists(job.out / "stopped.json")) std::ofstream(job.checkpoint(4)) << "in the way";
   });
   std::string message;
   try {
@@ -143,6 +143,7 @@ TEST_CASE("a save that fails ends the job without blaming the options, and spare
     message = error.what();
   }
   CHECK_THAT(message, mentions("saving step 4 failed") && mentions("that of step 3"));
+  fs::remove(job.checkpoint(4));
   CHECK(job.checkpoints() == std::vector{3});
   job.data = plain;
   job.run();
