@@ -77,7 +77,7 @@ class RunFolder {
   /// later manifest start with the members of `identity`. `log_tail` has the log's latest lines,
   /// which it may lack. Throws InputError.
   void begin(const Json& identity, const Files& files, const Copies& copies, std::int64_t logged,
-             std::string_view log_tail);
+             std::string_view log_tail = {});
   const std::string& identity() const { return identity_; }
   /// Has `write` make a file at the path that it is given, and then puts that in the folder under
   /// `name`, unless another job has taken over.

@@ -60,8 +60,7 @@ test(
   'collectives',
   executable(
     'test_collectives',
-    files('algorithms_test.cpp', 'communicator_test.cpp', 'device_collectives_test.cpp',
-      'failure_detector_test.cpp', 'schedule_test.cpp'),
+    files('algorithms_test.cpp', 'communicator_test.cpp', 'device_collectives_test.cpp', 'failure_detector_test.cpp', 'schedule_test.cpp'),
     dependencies: [test_support, collective_exercises, nccl_tests],
     override_options: test_code,
   ),

@@ -20,12 +20,15 @@ std::string rescue(Strategy& strategy) {
 }
 
 /// Resumes from one checkpoint of a run, whose log has been lost with rank 0's host.
-void check_resumes_from(int step, const Job& unbroken, const fs::path& folder) {
+void check_resumes_from(int step, const Job& saved, const fs::path& folder) {
   CAPTURE(step);
-  Job job = unbroken.in(folder);
-  job.beside = {};
+  Job unbroken = saved.in(folder / "unbroken");
+  unbroken.beside = {};
+  unbroken.options.checkpoints.enabled = true;
+  unbroken.run();
+  Job job = unbroken.in(folder / std::to_string(step));
   fs::create_directories(job.checkpoint(step));
-  fs::copy(unbroken.checkpoint(step), job.checkpoint(step));
+  fs::copy(saved.checkpoint(step), job.checkpoint(step));
   job.run();
   check_same_run(job, unbroken);
 }
@@ -49,9 +52,7 @@ TEST_CASE("whenever a survivor saves, the run goes on to the same bytes") {
   };
   job.run();
   REQUIRE_FALSE(job.checkpoints().empty());
-  for (const int step : job.checkpoints()) {
-    check_resumes_from(step, job, folder / std::to_string(step));
-  }
+  for (const int step : job.checkpoints()) check_resumes_from(step, job, folder.path());
 }
 
 TEST_CASE("a survivor saves the step before the one that it is stuck in, also on a GPU") {
@@ -76,7 +77,7 @@ TEST_CASE("a survivor saves the step before the one that it is stuck in, also on
   };
   job.run();
   REQUIRE(is_saved);
-  check_resumes_from(2, job, folder / "resumed");
+  check_resumes_from(2, job, folder.path());
 }
 
 TEST_CASE("a rank that lacks part of the state saves nothing") {
@@ -123,11 +124,11 @@ TEST_CASE("a job that is frozen in the middle of a write changes nothing once it
     folder.write(".lock", text);
     auto heir = std::make_unique<RunFolder>(folder.path(), false);
     heir->checkpoints().find_newest();
-    heir->begin(identity, {}, {}, 1, "");
+    heir->begin(identity, {}, {}, 1);
     return heir;
   };
   RunFolder old(folder.path(), false);
-  old.begin(identity, {}, {}, 0, "");
+  old.begin(identity, {}, {}, 0);
   old.log("{\"step\":1}\n", "");
   old.checkpoints().save(1, state, identity);
 
@@ -149,7 +150,7 @@ TEST_CASE("a job that is frozen in the middle of a write changes nothing once it
   }
   old.log("{\"step\":2}\n", "");
   CHECK_THROWS_WITH(old.checkpoints().save_for_successor(3, state, identity), mentions("has lost"));
-  CHECK_THROWS_WITH(old.begin(identity, {}, {}, 0, ""), mentions("has lost"));
+  CHECK_THROWS_WITH(old.begin(identity, {}, {}, 0), mentions("has lost"));
   CHECK(heir->checkpoints().steps() == std::vector<std::int64_t>{1});
   CHECK(read_file(folder / "metrics.jsonl") == "{\"step\":1}\n");
   CHECK_FALSE(fs::exists(folder / "summary.json"));
