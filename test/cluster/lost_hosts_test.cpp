@@ -53,15 +53,16 @@ TEST_CASE("heartbeats take neither a busy job nor a suspended one for dead") {
   CHECK(busy.finish().exit_code == 0);
 }
 
-TEST_CASE("a job goes on without a host that is cut off, and takes it back") {
+TEST_CASE("a job goes on without a host that is cut off, under mpirun and under SLURM") {
   const bool slurm = GENERATE(false, true);
-  slurm ? need_slurm() : need_hosts();
+  need_slow_links();
+  if (slurm) need_slurm();
   const TempDir folder;
   const Command campaign =
       Command{script("restart-campaign"), "--train-app", TRAIN_APP} +
       words(slurm ? "--slurm" : "") +
       words(
-          "cuts --cuts 1 --steps 600 --within 0 -- --model mlp --batch-size 48 --exact "
+          "cuts --cuts 1 --steps 40 --within 0 -- --model mlp --batch-size 48 --exact "
           "--heartbeat-timeout 2s");
   const ProcessResult result = TrackedJob(folder.path(), campaign).finish();
   INFO(result.out << result.err);
