@@ -57,14 +57,14 @@ TEST_CASE("a job goes on without a host that is cut off, under mpirun and under 
   const bool slurm = GENERATE(false, true);
   need_slow_links();
   if (slurm) need_slurm();
-  const TempDir folder;
   const Command campaign =
       Command{script("restart-campaign"), "--train-app", TRAIN_APP} +
       words(slurm ? "--slurm" : "") +
       words(
           "cuts --cuts 1 --steps 40 --within 0 -- --model mlp --batch-size 48 --exact "
           "--heartbeat-timeout 2s");
-  const ProcessResult result = TrackedJob(folder.path(), campaign).finish();
+  // Nothing reaches mpirun's daemon on the host that is cut off, so the rig may have to end it.
+  const ProcessResult result = run_process(campaign, 5min);
   INFO(result.out << result.err);
   CHECK(result.exit_code == 0);
   CHECK_THAT(result.out, mentions("the unbroken run's bytes") && mentions("to 1 failures") &&
