@@ -65,6 +65,7 @@ test(
       'communicator_test.cpp',
       'device_collectives_test.cpp',
       'fabric_test.cpp',
+      'failure_detector_test.cpp',
       'schedule_test.cpp',
     ),
     dependencies: [test_support, collective_exercises, nccl_tests],
