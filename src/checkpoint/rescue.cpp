@@ -28,6 +28,8 @@ constexpr std::size_t longest_log_tail = 64 << 10;
 /// How long an update or a callback may take to end.
 constexpr std::chrono::seconds time_to_settle(2);
 
+struct UpdateCameBetween : std::exception {};
+
 collectives::StatusBoard& board_of(const TrainStep& step) {
   return Communicator::Impl::of(step.context().communicator).job().board();
 }
@@ -132,9 +134,13 @@ std::optional<std::string> Rescue::try_to_save() {
   if (step_.replica().device().asynchronous()) tensors = copy_state(step_, *stream_);
   const std::string outcome = outside_the_job([&]() -> std::string {
     try {
-      if (tensors.empty()) tensors = copy_state(step_, *stream_);
-      if (count_updates(tensors) != updates_after(*state)) return "";
-      return write(*state, std::move(tensors));
+      return write(*state, [&] {
+        if (tensors.empty()) tensors = copy_state(step_, *stream_);
+        if (count_updates(tensors) != updates_after(*state)) throw UpdateCameBetween();
+        return std::move(tensors);
+      });
+    } catch (const UpdateCameBetween&) {
+      return "";
     } catch (const std::exception& error) {
       return fmt::format("Saving step {} failed: {}", state->step.number, error.what());
     }
@@ -160,7 +166,7 @@ std::int64_t Rescue::updates_after(const RunState& state) const {
   return earlier_updates_ + state.step.number - state.skipped_steps;
 }
 
-std::string Rescue::write(const RunState& state, TensorMap tensors) const {
+std::string Rescue::write(const RunState& state, const std::function<TensorMap()>& collect) const {
   CheckpointStore store(target_.folder / RunFolder::checkpoints_folder,
                         [&] { FolderLock::confirm(target_.folder, target_.lock); });
   const std::int64_t step = state.step.number;
@@ -176,7 +182,7 @@ std::string Rescue::write(const RunState& state, TensorMap tensors) const {
     notes["state"] = to_json(state);
     notes["time"] = unix_time(offered_at_);
     notes["log_tail"] = log_tail_;
-    store.save_for_successor(step, std::move(tensors), notes);
+    store.save_for_successor(step, collect, notes);
   }
   return fmt::format("Step {} is saved in {}.", std::max(step, newest), target_.folder.string());
 }

@@ -12,6 +12,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -64,7 +65,7 @@ class Rescue {
   std::optional<std::string> try_to_save();
   std::optional<RunState> state_on_device();
   std::int64_t updates_after(const RunState& state) const;
-  std::string write(const RunState& state, TensorMap tensors) const;
+  std::string write(const RunState& state, const std::function<TensorMap()>& collect) const;
 
   TrainStep& step_;
   const Target target_;

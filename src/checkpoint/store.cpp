@@ -146,12 +146,14 @@ void CheckpointStore::save(std::int64_t step, TensorMap state, const Json& notes
   newest_ = step;
 }
 
-void CheckpointStore::save_for_successor(std::int64_t step, TensorMap state, const Json& notes) {
+void CheckpointStore::save_for_successor(std::int64_t step,
+                                         const std::function<TensorMap()>& collect,
+                                         const Json& notes) {
   make_folder();
   Staging staging(folder_, confirm_);
   staging.hold_off_successor();
   try {
-    write(staging, step, std::move(state), notes);
+    write(staging, step, collect(), notes);
   } catch (const Error&) {
     if (!is_there(path_of(step))) throw;
   }

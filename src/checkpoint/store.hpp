@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -46,9 +47,10 @@ class CheckpointStore {
   /// Saves what `Trainer::state` gave, and frees it on the way. `notes` go into the manifest. For
   /// the newest step, it only replaces these.
   void save(std::int64_t step, TensorMap state, const Json& notes);
-  /// The same for a job that is ending. The next job waits for this save, and another survivor may
-  /// be saving the same step.
-  void save_for_successor(std::int64_t step, TensorMap state, const Json& notes);
+  /// The same for a job that is ending. The next job waits for this save, and so for `collect`.
+  /// Another survivor may be saving the same step.
+  void save_for_successor(std::int64_t step, const std::function<TensorMap()>& collect,
+                          const Json& notes);
   /// Removes all but the newest `count`, and that of the step `spared`.
   void prune(std::int64_t count, std::int64_t spared);
 

@@ -149,25 +149,28 @@ TEST_CASE("a job that is frozen in the middle of a write changes nothing once it
     CHECK_THROWS(store.prune(0, 0));
   }
   old.log("{\"step\":2}\n", "");
-  CHECK_THROWS_WITH(old.checkpoints().save_for_successor(3, state, identity), mentions("has lost"));
+  CHECK_THROWS_WITH(old.checkpoints().save_for_successor(
+                        3, [&] { return state; }, identity),
+                    mentions("has lost"));
   CHECK_THROWS_WITH(old.begin(identity, {}, {}, 0), mentions("has lost"));
   CHECK(heir->checkpoints().steps() == std::vector<std::int64_t>{1});
   CHECK(read_file(folder / "metrics.jsonl") == "{\"step\":1}\n");
   CHECK_FALSE(fs::exists(folder / "summary.json"));
 }
 
-TEST_CASE("the next job waits for a survivor's save that is under way") {
+TEST_CASE("the next job waits for a survivor's save, even one that is still copying the state") {
   const TempDir folder;
-  std::optional<Staging> staging(std::in_place, folder.path(), ConfirmLock());
-  staging->hold_off_successor();
-  auto next = std::async(std::launch::async, [&] {
-    await_last_writes(folder.path());
-    return fs::exists(folder / "step");
-  });
-  std::this_thread::sleep_for(300ms);
-  std::ofstream(*staging / "step") << "whole";
-  staging->publish("step", folder / "step");
-  staging.reset();
+  CheckpointStore store(folder / "checkpoints");
+  std::future<bool> next;
+  const auto collect = [&] {
+    next = std::async(std::launch::async, [&] {
+      await_last_writes(folder / "checkpoints");
+      return fs::exists(store.path_of(1));
+    });
+    std::this_thread::sleep_for(300ms);
+    return TensorMap{{"w", Tensor(DType::f32, {4})}};
+  };
+  store.save_for_successor(1, collect, Json::object());
   CHECK(next.get());
 }
 
