@@ -148,7 +148,12 @@ void Watchdog::run() {
 }
 
 void Watchdog::exchange_heartbeats() {
-  if (!detector_ || failed_at_) return;
+  if (!detector_) return;
+  if (failed_at_) {
+    // NCCL may report a dead rank before the heartbeats do, and the launcher then waits no longer.
+    hurries_ |= take_launcher_warning() || detector_->is_warned();
+    return;
+  }
   const std::vector<int> silent = detector_->poll({.now = Clock::now(),
                                                    .limit = board_.heartbeat_timeout(),
                                                    .data_moved = board_.take_moved(),

@@ -20,7 +20,8 @@ void misbehave(Communicator& world, const std::string& fault) {
   const Clock::time_point end = Clock::now() + 6s;
   if (fault == "stall") std::this_thread::sleep_for(1h);
   if (fault == "stop" && std::raise(SIGSTOP) != 0) throw Error("cannot stop.");
-  if (fault == "die" && std::raise(SIGKILL) != 0) throw Error("cannot die.");
+  if ((fault == "die" || fault == "hang-up") && std::raise(SIGKILL) != 0)
+    throw Error("cannot die.");
   if (fault == "barrier") world.barrier();
   while ((fault == "compute" || fault == "ponder") && Clock::now() < end) {
   }
@@ -39,6 +40,8 @@ void train(Communicator& world, const std::vector<std::string>& arguments) {
     if (step == 7) world.configure({.timeout = 2s});
     if (step == 7 && fault == "ponder") world.configure({.heartbeat_timeout = 2s});
     if (step == 7 && culprit) misbehave(world, fault);
+    // NCCL notices a dead rank at once, by its closed connections.
+    if (step == 7 && fault == "hang-up") throw Error("the peer has hung up.");
     // Asks scripts/netns-cluster to cut a link.
     if (step == 7 && culprit && fault == "cut") std::ofstream(arguments.at(3)) << "now";
     world.all_reduce(gradients);
