@@ -63,6 +63,47 @@ std::string outside_the_job(const std::function<std::string()>& work) {
   return was_killed ? "The process that was saving the last step was killed." : text;
 }
 
+/// Holds off the successor while it exists. A forked process leaves that to a child of its own,
+/// since a new thread would reuse the stacks of the rank's threads, and the run lies on one of
+/// them.
+class Hold {
+ public:
+  Hold(const Staging& staging, bool is_forked) {
+    if (!is_forked) {
+      thread_ = staging.hold_off_successor();
+      return;
+    }
+    // If a call fails, the save may still end before the next job begins.
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0) return;
+    const io::Descriptor from_parent(ends[0]);
+    to_child_ = io::Descriptor(ends[1]);
+    child_ = ::fork();
+    if (child_ != 0) return;
+    to_child_ = io::Descriptor();
+    hold_until_closed(staging, from_parent.get());
+  }
+  Hold(const Hold&) = delete;
+  Hold& operator=(const Hold&) = delete;
+  ~Hold() {
+    to_child_ = io::Descriptor();
+    if (child_ > 0) static_cast<void>(::waitpid(child_, nullptr, 0));
+  }
+
+ private:
+  [[noreturn]] static void hold_until_closed(const Staging& staging, int pipe) noexcept {
+    const std::jthread thread = staging.hold_off_successor();
+    char nothing = 0;
+    while (::read(pipe, &nothing, 1) < 0 && errno == EINTR) {
+    }
+    ::_exit(0);
+  }
+
+  std::jthread thread_;
+  io::Descriptor to_child_;
+  pid_t child_ = -1;
+};
+
 }  // namespace
 
 bool Rescue::is_possible(const TrainStep& step) {
@@ -71,7 +112,11 @@ bool Rescue::is_possible(const TrainStep& step) {
 }
 
 Rescue::Rescue(TrainStep& step, const RunState& state, Target target)
-    : step_(step), target_(std::move(target)), stream_(step.replica().device().make_stream()) {
+    : step_(step),
+      target_(std::move(target)),
+      store_(target_.folder / RunFolder::checkpoints_folder,
+             [this] { FolderLock::confirm(target_.folder, target_.lock); }),
+      stream_(step.replica().device().make_stream()) {
   earlier_updates_ = count_updates(step, *stream_) - updates_after(state);
   log_tail_.reserve(longest_log_tail);
   offer(state, state.postponed);
@@ -127,14 +172,23 @@ std::optional<std::string> Rescue::try_to_save() {
   const std::optional<RunState> state = state_on_device();
   if (!state) return std::nullopt;
   if (state->step.number == 0) return "";
-  // A forked process cannot use a GPU. Host memory it has as it was at the fork.
+  // The next job may take the lock while a large state is copied, so it is held off first.
+  std::unique_ptr<Staging> staging;
   TensorMap tensors;
-  if (step_.replica().device().asynchronous()) tensors = copy_state(step_, *stream_);
-  const std::string outcome = outside_the_job([&]() -> std::string {
+  // A forked process cannot use a GPU. Host memory it has as it was at the fork.
+  if (step_.replica().device().asynchronous()) {
+    staging = store_.begin_last_save();
+    const std::jthread hold = staging->hold_off_successor();
+    tensors = copy_state(step_, *stream_);
+  }
+  const std::string outcome = outside_the_job([&, rank_pid = ::getpid()]() -> std::string {
     try {
+      // This process removes the folder, since its parent may be gone by then.
+      const std::unique_ptr<Staging> own = staging ? std::move(staging) : store_.begin_last_save();
+      const Hold hold(*own, /*is_forked=*/::getpid() != rank_pid);
       if (tensors.empty()) tensors = copy_state(step_, *stream_);
       if (count_updates(tensors) != updates_after(*state)) return "";
-      return write(*state, std::move(tensors));
+      return write(*own, *state, std::move(tensors));
     } catch (const std::exception& error) {
       return fmt::format("Saving step {} failed: {}", state->step.number, error.what());
     }
@@ -160,11 +214,9 @@ std::int64_t Rescue::updates_after(const RunState& state) const {
   return earlier_updates_ + state.step.number - state.skipped_steps;
 }
 
-std::string Rescue::write(const RunState& state, TensorMap tensors) const {
-  CheckpointStore store(target_.folder / RunFolder::checkpoints_folder,
-                        [&] { FolderLock::confirm(target_.folder, target_.lock); });
+std::string Rescue::write(const Staging& staging, const RunState& state, TensorMap tensors) const {
   const std::int64_t step = state.step.number;
-  const std::vector<std::int64_t> saved = store.steps();
+  const std::vector<std::int64_t> saved = store_.steps();
   const std::int64_t newest = saved.empty() ? 0 : saved.front();
   // If rank 0 was lost while it saved the best step, the run must pass through that step again.
   const std::int64_t best = state.evaluations.best.value_or(Best{}).step;
@@ -176,7 +228,7 @@ std::string Rescue::write(const RunState& state, TensorMap tensors) const {
     notes["state"] = to_json(state);
     notes["time"] = unix_time(offered_at_);
     notes["log_tail"] = log_tail_;
-    store.save_for_successor(step, std::move(tensors), notes);
+    store_.finish_last_save(staging, step, std::move(tensors), notes);
   }
   return fmt::format("Step {} is saved in {}.", std::max(step, newest), target_.folder.string());
 }

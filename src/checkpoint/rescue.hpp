@@ -19,6 +19,7 @@
 #include <string_view>
 
 #include "checkpoint/run_state.hpp"
+#include "checkpoint/store.hpp"
 #include "step/train_step.hpp"
 
 namespace lockstep {
@@ -64,10 +65,11 @@ class Rescue {
   std::optional<std::string> try_to_save();
   std::optional<RunState> state_on_device();
   std::int64_t updates_after(const RunState& state) const;
-  std::string write(const RunState& state, TensorMap tensors) const;
+  std::string write(const Staging& staging, const RunState& state, TensorMap tensors) const;
 
   TrainStep& step_;
   const Target target_;
+  const CheckpointStore store_;
   /// The replica's own stream may be stuck behind an all-reduce.
   const std::unique_ptr<Stream> stream_;
   /// How many updates the replica had taken before this run's first step.

@@ -210,8 +210,9 @@ std::uint16_t Run::requests() {
   const CheckpointOptions& checkpoints = options_.checkpoints;
   if (writer_->poll() || !checkpoints.enabled || checkpoints.steps > 0) return 0;
   using Seconds = std::chrono::duration<double>;
-  const Seconds interval = checkpoints.interval ? Seconds(*checkpoints.interval)
-                                                : writer_->affordable_interval(state_bytes_);
+  const Seconds interval = checkpoints.interval
+                               ? Seconds(*checkpoints.interval)
+                               : writer_->affordable_interval(state_bytes_, drain_time_);
   return std::chrono::steady_clock::now() - saved_at_ >= interval ? request::save : 0;
 }
 
@@ -235,7 +236,8 @@ bool Run::checkpoint_is_due(std::uint16_t requests) const {
          (writer_ && keeps_best() && state_.is_at_best());
 }
 
-void Run::save(std::uint16_t requests) {
+void Run::save(std::uint16_t requests, std::chrono::duration<double> drain_time) {
+  if ((requests & request::save) != 0) drain_time_ = drain_time;
   const bool only_for_best = (requests & request::save) == 0 && !saves_after(state_.step);
   start_saving(only_for_best);
 }

@@ -59,8 +59,9 @@ class Run {
   bool saves_after(const StepInfo& step) const;
   /// Whether anything calls for one now, given the requests that have come with the steps.
   bool checkpoint_is_due(std::uint16_t requests) const;
-  /// Copies the state, and writes it in the background.
-  void save(std::uint16_t requests);
+  /// Copies the state, and writes it in the background. `drain_time` is what it has cost to
+  /// finish the steps that were in flight when the requests came.
+  void save(std::uint16_t requests, std::chrono::duration<double> drain_time);
   /// Saves the job's last step, unless a finished run needs no checkpoint, and waits for the disk.
   void save_last(bool finished);
 
@@ -82,6 +83,8 @@ class Run {
   bool has_checkpoint_ = false;
   std::chrono::steady_clock::time_point saved_at_;
   std::int64_t state_bytes_ = 0;
+  /// That of the last save that the clock has called for.
+  std::chrono::duration<double> drain_time_{};
   Failures failures_;
   std::optional<CheckpointWriter> writer_;
   std::optional<Rescue> rescue_;

@@ -55,7 +55,6 @@ Staging::Staging(const fs::path& parent, const ConfirmLock& confirm) : path_(new
 }
 
 Staging::~Staging() {
-  heartbeat_ = {};
   // The next job removes what stays.
   std::error_code ignored;
   fs::remove_all(path_, ignored);
@@ -72,9 +71,9 @@ void Staging::take(const fs::path& path) const {
   if (is_there(path)) fs::rename(path, path_ / path.filename());
 }
 
-void Staging::hold_off_successor() {
+std::jthread Staging::hold_off_successor() const {
   std::ofstream(path_ / counter_file) << 0;
-  heartbeat_ = std::jthread([file = path_ / counter_file](const std::stop_token& end) {
+  return std::jthread([file = path_ / counter_file](const std::stop_token& end) {
     std::mutex mutex;
     std::unique_lock lock(mutex);
     std::condition_variable_any pause;

@@ -34,12 +34,12 @@ class Staging {
   void publish(std::string_view name, const std::filesystem::path& target) const;
   /// Moves a file or folder in, if it exists. It vanishes at once, however long its removal takes.
   void take(const std::filesystem::path& path) const;
-  /// Asks a job that takes over to wait for this write, for as long as this process runs.
-  void hold_off_successor();
+  /// Asks a job that takes over to wait for this write, for as long as the returned thread runs and
+  /// a few seconds more. A forked process can thus go on with the write.
+  [[nodiscard]] std::jthread hold_off_successor() const;
 
  private:
   std::filesystem::path path_;
-  std::jthread heartbeat_;
 };
 
 /// Waits for the writes in a folder that have asked for it with `hold_off_successor`.

@@ -146,10 +146,13 @@ void CheckpointStore::save(std::int64_t step, TensorMap state, const Json& notes
   newest_ = step;
 }
 
-void CheckpointStore::save_for_successor(std::int64_t step, TensorMap state, const Json& notes) {
+std::unique_ptr<Staging> CheckpointStore::begin_last_save() const {
   make_folder();
-  Staging staging(folder_, confirm_);
-  staging.hold_off_successor();
+  return std::make_unique<Staging>(folder_, confirm_);
+}
+
+void CheckpointStore::finish_last_save(const Staging& staging, std::int64_t step, TensorMap state,
+                                       const Json& notes) const {
   try {
     write(staging, step, std::move(state), notes);
   } catch (const Error&) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -46,9 +47,11 @@ class CheckpointStore {
   /// Saves what `Trainer::state` gave, and frees it on the way. `notes` go into the manifest. For
   /// the newest step, it only replaces these.
   void save(std::int64_t step, TensorMap state, const Json& notes);
-  /// The same for a job that is ending. The next job waits for this save, and another survivor may
-  /// be saving the same step.
-  void save_for_successor(std::int64_t step, TensorMap state, const Json& notes);
+  /// The same in two parts, for a job that is ending. Only the first needs the lock. Another
+  /// survivor may be saving the same step.
+  std::unique_ptr<Staging> begin_last_save() const;
+  void finish_last_save(const Staging& staging, std::int64_t step, TensorMap state,
+                        const Json& notes) const;
   /// Removes all but the newest `count`, and that of the step `spared`.
   void prune(std::int64_t count, std::int64_t spared);
 

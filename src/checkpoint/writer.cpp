@@ -52,7 +52,7 @@ bool CheckpointWriter::poll() {
 }
 
 std::chrono::duration<double> CheckpointWriter::affordable_interval(
-    std::int64_t state_bytes) const {
+    std::int64_t state_bytes, std::chrono::duration<double> drain_time) const {
   constexpr double share_of_job = 0.01;
   // Waiting for the disk costs the job nothing, but others use that disk too.
   constexpr double share_of_disk = 0.1;
@@ -61,8 +61,8 @@ std::chrono::duration<double> CheckpointWriter::affordable_interval(
   constexpr double usual_bytes_per_second = 250e6;
   const double cost = write_time_ > 0 ? pause_ + write_processor_time_
                                       : static_cast<double>(state_bytes) / usual_bytes_per_second;
-  return std::chrono::duration<double>(
-      std::max({cost / share_of_job, write_time_ / share_of_disk, shortest}));
+  return std::chrono::duration<double>(std::max(
+      {(drain_time.count() + cost) / share_of_job, write_time_ / share_of_disk, shortest}));
 }
 
 void CheckpointWriter::start_next() {

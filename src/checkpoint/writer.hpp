@@ -43,8 +43,10 @@ class CheckpointWriter {
   /// failed. It makes no system call, unless it has a save to start.
   bool poll();
   /// Rank 0 alone, with no save under way: how long to train before the next, so that saving takes
-  /// 1% of the time. Before the first save it goes by the state's size.
-  std::chrono::duration<double> affordable_interval(std::int64_t state_bytes) const;
+  /// 1% of the time. Before the first save it goes by the state's size. `drain_time` is how long
+  /// the training stands still before a save can begin.
+  std::chrono::duration<double> affordable_interval(
+      std::int64_t state_bytes, std::chrono::duration<double> drain_time = {}) const;
 
  private:
   void start_next();

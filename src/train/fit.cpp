@@ -126,7 +126,7 @@ class TrainingLoop {
     progress_bar_.update();
     if (!stop && queue_.drained() && run_.checkpoint_is_due(requests)) {
       const ScopedTimer timer = profiler_.time_checkpoint();
-      run_.save(requests);
+      run_.save(requests, queue_.drain_time());
     }
     return stop;
   }

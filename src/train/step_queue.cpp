@@ -54,6 +54,11 @@ FinishedStep StepQueue::finish() {
   const InFlight& entry = in_flight_.at(finished_++ % in_flight_.size());
   FinishedStep step{entry.info, step_.finish(), entry.own_examples};
   step.input_error = errors_.after_step(step.result, entry.bad_examples);
+  if (step_.sync().traits().staleness > 0) {
+    const auto now = std::chrono::steady_clock::now();
+    if (requests_ == 0) requested_at_ = now;
+    drain_time_ = now - requested_at_;
+  }
   if (!step.result.vetoed) {
     for (std::int64_t taken = 0; taken < step.span; ++taken) sampler_.advance(finished_position_);
     requests_ |= step.result.flags & ~request::bad_example;

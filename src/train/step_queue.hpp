@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -42,6 +43,9 @@ class StepQueue {
   /// Whether a further step may start: there is room for it, and no request is waiting for the
   /// queue to drain.
   bool may_run_ahead() const { return started_ - finished_ < in_flight_.size() && requests_ == 0; }
+  /// How long the last requests have kept steps from starting, under a staleness. Without one, the
+  /// device is at work meanwhile, so it is zero.
+  std::chrono::duration<double> drain_time() const { return drain_time_; }
   const StepInfo& newest() const { return in_flight_.at((started_ - 1) % in_flight_.size()).info; }
   /// The input's position after the last step that was finished without a veto.
   const data::Position& position() const { return finished_position_; }
@@ -81,6 +85,8 @@ class StepQueue {
   std::size_t started_ = 0;
   std::size_t finished_ = 0;
   std::uint16_t requests_ = 0;
+  std::chrono::steady_clock::time_point requested_at_;
+  std::chrono::duration<double> drain_time_{};
 };
 
 }  // namespace lockstep

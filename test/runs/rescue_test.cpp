@@ -84,11 +84,9 @@ TEST_CASE("a rank that lacks part of the state saves nothing") {
   const TempDir folder;
   Job job{folder / "run"};
   job.options.checkpoints.enabled = false;
-  if (GENERATE(false, true)) {
-    job.trainer.update = UpdateMode::sharded;
-  } else {
-    job.trainer.sync_every = 2;
-  }
+  job.trainer =
+      GENERATE(TrainerOptions{.update = UpdateMode::sharded}, TrainerOptions{.sync_every = 2},
+               TrainerOptions{.staleness = 2}, (TrainerOptions{.sync_every = 3, .staleness = 2}));
   job.beside = [](Strategy& strategy, const std::stop_token& end) {
     for (; !end.stop_requested(); std::this_thread::sleep_for(1ms)) rescue(strategy);
   };
@@ -149,26 +147,31 @@ TEST_CASE("a job that is frozen in the middle of a write changes nothing once it
     CHECK_THROWS(store.prune(0, 0));
   }
   old.log("{\"step\":2}\n", "");
-  CHECK_THROWS_WITH(old.checkpoints().save_for_successor(3, state, identity), mentions("has lost"));
+  CHECK_THROWS_WITH(old.checkpoints().begin_last_save(), mentions("has lost"));
   CHECK_THROWS_WITH(old.begin(identity, {}, {}, 0), mentions("has lost"));
   CHECK(heir->checkpoints().steps() == std::vector<std::int64_t>{1});
   CHECK(read_file(folder / "metrics.jsonl") == "{\"step\":1}\n");
   CHECK_FALSE(fs::exists(folder / "summary.json"));
 }
 
-TEST_CASE("the next job waits for a survivor's save that is under way") {
+TEST_CASE("the next job waits for a survivor's save, even if the state is still being copied") {
   const TempDir folder;
-  std::optional<Staging> staging(std::in_place, folder.path(), ConfirmLock());
-  staging->hold_off_successor();
-  auto next = std::async(std::launch::async, [&] {
-    await_last_writes(folder.path());
-    return fs::exists(folder / "step");
-  });
+  const std::string lock = FolderLock(folder.path(), {}).identity();
+  folder.write(".lock", lock);
+  const CheckpointStore store(folder / "checkpoints",
+                              [&] { FolderLock::confirm(folder.path(), lock); });
+  std::unique_ptr<Staging> staging = store.begin_last_save();
+  std::jthread hold = staging->hold_off_successor();
+  auto next = std::async(std::launch::async,
+                         [&] { return RunFolder(folder.path(), false).checkpoints().steps(); });
   std::this_thread::sleep_for(300ms);
-  std::ofstream(*staging / "step") << "whole";
-  staging->publish("step", folder / "step");
+  // A forked process takes over from its parent like this.
+  hold = {};
+  hold = staging->hold_off_successor();
+  store.finish_last_save(*staging, 3, {{"w", Tensor(DType::f32, {4})}}, Json::object());
+  hold = {};
   staging.reset();
-  CHECK(next.get());
+  CHECK(next.get() == std::vector<std::int64_t>{3});
 }
 
 TEST_CASE("the summary counts failures and the time since their last saved step, and no stop") {
@@ -207,7 +210,25 @@ TEST_CASE("checkpoints come a hundred times as far apart as one holds the traini
     writer.save({.step = 1, .notes = [] { return Json::object(); }});
     writer.wait();
     CHECK(writer.affordable_interval(16) >= 10s);
+    CHECK(writer.affordable_interval(16, 1s) >= 110s);
   });
+}
+
+TEST_CASE("under a staleness, the wait for the sums under way counts as a checkpoint's cost") {
+  const TempDir folder;
+  Job job{folder / "run"};
+  job.trainer.staleness = 6;
+  job.options.epochs = 18;
+  job.options.shuffle = false;
+  job.options.validation = {};
+  job.options.checkpoints = {};
+  // Rank 1's gradients come late, as over a slow link. The run has time for two saves 2 s apart.
+  job.data = std::make_shared<Probe>(28, [](const data::ExampleKey& key, float&) {
+    if (key.id % 7 == 6) std::this_thread::sleep_for(100ms);
+  });
+  job.run();
+  // One by the clock, and the last.
+  CHECK(job.checkpoints().size() == 2);
 }
 
 }  // namespace
