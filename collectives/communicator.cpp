@@ -3,6 +3,7 @@
 #include <utility>
 
 #include <lockstep/collectives/communicator.hpp>
+#include <lockstep/collectives/options.hpp>
 
 #include "collectives/engine.hpp"
 #include "collectives/gather.hpp"
@@ -87,6 +88,10 @@ void Communicator::abort(ExitCode code, std::string_view message) {
 
 void Communicator::configure(const CommunicatorOptions& options) {
   impl_->configure(options);
+}
+
+CommunicatorOptions options_of(Communicator& communicator) {
+  return Communicator::Impl::of(communicator).options();
 }
 
 void Communicator::set_step(std::int64_t step) {

@@ -12,6 +12,7 @@
 
 #include <lockstep/app/embed.hpp>
 #include <lockstep/collectives/mpi_adapter.hpp>
+#include <lockstep/collectives/options.hpp>
 #include <lockstep/core/version.hpp>
 #include <lockstep/models/torch_module.hpp>
 #include <lockstep/train/saved_weights.hpp>
@@ -163,7 +164,8 @@ py::dict to_dict(const FitResult& fit) {
   return result;
 }
 
-/// A command sets its own timeout. Afterwards, the script may take its time again.
+/// A command sets its own timeout. Afterwards, the script may take its time again. The heartbeats
+/// go on meanwhile, and keep the command's limit.
 class CommandScope {
  public:
   explicit CommandScope(Communicator& communicator) : communicator_(communicator) {}
@@ -171,7 +173,8 @@ class CommandScope {
   CommandScope& operator=(const CommandScope&) = delete;
   ~CommandScope() {
     communicator_.set_step(-1);
-    communicator_.configure({.timeout = between_calls});
+    communicator_.configure({.timeout = between_calls,
+                             .heartbeat_timeout = options_of(communicator_).heartbeat_timeout});
   }
 
  private:
