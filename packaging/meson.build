@@ -79,6 +79,8 @@ install_data(
   rename: ['lockstep-fetch-fashion-mnist', 'lockstep-restart', 'lockstep-slurm-job'],
   install_dir: get_option('bindir'),
 )
+# The two scripts find these from their own folder.
+install_subdir('../scripts/restarting', install_dir: import('fs').parent(bindir) / 'share/lockstep')
 install_data(
   '../LICENSE',
   '../scripts/slurm/cpu.sbatch',

@@ -53,6 +53,16 @@ TEST_CASE("heartbeats take neither a busy job nor a suspended one for dead") {
   CHECK(busy.finish().exit_code == 0);
 }
 
+TEST_CASE("a rank that has failed already still hurries when mpirun warns it") {
+  if (run_process({"mpirun", "--version"}).out.find(" 4.") == std::string::npos) {
+    skip("Only Open MPI 4 leaves the survivors a second.");
+  }
+  const TempDir folder;
+  TrackedJob job(folder.path(), mpirun(2, {FAULTY_RANKS, "hang-up", GENERATE("0", "1")}));
+  // The message comes after the rescue, and mpirun's SIGTERM would end this program.
+  CHECK_THAT(job.finish().err, mentions("the peer has hung up."));
+}
+
 TEST_CASE("a job goes on without a host that is cut off, under mpirun and under SLURM") {
   const bool slurm = GENERATE(false, true);
   need_slow_links();
@@ -71,15 +81,18 @@ TEST_CASE("a job goes on without a host that is cut off, under mpirun and under 
                              mentions("The most steps lost: 0"));
 }
 
-/// A stand-in for mpirun. A host answers unless there is a file down-HOST. Launch N adds its
-/// arguments to the file `launches`, and runs the shell's commands in the file launch-N.
+/// A stand-in for mpirun. A host answers unless there is a file down-HOST, and a probe then runs
+/// the shell's commands in the file probed-HOST. Launch N adds its arguments to the file
+/// `launches`, and runs those in the file launch-N.
 class Cluster : public TempDir {
  public:
   explicit Cluster(const std::vector<std::string>& launches) {
     write("mpirun", R"sh(#!/bin/bash
       if [[ $* =~ --host\ ([a-z]+)\ -np\ 1\ hostname$ ]]; then
-        [[ ! -e down-${BASH_REMATCH[1]} ]] && exec echo "${BASH_REMATCH[1]}.example"
-        exit 1
+        host=${BASH_REMATCH[1]}
+        [[ -e down-$host ]] || echo "$host.example"
+        [[ ! -e probed-$host ]] || source "./probed-$host"
+        exit
       fi
       [[ ! $* =~ --hostfile\ ([^ ]+) ]] || cp "${BASH_REMATCH[1]}" last-hosts
       echo "$*" >>launches
@@ -152,6 +165,44 @@ TEST_CASE("restart goes on for as long as the run does, and gives up on the job'
   // A fault that strikes the second host, whichever that is, does not use up the hosts.
   launches.assign(30, R"sh([[ $* =~ ,([a-z]) ]]; fail_on "${BASH_REMATCH[1]}")sh");
   CHECK(occurrences(Cluster(launches).restart("./mpirun --host a,b,c,d,e,f app", 1), "\n") == 7);
+}
+
+TEST_CASE("restart runs the command as it is if no host answers at the start") {
+  const std::string hosts = GENERATE("--host a,b", "--hostfile hosts");
+  // A job whose hosts are managed would be given up after 4 s without a lock.
+  const Cluster cluster({"sleep 5; exit 1", "exit 0"});
+  cluster.write("hosts", "a slots=2\n");
+  cluster.write("down-a", "");
+  cluster.write("down-b", "");
+  const std::string launch = hosts + " app --out run\n";
+  CHECK(cluster.restart("--wait 1 ./mpirun " + hosts + " app", 0) == launch + launch);
+}
+
+TEST_CASE("restart goes on without a host that is back, but not ready for the job") {
+  const int code = GENERATE(1, 2, 126, 127);
+  const std::string fail = "exit " + std::to_string(code);
+  const Cluster cluster({"save; touch down-b; exit 1", "rm down-b; train", fail, "exit 2"});
+  // A refusal on the host that has trained is the job's own.
+  CHECK(cluster.restart("./mpirun --host a,b app", 2) ==
+        "--host a,b app --out run\n--host a:1 app --out run\n"
+        "--host a,b app --out run\n--host a:1 app --out run\n");
+  CHECK(occurrences(Cluster({"exit 2"}).restart("./mpirun --host a,b app", 2), "\n") == 1);
+}
+
+TEST_CASE("restart gives up on a job that brings its own hosts down") {
+  const Cluster cluster(std::vector<std::string>(30, "touch down-a down-b; exit 1"));
+  // They recover once the job is gone.
+  cluster.write("probed-a", "rm -f down-a");
+  cluster.write("probed-b", "rm -f down-b");
+  CHECK(occurrences(cluster.restart("--strikes 1 ./mpirun --host a,b app", 1), "\n") == 1 + 4);
+}
+
+TEST_CASE("restart stops asking a host that answers only every other time") {
+  const Cluster cluster({"train", "train", "(sleep 3; kill $$) & trap 'exit 0' TERM; train"});
+  cluster.write("down-b", "");
+  cluster.write("probed-b", "rm down-b || touch down-b");
+  const std::string launch = "--host a:1 app --out run\n";
+  CHECK(cluster.restart("--strikes 2 ./mpirun --host a,b app", 0) == launch + launch + launch);
 }
 
 }  // namespace
