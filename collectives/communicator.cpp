@@ -3,7 +3,6 @@
 #include <utility>
 
 #include <lockstep/collectives/communicator.hpp>
-#include <lockstep/collectives/options.hpp>
 
 #include "collectives/engine.hpp"
 #include "collectives/gather.hpp"
@@ -90,8 +89,8 @@ void Communicator::configure(const CommunicatorOptions& options) {
   impl_->configure(options);
 }
 
-CommunicatorOptions options_of(Communicator& communicator) {
-  return Communicator::Impl::of(communicator).options();
+const CommunicatorOptions& Communicator::options() const {
+  return impl_->options();
 }
 
 void Communicator::set_step(std::int64_t step) {

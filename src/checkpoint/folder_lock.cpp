@@ -1,6 +1,7 @@
 // .lock has four lines: the host, a description of the job, a random token and the counter.
 // After the token stands the job's launch, if scripts/restart has made it, which reads it there. To
-// ask for a stop is to copy the first three lines to .stop, so a request never reaches a later job.
+// ask for a stop is to copy the first three lines to .stop. So a request reaches no later job, but
+// for the launch that takes the place of one that has failed.
 #include "checkpoint/folder_lock.hpp"
 
 #include <array>
@@ -182,8 +183,9 @@ bool FolderLock::try_to_take(const LockOptions& options) {
     if (::unlink(lock_path_.c_str()) != 0 && errno != ENOENT) reject_unwritable_file(lock_path_);
     return false;
   }
+  stop_requested_ = is_predecessor(read_text(stop_path_), options);
   // It exists from the start, because NFS may remember for a minute that a name is absent.
-  write_text(stop_path_, "");
+  write_text(stop_path_, stop_requested_ ? identity_ : "");
   write_text(lock_path_, identity_);
   if (kernel == KernelLock::free) return true;
   // Of jobs that start together, the last to write wins.
@@ -253,9 +255,12 @@ std::optional<std::string> FolderLock::request_stop(const fs::path& folder,
   if (!file) reject_unwritable_file(folder / stop_file);
   const std::optional<std::string> holder =
       living_holder(folder / lock_file, ask_kernel(file, F_OFD_GETLK, options), options);
-  if (!holder) return std::nullopt;
-  write_text(folder / stop_file, first_lines(*holder, 3));
-  return describe_holder(*holder);
+  const std::string text = holder.value_or(read_text(folder / lock_file));
+  const bool may_be_restarted =
+      first_lines(text, 3).find(' ', first_lines(text, 2).size()) != std::string_view::npos;
+  if (!holder && !may_be_restarted) return std::nullopt;
+  write_text(folder / stop_file, first_lines(text, 3));
+  return holder ? describe_holder(text) : "the failed job's automatic restart, if one follows,";
 }
 
 }  // namespace lockstep

@@ -12,7 +12,6 @@
 
 #include <lockstep/app/embed.hpp>
 #include <lockstep/collectives/mpi_adapter.hpp>
-#include <lockstep/collectives/options.hpp>
 #include <lockstep/core/version.hpp>
 #include <lockstep/models/torch_module.hpp>
 #include <lockstep/train/saved_weights.hpp>
@@ -173,8 +172,8 @@ class CommandScope {
   CommandScope& operator=(const CommandScope&) = delete;
   ~CommandScope() {
     communicator_.set_step(-1);
-    communicator_.configure({.timeout = between_calls,
-                             .heartbeat_timeout = options_of(communicator_).heartbeat_timeout});
+    communicator_.configure(
+        {.timeout = between_calls, .heartbeat_timeout = communicator_.options().heartbeat_timeout});
   }
 
  private:

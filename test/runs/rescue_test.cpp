@@ -110,6 +110,25 @@ TEST_CASE("a later launch takes its predecessor's lock at once, and no other job
   CHECK_THROWS_WITH(first.confirm(), mentions("has lost"));
 }
 
+TEST_CASE("a request to stop a launch that fails reaches its restart, and no other job") {
+  const TempDir folder;
+  const auto launch = [](const char* name) { return LockOptions{.lease = 24h, .launch = name}; };
+  const bool asks_in_time = GENERATE(false, true);
+  std::string left_behind;
+  {
+    const FolderLock first(folder.path(), launch("series 5"));
+    left_behind = first.identity();
+  }
+  folder.write(".lock", left_behind);
+  if (asks_in_time) {
+    folder.write(".stop", left_behind);
+  } else {
+    CHECK_THAT(FolderLock::request_stop(folder.path(), {}).value(), mentions("restart"));
+  }
+  const auto [name, stops] = GENERATE(std::pair{"series 6", true}, std::pair{"other 6", false});
+  CHECK(FolderLock(folder.path(), launch(name)).stop_requested() == stops);
+}
+
 TEST_CASE("a job that is frozen in the middle of a write changes nothing once it is replaced") {
   const TempDir folder;
   const Json identity{{"settings", Json::object()}};

@@ -105,6 +105,8 @@ class LOCKSTEP_API Communicator {
   [[noreturn]] void abort(ExitCode code, std::string_view message);
 
   void configure(const CommunicatorOptions& options);
+  /// This rank alone: what `configure` was last given.
+  const CommunicatorOptions& options() const;
   /// Tells the watchdog which training step this rank is in, for its messages.
   void set_step(std::int64_t step);
   /// Sends a heartbeat during long work of this rank's own, such as indexing or saving. It restarts
