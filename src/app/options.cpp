@@ -342,7 +342,7 @@ std::vector<Option> run_options() {
      .help = "Steps between lines of metrics.jsonl", .fallback = "10",
      .bounds = positive, .on_resume = OnResume::free},
     {.name = "checkpoint-every",
-     .field = Parser{read_checkpoint_every, {"auto", "a number of steps", valid_durations}},
+     .field = Parser{read_checkpoint_every, {"auto, a number of steps", valid_durations}},
      .argument = "STEPS|DURATION",
      .help = "How often to save; auto: in 1% of the time; 0: only when stopped", .fallback = "auto",
      .on_resume = OnResume::free},
