@@ -91,7 +91,7 @@ class Rank final : public Job, public Transport {
   const std::vector<std::string>& hosts() const override { return world_.hosts; }
   Transport& transport() override { return *this; }
   SharedMemory& shared_memory() override { fail("a replay maps no memory."); }
-  StatusBoard& board() override { fail("a replay has no watchdog."); }
+  StatusBoard& board() override { return board_; }
   [[noreturn]] void abort(const Failure& failure) override { fail("{}", failure.text); }
   std::string_view name() const override { return "SimGrid"; }
   std::unique_ptr<Transfer> make_transfer() override { return std::make_unique<Endpoint>(*this); }
@@ -260,6 +260,8 @@ class Rank final : public Job, public Transport {
   }
 
   World& world_;
+  /// Nothing reads it, since a replay has no watchdog.
+  StatusBoard board_;
   int rank_;
   /// The ranks of its host.
   std::span<const int> host_;
