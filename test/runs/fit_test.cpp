@@ -144,11 +144,17 @@ TEST_CASE("a longer fit allocates no more than a short one, with every step logg
   const TrainerOptions options = GENERATE(TrainerOptions{}, TrainerOptions{.staleness = 2},
                                           (TrainerOptions{.sync_every = 3, .staleness = 2}));
   const auto allocations_in = [&](std::int64_t steps, const char* name) {
+    // A checkpoint allocates, and by default a slow machine would have time for one.
+    const FitOptions fit{.steps = steps,
+                         .batch_size = 2,
+                         .log_every = 1,
+                         .out = folder / name,
+                         .checkpoints = {.interval = std::chrono::hours(1)}};
     const std::int64_t before = allocations();
     on_ranks(2, [&](Strategy& strategy) {
       // No convolution, since oneDNN allocates inside its calls.
       Trainer(strategy, models::mlp({.input = {2, 6, 6}, .classes = 4}), optim::Sgd{}, options)
-          .fit(endless, {.steps = steps, .batch_size = 2, .log_every = 1, .out = folder / name});
+          .fit(endless, fit);
     });
     return allocations() - before;
   };
