@@ -92,7 +92,12 @@ void count_allocations(Strategy& strategy, const char* out) {
   const optim::Groups optimizer{{{"conv2", optim::Muon{.lr = 2e-3}}}, optim::AdamW{}};
   Trainer(strategy, models::cnn({.dropout = 0.4F}), optimizer,
           {.micro_batch = 2, .clip_norm = 1, .ema = 0.9})
-      .fit(source, {.steps = 75, .batch_size = batch, .out = out});
+      .fit(source,
+           {.steps = 75,
+            .batch_size = batch,
+            .out = out,
+            // A checkpoint allocates, and by default a slow machine would have time for one.
+            .checkpoints = {.interval = std::chrono::hours(1)}});
   print_allocations(strategy);
 }
 
