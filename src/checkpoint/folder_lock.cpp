@@ -255,7 +255,7 @@ std::optional<std::string> FolderLock::request_stop(const fs::path& folder,
   if (!file) reject_unwritable_file(folder / stop_file);
   const std::optional<std::string> holder =
       living_holder(folder / lock_file, ask_kernel(file, F_OFD_GETLK, options), options);
-  const std::string text = holder.value_or(read_text(folder / lock_file));
+  const std::string text = holder ? *holder : read_text(folder / lock_file);
   const bool may_be_restarted =
       first_lines(text, 3).find(' ', first_lines(text, 2).size()) != std::string_view::npos;
   if (!holder && !may_be_restarted) return std::nullopt;

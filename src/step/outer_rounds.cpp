@@ -154,7 +154,8 @@ class OuterRounds final : public AsyncSync {
     Stream& stream = step.replica().stream();
     stream.zero(outer_->velocity(),
                 padded_end(step.replica().parameters().trained()) * sizeof(float));
-    if (saved.has_velocity) upload_from_rank_0(stream, velocity_tensors(step), state);
+    if (saved.has_velocity)
+      upload_from_rank_0(context_.communicator, stream, velocity_tensors(step), state);
     if (saved.is_exact) {
       load_exactly(step, state);
     } else if (saved.ranks > 0) {
@@ -303,20 +304,11 @@ class OuterRounds final : public AsyncSync {
             .under_way = exact.value_or(Range{steps, steps})};
   }
 
-  void upload_from_rank_0(Stream& stream, std::span<const StateTensor> tensors,
-                          const TensorMap& state) const {
-    for (const auto& [name, type, address] : tensors) {
-      Tensor value = context_.rank() == 0 ? state.at(name) : Tensor(type.dtype, type.shape);
-      context_.communicator.broadcast(value.values<float>());
-      copy_and_wait(stream, address, value.bytes().data(), type.bytes());
-    }
-  }
-
   /// The arena has the model by now, so the rank's own variables wait at home for the next step.
   void load_exactly(TrainStep& step, const TensorMap& state) {
     Communicator& communicator = context_.communicator;
     Stream& stream = step.replica().stream();
-    upload_from_rank_0(stream, weight_tensors(step), state);
+    upload_from_rank_0(communicator, stream, weight_tensors(step), state);
     for (const auto& [name, type, address] : sum_tensors(under_way())) {
       if (context_.rank() == 0) {
         std::ranges::copy(state.at(name).bytes(), static_cast<std::byte*>(address));

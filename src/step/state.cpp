@@ -197,6 +197,14 @@ void upload(Stream& stream, std::span<const StateTensor> tensors, const TensorMa
   }
 }
 
+void upload_from_rank_0(Communicator& communicator, Stream& stream,
+                        std::span<const StateTensor> tensors, const TensorMap& from) {
+  for (const auto& [name, type, address] : tensors) {
+    const Tensor value = broadcast_floats(communicator, from, name, type.shape);
+    copy_and_wait(stream, address, value.bytes().data(), type.bytes());
+  }
+}
+
 void restore_state(TrainStep& step, const TensorMap& state) {
   step.require_idle();
   Communicator& communicator = step.context().communicator;

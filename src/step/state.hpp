@@ -36,6 +36,9 @@ std::vector<StateTensor> tensors_like(std::span<const ParameterSlot> slots, floa
 // These two wait for the stream. Each of `tensors` goes by its name.
 void download(Stream& stream, std::span<const StateTensor> tensors, TensorMap& to);
 void upload(Stream& stream, std::span<const StateTensor> tensors, const TensorMap& from);
+/// Gives every rank the f32 tensors that rank 0 has in `from`.
+void upload_from_rank_0(Communicator& communicator, Stream& stream,
+                        std::span<const StateTensor> tensors, const TensorMap& from);
 
 TensorMap collect_state(TrainStep& step);
 

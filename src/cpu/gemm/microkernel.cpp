@@ -175,7 +175,7 @@ void compute(const G& gemm, std::int64_t panel_stride, std::span<Prefetcher> pre
 }
 
 /// Whether b is a square of one vector's side that fits the registers, as in Winograd's GEMMs for
-/// 16 channels. A piece would then spend a third of its time before and after its loop.
+/// 16 channels. A piece would then spend much of its time before and after its loop.
 bool is_small(const Gemm& gemm) {
   return lanes == 16 && gemm.k == lanes && gemm.n == lanes && gemm.m >= 4 &&
          gemm.a.columns.contiguous() && gemm.a.rows.list == nullptr &&
