@@ -27,6 +27,7 @@ dependencies:
   - xxhash
   - zlib
   - libarchive
+  - libcurl
   - libjpeg-turbo
   - libpng
   - libtiff

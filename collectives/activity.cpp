@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 #include "collectives/failure.hpp"
+#include "core/bounded_wait.hpp"
 #include "core/fail.hpp"
 
 namespace lockstep::collectives {
@@ -80,7 +81,7 @@ Activity::Clock::duration Activity::idle_for() {
   const bool worked = counted.processor - counted_.processor >= least_processor_time ||
                       counted.bytes_moved - counted_.bytes_moved >= least_bytes_moved ||
                       counted.bytes_fetched - counted_.bytes_fetched >= least_bytes_fetched ||
-                      counted.progress_notes != counted_.progress_notes;
+                      counted.progress_notes != counted_.progress_notes || BoundedWait::any();
   idle_ = worked ? 0s : idle_ + std::min<Clock::duration>(now - counted_at_, 1500ms);
   counted_ = counted;
   counted_at_ = now;
@@ -140,7 +141,7 @@ void StallMonitor::watch(const std::stop_token& end) {
   Activity activity = Activity::of_process();
   while (!pause_.wait_for(lock, end, poll_interval, [&] { return end.stop_requested(); })) {
     const auto [alive, timeout] = poll_ranks();
-    const bool blocked = output_is_blocked();
+    const bool blocked = output_is_blocked() || BoundedWait::any();
     if (blocked) actions_.on_blocked_output();
     const Activity::Clock::duration idle = activity.idle_for();
     if (alive || blocked || !timeout) {

@@ -72,8 +72,9 @@ class StallMonitor {
   struct Actions {
     /// Ends the job. If that takes too long, the monitor ends the process.
     std::function<void(const Failure&)> on_stall;
-    /// Called each second in which nobody reads the process's output, as under a pager. That is no
-    /// stall, so the ranks that wait for this process should go on waiting.
+    /// Called each second in which nobody reads the process's output, as under a pager, or it is in
+    /// a BoundedWait. That is no stall, so the ranks that wait for this process should go on
+    /// waiting.
     std::function<void()> on_blocked_output;
   };
 

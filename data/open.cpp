@@ -12,6 +12,7 @@
 #include "data/fields.hpp"
 #include "data/files/formats.hpp"
 #include "data/files/npz.hpp"
+#include "data/files/remote.hpp"
 #include "data/sampling/overlap.hpp"
 #include "data/storage.hpp"
 #include "data/tables/columns.hpp"
@@ -113,7 +114,7 @@ void check_options(const Manifest& files, const OpenOptions& options) {
 Manifest checked_manifest(const Paths& paths, const OpenOptions& options) {
   OpenOptions for_listing = options;
   for_listing.labelled = options.labelled && !options.autoencoder;
-  Manifest files = build_manifest(paths, for_listing);
+  Manifest files = build_manifest(without_secrets(paths), for_listing);
   check_options(files, options);
   return files;
 }
@@ -171,7 +172,9 @@ Dataset open_training_set(const Manifest& files, const OpenOptions& options) {
 
 }  // namespace
 
-Dataset open(const Paths& paths, const OpenOptions& options) {
+Dataset open(const Paths& paths, const OpenOptions& given) {
+  const io::StoreScope scope;
+  const OpenOptions options = without_secrets(given);
   const Manifest files = checked_manifest(paths, options);
   const Dataset test = options.like ? open_subset(files, Subset::test, options) : nullptr;
   return test ? test : open_training_set(files, options);
@@ -185,8 +188,10 @@ Dataset open(std::initializer_list<fs::path> paths, const OpenOptions& options) 
   return open(Paths(paths), options);
 }
 
-Split open_split(const Paths& paths, const OpenOptions& options,
+Split open_split(const Paths& paths, const OpenOptions& given,
                  const std::optional<Transforms>& validation_transforms) {
+  const io::StoreScope scope;
+  const OpenOptions options = without_secrets(given);
   const Manifest files = checked_manifest(paths, options);
   const Dataset train = open_training_set(files, options);
   OpenOptions like_training = validation_options(*train, options);

@@ -9,6 +9,7 @@
 #include "data/distributed.hpp"
 #include "data/fields.hpp"
 #include "data/sampling/fingerprint.hpp"
+#include "data/sampling/lookahead.hpp"
 #include "data/sampling/permutation.hpp"
 #include "data/sampling/sources.hpp"
 #include "data/storage.hpp"
@@ -67,7 +68,7 @@ std::vector<ChannelMoments> moments_of(const Source& source, const Measured& wha
   void* const place = example.addresses[what.field];
   const std::int64_t each = source.fields()[what.field].shape.elements() / what.channels;
   std::vector<ChannelMoments> moments(what.channels);
-  for (const std::int64_t id : ids) {
+  for_each_example(source, ids, [&](std::int64_t id) {
     heartbeat();
     try {
       if (what.field + 1 == source.fields().size()) {
@@ -77,12 +78,12 @@ std::vector<ChannelMoments> moments_of(const Source& source, const Measured& wha
       }
     } catch (const BadExample&) {
       // Training reports it, or is told to skip it.
-      continue;
+      return;
     }
     for (std::int64_t channel = 0; channel < what.channels; ++channel) {
       moments[channel].add(std::span(static_cast<const float*>(place) + channel * each, each));
     }
-  }
+  });
   return moments;
 }
 

@@ -22,6 +22,7 @@ foreach name : [
   'fmt',
   'hwloc',
   'libarchive',
+  'libcurl',
   'libexif',
   'libisal',
   'libjpeg',

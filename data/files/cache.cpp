@@ -28,8 +28,10 @@
 #include "core/text.hpp"
 #include "data/files/file_set.hpp"
 #include "data/files/manifest.hpp"
+#include "data/files/remote.hpp"
 #include "data/tables/csv.hpp"
 #include "io/descriptor.hpp"
+#include "io/file_system.hpp"
 #include "io/input_file.hpp"
 #include "io/text.hpp"
 #include "io/tfrecord.hpp"
@@ -188,13 +190,15 @@ Cache::Key Cache::key_of(const Paths& sources, std::string_view form,
                          const Heartbeat& heartbeat) const {
   Key key;
   std::uint64_t place = 0;
+  Lookahead ahead(sources.size(), files_ahead, [&](std::size_t i) { prefetch_sample(sources[i]); });
   for (const fs::path& source : sources) {
+    ahead.reach(std::ssize(key.stamps));
     const Snapshot snapshot =
         io::naming(source, [&] { return take_snapshot(io::RandomFile(source)); });
     key.stamps.push_back(snapshot.stamp);
     key.version = hash_value(std::array{snapshot.stamp.modified, snapshot.stamp.changed},
                              snapshot.digest.sampled + key.version);
-    place = hash_bytes(bytes_of(fs::absolute(source).lexically_normal().native()), place);
+    place = hash_bytes(bytes_of(io::absolute_path(source).lexically_normal().native()), place);
     heartbeat();
   }
   key.entry = folder_ / fmt::format("{:016x}.source", hash_bytes(bytes_of(form), place));
@@ -282,8 +286,11 @@ void unpack_all(Manifest& files, const OpenOptions& options, const std::string& 
 
   const std::string packed = once_per_host(peers, view, [&](const Heartbeat& heartbeat) {
     std::vector<std::size_t> indices;
+    Lookahead ahead(files.local.size(), files_ahead,
+                    [&](std::size_t i) { prefetch_sample(files.local[i].path); });
     for (std::size_t i = 0; i < files.local.size(); ++i) {
       heartbeat();
+      ahead.reach(i);
       const fs::path& path = files.local[i].path;
       const bool is_packed = io::naming(path, [&] { return is_gzipped(io::RandomFile(path)); });
       if (is_packed || !unpacking.encoding.empty()) indices.push_back(i);

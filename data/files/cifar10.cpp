@@ -12,7 +12,7 @@ namespace {
 
 class Cifar10 final : public Shards {
  public:
-  explicit Cifar10(const FileSet& set) : Shards(set) {
+  Cifar10(const FileSet& set, const OpenOptions& options) : Shards(set, options) {
     for (const DataFile& file : files()) {
       if (file.bytes % record_bytes != 0) {
         reject(
@@ -61,7 +61,7 @@ Dataset open_cifar10(FileSet files, Subset subset, const OpenOptions& options) {
   } else if (subset == Subset::test) {
     return nullptr;
   }
-  return record_source(std::make_unique<Cifar10>(files), options);
+  return record_source(std::make_unique<Cifar10>(files, options), options);
 }
 
 }  // namespace lockstep::data

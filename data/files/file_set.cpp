@@ -14,14 +14,24 @@ constexpr std::int64_t piece_bytes = 1 << 20;
 
 }  // namespace
 
-std::uint64_t sample_hash(const io::RandomFile& file) {
+std::vector<Range> sampled_ranges(std::int64_t size) {
   constexpr std::int64_t block = 16 << 10;
   constexpr std::int64_t blocks = 4;
-  const bool is_small = file.size() <= block * blocks;
-  std::vector<std::byte> bytes(is_small ? file.size() : block);
+  if (size <= block * blocks) return {{0, size}};
+  std::vector<Range> ranges;
+  for (std::int64_t i = 0; i < blocks; ++i) {
+    const std::int64_t begin = (size - block) * i / (blocks - 1);
+    ranges.push_back({begin, begin + block});
+  }
+  return ranges;
+}
+
+std::uint64_t sample_hash(const io::RandomFile& file) {
+  std::vector<std::byte> bytes;
   auto hash = static_cast<std::uint64_t>(file.size());
-  for (std::int64_t i = 0; i < (is_small ? 1 : blocks); ++i) {
-    file.read((file.size() - std::ssize(bytes)) * i / (blocks - 1), bytes);
+  for (const Range range : sampled_ranges(file.size())) {
+    bytes.resize(range.size());
+    file.read(range.begin, bytes);
     hash = hash_bytes(bytes, hash);
   }
   return hash;

@@ -33,7 +33,9 @@ requires std::has_unique_object_representations_v<T> std::uint64_t hash_value(
   return hash_bytes(std::as_bytes(std::span(&value, 1)), seed);
 }
 
-/// Hashes the file's size and four blocks of 16 KiB, the first and the last among them.
+/// Returns four blocks of 16 KiB, the first and the last among them, or all of a smaller file.
+std::vector<Range> sampled_ranges(std::int64_t size);
+/// Hashes the file's size and its `sampled_ranges`.
 std::uint64_t sample_hash(const io::RandomFile& file);
 
 /// Hashes every byte. Both forms give the same hash for the same bytes.

@@ -18,6 +18,7 @@
 #include "data/files/manifest.hpp"
 #include "data/files/paths.hpp"
 #include "data/files/records.hpp"
+#include "data/files/remote.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -177,6 +178,7 @@ class ImageFolder final : public Records {
       : Records(files.name, files.listing.notes), readers_(files.listing.readers) {
     const Listing& listing = files.listing;
     for (const auto& argument : listing.arguments) prefixes_.push_back(argument.prefix);
+    is_in_store_ = std::ranges::any_of(prefixes_, io::is_url);
     images_.reserve(listing.entries.size());
     for (const Listing::Entry& entry : listing.entries) {
       keys_ += entry.key;
@@ -200,6 +202,14 @@ class ImageFolder final : public Records {
     for (const Image& image : images_) parts.push_back({1, readers_[image.readers]});
     return parts;
   }
+
+  void will_read(Range ids) const override {
+    for (std::int64_t id = ids.begin; id < ids.end; ++id) {
+      if (is_in_store_) stores_.prefetch(location(id), {0, most_record_bytes});
+    }
+  }
+
+  Reading reading() const override { return {.announce = is_in_store_}; }
 
   std::span<const int> readers(std::int64_t id) const override {
     return readers_[images_[id].readers];
@@ -269,7 +279,7 @@ class ImageFolder final : public Records {
     const std::uint64_t version = images_[id].version;
     std::optional<io::FileStamp> stamp;
     try {
-      const io::RandomFile file(path);
+      const io::RandomFile file(path, stores_);
       stamp = file.stamp();
       check_record_size(file.size());
       bytes.resize(file.size());
@@ -299,6 +309,8 @@ class ImageFolder final : public Records {
   std::string keys_;
   std::vector<Image> images_;
   bool are_hashed_ = false;
+  bool is_in_store_ = false;
+  io::Stores stores_ = io::Stores::current();
   std::int64_t opened_ = io::file_clock_now();
 };
 
@@ -329,7 +341,9 @@ Dataset open_image_folder(const Manifest& files, const OpenOptions& options) {
 }
 
 std::shared_ptr<const Annotated> image_file_names(const Paths& paths, const OpenOptions& options) {
-  return std::make_shared<FileNames>(build_manifest(paths, options).listing);
+  const io::StoreScope scope;
+  return std::make_shared<FileNames>(
+      build_manifest(without_secrets(paths), without_secrets(options)).listing);
 }
 
 }  // namespace lockstep::data

@@ -18,7 +18,9 @@
 #include "data/distributed.hpp"
 #include "data/files/manifest.hpp"
 #include "data/files/paths.hpp"
+#include "data/files/remote.hpp"
 #include "data/storage.hpp"
+#include "io/file_system.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -29,11 +31,21 @@ namespace fs = std::filesystem;
 class ValidationFiles {
  public:
   ValidationFiles(const Paths& paths, const Heartbeat& heartbeat) {
-    visit_files_leniently(paths, [&](const std::string& prefix, const FoundFile& file) {
-      add(prefix + file.key, file.may_be_link);
+    std::vector<FoundFile> found;
+    visit_files_leniently(paths, [&](const std::string& prefix, FoundFile file) {
+      file.key.insert(0, prefix);
+      found.push_back(std::move(file));
       heartbeat();
       return true;
     });
+    Lookahead ahead(found.size(), files_ahead, [&](std::size_t i) {
+      if (format_by_name(found[i].key) != Format::images) prefetch_sample(found[i].key);
+    });
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      ahead.reach(i);
+      add(found[i].key, found[i].may_be_link);
+      heartbeat();
+    }
   }
 
   /// Whether the path leads to a validation file. It calls stat only if that is possible.
@@ -46,10 +58,15 @@ class ValidationFiles {
     return stamp && identities_.contains(stamp->identity);
   }
 
+  /// Starts to fetch what `has_copy` reads.
+  void will_compare(const std::string& path) const {
+    if (has_size_of(path)) prefetch_sample(path);
+  }
+
   /// Whether the file is a copy of a validation file. Images do not count, and nor do files so
   /// small that they may hold only a header.
   bool has_copy(const std::string& path, const Heartbeat& heartbeat) const {
-    if (by_sample_.empty()) return false;
+    if (!has_size_of(path)) return false;
     try {
       const io::RandomFile file(path);
       const auto [first, last] = by_sample_.equal_range(sample_hash(file));
@@ -64,6 +81,10 @@ class ValidationFiles {
   }
 
  private:
+  bool has_size_of(const std::string& path) const {
+    return !sizes_.empty() && sizes_.contains(io::stamp_of(path).value_or(io::FileStamp()).size);
+  }
+
   void add(const std::string& path, bool may_be_link) {
     constexpr std::int64_t least_bytes_of_copy = 1024;
     const std::optional<io::FileStamp> stamp = io::stamp_of(path);
@@ -75,6 +96,7 @@ class ValidationFiles {
     if (stamp->size >= least_bytes_of_copy && format_by_name(path) != Format::images) {
       try {
         by_sample_.emplace(sample_hash(io::RandomFile(path)), path);
+        sizes_.insert(stamp->size);
       } catch (const InputError&) {
         // Opening the validation set reports the error, if this is a file of data.
       }
@@ -88,6 +110,7 @@ class ValidationFiles {
   bool has_hard_links_ = false;
   /// The paths, by their sampled hashes.
   std::multimap<std::uint64_t, std::string> by_sample_;
+  std::set<std::int64_t> sizes_;
 };
 
 /// With more images than this, no rank checks whether some are links to the same file.
@@ -258,6 +281,7 @@ class Lister {
   void leave_out_copies(std::vector<Candidate>& found, const std::string& prefix) {
     const Format format = listing_.format;
     if (format == Format::images || format == Format::npy || format == Format::idx) return;
+    for (const Candidate& file : found) validation_.will_compare(prefix + file.key);
     std::erase_if(found, [&](const Candidate& file) {
       heartbeat_();
       if (!validation_.has_copy(prefix + file.key, heartbeat_)) return false;
@@ -318,7 +342,7 @@ class Lister {
   void refuse_paths_given_twice() const {
     std::vector<std::string> prefixes;
     for (const PathArgument& argument : listing_.arguments) {
-      prefixes.push_back(fs::absolute(argument.prefix + '.').lexically_normal());
+      prefixes.push_back(io::absolute_path(argument.prefix + '.').lexically_normal());
     }
     std::unordered_set<std::string> seen;
     for (const Listing::Entry& entry : listing_.entries) {

@@ -15,6 +15,7 @@
 #include "core/text.hpp"
 #include "data/files/file_set.hpp"
 #include "data/files/paths.hpp"
+#include "data/files/remote.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -146,28 +147,46 @@ void hash_files(Manifest& files, ShardBy shard_by, const Heartbeat& heartbeat) {
   const bool are_images = files.listing.format == Format::images;
   const std::size_t stride =
       are_images && shard_by != ShardBy::host ? (entries.size() - 1) / most_images_opened + 1 : 1;
-  const auto for_each_file = [&](const auto& look) {
+  const auto path_of = [&](std::size_t i) {
+    return are_images ? fs::path(files.listing.name(entries[i])) : files.local[i].path;
+  };
+  const auto for_each_file = [&](const auto& prefetch, const auto& look) {
+    Lookahead ahead(entries.size(), files_ahead * stride, [&](std::size_t i) {
+      if (i % stride == 0) prefetch(path_of(i));
+    });
     for (std::size_t i = 0; i < entries.size(); i += stride) {
-      const std::string name = files.listing.name(entries[i]);
+      ahead.reach(i);
       try {
-        look(io::RandomFile(are_images ? fs::path(name) : files.local[i].path), i);
+        look(io::RandomFile(path_of(i)), i);
       } catch (const InputError& error) {
         // An image that cannot be read is one bad example.
-        if (!are_images) reject("{}: {}", name, error.what());
+        if (!are_images) reject("{}: {}", files.listing.name(entries[i]), error.what());
       }
       heartbeat();
     }
   };
-  for_each_file([&](const io::RandomFile& file, std::size_t i) {
+  for_each_file(prefetch_sample, [&](const io::RandomFile& file, std::size_t i) {
     if (!are_images) files.local[i].snapshot = take_snapshot(file);
     entries[i].digest =
         are_images ? FileDigest{file.size(), sample_hash(file)} : files.local[i].snapshot.digest;
   });
   if (stride > 1 || total_bytes(entries) > most_bytes_in_full) return;
-  for_each_file([&](const io::RandomFile& file, std::size_t i) {
-    entries[i].digest.whole = whole_hash(file, heartbeat);
-    if (!are_images) files.local[i].snapshot.digest = entries[i].digest;
+  std::vector<DataFile> sources;
+  for (const LocalFile& file : files.local) {
+    sources.push_back({.path = file.path, .snapshot = file.snapshot});
+  }
+  const auto wholes = remembered(version_in_stores(sources, {}), "whole hashes", {}, [&] {
+    std::vector<std::uint64_t> found(entries.size());
+    for_each_file(prefetch_start, [&](const io::RandomFile& file, std::size_t i) {
+      found[i] = whole_hash(file, heartbeat);
+    });
+    return std::vector{Packer().put(found).take()};
   });
+  const std::vector hashes = Unpacker(wholes.front()).vector<std::uint64_t>();
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    entries[i].digest.whole = hashes[i];
+    if (!are_images) files.local[i].snapshot.digest = entries[i].digest;
+  }
 }
 
 /// Does what `hash_files` does, but only one rank of each host reads the files.
@@ -309,6 +328,10 @@ void merge_listings(Manifest& files, const std::vector<RankGroup>& groups, const
 
 Manifest build_manifest(const Paths& paths, const OpenOptions& options) {
   const Peers& peers = options.peers;
+  Paths all = paths;
+  all.insert(all.end(), options.validation.begin(), options.validation.end());
+  all.push_back(options.labels);
+  share_listings(all, peers);
   const bool by_host = options.shard_by == ShardBy::host;
   const std::vector<std::string> names(paths.begin(), paths.end());
   Manifest files{format_list(names, 2)};

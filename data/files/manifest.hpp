@@ -65,7 +65,7 @@ struct Manifest {
 };
 
 /// Lists, unpacks and compares every rank's files. All ranks call it together, and all throw the
-/// same InputError.
+/// same InputError. The caller holds an io::StoreScope until it has opened them.
 Manifest build_manifest(const Paths& paths, const OpenOptions& options);
 
 /// Replaces each local file that is gzipped, or is a table in another encoding than UTF-8, by a

@@ -14,7 +14,9 @@ files_sources = files(
   'record_source.cpp',
   'record_type.cpp',
   'records.cpp',
+  'remote.cpp',
   'tfrecord.cpp',
+  'url_patterns.cpp',
   'webdataset.cpp',
 )
 files_needs = [

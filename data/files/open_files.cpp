@@ -120,6 +120,10 @@ void OpenFiles::will_read(std::size_t file, Range bytes) const {
   }
 }
 
+Reading OpenFiles::reading() const {
+  return {.announce = std::ranges::any_of(files_, io::is_url, &DataFile::path)};
+}
+
 std::shared_ptr<const io::RandomFile> OpenFiles::open(std::size_t file,
                                                       const io::RandomFile* stale) const {
   Slot& slot = slots_[file];
@@ -127,7 +131,7 @@ std::shared_ptr<const io::RandomFile> OpenFiles::open(std::size_t file,
   std::shared_ptr<const io::RandomFile> earlier = slot.open.lock();
   if (earlier && earlier.get() != stale) return earlier;
   if (files_[file].path.empty()) reject("it is on another host.");
-  auto opened = std::make_shared<const io::RandomFile>(files_[file].path);
+  auto opened = std::make_shared<const io::RandomFile>(files_[file].path, stores_);
   const Snapshot& was = files_[file].snapshot;
   if (opened->stamp() != was.stamp && opened->stamp() != slot.stamp) {
     require_same(*opened, was);

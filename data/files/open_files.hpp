@@ -27,8 +27,10 @@ class OpenFiles {
   /// A file that has changed or cannot be read throws an Error. It is no InputError, since it must
   /// not be skipped as a bad example.
   void read(std::size_t file, std::int64_t offset, std::span<std::byte> to) const;
-  /// Asks the operating system to prefetch these bytes.
+  /// Starts to fetch these bytes.
   void will_read(std::size_t file, Range bytes) const;
+  /// What a data set of these files asks of its loader.
+  Reading reading() const;
 
  private:
   struct Slot {
@@ -44,6 +46,7 @@ class OpenFiles {
                                              const io::RandomFile* stale = nullptr) const;
 
   std::vector<DataFile> files_;
+  io::Stores stores_ = io::Stores::current();
   /// One for each file.
   mutable std::vector<Slot> slots_;
 };

@@ -17,7 +17,10 @@
 #include "core/fail.hpp"
 #include "core/packing.hpp"
 #include "core/text.hpp"
+#include "data/files/remote.hpp"
+#include "data/files/url_patterns.hpp"
 #include "data/sampling/overlap.hpp"
+#include "io/file_system.hpp"
 #include "io/random_file.hpp"
 
 namespace lockstep::data {
@@ -29,18 +32,14 @@ constexpr const char* wildcards = "*?[{";
 constexpr std::int64_t most_expanded = 1'000'000;
 constexpr std::int64_t most_braces = 64;
 
-bool path_exists(const std::string& path) {
-  std::error_code unreachable;
-  return std::filesystem::exists(path, unreachable);
-}
-
 /// Returns how much of a path is literal: the folders before the first wildcard, and those with
 /// wildcards in their names for as long as they exist.
 std::size_t literal_length(const std::string& path) {
+  if (io::is_url(path)) return path.rfind('/', first_wildcard_of_url(path)) + 1;
   for (std::size_t from = 0;;) {
     const std::size_t wildcard = path.find_first_of(wildcards, from);
     const std::size_t slash = path.find('/', wildcard);
-    if (slash == path.npos || !path_exists(path.substr(0, slash)))
+    if (slash == path.npos || !io::path_exists(path.substr(0, slash)))
       return path.rfind('/', wildcard) + 1;
     from = slash;
   }
@@ -176,15 +175,19 @@ bool visit_folder(const std::string& prefix, const std::string& folder, const Fi
 
 }  // namespace
 
-std::vector<std::string> expand_ranges(const Paths& paths) {
+std::vector<std::string> expand_ranges(const Paths& given) {
+  const Paths paths = without_secrets(given);
   check_braces(paths);
   std::vector<std::string> expanded;
   for (const std::filesystem::path& path : paths) {
-    const bool is_remote =
+    const bool has_scheme =
         fnmatch("[A-Za-z]*://*", path.c_str(), 0) == 0 || path.native().starts_with("pipe:");
-    if (is_remote && !path_exists(path)) {
-      reject("{} is a URL, and only files are read. Mount the storage, or copy the data to a disk.",
-             path.string());
+    if (has_scheme && !io::is_url(path) && !io::path_exists(path)) {
+      // The rest may hold a password.
+      reject(
+          "{}: is no kind of URL that is read. Give s3://, gs://, http:// or https://, or mount "
+          "the storage.",
+          path.native().substr(0, path.native().find(':')));
     }
     append_expansions(path, is_pattern(path) ? literal_length(path) : std::string::npos, expanded);
   }
@@ -192,10 +195,12 @@ std::vector<std::string> expand_ranges(const Paths& paths) {
 }
 
 bool is_pattern(const std::string& path) {
-  return path.find_first_of(wildcards) != std::string::npos && !path_exists(path);
+  if (io::is_url(path)) return first_wildcard_of_url(path) != std::string::npos;
+  return path.find_first_of(wildcards) != std::string::npos && !io::path_exists(path);
 }
 
 PathArgument visit_files(const std::string& path, const FileVisitor& visit) {
+  if (io::is_url(path)) return visit_objects(path, visit);
   std::error_code error;
   if (is_pattern(path)) {
     const std::string prefix = path.substr(0, literal_length(path));
@@ -225,6 +230,7 @@ PathArgument visit_files(const std::string& path, const FileVisitor& visit) {
 }
 
 void visit_files_leniently(const Paths& paths, const FileVisitor& visit) {
+  const io::StoreScope scope;
   try {
     for (const std::string& path : expand_ranges(paths)) visit_files(path, visit);
   } catch (const InputError&) {
@@ -242,7 +248,7 @@ std::string view_of(const Paths& paths) {
   std::set<fs::path> folders;
   for (const fs::path& path : paths) {
     view.put(path.native());
-    if (!folders.insert(path.parent_path()).second) continue;
+    if (io::is_url(path) || !folders.insert(path.parent_path()).second) continue;
     identify(path);
     identify(path.native().substr(0, literal_length(path)) + '.');
   }

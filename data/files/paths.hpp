@@ -12,8 +12,8 @@
 namespace lockstep::data {
 
 /// Returns the paths, with a range such as {000..127} expanded to a path for each number. It
-/// refuses URLs, and braces that stand for too many paths.
-std::vector<std::string> expand_ranges(const Paths& paths);
+/// refuses unknown kinds of URL, and braces that stand for too many paths.
+std::vector<std::string> expand_ranges(const Paths& given);
 
 /// Whether the path has wildcards or braces, and is not the name of something that exists.
 bool is_pattern(const std::string& path);

@@ -67,6 +67,7 @@ class RecordSource final : public Source, public StoredExamples {
     return encoding;
   }
   void will_read(Range ids) const override { records_->will_read(ids); }
+  Reading reading() const override { return records_->reading(); }
   std::vector<std::string> notes() const override { return records_->notes(); }
 
   void read(const ExampleKey& key, std::span<void* const> to) const override {

@@ -9,6 +9,7 @@
 #include "core/text.hpp"
 #include "data/files/classes.hpp"
 #include "data/files/records.hpp"
+#include "data/files/remote.hpp"
 #include "data/images/images.hpp"
 
 namespace lockstep::data {
@@ -48,6 +49,9 @@ std::vector<Probe> probe_records(const Records& records, const OpenOptions& opti
   std::vector<int> owners;
   for (std::int64_t i = 0; i < count; ++i) {
     owners.push_back(owner_of(i, records.readers(id_of(i)), options.peers));
+  }
+  for (std::size_t task = 0; task < owners.size(); ++task) {
+    if (owners[task] == options.peers.rank) records.will_read({id_of(task), id_of(task) + 1});
   }
   const auto results = share_tasks(options.peers, owners, [&](std::size_t task, const Heartbeat&) {
     try {
@@ -142,11 +146,21 @@ FoundClasses find_classes(const Records& records, const RecordType& type,
   const Peers& peers = options.peers;
   const auto beyond = static_cast<double>(std::max(most_inferred_classes, options.classes) +
                                           options.first_label.value_or(0));
-  const auto by_rank = on_each_rank(peers, [&](const Heartbeat& heartbeat) {
+  const auto is_mine = [&](std::int64_t id) {
+    return owner_of(id / run_length, records.readers(id), peers) == peers.rank;
+  };
+  // Only shards that lie in stores have a version, and an image's label takes no reading.
+  const std::uint64_t version = records.label_version();
+  Lookahead ahead(version == 0 ? 0 : records.size(), records_ahead * peers.ranks(),
+                  [&](std::int64_t id) {
+                    if (is_mine(id)) records.will_read({id, id + 1});
+                  });
+  const auto read_labels = [&](const Heartbeat& heartbeat) {
     FoundClasses mine;
     Record record;
     for (std::int64_t id = 0; id < records.size(); ++id) {
-      if (owner_of(id / run_length, records.readers(id), peers) != peers.rank) continue;
+      if (!is_mine(id)) continue;
+      ahead.reach(id);
       try {
         records.read(id, {.input = false}, record);
         record.label.require_class(type.label_width);
@@ -163,7 +177,11 @@ FoundClasses find_classes(const Records& records, const RecordType& type,
     Packer packer;
     for (const auto& [name, id] : mine) packer.put(name).put(id);
     return packer.take();
-  });
+  };
+  const std::string form =
+      fmt::format("classes {} {} {}", type.label_width, options.classes, beyond);
+  const auto by_rank =
+      remembered(version, form, peers, [&] { return on_each_rank(peers, read_labels); });
   FoundClasses classes;
   for (const std::string& bytes : by_rank) {
     for (Unpacker in(bytes); !in.empty();) {

@@ -9,6 +9,7 @@
 #include "core/text.hpp"
 #include "data/files/classes.hpp"
 #include "data/files/file_set.hpp"
+#include "data/files/remote.hpp"
 #include "io/input_file.hpp"
 
 namespace lockstep::data {
@@ -90,7 +91,14 @@ void RecordLabel::require_numbers() {
       name);
 }
 
-Shards::Shards(const FileSet& set) : Records(set.name, set.notes), open_(set.files) {
+Shards::Shards(const FileSet& set, const OpenOptions& options)
+    : Records(set.name, set.notes),
+      open_(set.files),
+      version_(version_in_stores(set.files, options.peers)) {
+  Packer form;
+  form.put(set.format).put(options.input_key).put(options.label_key).put(options.text_encoding);
+  form.put(uses_legacy_rules(options));
+  if (version_ != 0) version_ = hash_bytes(bytes_of(form.take()), version_);
   fingerprint_ = set.fingerprint();
 }
 
@@ -123,9 +131,15 @@ std::vector<std::string> Shards::scan_files(const Peers& peers, const Scan& scan
   for (const DataFile& file : files()) {
     owners.push_back(owner_of(owners.size(), file.readers, peers));
   }
-  return share_tasks(peers, owners, [&](std::size_t task, const Heartbeat& heartbeat) {
-    const DataFile& file = files()[task];
-    return io::naming(file.name, [&] { return scan(io::RandomFile(file.path), heartbeat); });
+  Lookahead ahead(owners.size(), files_ahead * peers.ranks(), [&](std::size_t task) {
+    if (owners[task] == peers.rank) prefetch_start(files()[task].path);
+  });
+  return remembered(version_, "index", peers, [&] {
+    return share_tasks(peers, owners, [&](std::size_t task, const Heartbeat& heartbeat) {
+      ahead.reach(task);
+      const DataFile& file = files()[task];
+      return io::naming(file.name, [&] { return scan(io::RandomFile(file.path), heartbeat); });
+    });
   });
 }
 

@@ -80,13 +80,18 @@ class Records {
  public:
   virtual ~Records() = default;
 
-  // These six are what the data set's Source reports.
+  // These seven are what the data set's Source reports.
   const std::string& name() const { return name_; }
   const std::vector<std::string>& notes() const { return notes_; }
   std::uint64_t fingerprint() const { return fingerprint_; }
   virtual std::int64_t size() const = 0;
   virtual std::vector<Part> parts() const = 0;
-  virtual void will_read(Range /*ids*/) const {}
+  virtual void will_read(Range ids) const = 0;
+  virtual Reading reading() const = 0;
+
+  /// The `version_in_stores` of its files, with all that decides which label a record has. With 0,
+  /// the labels are read at every start.
+  virtual std::uint64_t label_version() const { return 0; }
 
   /// Whether a label that is text may be a caption, which the name of a folder cannot be.
   virtual bool has_free_text() const { return false; }
@@ -112,6 +117,8 @@ class Shards : public Records {
   std::int64_t size() const override { return starts_.back(); }
   std::vector<Part> parts() const override;
   void will_read(Range ids) const override;
+  Reading reading() const override { return open_.reading(); }
+  std::uint64_t label_version() const override { return version_; }
   bool has_free_text() const override { return true; }
   std::span<const int> readers(std::int64_t id) const override;
   std::string location(std::int64_t id) const override;
@@ -124,7 +131,7 @@ class Shards : public Records {
   };
   using Scan = std::function<std::string(const io::RandomFile&, const Heartbeat&)>;
 
-  explicit Shards(const FileSet& set);
+  Shards(const FileSet& set, const OpenOptions& options);
 
   const std::vector<DataFile>& files() const { return open_.files(); }
   const OpenFiles& open_files() const { return open_; }
@@ -141,6 +148,9 @@ class Shards : public Records {
 
  private:
   OpenFiles open_;
+  /// The `version_in_stores` of the files, with the options that the index and the labels depend
+  /// on.
+  std::uint64_t version_;
   /// The id of each file's first record and, last, the size.
   std::vector<std::int64_t> starts_{0};
 };

@@ -319,7 +319,7 @@ void parse_tf_example(std::string_view example, const ExampleOptions& options, W
 class TfRecords final : public Shards {
  public:
   TfRecords(const FileSet& set, const OpenOptions& options)
-      : Shards(set),
+      : Shards(set, options),
         options_{.input_key = options.input_key,
                  .label_key = options.label_key,
                  .raw_type = raw_type(options),

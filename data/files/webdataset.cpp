@@ -268,7 +268,7 @@ void parse_member_label(std::string_view bytes, MemberType type, std::string_vie
 class WebDataset final : public Shards {
  public:
   WebDataset(const FileSet& set, const OpenOptions& options)
-      : Shards(set),
+      : Shards(set, options),
         input_key_(options.input_key),
         label_key_(options.label_key),
         text_encoding_(options.text_encoding),

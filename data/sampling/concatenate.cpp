@@ -94,7 +94,7 @@ class Concatenation final : public Source {
     for (const Dataset& member : members_) {
       const Reading asked = member->reading();
       all = {std::max(all.threads, asked.threads), std::max(all.prefetch, asked.prefetch),
-             std::min(all.skip_bad, asked.skip_bad)};
+             std::min(all.skip_bad, asked.skip_bad), all.announce || asked.announce};
     }
     return all;
   }

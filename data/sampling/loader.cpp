@@ -20,6 +20,7 @@
 #include <lockstep/data/loader.hpp>
 
 #include "core/fail.hpp"
+#include "data/sampling/lookahead.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -53,6 +54,7 @@ class Loader::Impl {
         reader_{std::vector<void*>(dataset_->fields().size())} {
     if (options.position != Position())
       position_ = sampler.position_from(options.position.numbers());
+    if (dataset_->reading().announce) announcer_.emplace(*dataset_, sampler_, position_, options_);
     for (const Field& field : dataset_->fields()) strides_.push_back(field.bytes());
     const int ahead = options.threads == 0 ? 0 : options.prefetch;
     for (int i = 0; i <= ahead; ++i) slots_.push_back(make_slot());
@@ -150,7 +152,8 @@ class Loader::Impl {
 
   /// Claims the next piece, and reads it with the lock released.
   void read_piece(Lock& lock, Reader& reader) {
-    Slot& slot = slots_[claimed_ % slots_.size()];
+    const std::int64_t step = claimed_;
+    Slot& slot = slots_[step % slots_.size()];
     const int piece = next_piece_;
     if (piece == 0) begin_batch(slot);
     next_piece_ = (piece + 1) % pieces_;
@@ -159,6 +162,7 @@ class Loader::Impl {
     lock.unlock();
     slot.errors[piece] = nullptr;
     try {
+      if (announcer_) announcer_->begin(step);
       read_rows(slot, share_of(std::ssize(slot.ids), piece, pieces_), reader);
     } catch (...) {
       slot.errors[piece] = std::current_exception();
@@ -186,7 +190,7 @@ class Loader::Impl {
   void read_rows(Slot& slot, Range rows, Reader& reader) const {
     for (std::int64_t row = rows.begin; row < rows.end && !stopping_; ++row) {
       const std::int64_t id = slot.ids[row];
-      if (const Range window = sampler_.window_of(id); window != reader.window) {
+      if (const Range window = sampler_.window_of(id); window != reader.window && !announcer_) {
         dataset_->will_read(window);
         reader.window = window;
       }
@@ -227,6 +231,7 @@ class Loader::Impl {
   /// Bytes per example, by field.
   std::vector<std::size_t> strides_;
   std::vector<Slot> slots_;
+  std::optional<Announcer> announcer_;
 
   std::mutex mutex_;
   std::condition_variable slot_freed_;

@@ -2,6 +2,7 @@ sampling_sources = files(
   'by_part.cpp',
   'concatenate.cpp',
   'loader.cpp',
+  'lookahead.cpp',
   'overlap.cpp',
   'pipeline.cpp',
   'sampler.cpp',

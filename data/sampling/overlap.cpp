@@ -17,6 +17,7 @@
 #include "core/packing.hpp"
 #include "core/text.hpp"
 #include "data/distributed.hpp"
+#include "data/sampling/lookahead.hpp"
 #include "data/sampling/permutation.hpp"
 #include "data/sampling/sources.hpp"
 #include "data/sampling/stored.hpp"
@@ -68,20 +69,24 @@ Sample sample_digests(const Source& source, std::uint64_t seed, const Peers& pee
   const std::vector<std::int64_t> ids = order.sample(sample_size(source));
   const auto by_rank = on_each_rank(peers, [&](const Heartbeat& heartbeat) {
     constexpr std::size_t run_length = 64;
-    Sample mine;
+    std::vector<std::int64_t> own;
     std::size_t next = 0;
     std::int64_t end = 0;
     for (const Part& part : source.parts()) {
       for (end += part.size; next < ids.size() && ids[next] < end; ++next) {
-        if (owner_of(next / run_length, part.readers, peers) != peers.rank) continue;
-        try {
-          mine.push_back({ids[next], digest_of_example(source, ids[next])});
-        } catch (const InputError&) {
-          // A bad example is reported when training reads it, which may be told to skip it.
-        }
-        heartbeat();
+        if (owner_of(next / run_length, part.readers, peers) == peers.rank)
+          own.push_back(ids[next]);
       }
     }
+    Sample mine;
+    for_each_example(source, own, [&](std::int64_t id) {
+      try {
+        mine.push_back({id, digest_of_example(source, id)});
+      } catch (const InputError&) {
+        // A bad example is reported when training reads it, which may be told to skip it.
+      }
+      heartbeat();
+    });
     return Packer().put(mine).take();
   });
   Sample all;

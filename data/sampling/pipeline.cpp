@@ -171,7 +171,9 @@ class Cache final : public SourceWrapper {
 class Prefetched final : public SourceWrapper {
  public:
   Prefetched(Dataset dataset, const Reading& reading)
-      : SourceWrapper(std::move(dataset)), reading_(reading) {}
+      : SourceWrapper(std::move(dataset)), reading_(reading) {
+    reading_.announce = reading.announce || inner().reading().announce;
+  }
 
   Reading reading() const override { return reading_; }
 

@@ -109,8 +109,13 @@ class Shuffled final : public Selection {
     for (const Part& part : parts_) all = fingerprint_of("part", all, part.size);
     return all;
   }
-  /// Consecutive ids are far apart in storage, so reading ahead would not help.
-  void will_read(Range /*ids*/) const override {}
+  /// Consecutive ids are far apart in storage, so no sweep would help.
+  void will_read(Range ids) const override {
+    if (!is_announced_) return;
+    for (std::int64_t id = ids.begin; id < ids.end; ++id) {
+      inner().will_read({inner_id(id), inner_id(id) + 1});
+    }
+  }
 
  private:
   std::int64_t inner_id(std::int64_t id) const override {
@@ -122,6 +127,7 @@ class Shuffled final : public Selection {
   std::vector<Part> parts_;
   IdRanges ids_;
   std::vector<Permutation> orders_;
+  bool is_announced_ = inner().reading().announce;
 };
 
 std::int64_t count_held_out(const std::string& name, std::int64_t size, double fraction) {

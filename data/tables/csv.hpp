@@ -64,6 +64,8 @@ struct Bytes {
   std::function<void(std::int64_t offset, std::span<char> to)> read;
   /// Says that these bytes will soon be read.
   std::function<void(Range bytes)> will_read;
+  /// Whether a read is slow to start, so that each should be announced.
+  bool announce = false;
 };
 
 /// Reads rows one after another.

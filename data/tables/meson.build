@@ -9,6 +9,7 @@ tables_sources = files(
   'problems.cpp',
   'rows.cpp',
   'scan.cpp',
+  'scan_notes.cpp',
   'schema.cpp',
   'sniffer.cpp',
   'statistics.cpp',

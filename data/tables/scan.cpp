@@ -13,6 +13,8 @@
 #include "core/packing.hpp"
 #include "data/distributed.hpp"
 #include "data/files/classes.hpp"
+#include "data/files/remote.hpp"
+#include "data/tables/scan_notes.hpp"
 #include "data/tables/table.hpp"
 
 namespace lockstep::data::tables {
@@ -257,6 +259,9 @@ class Scanner {
       for (const std::size_t index : pending) {
         owners.push_back(owner_of(index, files_[chunks[index].file].file.readers, options_.peers));
       }
+      for (std::size_t task = 0; task < pending.size(); ++task) {
+        if (owners[task] == options_.peers.rank) announce(chunks[pending[task]]);
+      }
       const std::vector<std::string> results = share_tasks(
           options_.peers, owners, [&](std::size_t task, const Heartbeat& /*heartbeat*/) {
             const Chunk& chunk = chunks[pending[task]];
@@ -276,6 +281,13 @@ class Scanner {
   }
 
  private:
+  /// A chunk's last row ends after it, and its reader takes a little more than it needs.
+  void announce(const Chunk& chunk) const {
+    constexpr std::int64_t overshoot = 128 << 10;
+    const Bytes& bytes = files_[chunk.file].bytes;
+    if (bytes.announce) bytes.will_read({chunk.begin - 1, chunk.end + overshoot});
+  }
+
   /// Returns the chunks whose first row was guessed wrongly, and gives them a better start.
   std::vector<std::size_t> correct_guesses(std::span<Chunk> chunks,
                                            std::span<const ChunkStats> found) const {
@@ -347,9 +359,7 @@ std::vector<Chunk> cut_into_chunks(std::span<const TableFile> files, std::int64_
   return chunks;
 }
 
-}  // namespace
-
-TableStats scan(const Table& table, const OpenOptions& options, ScanRange range) {
+TableStats scan_files(const Table& table, const OpenOptions& options, ScanRange range) {
   const std::int64_t usual_bytes =
       std::clamp<std::int64_t>(chunk_bytes_per_column * std::ssize(table.encoding.columns),
                                least_chunk_bytes, 4 * most_row_bytes);
@@ -365,6 +375,18 @@ TableStats scan(const Table& table, const OpenOptions& options, ScanRange range)
     scanner.add_wave(std::span(chunks).subspan(first, std::min(wave, chunks.size() - first)));
   }
   return std::move(scanner).finish();
+}
+
+}  // namespace
+
+TableStats scan(const Table& table, const OpenOptions& options, ScanRange range) {
+  std::vector<DataFile> files;
+  for (const TableFile& file : table.files) files.push_back(file.file);
+  const std::uint64_t version = version_in_stores(files, options.peers);
+  if (version == 0) return scan_files(table, options, range);
+  const auto work = [&] { return std::vector{pack_stats(scan_files(table, options, range))}; };
+  return unpack_stats(
+      remembered(version, form_of_scan(table, options, range), options.peers, work).front());
 }
 
 }  // namespace lockstep::data::tables

@@ -9,6 +9,7 @@
 #include "core/text.hpp"
 #include "data/distributed.hpp"
 #include "data/files/classes.hpp"
+#include "data/files/remote.hpp"
 #include "data/sampling/sources.hpp"
 #include "data/tables/table.hpp"
 
@@ -37,8 +38,12 @@ void sniff_layouts(std::span<TableFile> files, const OpenOptions& options,
   for (const TableFile& file : files) {
     owners.push_back(owner_of(owners.size(), file.file.readers, options.peers));
   }
+  Lookahead ahead(files.size(), files_ahead * options.peers.ranks(), [&](std::size_t task) {
+    if (owners[task] == options.peers.rank) prefetch_start(files[task].file.path);
+  });
   const std::vector<std::string> layouts =
       share_tasks(options.peers, owners, [&](std::size_t task, const Heartbeat& /*heartbeat*/) {
+        ahead.reach(task);
         return pack(sniff_layout(files[task].file.name, files[task].bytes, options.table, hints));
       });
   for (std::size_t file = 0; file < files.size(); ++file) {

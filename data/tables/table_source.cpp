@@ -97,6 +97,11 @@ class TableSource final : public Source, public Annotated {
     table_.files[file].bytes.will_read({offset_of(file, ids.begin), offset_of(file, ids.end)});
   }
 
+  Reading reading() const override {
+    const auto is_slow = [](const TableFile& file) { return file.bytes.announce; };
+    return {.announce = std::ranges::any_of(table_.files, is_slow)};
+  }
+
   std::vector<std::string> annotation_names() const override { return kept_names_; }
 
   std::vector<std::string> annotations(std::int64_t id) const override {
@@ -207,13 +212,14 @@ Dataset open_table(const FileSet& files, std::vector<tables::Bytes> bytes,
 
 Dataset open_table(const FileSet& files, const OpenOptions& options) {
   const auto pool = std::make_shared<const OpenFiles>(files.files);
+  const bool announce = pool->reading().announce;
   std::vector<tables::Bytes> bytes;
   for (std::size_t file = 0; file < files.files.size(); ++file) {
     const auto read = [=](std::int64_t offset, std::span<char> to) {
       pool->read(file, offset, std::as_writable_bytes(to));
     };
     const auto will_read = [=](Range range) { pool->will_read(file, range); };
-    bytes.push_back({files.files[file].bytes, read, will_read});
+    bytes.push_back({files.files[file].bytes, read, will_read, announce});
   }
   return open_table(files, std::move(bytes), options, 0);
 }

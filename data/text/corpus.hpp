@@ -22,7 +22,10 @@ class Tokens {
   virtual std::uint64_t fingerprint() const = 0;
   /// Fills `to` from position `first` on, without allocating. Several threads call it at once.
   virtual void read(std::int64_t first, std::span<std::int32_t> to) const = 0;
+  /// These mean what a Source's do.
   virtual std::vector<std::string> notes() const { return {}; }
+  virtual void will_read(Range /*tokens*/) const {}
+  virtual Reading reading() const { return {}; }
 };
 
 /// An example of JSONL. Its tokens follow those of the one before.

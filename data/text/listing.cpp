@@ -10,6 +10,7 @@
 #include "data/files/paths.hpp"
 #include "data/sampling/overlap.hpp"
 #include "data/text/jsonl.hpp"
+#include "io/file_system.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -55,7 +56,7 @@ void refuse_both_sets(const std::vector<FoundFile>& found, const std::string& fo
 /// A file has this one name, whatever links and dots its path has.
 std::filesystem::path real_name(const std::filesystem::path& file) {
   std::error_code ignored;
-  return std::filesystem::canonical(file, ignored);
+  return io::is_url(file) ? file : std::filesystem::canonical(file, ignored);
 }
 
 JsonlFiles find_jsonl(const Paths& paths, const Paths& validation, const Heartbeat& heartbeat) {
@@ -86,7 +87,7 @@ JsonlFiles find_jsonl(const Paths& paths, const Paths& validation, const Heartbe
     if (!is_pattern(path)) refuse_both_sets(found, argument.prefix);
     for (const FoundFile& file : found) {
       const std::filesystem::path& name = listing.files.emplace_back(argument.prefix + file.key);
-      if (!seen.insert(std::filesystem::absolute(name).lexically_normal()).second) {
+      if (!seen.insert(io::absolute_path(name).lexically_normal()).second) {
         reject("{} is given twice, so its examples would count twice. Name it once.",
                name.string());
       }
@@ -124,7 +125,7 @@ JsonlFiles list_jsonl(const Paths& paths, const Paths& validation, const Peers& 
 TextFormat text_format_of(const Paths& paths) {
   for (const std::filesystem::path& path : paths) {
     // A name or a pattern tells its format even if it yields no file.
-    const TextFormat named = text_format_by_name(path.native());
+    const TextFormat named = text_format_by_name(io::without_secrets(path).native());
     if (named != TextFormat::by_extension) return named;
   }
   bool has_jsonl = false;

@@ -19,6 +19,7 @@
 #include "core/hash.hpp"
 #include "core/text.hpp"
 #include "data/files/open_files.hpp"
+#include "data/files/remote.hpp"
 #include "data/sampling/fingerprint.hpp"
 #include "data/text/corpus.hpp"
 #include "data/text/jsonl.hpp"
@@ -71,7 +72,13 @@ class TokensOnDisk final : public Tokens {
   std::uint64_t fingerprint() const override {
     std::uint64_t hash = 0;
     std::vector<std::byte> sample;
+    Lookahead ahead(samples, samples, [&](std::int64_t i) {
+      const Range stretch = share_of(layout_.count * layout_.width, i, samples);
+      const std::int64_t begin = layout_.offset + stretch.begin;
+      files_.will_read(0, {begin, begin + std::min(stretch.size(), sample_bytes)});
+    });
     for (std::int64_t i = 0; i < samples; ++i) {
+      ahead.reach(i);
       const Range stretch = share_of(layout_.count * layout_.width, i, samples);
       sample.resize(std::min(stretch.size(), sample_bytes));
       files_.read(0, layout_.offset + stretch.begin, sample);
@@ -79,6 +86,13 @@ class TokensOnDisk final : public Tokens {
     }
     return hash;
   }
+
+  void will_read(Range tokens) const override {
+    files_.will_read(0, {layout_.offset + tokens.begin * layout_.width,
+                         layout_.offset + tokens.end * layout_.width});
+  }
+
+  Reading reading() const override { return files_.reading(); }
 
   void read(std::int64_t first, std::span<std::int32_t> to) const override {
     std::array<char, 8192> stored;
@@ -281,6 +295,13 @@ class Windows final : public Source {
     tokens_->read(first + 1, std::span(static_cast<std::int32_t*>(to[1]), context_));
   }
 
+  void will_read(Range ids) const override {
+    tokens_->will_read(
+        {positions_.begin + ids.begin * context_, positions_.begin + ids.end * context_ + 1});
+  }
+
+  Reading reading() const override { return tokens_->reading(); }
+
  private:
   std::string name_;
   std::shared_ptr<const Tokens> tokens_;
@@ -347,9 +368,14 @@ Split open_windows(const fs::path& path, bool is_text, const TextOptions& option
 
 }  // namespace
 
-Split open_text(const Paths& paths, const TextOptions& options) {
+Split open_text(const Paths& given, const TextOptions& options) {
+  const io::StoreScope scope;
+  const Paths paths = without_secrets(given);
   check_options(options);
   if (paths.empty()) reject("no data is given. Name its files.");
+  Paths all = paths;
+  all.insert(all.end(), options.validation_files.begin(), options.validation_files.end());
+  share_listings(all, options.peers);
   TextFormat format = options.format;
   on_each_rank(options.peers, [&](const Heartbeat&) {
     if (format == TextFormat::by_extension) format = text_format_of(paths);

@@ -11,6 +11,8 @@
 #include "core/fail.hpp"
 #include "core/hash.hpp"
 #include "data/text/bpe.hpp"
+#include "io/file_system.hpp"
+#include "io/stores.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -137,13 +139,11 @@ std::uint64_t TextEncoder::fingerprint() const {
   return hash;
 }
 
-Tokenizer::Tokenizer(const std::filesystem::path& folder) : pairs_(read_tokenizer(folder)) {}
+Tokenizer::Tokenizer(const std::filesystem::path& folder)
+    : pairs_(read_tokenizer(io::without_secrets(folder))) {}
 
 bool Tokenizer::is_in(const std::filesystem::path& folder) {
-  const auto has = [&](const char* name) {
-    std::error_code unreachable;
-    return std::filesystem::exists(folder / name, unreachable);
-  };
+  const auto has = [&](const char* name) { return io::path_exists(folder / name); };
   return has("tokenizer.json") || (has("vocab.json") && has("merges.txt"));
 }
 

@@ -14,6 +14,7 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "data/text/bpe.hpp"
+#include "io/file_system.hpp"
 #include "io/input_file.hpp"
 #include "io/text.hpp"
 
@@ -30,8 +31,7 @@ constexpr std::string_view needs_description_remedy =
 constexpr std::int64_t large_vocabulary = 30'000;
 
 bool has_file(const fs::path& folder, std::string_view name) {
-  std::error_code unreachable;
-  return fs::exists(folder / name, unreachable);
+  return io::path_exists(folder / name);
 }
 
 std::string read_tokenizer_file(const fs::path& path) {
@@ -347,6 +347,7 @@ class TokenizerFolder {
 }  // namespace
 
 std::shared_ptr<const BytePairs> read_tokenizer(const fs::path& folder) {
+  const io::StoreScope scope;
   if (std::error_code unreachable; fs::is_regular_file(folder, unreachable)) {
     reject("{} is a file. Give the folder that holds the tokenizer's files.", folder.string());
   }

@@ -11,7 +11,7 @@ source "$root/scripts/deps/cluster.sh"
 source "$root/scripts/deps/conda.sh"
 
 debian_packages=(
-  g++ meson ninja-build ccache pkg-config libeigen3-dev libdnnl-dev libfmt-dev
+  g++ meson ninja-build ccache pkg-config libeigen3-dev libdnnl-dev libfmt-dev libcurl4-openssl-dev
   nlohmann-json3-dev libtomlplusplus-dev libpcre2-dev libxxhash-dev zlib1g-dev
   libarchive-dev libjpeg62-turbo-dev libpng-dev libexif-dev libprotobuf-dev libisal-dev
   libtiff-dev libwebp-dev libfreeimage-dev libutf8proc-dev libhwloc-dev
@@ -43,6 +43,7 @@ has_libraries() {
   done
   pkg-config --exists eigen3 fmt hwloc libarchive libexif libisal libjpeg libpcre2-8 libpng \
     libxxhash 'libtiff-4 >= 4.5' libutf8proc libwebpdemux nlohmann_json protobuf-lite zlib || return
+  pkg-config --exists 'libcurl >= 7.88' || return
   c++ -E -x c++ - <<'END'
 #if __GNUC__ < 12 || !__has_include(<oneapi/dnnl/dnnl.h>) || !__has_include(<toml++/toml.h>) || \
     !__has_include(<FreeImage.h>)

@@ -16,6 +16,7 @@
 #include "app/config_file.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "io/stores.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -68,6 +69,7 @@ int main(int argc, char** argv, const std::vector<OwnModel>& models) {
     const Program program = program_of(std::filesystem::path(argv[0]).filename(), models);
     CommandLine line = parse_command_line(commands, {argv + 1, argv + argc}, program);
     line.words.assign(argv, argv + argc);
+    const io::StoreScope stores;
     if (line.command != &commands.front()) signals.let_through();
     if (line.reply.empty()) line.command->run(communicator, line);
     // Printing an empty reply still fails if earlier output was lost. Training is exempt: its

@@ -13,6 +13,7 @@
 #include <lockstep/core/version.hpp>
 
 #include "core/fail.hpp"
+#include "io/stores.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -24,7 +25,7 @@ const Command& take_command(std::span<const Command> commands, std::vector<std::
     words.erase(words.begin());
     return command;
   }
-  reject("unknown command \"{}\".\nGive {}, or see --help.", words.front(),
+  reject("unknown command \"{}\".\nGive {}, or see --help.", word_without_secrets(words.front()),
          fmt::join(names_of(commands), " or "));
 }
 
@@ -89,13 +90,14 @@ Value read_value(const Option& option, const std::string& text) {
   const bool is_option =
       text.starts_with("--") && text.size() > 2 && text[2] >= 'a' && text[2] <= 'z';
   std::optional<Value> value = is_option ? std::nullopt : parse(option, text);
-  if (value) return *std::move(value);
-  reject("--{}: expected {}, found \"{}\"", option.name, describe_values(option), text);
+  if (value) return with_safe_urls(option, *std::move(value));
+  reject("--{}: expected {}, found \"{}\"", option.name, describe_values(option),
+         word_without_secrets(text));
 }
 
 [[noreturn]] void reject_unknown(const Command& command, const std::string& word) {
   if (!word.starts_with('-')) {
-    reject("\"{}\" belongs to no option.\nSee --help.", word);
+    reject("\"{}\" belongs to no option.\nSee --help.", word_without_secrets(word));
   }
   const std::string typed = word.substr(0, word.find('='));
   const std::optional<Suggestion> meant =
@@ -106,6 +108,11 @@ Value read_value(const Option& option, const std::string& text) {
 }
 
 }  // namespace
+
+std::string word_without_secrets(const std::string& word) {
+  const std::size_t value = word.starts_with("--") ? word.find('=') + 1 : 0;
+  return word.substr(0, value) + io::without_secrets(word.substr(value)).string();
+}
 
 CommandLine parse_command_line(std::span<const Command> commands, std::vector<std::string> words,
                                const Program& program) {
@@ -130,6 +137,7 @@ CommandLine parse_command_line(std::span<const Command> commands, std::vector<st
     if (!command.usage.starts_with("RUN") || !line.run.empty() || word.starts_with('-')) {
       reject_unknown(command, word);
     }
+    if (io::is_url(word)) reject("a run is read from a disk, and not from a URL.\nCopy it there.");
     line.run = word;
   }
   for (const Option* option : all_options()) {

@@ -66,4 +66,7 @@ struct Suggestion {
 std::optional<Suggestion> suggest_option(std::string_view typed, Commands command,
                                          const std::vector<std::string>& others = {});
 
+/// Returns a word of a command line as a message may show it: without the query of a URL.
+std::string word_without_secrets(const std::string& word);
+
 }  // namespace lockstep::app

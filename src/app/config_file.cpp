@@ -151,7 +151,7 @@ void read_entry(const fs::path& path, const Entry& entry, Layer& layer) {
                               describe_values(*option), spell(entry), advise(*option, entry)));
   }
   if (negated != nullptr) value = !std::get<bool>(*value);
-  layer[option] = with_paths(*option, *std::move(value),
+  layer[option] = with_paths(*option, with_safe_urls(*option, *std::move(value)),
                              [&](const fs::path& given) { return path.parent_path() / given; });
 }
 

@@ -3,6 +3,7 @@
 
 #include "app/commands.hpp"
 #include "core/text.hpp"
+#include "io/stores.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -33,6 +34,7 @@ Reply run_command(Communicator& communicator, const std::vector<std::string>& wo
     line.caller = &reply;
     std::optional<BorrowedSignals> signals;
     if (line.command->id == in_train) signals.emplace();
+    const io::StoreScope stores;
     line.command->run(communicator, line);
     return reply;
   });

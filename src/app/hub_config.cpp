@@ -13,6 +13,7 @@
 
 #include "app/pretrained.hpp"
 #include "core/fail.hpp"
+#include "io/file_system.hpp"
 #include "io/text.hpp"
 
 namespace lockstep::app {
@@ -43,7 +44,7 @@ T member_or(const Json& object, const char* key, T fallback) {
 /// Returns `read(config)`, or an empty result without the file. Errors get the file's name.
 template <class Read>
 auto with_json(const fs::path& path, Read read) -> decltype(read(Json())) {
-  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return {};
+  if (!io::is_file(path)) return {};
   const auto refusal = [&](std::string_view cause) {
     return InputError(fmt::format(
         "cannot use {}: {:.300}.\nDownload it again, or move it away if it is not the weights'.",

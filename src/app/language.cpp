@@ -7,6 +7,7 @@
 #include "app/data/data.hpp"
 #include "core/fail.hpp"
 #include "core/packing.hpp"
+#include "io/file_system.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -68,7 +69,7 @@ void derive_tokenizer(Resolved& resolved) {
   const fs::path config = is_published(resolved.architecture) ? settings.model : fs::path();
   for (const fs::path& path : {settings.base, settings.init, config}) {
     if (!settings.tokenizer.empty() || path.empty()) continue;
-    const fs::path beside = fs::absolute(folder_of_weights(path));
+    const fs::path beside = io::absolute_path(folder_of_weights(path));
     if (data::Tokenizer::is_in(beside)) resolved.derive("tokenizer", beside.string());
   }
 }

@@ -16,6 +16,8 @@
 #include "app/language.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "data/files/remote.hpp"
+#include "io/file_system.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -286,13 +288,22 @@ void derive_micro_batch(Resolved& resolved, const ModelEntry& model) {
                   std::max<std::int64_t>(model.tokens_at_once / resolved.settings.context, 1));
 }
 
+Resolved resolve_together(Communicator& communicator, const CommandLine& line,
+                          const Layer& inherited) {
+  const Settings chosen = settings_of(merge({inherited, with_config_read(line).options}));
+  data::Paths paths{chosen.labels, chosen.val_labels};
+  paths.insert(paths.end(), chosen.data.begin(), chosen.data.end());
+  paths.insert(paths.end(), chosen.val_data.begin(), chosen.val_data.end());
+  data::share_listings(paths, data::Peers::of(communicator));
+  return resolve(line, inherited);
+}
+
 bool is_present(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
+  return io::path_exists(path);
 }
 
 std::filesystem::path folder_of_weights(const std::filesystem::path& init) {
-  if (std::error_code ignored; std::filesystem::is_directory(init, ignored)) return init;
+  if (io::is_folder(init)) return init;
   return init.has_parent_path() ? init.parent_path() : ".";
 }
 

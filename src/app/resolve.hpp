@@ -43,6 +43,9 @@ CommandLine with_config_read(CommandLine line);
 /// Lays the command line over its --config, what it inherits from a run, the recipes and the
 /// defaults. Throws InputError.
 Resolved resolve(const CommandLine& line, const Layer& inherited = {});
+/// The same, but one rank lists the data's URLs for all. All ranks call it together.
+Resolved resolve_together(Communicator& communicator, const CommandLine& line,
+                          const Layer& inherited = {});
 
 /// Throws InputError, naming the option and two ranks, unless all ranks have the same values.
 void require_same_options(Communicator& communicator, const Layer& values);

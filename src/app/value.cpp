@@ -1,6 +1,7 @@
 #include "app/value.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <charconv>
 #include <cmath>
@@ -9,6 +10,9 @@
 #include <type_traits>
 
 #include <fmt/ranges.h>
+
+#include "core/fail.hpp"
+#include "io/stores.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -202,11 +206,24 @@ std::string describe_values(const Option& option) {
 Value with_paths(const Option& option, Value value,
                  const std::function<std::filesystem::path(const std::filesystem::path&)>& change) {
   const auto change_one = [&](std::string& text) {
-    // A URL stays as it is, so that the message that refuses it shows what the user typed.
     if (!is_name(option, text) && text.find("://") == std::string::npos) text = change(text);
   };
   if (option.kind() == Kind::path) change_one(std::get<std::string>(value));
   if (option.kind() == Kind::paths) std::ranges::for_each(std::get<Texts>(value), change_one);
+  return value;
+}
+
+Value with_safe_urls(const Option& option, Value value) {
+  constexpr std::array readers{"data", "labels", "val-data", "val-labels",
+                               "init", "base",   "tokenizer"};
+  const auto admit = [&](std::string& text) {
+    if (io::is_url(text) && std::ranges::count(readers, option.name) == 0) {
+      reject("--{} takes no URL.\nGive a path on a disk.", option.name);
+    }
+    text = io::without_secrets(text);
+  };
+  if (option.kind() == Kind::path) admit(std::get<std::string>(value));
+  if (option.kind() == Kind::paths) std::ranges::for_each(std::get<Texts>(value), admit);
   return value;
 }
 

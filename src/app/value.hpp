@@ -51,6 +51,9 @@ std::string describe_values(const Option& option);
 Value with_paths(const Option& option, Value value,
                  const std::function<std::filesystem::path(const std::filesystem::path&)>& change);
 
+/// Takes the secrets out of a value's URLs. It refuses a URL where the option needs a disk.
+Value with_safe_urls(const Option& option, Value value);
+
 /// Puts a value that the option takes into its member of the settings.
 void store(const Option& option, const Value& value, Settings& settings);
 

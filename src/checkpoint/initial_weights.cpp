@@ -39,6 +39,7 @@ std::string remembered_checksum(const fs::path& file) {
 std::string checksum_of_weights(const fs::path& path) {
   std::string checksums;
   if (path.empty()) return checksums;
+  const io::StoreScope scope;
   for (const fs::path& file : io::weight_files(path)) {
     checksums += (checksums.empty() ? "" : "+") + remembered_checksum(file);
   }

@@ -18,6 +18,7 @@
 #include "core/hash.hpp"
 #include "core/text.hpp"
 #include "io/descriptor.hpp"
+#include "io/input_file.hpp"
 
 namespace lockstep {
 namespace {
@@ -71,6 +72,19 @@ void read_in_pieces(const fs::path& path, const std::function<void(std::string_v
   damaged(path, "cannot be read: " + std::generic_category().message(error));
 }
 
+/// The first weights may lie in a store, where nothing counts as a damaged checkpoint.
+void read_object_in_pieces(const fs::path& url, const std::function<void(std::string_view)>& take) {
+  io::naming(url, [&] {
+    const io::RandomFile file(url);
+    std::string piece;
+    for (std::int64_t offset = 0; offset < file.size(); offset += std::ssize(piece)) {
+      piece.resize(std::min<std::int64_t>(file.size() - offset, 1 << 20));
+      file.read(offset, std::as_writable_bytes(std::span(piece)));
+      take(piece);
+    }
+  });
+}
+
 /// Appends the checksum to the text of a record's other members, which lacks the closing brace.
 std::string with_checksum(std::string_view members) {
   return fmt::format("{}{}{:016x}\"\n}}\n", members, before_checksum,
@@ -116,7 +130,8 @@ std::string checksum_of_file(const fs::path& path) {
   const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(),
                                                                       XXH3_freeState);
   if (XXH3_64bits_reset(hash.get()) != XXH_OK) throw std::bad_alloc();
-  read_in_pieces(path, [&](std::string_view piece) {
+  const auto read = io::is_url(path) ? read_object_in_pieces : read_in_pieces;
+  read(path, [&](std::string_view piece) {
     // It fails only for null.
     static_cast<void>(XXH3_64bits_update(hash.get(), piece.data(), piece.size()));
   });

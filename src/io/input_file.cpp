@@ -6,11 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include <unistd.h>
 #include <zlib.h>
 
 #include "core/text.hpp"
-#include "io/random_file.hpp"
 
 namespace lockstep::io {
 namespace {
@@ -49,10 +47,6 @@ constexpr std::array<Signature, 13> signatures{{
     {0, "<html", "a web page. Download the file itself"},
 }};
 
-[[noreturn]] void reject_unreadable() {
-  reject("cannot read it: {}.", describe_errno());
-}
-
 [[noreturn]] void reject_empty() {
   reject("the file is empty. Copy or download it again.");
 }
@@ -76,7 +70,7 @@ void check_zlib(int status) {
 /// be shorter, but by version it misses a cut in the checksum, or reports one in a sound file.
 class InputFile::Gunzip {
  public:
-  Gunzip(Descriptor file, std::uint64_t size) : file_(std::move(file)), size_(size) {
+  explicit Gunzip(const RandomFile& file) : file_(file), size_(file.size()) {
     check_zlib(inflateInit2(&stream_, gzip_window_bits));
   }
   Gunzip(const Gunzip&) = delete;
@@ -111,7 +105,7 @@ class InputFile::Gunzip {
   bool fetch() {
     if (stream_.avail_in > 0) return true;
     const std::size_t count = std::min<std::uint64_t>(packed_.size(), size_ - fetched_);
-    io::read_at(file_, static_cast<std::int64_t>(fetched_), std::span(packed_).first(count));
+    file_.read(static_cast<std::int64_t>(fetched_), std::span(packed_).first(count));
     fetched_ += count;
     stream_.next_in = reinterpret_cast<Bytef*>(packed_.data());
     stream_.avail_in = static_cast<uInt>(count);
@@ -138,7 +132,7 @@ class InputFile::Gunzip {
     return !ready_.empty();
   }
 
-  Descriptor file_;
+  const RandomFile& file_;
   std::uint64_t size_;
   std::uint64_t fetched_ = 0;
   z_stream stream_{};
@@ -152,12 +146,11 @@ class InputFile::Gunzip {
 InputFile::~InputFile() = default;
 
 InputFile::InputFile(const std::filesystem::path& path, Empty empty) {
-  RandomFile file(path);
+  const RandomFile& file = file_.emplace(path);
   size_on_disk_ = static_cast<std::uint64_t>(file.size());
-  plain_ = std::move(file).descriptor();
   read_start();
   if (start_.starts_with(gzip_magic)) {
-    gzip_ = std::make_unique<Gunzip>(std::exchange(plain_, Descriptor()), size_on_disk_);
+    gzip_ = std::make_unique<Gunzip>(file);
     read_start();
   }
   if (start_.empty() && empty == Empty::refused) reject_empty();
@@ -230,7 +223,8 @@ std::optional<std::string> InputFile::read_rest(std::size_t most) {
 }
 
 void InputFile::read_at(std::uint64_t offset, std::span<std::byte> to) const {
-  io::read_at(plain_, static_cast<std::int64_t>(offset), to);
+  if (file_) return file_->read(static_cast<std::int64_t>(offset), to);
+  std::ranges::copy(memory_.subspan(offset, to.size()), to.begin());
 }
 
 void InputFile::expect_end() {
@@ -245,20 +239,16 @@ void InputFile::expect_end() {
 }
 
 std::size_t InputFile::read_some(std::span<std::byte> to) {
-  if (!plain_ && !gzip_) {
-    const std::size_t count = std::min(to.size(), memory_.size() - offset_);
-    std::ranges::copy(memory_.subspan(offset_, count), to.begin());
-    offset_ += count;
-    return count;
-  }
   std::size_t done = 0;
-  while (done < to.size()) {
-    const std::span rest = to.subspan(done);
-    const ssize_t got = gzip_ ? static_cast<ssize_t>(gzip_->read_some(rest))
-                              : ::read(plain_.get(), rest.data(), rest.size());
-    if (got < 0) reject_unreadable();
-    if (got == 0) break;
-    done += static_cast<std::size_t>(got);
+  if (gzip_) {
+    while (done < to.size()) {
+      const std::size_t got = gzip_->read_some(to.subspan(done));
+      if (got == 0) break;
+      done += got;
+    }
+  } else {
+    done = std::min<std::uint64_t>(to.size(), size_on_disk_ - offset_);
+    read_at(offset_, to.first(done));
   }
   offset_ += done;
   return done;
@@ -271,8 +261,6 @@ void InputFile::read_all(std::span<std::byte> to) {
 
 void InputFile::seek(std::uint64_t offset) {
   if (gzip_) gzip_->seek(offset);
-  if (plain_ && ::lseek(plain_.get(), static_cast<off_t>(offset), SEEK_SET) < 0)
-    reject_unreadable();
   offset_ = offset;
 }
 

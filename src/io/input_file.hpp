@@ -13,7 +13,7 @@
 #include <lockstep/core/tensor.hpp>
 
 #include "core/fail.hpp"
-#include "io/descriptor.hpp"
+#include "io/random_file.hpp"
 
 namespace lockstep::io {
 
@@ -67,9 +67,9 @@ class InputFile {
   void expect_more(std::uint64_t bytes);
   [[noreturn]] void reject_cut_off(std::uint64_t needed, std::uint64_t found) const;
 
-  /// One of these three holds the bytes.
+  /// The bytes lie in memory or in the file. If that is gzipped, they are read through `gzip_`.
   std::span<const std::byte> memory_;
-  Descriptor plain_;
+  std::optional<RandomFile> file_;
   std::unique_ptr<Gunzip> gzip_;
   std::uint64_t size_on_disk_ = 0;
   /// The position in the unpacked bytes.
@@ -83,7 +83,7 @@ auto naming(const std::filesystem::path& path, Work work) {
   try {
     return work();
   } catch (const InputError& error) {
-    reject("{}: {}", path.string(), error.what());
+    reject("{}: {}", without_secrets(path).string(), error.what());
   }
 }
 

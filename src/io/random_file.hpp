@@ -3,15 +3,19 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <utility>
 
-#include "io/descriptor.hpp"
+#include <lockstep/core/range.hpp>
+
+#include "io/stores.hpp"
 
 namespace lockstep::io {
 
-/// What the file system says of a file. Whatever changes the file changes this too.
+/// What the file system says of a file. Whatever changes the file changes this too. An object in a
+/// store has hashes of its URL and its ETag in place of the identity and the first time.
 struct FileStamp {
   /// The device and the inode, which all names of one file share.
   std::pair<std::uint64_t, std::uint64_t> identity;
@@ -31,32 +35,45 @@ std::optional<FileStamp> stamp_of(const std::filesystem::path& path);
 /// The time that a file written now would get. It advances in ticks of a few milliseconds.
 std::int64_t file_clock_now();
 
-/// Fills `to` from a place in an open file.
-void read_at(const Descriptor& file, std::int64_t offset, std::span<std::byte> to);
-
-/// Reads any bytes of a file as they are, from several threads at once. It throws InputErrors, to
-/// which the caller adds the name.
+/// Reads any bytes of a file as they are, from several threads at once, whether it lies on a disk
+/// or its path is a URL. It throws InputErrors, to which the caller adds the name. If a store fails
+/// once the file is open, it throws an Error that has the name.
 class RandomFile {
  public:
+  /// Where the bytes come from. Its members mean what RandomFile's do.
+  class Backend {
+   public:
+    virtual ~Backend() = default;
+    virtual FileStamp stamp() const = 0;
+    virtual bool is_unchanged() const = 0;
+    virtual void read(std::int64_t offset, std::span<std::byte> to) const = 0;
+    virtual void will_read(Range bytes) const = 0;
+  };
+
   /// Refuses anything but a regular file.
   explicit RandomFile(const std::filesystem::path& path);
+  /// Opens a URL as this view of the stores has it.
+  RandomFile(const std::filesystem::path& path, const Stores& stores);
 
   std::int64_t size() const { return stamp_.size; }
   /// The stamp that the file had when it was opened.
   const FileStamp& stamp() const { return stamp_; }
   /// Whether the file still has that stamp. A write changes the stamp before it changes any byte,
   /// so a check after a read proves that the read saw the original.
-  bool is_unchanged() const;
+  bool is_unchanged() const { return backend_->is_unchanged(); }
   /// Waits until the file clock has passed the stamp, since a write in that tick would not change
   /// it.
   void wait_for_next_tick() const;
-  void read(std::int64_t offset, std::span<std::byte> to) const { read_at(file_, offset, to); }
-  /// Asks the system to fetch these bytes ahead.
-  void will_read(std::int64_t offset, std::int64_t count) const;
-  Descriptor descriptor() && { return std::move(file_); }
+  void read(std::int64_t offset, std::span<std::byte> to) const { backend_->read(offset, to); }
+  /// Starts to fetch these bytes, without waiting for them.
+  void will_read(std::int64_t offset, std::int64_t count) const {
+    backend_->will_read({offset, offset + count});
+  }
 
  private:
-  Descriptor file_;
+  explicit RandomFile(std::unique_ptr<const Backend> backend);
+
+  std::unique_ptr<const Backend> backend_;
   FileStamp stamp_;
 };
 

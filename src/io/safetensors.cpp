@@ -20,6 +20,7 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "io/byte_order.hpp"
+#include "io/file_system.hpp"
 #include "io/parsers.hpp"
 #include "io/text.hpp"
 
@@ -140,7 +141,7 @@ constexpr std::int64_t most_index_values = 250'000;
 bool is_there(const fs::path& path) {
   // Any error here recurs when the file is read, and is reported then.
   std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
+  return is_url(path) ? is_file(path) : fs::exists(fs::symlink_status(path, ignored));
 }
 
 bool is_shard(const fs::path& path) {
@@ -155,10 +156,13 @@ fs::path find_in(const fs::path& folder) {
   }
   std::vector<std::string> found;
   std::string other;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != end(entry);
-       entry.increment(error)) {
-    const fs::path name = entry->path().filename();
+  std::vector<std::string> names;
+  try {
+    names = names_in(folder);
+  } catch (const InputError& error) {
+    reject("cannot read {}: {}", folder.string(), error.what());
+  }
+  for (const fs::path name : names) {
     if (is_shard(name)) {
       other = " It has shards, but not the model.safetensors.index.json that lists them.";
     } else if (name.extension() == ".safetensors" || name.native().ends_with(index_suffix)) {
@@ -169,7 +173,6 @@ fs::path find_in(const fs::path& folder) {
                           name.string());
     }
   }
-  if (error) reject("cannot read {}: {}.", folder.string(), error.message());
   if (found.empty()) reject("{} has no model.safetensors.{}", folder.string(), other);
   if (found.size() > 1) {
     std::ranges::sort(found);
@@ -283,8 +286,9 @@ void write_safetensors(const std::filesystem::path& path, const TensorMap& tenso
 }
 
 std::vector<fs::path> weight_files(const fs::path& path) {
-  std::error_code ignored;
-  const fs::path file = fs::is_directory(path, ignored) ? find_in(path) : path;
+  const StoreScope scope;
+  const fs::path named = without_secrets(path);
+  const fs::path file = is_folder(named) ? find_in(named) : named;
   if (file.native().ends_with(index_suffix)) return shards_of(file);
   if (is_shard(file) && is_there(file)) {
     reject("{} is one of several shards.\nGive their folder, or their model{}.", file.string(),
@@ -297,6 +301,7 @@ std::vector<fs::path> weight_files(const fs::path& path) {
 }
 
 TensorMap read_weights(const fs::path& path) {
+  const StoreScope scope;
   TensorMap tensors;
   for (const fs::path& file : weight_files(path)) {
     TensorMap shard = read_safetensors(file);

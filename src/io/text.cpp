@@ -11,6 +11,7 @@
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "io/input_file.hpp"
 
 namespace lockstep::io {
 namespace {
@@ -122,21 +123,37 @@ std::string_view without_mark(std::string_view text) {
   return text.starts_with(byte_order_mark) ? text.substr(byte_order_mark.size()) : text;
 }
 
-std::optional<std::string> read_text_file(const std::filesystem::path& path,
-                                          std::size_t most_bytes) {
-  std::ifstream file(path, std::ios::binary);
+namespace {
+
+/// Returns the file's bytes, or more than `most_bytes` of them. A local one may be a pipe.
+std::string read_start_of(const std::filesystem::path& path, std::size_t most_bytes) {
   std::string bytes;
+  if (is_url(path)) {
+    const RandomFile object = naming(path, [&] { return RandomFile(path); });
+    bytes.resize(std::min<std::uint64_t>(object.size(), most_bytes + 1));
+    object.read(0, std::as_writable_bytes(std::span(bytes)));
+    return bytes;
+  }
+  std::ifstream file(path, std::ios::binary);
   std::array<char, text_block_bytes> block{};
   while (file && bytes.size() <= most_bytes) {
     file.read(block.data(), block.size());
     bytes.append(block.data(), static_cast<std::size_t>(file.gcount()));
   }
   if (!file.is_open() || file.bad()) reject("cannot read {}: {}.", path.string(), describe_errno());
+  return bytes;
+}
+
+}  // namespace
+
+std::optional<std::string> read_text_file(const std::filesystem::path& path,
+                                          std::size_t most_bytes) {
+  const std::string bytes = read_start_of(path, most_bytes);
   if (bytes.size() > most_bytes) return std::nullopt;
   try {
     return decode_text(bytes);
   } catch (const BadText& error) {
-    reject("{}, {}", path.string(), error.what());
+    reject("{}, {}", without_secrets(path).string(), error.what());
   }
 }
 

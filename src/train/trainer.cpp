@@ -5,6 +5,7 @@
 #include <lockstep/train/trainer.hpp>
 
 #include "core/fail.hpp"
+#include "io/stores.hpp"
 #include "runtime/agreement.hpp"
 #include "step/eval_step.hpp"
 #include "step/gradients.hpp"
@@ -82,11 +83,11 @@ Trainer::Trainer(Strategy& strategy, const Model& model, const optim::Optimizer&
   impl_ = std::make_unique<Impl>(strategy, model, optimizer, options);
   agree_on_rules(strategy, impl_->step.update());
   ParameterArena& parameters = impl_->replica.parameters();
-  load_base_weights(impl_->context, parameters, options.lora.base);
+  load_base_weights(impl_->context, parameters, io::without_secrets(options.lora.base));
   if (options.init.empty() || options.resumes) {
     initialize_weights(impl_->context, parameters, options.seed);
   } else {
-    load_weights(impl_->context, parameters, options.init,
+    load_weights(impl_->context, parameters, io::without_secrets(options.init),
                  FineTuning{options.seed, options.init_classes, options.init_anew});
   }
   for (const std::string& notice : strategy.communicator().take_notices()) strategy.print(notice);

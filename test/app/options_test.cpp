@@ -385,8 +385,8 @@ TEST_CASE("--data takes all the words of an expanded pattern, and a table brings
   const TempDir folder;
   CHECK(settings(with_config(folder, format_config(tables.values))).data == parts);
   const Settings file =
-      settings(with_config(folder, "data = ['a.csv', 's3://b/c']\nlabel_key = 3"));
-  CHECK((file.data == data::Paths{folder / "a.csv", "s3://b/c"} && file.label_key.at(0) == "3"));
+      settings(with_config(folder, "data = ['a.csv', 'own://b/c']\nlabel_key = 3"));
+  CHECK((file.data == data::Paths{folder / "a.csv", "own://b/c"} && file.label_key.at(0) == "3"));
   CHECK_THAT(resolved("--data x.npy --drop-columns a").notices.at(0), mentions("a CSV or TSV"));
   CHECK(resolved("--data on/other/hosts --drop-columns a").settings.drop_columns.size() == 1);
   CHECK(settings("data --seed 1 --list 2 --ranks 3 --batch-size 4 --augment flip").ranks == 3);

@@ -18,6 +18,7 @@ TEST_CASE("every fuzz target survives its seeds, and gets some of them past its 
       {"models", models},
       {"torch", torch},
       {"options", options},
+      {"stores", stores},
       {"images", images},
       {"tables", tables},
       {"records", records},

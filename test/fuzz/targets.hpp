@@ -28,6 +28,8 @@ int models(std::string_view bytes);
 int torch(std::string_view bytes);
 /// The values of train_app's options, and config files.
 int options(std::string_view bytes);
+/// URLs, credentials files, and the headers and XML that object stores answer with.
+int stores(std::string_view bytes);
 /// Lists of transforms, and what lies between them and the JPEG and PNG libraries.
 int images(std::string_view bytes);
 /// CSV files, and the JSON in which a run keeps their encoding.

@@ -3,7 +3,7 @@ test(
   'io',
   executable(
     'test_io',
-    files('io_test.cpp', 'toml_test.cpp', 'weight_files_test.cpp'),
+    files('io_test.cpp', 'remote_test.cpp', 'toml_test.cpp', 'weight_files_test.cpp'),
     cpp_args: io_fixtures,
     dependencies: [test_support, io, dependency('zlib')],
     override_options: test_code,

@@ -69,6 +69,9 @@ struct Reading {
   std::optional<int> threads;
   std::optional<int> prefetch;
   std::optional<bool> skip_bad;
+  /// Whether `will_read` should hear of every example, many steps before it is read. That hides the
+  /// latency of storage such as an object store.
+  bool announce = false;
 };
 
 /// A map-style data set: a length, and a function that reads an example by its id. Sharding,

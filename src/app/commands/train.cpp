@@ -91,7 +91,7 @@ std::string resume_command(const CommandLine& line, const Settings& settings,
                            const std::filesystem::path& out) {
   std::vector<std::string> words = line.words;
   if (settings.out.empty()) words.insert(words.end(), {"--out", out.string()});
-  std::ranges::transform(words, words.begin(), shell_quote);
+  for (std::string& word : words) word = shell_quote(word_without_secrets(word));
   return fmt::to_string(fmt::join(words, " "));
 }
 

@@ -165,7 +165,7 @@ ModelChoice choose_model(Communicator& communicator, CommandLine line) {
           line.command->name);
     }
     require_data(line);
-    Resolved resolved = resolve(line);
+    Resolved resolved = resolve_together(communicator, line);
     apply_pretrained_config(communicator, line, resolved);
     ModelChoice choice{.resolved = std::move(resolved)};
     if (choice.resolved.settings.init.empty()) {
@@ -194,7 +194,8 @@ ModelChoice choose_model(Communicator& communicator, CommandLine line) {
     if (run.model.has("context"))
       line.options.try_emplace(find_option("context"), run.model.at(find_option("context")));
   }
-  Resolved resolved = resolve(line, inherit_for_inference(run, training, line));
+  Resolved resolved =
+      resolve_together(communicator, line, inherit_for_inference(run, training, line));
   with_weights_on_rank_0(communicator, [&] { run.require_base(resolved.settings.base); });
   if (weights.file != folder.name() / "model.safetensors") {
     resolved.notices.push_back("using " + resolved.settings.init.string());

@@ -11,6 +11,7 @@
 #include "data/fields.hpp"
 #include "data/files/paths.hpp"
 #include "data/sampling/overlap.hpp"
+#include "io/stores.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -19,7 +20,7 @@ namespace fs = std::filesystem;
 
 /// A misspelt data set looks like a file that is not there.
 void reject_misspelt_name(const fs::path& path) {
-  if (is_present(path)) return;
+  if (io::is_url(path) || is_present(path)) return;
   if (const auto meant = closest(path.filename().string(), names_of(built_in_datasets()))) {
     reject("{} is neither a file nor a built-in data set.\nDid you mean {}?", path.string(),
            *meant);

@@ -15,6 +15,7 @@
 #include "checkpoint/initial_weights.hpp"
 #include "core/fail.hpp"
 #include "data/sampling/overlap.hpp"
+#include "io/stores.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -102,6 +103,7 @@ Names output_names(const data::Encoding& encoding) {
 }
 
 bool is_same_path(const fs::path& first, const fs::path& second) {
+  if (io::is_url(first) || io::is_url(second)) return first == second;
   std::error_code ignored;
   return fs::weakly_canonical(fs::absolute(first), ignored) ==
          fs::weakly_canonical(fs::absolute(second), ignored);
@@ -219,7 +221,7 @@ Origin find_origin(Communicator& communicator, CommandLine line) {
         history.encoding->targets.clear();
     }
   }
-  Resolved resolved = resolve(line, inherited);
+  Resolved resolved = resolve_together(communicator, line, inherited);
   if (parent && !history.is_from_first_release) complete_transforms(resolved, *parent_run);
   with_weights_on_rank_0(communicator, [&] {
     if (parent_run) parent_run->require_base(resolved.settings.base);

@@ -20,6 +20,7 @@
 #include "core/fail.hpp"
 #include "core/packing.hpp"
 #include "core/text.hpp"
+#include "io/stores.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -312,7 +313,7 @@ SavedWeights RunPath::read_weights(const std::string& choice) const {
 }
 
 std::optional<RunPath> find_run(const fs::path& path) {
-  if (path.empty()) return std::nullopt;
+  if (path.empty() || io::is_url(path)) return std::nullopt;
   // The path is tried before the target of its links, since a run's files may be links into a data
   // store.
   if (std::optional<RunPath> run = run_around(path)) return run;

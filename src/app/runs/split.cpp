@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
-#include <fstream>
 
 #include <fmt/core.h>
 
@@ -10,7 +9,9 @@
 #include "core/fail.hpp"
 #include "core/hash.hpp"
 #include "core/packing.hpp"
+#include "data/files/remote.hpp"
 #include "data/sampling/overlap.hpp"
+#include "io/input_file.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -19,25 +20,25 @@ namespace fs = std::filesystem;
 
 /// Above this size, reading the files would delay the start, so their modification times are hashed
 /// instead.
-constexpr std::uintmax_t most_hashed_bytes = std::uintmax_t{4} << 30U;
+constexpr std::int64_t most_hashed_bytes = std::int64_t{4} << 30;
 
 std::uint64_t hash_contents(const fs::path& path, const data::Heartbeat& heartbeat) {
+  const io::RandomFile file(path);
   std::uint64_t hash = 0;
-  std::ifstream file(path, std::ios::binary);
-  std::vector<char> block(std::size_t{1} << 20U);
-  while (file.read(block.data(), std::ssize(block)) || file.gcount() > 0) {
-    hash = hash_bytes(std::as_bytes(std::span(block).first(file.gcount())), hash);
+  std::vector<std::byte> block;
+  for (std::int64_t offset = 0; offset < file.size(); offset += std::ssize(block)) {
+    block.resize(std::min<std::int64_t>(file.size() - offset, 1 << 20));
+    file.read(offset, block);
+    hash = hash_bytes(block, hash);
     heartbeat();
   }
-  if (!file.is_open() || file.bad()) reject("cannot read {}", path.string());
   return hash;
 }
 
-std::uint64_t hash_time(const fs::path& path) {
+std::uint64_t hash_time(const io::FileStamp& stamp) {
   // Copies and file systems differ in the fractions of a second that they keep.
-  const auto time = std::chrono::file_clock::to_sys(fs::last_write_time(path));
-  const std::string seconds =
-      std::to_string(std::chrono::floor<std::chrono::seconds>(time).time_since_epoch().count());
+  const std::string seconds = std::to_string(
+      std::chrono::floor<std::chrono::seconds>(std::chrono::nanoseconds(stamp.modified)).count());
   return hash_bytes(std::as_bytes(std::span(seconds)));
 }
 
@@ -61,16 +62,26 @@ std::vector<fs::path> data_files(const Settings& settings) {
 
 SplitDigest compute_digest(const Settings& settings, const data::Heartbeat& heartbeat) {
   if (!needs_digest(settings)) return {};
-  const std::vector<fs::path> files = data_files(settings);
-  std::uintmax_t bytes = 0;
-  for (const fs::path& file : files) bytes += fs::file_size(file);
-  // The hashes are added up, since files may be renamed and the fingerprint covers their order
-  // already.
-  std::uint64_t sum = 0;
-  for (const fs::path& file : files) {
-    sum += bytes <= most_hashed_bytes ? hash_contents(file, heartbeat) : hash_time(file);
+  std::vector<data::DataFile> files;
+  std::int64_t bytes = 0;
+  for (const fs::path& path : data_files(settings)) {
+    const io::FileStamp stamp = io::naming(path, [&] { return io::RandomFile(path).stamp(); });
+    files.push_back({.path = path, .snapshot = {stamp}});
+    bytes += stamp.size;
   }
-  return {fmt::format("{:016x}", sum), bytes <= most_hashed_bytes};
+  const bool reads_all = bytes <= most_hashed_bytes;
+  const auto add_up = [&] {
+    // The hashes are added up, since files may be renamed and the fingerprint covers their order
+    // already.
+    std::uint64_t sum = 0;
+    for (const data::DataFile& file : files) {
+      sum += reads_all ? io::naming(file.path, [&] { return hash_contents(file.path, heartbeat); })
+                       : hash_time(file.snapshot.stamp);
+    }
+    return std::vector{fmt::format("{:016x}", sum)};
+  };
+  return {data::remembered(data::version_in_stores(files, {}), "split", {}, add_up).front(),
+          reads_all};
 }
 
 }  // namespace

@@ -73,7 +73,7 @@ TEST_CASE("names tell the format") {
   CHECK(data::format_of({"mnist-train.tfrecord-00000-of-00001"}) == Format::tfrecord);
   CHECK(data::format_of({"a/SHARD-{00..12}.TAR.GZ"}) == Format::webdataset);
   CHECK(data::format_of({"data_batch_1.bin"}) == Format::cifar10);
-  for (const char* other : {"train.bin", "input.txt", "https://example.org/x"}) {
+  for (const char* other : {"train.bin", "input.txt", "ftp://localhost/x"}) {
     CHECK(data::format_of({other}) == Format::by_extension);
   }
 }

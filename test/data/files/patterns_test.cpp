@@ -55,7 +55,7 @@ TEST_CASE("paths can be expanded to every file that they stand for") {
   std::ranges::sort(found);
   CHECK(found == data::Paths{files / "in/a.csv", files / "in/sub/b.npy", files / "p0.csv",
                              files / "p1.csv", files / "q.csv"});
-  CHECK(data::files_of({"s3://bucket/a.csv"}).empty());
+  CHECK(data::files_of({"hdfs://localhost/a.csv"}).empty());
 }
 
 }  // namespace

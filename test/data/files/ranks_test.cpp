@@ -86,7 +86,7 @@ TEST_CASE("paths, folders, patterns and ranges give files in one order") {
   CHECK_THAT(refusal({files / "a/{0..4000000000}.csv"}), mentions("more than 1,000,000 files"));
   CHECK_THAT(refusal({files / "a/2*"}), mentions("a/2* matches no file"));
   CHECK_THAT(refusal({files / "a", files / "a/./10.csv"}), mentions("10.csv is given twice"));
-  CHECK_THAT(refusal({"s3://bucket/train-*.tar"}), mentions("URL") && mentions("Mount"));
+  CHECK_THAT(refusal({"hdfs://localhost/train-*.tar"}), mentions("URL") && mentions("mount"));
   CHECK_THAT(refusal(data::Paths{}), mentions("no data"));
   files.put("a/x.tar", "");
   CHECK_THAT(refusal({files / "a"}),

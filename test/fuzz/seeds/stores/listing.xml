@@ -1,0 +1,1 @@
+<?xml version="1.0"?><ListBucketResult><IsTruncated>true</IsTruncated><Contents><Key>a &amp;&#xE9;&#8364;</Key><ETag>&quot;e1&quot;</ETag><Size>7</Size></Contents><NextContinuationToken>t</NextContinuationToken></ListBucketResult>
