@@ -27,6 +27,7 @@ dependencies:
   - xxhash
   - zlib
   - libarchive
+  - hdf5=*=nompi*
   - libjpeg-turbo
   - libpng
   - libtiff

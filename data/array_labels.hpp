@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -12,20 +13,10 @@
 #include <lockstep/data/datasets.hpp>
 
 #include "data/files/classes.hpp"
+#include "data/masks.hpp"
 #include "data/storage.hpp"
 
 namespace lockstep::data {
-
-/// An array whose first dimension counts examples, and what messages call it.
-struct NamedArray {
-  std::string name;
-  Tensor values;
-};
-
-struct StoredLabels : NamedArray {
-  /// It is 0 where a label does not count.
-  std::optional<NamedArray> mask = {};
-};
 
 /// What the ranks tell each other about a file's labels.
 struct LabelSummary {
@@ -33,14 +24,20 @@ struct LabelSummary {
   Shape field;
   /// How many numbers one label has. It is 1 for a field.
   std::int64_t width = 0;
+  bool are_stacked = false;
 };
 
-/// Refuses an array whose shape is not that of labels, and adds its class numbers to `found`.
-/// `input` is the stored shape of one example's input.
+/// Refuses an array whose shape is not that of labels. `input` is the stored shape of one example's
+/// input.
 LabelSummary summarize_labels(const StoredLabels& labels, const Shape& input,
-                              const OpenOptions& options, std::set<std::int64_t>& found);
+                              const OpenOptions& options);
 
-/// The field "label" of every example.
+/// Adds the class numbers of these examples to `found`. `Labels` reports the labels that are none.
+void find_class_numbers(const StoredLabels& labels, bool is_field, Range examples,
+                        std::set<std::int64_t>& found, const Heartbeat& heartbeat);
+
+/// The field "label" of every example. Labels in memory are checked and converted at once, and any
+/// others as they are read.
 class Labels {
  public:
   /// Without `classes`, the labels are values.
@@ -49,21 +46,21 @@ class Labels {
 
   const Field& field() const { return field_; }
   std::uint64_t hash(std::uint64_t seed) const;
-  /// Throws BadExample if a label that counts is not finite.
+  /// Throws BadExample if a label that counts is not finite, or a label in a file is not valid.
   void read(std::int64_t example, void* to) const;
+  void will_read(Range examples) const;
 
  private:
-  void fill_classes(const StoredLabels& stored, const ClassNumbers& classes);
-  void fill_class_fields(const StoredLabels& stored, const ClassNumbers& classes,
-                         const OpenOptions& options);
-  void fill_values(const StoredLabels& stored, const InputFormat& format,
-                   const OpenOptions& options);
+  /// What is wrong with an example whose labels are missing. Other faults throw InputError.
+  using Fault = std::optional<std::string>;
+  class Converter;
 
   std::string name_;
   Field field_;
-  /// One row for each example, of the field's type.
+  /// Set if the labels are read as needed.
+  std::shared_ptr<const Converter> converter_;
+  /// Otherwise, one row for each example, of the field's type, and the faults of bad examples.
   Tensor rows_;
-  /// What is wrong with each bad example.
   std::map<std::int64_t, std::string> faults_;
 };
 

@@ -12,7 +12,6 @@
 #include <lockstep/data/datasets.hpp>
 
 #include "core/fail.hpp"
-#include "core/hash.hpp"
 #include "core/text.hpp"
 #include "data/files/classes.hpp"
 #include "data/storage.hpp"
@@ -25,14 +24,14 @@ namespace {
 constexpr std::int64_t sample_examples = 256;
 constexpr std::int64_t sample_bytes = 4 << 20;
 
-void check_not_empty(const ArrayInputs& inputs) {
+void check_not_empty(const Array& inputs) {
   const Shape& shape = inputs.shape;
   if (shape.elements() == 0) {
     reject("{} holds no examples: its shape is {}.", inputs.name, to_string(shape));
   }
 }
 
-void check_has_features(const ArrayInputs& inputs) {
+void check_has_features(const Array& inputs) {
   if (inputs.shape.rank() < 2) {
     reject(
         "{} has the shape {}, like labels. Give it as the labels; a single feature needs the shape "
@@ -41,9 +40,9 @@ void check_has_features(const ArrayInputs& inputs) {
   }
 }
 
-void check_pair(const ArrayInputs& inputs, const NamedArray& labels, Targets targets) {
+void check_pair(const Array& inputs, const Array& labels, Targets targets) {
   const Shape& x = inputs.shape;
-  const Shape& y = labels.values.shape();
+  const Shape& y = labels.shape;
   // A few numbers may well give a field of values, as the parameters of a simulation do.
   const bool may_be_field = y.rank() > 2 && x.rank() > (targets == Targets::values ? 1 : 2);
   if (y.rank() > x.rank() && y.elements() > x.elements() && !may_be_field) {
@@ -57,15 +56,20 @@ void check_pair(const ArrayInputs& inputs, const NamedArray& labels, Targets tar
   }
 }
 
-ValueRange sample_values(const ArrayInputs& inputs, std::int64_t files) {
+ValueRange sample_values(const Array& inputs, std::int64_t files) {
   const std::int64_t examples = inputs.shape[0];
   const auto row_bytes =
       static_cast<std::int64_t>(size_of(inputs.dtype)) * (inputs.shape.elements() / examples);
   const std::int64_t count = std::clamp<std::int64_t>(
       std::min(sample_examples, sample_bytes / row_bytes) / files, 1, examples);
   ValueRange range;
+  std::vector<std::byte> buffer;
   for (std::int64_t i = 0; i < count; ++i) {
-    range.add(inputs.row(examples * i / count), inputs.row_type());
+    try {
+      range.add(inputs.row(examples * i / count, buffer), inputs.element_type());
+    } catch (const InputError&) {
+      // Training reports a bad example, or is told to skip it.
+    }
   }
   return range;
 }
@@ -82,7 +86,7 @@ void move_each_channels_first(Tensor& images, std::int64_t channels) {
 /// Converts the inputs to floats as they are read.
 class ArraySource final : public Source {
  public:
-  ArraySource(ArrayInputs inputs, const InputFormat& format, std::optional<Labels> labels)
+  ArraySource(Array inputs, const InputFormat& format, std::optional<Labels> labels)
       : inputs_(std::move(inputs)),
         format_(format),
         labels_(std::move(labels)),
@@ -91,9 +95,9 @@ class ArraySource final : public Source {
     if (inputs_.values) {
       if (format.interleaved) move_each_channels_first(*inputs_.values, format.shape[0]);
       format_.interleaved = false;
-      inputs_.fingerprint = hash_bytes(inputs_.values->bytes());
     }
-    inputs_.fingerprint = format.fingerprint(inputs_.fingerprint);
+    fingerprint_ = format.fingerprint(inputs_.fingerprint());
+    if (labels_) fingerprint_ = labels_->hash(fingerprint_);
   }
 
   std::string name() const override { return inputs_.name; }
@@ -103,9 +107,7 @@ class ArraySource final : public Source {
     return {.input = format_.shape, .storage = format_.storage, .field = format_.field};
   }
 
-  std::uint64_t fingerprint() const override {
-    return labels_ ? labels_->hash(inputs_.fingerprint) : inputs_.fingerprint;
-  }
+  std::uint64_t fingerprint() const override { return fingerprint_; }
 
   void read(const ExampleKey& key, std::span<void* const> to) const override {
     read_input(key.id, static_cast<float*>(to[0]));
@@ -116,6 +118,11 @@ class ArraySource final : public Source {
     if (!labels_) return read_input(key.id, static_cast<float*>(to));
     check_id(key.id);
     labels_->read(key.id, to);
+  }
+
+  void will_read(Range ids) const override {
+    inputs_.will_read_rows(ids);
+    if (labels_) labels_->will_read(ids);
   }
 
   /// Throws for the first bad example.
@@ -135,51 +142,58 @@ class ArraySource final : public Source {
 
   void read_input(std::int64_t id, float* to) const {
     check_id(id);
-    const std::span<const std::byte> row = inputs_.row(id);
+    thread_local std::vector<std::byte> buffer;
+    bool is_read = false;
     try {
-      format_.write(row, inputs_.row_type(), to);
+      const std::span<const std::byte> row = inputs_.row(id, buffer);
+      is_read = true;
+      format_.write(row, inputs_.element_type(), to);
     } catch (const InputError& error) {
-      throw BadExample(fmt::format("{}, example {}: {}", name(), id, error.what()));
+      constexpr std::string_view advice =
+          " The file's fill values read as nan: give a number for them with "
+          "`OpenOptions::fill_inputs`, or keep them with `OpenOptions::raw_values = true`.";
+      throw BadExample(fmt::format("{}, example {}: {}{}", name(), id, error.what(),
+                                   is_read && inputs_.marks_missing ? advice : ""));
     }
   }
 
-  ArrayInputs inputs_;
+  Array inputs_;
   InputFormat format_;
   std::optional<Labels> labels_;
   std::vector<Field> fields_;
+  std::uint64_t fingerprint_ = 0;
 };
 
 }  // namespace
 
-std::span<const std::byte> ArrayInputs::row(std::int64_t id) const {
-  if (!values) return read_row(id);
-  const std::size_t bytes = values->bytes().size() / shape[0];
-  return values->bytes().subspan(id * bytes, bytes);
+Array narrowed(Array inputs) {
+  if (inputs.values && size_of(inputs.dtype) > sizeof(float)) {
+    inputs.values = std::make_shared<Tensor>(inputs.values->to(DType::f32));
+  }
+  return inputs;
 }
 
-ArrayInputs in_memory(NamedArray array) {
-  const DType dtype = array.values.dtype();
-  const Shape shape = array.values.shape();
-  if (size_of(dtype) > sizeof(float)) array.values = array.values.to(DType::f32);
-  return {std::move(array.name), dtype, shape, std::move(array.values)};
-}
-
-ArraySummary summarize(const Arrays& arrays, std::size_t files, const OpenOptions& options,
-                       std::set<std::int64_t>& found) {
+ArraySummary summarize(const Arrays& arrays, std::size_t files, const OpenOptions& options) {
   const auto& [inputs, labels] = arrays;
   check_not_empty(inputs);
   if (labels) check_pair(inputs, *labels, options.targets);
   check_has_features(inputs);
-  ArraySummary summary{{InputKind::array, inputs.dtype, inputs.shape.slice(1, inputs.shape.rank()),
-                        sample_values(inputs, static_cast<std::int64_t>(files))}};
-  if (labels) summary.labels = summarize_labels(*labels, summary.inputs.shape, options, found);
+  ArraySummary summary{{InputKind::array, inputs.dtype, inputs.row_shape(),
+                        sample_values(inputs, static_cast<std::int64_t>(files)),
+                        inputs.stacked_from}};
+  if (labels) summary.labels = summarize_labels(*labels, summary.inputs.shape, options);
   return summary;
+}
+
+bool has_class_numbers(const ArraySummary& summary, const OpenOptions& options) {
+  return options.targets == Targets::classes && summary.labels.width == 1;
 }
 
 InputFormat resolve_format(const ArraySummary& summary, const OpenOptions& options) {
   InputFormat format = resolve_inputs(summary.inputs, options);
   if (summary.labels.field.rank() > 0) {
-    resolve_field(format, summary.inputs, summary.labels.field, options);
+    resolve_field(format, summary.inputs, summary.labels.field, summary.labels.are_stacked,
+                  options);
   } else if (options.labelled && options.targets == Targets::values) {
     resolve_targets(format, summary.labels.width, options);
   } else if (options.autoencoder) {
@@ -208,10 +222,14 @@ Dataset from_tensors(Tensor inputs, Tensor labels, const LabelOptions& options) 
                             .layout = options.layout,
                             .pixels = options.pixels,
                             .first_label = 0};
-  Arrays arrays{in_memory({"the input tensor", std::move(inputs)}),
-                StoredLabels{{"the label tensor", std::move(labels)}}};
+  Arrays arrays{narrowed(in_memory("the input tensor", std::move(inputs))),
+                StoredLabels{in_memory("the label tensor", std::move(labels))}};
+  const ArraySummary summary = summarize(arrays, 1, reading);
   std::set<std::int64_t> found;
-  const ArraySummary summary = summarize(arrays, 1, reading, found);
+  if (has_class_numbers(summary, reading)) {
+    find_class_numbers(*arrays.labels, summary.labels.field.rank() > 0, {0, arrays.inputs.shape[0]},
+                       found, [] {});
+  }
   const InputFormat format =
       io::naming(arrays.inputs.name, [&] { return resolve_format(summary, reading); });
   std::optional<ClassNumbers> classes;

@@ -2,11 +2,7 @@
 // from a program's tensors.
 #pragma once
 
-#include <functional>
 #include <optional>
-#include <set>
-#include <span>
-#include <string>
 
 #include <lockstep/core/tensor.hpp>
 #include <lockstep/data/datasets.hpp>
@@ -17,29 +13,9 @@
 
 namespace lockstep::data {
 
-/// An array of inputs, in memory or still in its file.
-struct ArrayInputs {
-  std::string name;
-  /// The type that the elements were stored in.
-  DType dtype = DType::f32;
-  /// The first dimension counts examples.
-  Shape shape;
-  /// Set for an array in memory. Its elements are no wider than f32.
-  std::optional<Tensor> values;
-  /// An array in its file has the file's fingerprint, and a function that reads one example's
-  /// elements. They stay valid until the thread's next call.
-  std::uint64_t fingerprint = 0;
-  std::function<std::span<const std::byte>(std::int64_t id)> read_row;
-
-  std::span<const std::byte> row(std::int64_t id) const;
-  DType row_type() const { return values ? values->dtype() : dtype; }
-};
-
-ArrayInputs in_memory(NamedArray array);
-
 /// One file's inputs, and their labels if the data set is labelled.
 struct Arrays {
-  ArrayInputs inputs;
+  Array inputs;
   std::optional<StoredLabels> labels;
 };
 
@@ -49,10 +25,15 @@ struct ArraySummary {
   LabelSummary labels;
 };
 
-/// Checks the arrays, alone and against each other, and adds their class numbers to `found`. The
-/// data set has this many `files`, which each give an equal share of the sampled values.
-ArraySummary summarize(const Arrays& arrays, std::size_t files, const OpenOptions& options,
-                       std::set<std::int64_t>& found);
+/// Returns inputs whose elements in memory, if they have any, are no wider than f32.
+Array narrowed(Array inputs);
+
+/// Checks the arrays, alone and against each other. The data set has this many `files`, which each
+/// give an equal share of the sampled values.
+ArraySummary summarize(const Arrays& arrays, std::size_t files, const OpenOptions& options);
+
+/// Whether the labels are class numbers, so that the classes are those that occur.
+bool has_class_numbers(const ArraySummary& summary, const OpenOptions& options);
 
 InputFormat resolve_format(const ArraySummary& summary, const OpenOptions& options);
 

@@ -61,6 +61,13 @@ class JoinedInputs final : public SourceWrapper {
     (is_labelled() ? inputs_.front() : inputs_.back())->read_label(key, to);
   }
 
+  /// The input that was opened last has the notes of all.
+  std::vector<std::string> notes() const override { return inputs_.back()->notes(); }
+
+  void will_read(Range ids) const override {
+    for (const Dataset& input : inputs_) input->will_read(ids);
+  }
+
  private:
   bool is_labelled() const { return inner().fields().size() > 1; }
 

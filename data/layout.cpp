@@ -61,11 +61,7 @@ ChannelLayout layout_of_array(const Shape& shape, const OpenOptions& options) {
   }
   if (shape.rank() > 3) return channels_first;
   if (const auto plain = obvious_layout(shape)) return *plain;
-  reject(
-      "an example's shape, {}, does not show where its channels are. Give `OpenOptions::layout = "
-      "ChannelLayout::channels_first` if it has {}, or `OpenOptions::layout = "
-      "ChannelLayout::channels_last` if it has {}.",
-      to_string(shape), plural(shape[0], "channel"), plural(shape[2], "channel"));
+  reject_layout("", shape);
 }
 
 InputFormat arranged(const Shape& shape, ChannelLayout layout) {
@@ -209,12 +205,28 @@ InputFormat arrange(const StoredInputs& inputs, const OpenOptions& options) {
     case InputKind::cifar10:
       return arranged(shape, channels_first);
     default:
+      if (inputs.stacked_from) return {shape, false, {.layout = *inputs.stacked_from}};
       if (shape.rank() == 1 && options.input_shape.rank() > 0) return arrange_row(inputs, options);
       return arrange_shaped(shape, options);
   }
 }
 
 }  // namespace
+
+std::optional<ChannelLayout> evident_layout(const Shape& shape) {
+  if (shape.rank() == 3) return obvious_layout(shape);
+  return shape[0] < shape[-1] || shape[0] == 1 ? std::optional(channels_first) : std::nullopt;
+}
+
+void reject_layout(const std::string& name, const Shape& shape) {
+  reject(
+      "{}{}an example's shape, {}, does not show where its channels are. Give `OpenOptions::layout "
+      "= "
+      "ChannelLayout::channels_first` if it has {}, or `OpenOptions::layout = "
+      "ChannelLayout::channels_last` if it has {}.",
+      name, name.empty() ? "" : ": ", to_string(shape), plural(shape[0], "channel"),
+      plural(shape[-1], "channel"));
+}
 
 InputFormat resolve_layout(const StoredInputs& inputs, const OpenOptions& options) {
   InputFormat format = arrange(inputs, options);
@@ -253,8 +265,9 @@ void resolve_targets(InputFormat& format, std::int64_t count, const OpenOptions&
 }
 
 void resolve_field(InputFormat& format, const StoredInputs& inputs, const Shape& labels,
-                   const OpenOptions& options) {
-  LabelField& field = format.field.emplace(LabelField{labels, labels});
+                   bool are_stacked, const OpenOptions& options) {
+  LabelField& field = format.field.emplace(LabelField{labels, labels, are_stacked ? labels[0] : 1});
+  if (are_stacked) return;
   const int input_rank = format.shape.rank();
   const bool has_channels = labels.rank() >= (input_rank < 2 ? 3 : input_rank);
   if (!has_channels) return;
@@ -287,6 +300,10 @@ InputFormat arrange_like(const Shape& example, const Encoding& trained) {
 
 void move_channels_first(std::span<const std::byte> from, std::size_t size, std::size_t channels,
                          std::byte* to) {
+  if (channels == 1) {
+    std::ranges::copy(from, to);
+    return;
+  }
   for (std::size_t channel = 0; channel < channels; ++channel) {
     for (std::size_t at = channel * size; at < from.size(); at += channels * size) {
       to = std::copy_n(&from[at], size, to);

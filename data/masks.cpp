@@ -1,7 +1,6 @@
 #include "data/masks.hpp"
 
 #include <algorithm>
-#include <array>
 #include <span>
 #include <utility>
 
@@ -41,8 +40,8 @@ std::vector<MaskSizes> readings_of(const Shape& mask, const Shape& labels,
 }
 
 MaskSizes aligned_mask(const StoredLabels& labels, std::optional<int> channel_axis) {
-  const Shape& shape = labels.values.shape();
-  const Shape& mask = labels.mask->values.shape();
+  const Shape& shape = labels.shape;
+  const Shape& mask = labels.mask->shape;
   for (const MaskSizes& sizes : readings_of(mask, shape, channel_axis)) {
     if (broadcasts(sizes, shape)) return sizes;
   }
@@ -52,42 +51,47 @@ MaskSizes aligned_mask(const StoredLabels& labels, std::optional<int> channel_ax
       labels.mask->name, to_string(mask), to_string(shape), labels.name);
 }
 
-std::vector<bool> flags_of(const NamedArray& mask) {
-  const std::size_t size = size_of(mask.values.dtype());
-  std::vector<bool> flags;
-  std::array<float, 256> buffer{};
-  for (std::span rest = mask.values.bytes(); !rest.empty();) {
-    const std::span some = std::span(buffer).first(std::min(buffer.size(), rest.size() / size));
-    convert(rest.data(), mask.values.dtype(), some.data(), DType::f32, std::ssize(some));
-    rest = rest.subspan(some.size() * size);
-    for (const float value : some) {
-      if (value < 0 || value != std::trunc(value)) {
-        reject("the mask {} has the value {:g}. Store 1 where a label counts, and 0 elsewhere.",
-               mask.name, value);
-      }
-      flags.push_back(value != 0);
+std::vector<std::uint8_t> read_flags(const Array& mask, std::int64_t first, std::int64_t count) {
+  std::vector<float> values(count);
+  mask.read_as(DType::f32, first, count, values.data());
+  std::vector<std::uint8_t> flags(count);
+  std::ranges::transform(values, flags.begin(), [&](float value) {
+    if (value != 0 && value != 1 && (value < 0 || value != std::trunc(value))) {
+      reject("the mask {} has the value {:g}. Store 1 where a label counts, and 0 elsewhere.",
+             mask.name, value);
     }
-  }
+    return value != 0 ? 1 : 0;
+  });
   return flags;
+}
+
+/// Repeats each run of `inner` flags.
+std::vector<std::uint8_t> repeat_runs(std::span<const std::uint8_t> flags, std::size_t inner,
+                                      std::int64_t times) {
+  std::vector<std::uint8_t> repeats(flags.size() * times);
+  auto next = repeats.begin();
+  for (; !flags.empty(); flags = flags.subspan(inner)) {
+    for (std::int64_t i = 0; i < times; ++i) next = std::copy_n(flags.begin(), inner, next);
+  }
+  return repeats;
 }
 
 }  // namespace
 
 Mask::Mask(const StoredLabels& labels, std::optional<int> channel_axis, bool hides_nan)
-    : hides_nan_(hides_nan) {
-  if (!labels.mask) return;
-  const MaskSizes sizes = aligned_mask(labels, channel_axis);
-  flags_ = flags_of(*labels.mask);
-  const Shape& shape = labels.values.shape();
-  places_ = {0};
-  std::int64_t stride = 1;
-  for (int axis = shape.rank() - 1; axis > 0; stride *= sizes[axis--]) {
-    const std::size_t inner = places_.size();
-    for (std::size_t place = inner; place < inner * shape[axis]; ++place) {
-      places_.push_back(places_[place - inner] + (sizes[axis] > 1 ? stride : 0));
-    }
+    : hides_nan_(hides_nan), mask_(labels.mask), labels_(labels.shape) {
+  if (mask_) sizes_ = Shape(aligned_mask(labels, channel_axis));
+}
+
+Mask::Flags Mask::of(std::int64_t example) const {
+  if (!mask_) return {hides_nan_};
+  const std::int64_t count = sizes_.elements() / sizes_[0];
+  std::vector<std::uint8_t> flags = read_flags(*mask_, sizes_[0] > 1 ? example * count : 0, count);
+  std::size_t inner = 1;
+  for (int axis = labels_.rank() - 1; axis > 0; inner *= labels_[axis--]) {
+    if (sizes_[axis] != labels_[axis]) flags = repeat_runs(flags, inner, labels_[axis]);
   }
-  example_stride_ = sizes[0] > 1 ? stride : 0;
+  return {hides_nan_, std::move(flags)};
 }
 
 }  // namespace lockstep::data

@@ -7,30 +7,44 @@
 #include <optional>
 #include <vector>
 
-#include "data/array_labels.hpp"
+#include "data/arrays/array.hpp"
 
 namespace lockstep::data {
+
+/// An array whose first dimension counts examples.
+struct StoredLabels : Array {
+  /// It is 0 where a label does not count.
+  std::optional<Array> mask = {};
+};
 
 /// The labels' mask, broadcast to their stored shape. Without a mask, all labels count.
 class Mask {
  public:
+  /// Which labels of one example count.
+  struct Flags {
+    bool hides_nan = false;
+    /// One for each label, or none if all count.
+    std::vector<std::uint8_t> flags;
+
+    /// `place` counts within the example's stored labels.
+    bool counts(std::size_t place, double label) const {
+      return !(hides_nan && std::isnan(label)) && (flags.empty() || flags[place] != 0);
+    }
+  };
+
   /// The mask may lack `channel_axis`, which is an axis of one example's labels. Throws InputError
-  /// if it does not fit the labels, or holds other than whole numbers from 0.
+  /// if it does not fit the labels.
   Mask(const StoredLabels& labels, std::optional<int> channel_axis, bool hides_nan);
 
-  /// `place` counts within the example's stored labels.
-  bool counts(std::int64_t example, std::size_t place, double label) const {
-    if (hides_nan_ && std::isnan(label)) return false;
-    return flags_.empty() || flags_[example * example_stride_ + places_[place]];
-  }
+  /// Throws InputError if the mask holds other than whole numbers from 0.
+  Flags of(std::int64_t example) const;
 
  private:
   bool hides_nan_;
-  std::vector<bool> flags_;
-  /// It is 0 if all examples share one mask.
-  std::int64_t example_stride_ = 0;
-  /// For each label of an example, where its flag is among the example's.
-  std::vector<std::int64_t> places_;
+  std::optional<Array> mask_;
+  Shape labels_;
+  /// The mask's shape, with as many axes as the labels have.
+  Shape sizes_;
 };
 
 }  // namespace lockstep::data

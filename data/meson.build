@@ -7,6 +7,9 @@ subdir('text')
 data_sources = files(
   'array_labels.cpp',
   'array_source.cpp',
+  'arrays/array.cpp',
+  'arrays/stack.cpp',
+  'arrays/windows.cpp',
   'distributed.cpp',
   'fashion_mnist.cpp',
   'fields.cpp',

@@ -9,9 +9,10 @@
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "data/arrays/windows.hpp"
 #include "data/fields.hpp"
+#include "data/files/array_keys.hpp"
 #include "data/files/formats.hpp"
-#include "data/files/npz.hpp"
 #include "data/sampling/overlap.hpp"
 #include "data/storage.hpp"
 #include "data/tables/columns.hpp"
@@ -59,27 +60,30 @@ void refuse_copied_files(const Listing& listing, const Source& source) {
 /// Refuses what only arrays can do, for files of other formats.
 void check_array_options(const Manifest& files, const OpenOptions& options) {
   const Format format = files.listing.format;
-  const bool is_npz = format == Format::npz;
-  const bool is_array = is_npz || format == Format::npy || format == Format::idx;
+  const bool is_named = names_its_arrays(format);
+  const bool is_array = holds_arrays(format);
   const bool is_table = format == Format::csv || format == Format::tsv;
   const auto refuse = [&](std::string_view cause) {
     reject("{} has the format {}, and {}.", files.name, to_string(format), cause);
   };
   const bool reads_labels = options.labelled && !options.autoencoder;
   const std::int64_t inputs = std::ssize(input_keys(options));
-  if (!is_npz && inputs > 1)
-    refuse("only a .npz file can give `OpenOptions::input_key` several names");
-  if (!is_npz && reads_labels && !options.mask_key.empty()) {
+  if (!is_named && inputs > 1)
+    refuse("only a .npz or HDF5 file can give `OpenOptions::input_key` several names");
+  if (!is_named && options.windows.axis) refuse("`TimeWindows::axis` needs a .npz or HDF5 file");
+  if (!is_named && reads_labels && !options.mask_key.empty()) {
     refuse(
-        "`OpenOptions::mask_key` needs a .npz file. In other arrays, store NaN where a label does "
+        "`OpenOptions::mask_key` needs a .npz or HDF5 file. In other arrays, store NaN where a "
+        "label does "
         "not count, and give `OpenOptions::mask_nan = true`");
   }
   if (!is_array && reads_labels && options.mask_nan) refuse("`OpenOptions::mask_nan` needs arrays");
+  if (!is_array && options.fill_inputs) refuse("`OpenOptions::fill_inputs` needs arrays");
   if (is_table && options.autoencoder) {
     refuse("`OpenOptions::autoencoder` takes no table. Save its numbers as a .npy file");
   }
   if (!is_array && is_standardized(trained_encoding(options))) {
-    refuse("the model was trained on standardized arrays. Give a .npy or .npz file");
+    refuse("the model was trained on standardized arrays. Give a .npy, .npz or HDF5 file");
   }
   if (!is_array && !is_table && options.standardize) {
     refuse(
@@ -94,6 +98,7 @@ void check_array_options(const Manifest& files, const OpenOptions& options) {
 
 /// Refuses options that the format cannot follow, which would otherwise be ignored in silence.
 void check_options(const Manifest& files, const OpenOptions& options) {
+  check_windows(options);
   check_array_options(files, options);
   const Format format = files.listing.format;
   if (options.labelled && !options.labels.empty() && format != Format::idx &&
@@ -120,7 +125,7 @@ Manifest checked_manifest(const Paths& paths, const OpenOptions& options) {
 
 Dataset open_format(const Manifest& files, Subset subset, const OpenOptions& options) {
   const Format format = files.listing.format;
-  if (format == Format::npz) return open_npz(to_file_set(files), subset, options);
+  if (names_its_arrays(format)) return open_named_arrays(to_file_set(files), subset, options);
   if (format == Format::cifar10) return open_cifar10(to_file_set(files), subset, options);
   if (subset == Subset::test) return nullptr;
   switch (format) {

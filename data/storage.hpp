@@ -44,6 +44,8 @@ struct StoredInputs {
   Shape shape;
   /// The range of a sample of the examples.
   ValueRange values;
+  /// As in `Array`.
+  std::optional<ChannelLayout> stacked_from = {};
 };
 
 /// How a data set's inputs are read.
@@ -88,8 +90,14 @@ InputFormat resolve_layout(const StoredInputs& inputs, const OpenOptions& option
 void resolve_targets(InputFormat& format, std::int64_t count, const OpenOptions& options);
 
 /// Sets the format's `field` and `target_channels`, for labels of this shape in one example.
+/// Labels that `are_stacked` are known to have their channels first.
 void resolve_field(InputFormat& format, const StoredInputs& inputs, const Shape& labels,
-                   const OpenOptions& options);
+                   bool are_stacked, const OpenOptions& options);
+
+/// Returns where an example of this shape has its channels, if that is beyond doubt.
+std::optional<ChannelLayout> evident_layout(const Shape& shape);
+/// Asks for `OpenOptions::layout`, which this example of the array `name` needs.
+[[noreturn]] void reject_layout(const std::string& name, const Shape& shape);
 
 /// Returns only the shape and the layout, for an array that is given to a trained model.
 InputFormat arrange_like(const Shape& example, const Encoding& trained);

@@ -37,6 +37,9 @@ foreach name : [
 ]
   candidates += dependency(name).get_variable('libdir', default_value: '')
 endforeach
+if hdf5.type_name() == 'pkgconfig'
+  candidates += hdf5.get_variable('libdir', default_value: '')
+endif
 # Naming one of the system's own folders would put all its libraries before the later ones.
 system_folders = ['/usr/lib', '/usr/lib64', '/usr/lib' / host_machine.cpu_family() + '-linux-gnu']
 dependency_folders = []

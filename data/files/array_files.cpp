@@ -1,32 +1,18 @@
-// IDX, .npy and .npz files. Each rank loads the arrays that its host has, and the ranks exchange
-// summaries of them, so that all read the inputs and number the classes alike.
-#include <algorithm>
-#include <functional>
-#include <map>
-#include <optional>
-#include <utility>
+// Each rank loads the arrays that its host has, and the ranks exchange summaries of them, so that
+// all read the inputs and number the classes alike.
+#include "data/files/array_files.hpp"
 
-#include <lockstep/io/arrays.hpp>
+#include <algorithm>
+#include <map>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "core/packing.hpp"
 #include "core/text.hpp"
-#include "data/array_source.hpp"
-#include "data/fields.hpp"
-#include "data/files/file_set.hpp"
-#include "data/files/formats.hpp"
-#include "data/files/manifest.hpp"
-#include "data/files/npz.hpp"
-#include "data/files/open_files.hpp"
-#include "io/parsers.hpp"
+#include "io/input_file.hpp"
 
 namespace lockstep::data {
 namespace {
-
-/// If .npy files are larger than this together, they stay on disk and are read a row at a time.
-constexpr std::int64_t most_bytes_in_memory = 64 << 20;
-
-using LoadArrays = std::function<std::optional<Arrays>(std::size_t file, const Heartbeat&)>;
 
 /// What all ranks have found in their files.
 struct ArraySummaries {
@@ -34,6 +20,19 @@ struct ArraySummaries {
   std::vector<std::optional<ArraySummary>> files;
   std::set<std::int64_t> class_numbers;
 };
+
+/// Returns the examples whose labels this rank reads to find the classes. Labels in a file are
+/// shared out among its readers, and need no search if the options give the count.
+Range labels_to_search(const Array& labels, const DataFile& file, const OpenOptions& options) {
+  if (labels.values) return {0, labels.shape[0]};
+  if (options.classes > 0) return {};
+  const Peers& peers = options.peers;
+  const std::vector<int>& readers = file.readers;
+  if (readers.empty()) return share_of(labels.shape[0], peers.rank, peers.ranks());
+  const auto place = std::ranges::find(readers, peers.rank) - readers.begin();
+  return place < std::ssize(readers) ? share_of(labels.shape[0], place, std::ssize(readers))
+                                     : Range();
+}
 
 /// Loads this rank's files into `arrays`, and gathers the summaries of all ranks.
 ArraySummaries summarize_files(const FileSet& set, const OpenOptions& options,
@@ -43,8 +42,14 @@ ArraySummaries summarize_files(const FileSet& set, const OpenOptions& options,
     Packer report;
     for (std::size_t i = 0; i < set.files.size(); ++i) {
       if (!set.files[i].path.empty()) arrays[i] = load(i, heartbeat);
-      if (arrays[i]) report.put(i).put(summarize(*arrays[i], set.files.size(), options, found));
       heartbeat();
+      if (!arrays[i]) continue;
+      const ArraySummary summary = summarize(*arrays[i], set.files.size(), options);
+      report.put(i).put(summary);
+      if (!has_class_numbers(summary, options)) continue;
+      const StoredLabels& labels = *arrays[i]->labels;
+      find_class_numbers(labels, summary.labels.field.rank() > 0,
+                         labels_to_search(labels, set.files[i], options), found, heartbeat);
     }
     return Packer().put(std::vector(found.begin(), found.end())).take() + report.take();
   });
@@ -113,11 +118,12 @@ struct LoadedFile {
 /// The arrays of several files as one source, with a Part for each. A rank holds only its host's.
 class ArrayFiles final : public Source {
  public:
-  /// `load` gives nothing for a file without examples.
-  ArrayFiles(const FileSet& set, const OpenOptions& options, const LoadArrays& load)
+  ArrayFiles(const FileSet& set, const OpenOptions& options, const LoadArrays& load,
+             const std::vector<std::string>& notes)
       : name_(set.name), notes_(set.notes), loaded_(set.files.size()) {
     std::vector<std::optional<Arrays>> arrays(set.files.size());
     const ArraySummaries summaries = summarize_files(set, options, load, arrays);
+    notes_.insert(notes_.end(), notes.begin(), notes.end());
     const auto reports = on_each_rank(options.peers, [&](const Heartbeat& heartbeat) {
       const std::vector<InputFormat> formats = resolve_formats(set, summaries, options);
       const std::optional<ClassNumbers> classes = resolve_encoding(summaries, formats, options);
@@ -139,8 +145,6 @@ class ArrayFiles final : public Source {
     });
   }
 
-  void note(std::string line) { notes_.push_back(std::move(line)); }
-
   std::string name() const override { return name_; }
   std::int64_t size() const override { return starts_.back(); }
   const std::vector<Field>& fields() const override { return fields_; }
@@ -157,6 +161,13 @@ class ArrayFiles final : public Source {
   void read_label(const ExampleKey& key, void* to) const override {
     const auto [file, within] = locate(key);
     file->read_label(within, to);
+  }
+
+  void will_read(Range ids) const override {
+    if (ids.empty()) return;
+    const auto start = std::ranges::upper_bound(starts_, ids.begin) - 1;
+    const Dataset& file = loaded_.at(start - starts_.begin());
+    if (file) file->will_read({ids.begin - *start, std::min(ids.end - *start, file->size())});
   }
 
  private:
@@ -257,75 +268,25 @@ class ArrayFiles final : public Source {
   std::uint64_t fingerprint_ = 0;
 };
 
-NamedArray read_array(const std::string& name, Format format) {
-  // Booleans must not pass for pixels, which are divided by 255.
-  return {name,
-          format == Format::npy ? io::read_npy(name, /*booleans=*/DType::i8) : io::read_idx(name)};
+}  // namespace
+
+Dataset open_array_files(const FileSet& files, const OpenOptions& options, const LoadArrays& load,
+                         const std::vector<std::string>& notes) {
+  return std::make_shared<ArrayFiles>(files, options, load, notes);
 }
 
-/// Opens the inputs of a .npy file in place. Returns nothing if its rows cannot be read as they
-/// lie.
-std::optional<ArrayInputs> open_on_disk(const std::shared_ptr<const OpenFiles>& files,
-                                        std::size_t index) {
-  const DataFile& file = files->files()[index];
-  return io::naming(file.name, [&]() -> std::optional<ArrayInputs> {
-    io::InputFile input(file.path);
-    const io::NpyHeader header = io::parse_npy_header(input);
-    const auto start = static_cast<std::int64_t>(input.offset());
-    const auto bytes = static_cast<std::int64_t>(TensorView{header.dtype, header.shape}.bytes());
-    // A damaged file is read in full too, since that reports what is wrong with it.
-    if (input.is_gzipped() || header.fortran_order || header.big_endian ||
-        header.shape.rank() == 0 || bytes == 0 || start + bytes != file.bytes) {
-      return std::nullopt;
-    }
-    const std::int64_t row_bytes = bytes / header.shape[0];
-    return ArrayInputs{file.name,
-                       header.boolean ? DType::i8 : header.dtype,
-                       header.shape,
-                       std::nullopt,
-                       file.fingerprint,
-                       [=](std::int64_t id) {
-                         thread_local std::vector<std::byte> row;
-                         row.resize(row_bytes);
-                         files->read(index, start + id * row_bytes, row);
-                         return std::span(row);
-                       }};
-  });
-}
-
-/// Returns nothing for a file without examples, which is no error if other files have some.
-std::optional<Arrays> paired(ArrayInputs inputs, std::optional<StoredLabels> labels) {
+std::optional<Arrays> paired(Array inputs, std::optional<StoredLabels> labels,
+                             const OpenOptions& options, const Heartbeat& heartbeat) {
   const auto is_empty = [](const Shape& shape) { return shape.rank() > 0 && shape[0] == 0; };
-  if (is_empty(inputs.shape) && (!labels || is_empty(labels->values.shape()))) return std::nullopt;
-  return Arrays{std::move(inputs), std::move(labels)};
+  if (is_empty(inputs.shape) && (!labels || is_empty(labels->shape))) return std::nullopt;
+  if (options.fill_inputs) inputs = with_nan_as(*options.fill_inputs, inputs);
+  // One number an example is no more than an index, and is then checked before training starts.
+  if (labels && labels->shape.rank() > 0 && labels->row_shape().elements() == 1) {
+    static_cast<Array&>(*labels) = loaded(*labels, heartbeat);
+  }
+  return Arrays{narrowed(std::move(inputs)), std::move(labels)};
 }
 
-/// Lists this rank's files of labels, one for each of its files of inputs.
-Listing list_labels(const FileSet& inputs, const OpenOptions& options, const Heartbeat& heartbeat) {
-  if (options.labels.empty()) {
-    reject("{} comes without labels. Give their file with `OpenOptions::labels`.", inputs.name);
-  }
-  Listing labels = list_files({options.labels}, options, heartbeat);
-  if (labels.entries.empty()) {
-    reject("{}{}",
-           options.peers.ranks() > 1 ? "on " + options.peers.hosts[options.peers.rank] + ": " : "",
-           labels.arguments.front().missing);
-  }
-  if (labels.format != Format::npy && labels.format != Format::idx) {
-    reject("{} has the format {}. Give the labels as IDX or .npy.", options.labels.string(),
-           to_string(labels.format));
-  }
-  const auto is_here = [](const DataFile& file) { return !file.path.empty(); };
-  if (const auto count = std::ranges::count_if(inputs.files, is_here);
-      count != std::ssize(labels.entries)) {
-    reject("{} is {}, but {} is {}. Give one file of labels for each of inputs, with a pattern.",
-           inputs.name, plural(count, "file"), options.labels.string(),
-           plural(std::ssize(labels.entries), "file"));
-  }
-  return labels;
-}
-
-/// Returns the options for one of the inputs, as if it were alone. The first has the labels.
 OpenOptions for_input(std::size_t index, OpenOptions options) {
   const bool holds_ids = index < options.holds_ids.size() && options.holds_ids[index];
   options.holds_ids = {holds_ids};
@@ -346,7 +307,6 @@ OpenOptions for_input(std::size_t index, OpenOptions options) {
   return options;
 }
 
-/// Transforms change only the first input, so they must not move it against other fields.
 Dataset transform_first_input(Dataset dataset, const Transforms& transforms) {
   const std::string list = transforms.to_string();
   const bool moves = list.find("crop") != list.npos || list.find("flip") != list.npos;
@@ -358,111 +318,6 @@ Dataset transform_first_input(Dataset dataset, const Transforms& transforms) {
         list, dataset->name(), field.name);
   }
   return transform(std::move(dataset), transforms);
-}
-
-/// Reads one input of a .npz file, and with the first input the labels.
-class NpzLoader {
- public:
-  NpzLoader(const FileSet& files, Subset subset, const OpenOptions& options)
-      : files_(files), subset_(subset), options_(options) {}
-
-  std::optional<Arrays> load(std::size_t input, std::size_t index, const Heartbeat& heartbeat) {
-    const DataFile& file = files_.files[index];
-    return io::naming(file.name, [&]() -> std::optional<Arrays> {
-      const io::RandomFile bytes(file.path);
-      const Npz npz(bytes.size(), [&](std::int64_t offset, std::span<std::byte> to) {
-        bytes.read(offset, to);
-        heartbeat();
-      });
-      const auto named = [&](const std::string& name) {
-        return NamedArray{fmt::format("{} ({})", file.name, name), npz.read(name)};
-      };
-      const std::optional<Npz::Choice> choice = npz.choose(subset_, options_);
-      if (!choice) return std::nullopt;
-      NamedArray inputs = named(choice->inputs[input]);
-      if (choice->inputs.size() > 1) give_feature_axis(inputs.values);
-      std::optional<StoredLabels> labels;
-      if (options_.labelled && input == 0) labels = StoredLabels{named(choice->labels)};
-      if (labels && !choice->mask.empty()) labels->mask = named(choice->mask);
-      if (input == 0) take_notes(npz, *choice, labels);
-      return paired(in_memory(std::move(inputs)), std::move(labels));
-    });
-  }
-
-  const std::vector<std::string>& notes() const { return notes_; }
-
- private:
-  /// Beside other inputs, one number an example cannot be mistaken for the labels.
-  static void give_feature_axis(Tensor& array) {
-    if (array.shape().rank() != 1) return;
-    array = Tensor(TensorView{array.dtype(), array.shape().append(1), array.bytes().data()});
-  }
-
-  void take_notes(const Npz& npz, const Npz::Choice& choice,
-                  const std::optional<StoredLabels>& labels) {
-    notes_.clear();
-    if (subset_ == Subset::test) {
-      notes_.push_back(
-          fmt::format("The test set of {} is its array {}.", files_.name, choice.inputs[0]));
-    }
-    const bool is_used = choice.labels == "mask" || std::ranges::count(choice.inputs, "mask") > 0;
-    if (labels && labels->values.shape().rank() > 2 && !labels->mask && npz.has("mask") &&
-        !is_used) {
-      notes_.push_back(fmt::format(
-          "note: the array mask of {} is not used. If it is 1 where a label counts, give "
-          "`OpenOptions::mask_key = \"mask\"`.",
-          files_.name));
-    }
-  }
-
-  const FileSet& files_;
-  Subset subset_;
-  const OpenOptions& options_;
-  std::vector<std::string> notes_;
-};
-
-}  // namespace
-
-Dataset open_arrays(const FileSet& files, const OpenOptions& given) {
-  const OpenOptions options = for_input(0, given);
-  std::int64_t total = 0;
-  for (const DataFile& file : files.files) total += file.bytes;
-  const bool stay_on_disk = files.format == Format::npy && total > most_bytes_in_memory;
-  const auto open_files = std::make_shared<const OpenFiles>(files.files);
-  std::optional<Listing> listed;
-  std::size_t next_labels = 0;
-  const auto load = [&](std::size_t index, const Heartbeat& heartbeat) {
-    std::optional<ArrayInputs> inputs;
-    if (stay_on_disk) inputs = open_on_disk(open_files, index);
-    if (!inputs) inputs = in_memory(read_array(files.files[index].name, files.format));
-    if (!options.labelled) return paired(std::move(*inputs), std::nullopt);
-    if (!listed) listed = list_labels(files, options, heartbeat);
-    const std::string labels = listed->name(listed->entries[next_labels++]);
-    return paired(std::move(*inputs), StoredLabels{read_array(labels, listed->format)});
-  };
-  auto source = std::make_shared<ArrayFiles>(files, options, load);
-  if (source->size() == 0) reject("{} holds no examples.", files.name);
-  return transform_first_input(standardize(std::move(source), options), options.transforms);
-}
-
-Dataset open_npz(const FileSet& files, Subset subset, const OpenOptions& options) {
-  const std::vector<std::string> keys = input_keys(options);
-  NpzLoader loader(files, subset, options);
-  std::vector<Dataset> inputs;
-  for (std::size_t input = 0; input < keys.size(); ++input) {
-    const OpenOptions own = for_input(input, options);
-    auto source = std::make_shared<ArrayFiles>(files, own,
-                                               [&](std::size_t index, const Heartbeat& heartbeat) {
-                                                 return loader.load(input, index, heartbeat);
-                                               });
-    if (source->size() == 0) {
-      if (subset == Subset::test && input == 0) return nullptr;
-      reject("{} holds no examples.", files.name);
-    }
-    for (const std::string& line : loader.notes()) source->note(line);
-    inputs.push_back(standardize(std::move(source), own));
-  }
-  return transform_first_input(join_inputs(std::move(inputs), keys), options.transforms);
 }
 
 }  // namespace lockstep::data

@@ -12,7 +12,7 @@ namespace {
 
 /// The first match counts. TensorFlow Datasets numbers its shards after the extension, and MNIST's
 /// own names are train-images-idx3-ubyte and train-images.idx3-ubyte.
-constexpr std::array<std::pair<const char*, Format>, 24> format_patterns{{
+constexpr std::array<std::pair<const char*, Format>, 30> format_patterns{{
     {"*.jpg", Format::images},
     {"*.jpeg", Format::images},
     {"*.png", Format::images},
@@ -24,6 +24,12 @@ constexpr std::array<std::pair<const char*, Format>, 24> format_patterns{{
     {"*.webp", Format::images},
     {"*.npy", Format::npy},
     {"*.npz", Format::npz},
+    {"*.h5", Format::hdf5},
+    {"*.hdf5", Format::hdf5},
+    {"*.hdf", Format::hdf5},
+    {"*.he5", Format::hdf5},
+    {"*.nc", Format::hdf5},
+    {"*.nc4", Format::hdf5},
     {"*.csv", Format::csv},
     {"*.tsv", Format::tsv},
     {"*.tar", Format::webdataset},
@@ -76,8 +82,9 @@ bool is_unsupported_image(std::string_view name) {
 }
 
 std::string_view to_string(Format format) {
-  constexpr std::array<std::string_view, 10> names{
-      "auto", "idx", "npy", "npz", "csv", "tsv", "tfrecord", "webdataset", "images", "cifar10"};
+  constexpr std::array<std::string_view, 11> names{"auto",   "idx",     "npy",      "npz",
+                                                   "csv",    "tsv",     "tfrecord", "webdataset",
+                                                   "images", "cifar10", "hdf5"};
   return names.at(static_cast<std::size_t>(format));
 }
 

@@ -249,7 +249,7 @@ class Lister {
   [[noreturn]] static void reject_unknown(const std::string& name) {
     reject(
         "{}: its name does not tell its format. Give `OpenOptions::format`: csv, tsv, tfrecord, "
-        "webdataset, images, cifar10, npz, npy or idx.",
+        "webdataset, images, cifar10, hdf5, npz, npy or idx.",
         name);
   }
 

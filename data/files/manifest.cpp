@@ -14,6 +14,7 @@
 #include "core/packing.hpp"
 #include "core/text.hpp"
 #include "data/files/file_set.hpp"
+#include "data/files/formats.hpp"
 #include "data/files/paths.hpp"
 
 namespace lockstep::data {
@@ -44,7 +45,7 @@ std::vector<std::string> on_each_host(const Peers& peers,
 /// in the same files are checked later, when they are open.
 void drop_validation_set(Listing& listing, const std::string& name, const Paths& validation) {
   if (!listing.is_validation_set) return;
-  if (listing.format == Format::npz || listing.format == Format::cifar10) return;
+  if (names_its_arrays(listing.format) || listing.format == Format::cifar10) return;
   listing.is_validation_set = false;
   listing.entries.clear();
   const std::string complaint = nothing_left_to_train_on(name, validation);

@@ -14,7 +14,7 @@ debian_packages=(
   g++ meson ninja-build ccache pkg-config libeigen3-dev libdnnl-dev libfmt-dev
   nlohmann-json3-dev libtomlplusplus-dev libpcre2-dev libxxhash-dev zlib1g-dev
   libarchive-dev libjpeg62-turbo-dev libpng-dev libexif-dev libprotobuf-dev libisal-dev
-  libtiff-dev libwebp-dev libfreeimage-dev libutf8proc-dev libhwloc-dev
+  libtiff-dev libwebp-dev libfreeimage-dev libutf8proc-dev libhwloc-dev libhdf5-dev
 )
 debian_mpi=(libopenmpi-dev openmpi-bin)
 # CUDA 12 runs on the older drivers that clusters often have. Its nvcc takes GCC up to 14.
@@ -43,6 +43,8 @@ has_libraries() {
   done
   pkg-config --exists eigen3 fmt hwloc libarchive libexif libisal libjpeg libpcre2-8 libpng \
     libxxhash 'libtiff-4 >= 4.5' libutf8proc libwebpdemux nlohmann_json protobuf-lite zlib || return
+  pkg-config --exists hdf5-serial || pkg-config --exists hdf5 ||
+    c++ -E -x c++ - <<<'#include <hdf5.h>' || return
   c++ -E -x c++ - <<'END'
 #if __GNUC__ < 12 || !__has_include(<oneapi/dnnl/dnnl.h>) || !__has_include(<toml++/toml.h>) || \
     !__has_include(<FreeImage.h>)

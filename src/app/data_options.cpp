@@ -44,6 +44,13 @@ bool read_header(std::string_view text, Settings& settings) {
   return settings.header || text.empty();
 }
 
+bool read_fill_value(std::string_view text, Settings& settings) {
+  const auto numbers = parse_reals(text, {-1e38, 1e38});
+  settings.fill_inputs.reset();
+  if (numbers && numbers->size() == 1) settings.fill_inputs = static_cast<float>(numbers->front());
+  return settings.fill_inputs || text.empty();
+}
+
 }  // namespace
 
 // A run that resumes compares its examples, so the options that only locate them may change.
@@ -78,7 +85,8 @@ std::vector<Option> data_options() {
      .condition = with_any_files, .commands = in_readers},
     {.name = "input-key", .field = &Settings::input_key, .argument = "NAME,...",
      .help = "The feature, member or array of the input, or the arrays of\n"
-             "several inputs. In JSONL, the key of the prompt [a usual name]",
+             "several inputs. a+b stacks arrays as channels. In JSONL, the\n"
+             "key of the prompt [a usual name]",
      .inference_help = "The feature, member or array of the input [the run's]",
      .condition = with_keys, .commands = in_readers, .inherited_by = in_inference,
      .joins_list = true},
@@ -87,13 +95,41 @@ std::vector<Option> data_options() {
      .inference_help = "The same for the label [the run's]",
      .condition = with_keys, .commands = in_trainers | in_eval, .inherited_by = in_eval},
     {.name = "mask-key", .field = &Settings::mask_key, .argument = "NAME",
-     .help = "The array of a .npz file that is 0 where a label does not count",
+     .help = "The .npz or HDF5 array that is 0 where a label does not count",
      .inference_help = "The array that is 0 where a label does not count [the run's]",
      .condition = with_records, .commands = in_trainers | in_eval, .inherited_by = in_eval},
     {.name = "mask-nan", .field = &Settings::mask_nan,
      .help = "A NaN among the labels of arrays does not count [false]",
      .inference_help = "A NaN among the labels of arrays does not count [as in training]",
      .condition = with_records, .commands = in_trainers | in_eval, .inherited_by = in_eval},
+    {.name = "fill-inputs", .field = Parser{read_fill_value, {"a number"}}, .argument = "X",
+     .help = "What a missing input or NaN of arrays becomes [its example is bad]",
+     .inference_help = "What a missing input or NaN of arrays becomes [as in training]",
+     .condition = with_records, .commands = in_readers, .inherited_by = in_inference},
+    {.name = "raw-values", .field = &Settings::raw_values,
+     .help = "Ignore HDF5's scale_factor, add_offset and fill values [false]",
+     .inference_help = "Ignore HDF5's scale_factor, add_offset and fill values [as in training]",
+     .condition = with_records, .commands = in_readers, .inherited_by = in_inference},
+    {.name = "time-axis", .field = one_of(&Settings::time_axis, {
+       {"0", 0}, {"1", 1}, {"none", std::nullopt}}),
+     .help = "Cut .npz or HDF5 arrays into windows along this axis, which\n"
+             "pair a state with a later one [none]",
+     .inference_help = "The axis of time in .npz or HDF5 arrays [as in training]",
+     .condition = with_records, .commands = in_readers, .inherited_by = in_inference},
+    {.name = "history", .field = &Settings::history, .argument = "STEPS",
+     .help = "The states in a window's input, as channels [1]",
+     .inference_help = "The states in a window's input [as in training]",
+     .bounds = {1, 1 << 16}, .condition = with_records, .commands = in_readers,
+     .inherited_by = in_inference},
+    {.name = "lead", .field = &Settings::lead, .argument = "STEPS",
+     .help = "How long after a window's last input its label comes [1]",
+     .inference_help = "How long after a window's last input its label comes [as in training]",
+     .bounds = {0, 1e9}, .condition = with_records, .commands = in_trainers | in_eval,
+     .inherited_by = in_eval},
+    {.name = "chunk-cache", .field = &Settings::chunk_cache, .argument = "MIB",
+     .help = "A rank's memory for the unpacked chunks of an HDF5 data set", .fallback = "256",
+     .bounds = {0, 1e7}, .condition = with_records, .scope = Scope::rank, .commands = in_readers,
+     .on_resume = OnResume::free},
     {.name = "autoencoder", .field = &Settings::autoencoder,
      .help = "The input is its own target, by default with --loss mse [false]",
      .inference_help = "The input is its own target [as in training]",

@@ -8,7 +8,7 @@
 
 #include "app/resolve.hpp"
 #include "core/fail.hpp"
-#include "data/files/npz.hpp"
+#include "data/files/array_keys.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -217,6 +217,9 @@ data::OpenOptions open_options(const Resolved& resolved) {
                             .input_key = settings.input_key,
                             .mask_key = settings.mask_key,
                             .mask_nan = settings.mask_nan,
+                            .fill_inputs = settings.fill_inputs,
+                            .raw_values = settings.raw_values,
+                            .windows = {settings.time_axis, settings.history, settings.lead},
                             .autoencoder = settings.autoencoder,
                             .text_encoding = settings.encoding,
                             .layout = settings.layout,
@@ -226,7 +229,8 @@ data::OpenOptions open_options(const Resolved& resolved) {
                             .input_shape = Shape(settings.input_shape),
                             .grid_axes = resolved.architecture.grid_axes(),
                             .table = table_options_of(settings),
-                            .shard_by = settings.shard_by};
+                            .shard_by = settings.shard_by,
+                            .chunk_cache = settings.chunk_cache};
   describe_inputs(resolved, options);
   if (settings.first_label >= 0) options.first_label = settings.first_label;
   if (!settings.label_key.empty()) options.label_key = settings.label_key.front();

@@ -44,6 +44,7 @@ inline constexpr auto formats =
                                       {"idx", {.arrays = data::Format::idx}},
                                       {"npy", {.arrays = data::Format::npy}},
                                       {"npz", {.arrays = data::Format::npz}},
+                                      {"hdf5", {.arrays = data::Format::hdf5}},
                                       {"csv", {.arrays = data::Format::csv}},
                                       {"tsv", {.arrays = data::Format::tsv}},
                                       {"tfrecord", {.arrays = data::Format::tfrecord}},
@@ -87,6 +88,12 @@ struct Settings {
   std::vector<std::string> label_key;
   std::string mask_key;
   bool mask_nan = false;
+  std::optional<float> fill_inputs;
+  bool raw_values = false;
+  std::optional<int> time_axis;
+  std::int64_t history = 1;
+  std::int64_t lead = 1;
+  std::int64_t chunk_cache = 0;
   bool autoencoder = false;
   std::string encoding;
   std::string augment;

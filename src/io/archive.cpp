@@ -106,17 +106,24 @@ std::optional<Archive::Member> Archive::next() {
     const std::int64_t size = archive_entry_size(entry);
     if (name == nullptr || size < 0) reject_damage();
     Member member{name, reached_, {0, size}};
+    const std::int64_t begin = extent_.begin + archive_filter_bytes(handle_.get(), 0);
     if (kind_ == Kind::tar) {
       if (archive_entry_sparse_count(entry) > 0) {
         reject("its member {:.200} is sparse. Write the file without tar's --sparse.", member.name);
       }
-      const std::int64_t begin = extent_.begin + archive_filter_bytes(handle_.get(), 0);
       if (size > extent_.end - begin) {
         reject("the file is cut off in its member {:.200}. Copy or download it again.",
                member.name);
       }
       member.bytes = {begin, begin + size};
       reached_ = round_up(member.bytes.end, tar_block);
+    } else {
+      // libarchive tells a member's method only in words, such as "ZIP 2.0 (uncompressed)".
+      const char* const method = archive_format_name(handle_.get());
+      member.is_compressed = method == nullptr ||
+                             !std::string_view(method).ends_with("(uncompressed)") ||
+                             archive_entry_is_encrypted(entry) != 0 || size > extent_.end - begin;
+      if (!member.is_compressed) member.bytes = {begin, begin + size};
     }
     if (archive_entry_filetype(entry) == AE_IFREG && archive_entry_hardlink(entry) == nullptr) {
       return member;

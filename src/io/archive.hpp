@@ -29,8 +29,9 @@ class Archive {
     std::string name;
     /// Where its headers start.
     std::int64_t start = 0;
-    /// Where its contents lie in a tar file. For a zip file, only the size is meaningful.
+    /// Where its contents lie. If it is compressed, only the size is meaningful.
     Range bytes;
+    bool is_compressed = false;
   };
 
   /// Opens the archive that lies in `extent` of the file that `read` reads.

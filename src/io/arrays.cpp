@@ -119,7 +119,7 @@ DType parse_npy_type(std::string_view descr) {
   reject("NumPy's type '{:.20}' is not supported. Save array.astype('float32') instead.", descr);
 }
 
-NpyHeader parse_npy_dictionary(std::string_view text) {
+ArrayHeader parse_npy_dictionary(std::string_view text) {
   std::optional<std::string_view> descr;
   std::optional<bool> fortran_order;
   std::optional<Shape> shape;
@@ -204,7 +204,7 @@ DType read_idx_type(InputFile& file) {
 
 }  // namespace
 
-NpyHeader parse_npy_header(InputFile& file) {
+ArrayHeader parse_npy_header(InputFile& file) {
   if (!npy_magic.starts_with(file.start().substr(0, npy_magic.size())))
     file.reject_kind("a .npy file");
   file.read(npy_magic.size());
@@ -221,7 +221,7 @@ NpyHeader parse_npy_header(InputFile& file) {
   return parse_npy_dictionary(file.read(bytes));
 }
 
-Tensor arrange_npy(Tensor stored, const NpyHeader& header, DType booleans) {
+Tensor arrange_npy(Tensor stored, const ArrayHeader& header, DType booleans) {
   if (header.boolean) stored = stored.to(booleans);
   if (header.big_endian) swap_bytes(stored);
   if (header.fortran_order) return to_row_major(stored);
@@ -229,7 +229,7 @@ Tensor arrange_npy(Tensor stored, const NpyHeader& header, DType booleans) {
 }
 
 Tensor parse_npy(InputFile& file, DType booleans) {
-  const NpyHeader header = parse_npy_header(file);
+  const ArrayHeader header = parse_npy_header(file);
   return arrange_npy(file.read_tensor(header.dtype, header.shape), header, booleans);
 }
 
@@ -257,11 +257,16 @@ void NpyWriter::commit() {
   file_.commit();
 }
 
-Tensor parse_idx(InputFile& file) {
+ArrayHeader parse_idx_header(InputFile& file) {
   const DType dtype = read_idx_type(file);
   std::vector<std::int64_t> dims(big_endian(file.read(1)));
   for (std::int64_t& size : dims) size = static_cast<std::int64_t>(big_endian(file.read(4)));
-  Tensor tensor = file.read_tensor(dtype, Shape(dims));
+  return {.dtype = dtype, .big_endian = true, .shape = Shape(dims)};
+}
+
+Tensor parse_idx(InputFile& file) {
+  const ArrayHeader header = parse_idx_header(file);
+  Tensor tensor = file.read_tensor(header.dtype, header.shape);
   swap_bytes(tensor);
   return tensor;
 }

@@ -26,13 +26,16 @@ inline std::uint64_t big_endian(std::string_view bytes) {
   return number;
 }
 
-/// Reverses the bytes of each element.
-inline void swap_bytes(Tensor& tensor) {
-  const std::size_t size = size_of(tensor.dtype());
+/// Reverses the bytes of each element of `size` bytes.
+inline void swap_bytes(std::span<std::byte> elements, std::size_t size) {
   if (size == 1) return;
-  for (std::span<std::byte> rest = tensor.bytes(); !rest.empty(); rest = rest.subspan(size)) {
-    std::reverse(rest.data(), rest.data() + size);
+  for (; !elements.empty(); elements = elements.subspan(size)) {
+    std::reverse(elements.data(), elements.data() + size);
   }
+}
+
+inline void swap_bytes(Tensor& tensor) {
+  swap_bytes(tensor.bytes(), size_of(tensor.dtype()));
 }
 
 }  // namespace lockstep::io

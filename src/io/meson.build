@@ -1,3 +1,9 @@
+# On Debian, plain `hdf5` may be a build for MPI. Conda-forge's 1.14 has no file for pkg-config.
+hdf5 = dependency('hdf5-serial', 'hdf5', method: 'pkg-config', required: false, include_type: 'system')
+if not hdf5.found()
+  hdf5 = cxx.find_library('hdf5', has_headers: 'hdf5.h')
+endif
+
 io = declare_dependency(
   link_with: static_library(
     'io',
@@ -6,6 +12,14 @@ io = declare_dependency(
       'arrays.cpp',
       'atomic_file.cpp',
       'events.cpp',
+      'hdf5/attributes.cpp',
+      'hdf5/chunk_cache.cpp',
+      'hdf5/dataset.cpp',
+      'hdf5/driver.cpp',
+      'hdf5/file.cpp',
+      'hdf5/filters.cpp',
+      'hdf5/library.cpp',
+      'hdf5/packing.cpp',
       'input_file.cpp',
       'random_file.cpp',
       'safetensors.cpp',
@@ -15,6 +29,7 @@ io = declare_dependency(
     ),
     dependencies: [
       core,
+      hdf5,
       json,
       toml,
       dependency('iconv'),
@@ -23,6 +38,8 @@ io = declare_dependency(
       dependency('protobuf-lite', include_type: 'system'),
       dependency('zlib'),
     ],
+    # At -O2, GCC would not vectorize the loops that unpack a chunk.
+    cpp_args: '-ftree-vectorize',
     override_options: warm_code,
     gnu_symbol_visibility: hidden,
   ),

@@ -10,19 +10,22 @@ namespace lockstep::io {
 
 constexpr std::size_t most_npy_header_bytes = 1U << 20U;
 
-/// How a .npy file holds its array.
-struct NpyHeader {
+/// How a .npy or IDX file holds its array.
+struct ArrayHeader {
   DType dtype;
   bool boolean;
   bool big_endian;
   bool fortran_order;
   Shape shape;
+
+  std::int64_t bytes() const { return static_cast<std::int64_t>(TensorView{dtype, shape}.bytes()); }
 };
 
-/// Reads up to the first element.
-NpyHeader parse_npy_header(InputFile& file);
+/// These read up to the first element.
+ArrayHeader parse_npy_header(InputFile& file);
+ArrayHeader parse_idx_header(InputFile& file);
 /// The array, from its elements as they were stored. Booleans become the type `booleans`.
-Tensor arrange_npy(Tensor stored, const NpyHeader& header, DType booleans);
+Tensor arrange_npy(Tensor stored, const ArrayHeader& header, DType booleans);
 
 Tensor parse_npy(InputFile& file, DType booleans);
 Tensor parse_idx(InputFile& file);

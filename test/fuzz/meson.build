@@ -3,7 +3,15 @@ test(
   'fuzz_seeds',
   executable(
     'test_fuzz_seeds',
-    files('entry.cpp', 'formats.cpp', 'seeds_test.cpp', 'settings.cpp', 'support.cpp', 'torch.cpp'),
+    files(
+      'entry.cpp',
+      'formats.cpp',
+      'named_arrays.cpp',
+      'seeds_test.cpp',
+      'settings.cpp',
+      'support.cpp',
+      'torch.cpp',
+    ),
     cpp_args: [
       '-DLOCKSTEP_FUZZ_SEEDS="@0@"'.format(meson.current_source_dir() / 'seeds'),
       '-DLOCKSTEP_FUZZ_TARGET=arrays',

@@ -21,6 +21,8 @@ TEST_CASE("every fuzz target survives its seeds, and gets some of them past its 
       {"images", images},
       {"tables", tables},
       {"records", records},
+      {"chunks", chunks},
+      {"windows", windows},
   }));
   CAPTURE(name);
   int taken = 0;

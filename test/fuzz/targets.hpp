@@ -34,6 +34,10 @@ int images(std::string_view bytes);
 int tables(std::string_view bytes);
 /// TFRecord, WebDataset, CIFAR-10 and .npz.
 int records(std::string_view bytes);
+/// The filters of an HDF5 chunk, and the unpacking of its values.
+int chunks(std::string_view bytes);
+/// Keys and options that stack the arrays of a .npz file and cut them into windows.
+int windows(std::string_view bytes);
 
 /// 1 if `parse` returns, and 0 if it throws an InputError.
 int takes(const std::function<void()>& parse);

@@ -37,7 +37,9 @@ enum class Format : std::uint8_t {
   tfrecord,
   webdataset,
   images,
-  cifar10
+  cifar10,
+  /// It includes NetCDF-4.
+  hdf5
 };
 
 /// What the labels are.
@@ -56,6 +58,18 @@ struct HeldOut {
   std::uint64_t seed = 0;
 };
 
+/// Cuts the time series of a .npz or HDF5 file into examples. The input is `history` consecutive
+/// states, as channels, and the label is the state `lead` steps after the last of them.
+struct TimeWindows {
+  /// The axis of time: 0, or 1 if axis 0 counts separate series. Without it, there are no windows.
+  std::optional<int> axis;
+  std::int64_t history = 1;
+  std::int64_t lead = 1;
+  /// The share of each file that `open_split` validates on: its last steps, or with axis 1 its last
+  /// series. Neighbouring windows share states, so a random share would leak.
+  double validation = 0;
+};
+
 struct OpenOptions {
   /// For IDX and .npy, the file of labels, or a pattern with one such file for each file of inputs.
   std::filesystem::path labels;
@@ -68,15 +82,22 @@ struct OpenOptions {
   /// If false, the examples have only the field "input", and the files need no labels.
   bool labelled = true;
   /// The feature, tar member or array that holds each field. If empty, the usual names are tried.
-  /// A .npz file may give several inputs, as in "velocity,viscosity", whose fields have those
-  /// names.
+  /// A .npz or HDF5 file may give several inputs, as in "velocity,viscosity", whose fields have
+  /// those names. It may also give several arrays as the channels of one field, as in "u+v+p".
   std::string input_key;
   std::string label_key;
-  /// The array of a .npz file that is 0 where a label does not count. Such a class becomes -1, and
-  /// such a target NaN, for `models::Objective::masked`.
+  /// The array of a .npz or HDF5 file that is 0 where a label does not count. Such a class becomes
+  /// -1, and such a target NaN, for `models::Objective::masked`.
   std::string mask_key;
   /// Whether a NaN among the labels of arrays does not count. Otherwise its example is bad.
   bool mask_nan = false;
+  /// What a missing value or a NaN becomes among the inputs of arrays. Without it, its example is
+  /// bad.
+  std::optional<float> fill_inputs;
+  /// Reads HDF5 files as they are stored. Otherwise `scale_factor` and `add_offset` are applied,
+  /// and fill values become NaN.
+  bool raw_values = false;
+  TimeWindows windows;
   /// Makes the first input, after its transforms, the target. The files then need no labels.
   bool autoencoder = false;
   /// The encoding of tables and of text labels, by a name that iconv knows. The default is UTF-8.
@@ -126,6 +147,8 @@ struct OpenOptions {
   Peers peers;
   /// Where gzipped files are unpacked. By default $LOCKSTEP_CACHE, or else ~/.cache/lockstep.
   std::filesystem::path cache;
+  /// The memory, in MiB, in which a data set of HDF5 files keeps unpacked chunks.
+  std::int64_t chunk_cache = 256;
 };
 
 /// How to read arrays that are in memory. The members mean what those of OpenOptions do.

@@ -8,6 +8,7 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "data/fields.hpp"
+#include "data/files/formats.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -61,11 +62,7 @@ std::string advice_on_targets(Communicator& communicator, const Settings& settin
                               const data::Source& source) {
   const data::Encoding encoding = source.encoding();
   if (!is_regression(settings.loss) || !encoding.targets.empty() || !encoding.storage) return "";
-  const auto are_arrays = [&] {
-    const data::Format format = file_format(settings, settings.data);
-    return format == data::Format::npy || format == data::Format::npz ||
-           format == data::Format::idx;
-  };
+  const auto are_arrays = [&] { return data::holds_arrays(file_format(settings, settings.data)); };
   if (!holds_on_rank_zero(communicator, are_arrays)) return "";
 
   // Many columns are a flattened field, whose single points may well be constant.

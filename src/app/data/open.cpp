@@ -90,9 +90,14 @@ data::HeldOut held_out_share(const Settings& settings) {
 }
 
 /// Opens --data, and holds out the share of --val-split.
-data::Split open_and_hold_out(const Settings& settings, const data::OpenOptions& options,
+data::Split open_and_hold_out(const Settings& settings, data::OpenOptions options,
                               const History& history) {
   const data::HeldOut share = held_out_share(settings);
+  if (options.windows.axis) {
+    options.held_out = {};
+    options.windows.validation = share.fraction;
+    return data::open_split(settings.data, options, options.transforms);
+  }
   const data::Dataset all = data::open(settings.data, options);
   if (history.is_from_first_release) return data::hold_out(all, share.fraction, share.seed);
   return data::hold_out(all, share, options.peers);

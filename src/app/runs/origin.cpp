@@ -37,7 +37,7 @@ bool has_other_labels(const Layer& training, const Layer& given) {
 /// Returns the options of a run that its weights depend on, except those that the user has given.
 Layer inherit_for_training(const SavedRun& run, const Layer& training, const Layer& given,
                            bool is_resumed) {
-  std::vector<std::string_view> names{"model", "tokenizer", "augment"};
+  std::vector<std::string_view> names{"model", "tokenizer", "augment", "raw-values"};
   if (!given.has("model")) names.emplace_back("eval-model");
   if (!given.has("augment")) names.emplace_back("val-transform");
   // The seed decides which examples are held out.
@@ -54,7 +54,9 @@ Layer inherit_for_training(const SavedRun& run, const Layer& training, const Lay
     names.emplace_back("loss");
     // Without its mask, the run would learn the fill values.
     if (!given.has("labels")) names.insert(names.end(), {"input-key", "label-key", "mask-key"});
-    names.emplace_back("mask-nan");
+    names.insert(names.end(), {"mask-nan", "fill-inputs"});
+    // Without its windows, the run would learn to copy its input.
+    if (!given.has("labels")) names.insert(names.end(), {"time-axis", "history", "lead"});
   }
   Layer layer;
   for (const std::string_view name : names) {

@@ -26,7 +26,7 @@ STOPPED_EXIT_CODE = 75
 READING_OPTIONS = re.compile(
     r"(data_dir|labels|format|.*_key|mask_nan|autoencoder|encoding|augment|val_transform|shard_by"
     r"|skip_bad|scale|layout|input_(shape|type)|first_label|.*_columns|missing|separator|decimal"
-    r"|header|loss)"
+    r"|header|loss|fill_inputs|raw_values|time_axis|history|lead)"
 )
 
 

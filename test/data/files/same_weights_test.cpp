@@ -27,6 +27,7 @@ TEST_CASE("the same examples in every format train to the same weights") {
   int run = 0;
   for (const Command& data : std::vector<Command>{
            {fixtures / "keras.npz"},
+           {fixtures.parent_path() / "hdf5/pictures.h5"},
            {fixtures / "png-*.tfrecord"},
            {fixtures / "floats.tfrecord.gz"},
            {fixtures / "png-{0..1}.tar.gz"},
@@ -36,6 +37,27 @@ TEST_CASE("the same examples in every format train to the same weights") {
     CAPTURE(data[0]);
     CHECK((weights(std::to_string(++run), data) == reference));
   }
+}
+
+TEST_CASE("a run keeps its windows over a NetCDF file, on any number of ranks") {
+  const Files files;
+  const std::string series = fixtures.parent_path() / "hdf5/series.nc";
+  const auto run = [&](int ranks, Command command) {
+    command.insert(command.begin(), TRAIN_APP);
+    const ProcessResult result = run_process(mpirun(ranks, command));
+    INFO(result.out << result.err);
+    REQUIRE(result.exit_code == 0);
+  };
+  for (const int ranks : {1, 3}) {
+    run(ranks,
+        {"--model=mlp", "--data", series, "--input-key=u+sea", "--time-axis=0", "--history=2",
+         "--fill-inputs=-1", "--mask-nan", "--loss=mse", "--scale=standard", "--epochs=2",
+         "--val-split=0.375", "--exact", "--out", files / std::to_string(ranks)});
+  }
+  CHECK((read_file(files / "1/model.safetensors") == read_file(files / "3/model.safetensors")));
+  run(2, {"eval", files / "1"});
+  run(2, {"predict", files / "1", "--data", series, "--to", files / "next.npy"});
+  CHECK(io::read_npy(files / "next.npy").shape() == Shape{7, 2, 4, 4});
 }
 
 TEST_CASE("a damaged record ends the job by name, unless --skip-bad passes it") {
