@@ -28,6 +28,7 @@ dependencies:
   - zlib
   - libarchive
   - libcurl
+  - hdf5=*=nompi*
   - libjpeg-turbo
   - libpng
   - libtiff

@@ -61,6 +61,9 @@ class JoinedInputs final : public SourceWrapper {
     (is_labelled() ? inputs_.front() : inputs_.back())->read_label(key, to);
   }
 
+  /// The input that was opened last has the notes of all.
+  std::vector<std::string> notes() const override { return inputs_.back()->notes(); }
+
   void will_read(Range ids) const override {
     for (const Dataset& input : inputs_) input->will_read(ids);
   }

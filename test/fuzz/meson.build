@@ -4,7 +4,13 @@ test(
   executable(
     'test_fuzz_seeds',
     files(
-      'entry.cpp', 'formats.cpp', 'seeds_test.cpp', 'settings.cpp', 'stores.cpp', 'support.cpp',
+      'entry.cpp',
+      'formats.cpp',
+      'named_arrays.cpp',
+      'seeds_test.cpp',
+      'settings.cpp',
+      'stores.cpp',
+      'support.cpp',
       'torch.cpp',
     ),
     cpp_args: [
