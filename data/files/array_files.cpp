@@ -9,6 +9,7 @@
 #include "core/fail.hpp"
 #include "core/packing.hpp"
 #include "core/text.hpp"
+#include "data/files/open_files.hpp"
 #include "io/input_file.hpp"
 
 namespace lockstep::data {
@@ -120,7 +121,10 @@ class ArrayFiles final : public Source {
  public:
   ArrayFiles(const FileSet& set, const OpenOptions& options, const LoadArrays& load,
              const std::vector<std::string>& notes)
-      : name_(set.name), notes_(set.notes), loaded_(set.files.size()) {
+      : name_(set.name),
+        notes_(set.notes),
+        loaded_(set.files.size()),
+        reading_(reading_of(set.files)) {
     std::vector<std::optional<Arrays>> arrays(set.files.size());
     const ArraySummaries summaries = summarize_files(set, options, load, arrays);
     notes_.insert(notes_.end(), notes.begin(), notes.end());
@@ -152,6 +156,7 @@ class ArrayFiles final : public Source {
   std::uint64_t fingerprint() const override { return fingerprint_; }
   std::vector<std::string> notes() const override { return notes_; }
   Encoding encoding() const override { return encoding_; }
+  Reading reading() const override { return reading_; }
 
   void read(const ExampleKey& key, std::span<void* const> to) const override {
     const auto [file, within] = locate(key);
@@ -262,6 +267,7 @@ class ArrayFiles final : public Source {
   std::vector<std::string> notes_;
   Encoding encoding_;
   std::vector<Dataset> loaded_;
+  Reading reading_;
   std::vector<Field> fields_;
   std::vector<Part> parts_;
   std::vector<std::int64_t> starts_{0};

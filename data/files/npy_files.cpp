@@ -13,6 +13,7 @@
 #include "data/files/formats.hpp"
 #include "data/files/large_arrays.hpp"
 #include "data/files/manifest.hpp"
+#include "data/files/remote.hpp"
 #include "io/parsers.hpp"
 
 namespace lockstep::data {
@@ -75,7 +76,10 @@ class NpyLoader {
 
  private:
   std::string name_of_labels(std::size_t index, const Heartbeat& heartbeat) {
-    if (!labels_) labels_ = list_labels(files_, options_, heartbeat);
+    if (!labels_) {
+      labels_ = list_labels(files_, options_, heartbeat);
+      for (const Listing::Entry& entry : labels_->entries) prefetch_start(labels_->name(entry));
+    }
     return labels_->name(labels_->entries[local_index_[index]]);
   }
 

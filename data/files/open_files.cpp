@@ -83,6 +83,10 @@ class DescriptorPool {
 
 }  // namespace
 
+Reading reading_of(const std::vector<DataFile>& files) {
+  return {.announce = std::ranges::any_of(files, io::is_url, &DataFile::path)};
+}
+
 OpenFiles::OpenFiles(std::vector<DataFile> files)
     : files_(std::move(files)), slots_(files_.size()) {
   DescriptorPool::of_process().fit_to_limit();
@@ -118,10 +122,6 @@ void OpenFiles::will_read(std::size_t file, Range bytes) const {
   } catch (const InputError&) {
     // The read itself will say what is wrong.
   }
-}
-
-Reading OpenFiles::reading() const {
-  return {.announce = std::ranges::any_of(files_, io::is_url, &DataFile::path)};
 }
 
 std::shared_ptr<const io::RandomFile> OpenFiles::open(std::size_t file,

@@ -13,6 +13,9 @@
 
 namespace lockstep::data {
 
+/// What a data set of these files asks of its loader.
+Reading reading_of(const std::vector<DataFile>& files);
+
 /// Reads any number of files, from several threads at once. They stay open as far as the process's
 /// limit on open files allows. It gives only the bytes that a file had when the data set was
 /// opened.
@@ -29,8 +32,6 @@ class OpenFiles {
   void read(std::size_t file, std::int64_t offset, std::span<std::byte> to) const;
   /// Starts to fetch these bytes.
   void will_read(std::size_t file, Range bytes) const;
-  /// What a data set of these files asks of its loader.
-  Reading reading() const;
 
  private:
   struct Slot {

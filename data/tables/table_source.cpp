@@ -212,7 +212,7 @@ Dataset open_table(const FileSet& files, std::vector<tables::Bytes> bytes,
 
 Dataset open_table(const FileSet& files, const OpenOptions& options) {
   const auto pool = std::make_shared<const OpenFiles>(files.files);
-  const bool announce = pool->reading().announce;
+  const bool announce = reading_of(files.files).announce;
   std::vector<tables::Bytes> bytes;
   for (std::size_t file = 0; file < files.files.size(); ++file) {
     const auto read = [=](std::int64_t offset, std::span<char> to) {

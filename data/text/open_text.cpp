@@ -92,7 +92,7 @@ class TokensOnDisk final : public Tokens {
                          layout_.offset + tokens.end * layout_.width});
   }
 
-  Reading reading() const override { return files_.reading(); }
+  Reading reading() const override { return reading_of(files_.files()); }
 
   void read(std::int64_t first, std::span<std::int32_t> to) const override {
     std::array<char, 8192> stored;

@@ -35,6 +35,7 @@ from store_rig import (
 APP = Path(os.environ["TRAIN_APP"]).resolve()
 WEED = find_weed(APP.parent)
 SHARDS = int(os.getenv("STORE_SHARDS", "25"))
+PICTURES = Path(__file__).resolve().parents[1] / "data/files/hdf5/pictures.h5"
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 COMMON = ["--device", "cpu", "--threads", "1"]
 # With --exact, any number of ranks gives the same bytes.
@@ -66,6 +67,9 @@ class StoreTest(unittest.TestCase):
         data.write_shards(cls.disk / "tables", "{:04}.csv", data.csv, small, SHARDS)
         data.write_shards(cls.disk / "arrays", "x{:04}.npy", data.npy_inputs, small, SHARDS)
         data.write_shards(cls.disk / "arrays", "y{:04}.npy", data.npy_labels, small, SHARDS)
+        (cls.disk / "hdf5").mkdir()
+        for index in range(SHARDS):
+            shutil.copy(PICTURES, cls.disk / f"hdf5/{index:04}.h5")
         data.write_images(cls.disk / "images", small)
         data.write_shards(cls.disk / "few", "{}.tfrecord", data.tfrecord, small[:480], 3)
         data.write_shards(cls.disk / "large", "{}.tar", data.webdataset, data.examples(3000, 40), 4)
@@ -162,6 +166,11 @@ class StoreTest(unittest.TestCase):
 
     def test_npy_trains_to_the_same_bytes(self) -> None:
         self.check_same_bytes(*MLP, "--data", "{}/arrays/x*", "--labels", "{}/arrays/y*")
+
+    def test_hdf5_trains_to_the_same_bytes(self) -> None:
+        # Each file has 12 examples, so an epoch has ten steps.
+        sizes = ["--batch-size", f"{SHARDS * 6 // 5}", "--micro-batch", f"{SHARDS * 2 // 5}"]
+        self.check_same_bytes(*MLP, *sizes, "--data", "{}/hdf5")
 
     def test_text_jsonl_and_gzipped_files_train_to_the_same_bytes(self) -> None:
         folder = self.disk / "other"
