@@ -121,18 +121,21 @@ class Client::Retries {
       reject_answer(url_, client_.service_of(url_).credentials, response);
     }
     const Clock::time_point now = Clock::now();
-    if (failures_++ == 0) deadline_ = now + client_.patience_;
+    if (failures_++ == 0) first_failure_ = now;
+    // If no server has ever answered, the cause is more likely a typo than an outage.
+    const std::chrono::seconds patience =
+        client_.has_had_answer_ ? client_.patience_ : std::min(client_.patience_, 20s);
+    const Clock::time_point deadline = first_failure_ + patience;
     std::unique_lock lock(client_.mutex_);
-    if (now >= deadline_) {
+    if (now >= deadline) {
       client_.outage_ = fmt::format(
-          "{}: gave up after {} s and {}: {}. Check the network and the store, or raise "
+          "{}: gave up after {} s and {}: {}. Check the URL and the network, or raise "
           "LOCKSTEP_RETRY_SECONDS.",
-          name_, client_.patience_.count(), plural(failures_, "attempt"),
-          describe_answer(response));
+          name_, patience.count(), plural(failures_, "attempt"), describe_answer(response));
       client_.outage_ends_ = now + 60s;
       throw Error(client_.outage_);
     }
-    client_.cancelled_.wait_until(lock, std::min(now + pause_for(response), deadline_),
+    client_.cancelled_.wait_until(lock, std::min(now + pause_for(response), deadline),
                                   [this] { return client_.is_cancelled_.load(); });
   }
 
@@ -151,7 +154,7 @@ class Client::Retries {
   const std::string& name_;
   const Url& url_;
   int failures_ = 0;
-  Clock::time_point deadline_;
+  Clock::time_point first_failure_;
   const BoundedWait waiting_;
 };
 
@@ -312,6 +315,7 @@ Response Client::exchange(const Request& request, const BodySink& sink) {
     return is_success(head) ? sink(head, bytes) : error.append(bytes).size() < most_error_bytes;
   });
   response.code = parse_error_code(error);
+  if (response.status != 0) has_had_answer_ = true;
   const std::lock_guard lock(mutex_);
   idle_.push_back(std::move(connection));
   return response;

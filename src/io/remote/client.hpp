@@ -61,6 +61,7 @@ class Client {
   const Environment environment_;
   const std::chrono::seconds patience_;
   std::atomic<bool> is_cancelled_ = false;
+  std::atomic<bool> has_had_answer_ = false;
 
   std::mutex mutex_;
   std::condition_variable cancelled_;
