@@ -82,7 +82,9 @@ std::optional<Value> value_of(const Option& option, const Entry& entry) {
     const bool is_parsed = option.kind() == Kind::texts || option.kind() == Kind::parsed;
     return is_parsed ? parse(option, *text) : *text;
   }
-  if (const auto* real = std::get_if<double>(&entry.value)) return *real;
+  if (const auto* real = std::get_if<double>(&entry.value)) {
+    return option.kind() == Kind::parsed ? parse(option, fmt::to_string(*real)) : *real;
+  }
   if (const auto* integer = std::get_if<std::int64_t>(&entry.value)) {
     if (option.kind() == Kind::real) return static_cast<double>(*integer);
     // A text may be written as a number, such as a column's index.

@@ -102,7 +102,7 @@ TEST_CASE("a model file's inputs name their arrays, and large targets get advice
   const Tensor predicted = io::read_npy(space / "next.npy").to(DType::f32);
   for (int i = 0; i < 72; ++i)
     CHECK(local[i] == Approx(predicted.values<float>()[i]).epsilon(1e-6));
-  check_refused(space.run("predict a --data x.npy --to next.npy"), "only a .npz file");
+  check_refused(space.run("predict a --data x.npy --to next.npy"), "only a .npz or HDF5");
 }
 
 TEST_CASE("a run that starts from one with other labels measures its own") {

@@ -154,11 +154,13 @@ TEST_CASE("a config file takes weights, keys and groups as lists, and a run's fi
   const Resolved first = resolved(with_config(
       folder,
       "data = 'a.npz'\nclass_weights = [1, 2.5]\ninput_key = ['a', 'b']\nmask_nan = true\n"
+      "fill_inputs = -0.5\ntime_axis = 0\n"
       "param_group = ['fc:lr=0.1']\nema = 0.99\nrecompute = 'on'\ntrain_only = 'fc'"));
   for (const Settings& read :
        {first.settings, settings(with_config(folder, format_config(first.values)))}) {
     CHECK(read.class_weights == std::vector{1.0F, 2.5F});
     CHECK((read.input_key == "a,b" && read.mask_nan && read.param_groups.size() == 1));
+    CHECK((read.fill_inputs == -0.5F && read.time_axis == 0));
     const TrainerOptions options = trainer_options(read);
     CHECK((options.ema == 0.99 && options.recompute == Recompute::on &&
            options.train_only.at(0) == "fc"));

@@ -23,7 +23,7 @@ constexpr std::size_t checksum_bytes = 4;
   reject("a chunk is damaged: {}. Copy or write the file again.", cause);
 }
 
-/// ISA-L inflates about twice as fast as zlib.
+/// The stream has the header and checksum of zlib.
 Chunk inflate_chunk(Chunk& packed, std::size_t most) {
   Chunk plain(most);
   const auto state = std::make_unique_for_overwrite<inflate_state>();

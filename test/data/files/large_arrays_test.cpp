@@ -136,7 +136,7 @@ TEST_CASE("large IDX files stay on disk, gzipped or not") {
   // A run of release 0.1.0 knows its data by the hash of an array in memory.
   const data::Dataset legacy =
       data::open(files.put("x.idx", inputs), {.labelled = false, .start_from = data::Encoding()});
-  CHECK(legacy->fingerprint() == hash_bytes(large_array(1000).bytes()));
+  CHECK(legacy->fingerprint() == data::hash_value(hash_bytes(large_array(1000).bytes())));
 }
 
 }  // namespace

@@ -1,4 +1,6 @@
 // train_app on the fixtures, under mpirun.
+#include <lockstep/io/safetensors.hpp>
+
 #include "data/files/fixture.hpp"
 #include "support/process.hpp"
 
@@ -58,6 +60,19 @@ TEST_CASE("a run keeps its windows over a NetCDF file, on any number of ranks") 
   run(2, {"eval", files / "1"});
   run(2, {"predict", files / "1", "--data", series, "--to", files / "next.npy"});
   CHECK(io::read_npy(files / "next.npy").shape() == Shape{7, 2, 4, 4});
+}
+
+TEST_CASE("the manual's 3-D U-Net trains from an HDF5 file") {
+  const Files files;
+  const ProcessResult result = run_process(mpirun(
+      2, {TRAIN_APP, "--model", fixtures / "../../../../docs/examples/models/unet3d.toml", "--data",
+          fixtures / "../hdf5/oddities.h5", "--input-key=volumes", "--label-key=volumes",
+          "--layout=channels-last", "--loss=mse", "--steps=3", "--out", files / "run"}));
+  INFO(result.out << result.err);
+  REQUIRE(result.exit_code == 0);
+  const TensorMap weights = io::read_safetensors(files / "run/model.safetensors");
+  CHECK(weights.at("down.conv.weight").shape() == Shape{16, 2, 3, 3, 3});
+  CHECK(weights.at("head.weight").shape() == Shape{2, 16, 1, 1, 1});
 }
 
 TEST_CASE("a damaged record ends the job by name, unless --skip-bad passes it") {

@@ -15,6 +15,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 SHAPE = (5, 6, 7)
+TYPES = ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8")
 RANDOM = np.random.default_rng(0)
 
 
@@ -26,8 +27,8 @@ def numbers(dtype: str, shape: tuple[int, ...] = SHAPE) -> np.ndarray:
 
 def write_with_h5py() -> None:
     with h5py.File("h5py.h5", "w", userblock_size=512) as file:
-        for order, code in itertools.product("<>", "u1 i1 u2 i2 u4 i4 u8 i8 f2 f4 f8".split()):
-            file[f"types/{'little' if order == '<' else 'big'}_{code}"] = numbers(order + code, (2, 3))
+        for (order, sign), code in itertools.product({"little": "<", "big": ">"}.items(), TYPES):
+            file[f"types/{order}_{code}"] = numbers(sign + code, (2, 3))
         file["types/bool"] = numbers("i1") > 0
         file["types/long_double"] = numbers("f8", (2, 3)).astype(np.longdouble)
         file["soft"] = h5py.SoftLink("/types/little_f4")
@@ -146,7 +147,9 @@ def write_oddities() -> None:
         file["worded"].attrs["scale_factor"] = "0.5"
         file["bounded"] = np.array([[-30, 0, 30]], "i2")
         file["bounded"].attrs.update(scale_factor=0.5, add_offset=200, valid_range=[190.0, 250.0])
-        file.create_dataset("checked", data=np.full((3, 8), 0x5A, "u1"), chunks=(1, 8), fletcher32=True)
+        file.create_dataset(
+            "checked", data=np.full((3, 8), 0x5A, "u1"), chunks=(1, 8), fletcher32=True
+        )
 
 
 if __name__ == "__main__":
