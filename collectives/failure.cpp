@@ -46,7 +46,8 @@ std::string explain_timeout(std::span<const Report> reports, std::span<const std
   const auto silent = name_ranks(reports, hosts, [](const Report& r) { return !r.answered; });
   if (!silent.empty()) {
     return fmt::format(
-        "no answer from {}, while\n{}.\nA silent rank is stopped, or its host or link is down.",
+        "no answer from {}, while\n{}.\nA silent rank is stopped or killed, or its host or link is "
+        "down.",
         format_list(silent), symptom);
   }
 
@@ -82,6 +83,9 @@ std::string describe(const Call& call) {
     case Kind::all_gather:
       if (call.shares_checksum == 0) return fmt::format("all_gather of {}", data);
       return fmt::format("all_gather of {} in shares with the checksum {:x}", data,
+                         call.shares_checksum);
+    case Kind::gather:
+      return fmt::format("gather of {} in shares with the checksum {:x}", data,
                          call.shares_checksum);
     case Kind::broadcast:
       return fmt::format("broadcast of {} from rank {}", data, call.root);
@@ -119,6 +123,14 @@ Failure timed_out(const Call& call, std::chrono::milliseconds timeout) {
 Failure timed_out(std::string_view where, std::chrono::milliseconds timeout) {
   return {Cause::timeout, ExitCode::failed,
           fmt::format("waited {:g} s {}", std::chrono::duration<double>(timeout).count(), where)};
+}
+
+Failure missed_heartbeats(std::chrono::milliseconds timeout) {
+  return timed_out("for a heartbeat", timeout);
+}
+
+Failure launcher_is_ending() {
+  return {Cause::timeout, ExitCode::failed, "mpirun is ending the job, since a rank is gone."};
 }
 
 Failure asleep(std::chrono::milliseconds timeout) {

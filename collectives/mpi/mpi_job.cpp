@@ -20,6 +20,7 @@
 #include "collectives/activity.hpp"
 #include "collectives/engine.hpp"
 #include "collectives/failure.hpp"
+#include "collectives/mpi/fabric.hpp"
 #include "collectives/mpi/launch.hpp"
 #include "collectives/mpi/mpi_transport.hpp"
 #include "collectives/watchdog.hpp"
@@ -180,7 +181,10 @@ class MpiJob final : public Job {
       leave_notice_.emplace(control_.communicator(), rank_, static_cast<int>(hosts_.size()));
     }
     if (hosts_.size() > 1 && allows_threads_) {
-      watchdog_.emplace(control_, board_, rank_, hosts_, end_all_processes);
+      // A program may free its communicator at any time, and a heartbeat that was then still on its
+      // way would reach the next communicator that MPI gives the same id.
+      watchdog_.emplace(control_, board_, rank_, hosts_, end_all_processes,
+                        /*sends_heartbeats=*/owner == Owner::lockstep);
     }
     monitor_.emplace(
         std::span(&board_, 1),
@@ -211,6 +215,7 @@ class MpiJob final : public Job {
   int rank() const override { return rank_; }
   const std::vector<std::string>& hosts() const override { return hosts_; }
   Transport& transport() override { return data_; }
+  Fabric fabric() const override { return find_fabric(mpi_has_component); }
   SharedMemory& shared_memory() override { return memory_; }
   std::unique_ptr<NativeAllReduce> make_native_all_reduce() override {
     return data_.make_all_reduce();
@@ -229,7 +234,9 @@ class MpiJob final : public Job {
     static_cast<void>(std::fflush(nullptr));
     watchdog_->report_failure(failure);
     // A watchdog ends the job within seconds, unless it is itself stuck inside MPI.
-    std::this_thread::sleep_for(15s);
+    for (int idle = 0; idle < 15; idle = watchdog_->take_rescuing() ? 0 : idle + 1) {
+      std::this_thread::sleep_for(1s);
+    }
     end_process(failure);
   }
 
@@ -321,6 +328,7 @@ Communicator join_world(std::chrono::milliseconds timeout) {
       extra_start_time();
   const Deadline deadline(limit, [limit] { return describe_failed_start(limit); });
   start_mpi();
+  listen_to_launcher();
   Communicator world = join_ranks(MPI_COMM_WORLD, Owner::lockstep);
   world.configure({.timeout = timeout});
   return world;

@@ -169,6 +169,10 @@ struct Settings {
   bool balance = false;
   bool exact = false;
   std::int64_t sync_every = 0;
+  std::int64_t staleness = 0;
+  /// These two are negative unless they were given.
+  double outer_lr = -1;
+  double outer_momentum = -1;
 
   std::filesystem::path out;
   std::filesystem::path config;
@@ -180,6 +184,7 @@ struct Settings {
   std::int64_t stop_at_step = 0;
   std::chrono::milliseconds max_time{};
   std::chrono::milliseconds timeout{};
+  std::chrono::milliseconds heartbeat_timeout{};
   bool trace = false;
   bool profile = false;
 };

@@ -44,6 +44,11 @@ class ParameterArena {
   /// The slots that a run saves, which are all but the base weights under adapters.
   std::span<const ParameterSlot> saved() const { return std::span(slots_).first(saved_); }
   std::span<const ParameterSlot> base() const { return std::span(slots_).subspan(saved_); }
+  /// Whether training changes the slot: it is reduced, or it counts batches.
+  bool is_trained_or_tracked(const ParameterSlot& slot) const {
+    return &slot < slots_.data() + reduced_ ||
+           (slot.variable->kind == Variable::Kind::counter && !slot.variable->frozen);
+  }
   /// Null if there is no such variable.
   const ParameterSlot* find(std::string_view name) const;
 
@@ -65,15 +70,17 @@ class ParameterArena {
 
   // These wait for the device.
   /// The value that training updates.
-  Tensor read(const ParameterSlot& slot) const;
+  Tensor read(const ParameterSlot& slot) const { return read(slot, stream_); }
+  Tensor read(const ParameterSlot& slot, Stream& stream) const;
   /// Every saved slot's value at its `model_address`.
-  TensorMap read_model() const;
+  TensorMap read_model() const { return read_model(stream_); }
+  TensorMap read_model(Stream& stream) const;
   /// Sets a slot, and starts its average anew from there.
   void write(const ParameterSlot& slot, const Tensor& value);
 
  private:
   void add(const Program& program, const Variable& variable);
-  Tensor read_at(const float* from, const TensorType& type) const;
+  static Tensor read_at(const float* from, const TensorType& type, Stream& stream);
 
   Stream& stream_;
   std::vector<ParameterSlot> slots_;

@@ -34,10 +34,23 @@ void TrainStep::enqueue(const data::Batch& batch) {
   // Every rank has the same sums, and so makes the same decision to clip or to skip.
   timeline.enter(Phase::optimizer);
   accumulator_->after_all_reduce(stream);
+  sync_.update(*this);
+  timeline.enter(Phase::none);
+}
+
+void TrainStep::enqueue_update() {
+  Stream& stream = replica_.stream();
   update_.run(stream);
   sync_.after_update(replica_.parameters().data(), buckets_, stream);
   update_.average(stream);
-  timeline.enter(Phase::none);
+}
+
+void TrainStep::enqueue_update(const UpdateInputs& inputs) {
+  Stream& stream = replica_.stream();
+  stream.copy(&scales_.divisor()->count, &inputs.divisor, sizeof(double));
+  stream.copy(&totals_.total_examples()->count, &inputs.examples, sizeof(double));
+  stream.copy(&replica_.settings()->lr, &inputs.lr, sizeof(double));
+  enqueue_update();
 }
 
 /// A bucket's all-reduce starts as soon as its last gradient is written, and so overlaps the rest
@@ -86,6 +99,9 @@ void TrainStep::start(const data::Batch& examples, const StepOptions& options) {
     enqueue(on_device);
   }
   download_results(slot);
+  StepOptions definite = options;
+  definite.lr = options.lr.value_or(default_lr_);
+  sync_.after_step(*this, std::ssize(batch.ids), definite);
   uploader_.wait();
 }
 
@@ -94,6 +110,20 @@ StepResult TrainStep::wait_for_oldest() {
   context_.communicator.set_step(number_);
   const Slot& slot = slots_.at(finished_++ % most_in_flight);
   collectives_.wait(*slot.done);
+  StepResult result = read_result(slot, loss_tallies_);
+  if (!std::isfinite(result.gradient_norm)) {
+    result.non_finite_ranks = nan_tracker_.find_origins(context_.communicator, slot.nan_notes);
+  }
+  return result;
+}
+
+std::optional<StepResult> TrainStep::peek(std::int64_t ticket) const {
+  const Slot& slot = slots_.at(ticket % most_in_flight);
+  LossTallies tallies{};
+  return slot.done->done() ? std::optional(read_result(slot, tallies)) : std::nullopt;
+}
+
+StepResult TrainStep::read_result(const Slot& slot, LossTallies& tallies) const {
   const StepIo& io = *slot.io.as<StepIo>();
   StepResult result{.gradient_norm = io.decision.gradient_norm,
                     .examples = static_cast<std::int64_t>(io.all.head.examples.count),
@@ -101,22 +131,19 @@ StepResult TrainStep::wait_for_oldest() {
                     .vetoed = io.all.vetoed(),
                     .flags = io.all.flags()};
 
-  loss_tallies_[0] = io.all.loss;
+  tallies[0] = io.all.loss;
   for (std::size_t index = 1; index < program_.losses.size(); ++index) {
-    loss_tallies_.at(index) = io.losses.at(index).tally;
+    tallies.at(index) = io.losses.at(index).tally;
   }
   // A veto has overwritten the first loss's count.
-  if (result.vetoed) loss_tallies_.fill({});
-  losses_.report(loss_tallies_, result);
-  result.targets = (losses_.several() ? io.divisor : loss_tallies_[0]).count;
-  if (!std::isfinite(result.gradient_norm)) {
-    result.non_finite_ranks = nan_tracker_.find_origins(context_.communicator, slot.nan_notes);
-  }
+  if (result.vetoed) tallies.fill({});
+  losses_.report(tallies, result);
+  result.targets = (losses_.several() ? io.divisor : tallies[0]).count;
   return result;
 }
 
 void TrainStep::require_idle() const {
-  if (in_flight() > 0) fail("a step is still under way. Call finish_step first.");
+  if (sync_.unfinished(*this) > 0) fail("a step is still under way. Call finish_step first.");
 }
 
 void TrainStep::check_global_batch(std::int64_t own_examples) {
@@ -188,7 +215,7 @@ TrainStep::~TrainStep() {
   // waits for a failed rank never ends.
   graphs_.clear();
   try {
-    while (std::uncaught_exceptions() == 0 && in_flight() > 0) wait_for_oldest();
+    if (std::uncaught_exceptions() == 0) sync_.discard_unfinished(*this);
   } catch (const Error&) {
     sync_.abandon();
   }
