@@ -235,7 +235,7 @@ class StoreTest(unittest.TestCase):
                 self.check_few(f"s3://private/{pattern}")
 
     def test_one_rank_lists_and_follows_every_page(self) -> None:
-        self.assertIn("2,500", self.job(["data", "--data", "s3://private/images"], ranks=3))
+        self.assertIn("examples: 2500", self.job(["data", "--data", "s3://private/images"], ranks=3))
         pages = [request.path for request in self.proxy.requests if request.is_listing]
         self.assertGreaterEqual(len(pages), 3)
         self.assertEqual(len(pages), len(set(pages)))
@@ -432,11 +432,11 @@ class StoreTest(unittest.TestCase):
     def test_an_outage_trips_no_watchdog_and_a_long_one_saves_and_stops(self) -> None:
         # The job writes this file just before its first step.
         trains = self.home / "run/model.json"
-        job = [*MLP, "--data", "s3://private/large/", "--out", "run"]
+        job = [*MLP, "--no-shuffle", "--data", "s3://private/large/", "--out", "run"]
         began: list[float] = []
 
-        def outage(_: Request) -> Fault | None:
-            if not trains.exists():
+        def outage(request: Request) -> Fault | None:
+            if not trains.exists() or not request.path.endswith("3.tar"):
                 return None
             began.append(time.monotonic())
             return "stall" if len(began) == 1 else Answer(503, body=b"<Code>SlowDown</Code>")
@@ -444,12 +444,12 @@ class StoreTest(unittest.TestCase):
         self.proxy.rule = outage
         env = NO_CACHE | {"LOCKSTEP_RETRY_SECONDS": "7"}
         output = self.job([*job, "--timeout", "3s"], ranks=3, status=FAILED, env=env)
-        self.assertRegex(output, r"s3://private/large/\d.tar: gave up after 7 s.*503 \(SlowDown\)")
+        self.assertRegex(output, r"s3://private/large/3.tar: gave up after 7 s.*503 \(SlowDown\)")
         self.assertNotIn("stall", output)
         self.assertTrue(list((self.home / "run/checkpoints").iterdir()), output)
         self.proxy.rule = lambda _: None
         self.job(job)
-        self.assertTrue(self.weights() == self.from_disk(*MLP, "--data", "{}/large"))
+        self.assertTrue(self.weights() == self.from_disk(*MLP, "--no-shuffle", "--data", "{}/large"))
 
     def test_a_request_without_an_answer_is_tried_again(self) -> None:
         self.proxy.rule = lambda _: "stall" if len(self.proxy.requests) == 2 else None

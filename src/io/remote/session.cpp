@@ -22,8 +22,11 @@ class ReadAhead {
     const std::lock_guard lock(mutex_);
     if (read.begin < last_.begin || read.begin > last_.end + longest_skip) {
       start_ = announced_ = read.begin;
+      reads_ = 0;
     }
-    const std::int64_t ahead = std::min(2 * (read.begin - start_), most_ahead);
+    // A few samples from a file's start to its end are no reason to fetch the rest.
+    const bool is_sure = ++reads_ > 8 || read.begin == last_.end;
+    const std::int64_t ahead = is_sure ? std::min(2 * (read.begin - start_), most_ahead) : 0;
     last_ = read;
     if (announced_ >= read.end + ahead / 2) return {};
     const std::int64_t begin = std::max(announced_, read.begin);
@@ -35,6 +38,7 @@ class ReadAhead {
   std::mutex mutex_;
   /// Where the reads began to move forward.
   std::int64_t start_ = 0;
+  std::int64_t reads_ = 0;
   Range last_{std::int64_t{1} << 62, std::int64_t{1} << 62};
   std::int64_t announced_ = 0;
 };
