@@ -8,15 +8,15 @@ namespace lockstep {
 /// While one lives, the process has not stalled, and the ranks that wait for it go on waiting.
 class BoundedWait {
  public:
-  BoundedWait() { ++count_; }
-  ~BoundedWait() { --count_; }
+  BoundedWait() { ++living; }
+  ~BoundedWait() { --living; }
   BoundedWait(const BoundedWait&) = delete;
   BoundedWait& operator=(const BoundedWait&) = delete;
 
-  static bool any() { return count_ > 0; }
+  static bool any() { return living > 0; }
 
  private:
-  static inline std::atomic<int> count_ = 0;
+  static inline std::atomic<int> living = 0;
 };
 
 }  // namespace lockstep

@@ -235,7 +235,9 @@ class StoreTest(unittest.TestCase):
                 self.check_few(f"s3://private/{pattern}")
 
     def test_one_rank_lists_and_follows_every_page(self) -> None:
-        self.assertIn("examples: 2500", self.job(["data", "--data", "s3://private/images"], ranks=3))
+        self.assertIn(
+            "examples: 2500", self.job(["data", "--data", "s3://private/images"], ranks=3)
+        )
         pages = [request.path for request in self.proxy.requests if request.is_listing]
         self.assertGreaterEqual(len(pages), 3)
         self.assertEqual(len(pages), len(set(pages)))
@@ -377,7 +379,7 @@ class StoreTest(unittest.TestCase):
     def test_certificates_are_verified(self) -> None:
         pem = self.home / "server.pem"
         request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-        names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", pem, "-out", pem]
+        names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", str(pem), "-out", str(pem)]
         subprocess.run(["openssl", *request.split(), *names], check=True, capture_output=True)
         secure = self.enterContext(Proxy(self.store, pem))
         env = {"AWS_ENDPOINT_URL": secure.url}
@@ -449,7 +451,9 @@ class StoreTest(unittest.TestCase):
         self.assertTrue(list((self.home / "run/checkpoints").iterdir()), output)
         self.proxy.rule = lambda _: None
         self.job(job)
-        self.assertTrue(self.weights() == self.from_disk(*MLP, "--no-shuffle", "--data", "{}/large"))
+        self.assertTrue(
+            self.weights() == self.from_disk(*MLP, "--no-shuffle", "--data", "{}/large")
+        )
 
     def test_a_request_without_an_answer_is_tried_again(self) -> None:
         self.proxy.rule = lambda _: "stall" if len(self.proxy.requests) == 2 else None

@@ -15,7 +15,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -82,7 +82,13 @@ class Store:
 
     def upload(self, folder: Path, prefix: str) -> None:
         def put(file: Path) -> None:
-            self.send("PUT", f"{prefix}/{file.relative_to(folder)}", file.read_bytes())
+            name, body = f"{prefix}/{file.relative_to(folder)}", file.read_bytes()
+            # A busy server may answer 500, which asks for another try.
+            for _ in range(10):
+                with suppress(OSError):
+                    return self.send("PUT", name, body)
+                time.sleep(0.5)
+            self.send("PUT", name, body)
 
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(put, (file for file in folder.rglob("*") if file.is_file())))
