@@ -89,6 +89,10 @@ void Communicator::configure(const CommunicatorOptions& options) {
   impl_->configure(options);
 }
 
+const CommunicatorOptions& Communicator::options() const {
+  return impl_->options();
+}
+
 void Communicator::set_step(std::int64_t step) {
   impl_->set_step(step);
 }

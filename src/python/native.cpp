@@ -163,7 +163,8 @@ py::dict to_dict(const FitResult& fit) {
   return result;
 }
 
-/// A command sets its own timeout. Afterwards, the script may take its time again.
+/// A command sets its own timeout. Afterwards, the script may take its time again. The heartbeats
+/// go on meanwhile, and keep the command's limit.
 class CommandScope {
  public:
   explicit CommandScope(Communicator& communicator) : communicator_(communicator) {}
@@ -171,7 +172,8 @@ class CommandScope {
   CommandScope& operator=(const CommandScope&) = delete;
   ~CommandScope() {
     communicator_.set_step(-1);
-    communicator_.configure({.timeout = between_calls});
+    communicator_.configure(
+        {.timeout = between_calls, .heartbeat_timeout = communicator_.options().heartbeat_timeout});
   }
 
  private:
