@@ -27,6 +27,8 @@ dependencies:
   - xxhash
   - zlib
   - libarchive
+  - libcurl
+  - hdf5=*=nompi*
   - libjpeg-turbo
   - libpng
   - libtiff

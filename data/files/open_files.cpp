@@ -83,6 +83,10 @@ class DescriptorPool {
 
 }  // namespace
 
+Reading reading_of(const std::vector<DataFile>& files) {
+  return {.announce = std::ranges::any_of(files, io::is_url, &DataFile::path)};
+}
+
 OpenFiles::OpenFiles(std::vector<DataFile> files)
     : files_(std::move(files)), slots_(files_.size()) {
   DescriptorPool::of_process().fit_to_limit();
@@ -127,7 +131,7 @@ std::shared_ptr<const io::RandomFile> OpenFiles::open(std::size_t file,
   std::shared_ptr<const io::RandomFile> earlier = slot.open.lock();
   if (earlier && earlier.get() != stale) return earlier;
   if (files_[file].path.empty()) reject("it is on another host.");
-  auto opened = std::make_shared<const io::RandomFile>(files_[file].path);
+  auto opened = std::make_shared<const io::RandomFile>(files_[file].path, stores_);
   const Snapshot& was = files_[file].snapshot;
   if (opened->stamp() != was.stamp && opened->stamp() != slot.stamp) {
     require_same(*opened, was);

@@ -13,6 +13,9 @@
 
 namespace lockstep::data {
 
+/// What a data set of these files asks of its loader.
+Reading reading_of(const std::vector<DataFile>& files);
+
 /// Reads any number of files, from several threads at once. They stay open as far as the process's
 /// limit on open files allows. It gives only the bytes that a file had when the data set was
 /// opened.
@@ -27,7 +30,7 @@ class OpenFiles {
   /// A file that has changed or cannot be read throws an Error. It is no InputError, since it must
   /// not be skipped as a bad example.
   void read(std::size_t file, std::int64_t offset, std::span<std::byte> to) const;
-  /// Asks the operating system to prefetch these bytes.
+  /// Starts to fetch these bytes.
   void will_read(std::size_t file, Range bytes) const;
 
  private:
@@ -44,6 +47,7 @@ class OpenFiles {
                                              const io::RandomFile* stale = nullptr) const;
 
   std::vector<DataFile> files_;
+  io::Stores stores_ = io::Stores::current();
   /// One for each file.
   mutable std::vector<Slot> slots_;
 };

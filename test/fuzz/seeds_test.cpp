@@ -18,9 +18,12 @@ TEST_CASE("every fuzz target survives its seeds, and gets some of them past its 
       {"models", models},
       {"torch", torch},
       {"options", options},
+      {"stores", stores},
       {"images", images},
       {"tables", tables},
       {"records", records},
+      {"chunks", chunks},
+      {"windows", windows},
   }));
   CAPTURE(name);
   int taken = 0;

@@ -28,12 +28,18 @@ int models(std::string_view bytes);
 int torch(std::string_view bytes);
 /// The values of train_app's options, and config files.
 int options(std::string_view bytes);
+/// URLs, credentials files, and the headers and XML that object stores answer with.
+int stores(std::string_view bytes);
 /// Lists of transforms, and what lies between them and the JPEG and PNG libraries.
 int images(std::string_view bytes);
 /// CSV files, and the JSON in which a run keeps their encoding.
 int tables(std::string_view bytes);
 /// TFRecord, WebDataset, CIFAR-10 and .npz.
 int records(std::string_view bytes);
+/// The filters of an HDF5 chunk, and the unpacking of its values.
+int chunks(std::string_view bytes);
+/// Keys and options that stack the arrays of a .npz file and cut them into windows.
+int windows(std::string_view bytes);
 
 /// 1 if `parse` returns, and 0 if it throws an InputError.
 int takes(const std::function<void()>& parse);

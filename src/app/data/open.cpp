@@ -11,6 +11,7 @@
 #include "data/fields.hpp"
 #include "data/files/paths.hpp"
 #include "data/sampling/overlap.hpp"
+#include "io/stores.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -19,7 +20,7 @@ namespace fs = std::filesystem;
 
 /// A misspelt data set looks like a file that is not there.
 void reject_misspelt_name(const fs::path& path) {
-  if (is_present(path)) return;
+  if (io::is_url(path) || is_present(path)) return;
   if (const auto meant = closest(path.filename().string(), names_of(built_in_datasets()))) {
     reject("{} is neither a file nor a built-in data set.\nDid you mean {}?", path.string(),
            *meant);
@@ -90,9 +91,14 @@ data::HeldOut held_out_share(const Settings& settings) {
 }
 
 /// Opens --data, and holds out the share of --val-split.
-data::Split open_and_hold_out(const Settings& settings, const data::OpenOptions& options,
+data::Split open_and_hold_out(const Settings& settings, data::OpenOptions options,
                               const History& history) {
   const data::HeldOut share = held_out_share(settings);
+  if (options.windows.axis) {
+    options.held_out = {};
+    options.windows.validation = share.fraction;
+    return data::open_split(settings.data, options, options.transforms);
+  }
   const data::Dataset all = data::open(settings.data, options);
   if (history.is_from_first_release) return data::hold_out(all, share.fraction, share.seed);
   return data::hold_out(all, share, options.peers);

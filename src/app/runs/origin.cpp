@@ -15,6 +15,7 @@
 #include "checkpoint/initial_weights.hpp"
 #include "core/fail.hpp"
 #include "data/sampling/overlap.hpp"
+#include "io/stores.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -37,7 +38,7 @@ bool has_other_labels(const Layer& training, const Layer& given) {
 /// Returns the options of a run that its weights depend on, except those that the user has given.
 Layer inherit_for_training(const SavedRun& run, const Layer& training, const Layer& given,
                            bool is_resumed) {
-  std::vector<std::string_view> names{"model", "tokenizer", "augment"};
+  std::vector<std::string_view> names{"model", "tokenizer", "augment", "raw-values"};
   if (!given.has("model")) names.emplace_back("eval-model");
   if (!given.has("augment")) names.emplace_back("val-transform");
   // The seed decides which examples are held out.
@@ -54,7 +55,9 @@ Layer inherit_for_training(const SavedRun& run, const Layer& training, const Lay
     names.emplace_back("loss");
     // Without its mask, the run would learn the fill values.
     if (!given.has("labels")) names.insert(names.end(), {"input-key", "label-key", "mask-key"});
-    names.emplace_back("mask-nan");
+    names.insert(names.end(), {"mask-nan", "fill-inputs"});
+    // Without its windows, the run would learn to copy its input.
+    if (!given.has("labels")) names.insert(names.end(), {"time-axis", "history", "lead"});
   }
   Layer layer;
   for (const std::string_view name : names) {
@@ -102,6 +105,7 @@ Names output_names(const data::Encoding& encoding) {
 }
 
 bool is_same_path(const fs::path& first, const fs::path& second) {
+  if (io::is_url(first) || io::is_url(second)) return first == second;
   std::error_code ignored;
   return fs::weakly_canonical(fs::absolute(first), ignored) ==
          fs::weakly_canonical(fs::absolute(second), ignored);
@@ -219,7 +223,7 @@ Origin find_origin(Communicator& communicator, CommandLine line) {
         history.encoding->targets.clear();
     }
   }
-  Resolved resolved = resolve(line, inherited);
+  Resolved resolved = resolve_together(communicator, line, inherited);
   if (parent && !history.is_from_first_release) complete_transforms(resolved, *parent_run);
   with_weights_on_rank_0(communicator, [&] {
     if (parent_run) parent_run->require_base(resolved.settings.base);
