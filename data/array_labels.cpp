@@ -10,13 +10,14 @@
 #include "core/fail.hpp"
 #include "core/hash.hpp"
 #include "data/sampling/fingerprint.hpp"
+#include "data/sampling/lookahead.hpp"
 
 namespace lockstep::data {
 namespace {
 
 /// Calls `visit(example)` for these examples, and adds the example's number to any InputError.
 template <class Visit>
-void for_each_example(const std::string& name, Range examples, const Visit& visit) {
+void naming_examples(const std::string& name, Range examples, const Visit& visit) {
   std::int64_t example = examples.begin;
   try {
     for (; example < examples.end; ++example) visit(example);
@@ -39,7 +40,7 @@ bool are_mostly_one_hot(const Array& array) {
   const std::int64_t rows = std::min<std::int64_t>(array.shape[0], 64);
   std::vector<double> row(width_of(array));
   std::int64_t hot = 0;
-  for_each_example(array.name, {0, rows}, [&](std::int64_t example) {
+  naming_examples(array.name, {0, rows}, [&](std::int64_t example) {
     read_row(array, example, row);
     if (std::ranges::count(row, 0.0) == std::ssize(row) - 1) ++hot;
   });
@@ -98,11 +99,20 @@ void find_class_numbers(const StoredLabels& labels, bool is_field, Range example
   const Mask mask(labels, std::nullopt, /*hides_nan=*/false);
   std::vector<double> row(width_of(labels));
   double last = std::numeric_limits<double>::quiet_NaN();
+  constexpr std::int64_t bytes_ahead = 32 << 20;
+  Lookahead ahead(labels.values ? 0 : examples.size(),
+                  std::min<std::size_t>(bytes_ahead / (row.size() * size_of(labels.dtype)), 8192),
+                  [&](std::size_t i) {
+                    const std::int64_t example = examples.begin + static_cast<std::int64_t>(i);
+                    labels.will_read_rows({example, example + 1});
+                    mask.will_read({example, example + 1});
+                  });
   // One class over the limit is enough for ClassNumbers to refuse them.
   for (std::int64_t example = examples.begin;
        example < examples.end && std::ssize(found) <= most_inferred_classes; ++example) {
+    ahead.reach(example - examples.begin);
     Mask::Flags flags;
-    for_each_example(labels.name, {example, example + 1}, [&](std::int64_t) {
+    naming_examples(labels.name, {example, example + 1}, [&](std::int64_t) {
       read_row(labels, example, row);
       flags = mask.of(example);
     });
@@ -142,6 +152,11 @@ class Labels::Converter {
     *numbers = std::isnan(row[0]) ? -1 : classes_->number_of(row);
     if (*numbers >= 0) return std::nullopt;
     return fmt::format("the label {} is not a class. Fill it in, or remove the example.", nan());
+  }
+
+  void will_read(Range examples) const {
+    stored.will_read_rows(examples);
+    mask_.will_read(examples);
   }
 
   StoredLabels stored;
@@ -213,7 +228,7 @@ Labels::Labels(const StoredLabels& stored, const InputFormat& format,
   if (!stored.values) return;
   rows_ = Tensor(field_.dtype, field_.shape.prepend(stored.shape[0]));
   const std::size_t row_bytes = field_.bytes();
-  for_each_example(name_, {0, stored.shape[0]}, [&](std::int64_t example) {
+  naming_examples(name_, {0, stored.shape[0]}, [&](std::int64_t example) {
     if (Fault fault = converter_->write(example, &rows_.bytes()[example * row_bytes])) {
       faults_[example] = std::move(*fault);
     }
@@ -245,7 +260,7 @@ void Labels::read(std::int64_t example, void* to) const {
 }
 
 void Labels::will_read(Range examples) const {
-  if (converter_) converter_->stored.will_read_rows(examples);
+  if (converter_) converter_->will_read(examples);
 }
 
 }  // namespace lockstep::data

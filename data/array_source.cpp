@@ -56,17 +56,20 @@ void check_pair(const Array& inputs, const Array& labels, Targets targets) {
   }
 }
 
-ValueRange sample_values(const Array& inputs, std::int64_t files) {
+ValueRange sample_values(const Array& inputs, std::int64_t files, const Heartbeat& heartbeat) {
   const std::int64_t examples = inputs.shape[0];
   const auto row_bytes =
       static_cast<std::int64_t>(size_of(inputs.dtype)) * (inputs.shape.elements() / examples);
   const std::int64_t count = std::clamp<std::int64_t>(
       std::min(sample_examples, sample_bytes / row_bytes) / files, 1, examples);
+  const auto example = [&](std::int64_t i) { return examples * i / count; };
+  for (std::int64_t i = 1; i < count; ++i) inputs.will_read_rows({example(i), example(i) + 1});
   ValueRange range;
   std::vector<std::byte> buffer;
   for (std::int64_t i = 0; i < count; ++i) {
+    heartbeat();
     try {
-      range.add(inputs.row(examples * i / count, buffer), inputs.element_type());
+      range.add(inputs.row(example(i), buffer), inputs.element_type());
     } catch (const InputError&) {
       // Training reports a bad example, or is told to skip it.
     }
@@ -173,13 +176,14 @@ Array narrowed(Array inputs) {
   return inputs;
 }
 
-ArraySummary summarize(const Arrays& arrays, std::size_t files, const OpenOptions& options) {
+ArraySummary summarize(const Arrays& arrays, std::size_t files, const OpenOptions& options,
+                       const Heartbeat& heartbeat) {
   const auto& [inputs, labels] = arrays;
   check_not_empty(inputs);
   if (labels) check_pair(inputs, *labels, options.targets);
   check_has_features(inputs);
   ArraySummary summary{{InputKind::array, inputs.dtype, inputs.row_shape(),
-                        sample_values(inputs, static_cast<std::int64_t>(files)),
+                        sample_values(inputs, static_cast<std::int64_t>(files), heartbeat),
                         inputs.stacked_from}};
   if (labels) summary.labels = summarize_labels(*labels, summary.inputs.shape, options);
   return summary;
@@ -224,7 +228,7 @@ Dataset from_tensors(Tensor inputs, Tensor labels, const LabelOptions& options) 
                             .first_label = 0};
   Arrays arrays{narrowed(in_memory("the input tensor", std::move(inputs))),
                 StoredLabels{in_memory("the label tensor", std::move(labels))}};
-  const ArraySummary summary = summarize(arrays, 1, reading);
+  const ArraySummary summary = summarize(arrays, 1, reading, [] {});
   std::set<std::int64_t> found;
   if (has_class_numbers(summary, reading)) {
     find_class_numbers(*arrays.labels, summary.labels.field.rank() > 0, {0, arrays.inputs.shape[0]},

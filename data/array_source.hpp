@@ -30,7 +30,8 @@ Array narrowed(Array inputs);
 
 /// Checks the arrays, alone and against each other. The data set has this many `files`, which each
 /// give an equal share of the sampled values.
-ArraySummary summarize(const Arrays& arrays, std::size_t files, const OpenOptions& options);
+ArraySummary summarize(const Arrays& arrays, std::size_t files, const OpenOptions& options,
+                       const Heartbeat& heartbeat);
 
 /// Whether the labels are class numbers, so that the classes are those that occur.
 bool has_class_numbers(const ArraySummary& summary, const OpenOptions& options);

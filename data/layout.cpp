@@ -220,10 +220,9 @@ std::optional<ChannelLayout> evident_layout(const Shape& shape) {
 
 void reject_layout(const std::string& name, const Shape& shape) {
   reject(
-      "{}{}an example's shape, {}, does not show where its channels are. Give `OpenOptions::layout "
-      "= "
-      "ChannelLayout::channels_first` if it has {}, or `OpenOptions::layout = "
-      "ChannelLayout::channels_last` if it has {}.",
+      "{}{}an example's shape, {}, does not show where its channels are. "
+      "Give `OpenOptions::layout = ChannelLayout::channels_first` if it has {}, "
+      "or `OpenOptions::layout = ChannelLayout::channels_last` if it has {}.",
       name, name.empty() ? "" : ": ", to_string(shape), plural(shape[0], "channel"),
       plural(shape[-1], "channel"));
 }

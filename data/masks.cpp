@@ -56,6 +56,7 @@ std::vector<std::uint8_t> read_flags(const Array& mask, std::int64_t first, std:
   mask.read_as(DType::f32, first, count, values.data());
   std::vector<std::uint8_t> flags(count);
   std::ranges::transform(values, flags.begin(), [&](float value) {
+    if (mask.marks_missing && std::isnan(value)) return 0;
     if (value != 0 && value != 1 && (value < 0 || value != std::trunc(value))) {
       reject("the mask {} has the value {:g}. Store 1 where a label counts, and 0 elsewhere.",
              mask.name, value);
@@ -92,6 +93,12 @@ Mask::Flags Mask::of(std::int64_t example) const {
     if (sizes_[axis] != labels_[axis]) flags = repeat_runs(flags, inner, labels_[axis]);
   }
   return {hides_nan_, std::move(flags)};
+}
+
+void Mask::will_read(Range examples) const {
+  if (!mask_ || sizes_[0] == 1) return;
+  const std::int64_t count = sizes_.elements() / sizes_[0];
+  mask_->will_read({examples.begin * count, examples.end * count});
 }
 
 }  // namespace lockstep::data

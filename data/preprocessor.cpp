@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/ascii.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "data/images/images.hpp"
@@ -17,12 +18,6 @@ namespace {
 using tables::Cell;
 using tables::Column;
 using tables::Content;
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view space = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
-  return text.substr(0, text.find_last_not_of(space) + 1);
-}
 
 /// Writes a number as the name of a category, into `letters`.
 std::string_view spell(double number, DType dtype, std::span<char> letters) {
@@ -132,7 +127,7 @@ void Preprocessor::from_numbers(const std::byte* example, float* to) {
 
 void Preprocessor::from_cells(const std::string_view* cells, float* to) {
   const auto read = [&](const Column& column, std::size_t index, float* place) {
-    const std::string_view text = trimmed(cells[index]);
+    const std::string_view text = stripped(cells[index]);
     const Cell cell = column.classify(text, {.decimal = '.'}, *table_);
     if (column.content == Content::numbers && cell.kind > Cell::Kind::number) {
       reject("the column {} has {}, which is no number. Leave a missing one empty.",

@@ -71,6 +71,7 @@ Array loaded(Array array, const Heartbeat& heartbeat) {
       reject("its {} do not fit in memory.", format_bytes(array.shape.elements() * width));
     }
   });
+  array.is_large = false;
   array.read_elements = nullptr;
   array.will_read = [](Range) {};
   return array;

@@ -35,6 +35,8 @@ struct Array {
   std::function<void(Range elements)> will_read = [](Range) {};
   /// For an array that is not in memory, a hash of where its elements come from.
   std::uint64_t origin = 0;
+  /// Whether it stays on disk because `LargeArrays` finds it large.
+  bool is_large = false;
   /// The name of each axis, if the file gives any.
   std::vector<std::string> axes = {};
   /// Whether a NaN may stand for a fill value in the file.

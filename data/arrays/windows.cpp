@@ -107,11 +107,20 @@ Windows::Windows(Array first, Subset subset, const OpenOptions& options)
       subset == Subset::test ? "validation" : "training", span);
 }
 
+bool Windows::names_other_axis(const Array& array, int axis) const {
+  if (array.axes.empty() || array.axes[axis].empty() || array.axes[axis] == first_.axes[axis]) {
+    return false;
+  }
+  return std::ranges::count(first_.axes, array.axes[axis]) > 0;
+}
+
 bool Windows::follows_time(const Array& array) const {
   const int leading = axis_ + 1;
   if (array.shape.rank() < leading ||
-      array.shape.slice(0, leading) != first_.shape.slice(0, leading))
+      array.shape.slice(0, leading) != first_.shape.slice(0, leading) ||
+      names_other_axis(array, axis_)) {
     return false;
+  }
   const Shape state = first_.shape.slice(leading, first_.shape.rank());
   const bool may_be_grid = is_grid_of(array.shape, state) ||
                            (axis_ == 1 && state.rank() > 1 && is_grid_of(array.row_shape(), state));
@@ -156,7 +165,7 @@ Array Windows::states(const Array& array, std::int64_t delay) const {
 Array Windows::constants(const Array& array) const {
   const Shape state = first_.shape.slice(axis_ + 1, first_.shape.rank());
   const int rank = array.shape.rank();
-  if (axis_ == 1 && rank > 0 && array.shape[0] == first_.shape[0]) {
+  if (axis_ == 1 && rank > 0 && array.shape[0] == first_.shape[0] && !names_other_axis(array, 0)) {
     const bool is_field = is_grid_of(array.row_shape(), state);
     if (is_field || (rank <= 2 && !is_grid_of(array.shape, state))) {
       return blocks_of(array, array.row_shape(), count(),

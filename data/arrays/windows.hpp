@@ -30,6 +30,8 @@ class Windows {
   Array later(const Array& array) const;
 
  private:
+  /// Whether the array's axis has the name of another of `first_`'s, whatever its length suggests.
+  bool names_other_axis(const Array& array, int axis) const;
   /// Returns an array with a row for each window: the state `delay` steps after the window's first.
   Array states(const Array& array, std::int64_t delay) const;
   Array constants(const Array& array) const;

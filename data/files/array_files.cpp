@@ -45,7 +45,7 @@ ArraySummaries summarize_files(const FileSet& set, const OpenOptions& options,
       if (!set.files[i].path.empty()) arrays[i] = load(i, heartbeat);
       heartbeat();
       if (!arrays[i]) continue;
-      const ArraySummary summary = summarize(*arrays[i], set.files.size(), options);
+      const ArraySummary summary = summarize(*arrays[i], set.files.size(), options, heartbeat);
       report.put(i).put(summary);
       if (!has_class_numbers(summary, options)) continue;
       const StoredLabels& labels = *arrays[i]->labels;
@@ -114,6 +114,7 @@ struct LoadedFile {
   Shape input;
   Shape label;
   std::int64_t classes = 0;
+  bool has_large_arrays = false;
 };
 
 /// The arrays of several files as one source, with a Part for each. A rank holds only its host's.
@@ -134,9 +135,11 @@ class ArrayFiles final : public Source {
       Packer report;
       for (std::size_t i = 0; i < set.files.size(); ++i) {
         if (!arrays[i]) continue;
+        const auto& [inputs, labels] = *arrays[i];
+        const bool has_large_arrays = inputs.is_large || (labels && labels->is_large);
         loaded_[i] = array_source(std::move(*arrays[i]), formats[i], classes, options);
         arrays[i].reset();
-        report.put(i).put(describe(*loaded_[i]));
+        report.put(i).put(describe(*loaded_[i], has_large_arrays));
         heartbeat();
       }
       return report.take();
@@ -205,9 +208,10 @@ class ArrayFiles final : public Source {
     return classes;
   }
 
-  static LoadedFile describe(const Source& file) {
+  static LoadedFile describe(const Source& file, bool has_large_arrays) {
     const Field& label = file.fields().back();
-    return {file.size(), file.fingerprint(), file.fields()[0].shape, label.shape, label.classes};
+    return {file.size(), file.fingerprint(), file.fields()[0].shape,
+            label.shape, label.classes,      has_large_arrays};
   }
 
   /// Refuses a file whose fingerprint differs between ranks. Unlike the manifest's hashes, it
@@ -238,6 +242,7 @@ class ArrayFiles final : public Source {
     starts_.push_back(starts_.back() + loaded.size);
     if (loaded.size == 0) return;
     fingerprint_ = hash_value(loaded.fingerprint, fingerprint_);
+    reading_.has_large_arrays = reading_.has_large_arrays || loaded.has_large_arrays;
     if (fields_.empty()) {
       first_name_ = file.name;
       fields_.push_back({"input", DType::f32, loaded.input});
@@ -286,7 +291,7 @@ std::optional<Arrays> paired(Array inputs, std::optional<StoredLabels> labels,
   const auto is_empty = [](const Shape& shape) { return shape.rank() > 0 && shape[0] == 0; };
   if (is_empty(inputs.shape) && (!labels || is_empty(labels->shape))) return std::nullopt;
   if (options.fill_inputs) inputs = with_nan_as(*options.fill_inputs, inputs);
-  // One number an example is no more than an index, and is then checked before training starts.
+  // Such labels take no more memory than an index, and in memory they are checked before training.
   if (labels && labels->shape.rank() > 0 && labels->row_shape().elements() == 1) {
     static_cast<Array&>(*labels) = loaded(*labels, heartbeat);
   }

@@ -139,6 +139,11 @@ class ArrayChooser {
 
   ChannelNames in_test_set(KeyKind kind, ChannelNames keys, std::string_view word) const {
     for (std::string& key : keys) {
+      // A later channel that belongs to neither set, such as a map of depths, serves both.
+      if (&key != keys.data() && has(key) && !find(kind, key, word) &&
+          strip_subset("train", key).empty()) {
+        continue;
+      }
       key = require(kind, fmt::format("{}_{}", key, word), find(kind, key, word));
     }
     return keys;

@@ -153,18 +153,9 @@ fs::path unpacked_copy(const Cache& cache, const fs::path& source, const Unpacki
                        const Heartbeat& heartbeat) {
   const Cache::Key key = cache.key_of({source}, unpacking.encoding, heartbeat);
   io::naming(source, [&] {
-    if (!cache.hold(key)) {
-      const std::unique_ptr<io::AtomicFile> copy = cache.create(key);
-      const auto append = [&](std::span<const std::byte> bytes) {
-        cache.writing([&] { copy->write(bytes); });
-      };
+    cache.provide(key, source, [&](const Cache::Append& append) {
       unpack_file(source, unpacking, append, heartbeat);
-      if (io::stamp_of(source) != key.stamps.front()) {
-        reject("the file changed while it was unpacked. Try again.");
-      }
-      cache.writing([&] { copy->commit(); });
-    }
-    cache.remember(key);
+    });
   });
   return cache.path_of(key);
 }
@@ -232,6 +223,19 @@ std::unique_ptr<io::AtomicFile> Cache::create(const Key& key) const {
         path_of(key), io::AtomicFileOptions{.is_private = true, .replaces = false});
   });
   return copy;
+}
+
+void Cache::provide(const Key& key, const fs::path& source,
+                    const std::function<void(const Append&)>& fill) const {
+  if (!hold(key)) {
+    const std::unique_ptr<io::AtomicFile> copy = create(key);
+    fill([&](std::span<const std::byte> bytes) { writing([&] { copy->write(bytes); }); });
+    if (io::stamp_of(source) != key.stamps.front()) {
+      reject("the file changed while it was unpacked. Try again.");
+    }
+    writing([&] { copy->commit(); });
+  }
+  remember(key);
 }
 
 void Cache::writing(const std::function<void()>& write) const {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -45,6 +46,10 @@ class Cache {
   bool hold(const Key& key) const;
   /// Starts the copy. Write and commit it within `writing`.
   std::unique_ptr<io::AtomicFile> create(const Key& key) const;
+  /// Holds the copy of one file. If there is none yet, `fill` gives its bytes to an `Append`.
+  using Append = std::function<void(std::span<const std::byte>)>;
+  void provide(const Key& key, const std::filesystem::path& source,
+               const std::function<void(const Append&)>& fill) const;
   /// Calls `write`, and adds advice to any error.
   void writing(const std::function<void()>& write) const;
   /// Saves the next `key_of` from hashing the files, and removes the copy of their last version.

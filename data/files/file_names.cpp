@@ -51,12 +51,6 @@ std::string_view base_name(std::string_view path) {
   return path.substr(path.rfind('/') + 1);
 }
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return lower;
-}
-
 Format format_by_name(std::string_view name) {
   std::string lower = lower_case(base_name(name));
   if (lower.ends_with(".gz")) lower.resize(lower.size() - 3);

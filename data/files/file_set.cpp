@@ -38,14 +38,11 @@ std::uint64_t sample_hash(const io::RandomFile& file) {
 }
 
 std::uint64_t whole_hash(const io::RandomFile& file, const Heartbeat& heartbeat) {
-  std::vector<std::byte> bytes;
   std::uint64_t hash = 1;
-  for (std::int64_t offset = 0; offset < file.size(); offset += piece_bytes) {
-    bytes.resize(std::min(piece_bytes, file.size() - offset));
-    file.read(offset, bytes);
-    hash = hash_bytes(bytes, hash);
+  file.read_in_pieces(piece_bytes, [&](std::span<const std::byte> piece) {
+    hash = hash_bytes(piece, hash);
     heartbeat();
-  }
+  });
   return hash;
 }
 

@@ -16,6 +16,8 @@ namespace {
 
 /// A chunk with more examples than this makes shuffled reading slow, unless it stays in the cache.
 constexpr std::int64_t most_examples_in_chunk = 8;
+/// The chunks that one example lies in may take this much, or as much as the cache holds.
+constexpr std::int64_t most_bytes_unpacked_for_example = 256 << 20;
 
 std::int64_t cache_bytes(const OpenOptions& options) {
   return std::clamp<std::int64_t>(options.chunk_cache, 0, 1 << 30) << 20;
@@ -62,7 +64,7 @@ class Hdf5File final : public ArrayFile {
     if (!dataset) {
       dataset = std::make_shared<io::hdf5::Dataset>(file_, path, reading_.cache);
       note_unwritten_end(path, *dataset);
-      note_wide_chunks(path, *dataset);
+      check_wide_chunks(path, *dataset);
     }
     Array array{.dtype = dataset->dtype(),
                 .shape = dataset->shape(),
@@ -84,7 +86,7 @@ class Hdf5File final : public ArrayFile {
                               path, facts_.name));
   }
 
-  void note_wide_chunks(const std::string& path, const io::hdf5::Dataset& dataset) const {
+  void check_wide_chunks(const std::string& path, const io::hdf5::Dataset& dataset) const {
     const std::optional<Shape> chunk = dataset.packed_chunk();
     const Shape& shape = dataset.shape();
     const int leading = reading_.options.windows.axis.value_or(0) + 1;
@@ -92,6 +94,14 @@ class Hdf5File final : public ArrayFile {
     std::int64_t examples = 1;
     for (int axis = 0; axis < leading; ++axis) examples *= std::min((*chunk)[axis], shape[axis]);
     if (examples <= most_examples_in_chunk) return;
+    const std::int64_t unpacked = examples * shape.slice(leading, shape.rank()).elements() *
+                                  static_cast<std::int64_t>(size_of(dataset.dtype()));
+    if (unpacked > std::max(cache_bytes(reading_.options), most_bytes_unpacked_for_example)) {
+      reject(
+          "each compressed chunk spans {}, so reading one would unpack {}. Store one example in a "
+          "chunk, or raise `OpenOptions::chunk_cache` above that.",
+          plural(examples, "example"), format_bytes(unpacked));
+    }
     reading_.bytes_in_wide_chunks +=
         static_cast<double>(shape.elements() * size_of(dataset.dtype()));
     if (reading_.bytes_in_wide_chunks <= static_cast<double>(cache_bytes(reading_.options))) return;

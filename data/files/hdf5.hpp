@@ -7,7 +7,7 @@
 #include <string>
 
 #include "data/files/array_keys.hpp"
-#include "data/files/large_arrays.hpp"
+#include "data/files/open_files.hpp"
 #include "io/hdf5/chunk_cache.hpp"
 
 namespace lockstep::data {

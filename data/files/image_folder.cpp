@@ -189,6 +189,7 @@ class ImageFolder final : public Records {
     }
     keys_.shrink_to_fit();
     fingerprint_ = hash_value(stamp_images(listing, options.peers), fingerprint_);
+    if (is_in_store_) mean_bytes_ = mean_bytes_of_sample();
     if (options.labelled && !options.like) {
       if (const auto note = note_on_class_order(listing)) notes_.push_back(*note);
     }
@@ -209,7 +210,9 @@ class ImageFolder final : public Records {
     }
   }
 
-  Reading reading() const override { return {.announce = is_in_store_}; }
+  Reading reading() const override {
+    return {.announce = is_in_store_, .stored_bytes = mean_bytes_};
+  }
 
   std::span<const int> readers(std::int64_t id) const override {
     return readers_[images_[id].readers];
@@ -273,6 +276,15 @@ class ImageFolder final : public Records {
     return sum;
   }
 
+  std::int64_t mean_bytes_of_sample() const {
+    const std::int64_t count = std::min<std::int64_t>(size(), 256);
+    std::int64_t mean = 0;
+    for (std::int64_t i = 0; i < count; ++i) {
+      mean += io::stamp_of(location(size() * i / count)).value_or(io::FileStamp()).size / count;
+    }
+    return mean;
+  }
+
   /// An image that has changed throws an Error, which cannot be skipped as a bad example can.
   void read_file(std::int64_t id, std::string& bytes) const {
     const std::string path = location(id);
@@ -310,6 +322,7 @@ class ImageFolder final : public Records {
   std::vector<Image> images_;
   bool are_hashed_ = false;
   bool is_in_store_ = false;
+  std::int64_t mean_bytes_ = 0;
   io::Stores stores_ = io::Stores::current();
   std::int64_t opened_ = io::file_clock_now();
 };

@@ -14,14 +14,14 @@ namespace lockstep::data {
 namespace {
 
 /// Reading to the end also verifies the checksum.
-void copy_elements(const LargeArrays::ReadSome& read_some, std::int64_t bytes, const Cache& cache,
-                   io::AtomicFile& copy, const Heartbeat& heartbeat) {
+void copy_elements(const LargeArrays::ReadSome& read_some, std::int64_t bytes,
+                   const Cache::Append& append, const Heartbeat& heartbeat) {
   std::vector<std::byte> block(1U << 20U);
   std::int64_t done = 0;
   while (const std::size_t count = read_some(block)) {
     done += static_cast<std::int64_t>(count);
     if (done > bytes) break;
-    cache.writing([&] { copy.write(std::span(block).first(count)); });
+    append(std::span(block).first(count));
     heartbeat();
   }
   if (done == bytes) return;
@@ -31,18 +31,6 @@ void copy_elements(const LargeArrays::ReadSome& read_some, std::int64_t bytes, c
 }
 
 }  // namespace
-
-OpenFile open_alone(const std::filesystem::path& path, std::shared_ptr<const Cache> cache) {
-  const Snapshot snapshot = take_snapshot(io::RandomFile(path));
-  return {std::make_shared<const OpenFiles>(std::vector{DataFile{
-      .name = path,
-      .path = path,
-      .bytes = snapshot.digest.bytes,
-      .fingerprint = hash_value(snapshot.digest),
-      .snapshot = snapshot,
-      .cache = std::move(cache),
-  }})};
-}
 
 bool has_rows(const io::ArrayHeader& header) {
   return !header.fortran_order && header.shape.rank() > 0 && header.bytes() > 0;
@@ -83,19 +71,14 @@ Array LargeArrays::unpacked(const DataFile& file, const std::string& member,
         std::make_shared<const Cache>(options_.cache, options_.peers.hosts[options_.peers.rank]);
   }
   const Cache::Key key = cache_->key_of({file.path}, "elements of " + member, heartbeat);
-  if (!cache_->hold(key)) {
+  cache_->provide(key, file.path, [&](const Cache::Append& append) {
     if (is_first) cache_->prune(heartbeat);
-    const std::unique_ptr<io::AtomicFile> copy = cache_->create(key);
-    copy_elements(read_some, header.bytes(), *cache_, *copy, heartbeat);
-    if (io::RandomFile(file.path).stamp() != key.stamps.front()) {
-      reject("the file changed while it was unpacked. Try again.");
-    }
-    cache_->writing([&] { copy->commit(); });
-  }
-  cache_->remember(key);
+    copy_elements(read_some, header.bytes(), append, heartbeat);
+  });
   Array array = in_place(open_alone(cache_->path_of(key), cache_), 0, header);
   array.name = file.name;
   array.origin = key.hash;
+  array.is_large = true;
   return array;
 }
 

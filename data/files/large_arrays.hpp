@@ -19,21 +19,6 @@ namespace lockstep::data {
 
 /// An array stays on disk if it is larger than this, over all files of the data set.
 constexpr std::int64_t most_array_bytes_in_memory = 64 << 20;
-/// Deflate never compresses by a higher ratio than this.
-constexpr std::int64_t best_deflate_ratio = 1032;
-
-/// One of the files of an OpenFiles.
-struct OpenFile {
-  std::shared_ptr<const OpenFiles> files;
-  std::size_t index = 0;
-
-  const DataFile& facts() const { return files->files()[index]; }
-  void read(std::int64_t offset, std::span<std::byte> to) const { files->read(index, offset, to); }
-  void will_read(Range bytes) const { files->will_read(index, bytes); }
-};
-
-/// Opens a file that is not among the data set's own. `cache` is the one that holds it, if any.
-OpenFile open_alone(const std::filesystem::path& path, std::shared_ptr<const Cache> cache = {});
 
 /// Whether each example's elements lie together.
 bool has_rows(const io::ArrayHeader& header);

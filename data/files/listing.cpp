@@ -197,7 +197,10 @@ class Lister {
   void select_format(std::vector<Candidate>& found, const std::string& prefix) {
     const bool legacy = options_.labelled && uses_legacy_rules(options_);
     if (legacy) ignore_formats_after_legacy(found);
-    if (options_.format == Format::by_extension) infer_format(found, prefix);
+    if (options_.format == Format::by_extension) {
+      ignore_stray_hdf5(found, legacy);
+      infer_format(found, prefix);
+    }
     if (listing_.format == Format::images && options_.labelled && !legacy)
       refuse_lost_class(found, prefix);
     // If no name shows the given format, the names that show none count, such as Spark's
@@ -230,6 +233,21 @@ class Lister {
     }
     for (Candidate& file : found) {
       if (is_newer(file)) file.format = Format::by_extension;
+    }
+  }
+
+  /// HDF5 files beside other data are mostly the weights of Keras models. Only where they are the
+  /// majority might they be the data, and a run of release 0.1.0 cannot have read any.
+  static void ignore_stray_hdf5(std::vector<Candidate>& found, bool legacy) {
+    const auto is_stray = [](const Candidate& file) {
+      return file.in_folder && file.format == Format::hdf5;
+    };
+    const auto others = std::ranges::count_if(found, [](const Candidate& file) {
+      return file.format != Format::hdf5 && file.format != Format::by_extension;
+    });
+    if (others == 0 || (!legacy && std::ranges::count_if(found, is_stray) > others)) return;
+    for (Candidate& file : found) {
+      if (is_stray(file)) file.format = Format::by_extension;
     }
   }
 

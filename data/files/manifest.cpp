@@ -343,7 +343,7 @@ Manifest build_manifest(const Paths& paths, const OpenOptions& options) {
     for (const FileEntry& entry : files.listing.entries) {
       files.local.push_back({files.listing.name(entry)});
     }
-    // Arrays are read once from start to end, which needs no copy.
+    // The reader of arrays unpacks only those that are too large to load.
     if (format != Format::idx && format != Format::npy) unpack_all(files, options, view);
   }
 

@@ -117,7 +117,7 @@ class NamedArrayLoader {
     return paired(std::move(inputs), std::move(labels), own, heartbeat);
   }
 
-  /// Those of all that has been loaded.
+  /// The lines for the user about all files that have been loaded.
   const std::vector<std::string>& notes() const { return notes_; }
 
  private:

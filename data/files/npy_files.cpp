@@ -93,7 +93,10 @@ class NpyLoader {
           files_.format == Format::npy && !input.is_gzipped() && !header.big_endian;
       const bool is_large =
           is_plain ? bytes_ > most_array_bytes_in_memory : large_.is_large(header);
-      return is_large ? on_disk({open_files_, index}, input, header, heartbeat) : std::nullopt;
+      std::optional<Array> array;
+      if (is_large) array = on_disk({open_files_, index}, input, header, heartbeat);
+      if (array) array->is_large = !is_plain;
+      return array;
     });
   }
 
@@ -101,8 +104,10 @@ class NpyLoader {
     return io::naming(name, [&] {
       io::InputFile input(name);
       const io::ArrayHeader header = header_of(input, labels_->format);
-      return large_.is_large(header) ? on_disk(open_alone(name), input, header, heartbeat)
-                                     : std::nullopt;
+      std::optional<Array> array;
+      if (large_.is_large(header)) array = on_disk(open_alone(name), input, header, heartbeat);
+      if (array) array->is_large = true;
+      return array;
     });
   }
 
@@ -124,7 +129,7 @@ class NpyLoader {
     const auto start = static_cast<std::int64_t>(input.offset());
     if (!has_rows(header)) return std::nullopt;
     if (input.is_gzipped()) {
-      if (header.bytes() / best_deflate_ratio > facts.bytes) return std::nullopt;
+      if (header.bytes() / io::best_deflate_ratio > facts.bytes) return std::nullopt;
       const auto read_some = [&](std::span<std::byte> to) { return input.read_some(to); };
       return large_.unpacked(facts, "", header, read_some, heartbeat);
     }

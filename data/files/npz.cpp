@@ -78,7 +78,7 @@ class Npz final : public ArrayFile {
     const io::ArrayHeader header = io::parse_npy_header(input);
     const auto header_bytes = static_cast<std::int64_t>(input.offset());
     if (header_bytes + header.bytes() != bytes ||
-        bytes / best_deflate_ratio > file_.facts().bytes) {
+        bytes / io::best_deflate_ratio > file_.facts().bytes) {
       reject("it is damaged: its header promises {}, which it does not hold. Save it again.",
              format_bytes(header.bytes()));
     }
@@ -94,6 +94,7 @@ class Npz final : public ArrayFile {
     }
     Array array = in_place(file_, member.bytes.begin + header_bytes, header);
     array.origin = hash_bytes(bytes_of(member.name), array.origin);
+    array.is_large = true;
     return array;
   }
 

@@ -41,10 +41,12 @@ class DescriptorPool {
   }
 
   /// Takes what the limit has room for now, but leaves a quarter of it for sockets and other files.
-  void fit_to_limit() {
+  void fit_to_limit(std::size_t new_files) {
     rlimit limit{};
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
     const std::lock_guard lock(mutex_);
+    // Counting the descriptors for each of many single files would take quadratic time.
+    if (std::exchange(limit_, limit.rlim_cur) == limit.rlim_cur && new_files == 1) return;
     std::error_code no_proc;
     const std::int64_t of_others =
         std::distance(std::filesystem::directory_iterator("/proc/self/fd", no_proc), {}) -
@@ -78,18 +80,22 @@ class DescriptorPool {
 
   std::mutex mutex_;
   std::deque<Kept> kept_;
+  rlim_t limit_ = 0;
   std::int64_t capacity_ = least_capacity;
 };
 
 }  // namespace
 
-Reading reading_of(const std::vector<DataFile>& files) {
-  return {.announce = std::ranges::any_of(files, io::is_url, &DataFile::path)};
+Reading reading_of(const std::vector<DataFile>& files, std::int64_t examples) {
+  std::int64_t bytes = 0;
+  for (const DataFile& file : files) bytes += file.bytes;
+  return {.announce = std::ranges::any_of(files, io::is_url, &DataFile::path),
+          .stored_bytes = examples > 0 ? bytes / examples : 0};
 }
 
 OpenFiles::OpenFiles(std::vector<DataFile> files)
     : files_(std::move(files)), slots_(files_.size()) {
-  DescriptorPool::of_process().fit_to_limit();
+  DescriptorPool::of_process().fit_to_limit(files_.size());
 }
 
 OpenFiles::~OpenFiles() {
@@ -140,6 +146,18 @@ std::shared_ptr<const io::RandomFile> OpenFiles::open(std::size_t file,
   slot.open = opened;
   DescriptorPool::of_process().keep(this, opened, earlier.get());
   return opened;
+}
+
+OpenFile open_alone(const std::filesystem::path& path, std::shared_ptr<const Cache> cache) {
+  const Snapshot snapshot = take_snapshot(io::RandomFile(path));
+  return {std::make_shared<const OpenFiles>(std::vector{DataFile{
+      .name = path,
+      .path = path,
+      .bytes = snapshot.digest.bytes,
+      .fingerprint = hash_value(snapshot.digest),
+      .snapshot = snapshot,
+      .cache = std::move(cache),
+  }})};
 }
 
 }  // namespace lockstep::data

@@ -1,6 +1,7 @@
 // Reads a data set's files during training, and notices when one of them changes.
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -13,8 +14,9 @@
 
 namespace lockstep::data {
 
-/// What a data set of these files asks of its loader.
-Reading reading_of(const std::vector<DataFile>& files);
+/// What a data set of these files asks of its loader. Give the count of its `examples` if they may
+/// be larger in the files than they are in memory.
+Reading reading_of(const std::vector<DataFile>& files, std::int64_t examples = 0);
 
 /// Reads any number of files, from several threads at once. They stay open as far as the process's
 /// limit on open files allows. It gives only the bytes that a file had when the data set was
@@ -51,5 +53,18 @@ class OpenFiles {
   /// One for each file.
   mutable std::vector<Slot> slots_;
 };
+
+/// One of the files of an OpenFiles.
+struct OpenFile {
+  std::shared_ptr<const OpenFiles> files;
+  std::size_t index = 0;
+
+  const DataFile& facts() const { return files->files()[index]; }
+  void read(std::int64_t offset, std::span<std::byte> to) const { files->read(index, offset, to); }
+  void will_read(Range bytes) const { files->will_read(index, bytes); }
+};
+
+/// Opens a file that is not among the data set's own. `cache` is the one that holds it, if any.
+OpenFile open_alone(const std::filesystem::path& path, std::shared_ptr<const Cache> cache = {});
 
 }  // namespace lockstep::data

@@ -272,8 +272,10 @@ Format format_of(const Paths& paths) {
       const Format named = is_pattern(path) ? format_by_name(path) : Format::by_extension;
       if (named != Format::by_extension) return named;
       visit_files(path, [&](const std::string&, const FoundFile& file) {
-        if (format == Format::by_extension) format = format_by_name(file.key);
-        return format == Format::by_extension;
+        // HDF5 files in a folder may only lie beside the data.
+        const Format own = format_by_name(file.key);
+        if (own != Format::by_extension) format = own;
+        return own == Format::by_extension || (own == Format::hdf5 && file.in_folder);
       });
       if (format == Format::by_extension) format = format_by_name(path);
       if (format != Format::by_extension) break;

@@ -9,6 +9,8 @@
 
 #include <lockstep/data/datasets.hpp>
 
+#include "core/ascii.hpp"
+
 namespace lockstep::data {
 
 /// Returns the paths, with a range such as {000..127} expanded to a path for each number. It
@@ -55,9 +57,6 @@ std::string_view base_name(std::string_view path);
 inline std::string_view class_of(std::string_view key) {
   return key.substr(0, key.find('/'));
 }
-
-/// Changes only the letters A to Z.
-std::string lower_case(std::string_view text);
 
 /// Returns the format that the extension shows, or else Format::by_extension. It ignores letter
 /// case and a final ".gz".

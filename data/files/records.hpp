@@ -117,7 +117,7 @@ class Shards : public Records {
   std::int64_t size() const override { return starts_.back(); }
   std::vector<Part> parts() const override;
   void will_read(Range ids) const override;
-  Reading reading() const override { return reading_of(files()); }
+  Reading reading() const override { return reading_of(files(), size()); }
   std::uint64_t label_version() const override { return version_; }
   bool has_free_text() const override { return true; }
   std::span<const int> readers(std::int64_t id) const override;

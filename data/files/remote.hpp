@@ -25,7 +25,7 @@ OpenOptions without_secrets(OpenOptions options);
 /// io::StoreScope lives. Errors are left to whoever opens the paths. All ranks call it together.
 void share_listings(const Paths& paths, const Peers& peers);
 
-/// The leads of loops over files and over records.
+/// How many files, or records, a loop announces before it reads them.
 constexpr std::size_t files_ahead = 128;
 constexpr std::size_t records_ahead = 1024;
 

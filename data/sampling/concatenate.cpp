@@ -93,8 +93,12 @@ class Concatenation final : public Source {
     Reading all = members_.front()->reading();
     for (const Dataset& member : members_) {
       const Reading asked = member->reading();
-      all = {std::max(all.threads, asked.threads), std::max(all.prefetch, asked.prefetch),
-             std::min(all.skip_bad, asked.skip_bad), all.announce || asked.announce};
+      all = {std::max(all.threads, asked.threads),
+             std::max(all.prefetch, asked.prefetch),
+             std::min(all.skip_bad, asked.skip_bad),
+             all.announce || asked.announce,
+             std::max(all.stored_bytes, asked.stored_bytes),
+             all.has_large_arrays || asked.has_large_arrays};
     }
     return all;
   }

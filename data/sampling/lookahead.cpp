@@ -9,6 +9,7 @@ namespace {
 std::int64_t examples_to_announce(const Source& source) {
   std::int64_t bytes = 1;
   for (const Field& field : source.fields()) bytes += static_cast<std::int64_t>(field.bytes());
+  bytes = std::max(bytes, source.reading().stored_bytes);
   return std::min<std::int64_t>((128 << 20) / bytes, 8192);
 }
 

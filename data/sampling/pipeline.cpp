@@ -170,9 +170,10 @@ class Cache final : public SourceWrapper {
 
 class Prefetched final : public SourceWrapper {
  public:
-  Prefetched(Dataset dataset, const Reading& reading)
-      : SourceWrapper(std::move(dataset)), reading_(reading) {
-    reading_.announce = reading.announce || inner().reading().announce;
+  Prefetched(Dataset dataset, int batches, int threads)
+      : SourceWrapper(std::move(dataset)), reading_(inner().reading()) {
+    reading_.prefetch = batches;
+    reading_.threads = threads;
   }
 
   Reading reading() const override { return reading_; }
@@ -220,8 +221,8 @@ Dataset cache(Dataset dataset, std::size_t most_bytes) {
 Dataset prefetch(Dataset dataset, int batches, int threads) {
   if (batches < 0 || threads < 0)
     reject("cannot prefetch {} batches on {} threads", batches, threads);
-  const Reading reading{threads, batches, required(dataset).reading().skip_bad};
-  return std::make_shared<Prefetched>(std::move(dataset), reading);
+  required(dataset);
+  return std::make_shared<Prefetched>(std::move(dataset), batches, threads);
 }
 
 void Source::read_label(const ExampleKey& key, void* to) const {

@@ -104,7 +104,7 @@ std::vector<Option> model_options() {
      .help = "Start from a run, from weights in safetensors, or from adapters",
      .inference_help = "The weights of --model in safetensors, or its adapters",
      .scope = Scope::rank, .commands = in_models, .on_resume = OnResume::free,
-     .roles = defines_model | names_input},
+     .roles = defines_model | names_input | takes_url},
     {.name = "init-anew", .field = &Settings::init_anew, .argument = "GLOB,...",
      .help = "Do not take these parameters from --init; may be repeated",
      .on_resume = OnResume::free},
@@ -130,7 +130,7 @@ std::vector<Option> model_options() {
      .help = "The folder of tokenizer.json, or of vocab.json and merges.txt\n"
              "[the weights', or bytes]",
      .condition = with_language_model, .scope = Scope::rank, .commands = in_models,
-     .on_resume = OnResume::free},
+     .on_resume = OnResume::free, .roles = takes_url},
     {.name = "context", .field = &Settings::context, .argument = "N",
      .help = "Tokens per row [the model's limit; for a folder's model, at most\n"
              "2048, and what the examples of JSONL need]",
@@ -149,7 +149,7 @@ std::vector<Option> model_options() {
      .help = "The weights under the adapters [those of --init or --model]",
      .inference_help = "Where the weights under the adapters are now [as in training]",
      .condition = with_lora, .scope = Scope::rank, .commands = in_train | in_inference | in_export,
-     .on_resume = OnResume::free},
+     .on_resume = OnResume::free, .roles = takes_url},
   };
 }
 

@@ -103,6 +103,8 @@ enum Roles : std::uint8_t {
   names_input = 8,
   /// It says how to read data, so `eval` takes it from a run to open that run's validation set.
   reads_data = 16,
+  /// Its path may be the URL of a store.
+  takes_url = 32,
 };
 
 struct Option {

@@ -1,7 +1,6 @@
 #include "app/value.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <charconv>
 #include <cmath>
@@ -214,10 +213,8 @@ Value with_paths(const Option& option, Value value,
 }
 
 Value with_safe_urls(const Option& option, Value value) {
-  constexpr std::array readers{"data", "labels", "val-data", "val-labels",
-                               "init", "base",   "tokenizer"};
   const auto admit = [&](std::string& text) {
-    if (io::is_url(text) && std::ranges::count(readers, option.name) == 0) {
+    if (io::is_url(text) && !option.has(takes_url)) {
       reject("--{} takes no URL.\nGive a path on a disk.", option.name);
     }
     text = io::without_secrets(text);

@@ -96,6 +96,7 @@ void RunIdentity::compare_settings(const Json& record, bool those_of_length) {
     const OnResume rule = setting.rules.on_resume;
     if (rule == OnResume::may_change || rule == OnResume::same_from_checkpoint) continue;
     if ((rule == OnResume::same_unless_longer) != those_of_length) continue;
+    if (record.at("format_version") < setting.rules.since_format) continue;
     const std::string stored = record.at("settings").value(setting.key, "");
     if (rule == OnResume::same_if_given && setting.value.empty()) setting.value = stored;
     require_value(setting.label, stored, setting.value);

@@ -75,13 +75,9 @@ void read_in_pieces(const fs::path& path, const std::function<void(std::string_v
 /// The first weights may lie in a store, where nothing counts as a damaged checkpoint.
 void read_object_in_pieces(const fs::path& url, const std::function<void(std::string_view)>& take) {
   io::naming(url, [&] {
-    const io::RandomFile file(url);
-    std::string piece;
-    for (std::int64_t offset = 0; offset < file.size(); offset += std::ssize(piece)) {
-      piece.resize(std::min<std::int64_t>(file.size() - offset, 1 << 20));
-      file.read(offset, std::as_writable_bytes(std::span(piece)));
-      take(piece);
-    }
+    io::RandomFile(url).read_in_pieces(1 << 20, [&](std::span<const std::byte> piece) {
+      take({reinterpret_cast<const char*>(piece.data()), piece.size()});
+    });
   });
 }
 

@@ -4,7 +4,7 @@
 
 #include "core/fail.hpp"
 #include "io/random_file.hpp"
-#include "io/remote/session.hpp"
+#include "io/remote/url.hpp"
 
 namespace lockstep::io {
 namespace {
@@ -38,7 +38,7 @@ bool is_folder(const std::filesystem::path& path) {
     if (url.path.empty() || url.path.ends_with('/')) return true;
     // Some tools mark a folder with an empty object of its name.
     return url.is_in_bucket() && stamp_of(path).value_or(FileStamp()).size == 0 &&
-           scope.stores().session().catalog.has_any(with_slash(path));
+           scope.stores().has_any(with_slash(path));
   } catch (const InputError&) {
     return false;
   }

@@ -18,8 +18,6 @@ using namespace std::string_view_literals;
 constexpr std::string_view lfs_magic = "version https://git-lfs";
 constexpr std::size_t start_bytes = 32;
 constexpr std::size_t scratch_bytes = 256U << 10U;
-/// Deflate packs no tighter than this.
-constexpr std::uint64_t best_gzip_ratio = 1032;
 /// A gzipped file has no reliable length. Before more than this is allocated, it is unpacked to
 /// count.
 constexpr std::uint64_t most_on_trust = 64U << 20U;
@@ -270,7 +268,7 @@ void InputFile::expect_more(std::uint64_t bytes) {
   if (!gzip_) {
     if (needed > size_on_disk_) reject_cut_off(needed, size_on_disk_);
   } else if (bytes > most_on_trust) {
-    if (needed / best_gzip_ratio > size_on_disk_) {
+    if (needed / best_deflate_ratio > size_on_disk_) {
       reject("the file is cut off or damaged: {} of gzipped data cannot hold the {} it promises.",
              format_bytes(size_on_disk_), format_bytes(needed));
     }

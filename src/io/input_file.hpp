@@ -17,6 +17,9 @@
 
 namespace lockstep::io {
 
+/// Deflate packs no tighter than this, and nor does LZF.
+constexpr std::int32_t best_deflate_ratio = 1032;
+
 /// zlib's own test, of two bytes, would mistake some safetensors header lengths for gzip.
 constexpr std::string_view gzip_magic = "\x1F\x8B\x08";
 

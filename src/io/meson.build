@@ -47,6 +47,7 @@ io = declare_dependency(
       dependency('libarchive', include_type: 'system'),
       dependency('libcurl', version: '>=7.88', include_type: 'system'),
       dependency('libisal'),
+      dependency('libutf8proc', include_type: 'system'),
       dependency('protobuf-lite', include_type: 'system'),
       dependency('zlib'),
     ],

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <ctime>
 #include <thread>
+#include <vector>
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -111,6 +112,16 @@ RandomFile::RandomFile(const std::filesystem::path& path, const Stores& stores)
 
 RandomFile::RandomFile(std::unique_ptr<const Backend> backend)
     : backend_(std::move(backend)), stamp_(backend_->stamp()) {}
+
+void RandomFile::read_in_pieces(std::int64_t piece_bytes,
+                                const std::function<void(std::span<const std::byte>)>& take) const {
+  std::vector<std::byte> piece;
+  for (std::int64_t offset = 0; offset < size(); offset += piece_bytes) {
+    piece.resize(std::min(piece_bytes, size() - offset));
+    read(offset, piece);
+    take(piece);
+  }
+}
 
 void RandomFile::wait_for_next_tick() const {
   // A stamp that is further ahead comes from another machine's clock.

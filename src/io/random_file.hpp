@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -65,6 +66,9 @@ class RandomFile {
   /// it.
   void wait_for_next_tick() const;
   void read(std::int64_t offset, std::span<std::byte> to) const { backend_->read(offset, to); }
+  /// Gives `take` the whole file, in pieces of this size and a last one that may be shorter.
+  void read_in_pieces(std::int64_t piece_bytes,
+                      const std::function<void(std::span<const std::byte>)>& take) const;
   /// Starts to fetch these bytes, without waiting for them.
   void will_read(std::int64_t offset, std::int64_t count) const {
     backend_->will_read({offset, offset + count});

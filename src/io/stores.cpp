@@ -32,6 +32,10 @@ std::vector<std::string> Stores::list(const std::string& prefix) const {
   return session().catalog.list(prefix);
 }
 
+bool Stores::has_any(const std::string& prefix) const {
+  return session().catalog.has_any(prefix);
+}
+
 void Stores::look_up(std::span<const std::string> urls) const {
   if (!urls.empty()) session().catalog.describe_all(urls);
 }
@@ -50,7 +54,9 @@ std::string Stores::take_news() const {
 }
 
 void Stores::merge(std::string_view news) const {
-  if (!news.empty()) session().catalog.merge(news);
+  if (news.empty()) return;
+  session().catalog.merge(news);
+  session().client.note_answer();
 }
 
 std::optional<std::string> Stores::recall(std::uint64_t key) const {

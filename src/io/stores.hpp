@@ -15,8 +15,9 @@
 
 namespace lockstep::io {
 namespace remote {
+class ObjectFile;
 struct Session;
-}
+}  // namespace remote
 
 /// Whether the path starts with s3://, gs://, http:// or https://.
 bool is_url(const std::filesystem::path& path);
@@ -34,6 +35,8 @@ class Stores {
 
   /// Returns the URLs that start with `prefix`, in order. The caller adds it to an InputError.
   std::vector<std::string> list(const std::string& prefix) const;
+  /// Whether `list` would return any.
+  bool has_any(const std::string& prefix) const;
   /// Asks about many objects at once, so that opening them waits for no request.
   void look_up(std::span<const std::string> urls) const;
   /// Starts to fetch these bytes of an object. It ignores local files and missing objects.
@@ -47,13 +50,13 @@ class Stores {
   std::optional<std::string> recall(std::uint64_t key) const;
   void remember(std::uint64_t key, std::string_view note) const;
 
-  remote::Session& session() const;
-
  private:
   struct Shared;
   friend class StoreScope;
+  friend class remote::ObjectFile;
 
   Stores();
+  remote::Session& session() const;
 
   std::shared_ptr<Shared> shared_;
 };

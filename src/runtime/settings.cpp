@@ -44,9 +44,10 @@ void SettingsTable::add_dataset(const std::string& key, const std::string& label
     }
     fingerprint = fmt::format("{:016x}", source->fingerprint());
   }
-  const SettingRules rules{.on_resume = OnResume::same};
+  SettingRules rules{.on_resume = OnResume::same};
   add(key + ".size", "the size of " + label, size, rules);
   add(key + ".fields", "an example of " + label, fmt::to_string(fmt::join(fields, ", ")), rules);
+  if (source != nullptr && source->reading().has_large_arrays) rules.since_format = 2;
   add(key + ".fingerprint", label + "'s fingerprint", fingerprint, rules);
 }
 

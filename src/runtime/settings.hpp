@@ -35,6 +35,8 @@ struct SettingRules {
   OnResume on_resume = OnResume::may_change;
   /// Whether the ranks may differ in it.
   bool per_rank = false;
+  /// A record of an earlier format has another value for the same thing, which is not compared.
+  int since_format = 1;
 };
 
 struct DeclaredSetting {

@@ -120,6 +120,24 @@ TEST_CASE("a run that starts from one with other labels measures its own") {
   }
 }
 
+TEST_CASE("windows are inherited with --init, and are never validated on what was trained on") {
+  const Session space;
+  const auto series = [](int period) {
+    return array_of({400, 16}, [=](int index) { return noise(index % (16 * period)); });
+  };
+  save_npz(space / "new.npz", {{"x", series(400)}, {"y", series(400)}});
+  save_npz(space / "looped.npz", {{"x", series(200)}});
+  const std::string options = "--steps 2 --batch-size 8 --val-split 0.25 --data ";
+  const std::string mlp = "--model mlp --loss mse ";
+  space.output(mlp + options + "new.npz --time-axis 0 --lead 2 --out a");
+  space.output(options + "new.npz --init a --seed 5 --out b");
+  CHECK_THAT(read_file(space / "b/config.toml"), mentions("lead = 2"));
+
+  space.output(mlp + options + "new.npz --out shuffled");
+  check_refused(space.run(options + "new.npz --init shuffled --time-axis 0"), "was trained on");
+  check_refused(space.run(mlp + options + "looped.npz --time-axis 0"), "is not held out");
+}
+
 TEST_CASE("a tagger's classes are not taken for its steps where there are as many") {
   const Session space;
   space.write("tagger.toml", "[[layer]]\ntype = 'linear'\nunits = 'classes'\n");

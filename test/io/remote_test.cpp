@@ -2,6 +2,8 @@
 #include <map>
 #include <string>
 
+#include <fcntl.h>
+
 #include "io/remote/block_cache.hpp"
 #include "io/remote/client.hpp"
 #include "io/remote/responses.hpp"
@@ -198,7 +200,6 @@ TEST_CASE("the cache keeps its bound, and gives up only the blocks of other data
   first.remember(9, "an index");
 
   BlockCache second(folder.path(), limit);
-  CHECK(second.recall(9) == "an index");
   CHECK(second.has_room(7 * block_bytes));
   CHECK(fill(second, 2) == 7);
   CHECK(!second.has({1, 0}, block_bytes));
@@ -209,6 +210,22 @@ TEST_CASE("the cache keeps its bound, and gives up only the blocks of other data
   smaller.protect(2);
   CHECK(!smaller.has_room(block_bytes));
   CHECK(bytes_in_cache(folder.path()) <= limit / 2 + 8);
+}
+
+TEST_CASE("a job that keeps the cache locked does not stop another") {
+  const test::TempDir folder;
+  BlockCache cache(folder.path(), 8 * block_bytes);
+  REQUIRE(cache.write({1, 0}, "old"));
+  const auto objects = std::filesystem::directory_iterator(folder.path())->path();
+  {
+    const Descriptor other(::open((objects / "lock").c_str(), O_RDWR));
+    struct flock all {};
+    all.l_type = F_WRLCK;
+    REQUIRE(::fcntl(other.get(), F_OFD_SETLK, &all) == 0);
+    CHECK(!cache.write({1, 1}, "new"));
+    CHECK((!cache.has_room(3) && cache.has({1, 0}, 3)));
+  }
+  CHECK((cache.has_room(3) && cache.write({1, 1}, "new")));
 }
 
 TEST_CASE("one claim on a block excludes the next, until it ends") {

@@ -30,10 +30,13 @@ class Probe final : public data::Source {
   std::int64_t size() const override { return inner_->size(); }
   const std::vector<data::Field>& fields() const override { return inner_->fields(); }
   std::uint64_t fingerprint() const override { return fingerprint_; }
+  data::Reading reading() const override { return asks; }
   void read(const data::ExampleKey& key, std::span<void* const> to) const override {
     inner_->read(key, to);
     if (look_) look_(key, *static_cast<float*>(to[0]));
   }
+
+  data::Reading asks;
 
  private:
   data::Dataset inner_;

@@ -152,6 +152,23 @@ TEST_CASE("a run that was saved in format 1 resumes") {
   CHECK(relative_distance(job, unbroken) < 2e-3);
 }
 
+TEST_CASE("a run of format 1 resumes on arrays that now stay on disk, and then knows them anew") {
+  const TempDir folder;
+  Job job{folder / "run"};
+  fs::copy(FIXTURES "/format-1", job.out, fs::copy_options::recursive);
+  const auto use_data = [&](std::uint64_t fingerprint, bool has_large_arrays) {
+    const auto probe = std::make_shared<Probe>(22, nullptr, fingerprint);
+    probe->asks.has_large_arrays = has_large_arrays;
+    job.data = probe;
+  };
+  use_data(2, false);
+  check_refused(job, "the training set's fingerprint");
+  use_data(2, true);
+  CHECK(job.run(9).steps == 9);
+  use_data(3, true);
+  check_refused(job, "the training set's fingerprint");
+}
+
 TEST_CASE("each phrase of format 1 becomes the settings that a new run stores") {
   const TempDir folder;
   Job job{folder / "run", 1};

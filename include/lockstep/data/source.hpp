@@ -72,6 +72,10 @@ struct Reading {
   /// Whether `will_read` should hear of every example, many steps before it is read. That hides the
   /// latency of storage such as an object store.
   bool announce = false;
+  /// About how many bytes an example takes in that storage. Larger ones are announced later.
+  std::int64_t stored_bytes = 0;
+  /// Whether arrays stay on disk that release 0.1.0 loaded, and so knew by another fingerprint.
+  bool has_large_arrays = false;
 };
 
 /// A map-style data set: a length, and a function that reads an example by its id. Sharding,

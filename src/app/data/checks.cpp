@@ -9,6 +9,7 @@
 #include "core/fail.hpp"
 #include "core/packing.hpp"
 #include "data/sampling/overlap.hpp"
+#include "io/stores.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -128,7 +129,7 @@ void refuse_to_replace_input(std::string_view option, const fs::path& output,
     inputs.insert(inputs.end(), more->begin(), more->end());
   }
   for (const fs::path& input : inputs) {
-    if (input.empty()) continue;
+    if (input.empty() || io::is_url(input)) continue;
     for (const fs::path& file : data::files_of({input})) {
       if (!fs::equivalent(output, file, ignored) || is_passed_over(settings, file, input)) continue;
       reject("{0} {1} would overwrite the input {2}.\nGive {0} another file.", option,

@@ -75,8 +75,8 @@ std::vector<data::Field> standard_fields(const Resolved& resolved) {
                                    : resolved.architecture.standard_classes().value_or(0);
   if (!input || (classes == 0 && !settings.autoencoder)) {
     reject(
-        "{} data takes its shape and classes from the model, but {} leaves them open.\nState the "
-        "input and the classes in that file.",
+        "{} data takes its shape and classes from the model, but {} leaves them open.\n"
+        "State the input and the classes in that file.",
         settings.data.front().string(), settings.model.string());
   }
   if (settings.autoencoder) return {{"input", DType::f32, *input}};
@@ -252,7 +252,7 @@ void name_keys(const Settings& settings, data::TextOptions& options) {
   if (!settings.input_key.empty()) options.prompt_key = settings.input_key;
   if (!settings.label_key.empty()) options.completion_key = settings.label_key.front();
   if (settings.label_key.size() <= 1 && options.prompt_key.find(',') == std::string::npos &&
-      data::lower_case(options.prompt_key) != data::lower_case(options.completion_key)) {
+      lower_case(options.prompt_key) != lower_case(options.completion_key)) {
     return;
   }
   reject(
@@ -307,11 +307,13 @@ data::Split open_data(const Resolved& resolved, Communicator& communicator,
         resolved, communicator, split.train->encoding(),
         settings.classes > 0 ? settings.classes : split.train->fields().back().classes,
         history.resumes);
-    // To compute thousands of examples for the comparison could take long.
-    const bool is_computed = own_data_name(settings.data) && split.train->fingerprint() == 0;
-    if (!history.resumes && !is_computed) {
-      data::require_held_out(*split.train, *split.validation, data::Peers::of(communicator));
-    }
+  }
+  // `hold_out` looks for copies by itself, but windows do not go through it.
+  const bool needs_check = !settings.val_data.empty() || (settings.time_axis && split.validation);
+  // To compute thousands of examples for the comparison could take long.
+  const bool is_computed = own_data_name(settings.data) && split.train->fingerprint() == 0;
+  if (needs_check && !history.resumes && !is_computed) {
+    data::require_held_out(*split.train, *split.validation, data::Peers::of(communicator));
   }
   return split;
 }

@@ -49,7 +49,8 @@ Layer inherit_for_training(const SavedRun& run, const Layer& training, const Lay
     names.insert(names.end(), {"lora", "lora-alpha", "lora-targets", "base"});
   }
   // An autoencoder is often the start of a model with other labels.
-  const bool has_field = run.encoding.field && !training.get<bool>("autoencoder");
+  const bool has_field =
+      (run.encoding.field || training.has("time-axis")) && !training.get<bool>("autoencoder");
   if (run.encoding.table && !given.has("label-key")) names.emplace_back("loss");
   if (has_field && !has_other_labels(training, given)) {
     names.emplace_back("loss");
@@ -251,13 +252,16 @@ void ParentData::require_unseen(Communicator& communicator, const Settings& sett
   const bool splits_same_files = holds_on_rank_zero(communicator, [&] {
     return settings.val_split > 0 && std::ranges::equal(settings.data, trained.data, is_same_path);
   });
-  const bool is_same_draw =
-      settings.val_split == trained.val_split &&
-      ((settings.language_model && !reads_jsonl(settings)) || settings.seed == trained.seed);
+  // Texts and windows hold out their ends, whatever the seed is.
+  const bool is_random = !trained.time_axis && (!settings.language_model || reads_jsonl(settings));
+  const bool is_same_draw = settings.val_split == trained.val_split &&
+                            settings.time_axis == trained.time_axis &&
+                            (!is_random || settings.seed == trained.seed);
   if (splits_same_files && !is_same_draw) {
-    refuse(trained.val_split == 0 ? give_others
-                                  : fmt::format("Give its --val-split {} and --seed {}.",
-                                                trained.val_split, trained.seed));
+    refuse(trained.val_split == 0 || settings.time_axis != trained.time_axis
+               ? give_others
+               : fmt::format("Give its --val-split {} and --seed {}.", trained.val_split,
+                             trained.seed));
   }
   const std::optional<data::Split> then = reopen(communicator, *this);
   if (!then) return;

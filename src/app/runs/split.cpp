@@ -23,15 +23,11 @@ namespace fs = std::filesystem;
 constexpr std::int64_t most_hashed_bytes = std::int64_t{4} << 30;
 
 std::uint64_t hash_contents(const fs::path& path, const data::Heartbeat& heartbeat) {
-  const io::RandomFile file(path);
   std::uint64_t hash = 0;
-  std::vector<std::byte> block;
-  for (std::int64_t offset = 0; offset < file.size(); offset += std::ssize(block)) {
-    block.resize(std::min<std::int64_t>(file.size() - offset, 1 << 20));
-    file.read(offset, block);
-    hash = hash_bytes(block, hash);
+  io::RandomFile(path).read_in_pieces(1 << 20, [&](std::span<const std::byte> piece) {
+    hash = hash_bytes(piece, hash);
     heartbeat();
-  }
+  });
   return hash;
 }
 

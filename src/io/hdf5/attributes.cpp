@@ -71,7 +71,7 @@ Numbers read_numbers(hid_t dataset, const char* name, std::size_t count) {
   const std::optional<Attribute> attribute = open_attribute(dataset, name);
   if (!attribute) return {};
   const bool is_floating = attribute->kind == H5T_FLOAT;
-  if ((!is_floating && attribute->kind != H5T_INTEGER) ||
+  if ((!is_floating && attribute->kind != H5T_INTEGER && attribute->kind != H5T_ENUM) ||
       (count > 0 && attribute->count != count)) {
     reject(
         "its attribute {} is not {}. Mend it, or ignore all such attributes with "
@@ -168,6 +168,16 @@ double as_element(double value, DType stored, DType meant) {
   return value;
 }
 
+/// Whether a bound of packed integers can be meant in the values' own units. It cannot if it is a
+/// whole number that no stored one would unpack to.
+bool may_be_unpacked(double bound, const Packing& packing) {
+  if (bound != std::trunc(bound)) return true;
+  const double count = std::ldexp(1, 8 * static_cast<int>(size_of(packing.dtype)));
+  const double lowest = unsigned_form(packing.dtype) == packing.dtype ? 0 : -count / 2;
+  const auto fits = [&](double number) { return number >= lowest - 1 && number <= lowest + count; };
+  return !fits(bound) || fits((bound - packing.offset) / packing.scale);
+}
+
 }  // namespace
 
 std::string text_attribute(hid_t object, const char* name) {
@@ -212,13 +222,20 @@ Packing packing_of(hid_t dataset, DType stored) {
   const bool has_range = !range.values.empty();
   const Numbers least = has_range ? range : read_numbers(dataset, "valid_min", 1);
   const Numbers most = has_range ? range : read_numbers(dataset, "valid_max", 1);
-  packing.bounds_are_unpacked =
-      packing.is_scaled() && !is_floating(stored) && (least.is_floating || most.is_floating);
-  const auto bound = [&](double value) {
-    return packing.bounds_are_unpacked ? value : as_element(value, stored, packing.dtype);
+  const auto are_unpacked = [&](const Numbers& bounds) {
+    return std::ranges::all_of(bounds.values,
+                               [&](double bound) { return may_be_unpacked(bound, packing); });
   };
-  if (!least.values.empty()) packing.least = bound(least.values.front());
-  if (!most.values.empty()) packing.most = bound(most.values.back());
+  packing.bounds_are_unpacked = packing.is_scaled() && !is_floating(stored) &&
+                                (least.is_floating || most.is_floating) && are_unpacked(least) &&
+                                are_unpacked(most);
+  // Packing has moved a value that lay on its bound by up to half a step.
+  const auto bound = [&](double value, double outwards) {
+    return packing.bounds_are_unpacked ? value + outwards * std::abs(packing.scale) / 2
+                                       : as_element(value, stored, packing.dtype);
+  };
+  if (!least.values.empty()) packing.least = bound(least.values.front(), -1);
+  if (!most.values.empty()) packing.most = bound(most.values.back(), 1);
   return packing;
 }
 

@@ -169,7 +169,7 @@ void Dataset::inspect_chunks(std::int64_t creation) {
   number_in_cache_ = cache_->add_dataset(shape_.elements() * width);
 
   const std::vector<NamedFilter> filters = filters_of(creation);
-  // The only option leaves the chunks at the edges unfiltered.
+  // HDF5 has one option for chunks, with which those at the edges are stored without filters.
   unsigned options = 0;
   checked(H5Pget_chunk_opts(creation, &options));
   if (!has_plain_type_ || options != 0 ||
@@ -189,7 +189,12 @@ std::optional<Shape> Dataset::packed_chunk() const {
 
 std::vector<std::string> Dataset::axes() const {
   const LockWithoutPlugins lock;
-  return axis_names(file_->dataset_id(path_), shape_.rank());
+  const hid_t id = file_->dataset_id(path_);
+  // A coordinate gives its own name to its axis.
+  if (shape_.rank() == 1 && text_attribute(id, "CLASS") == "DIMENSION_SCALE") {
+    return {path_.substr(path_.rfind('/') + 1)};
+  }
+  return axis_names(id, shape_.rank());
 }
 
 Packing Dataset::packing() const {
@@ -269,8 +274,10 @@ void Dataset::read_part(const Box& chunk, const Box& part, const Box& box, std::
   const auto copy_from = [&](const std::byte* from) {
     copy_part(part, width, chunk, from, box, to);
   };
-  // No other example needs this chunk, so it would only push useful ones out of the cache.
-  if (part.elements() == intersection(chunk, box_of(shape_)).elements()) {
+  // A chunk that only this example needs would push useful ones out of the cache. But an array that
+  // is read whole is a constant, which every example needs.
+  const bool is_constant = shape_[0] > 1 && box.elements() == shape_.elements();
+  if (!is_constant && part.elements() == intersection(chunk, box_of(shape_)).elements()) {
     return copy_from(load(chunk).data());
   }
   if (!packed_chunk() && !cache_->holds_all()) {

@@ -9,14 +9,13 @@
 #include <isa-l/igzip_lib.h>
 
 #include "core/fail.hpp"
+#include "io/input_file.hpp"
 
 namespace lockstep::io::hdf5 {
 namespace {
 
 using Chunk = std::vector<std::byte>;
 
-/// Neither deflate nor LZF packs tighter than this.
-constexpr std::size_t best_chunk_ratio = 1032;
 constexpr std::size_t checksum_bytes = 4;
 
 [[noreturn]] void reject_chunk(std::string_view cause) {
@@ -124,7 +123,7 @@ std::vector<std::byte> Pipeline::undo(std::vector<std::byte> stored, std::uint32
     if ((skipped >> i & 1U) != 0) continue;
     // Checksums may have been added before the chunk was compressed.
     const std::size_t most =
-        std::min(chunk_bytes + i * checksum_bytes, stored.size() * best_chunk_ratio);
+        std::min(chunk_bytes + i * checksum_bytes, stored.size() * best_deflate_ratio);
     switch (filters[i]) {  // clang-format off
       case Filter::deflate: stored = inflate_chunk(stored, most); break;
       case Filter::lzf: stored = expand_lzf(stored, most); break;

@@ -62,20 +62,22 @@ class BlockCache {
   void remember(std::uint64_t key, std::string_view note);
 
  private:
-  class Ledger;
+  class Usage;
   struct Stored {
     std::string name;
-    std::uint64_t key;
-    std::int64_t bytes;
-    std::int64_t last_used;
+    std::uint64_t key = 0;
+    std::int64_t bytes = 0;
+    std::int64_t last_used = 0;
+    bool is_note = false;
   };
 
-  /// These need `mutex_`. Listing the files also corrects the ledger.
-  std::vector<Stored> list_files(Ledger& ledger) const;
-  void take_stock(Ledger& ledger);
-  bool make_room(Ledger& ledger, std::int64_t most_used);
-  void remove(const Stored& file, Ledger& ledger) const;
-  bool put_file(BlockId id, std::string_view bytes) const;
+  /// These need `mutex_`. Listing the files also corrects the count.
+  std::vector<Stored> list_files(Usage& usage) const;
+  void take_stock(Usage& usage);
+  bool make_room(Usage& usage, std::int64_t most_used);
+  void remove(const Stored& file, Usage& usage) const;
+  /// Returns the new file, or none if it cannot be written.
+  Descriptor create(const std::string& name, std::string_view bytes) const;
 
   /// Blocks leave a little of the limit to notes, which save far more requests for their size.
   std::int64_t limit_of_blocks() const { return limit_ - limit_ / 16; }
@@ -93,6 +95,8 @@ class BlockCache {
   /// How many bytes of blocks would fit, as of this process's last look.
   std::atomic<std::int64_t> room_ = 0;
   std::atomic<bool> has_taken_stock_ = false;
+  /// Whether the last wait for the lock on the count ran out, so that the next is not as long.
+  std::atomic<bool> is_locked_out_ = false;
 };
 
 }  // namespace lockstep::io::remote

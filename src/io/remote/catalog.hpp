@@ -18,7 +18,7 @@ namespace lockstep::io::remote {
 /// as an InputError without the name. Several threads may use it at once.
 class Catalog {
  public:
-  /// Hears of each object once.
+  /// Is called for each object when the catalog first learns of it.
   using Observer = std::function<void(const std::string& name, const ObjectInfo& object)>;
 
   Catalog(Client& client, Observer on_found) : client_(client), on_found_(std::move(on_found)) {}

@@ -123,15 +123,15 @@ class Client::Retries {
     const Clock::time_point now = Clock::now();
     if (failures_++ == 0) first_failure_ = now;
     // If no server has ever answered, the cause is more likely a typo than an outage.
-    const std::chrono::seconds patience =
-        client_.has_had_answer_ ? client_.patience_ : std::min(client_.patience_, 20s);
-    const Clock::time_point deadline = first_failure_ + patience;
+    const std::chrono::seconds limit =
+        client_.has_had_answer_ ? client_.retry_time_ : std::min(client_.retry_time_, 20s);
+    const Clock::time_point deadline = first_failure_ + limit;
     std::unique_lock lock(client_.mutex_);
     if (now >= deadline) {
-      client_.outage_ = fmt::format(
-          "{}: gave up after {} s and {}: {}. Check the URL and the network, or raise "
-          "LOCKSTEP_RETRY_SECONDS.",
-          name_, patience.count(), plural(failures_, "attempt"), describe_answer(response));
+      client_.outage_ =
+          fmt::format("{}: gave up after {} s and {}: {}. Check the URL and the network{}.", name_,
+                      limit.count(), plural(failures_, "attempt"), describe_answer(response),
+                      limit == client_.retry_time_ ? ", or raise LOCKSTEP_RETRY_SECONDS" : "");
       client_.outage_ends_ = now + 60s;
       throw Error(client_.outage_);
     }
@@ -147,7 +147,7 @@ class Client::Retries {
     const std::chrono::milliseconds pause(
         std::uniform_int_distribution(most.count() / 2, most.count())(random));
     const std::chrono::seconds asked(parse_count(response.header("retry-after")).value_or(0));
-    return std::max<Clock::duration>(pause, std::min(asked, client_.patience_));
+    return std::max<Clock::duration>(pause, std::min(asked, client_.retry_time_));
   }
 
   Client& client_;
@@ -159,7 +159,7 @@ class Client::Retries {
 };
 
 Client::Client(Environment environment)
-    : environment_(std::move(environment)), patience_(retry_time(environment_)) {}
+    : environment_(std::move(environment)), retry_time_(remote::retry_time(environment_)) {}
 
 ObjectInfo Client::describe(const std::string& name) {
   const Url url = parse_url(name);
@@ -270,7 +270,7 @@ Response Client::send(const Url& url, const std::string& query, std::optional<Ra
   const auto first_request = [&] {
     const Service service = service_of(url);
     return Request{address_of(url, service) + query, bytes, service.credentials, service.region,
-                   url.scheme == Scheme::gs};
+                   url.scheme == Scheme::gs && bytes.has_value()};
   };
   Request request = first_request();
   bool has_left = false;
@@ -308,7 +308,7 @@ Response Client::exchange(const Request& request, const BodySink& sink) {
   }
   if (!connection) {
     connection = std::make_unique<Connection>(Connection::Options{
-        std::clamp(patience_ / 4, 2s, 30s), certificate_file(environment_), &is_cancelled_});
+        std::clamp(retry_time_ / 4, 2s, 30s), certificate_file(environment_), &is_cancelled_});
   }
   std::string error;
   Response response = connection->get(request, [&](const Response& head, std::string_view bytes) {

@@ -41,7 +41,9 @@ class Client {
 
   /// Returns a hash that stands for these bytes in the cache, whatever signs the URL.
   std::uint64_t key_of(const std::string& name, const ObjectInfo& object);
-  std::chrono::seconds patience() const { return patience_; }
+  std::chrono::seconds retry_time() const { return retry_time_; }
+  /// Says that a server has answered another rank, so that the URLs are known to be right.
+  void note_answer() { has_had_answer_ = true; }
   /// Makes all requests throw, now and later.
   void cancel();
 
@@ -59,7 +61,7 @@ class Client {
   bool renew_credentials(const Url& url, const Request& sent, const Response& response);
 
   const Environment environment_;
-  const std::chrono::seconds patience_;
+  const std::chrono::seconds retry_time_;
   std::atomic<bool> is_cancelled_ = false;
   std::atomic<bool> has_had_answer_ = false;
 

@@ -66,7 +66,7 @@ struct Fetcher::Piece {
   /// What readers want of that block, in case that the cache fills up before its turn.
   std::vector<Range> wanted;
   State state = State::queued;
-  /// Both stay empty if another process has fetched it.
+  /// Both stay empty if the bytes are in the cache.
   std::string data;
   std::exception_ptr error;
   std::optional<std::list<SharedPiece>::iterator> place_in_memory;
@@ -146,7 +146,8 @@ Fetcher::SharedPiece Fetcher::piece_at(const Object& object, std::int64_t offset
   return piece->object->key == object.key && offset < piece->bytes.end ? piece : nullptr;
 }
 
-/// Makes sure that pieces cover these bytes of one block, unless they can wait and too much does.
+/// Makes sure that pieces cover these bytes of one block. Bytes that are only needed later are left
+/// out while too many others are queued.
 void Fetcher::plan(const SharedObject& object, Range bytes, Need need) {
   const Range block = extent_of_block(*object, bytes.begin / block_bytes);
   const auto start_of_next = [&](std::int64_t offset) {
@@ -171,7 +172,8 @@ void Fetcher::plan(const SharedObject& object, Range bytes, Need need) {
         if (piece->wanted.size() == most_wanted) piece->wanted = {block};
         piece->wanted.push_back(bytes);
       }
-      if (const auto place = piece->place_in_memory) {
+      // A piece that is being read must not outlast those that are still to be read.
+      if (const auto place = piece->place_in_memory; place && need == Need::later) {
         in_memory_.splice(in_memory_.end(), in_memory_, *place);
       }
       bytes.begin = piece->bytes.end;
@@ -296,7 +298,7 @@ void Fetcher::work() {
 /// Fetches the pieces, but waits for the blocks that another process is fetching.
 void Fetcher::fetch_unclaimed(Pieces pieces) {
   // That process may have been suspended.
-  const auto deadline = std::chrono::steady_clock::now() + std::min(client_.patience(), 60s);
+  const auto deadline = std::chrono::steady_clock::now() + std::min(client_.retry_time(), 60s);
   while (!pieces.empty() && !is_stopping_) {
     Pieces mine;
     Pieces theirs;
@@ -346,7 +348,8 @@ void Fetcher::fetch(std::span<const SharedPiece> pieces) {
       if (offset < piece->bytes.end) continue;
       const bool is_kept = piece->is_block && cache_.write(piece->id(), data);
       const Lock lock(mutex_);
-      piece->data = std::exchange(data, {});
+      if (!is_kept) piece->data = std::move(data);
+      data.clear();
       finish(piece, !is_kept);
       pieces = pieces.subspan(1);
     }

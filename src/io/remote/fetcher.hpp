@@ -84,7 +84,7 @@ class Fetcher {
   std::map<std::pair<std::uint64_t, std::int64_t>, SharedPiece> pieces_;
   /// It may also hold pieces that have been taken since.
   std::deque<SharedPiece> queue_;
-  /// The pieces whose bytes are in memory, with the one that was wanted longest ago first.
+  /// The pieces whose bytes are in memory, with the one that was announced longest ago first.
   std::list<SharedPiece> in_memory_;
   std::int64_t bytes_in_memory_ = 0;
   /// The bytes of unfinished pieces, by where they will go.

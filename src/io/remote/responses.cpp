@@ -5,6 +5,8 @@
 #include <array>
 #include <utility>
 
+#include <utf8proc.h>
+
 #include "core/hash.hpp"
 #include "io/remote/words.hpp"
 
@@ -32,13 +34,9 @@ std::optional<std::string_view> take_element(std::string_view& xml, const std::s
   return inside;
 }
 
-void append_utf8(std::uint32_t code, std::string& to) {
-  constexpr std::array<std::uint32_t, 4> leads{0x00, 0xC0, 0xE0, 0xF0};
-  const unsigned more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  to += static_cast<char>(leads[more] | code >> (6 * more));
-  for (unsigned left = more; left > 0; --left) {
-    to += static_cast<char>(0x80U | (code >> (6 * (left - 1)) & 0x3FU));
-  }
+void append_utf8(std::int32_t code, std::string& to) {
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  to.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(code, bytes.data()));
 }
 
 /// Returns the character of a reference such as "amp" or "#x0D".
@@ -62,7 +60,7 @@ std::optional<std::string> text_of(std::string_view xml, const std::string& name
     if (rest->find(';') == xml.npos) return std::nullopt;
     const std::optional<std::int64_t> code = character_of(take_until(*rest, ';'));
     if (!code || *code == 0 || *code > 0x10FFFF) return std::nullopt;
-    append_utf8(static_cast<std::uint32_t>(*code), text);
+    append_utf8(static_cast<std::int32_t>(*code), text);
   }
   return text.append(*rest);
 }
@@ -81,7 +79,7 @@ std::optional<ListedObject> parse_object(std::string_view xml) {
 
 /// Parses "bytes 0-99/1000".
 std::optional<Content> parse_content_range(std::string_view text) {
-  if (to_lower(take_until(text, ' ')) != "bytes") return std::nullopt;
+  if (lower_case(take_until(text, ' ')) != "bytes") return std::nullopt;
   const std::optional<std::int64_t> first = parse_count(take_until(text, '-'));
   const std::optional<std::int64_t> last = parse_count(take_until(text, '/'));
   const std::optional<std::int64_t> size = parse_count(text);
@@ -97,8 +95,8 @@ void Response::add_line(std::string_view line) {
     status = static_cast<int>(parse_count(line.substr(0, 3)).value_or(0));
     headers.clear();
   } else if (line.find(':') != line.npos) {
-    const std::string name = to_lower(take_until(line, ':'));
-    headers[name] = trimmed(line);
+    const std::string name = lower_case(take_until(line, ':'));
+    headers[name] = stripped(line);
   }
 }
 
@@ -128,7 +126,7 @@ std::optional<Content> content_of(const Response& response) {
 
 std::optional<ListingPage> parse_listing(std::string_view xml) {
   const std::optional<std::string> is_truncated = text_of(xml, "IsTruncated");
-  if (!trimmed(xml).ends_with("</ListBucketResult>") ||
+  if (!stripped(xml).ends_with("</ListBucketResult>") ||
       (is_truncated != "true" && is_truncated != "false")) {
     return std::nullopt;
   }

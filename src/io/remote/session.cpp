@@ -9,7 +9,6 @@
 #include "core/system.hpp"
 
 namespace lockstep::io::remote {
-namespace {
 
 /// Notices reads that move forward through a file, as an operating system's read-ahead does.
 class ReadAhead {
@@ -83,8 +82,6 @@ class ObjectFile final : public RandomFile::Backend {
   mutable std::atomic<bool> is_announced_ = false;
   mutable ReadAhead read_ahead_;
 };
-
-}  // namespace
 
 Session::Session()
     : client(process_environment),

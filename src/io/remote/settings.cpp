@@ -107,7 +107,7 @@ Credentials find_google_credentials(const Environment& environment) {
   constexpr const char* file_variable = "CLOUDSDK_AUTH_ACCESS_TOKEN_FILE";
   if (const std::string file = environment(file_variable); !file.empty()) {
     return checked(
-        {.token = std::string(trimmed(read_settings_file(file))), .source = file_variable});
+        {.token = std::string(stripped(read_settings_file(file))), .source = file_variable});
   }
   const Credentials keys{environment("GS_ACCESS_KEY_ID"), environment("GS_SECRET_ACCESS_KEY"), "",
                          "GS_ACCESS_KEY_ID and GS_SECRET_ACCESS_KEY"};
@@ -127,7 +127,7 @@ std::string address_of_bucket(const Url& url, const Service& service) {
   const std::string server = fmt::format("s3.{}.amazonaws.com{}", service.region,
                                          service.region.starts_with("cn-") ? ".cn" : "");
   // AWS's certificates cover no bucket with a dot, and old buckets may be no names of hosts.
-  const bool names_host = is_word(url.host, "-") && url.host == to_lower(url.host);
+  const bool names_host = is_word(url.host, "-") && url.host == lower_case(url.host);
   return names_host ? fmt::format("https://{}.{}", url.host, server)
                     : fmt::format("https://{}/{}", server, url.host);
 }
@@ -160,18 +160,18 @@ std::optional<Profile> find_profile(std::string_view text, std::string_view sect
   std::optional<std::size_t> parent_indent;
   while (!text.empty()) {
     const std::string_view whole = take_until(text, '\n');
-    std::string_view line = trimmed(whole);
+    std::string_view line = stripped(whole);
     if (line.empty() || line.starts_with('#') || line.starts_with(';')) continue;
     const std::size_t indent = whole.find_first_not_of(" \t");
     if (parent_indent && indent > *parent_indent) continue;
     parent_indent.reset();
     if (line.starts_with('[')) {
-      is_inside = trimmed(take_until(line, ']').substr(1)) == section;
+      is_inside = stripped(take_until(line, ']').substr(1)) == section;
       if (is_inside && !found) found.emplace();
       continue;
     }
-    const std::string key = to_lower(trimmed(take_until(line, '=')));
-    const std::string_view value = trimmed(line.substr(0, line.find(" #")));
+    const std::string key = lower_case(stripped(take_until(line, '=')));
+    const std::string_view value = stripped(line.substr(0, line.find(" #")));
     if (value.empty()) parent_indent = indent;
     if (is_inside && found) (*found)[key] = value;
   }
@@ -195,7 +195,7 @@ std::string certificate_file(const Environment& environment) {
 std::optional<std::int64_t> cache_limit(const Environment& environment) {
   const std::string text = environment("LOCKSTEP_CACHE_SIZE");
   if (text.empty()) return std::nullopt;
-  const std::size_t unit = std::string_view("kmgt").find(to_lower(text).back());
+  const std::size_t unit = std::string_view("kmgt").find(lower_case(text).back());
   const std::size_t shift = unit == text.npos ? 0 : 10 * (unit + 1);
   const std::optional<std::int64_t> count =
       parse_count(std::string_view(text).substr(0, text.size() - (shift > 0 ? 1 : 0)));

@@ -86,7 +86,7 @@ class HiddenQueries {
 
 /// These are the parameters of AWS's, CloudFront's, Google's and Azure's signed URLs.
 bool is_of_signature(std::string_view parameter) {
-  const std::string name = to_lower(parameter.substr(0, parameter.find('=')));
+  const std::string name = lower_case(parameter.substr(0, parameter.find('=')));
   return std::ranges::any_of(
       std::array{"x-amz-*", "x-goog-*", "signature", "expires", "awsaccesskeyid", "googleaccessid",
                  "key-pair-id", "policy", "sig", "s[eprtv]", "spr", "sk[estv]", "sk[ot]id"},
@@ -136,7 +136,7 @@ Url parse_url(std::string_view text) {
 
 std::string origin_of(std::string_view url) {
   const std::size_t scheme = url.find("://");
-  return scheme == url.npos ? "" : to_lower(url.substr(0, url.find_first_of("/?#", scheme + 3)));
+  return scheme == url.npos ? "" : lower_case(url.substr(0, url.find_first_of("/?#", scheme + 3)));
 }
 
 std::string percent_encode(std::string_view text, std::string_view kept) {

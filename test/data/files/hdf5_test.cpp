@@ -113,6 +113,14 @@ TEST_CASE("a fill value is never taken for a measurement") {
   read();
   CHECK((targets[0] == 200 && std::isnan(targets[1]) && targets[2] == 202));
 
+  options = {.targets = data::Targets::values,
+             .input_key = "u",
+             .label_key = "v",
+             .mask_key = "wet",
+             .layout = channels_first};
+  read();
+  CHECK((std::isnan(targets[0]) && targets[1] == -201 && std::isnan(targets[2])));
+
   const std::filesystem::path odd = hdf5_files / "oddities.h5";
   options = only_input("marked");
   CHECK_THAT(bad_example(data::open(odd, options), 1), mentions("raw_values"));
@@ -124,6 +132,8 @@ TEST_CASE("a fill value is never taken for a measurement") {
   options = only_input("bounded");
   options.fill_inputs = 0;
   CHECK(all_inputs(data::open(odd, options)) == Floats{0, 200, 215});
+  options.input_key = "rounded";
+  CHECK(all_inputs(data::open(odd, options)) == Floats{0, -10, 10, 0});
   CHECK_THAT(refusal({odd}, only_input("worded")), mentions("scale_factor is not one number"));
   CHECK_THAT(data::open(hdf5_files / "h5py.h5", only_input("half"))->notes().at(0),
              mentions("the end of half in") && mentions("was never written"));
@@ -160,6 +170,34 @@ TEST_CASE("the variables of a NetCDF file give windows, with a constant among th
   dataset->read({3}, std::array<void*, 2>{input.data(), label.data()});
   CHECK(Floats{input[6], input[22], input[38], input[54], input[70], label[6], label[22]} ==
         Floats{312, -312, 412, -412, 12, 712, -712});
+}
+
+TEST_CASE("a constant serves both sets, and the names of axes tell it from a series") {
+  data::OpenOptions options{
+      .targets = data::Targets::values, .input_key = "w+depth", .windows = {.axis = 0}};
+  const data::Split split = data::open_split({hdf5_files / "series.nc"}, options);
+  Floats input(32);
+  Floats label(16);
+  split.validation->read({1}, std::array<void*, 2>{input.data(), label.data()});
+  CHECK(Floats{input[6], input[22], label[6]} == Floats{512, 12, 612});
+  options.input_key = "w,y";
+  CHECK_THAT(refusal({hdf5_files / "series.nc"}, options), mentions("neither the steps nor"));
+}
+
+TEST_CASE("HDF5 files beside other data are left out, unless they are the majority") {
+  const Files files;
+  files.put("table.csv", "a,label\n1,0\n2,1\n");
+  files.put("model.h5", read_file(hdf5_files / "pictures.h5"));
+  CHECK(data::format_of({files.path()}) == data::Format::csv);
+  CHECK(data::open(files.path())->size() == 2);
+  files.put("other.h5", read_file(hdf5_files / "pictures.h5"));
+  CHECK_THAT(refusal({files.path()}), mentions("Name files of one format"));
+  CHECK(data::open(files.path(), {.format = data::Format::hdf5})->size() == 24);
+}
+
+TEST_CASE("chunks that would make each example unpack the whole array are refused") {
+  CHECK_THAT(refusal({hdf5_files / "oddities.h5"}, only_input("columns")),
+             mentions("would unpack 343.0 MiB"));
 }
 
 TEST_CASE("nothing in an HDF5 file reaches another file or a plugin") {

@@ -8,6 +8,8 @@
 #include <archive_entry.h>
 #include <zlib.h>
 
+#include <lockstep/data/pipeline.hpp>
+
 #include "data/files/fixture.hpp"
 #include "data/files/hosts.hpp"
 #include "data/sampling/sources.hpp"
@@ -89,6 +91,7 @@ data::Dataset open_large(const std::filesystem::path& path, const data::OpenOpti
             if (peers.rank == 0) dataset = opened;
           }).empty());
   CHECK(dataset->size() == large_rows);
+  CHECK(data::prefetch(dataset, 1, 1)->reading().has_large_arrays);
   // Only the second rank has seen the highest classes.
   CHECK(dataset->fields()[1].classes == 500);
   CHECK(firsts(dataset, 511) == std::pair(511.0F, 11));
@@ -136,6 +139,7 @@ TEST_CASE("large IDX files stay on disk, gzipped or not") {
   // A run of release 0.1.0 knows its data by the hash of an array in memory.
   const data::Dataset legacy =
       data::open(files.put("x.idx", inputs), {.labelled = false, .start_from = data::Encoding()});
+  CHECK(!legacy->reading().has_large_arrays);
   CHECK(legacy->fingerprint() == data::hash_value(hash_bytes(large_array(1000).bytes())));
 }
 

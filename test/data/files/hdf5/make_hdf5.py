@@ -87,6 +87,10 @@ def write_with_netcdf4() -> None:
         "range": ("i2", None, {"valid_range": i2([265, 280])}),
         "least": ("f4", None, {"valid_min": f4(270.1)}),
     }
+    stored: dict[str, tuple[int, dict[str, Any]]] = {
+        "unsigned_middle": (-32767, {"_Unsigned": "true"}),
+        "stored_range": (10020, {"scale_factor": 1e-4, "valid_range": [0.0, 10000.0]}),
+    }
     with netCDF4.Dataset("netcdf4.nc", "w") as file:
         for axis, size in zip(("time", "y", "x"), (None, *SHAPE[1:]), strict=True):
             file.createDimension(axis, size)
@@ -96,8 +100,16 @@ def write_with_netcdf4() -> None:
             )
             variable.setncatts(attributes)
             variable[:] = np.ma.masked_array(RANDOM.uniform(260, 285, SHAPE), holes)
+        kinds = file.createEnumType("u1", "kinds", {"sea": 0, "land": 1, "none": 9})
+        file.createVariable("kind", kinds, ("y", "x"), fill_value=9)[:3] = np.eye(3, 7, dtype="u1")
+        # These are stored numbers. The first is also the default fill value of its signed type.
+        for name, (number, attributes) in stored.items():
+            variable = file.createVariable(name, "i2", ("y", "x"))
+            variable[:] = number - np.arange(42).reshape(6, 7) * np.sign(number)
+            variable.setncatts(attributes)
     with netCDF4.Dataset("netcdf4.nc") as file:
-        read = {name: file[name][:].astype("f4").filled(np.nan) for name in variables}
+        names = [*variables, "kind", *stored]
+        read = {name: file[name][:].astype("f4").filled(np.nan) for name in names}
     save_file(read, "netcdf4.safetensors")
 
 
@@ -114,6 +126,12 @@ def write_series() -> None:
         file.createVariable("depth", "f4", ("y", "x"))[:] = u[0]
         file.createVariable("turned", "f4", ("time", "x", "y"))[:] = u.transpose(0, 2, 1)
         file.createVariable("sea", "f4", ("time", "y", "x"))[:] = np.ma.masked_where(x == 1, u)
+        file.createVariable("wet", "i1", ("y", "x"), fill_value=-1)[:] = np.ma.masked_equal(x[0], 2)
+        # A group's variables have as many steps as rows.
+        for name, steps in {"train": u[:4], "val": u[4:]}.items():
+            group = file.createGroup(name)
+            group.createDimension("time", 4)
+            group.createVariable("w", "f4", ("time", "y", "x"))[:] = steps
     with netCDF4.Dataset("classic.nc", "w", format="NETCDF3_CLASSIC") as file:
         file.createDimension("time", 1)
 
@@ -147,6 +165,9 @@ def write_oddities() -> None:
         file["worded"].attrs["scale_factor"] = "0.5"
         file["bounded"] = np.array([[-30, 0, 30]], "i2")
         file["bounded"].attrs.update(scale_factor=0.5, add_offset=200, valid_range=[190.0, 250.0])
+        file["rounded"] = np.array([[-21, -20, 20, 21]], "i2")
+        file["rounded"].attrs.update(scale_factor=0.5, valid_range=[-9.9, 9.9])
+        file.create_dataset("columns", (999, 300, 300), "f4", chunks=(999, 9, 9), compression="lzf")
         file.create_dataset(
             "checked", data=np.full((3, 8), 0x5A, "u1"), chunks=(1, 8), fletcher32=True
         )
