@@ -63,7 +63,7 @@ cuda_emulated = declare_dependency(
 
 device_tests = static_library(
   'cuda_device_tests',
-  files('device_test.cpp'),
+  files('device_test.cpp', 'libraries/conv_test.cpp'),
   dependencies: [device, test_support],
   override_options: unoptimized,
 )
@@ -81,6 +81,19 @@ test(
   ),
   suite: 'emulated',
   timeout: 300,
+)
+
+# The real cuDNN, which plans for a described GPU.
+test(
+  'cudnn',
+  executable(
+    'test_cudnn',
+    files('libraries/cudnn_test.cpp'),
+    link_with: conformance_support,
+    dependencies: [cuda, cuda_headers, cudnn, models, test_support],
+    override_options: unoptimized,
+  ),
+  suite: 'emulated',
 )
 
 test(

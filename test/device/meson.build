@@ -1,3 +1,21 @@
+# The loops that the conformance suite spends its time in.
+conformance_support = static_library(
+  'conformance_support',
+  files(
+    'expected.cpp',
+    'loss_reference.cpp',
+    'map_reference.cpp',
+    'norm_reference.cpp',
+    'primitive_reference.cpp',
+    'reference.cpp',
+    'rig.cpp',
+    'update_reference.cpp',
+    'window_reference.cpp',
+  ),
+  dependencies: [device, test_support],
+  override_options: one_unit + ['optimization=2'],
+)
+
 # Tests every kernel of any device. A back end's test program links it, and defines
 # devices_under_test().
 conformance = declare_dependency(
@@ -17,23 +35,7 @@ conformance = declare_dependency(
     dependencies: [device, test_support],
     override_options: test_code,
   ),
-  # The loops that the suite spends its time in.
-  link_with: static_library(
-    'conformance_support',
-    files(
-      'expected.cpp',
-      'loss_reference.cpp',
-      'map_reference.cpp',
-      'norm_reference.cpp',
-      'primitive_reference.cpp',
-      'reference.cpp',
-      'rig.cpp',
-      'update_reference.cpp',
-      'window_reference.cpp',
-    ),
-    dependencies: [device, test_support],
-    override_options: one_unit + ['optimization=2'],
-  ),
+  link_with: conformance_support,
   dependencies: [device, test_support],
 )
 

@@ -52,18 +52,34 @@ auto copy_for(const Matrix& from, const Matrix& to) {
   return whole_packs ? &copy_in_packs<From, To, 8> : &copy_in_packs<From, To, 1>;
 }
 
-template <class T>
-void pack_filters_as(const Launch& launch, const Sizes& sizes, std::int64_t channels,
-                     const float* weights, void* filters) {
-  const std::int64_t padded = sizes[1];
-  const std::int64_t taps = spatial_size(sizes);
-  for_each(launch, sizes[0] * taps * padded, [=] __device__(std::int64_t index) {
-    const std::int64_t channel = index % padded;
-    const std::int64_t tap = index / padded % taps;
-    const std::int64_t filter = index / padded / taps;
-    static_cast<T*>(filters)[index] = static_cast<T>(
-        channel < channels ? weights[(filter * channels + channel) * taps + tap] : 0.0F);
+/// A thread gathers `n` channels of one pixel, and stores them with one instruction.
+template <class From, class To, int n>
+void gather_channels(const Launch& launch, const TensorType& from, const void* source,
+                     const Matrix& to, void* target) {
+  const std::int64_t channels = from.shape[1];
+  const std::int64_t image_pixels = to.rows / from.shape[0];
+  const std::int64_t pixel_stride = from.layout == Layout::image ? channels : 1;
+  const std::int64_t channel_stride = from.layout == Layout::image ? 1 : image_pixels;
+  const std::int64_t packs = to.columns / n;
+
+  for_each(launch, to.rows * packs, [=] __device__(std::int64_t item) {
+    const std::int64_t row = item / packs;
+    const std::int64_t first_channel = (item - row * packs) * n;
+    const std::int64_t pixel = row % image_pixels;
+    const From* first =
+        static_cast<const From*>(source) + (row - pixel) * channels + pixel * pixel_stride;
+    Pack<To, n>::store(
+        target, item, make_lanes<n>([&](int lane) {
+          const std::int64_t channel = first_channel + lane;
+          return channel < channels ? static_cast<float>(first[channel * channel_stride]) : 0.0F;
+        }));
   });
+}
+
+template <class From, class To>
+auto gather_for(const Matrix& to) {
+  constexpr int n = Pack<To>::size;
+  return to.columns % n == 0 ? &gather_channels<From, To, n> : &gather_channels<From, To, 1>;
 }
 
 template <class T>
@@ -237,11 +253,12 @@ void copy_matrix(const Launch& launch, const Matrix& from, const void* source, c
   copy(launch, from, source, to, target, epilogue);
 }
 
-void pack_filters(const Launch& launch, const Convolution& convolution, std::int64_t channels,
-                  const float* weights, void* filters) {
-  const auto pack =
-      convolution.dtype == DType::bf16 ? &pack_filters_as<Bf16> : &pack_filters_as<float>;
-  pack(launch, convolution.w, channels, weights, filters);
+void to_channels_last(const Launch& launch, const TensorType& from, const void* source,
+                      const Matrix& to, void* target) {
+  const auto gather = from.dtype == DType::bf16 ? gather_for<Bf16, Bf16>(to)
+                      : to.dtype == DType::bf16 ? gather_for<float, Bf16>(to)
+                                                : gather_for<float, float>(to);
+  gather(launch, from, source, to, target);
 }
 
 void unpack_filters(const Launch& launch, const Convolution& convolution, std::int64_t channels,

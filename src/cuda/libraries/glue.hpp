@@ -23,11 +23,12 @@ struct Epilogue {
 void copy_matrix(const Launch& launch, const Matrix& from, const void* source, const Matrix& to,
                  void* target, const Epilogue& epilogue = {});
 
-/// From f32 in PyTorch's order, with `channels` inputs a filter, to the convolution's own filters.
-void pack_filters(const Launch& launch, const Convolution& convolution, std::int64_t channels,
-                  const float* weights, void* filters);
+/// Casts, transposes and pads an image or filters in one pass, and never from bf16 to f32. `to` has
+/// a row for each pixel or tap. Its columns beyond the channels of `from` become zero.
+void to_channels_last(const Launch& launch, const TensorType& from, const void* source,
+                      const Matrix& to, void* target);
 
-/// The inverse of the function above.
+/// From the convolution's own filters to f32 in PyTorch's order, with `channels` inputs a filter.
 void unpack_filters(const Launch& launch, const Convolution& convolution, std::int64_t channels,
                     const void* filters, float* weights);
 

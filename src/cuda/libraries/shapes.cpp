@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
-#include <optional>
 
 #include <lockstep/core/range.hpp>
 
@@ -68,9 +67,14 @@ Sizes channels_last(const Sizes& sizes) {
   return strides;
 }
 
+bool is_channels_last(const TensorType& type) {
+  const Shape& shape = type.shape;
+  return type.layout == Layout::image || shape[1] == 1 || shape.elements() == shape[0] * shape[1];
+}
+
 Convolution as_computed(const TensorType& x, const TensorType& y, const kernels::ConvWindow& window,
                         std::int64_t groups, Precision precision) {
-  Convolution computed{.dtype = x.dtype,
+  Convolution computed{.dtype = y.dtype,
                        .x = Sizes(x.shape.begin(), x.shape.end()),
                        .y = Sizes(y.shape.begin(), y.shape.end()),
                        .window = window.axes};
@@ -80,12 +84,8 @@ Convolution as_computed(const TensorType& x, const TensorType& y, const kernels:
     computed.window.emplace(computed.window.begin());
   }
   std::int64_t& channels = computed.x[1];
-  if (precision != Precision::fp32 && groups == 1) {
-    // cuDNN has special kernels for a strided first layer of four channels.
-    const std::optional<kernels::Window> square = window.square();
-    const bool stem = channels <= 4 && square && square->stride == 2;
-    channels = round_up(channels, stem ? 4 : elements_per_load(x.dtype));
-  }
+  if (precision != Precision::fp32 && groups == 1)
+    channels = round_up(channels, elements_per_load(y.dtype));
   computed.w = {y.shape[1], channels / groups};
   for (const kernels::ConvAxis& axis : computed.window) computed.w.push_back(axis.size);
   return computed;

@@ -67,6 +67,9 @@ std::int64_t spatial_size(const Sizes& sizes);
 /// The strides that make the second axis the innermost: NHWC or NDHWC, and likewise for filters.
 Sizes channels_last(const Sizes& sizes);
 
+/// Whether its second axis is the innermost, by its layout or because an axis has one element.
+bool is_channels_last(const TensorType& type);
+
 /// A convolution as cuDNN computes it. All three tensors have one type, and two or three spatial
 /// axes: a signal is an image of one row.
 struct Convolution {
@@ -77,8 +80,8 @@ struct Convolution {
   std::vector<kernels::ConvAxis> window;
 };
 
-/// The convolution of images `x` to `y`, with channels of zeros added to x and w where the tensor
-/// cores need them.
+/// The convolution of images `x` to `y` in y's type, with channels of zeros added to x and w where
+/// the tensor cores need them.
 Convolution as_computed(const TensorType& x, const TensorType& y, const kernels::ConvWindow& window,
                         std::int64_t groups, Precision precision);
 

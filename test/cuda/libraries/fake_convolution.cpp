@@ -60,7 +60,7 @@ void for_each_tap(const FakeConvolution& of, Visit visit) {
     const std::int64_t taps = of.w.sizes[2 + axis];
     const std::int64_t outputs = of.y.sizes[2 + axis];
     for (std::int64_t output = 0; output < outputs; ++output) {
-      std::int64_t input = output * of.strides[axis] - of.padding_before[axis];
+      std::int64_t input = output * of.strides[axis] - of.paddings[axis];
       for (std::int64_t at = 0; at < taps; ++at, input += of.dilations[axis]) {
         if (input < 0 || input >= length) continue;
         self(self, axis + 1, from * length + input, tap * taps + at, to * outputs + output);
@@ -73,19 +73,6 @@ void for_each_tap(const FakeConvolution& of, Visit visit) {
 }
 
 }  // namespace
-
-bool FakeConvolution::is_consistent() const {
-  for (const StridedTensor* tensor : {&x, &w, &y}) {
-    if (tensor->sizes.size() != 2 + strides.size()) return false;
-  }
-  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-    const std::int64_t padded = x.sizes[2 + axis] + padding_before[axis] + padding_after[axis];
-    const std::int64_t reach = (w.sizes[2 + axis] - 1) * dilations[axis] + 1;
-    if (padded < reach || y.sizes[2 + axis] != 1 + (padded - reach) / strides[axis]) return false;
-  }
-  return x.sizes[0] == y.sizes[0] && w.sizes[0] == y.sizes[1] && x.sizes[1] % w.sizes[1] == 0 &&
-         y.sizes[1] % (x.sizes[1] / w.sizes[1]) == 0;
-}
 
 void FakeConvolution::run() const {
   const std::int64_t ins = x.sizes[1];

@@ -18,15 +18,13 @@ struct StridedTensor {
 struct FakeConvolution {
   enum class Pass : std::uint8_t { forward, backward_data, backward_filter };
 
-  /// Whether the sizes fit one another.
-  bool is_consistent() const;
   /// result = alpha * computed + beta * result
   void run() const;
 
   Pass pass = Pass::forward;
   StridedTensor x, w, y;
   /// For each spatial axis.
-  std::vector<std::int64_t> padding_before, padding_after, strides, dilations;
+  std::vector<std::int64_t> paddings, strides, dilations;
   /// A true convolution, not a cross-correlation.
   bool flips = false;
   bool tf32 = false;

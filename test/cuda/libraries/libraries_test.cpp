@@ -6,7 +6,10 @@
 #include <vector>
 
 #include "cuda/libraries/gemm.hpp"
+#include "cuda/libraries/glue.hpp"
 #include "cuda/libraries/shapes.hpp"
+#include "cuda/libraries/weight_gradient.hpp"
+#include "device/conv_cases.hpp"
 #include "device/expected.hpp"
 #include "support/catch.hpp"
 
@@ -74,13 +77,36 @@ TEST_CASE("A first layer gains channels for the tensor cores", "[libraries]") {
     return as_computed({dtype, {256, 3, 224, 224}}, {dtype, {256, 63, 224 / stride, 224 / stride}},
                        kernels::Window{7, stride, 3}, groups, precision);
   };
-  CHECK(stem(bf16, 2, 1, Precision::bf16).x == Sizes{256, 4, 224, 224});
+  CHECK(stem(bf16, 2, 1, Precision::bf16).x == Sizes{256, 8, 224, 224});
   CHECK(stem(bf16, 1, 1, Precision::bf16).w == Sizes{63, 8, 7, 7});
   CHECK(stem(f32, 1, 1, Precision::tf32).w == Sizes{63, 4, 7, 7});
   CHECK(stem(f32, 2, 1, Precision::fp32).w == Sizes{63, 3, 7, 7});
   CHECK(stem(bf16, 2, 3, Precision::bf16).w == Sizes{63, 1, 7, 7});
   CHECK(channels_last({2, 3, 5, 7}) == Sizes{105, 1, 21, 3});
   CHECK(channels_last({2, 3, 4, 5, 7}) == Sizes{420, 1, 105, 21, 3});
+}
+
+// The conformance suite reaches this kernel only in fp32, where the fake has no tensor cores.
+TEST_CASE("Bands sum the weight gradient of bf16 images that have gained channels", "[libraries]") {
+  const test::ConvOperands operands(Precision::bf16, GENERATE(from_range(test::convolutions())));
+  const Convolution convolution =
+      as_computed({bf16, operands.x.shape()}, {bf16, operands.dy.shape()}, operands.conv.window,
+                  operands.conv.groups, Precision::bf16);
+  const Launch launch{.stream = cudaStreamPerThread};
+  const auto staged = [&](const Tensor& plain, const Sizes& sizes) {
+    Tensor image(bf16, Shape(sizes));
+    to_channels_last(launch, {f32, plain.shape()}, plain.bytes().data(), pixels(bf16, sizes),
+                     image.bytes().data());
+    return image;
+  };
+  const Bands bands(convolution);
+  Tensor workspace(DType::u8, {static_cast<std::int64_t>(bands.workspace_bytes())});
+  Tensor dw(f32, operands.w.shape());
+  sum_weight_gradient(launch, bands, staged(operands.x, convolution.x).bytes().data(),
+                      staged(operands.dy, convolution.y).bytes().data(), workspace.bytes().data(),
+                      dw.shape()[1], dw.values<float>().data());
+  INFO(describe(operands.conv));
+  CHECK(test::mismatch(dw, operands.expected().dw) == "");
 }
 
 TEST_CASE("GPT-2's attention skips hidden blocks, in bounded memory", "[libraries]") {
