@@ -1,11 +1,10 @@
 #include "step/gpu_pipeline.hpp"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
 #include <lockstep/core/range.hpp>
-
-#include "step/executor.hpp"
 
 namespace lockstep {
 namespace {
@@ -65,21 +64,31 @@ void BatchUploader::reserve(std::size_t bytes, Stream& compute) {
   resident_ = device_.allocate(bytes);
 }
 
-void CudaGraphCache::run(const Key& key, Stream& stream, const std::function<void()>& enqueue) {
-  if (key.workspace != last_.workspace || key.input != last_.input) clear();
-  last_ = key;
-  const auto [entry, is_new] = entries_.try_emplace(key.examples);
-  Entry& known = entry->second;
+CudaGraphCache::Entry& CudaGraphCache::entry_for(std::int64_t examples) {
+  if (generation_ != workspace_.generation() || input_ != uploader_.data()) clear();
+  generation_ = workspace_.generation();
+  input_ = uploader_.data();
+  return entries_[examples];
+}
 
-  const std::int64_t own = is_new ? -1 : known.capture;
-  std::array bounds{own, -own};
+void CudaGraphCache::run(std::int64_t examples, Stream& stream,
+                         const std::function<void()>& enqueue) {
+  Entry& known = entry_for(examples);
+  std::array bounds{known.capture, -known.capture};
   communicator_.all_reduce(bounds, Reduction::min);
   const std::int64_t least = bounds[0];
   const std::int64_t most = -bounds[1];
 
-  if (least < 0) return enqueue();
+  if (least < 0) {
+    enqueue();
+    // The step itself may have enlarged the workspace, which is then right for the next one.
+    Entry& ran = entry_for(examples);
+    ran.capture = std::max<std::int64_t>(ran.capture, 0);
+    return;
+  }
   if (least == 0 || least != most) known = {++captures_, stream.capture(enqueue)};
   known.graph->replay(stream);
+  ++replays_;
 }
 
 }  // namespace lockstep

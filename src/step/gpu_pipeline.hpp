@@ -11,6 +11,7 @@
 
 #include "collectives/device_collectives.hpp"
 #include "device/device.hpp"
+#include "step/executor.hpp"
 
 namespace lockstep {
 
@@ -56,30 +57,35 @@ class BatchUploader {
 /// their devices, which do not wait for this.
 class CudaGraphCache {
  public:
-  /// All that a graph depends on.
-  struct Key {
-    std::int64_t examples = 0;
-    std::int64_t workspace = 0;
-    const void* input = nullptr;
-  };
+  /// What it is given must outlive it.
+  CudaGraphCache(Communicator& communicator, const Workspace& workspace,
+                 const BatchUploader& uploader)
+      : communicator_(communicator), workspace_(workspace), uploader_(uploader) {}
 
-  explicit CudaGraphCache(Communicator& communicator) : communicator_(communicator) {}
-
-  /// Has `enqueue`'s work run on the stream. All ranks call it together.
-  void run(const Key& key, Stream& stream, const std::function<void()>& enqueue);
+  /// Has the work of a step on that many examples run on the stream. All ranks call it together.
+  void run(std::int64_t examples, Stream& stream, const std::function<void()>& enqueue);
   void clear() { entries_.clear(); }
+  /// How often a captured graph has been launched.
+  std::int64_t replays() const { return replays_; }
 
  private:
   struct Entry {
-    /// Numbers the captures, alike on all ranks. 0 before the first.
-    std::int64_t capture = 0;
+    /// Numbers the captures, alike on all ranks. It is -1 until the step has run, and then 0.
+    std::int64_t capture = -1;
     std::unique_ptr<CapturedGraph> graph;
   };
 
+  /// A graph holds the addresses of the workspace and the batch, so it goes when they move.
+  Entry& entry_for(std::int64_t examples);
+
   Communicator& communicator_;
-  Key last_;
+  const Workspace& workspace_;
+  const BatchUploader& uploader_;
+  std::int64_t generation_ = 0;
+  const std::byte* input_ = nullptr;
   std::map<std::int64_t, Entry> entries_;
   std::int64_t captures_ = 0;
+  std::int64_t replays_ = 0;
 };
 
 }  // namespace lockstep

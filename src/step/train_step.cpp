@@ -93,8 +93,7 @@ void TrainStep::start(const data::Batch& examples, const StepOptions& options) {
   Stream& stream = replica_.stream();
   const data::Batch& on_device = uploader_.upload(batch, stream);
   if (collectives_.capturable()) {
-    graphs_.run({std::ssize(batch.ids), replica_.workspace().generation(), uploader_.data()},
-                stream, [&] { enqueue(on_device); });
+    graphs_.run(std::ssize(batch.ids), stream, [&] { enqueue(on_device); });
   } else {
     enqueue(on_device);
   }
@@ -200,7 +199,7 @@ TrainStep::TrainStep(Context& context, Replica& replica, GradientSync& sync,
       example_ids_(training),
       gpu_check_(training, replica, context),
       uploader_(replica.device(), collectives_),
-      graphs_(context.communicator) {
+      graphs_(context.communicator, replica.workspace(), uploader_) {
   Device& device = replica.device();
   for (Slot& slot : slots_) {
     slot = {device.allocate_staging(sizeof(StepIo)), device.allocate_staging(nan_tracker_.bytes()),

@@ -83,6 +83,10 @@ class TrainStep final : private PlanCollectives {
   bool has_sync_batch_norm() const { return blocking_all_reduces_ > 0; }
   const Accumulator& accumulator() const { return *accumulator_; }
   const optim::Update& update() const { return update_; }
+  /// How many steps have run from a captured graph, if this job can capture any.
+  std::optional<std::int64_t> graph_replays() const {
+    return collectives_.capturable() ? std::optional(graphs_.replays()) : std::nullopt;
+  }
   Executor& executor() { return executor_; }
   const Losses& losses() const { return losses_; }
   /// The tallies of the step that was last waited for.

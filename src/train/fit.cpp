@@ -87,7 +87,11 @@ class TrainingLoop {
     }
 
     FitResult result = result_of(run_, stop.ending, hashes);
-    if (!stop.error) write_outcome(trainer_, run_, options_, result, stop, evaluator_.model_step());
+    if (!stop.error) {
+      std::optional<std::int64_t> replays = train_step_.graph_replays();
+      if (replays) *replays -= earlier_replays_;
+      write_outcome(trainer_, run_, options_, result, stop, evaluator_.model_step(), replays);
+    }
     profiler_.save_trace(run_.path());
     if (!stop.error) {
       profiler_.report({.may_balance = balancer_.could_be_turned_on(),
@@ -178,6 +182,7 @@ class TrainingLoop {
   Context& context_ = train_step_.context();
   RunState& state_ = run_.state();
   Rescue* const rescue_ = run_.rescue();
+  const std::int64_t earlier_replays_ = train_step_.graph_replays().value_or(0);
 
   StepQueue queue_;
   Evaluator evaluator_;

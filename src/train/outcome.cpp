@@ -101,7 +101,8 @@ FitResult result_of(Run& run, Ending ending, const std::vector<std::uint64_t>& r
 }
 
 void write_outcome(Trainer& trainer, Run& run, const FitOptions& options, const FitResult& result,
-                   const Stop& stop, std::optional<std::int64_t> model_step) {
+                   const Stop& stop, std::optional<std::int64_t> model_step,
+                   std::optional<std::int64_t> graph_replays) {
   if (run.path().empty()) return;
   Communicator& communicator = trainer.strategy().communicator();
   const auto write = [&](const std::function<void(RunFolder&)>& files) {
@@ -137,6 +138,7 @@ void write_outcome(Trainer& trainer, Run& run, const FitOptions& options, const 
   const std::vector<double> peaks = gather_peak_rss_mib(communicator);
   write([&](RunFolder& folder) {
     Json summary = summary_of(result, run.state(), peaks);
+    if (graph_replays) summary["graph_replays"] = *graph_replays;
     summary["failures"] = run.failures().count;
     summary["seconds_lost_to_failures"] = run.failures().seconds;
     summary["best"] = nullptr;

@@ -98,9 +98,10 @@ FitResult result_of(Run& run, Ending ending, const std::vector<std::uint64_t>& r
 
 // All ranks call these two together.
 /// Writes a finished run's model and summary, or else why the job stopped. `model_step` is the step
-/// of the trainer's weights, if that is not the last.
+/// of the trainer's weights, if that is not the last. `graph_replays` are those of this job.
 void write_outcome(Trainer& trainer, Run& run, const FitOptions& options, const FitResult& result,
-                   const Stop& stop, std::optional<std::int64_t> model_step);
+                   const Stop& stop, std::optional<std::int64_t> model_step,
+                   std::optional<std::int64_t> graph_replays);
 FitResult report_already_finished(Trainer& trainer, Run& run);
 
 }  // namespace lockstep

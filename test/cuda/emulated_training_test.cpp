@@ -1,5 +1,5 @@
 // Whole trainings on the emulated GPU: the plans' types must be ones that the kernels take, and
-// every step from the third on is a captured graph.
+// every step from the second on is a captured graph.
 #include <tuple>
 
 #include "cuda/check_rig.hpp"
