@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 #include "collectives/failure.hpp"
+#include "collectives/job.hpp"
 #include "core/bounded_wait.hpp"
 #include "core/fail.hpp"
 
@@ -91,7 +92,7 @@ Activity::Clock::duration Activity::idle_for() {
 /// A counter that the kernel does not provide, as for a thread that has ended, stays at 0.
 Activity::Counters Activity::count() const {
   Counters counted{.progress_notes = progress_notes};
-  if (timespec used{}; clock_gettime(clock_, &used) == 0) {
+  if (timespec used{}; clock_ && clock_gettime(*clock_, &used) == 0) {
     counted.processor = std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
   }
   std::array<char, 64> path{"/proc/self/io"};
@@ -136,24 +137,88 @@ StallMonitor::~StallMonitor() {
   std::erase(monitors().all, this);
 }
 
+void StallMonitor::watch_outside_jobs(std::chrono::milliseconds timeout) {
+  // It is never destroyed, since calls may come while the program exits.
+  [[maybe_unused]] static const StallMonitor* const monitor = [timeout] {
+    const auto end = [](const Failure& failure, const StatusBoard* /*board*/) {
+      end_process({failure.cause, failure.code,
+                   fmt::format("a thread on {} {}.\nCheck the GPU with nvidia-smi.", host_name(),
+                               failure.text)});
+    };
+    auto* const board = new StatusBoard;
+    board->set_timeout(timeout);
+    const auto* const made = new StallMonitor({board, 1}, {end, [] {}});
+    // As the oldest, it gives way to every job.
+    const std::lock_guard lock(monitors().mutex);
+    std::erase(monitors().all, made);
+    monitors().all.insert(monitors().all.begin(), made);
+    return made;
+  }();
+}
+
 void StallMonitor::watch(const std::stop_token& end) {
   std::unique_lock lock(mutex_);
   Activity activity = Activity::of_process();
+  std::vector<TimedCall> calls;
   while (!pause_.wait_for(lock, end, poll_interval, [&] { return end.stop_requested(); })) {
     const auto [alive, timeout] = poll_ranks();
     const bool blocked = output_is_blocked() || BoundedWait::any();
     if (blocked) actions_.on_blocked_output();
+
+    update_calls(calls, blocked);
+    for (auto& [call, board, io] : calls) {
+      if (is_stall(io.idle_for(), board->timeout())) {
+        return end_job(blocked_too_long(call.name, board->timeout()), board);
+      }
+    }
+
+    // A call that sleeps is not taken for a stall, since its own deadline gives the better message.
     const Activity::Clock::duration idle = activity.idle_for();
-    if (alive || blocked || !timeout) {
+    if (alive || blocked || !timeout || !calls.empty()) {
       activity.wake();
     } else if (is_stall(idle, expired_ ? 0ms : *timeout)) {
-      std::thread([] {
-        std::this_thread::sleep_for(time_to_end);
-        std::_Exit(static_cast<int>(ExitCode::failed));
-      }).detach();
-      return actions_.on_stall(asleep(*timeout));
+      return end_job(asleep(*timeout), nullptr);
     }
   }
+}
+
+/// The board of the rank that answers for a thread's calls, or null if another monitor has it. A
+/// rank on that thread goes first, then one that is at work, and then one of the latest job.
+StatusBoard* StallMonitor::board_for(pid_t thread) const {
+  const std::lock_guard lock(monitors().mutex);
+  StatusBoard* found = nullptr;
+  std::pair<bool, bool> best;
+  for (const StallMonitor* const monitor : monitors().all) {
+    for (StatusBoard& board : monitor->boards_) {
+      const std::pair claim(board.thread() == thread, board.read().must_progress);
+      if (claim < best) continue;
+      best = claim;
+      found = monitor == this ? &board : nullptr;
+    }
+  }
+  return found;
+}
+
+/// Makes `calls` those that this monitor's ranks are in now. One that goes on keeps its time.
+void StallMonitor::update_calls(std::vector<TimedCall>& calls, bool extended) const {
+  for (StatusBoard& board : boards_) extended |= board.take_call_extension();
+  const std::vector<TimedCall> earlier = std::exchange(calls, {});
+  for (const BlockingCall::Info& call : BlockingCall::older_than(100ms)) {
+    StatusBoard* const board = board_for(call.thread);
+    if (board == nullptr) continue;
+    const auto known = std::ranges::find(earlier, call, &TimedCall::call);
+    const bool goes_on = known != earlier.end() && !extended;
+    calls.push_back({call, board, goes_on ? known->io : Activity::io_of(call.thread)});
+  }
+}
+
+void StallMonitor::end_job(const Failure& failure, const StatusBoard* board) const {
+  // The boards last until the process ends, since the destructor waits for `on_stall`.
+  std::thread([&first = boards_.front()] {
+    first.outlast_rescue(time_to_end);
+    std::_Exit(static_cast<int>(ExitCode::failed));
+  }).detach();
+  actions_.on_stall(failure, board);
 }
 
 StallMonitor::RankStates StallMonitor::poll_ranks() const {

@@ -1,4 +1,5 @@
-// Detects a stalled process, which no timeout of a collective can do if no other rank waits for it.
+// Detects a stalled process, or a call that does not return. No timeout of a collective can do that
+// if no other rank waits for it.
 #pragma once
 
 #include <atomic>
@@ -8,9 +9,11 @@
 #include <ctime>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <thread>
+#include <vector>
 
 #include <sys/types.h>
 
@@ -29,6 +32,8 @@ class Activity {
   static Activity of_process();
   /// Measures the calling thread. Any other thread may then query the result.
   static Activity of_this_thread();
+  /// Measures only a thread's I/O, for one that may spin while it waits.
+  static Activity io_of(pid_t thread) { return {std::nullopt, thread}; }
 
   /// Returns the time since the last work, in steps of a second, and allocates nothing. Call it
   /// every second: a longer gap means that the process was suspended, and does not count.
@@ -46,10 +51,10 @@ class Activity {
     std::uint64_t progress_notes = 0;
   };
 
-  Activity(clockid_t clock, pid_t thread) : clock_(clock), thread_(thread) {}
+  Activity(std::optional<clockid_t> clock, pid_t thread) : clock_(clock), thread_(thread) {}
   Counters count() const;
 
-  clockid_t clock_;
+  std::optional<clockid_t> clock_;
   /// The measured thread, or 0 for the whole process.
   pid_t thread_;
   Counters counted_ = count();
@@ -65,13 +70,17 @@ bool is_stall(Activity::Clock::duration idle, std::chrono::milliseconds timeout)
 /// on one file system. A process has stalled if one of its ranks `must_progress`, and for that
 /// rank's timeout none of them has advanced or waited for another, and there was no `Activity`.
 ///
+/// In any phase, it also ends the job if a BlockingCall lasts for its rank's timeout. A second in
+/// which the call's thread does I/O, as to load a library, restarts that time.
+///
 /// A process may be in several jobs, as when it runs ranks as threads. The monitor of the latest
-/// then watches for all.
+/// then watches for the stalls of all.
 class StallMonitor {
  public:
   struct Actions {
-    /// Ends the job. If that takes too long, the monitor ends the process.
-    std::function<void(const Failure&)> on_stall;
+    /// Ends the job, and never returns. If it takes too long, the monitor ends the process. `board`
+    /// is that of the rank whose call is blocked, or null if the whole process has stalled.
+    std::function<void(const Failure&, const StatusBoard* board)> on_stall;
     /// Called each second in which nobody reads the process's output, as under a pager, or it is in
     /// a BoundedWait. That is no stall, so the ranks that wait for this process should go on
     /// waiting.
@@ -84,14 +93,26 @@ class StallMonitor {
   StallMonitor(const StallMonitor&) = delete;
   StallMonitor& operator=(const StallMonitor&) = delete;
 
+  /// Watches, from now on, the blocking calls that no job does: those of a LocalPredictor, and of
+  /// destructors that run after their job. Only the first call counts.
+  static void watch_outside_jobs(std::chrono::milliseconds timeout = CommunicatorOptions{}.timeout);
+
   /// Says that the timeout has already passed, so that a stall need not last that long again.
   void expire() { expired_ = true; }
 
  private:
   struct RankStates;
+  struct TimedCall {
+    BlockingCall::Info call;
+    StatusBoard* board = nullptr;
+    Activity io;
+  };
 
   void watch(const std::stop_token& end);
   RankStates poll_ranks() const;
+  StatusBoard* board_for(pid_t thread) const;
+  void update_calls(std::vector<TimedCall>& calls, bool extended) const;
+  void end_job(const Failure& failure, const StatusBoard* board) const;
 
   std::span<StatusBoard> boards_;
   Actions actions_;

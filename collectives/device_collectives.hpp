@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -29,6 +30,12 @@ class DeviceCollectives {
   virtual std::string description() const = 0;
   /// Whether `start`, `all_reduce` and `join` only enqueue, so that a stream can capture them.
   virtual bool capturable() const = 0;
+  /// Use it in place of `stream.capture` for work with collectives. After `abandon`, or once this
+  /// object is gone, a replay may throw.
+  virtual std::unique_ptr<CapturedGraph> capture(Stream& stream,
+                                                 const std::function<void()>& work) {
+    return stream.capture(work);
+  }
   /// Returns zeroed device memory for the fastest route. All ranks call it with the same size.
   virtual Buffer allocate(std::size_t bytes) = 0;
 

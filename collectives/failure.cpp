@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -40,21 +41,50 @@ std::string last_seen(const Status& status) {
   return fmt::format("after starting collective {}, {}", call.sequence, describe(call));
 }
 
+std::string_view blocking_call_of(const Report& report) {
+  return report.status.blocked_in.data();
+}
+
+/// Such as "rank 0 (a) and rank 2 (b) are blocked in cudaFree", with a line for each call.
+std::string list_blocked(std::span<const Report> reports, std::span<const std::string> hosts) {
+  std::vector<std::string_view> calls;
+  std::string lines;
+  for (const Report& report : reports) {
+    const std::string_view call = blocking_call_of(report);
+    if (call.empty() || std::ranges::count(calls, call) > 0) continue;
+    calls.push_back(call);
+    const auto ranks =
+        name_ranks(reports, hosts, [&](const Report& r) { return blocking_call_of(r) == call; });
+    lines += fmt::format("{}{} {} blocked in {}", lines.empty() ? "" : ",\n", format_list(ranks),
+                         ranks.size() == 1 ? "is" : "are", call);
+  }
+  return lines;
+}
+
 /// Explains a timeout. The rank that noticed it is rarely at fault, and its neighbour need not be.
 std::string explain_timeout(std::span<const Report> reports, std::span<const std::string> hosts,
-                            const std::string& symptom) {
+                            Cause cause, const std::string& symptom) {
+  const std::string blocked = list_blocked(reports, hosts);
   const auto silent = name_ranks(reports, hosts, [](const Report& r) { return !r.answered; });
   if (!silent.empty()) {
     return fmt::format(
-        "no answer from {}, while\n{}.\nA silent rank is stopped or killed, or its host or link is "
-        "down.",
-        format_list(silent), symptom);
+        "no answer from {}, while\n{}{}.\nA silent rank is stopped or killed, or its host or link "
+        "is down.",
+        format_list(silent), symptom,
+        blocked.empty() || cause == Cause::blocked ? "" : ", and\n" + blocked);
   }
 
+  // A blocked call may only be waiting for NCCL, and so for a rank that is busy on its host.
   const auto progress = [](const Report& report) {
-    return std::pair(report.status.waiting, report.status.started.sequence);
+    const int stage = !blocking_call_of(report).empty() ? 1 : report.status.waiting ? 2 : 0;
+    return std::pair(stage, report.status.started.sequence);
   };
   const Report& last = *std::ranges::min_element(reports, {}, progress);
+  if (!blocking_call_of(last).empty()) {
+    return fmt::format(
+        "{}, {}.\nCheck the GPUs with nvidia-smi. If the work is only slow, raise the timeout.",
+        blocked, cause == Cause::blocked ? "and the timeout has passed" : "while\n" + symptom);
+  }
   const std::string behind = format_list(
       name_ranks(reports, hosts, [&](const Report& r) { return progress(r) == progress(last); }));
   if (last.status.waiting) {
@@ -68,6 +98,27 @@ std::string explain_timeout(std::span<const Report> reports, std::span<const std
 }
 
 }  // namespace
+
+Status StatusBoard::read() const {
+  const std::lock_guard lock(mutex_);
+  Status status = status_;
+  // A younger call may be one of many that the rank makes as it works or polls.
+  for (const BlockingCall::Info& call : BlockingCall::older_than(std::chrono::milliseconds(200))) {
+    if (call.thread != thread_) continue;
+    std::string_view(call.name).copy(status.blocked_in.data(), status.blocked_in.size() - 1);
+  }
+  return status;
+}
+
+void StatusBoard::outlast_rescue(std::chrono::seconds quiet) const {
+  constexpr std::chrono::seconds tick(1);
+  int marks = rescue_marks_;
+  for (auto left = quiet; left.count() > 0;) {
+    std::this_thread::sleep_for(tick);
+    const int earlier = std::exchange(marks, rescue_marks_);
+    left = marks == earlier ? left - tick : quiet;
+  }
+}
 
 std::string describe(const Call& call) {
   constexpr std::array<std::string_view, 4> reductions{"sum", "mean", "min", "max"};
@@ -138,6 +189,12 @@ Failure asleep(std::chrono::milliseconds timeout) {
           fmt::format("did nothing for {:g} s", std::chrono::duration<double>(timeout).count())};
 }
 
+Failure blocked_too_long(std::string_view call, std::chrono::milliseconds timeout) {
+  Failure failure = timed_out(fmt::format("in {}", call), timeout);
+  failure.cause = Cause::blocked;
+  return failure;
+}
+
 Failure diagnose(std::span<const Report> reports, std::span<const std::string> hosts) {
   const auto worst =
       std::ranges::max_element(reports, {}, [](const Report& r) { return r.failure.cause; });
@@ -156,7 +213,8 @@ Failure diagnose(std::span<const Report> reports, std::span<const std::string> h
         "the timeout.",
         format_list(name_ranks(reports, hosts, sleeps)), last_seen(worst->status), result.text);
   } else if (result.cause <= Cause::timeout) {
-    result.text = explain_timeout(reports, hosts, fmt::format("{} {}", who, result.text));
+    result.text =
+        explain_timeout(reports, hosts, result.cause, fmt::format("{} {}", who, result.text));
   } else if (result.cause != Cause::mismatch && agreeing < std::ssize(reports)) {
     const std::string others = agreeing > 1 ? ", and " + plural(agreeing - 1, "other rank") : "";
     result.text = fmt::format("{}{}: {}", who, others, result.text);

@@ -2,6 +2,7 @@
 // one message that names the rank at fault.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -13,6 +14,7 @@
 #include <utility>
 
 #include "collectives/call.hpp"
+#include "core/blocking_call.hpp"
 
 namespace lockstep::collectives {
 
@@ -26,6 +28,8 @@ struct Status {
   bool waiting = false;
   /// Whether it is in a phase that never pauses, such as training, so that idleness is a stall.
   bool must_progress = false;
+  /// The name of the BlockingCall that holds it up, if one does. `StatusBoard::read` fills it in.
+  std::array<char, 48> blocked_in{};
 };
 
 /// The state that a rank shares with its watchdog and its stall monitor.
@@ -34,11 +38,14 @@ class StatusBoard {
   void post(const Status& status) {
     const std::lock_guard lock(mutex_);
     status_ = status;
+    thread_ = this_thread_id();
     mark_alive();
   }
-  Status read() const {
+  Status read() const;
+  /// The thread that posted last, which is the rank's own.
+  pid_t thread() const {
     const std::lock_guard lock(mutex_);
-    return status_;
+    return thread_;
   }
 
   void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
@@ -62,6 +69,10 @@ class StatusBoard {
     const std::lock_guard lock(rescue_mutex_);
     return rescue_ ? rescue_() : "";
   }
+  /// Says that some rank of the failed job is still saving its work.
+  void mark_rescuing() { ++rescue_marks_; }
+  /// Sleeps until that much time has passed without a call of `mark_rescuing`.
+  void outlast_rescue(std::chrono::seconds quiet) const;
 
   /// Says that this rank has not stalled.
   void mark_alive() { alive_.store(true, std::memory_order_relaxed); }
@@ -69,26 +80,34 @@ class StatusBoard {
   bool take_alive() { return alive_.exchange(false, std::memory_order_relaxed); }
 
   /// Restarts the timeout of this rank's wait, since another rank is held up for a good reason.
-  void extend_wait() { extended_.store(true, std::memory_order_relaxed); }
+  void extend_wait() {
+    extended_.store(true, std::memory_order_relaxed);
+    call_extended_.store(true, std::memory_order_relaxed);
+  }
   /// Whether `extend_wait` was called since the last call of this.
   bool take_extension() { return extended_.exchange(false, std::memory_order_relaxed); }
+  /// The same for the stall monitor, which times the rank's blocking calls.
+  bool take_call_extension() { return call_extended_.exchange(false, std::memory_order_relaxed); }
 
  private:
   mutable std::mutex mutex_;
   Status status_;
+  pid_t thread_ = 0;
   std::atomic<std::chrono::milliseconds> timeout_ = CommunicatorOptions{}.timeout;
   std::atomic<std::chrono::milliseconds> heartbeat_timeout_ =
       CommunicatorOptions{}.heartbeat_timeout;
   std::mutex rescue_mutex_;
   std::function<std::string()> rescue_;
+  std::atomic<int> rescue_marks_ = 0;
   std::atomic<bool> moved_ = false;
   std::atomic<bool> alive_ = false;
   std::atomic<bool> extended_ = false;
+  std::atomic<bool> call_extended_ = false;
 };
 
 /// Why a rank wants the job to end. A later enumerator explains more than an earlier one: a
 /// transport often breaks only because a rank at its other end has an error.
-enum class Cause : std::uint8_t { none, stall, timeout, transport, mismatch, error };
+enum class Cause : std::uint8_t { none, stall, blocked, timeout, transport, mismatch, error };
 
 struct Failure {
   Cause cause = Cause::none;
@@ -125,6 +144,8 @@ Failure launcher_is_ending();
 
 /// Says that a rank has done nothing at all for this long, outside any collective.
 Failure asleep(std::chrono::milliseconds timeout);
+/// Says that a BlockingCall of that name has not returned for this long.
+Failure blocked_too_long(std::string_view call, std::chrono::milliseconds timeout);
 
 /// Derives the job's one message and exit code from the reports of all ranks.
 Failure diagnose(std::span<const Report> reports, std::span<const std::string> hosts);

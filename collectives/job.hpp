@@ -114,6 +114,8 @@ class Job {
   virtual std::chrono::milliseconds lateness() const { return {}; }
   /// Whether a rank has just reported leaving the job. From then on, `lateness` is zero.
   virtual bool poll_leave_notice() { return false; }
+  /// Restarts the timeouts of the other ranks, also of those whose own thread is blocked.
+  virtual void extend_waits() {}
 
   /// Throws if another rank has failed. Processes need not ask, since the launcher ends them.
   virtual void throw_if_failed() {}

@@ -24,13 +24,14 @@ Heartbeat::Heartbeat(Job& job)
   }
 }
 
-void Heartbeat::send_if_due(std::uint64_t sequence, std::chrono::milliseconds interval) {
+bool Heartbeat::send_if_due(std::uint64_t sequence, std::chrono::milliseconds interval) {
   finish_sends();
   const Clock::time_point now = Clock::now();
   if (std::exchange(sequence_, sequence) != sequence) since_ = now;
-  if (std::chrono::floor<std::chrono::milliseconds>(now - since_) <= interval) return;
+  if (std::chrono::floor<std::chrono::milliseconds>(now - since_) <= interval) return false;
   since_ = now;
   pass_on(nullptr, interval);
+  return true;
 }
 
 bool Heartbeat::relay(std::chrono::milliseconds interval) {

@@ -95,7 +95,8 @@ class Heartbeat {
 
   /// Sends a heartbeat if `interval` has passed both since the last one and since the first call
   /// after collective number `sequence`. So work that is quick enough sends nothing.
-  void send_if_due(std::uint64_t sequence, std::chrono::milliseconds interval);
+  /// Returns whether one was due.
+  bool send_if_due(std::uint64_t sequence, std::chrono::milliseconds interval);
   /// Passes on the heartbeats that have arrived since the last call, and says whether any has.
   bool relay(std::chrono::milliseconds interval);
   /// Cancels the messages in flight.

@@ -52,6 +52,8 @@ constexpr auto time_for_coordinator = 8s;
 /// How long the launcher gets to end a job that has lost a host, and to end a single rank.
 constexpr auto time_for_launcher = 3s;
 constexpr auto time_before_exit = 1s;
+/// How long a rescue waits for one call of its device, such as a copy of all weights.
+constexpr auto time_for_device = 30s;
 
 /// A longer text is cut, so that every message fits the receive buffer.
 constexpr std::size_t longest_failure_text = 16384;
@@ -190,7 +192,7 @@ void Watchdog::handle_message() {
   if (type == MessageType::extension) return pass_on_extension(in.get<int>());
   if (type == MessageType::mute) exit_silently();
   if (type == MessageType::quit) quit();
-  if (type == MessageType::rescuing) rescuing_ = true;
+  if (type == MessageType::rescuing) board_.mark_rescuing();
   if (!failed_at_ || type == MessageType::rescuing) failed_at_ = Clock::now();
   const int sender = in.get<int>();
   reports_.at(static_cast<std::size_t>(sender)) = {
@@ -231,7 +233,11 @@ bool Watchdog::reports_are_final() const {
 
 /// Saves the rank's work on another thread, while this one keeps the survivors from ending the job.
 std::string Watchdog::rescue() {
-  std::packaged_task<std::string()> task([&board = board_] { return board.rescue(); });
+  const auto rescuer = std::make_shared<std::atomic<pid_t>>(0);
+  std::packaged_task<std::string()> task([&board = board_, rescuer] {
+    *rescuer = this_thread_id();
+    return board.rescue();
+  });
   std::future<std::string> outcome = task.get_future();
   // The file system may be beyond the cut link. The process ends soon either way.
   std::thread(std::move(task)).detach();
@@ -239,7 +245,13 @@ std::string Watchdog::rescue() {
     if (waited > std::max<std::chrono::milliseconds>(board_.timeout(), 1min)) {
       return "Saving the last step has not ended in time.";
     }
-    rescuing_ = true;
+    // The GPU may be waiting for the lost rank, and would then never give up its weights.
+    const auto patience = std::min<std::chrono::milliseconds>(board_.timeout(), time_for_device);
+    for (const BlockingCall::Info& call : BlockingCall::older_than(patience)) {
+      if (call.thread != *rescuer) continue;
+      return std::string("The last step is not saved, since that is blocked in ") + call.name + '.';
+    }
+    board_.mark_rescuing();
     for (int other = 0; other < std::ssize(hosts_); ++other) {
       if (other != rank_ && reports_[static_cast<std::size_t>(other)].answered) {
         send(other, MessageType::rescuing);

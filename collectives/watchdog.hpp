@@ -38,8 +38,6 @@ class Watchdog {
   void report_failure(const Failure& failure);
   /// Restarts the timeouts of the other ranks. Any thread may call it.
   void ask_for_extension() { wants_extension_ = true; }
-  /// Whether a rank of the failed job has been saving its work since the last call.
-  bool take_rescuing() { return rescuing_.exchange(false); }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -95,7 +93,6 @@ class Watchdog {
   std::optional<Failure> failure_;
   bool stop_ = false;
   std::atomic<bool> wants_extension_ = false;
-  std::atomic<bool> rescuing_ = false;
   std::thread thread_;
 };
 

@@ -176,6 +176,7 @@ class DirectChannel final : public Channel, private Adder {
       queue_.pop();
       return true;
     }
+    const BlockingCall call("MPI's transfer of a GPU's memory");
     const bool moved = runner.advance();
     if (runner.finished()) ring_->block.reset();
     return moved;

@@ -44,8 +44,7 @@ std::unique_ptr<DeviceCollectives> make_staged_collectives(
 std::unique_ptr<DeviceCollectives> make_direct_collectives(Communicator& communicator,
                                                            Device& device);
 /// Uses NCCL's all-reduce, or Lockstep's ring over NCCL if the options ask for that. The device
-/// must be the thread's current GPU. Destroy every graph that captured a collective first: NCCL
-/// waits.
+/// must be the thread's current GPU.
 std::unique_ptr<DeviceCollectives> make_nccl_collectives(Communicator& communicator,
                                                          Device& device);
 

@@ -186,13 +186,11 @@ class MpiJob final : public Job {
       watchdog_.emplace(control_, board_, rank_, hosts_, end_all_processes,
                         /*sends_heartbeats=*/owner == Owner::lockstep);
     }
-    monitor_.emplace(
-        std::span(&board_, 1),
-        StallMonitor::Actions{.on_stall = [this](const Failure& stall) { report_stall(stall); },
-                              .on_blocked_output =
-                                  [this] {
-                                    if (watchdog_) watchdog_->ask_for_extension();
-                                  }});
+    monitor_.emplace(std::span(&board_, 1),
+                     StallMonitor::Actions{
+                         .on_stall = [this](const Failure& stall,
+                                            const StatusBoard* /*own*/) { report_stall(stall); },
+                         .on_blocked_output = [this] { extend_waits(); }});
   }
 
   /// During an exception it frees no communicator, since MPI may wait there for the other ranks.
@@ -225,6 +223,9 @@ class MpiJob final : public Job {
 
   std::chrono::milliseconds lateness() const override { return peer_has_left() ? 0ms : lateness_; }
   bool poll_leave_notice() override { return leave_notice_ && leave_notice_->poll(); }
+  void extend_waits() override {
+    if (watchdog_) watchdog_->ask_for_extension();
+  }
 
   [[noreturn]] void abort(const Failure& given) override {
     if (left_) end_process(given);
@@ -232,11 +233,7 @@ class MpiJob final : public Job {
         given.cause == Cause::timeout && peer_has_left() ? report_peer_that_left(given) : given;
     if (!watchdog_) end_all_processes(without_watchdog(failure));
     static_cast<void>(std::fflush(nullptr));
-    watchdog_->report_failure(failure);
-    // A watchdog ends the job within seconds, unless it is itself stuck inside MPI.
-    for (int idle = 0; idle < 15; idle = watchdog_->take_rescuing() ? 0 : idle + 1) {
-      std::this_thread::sleep_for(1s);
-    }
+    leave_to_watchdog(failure);
     end_process(failure);
   }
 
@@ -256,10 +253,16 @@ class MpiJob final : public Job {
  private:
   std::string name() const { return name_of_rank(hosts_, rank_); }
 
+  /// A watchdog ends the job within seconds. This returns if it is itself stuck inside MPI.
+  void leave_to_watchdog(const Failure& failure) {
+    watchdog_->report_failure(failure);
+    board_.outlast_rescue(15s);
+  }
+
   /// It runs on the monitor's thread, which may not be allowed to call MPI.
-  void report_stall(const Failure& stall) {
-    if (watchdog_) return watchdog_->report_failure(stall);
-    if (!allows_threads_) end_process(without_watchdog(stall));
+  [[noreturn]] void report_stall(const Failure& stall) {
+    if (watchdog_) leave_to_watchdog(stall);
+    if (watchdog_ || !allows_threads_) end_process(without_watchdog(stall));
     end_all_processes(without_watchdog(stall));
   }
 

@@ -4,6 +4,7 @@
 // All use one communicator, in the order of the calls. A second would let an urgent all-reduce
 // overtake, but two communicators can deadlock if the ranks' GPUs order them differently.
 #include <algorithm>
+#include <list>
 #include <map>
 #include <span>
 #include <utility>
@@ -13,6 +14,7 @@
 #include "collectives/devices/streams.hpp"
 #include "collectives/nccl/nccl_communicator.hpp"
 #include "collectives/schedule.hpp"
+#include "core/fail.hpp"
 
 namespace lockstep::collectives {
 namespace {
@@ -122,6 +124,42 @@ class StreamRing {
   std::vector<NcclCommunicator::Message> receives_;
 };
 
+/// NCCL neither frees nor aborts a communicator while a graph holds it. So the collectives own the
+/// graphs, whoever has captured them, and can destroy them first.
+class HeldGraphs {
+ public:
+  /// Returns a handle that replays the graph until `clear`. It may outlive this object.
+  std::unique_ptr<CapturedGraph> hold(std::unique_ptr<CapturedGraph> graph) {
+    return std::make_unique<Handle>(graphs_, std::move(graph));
+  }
+  void clear() {
+    for (std::unique_ptr<CapturedGraph>& graph : *graphs_) graph.reset();
+  }
+
+ private:
+  using Graphs = std::list<std::unique_ptr<CapturedGraph>>;
+
+  class Handle final : public CapturedGraph {
+   public:
+    Handle(std::shared_ptr<Graphs> all, std::unique_ptr<CapturedGraph> graph)
+        : all_(std::move(all)), own_(all_->insert(all_->end(), std::move(graph))) {}
+    Handle(const Handle&) = delete;
+    Handle& operator=(const Handle&) = delete;
+    ~Handle() override { all_->erase(own_); }
+
+    void replay(Stream& stream) override {
+      if (!*own_) fail("{}", NcclCommunicator::shut_down);
+      (*own_)->replay(stream);
+    }
+
+   private:
+    std::shared_ptr<Graphs> all_;
+    Graphs::iterator own_;
+  };
+
+  std::shared_ptr<Graphs> graphs_ = std::make_shared<Graphs>();
+};
+
 class NcclCollectives final : public DeviceCollectives {
  public:
   NcclCollectives(Communicator& communicator, Device& device)
@@ -134,6 +172,7 @@ class NcclCollectives final : public DeviceCollectives {
         nccl_(communicator) {}
 
   ~NcclCollectives() override {
+    graphs_.clear();
     nccl_.close();
     synchronize_or_give_up(*stream_);
   }
@@ -142,6 +181,10 @@ class NcclCollectives final : public DeviceCollectives {
     return always_ring_ ? "ring over NCCL" : "NCCL's all-reduce";
   }
   bool capturable() const override { return true; }
+  std::unique_ptr<CapturedGraph> capture(Stream& stream,
+                                         const std::function<void()>& work) override {
+    return graphs_.hold(stream.capture(work));
+  }
   Buffer allocate(std::size_t bytes) override { return device_.allocate(bytes); }
 
   void start(Elements elements, const ReduceOptions& options, Stream& stream) override {
@@ -163,6 +206,7 @@ class NcclCollectives final : public DeviceCollectives {
   void wait(Event& event) override { nccl_.wait(event); }
 
   void abandon() noexcept override {
+    graphs_.clear();
     nccl_.abort();
     // The caller may now free the elements, which the ring's additions could still be writing.
     synchronize_or_give_up(*stream_);
@@ -195,6 +239,7 @@ class NcclCollectives final : public DeviceCollectives {
   bool always_ring_;
   StreamRing ring_;
   NcclCommunicator nccl_;
+  HeldGraphs graphs_;
   bool started_ = false;
 };
 

@@ -1,18 +1,21 @@
-// The communicator is non-blocking, since a call that blocks can be neither timed out nor aborted.
-// So a call may return ncclInProgress, and finish on a thread of NCCL's. Until it has, its work may
-// not be on the stream yet, and the communicator takes no other call.
+// The communicator is non-blocking, so that a rank which waits for it still passes on the host's
+// messages, and can abort it. A call may then return ncclInProgress, and finish on a thread of
+// NCCL's. Until it has, its work may not be on the stream yet, and the communicator takes no other.
+//
+// Some calls block all the same, and all do under NCCL_COMM_BLOCKING=1. So each is `watched`.
 #include "collectives/nccl/nccl_communicator.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <exception>
-#include <future>
-#include <thread>
 #include <utility>
 
 #include <nccl.h>
 
 #include "collectives/devices/streams.hpp"
+#include "core/blocking_call.hpp"
 #include "core/fail.hpp"
+#include "core/text.hpp"
 
 namespace lockstep::collectives {
 namespace {
@@ -22,8 +25,8 @@ using namespace std::chrono_literals;
 /// Closing waits for the host's other ranks, up to the job's timeout. This limit only keeps an
 /// endless timeout from overflowing the clock.
 constexpr std::chrono::milliseconds longest_close = 24h;
-/// Freeing or aborting a communicator takes NCCL about a second.
-constexpr std::chrono::milliseconds time_to_release = 20s;
+/// Aborting takes NCCL about a second, and waits for no other rank.
+constexpr std::chrono::milliseconds time_to_abort = 20s;
 
 ncclDataType_t nccl_type(Elements elements) {
   if (elements.dtype == DType::f32) return ncclFloat32;
@@ -42,11 +45,19 @@ bool is_nccl_error(int result) {
 
 /// Returns whether the communicator's work ended cleanly in time.
 bool finalize_nccl(ncclComm_t handle, std::chrono::milliseconds time) {
-  ncclResult_t state = ncclCommFinalize(handle);
+  ncclResult_t state = watched<ncclCommFinalize>(handle);
   for (Backoff backoff; state == ncclInProgress && backoff.pause() < time;) {
-    if (ncclCommGetAsyncError(handle, &state) != ncclSuccess) return false;
+    if (watched<ncclCommGetAsyncError>(handle, &state) != ncclSuccess) return false;
   }
   return state == ncclSuccess;
+}
+
+/// NCCL reads its environment once, so this comes before any call. The user's own settings win.
+void set_nccl_defaults() {
+  // With registered buffers, a captured send and receive can hang between hosts with GPUDirect.
+  if (setenv("NCCL_GRAPH_REGISTER", "0", 0) != 0) {  // NOLINT(concurrency-mt-unsafe)
+    fail("cannot set NCCL_GRAPH_REGISTER: {}", describe_errno());
+  }
 }
 
 }  // namespace
@@ -54,15 +65,16 @@ bool finalize_nccl(ncclComm_t handle, std::chrono::milliseconds time) {
 /// This constructor delegates, so that the destructor runs if its body throws.
 NcclCommunicator::NcclCommunicator(Communicator& communicator)
     : NcclCommunicator(Communicator::Impl::of(communicator)) {
+  set_nccl_defaults();
   ncclUniqueId id{};
-  if (communicator.rank() == 0) check(ncclGetUniqueId(&id), "in ncclGetUniqueId");
+  if (communicator.rank() == 0) check(watched<ncclGetUniqueId>(&id), "in ncclGetUniqueId");
   communicator.broadcast({&id, sizeof(id), DType::u8});
 
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  await_call(
-      ncclCommInitRankConfig(&handle_, communicator.size(), id, communicator.rank(), &config),
-      "in ncclCommInitRankConfig");
+  await_call(watched<ncclCommInitRankConfig>(&handle_, communicator.size(), id, communicator.rank(),
+                                             &config),
+             "in ncclCommInitRankConfig");
 }
 
 NcclCommunicator::~NcclCommunicator() {
@@ -70,27 +82,30 @@ NcclCommunicator::~NcclCommunicator() {
 }
 
 void NcclCommunicator::all_reduce(Elements elements, Stream& stream) {
-  await_call(ncclAllReduce(elements.data, elements.data, count_of(elements), nccl_type(elements),
-                           ncclSum, handle(), static_cast<cudaStream_t>(stream.native())),
-             "in ncclAllReduce");
+  await_call(
+      watched<ncclAllReduce>(elements.data, elements.data, count_of(elements), nccl_type(elements),
+                             ncclSum, handle(), static_cast<cudaStream_t>(stream.native())),
+      "in ncclAllReduce");
 }
 
 void NcclCommunicator::exchange(std::span<const Message> sends, std::span<const Message> receives,
                                 Stream& stream) {
   auto* const native = static_cast<cudaStream_t>(stream.native());
-  check(ncclGroupStart(), "in ncclGroupStart");
-  // Even after a failure the group must end, or it would take in this thread's later calls.
+  // Nothing may throw inside the group, and even after a failure it must end. Otherwise it would
+  // take in this thread's later calls.
+  ncclComm* const comm = handle();
+  const ncclDataType_t type = nccl_type((sends.empty() ? receives : sends).front().elements);
+  check(watched<ncclGroupStart>(), "in ncclGroupStart");
   ncclResult_t result = ncclSuccess;
   for (const auto& [to, elements] : sends) {
     if (is_nccl_error(result)) break;
-    result = ncclSend(elements.data, count_of(elements), nccl_type(elements), to, handle(), native);
+    result = watched<ncclSend>(elements.data, count_of(elements), type, to, comm, native);
   }
   for (const auto& [from, elements] : receives) {
     if (is_nccl_error(result)) break;
-    result =
-        ncclRecv(elements.data, count_of(elements), nccl_type(elements), from, handle(), native);
+    result = watched<ncclRecv>(elements.data, count_of(elements), type, from, comm, native);
   }
-  const ncclResult_t ended = ncclGroupEnd();
+  const ncclResult_t ended = watched<ncclGroupEnd>();
   check(result, "in ncclSend or ncclRecv");
   await_call(ended, "in ncclGroupEnd");
 }
@@ -105,16 +120,25 @@ void NcclCommunicator::wait(Event& event) {
 }
 
 void NcclCommunicator::close() noexcept {
-  release(std::uncaught_exceptions() > 0 ? 0ms
-                                         : std::min(engine_.options().timeout, longest_close));
+  if (handle_ == nullptr) return;
+  const std::chrono::milliseconds time = std::min(engine_.options().timeout, longest_close);
+  if (std::uncaught_exceptions() > 0 || !finalize_nccl(handle_, time)) return abort();
+  // The result does not matter, since the collectives are complete.
+  static_cast<void>(watched<ncclCommDestroy>(std::exchange(handle_, nullptr)));
 }
 
 void NcclCommunicator::abort() noexcept {
-  release(0ms);
+  if (handle_ == nullptr) return;
+  // The job is failing already, and should not take the whole timeout to say so.
+  StatusBoard& board = engine_.job().board();
+  const std::chrono::milliseconds timeout = board.timeout();
+  board.set_timeout(std::min(timeout, time_to_abort));
+  static_cast<void>(watched<ncclCommAbort>(std::exchange(handle_, nullptr)));
+  board.set_timeout(timeout);
 }
 
 ncclComm* NcclCommunicator::handle() const {
-  if (handle_ == nullptr) fail("NCCL was shut down after an earlier error. Start the job anew.");
+  if (handle_ == nullptr) fail("{}", shut_down);
   return handle_;
 }
 
@@ -141,34 +165,9 @@ bool NcclCommunicator::busy(std::string_view what) {
   engine_.progress();
   engine_.job().transport().progress();
   ncclResult_t state = ncclSuccess;
-  check(ncclCommGetAsyncError(handle(), &state), "in ncclCommGetAsyncError");
+  check(watched<ncclCommGetAsyncError>(handle(), &state), "in ncclCommGetAsyncError");
   check(state, what);
   return state == ncclInProgress;
-}
-
-/// Even a non-blocking communicator blocks when it is freed, so a thread frees it, and is detached
-/// if it hangs. The thread does not call MPI, which may have ended by now.
-void NcclCommunicator::release(std::chrono::milliseconds time_to_finish) noexcept {
-  if (handle_ == nullptr) return;
-  try {
-    std::packaged_task<ncclResult_t()> task(
-        [handle = std::exchange(handle_, nullptr), time_to_finish] {
-          const bool finished = time_to_finish > 0ms && finalize_nccl(handle, time_to_finish);
-          return finished ? ncclCommDestroy(handle) : ncclCommAbort(handle);
-        });
-    // The result does not matter: the collectives are complete, or the job is failing already.
-    const std::future<ncclResult_t> released = task.get_future();
-    std::thread thread(std::move(task));
-    if (released.wait_for(time_to_finish + time_to_release) == std::future_status::ready) {
-      return thread.join();
-    }
-    thread.detach();
-    // Whoever next waited for the GPU, or freed its memory, might wait for ever.
-    engine_.job().abort({Cause::transport, ExitCode::failed,
-                         "NCCL did not shut down.\nSet NCCL_DEBUG=WARN to see why."});
-  } catch (const std::exception&) {
-    return;  // Ranks that are threads have noted the failure, and report it in the end.
-  }
 }
 
 }  // namespace lockstep::collectives

@@ -19,6 +19,10 @@ class NcclCommunicator {
     Elements elements;
   };
 
+  /// The error for any use after `close` or `abort`.
+  static constexpr std::string_view shut_down =
+      "NCCL was shut down after an earlier error. Start the job anew.";
+
   /// All ranks construct one together.
   explicit NcclCommunicator(Communicator& communicator);
   NcclCommunicator(const NcclCommunicator&) = delete;
@@ -27,10 +31,13 @@ class NcclCommunicator {
 
   /// Enqueues an all-reduce in place.
   void all_reduce(Elements elements, Stream& stream);
-  /// Enqueues sends and receives as one NCCL group.
+  /// Enqueues sends and receives of one type, at least one in all, as one NCCL group.
   void exchange(std::span<const Message> sends, std::span<const Message> receives, Stream& stream);
   /// Blocks until an event that may come after NCCL's work.
   void wait(Event& event);
+
+  // These two wait until every graph that has captured a call is destroyed.
+
   /// Waits for the enqueued work and the other ranks, up to the timeout. No other call may follow.
   void close() noexcept;
   /// Ends the enqueued work without the other ranks. No other call may follow.
@@ -43,7 +50,6 @@ class NcclCommunicator {
   void check(int result, std::string_view what) const;
   void await_call(int result, std::string_view what);
   bool busy(std::string_view what);
-  void release(std::chrono::milliseconds time_to_finish) noexcept;
 
   Engine& engine_;
   ncclComm* handle_ = nullptr;

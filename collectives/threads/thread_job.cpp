@@ -7,6 +7,7 @@
 #include <atomic>
 #include <climits>
 #include <exception>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <span>
@@ -156,8 +157,12 @@ struct ThreadGroup {
     return all;
   }
 
+  void extend_waits() {
+    for (StatusBoard& board : boards) board.extend_wait();
+  }
+
   /// Ends the process. If a rank failed before the stall, its error is the one to print.
-  [[noreturn]] void end_stalled(const Failure& stall) {
+  [[noreturn]] void end_stalled(const Failure& stall, const StatusBoard* board) {
     const std::lock_guard lock(failure_mutex);
     try {
       if (first_failure) std::rethrow_exception(first_failure);
@@ -166,7 +171,9 @@ struct ThreadGroup {
     } catch (...) {  // NOLINT(bugprone-empty-catch): it has no message
     }
     std::vector<Report> all = reports();
-    for (Report& report : all) report.failure = stall;
+    for (std::size_t rank = 0; rank < all.size(); ++rank) {
+      if (board == nullptr || board == &boards[rank]) all[rank].failure = stall;
+    }
     end_process(diagnose(all, hosts));
   }
 
@@ -181,11 +188,8 @@ struct ThreadGroup {
   std::mutex failure_mutex;
   std::exception_ptr first_failure;
   StallMonitor monitor{boards,
-                       {.on_stall = [this](const Failure& stall) { end_stalled(stall); },
-                        .on_blocked_output =
-                            [this] {
-                              for (StatusBoard& board : boards) board.extend_wait();
-                            }}};
+                       {.on_stall = std::bind_front(&ThreadGroup::end_stalled, this),
+                        .on_blocked_output = [this] { extend_waits(); }}};
 };
 
 class ThreadMemory final : public SharedMemory {
@@ -224,6 +228,8 @@ class ThreadJob final : public Job {
   Fabric fabric() const override { return {.is_rdma = rank_ < group_.rdma_ranks}; }
   SharedMemory& shared_memory() override { return memory_; }
   StatusBoard& board() override { return group_.boards[static_cast<std::size_t>(rank_)]; }
+
+  void extend_waits() override { group_.extend_waits(); }
 
   void throw_if_failed() override {
     if (group_.failed) fail("rank {} stops because a rank has failed.", rank_);

@@ -2,7 +2,7 @@ core_needs = [fmt, threads, dependency('libxxhash')]
 core = declare_dependency(
   link_with: static_library(
     'core',
-    files('dtype.cpp', 'hash.cpp', 'system.cpp', 'tensor.cpp', 'text.cpp'),
+    files('blocking_call.cpp', 'dtype.cpp', 'hash.cpp', 'system.cpp', 'tensor.cpp', 'text.cpp'),
     cpp_args: '-DLOCKSTEP_VERSION="@0@"'.format(meson.project_version()),
     include_directories: internal_headers,
     dependencies: core_needs,

@@ -54,7 +54,7 @@ class CudaDevice final : public Device {
     make_current(gpu_.index);
     std::size_t free = 0;
     std::size_t total = 0;
-    check(cudaMemGetInfo(&free, &total), "measuring free memory");
+    check(watched<cudaMemGetInfo>(&free, &total), "measuring free memory");
     return free;
   }
 
@@ -80,6 +80,7 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Kernel> prepare(const kernels::Spec& spec, const Operands& operands) override {
     make_current(gpu_.index);
+    const BlockingCall call("the preparation of a kernel");
     return std::visit([&](const auto& one) { return prepare_one(one, operands, libraries_); },
                       spec);
   }
@@ -92,6 +93,7 @@ class CudaDevice final : public Device {
 }  // namespace
 
 std::unique_ptr<Device> make_device(int local_rank, Precision precision) {
+  const BlockingCall call("the start of cuBLASLt and cuDNN");
   return std::make_unique<CudaDevice>(open_gpu(local_rank, precision), precision);
 }
 

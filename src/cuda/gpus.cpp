@@ -37,14 +37,14 @@ std::string describe(const Gpu& gpu) {
 /// without a driver it only looks for the driver's library.
 int count_gpus() {
   int driver = 0;
-  if (cudaDriverGetVersion(&driver) == cudaSuccess && driver == 0) {
+  if (watched<cudaDriverGetVersion>(&driver) == cudaSuccess && driver == 0) {
     reject(
         "this host has no NVIDIA driver.\n"
         "Use `StrategyOptions::device = DeviceKind::cpu`, or a host with a GPU. In a container, "
         "pass the GPUs in.");
   }
   int count = 0;
-  const cudaError_t status = cudaGetDeviceCount(&count);
+  const cudaError_t status = watched<cudaGetDeviceCount>(&count);
   if (status == cudaSuccess && count > 0) return count;
   static_cast<void>(cudaGetLastError());
   if (status == cudaErrorInsufficientDriver) {
@@ -68,7 +68,7 @@ int count_gpus() {
 
 Gpu inspect(int index) {
   cudaDeviceProp found{};
-  check(cudaGetDeviceProperties(&found, index), "asking about a GPU");
+  check(watched<cudaGetDeviceProperties>(&found, index), "asking about a GPU");
   return {index, found.name, uuid_text(found.uuid), 10 * found.major + found.minor};
 }
 
@@ -103,8 +103,8 @@ std::optional<std::string> why_unavailable() {
 std::string cuda_versions() {
   int driver = 0;
   int runtime = 0;
-  check(cudaDriverGetVersion(&driver), "asking for the driver's version");
-  check(cudaRuntimeGetVersion(&runtime), "asking for the runtime's version");
+  check(watched<cudaDriverGetVersion>(&driver), "asking for the driver's version");
+  check(watched<cudaRuntimeGetVersion>(&runtime), "asking for the runtime's version");
   return fmt::format("a driver for CUDA {}, the runtime of CUDA {}", version_text(driver),
                      version_text(runtime));
 }
@@ -120,7 +120,7 @@ Gpu open_gpu(int local_rank, Precision precision) {
   if (!can_run(gpu.architecture, built_for)) throw InputError(not_built_for(gpu));
 
   // The first call for a GPU starts it.
-  const cudaError_t status = cudaSetDevice(gpu.index);
+  const cudaError_t status = watched<cudaSetDevice>(gpu.index);
   if (status == cudaSuccess) return gpu;
   static_cast<void>(cudaGetLastError());
   reject(

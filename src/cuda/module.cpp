@@ -5,6 +5,7 @@
 
 namespace lockstep {
 
-constinit const CudaModule lockstep_cuda_module{cuda::why_unavailable, cuda::make_device};
+constinit const CudaModule lockstep_cuda_module{cuda::why_unavailable, cuda::make_device,
+                                                BlockingCall::use_list};
 
 }  // namespace lockstep

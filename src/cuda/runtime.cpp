@@ -12,14 +12,15 @@ using OwnedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
 class CudaEvent final : public Event {
  public:
-  CudaEvent() {
+  explicit CudaEvent(int gpu) : gpu_(gpu) {
     cudaEvent_t event = nullptr;
-    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
+    check(watched<cudaEventCreateWithFlags>(&event, cudaEventDisableTiming), "making an event");
     event_.reset(event);
   }
 
   bool done() override {
-    const cudaError_t status = cudaEventQuery(event_.get());
+    make_current(gpu_);  // A thread's first call would otherwise make a context on GPU 0.
+    const cudaError_t status = watched<cudaEventQuery>(event_.get());
     if (status == cudaErrorNotReady) {
       static_cast<void>(cudaGetLastError());  // The next launch must not take it for its own.
       return false;
@@ -31,6 +32,7 @@ class CudaEvent final : public Event {
   static cudaEvent_t of(Event& event) { return dynamic_cast<CudaEvent&>(event).event_.get(); }
 
  private:
+  int gpu_;
   Owned<cudaEvent_t, cudaEventDestroy> event_;
 };
 
@@ -38,13 +40,13 @@ class CudaGraph final : public CapturedGraph {
  public:
   CudaGraph(int gpu, const OwnedGraph& graph) : gpu_(gpu) {
     cudaGraphExec_t executable = nullptr;
-    check(cudaGraphInstantiate(&executable, graph.get(), 0), "preparing a captured step");
+    check(watched<cudaGraphInstantiate>(&executable, graph.get(), 0), "preparing a captured step");
     executable_.reset(executable);
   }
 
   void replay(Stream& stream) override {
     make_current(gpu_);
-    check(cudaGraphLaunch(executable_.get(), static_cast<cudaStream_t>(stream.native())),
+    check(watched<cudaGraphLaunch>(executable_.get(), static_cast<cudaStream_t>(stream.native())),
           "replaying a captured step");
   }
 
@@ -57,37 +59,42 @@ class CudaStream final : public Stream {
  public:
   explicit CudaStream(int gpu) : gpu_(gpu) {
     cudaStream_t stream = nullptr;
-    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+    check(watched<cudaStreamCreateWithFlags>(&stream, cudaStreamNonBlocking), "making a stream");
     stream_.reset(stream);
   }
 
   void run(Kernel& kernel, Launch launch) override {
     launch.stream = current();
+    const BlockingCall call("the launch of a kernel");
     kernel.run(launch);
   }
 
   void copy(void* to, const void* from, std::size_t bytes) override {
-    if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, current()), "copying");
+    if (bytes > 0)
+      check(watched<cudaMemcpyAsync>(to, from, bytes, cudaMemcpyDefault, current()), "copying");
   }
 
   void zero(void* data, std::size_t bytes) override {
-    if (bytes > 0) check(cudaMemsetAsync(data, 0, bytes, current()), "zeroing memory");
+    if (bytes > 0) check(watched<cudaMemsetAsync>(data, 0, bytes, current()), "zeroing memory");
   }
 
   void record(Event& event) override {
-    check(cudaEventRecord(CudaEvent::of(event), current()), "recording an event");
+    check(watched<cudaEventRecord>(CudaEvent::of(event), current()), "recording an event");
   }
 
   void wait(Event& event) override {
-    check(cudaStreamWaitEvent(current(), CudaEvent::of(event), cudaEventWaitDefault),
+    check(watched<cudaStreamWaitEvent>(current(), CudaEvent::of(event), cudaEventWaitDefault),
           "ordering two streams");
   }
 
-  void synchronize() override { check(cudaStreamSynchronize(current()), "waiting for the GPU"); }
+  void synchronize() override {
+    check(watched<cudaStreamSynchronize>(current()), "waiting for the GPU");
+  }
 
   std::unique_ptr<CapturedGraph> capture(const std::function<void()>& enqueue) override {
     // In the global mode, another rank's thread could spoil the capture by allocating.
-    check(cudaStreamBeginCapture(current(), cudaStreamCaptureModeThreadLocal), "capturing a step");
+    check(watched<cudaStreamBeginCapture>(current(), cudaStreamCaptureModeThreadLocal),
+          "capturing a step");
     OwnedGraph graph;
     try {
       enqueue();
@@ -111,7 +118,7 @@ class CudaStream final : public Stream {
 
   cudaError_t end_capture(OwnedGraph& graph) const {
     cudaGraph_t captured = nullptr;
-    const cudaError_t status = cudaStreamEndCapture(stream_.get(), &captured);
+    const cudaError_t status = watched<cudaStreamEndCapture>(stream_.get(), &captured);
     graph.reset(captured);
     return status;
   }
@@ -124,12 +131,12 @@ constexpr double mebibyte = 1 << 20;
 
 Buffer allocate_unwritten(std::size_t bytes) {
   void* data = nullptr;
-  const cudaError_t status = cudaMalloc(&data, bytes);
+  const cudaError_t status = watched<cudaMalloc>(&data, bytes);
   if (status == cudaErrorMemoryAllocation) {
     static_cast<void>(cudaGetLastError());
     std::size_t free = 0;
     std::size_t total = 0;
-    check(cudaMemGetInfo(&free, &total), "measuring free memory");
+    check(watched<cudaMemGetInfo>(&free, &total), "measuring free memory");
     reject(
         "the GPU has too little memory: {:.0f} MiB more are needed, and {:.0f} of its {:.0f} MiB "
         "are free.\nLower the batch size, or end the other programs on this GPU.",
@@ -154,7 +161,7 @@ void check(cudaError_t status, std::string_view doing) {
 }
 
 void make_current(int gpu) {
-  check(cudaSetDevice(gpu), "choosing the GPU");
+  check(watched<cudaSetDevice>(gpu), "choosing the GPU");
 }
 
 std::unique_ptr<Stream> make_stream(int gpu) {
@@ -164,7 +171,7 @@ std::unique_ptr<Stream> make_stream(int gpu) {
 
 std::unique_ptr<Event> make_event(int gpu) {
   make_current(gpu);
-  return std::make_unique<CudaEvent>();
+  return std::make_unique<CudaEvent>(gpu);
 }
 
 // Non-blocking streams wait for no other, so the writes must be over before they get the memory.
@@ -173,25 +180,25 @@ std::unique_ptr<Event> make_event(int gpu) {
 Buffer allocate(std::size_t bytes) {
   if (bytes == 0) return {};
   Buffer buffer = allocate_unwritten(bytes);
-  check(cudaMemsetAsync(buffer.data(), 0, bytes, cudaStreamPerThread), "zeroing memory");
-  check(cudaStreamSynchronize(cudaStreamPerThread), "zeroing memory");
+  check(watched<cudaMemsetAsync>(buffer.data(), 0, bytes, cudaStreamPerThread), "zeroing memory");
+  check(watched<cudaStreamSynchronize>(cudaStreamPerThread), "zeroing memory");
   return buffer;
 }
 
 Buffer upload(std::span<const std::byte> content) {
   if (content.empty()) return {};
   Buffer buffer = allocate_unwritten(content.size());
-  check(cudaMemcpyAsync(buffer.data(), content.data(), content.size(), cudaMemcpyDefault,
-                        cudaStreamPerThread),
+  check(watched<cudaMemcpyAsync>(buffer.data(), content.data(), content.size(), cudaMemcpyDefault,
+                                 cudaStreamPerThread),
         "uploading a table");
-  check(cudaStreamSynchronize(cudaStreamPerThread), "uploading a table");
+  check(watched<cudaStreamSynchronize>(cudaStreamPerThread), "uploading a table");
   return buffer;
 }
 
 Buffer allocate_pinned(std::size_t bytes) {
   if (bytes == 0) return {};
   void* data = nullptr;
-  const cudaError_t status = cudaHostAlloc(&data, bytes, cudaHostAllocPortable);
+  const cudaError_t status = watched<cudaHostAlloc>(&data, bytes, cudaHostAllocPortable);
   if (status == cudaErrorMemoryAllocation) {
     static_cast<void>(cudaGetLastError());
     reject(

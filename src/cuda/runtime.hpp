@@ -1,4 +1,7 @@
 // Wraps the CUDA runtime: its return codes, handles, memory, streams and events.
+//
+// Every call that reaches the driver must be inside a BlockingCall, which gives it a deadline. The
+// device makes one around the preparation and the launch of each kernel, and `Owned` makes its own.
 #pragma once
 
 #include <cstddef>
@@ -11,6 +14,7 @@
 
 #include <lockstep/core/buffer.hpp>
 
+#include "core/blocking_call.hpp"
 #include "device/device.hpp"
 
 namespace lockstep::cuda {
@@ -23,7 +27,7 @@ template <auto destroy>
 struct Destroy {
   template <class Handle>
   void operator()(Handle handle) const {
-    static_cast<void>(destroy(handle));
+    static_cast<void>(watched<destroy>(handle));
   }
 };
 

@@ -9,6 +9,7 @@
 
 #include <lockstep/core/api.hpp>
 
+#include "core/blocking_call.hpp"
 #include "device/device.hpp"
 
 namespace lockstep {
@@ -36,6 +37,8 @@ struct CudaModule {
   std::optional<std::string> (*why_unavailable)();
   /// The GPU of the rank that is number `local_rank` on its host.
   std::unique_ptr<Device> (*make_device)(int local_rank, Precision precision);
+  /// The module's own `BlockingCall::use_list`.
+  void (*use_call_list)(BlockingCall::List& shared);
 };
 
 inline constexpr const char* built_without_cuda =

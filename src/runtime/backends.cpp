@@ -7,6 +7,7 @@
 
 #include <dlfcn.h>
 
+#include "collectives/activity.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "runtime/agreement.hpp"
@@ -82,8 +83,9 @@ std::string name_of(Precision precision) {
 
 std::unique_ptr<Device> open_device(DeviceKind kind, int gpu, Precision precision, int threads) {
   if (gpu < 0) reject("there is no GPU number {}", gpu);
-  if (kind == DeviceKind::cuda) return load_cuda_module().make_device(gpu, precision);
-  return open_cpu(own_cpu_module(), precision, threads);
+  if (kind == DeviceKind::cpu) return open_cpu(own_cpu_module(), precision, threads);
+  collectives::StallMonitor::watch_outside_jobs();
+  return load_cuda_module().make_device(gpu, precision);
 }
 
 std::unique_ptr<Device> choose_device(Communicator& communicator, const StrategyOptions& options,

@@ -52,7 +52,13 @@ const CpuModule& load_cpu_module(const BuiltModule& module) {
 const CudaModule& load_cuda_module() {
   const BuiltModule last = built_modules().back();
   if (last.name != "cuda") throw InputError(built_without_cuda);
-  return *static_cast<const CudaModule*>(load(last, "lockstep_cuda_module"));
+  static const CudaModule& module = [&]() -> const CudaModule& {
+    const BlockingCall call("the loading of CUDA's libraries");
+    const auto& loaded = *static_cast<const CudaModule*>(load(last, "lockstep_cuda_module"));
+    loaded.use_call_list(BlockingCall::list());
+    return loaded;
+  }();
+  return module;
 }
 
 }  // namespace lockstep

@@ -86,7 +86,9 @@ void CudaGraphCache::run(std::int64_t examples, Stream& stream,
     ran.capture = std::max<std::int64_t>(ran.capture, 0);
     return;
   }
-  if (least == 0 || least != most) known = {++captures_, stream.capture(enqueue)};
+  if (least == 0 || least != most) {
+    known = {++captures_, uploader_.collectives().capture(stream, enqueue)};
+  }
   known.graph->replay(stream);
   ++replays_;
 }

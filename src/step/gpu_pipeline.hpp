@@ -35,6 +35,7 @@ class BatchUploader {
   void wait();
   /// Where the batches lie. It moves when one is larger than all before.
   const std::byte* data() const { return resident_.data(); }
+  DeviceCollectives& collectives() const { return collectives_; }
 
  private:
   void reserve(std::size_t bytes, Stream& compute);

@@ -245,6 +245,20 @@ TEST_CASE("the diagnosis names the cause, and not the failures that follow from 
   // This one has started more than the others, but does not advance it.
   const Report ahead{true, {3, {.sequence = 11}}};
   CHECK_THAT(text({tired, ahead, waiting}), mentions("rank 1 (b) in step 3 stalled"));
+
+  const Report freeing{true, {3, call, false, true, {"cudaFree"}}};
+  const Report overdue{true, freeing.status, blocked_too_long("cudaFree", 60s)};
+  const Report polling{true, {3, call, true, true, {"cudaEventQuery"}}};
+  CHECK_THAT(text({tired, waiting, freeing}),
+             Catch::StartsWith("rank 2 (c) in step 3 is blocked in cudaFree, while\nrank 0 (a)"));
+  CHECK_THAT(text({overdue, polling, freeing}),
+             Catch::StartsWith("rank 0 (a) in step 3 and rank 2 (c) in step 3 are blocked in "
+                               "cudaFree,\nrank 1 (b) in step 3 is blocked in cudaEventQuery"));
+  CHECK_THAT(text({overdue, ahead, freeing}),
+             Catch::StartsWith("rank 1 (b) in step 3 stalled") && mentions("60 s in cudaFree"));
+  CHECK_THAT(text({overdue, freeing, {}}),
+             Catch::StartsWith("no answer from rank 2") && mentions("60 s in cudaFree"));
+  CHECK_THAT(text({tired, freeing, {}}), mentions("rank 1 (b) in step 3 is blocked in cudaFree"));
 }
 
 }  // namespace

@@ -138,7 +138,7 @@ DeviceRank::DeviceRank(Communicator& communicator, const RouteUnderTest& kind)
 }
 
 DeviceRank::~DeviceRank() {
-  if (std::uncaught_exceptions() > 0) route->abandon();
+  if (std::uncaught_exceptions() > 0 && route) route->abandon();
   stream->synchronize();
 }
 
@@ -159,7 +159,8 @@ void exercise_route(Communicator& world, const RouteUnderTest& kind) {
     });
     const int creations = rank.options.log->creations;
     const auto enqueue = [&] { enqueue_step(rank, input, output); };
-    if (step == 1 && rank.route->capturable()) recording = rank.stream->capture(enqueue);
+    if (step == 1 && rank.route->capturable())
+      recording = rank.route->capture(*rank.stream, enqueue);
     recording ? recording->replay(*rank.stream) : enqueue();
     if (step > 0 && rank.options.log->creations != creations) fail("step {} is not steady", step);
     rank.finish();

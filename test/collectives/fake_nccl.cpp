@@ -1,10 +1,13 @@
 #include "collectives/fake_nccl.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <condition_variable>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -12,7 +15,7 @@
 #include <nccl.h>
 
 #include "collectives/reduce.hpp"
-#include "device/device.hpp"
+#include "device/delayed_device.hpp"
 
 namespace {
 
@@ -55,11 +58,16 @@ struct ncclComm {
   Clique* clique;
   int rank;
   int ranks;
+  bool blocking;
   ncclResult_t state = ncclInProgress;
   int polls = 0;
   Fused* unlaunched = nullptr;
   bool finalized = false;
   bool freed = false;
+  /// Each graph that has captured a call shares it.
+  std::shared_ptr<void> token = std::make_shared<int>();
+
+  bool is_held() const { return token.use_count() > 1; }
 };
 
 namespace {
@@ -68,7 +76,8 @@ namespace {
 struct {
   std::mutex mutex;
   std::condition_variable changed;
-  std::deque<Clique> cliques;
+  std::map<std::size_t, Clique> cliques;
+  std::string graph_register;
   std::deque<ncclComm> comms;
   std::deque<Fused> kernels;
   test::NcclCounts counts;
@@ -143,15 +152,51 @@ ncclResult_t add_to_group(const Call& call, ncclComm_t comm, cudaStream_t native
   return ncclSuccess;
 }
 
+std::string variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+/// Nothing tells the fake when a graph goes, so it polls.
+void poll_until(std::unique_lock<std::mutex>& lock, const auto& ready) {
+  while (!ready()) all.changed.wait_for(lock, std::chrono::milliseconds(1));
+}
+
+/// Finishes the call in progress if it can, and says whether it has.
+bool try_to_finish(ncclComm_t comm) {
+  if (comm->clique->joined < comm->ranks || (comm->finalized && comm->is_held())) return false;
+  if (Fused* kernel = std::exchange(comm->unlaunched, nullptr)) {
+    std::vector<void*> operands;
+    for (const Call& call : kernel->calls) operands.push_back(call.data);
+    test::retain_in_capture(*kernel->stream, comm->token);
+    kernel->stream->run(*kernel, {.outputs = operands});
+  }
+  comm->state = ncclSuccess;
+  return true;
+}
+
+/// Returns the result of a call that has begun.
+ncclResult_t begin(ncclComm_t comm, std::unique_lock<std::mutex>& lock) {
+  comm->state = ncclInProgress;
+  if (comm->blocking) poll_until(lock, [&] { return try_to_finish(comm); });
+  return comm->state;
+}
+
 ncclResult_t release(ncclComm_t comm, int& count) {
-  const std::lock_guard lock(all.mutex);
+  std::unique_lock lock(all.mutex);
   if (std::exchange(comm->freed, true)) return ncclInvalidArgument;
-  ++count;
   all.changed.notify_all();
+  poll_until(lock, [&] { return !comm->is_held(); });
+  ++count;
   return ncclSuccess;
 }
 
 }  // namespace
+
+std::string test::nccl_graph_register() {
+  const std::lock_guard lock(all.mutex);
+  return all.graph_register;
+}
 
 test::NcclCounts test::nccl_counts() {
   const std::lock_guard lock(all.mutex);
@@ -169,38 +214,32 @@ const char* ncclGetLastError(ncclComm_t /*comm*/) {
 // NOLINTBEGIN(readability-identifier-naming): the parameters are named as in nccl.h
 ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
   const std::lock_guard lock(all.mutex);
-  all.cliques.emplace_back();
+  all.graph_register = variable("NCCL_GRAPH_REGISTER");
   // At its end, so that all of the id must travel.
-  const std::size_t number = all.cliques.size();
+  const std::size_t number = all.cliques.size() + 1;
+  all.cliques.try_emplace(number);
   std::memcpy(std::end(uniqueId->internal) - sizeof(number), &number, sizeof(number));
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank,
                                     ncclConfig_t* config) {
-  const std::lock_guard lock(all.mutex);
+  std::unique_lock lock(all.mutex);
   std::size_t number = 0;
   std::memcpy(&number, std::end(commId.internal) - sizeof(number), sizeof(number));
   if (number == 0 || config->size != sizeof(*config) || config->blocking != 0)
     return ncclInvalidArgument;
-  *comm = &all.comms.emplace_back(ncclComm{&all.cliques.at(number - 1), rank, nranks});
+  *comm = &all.comms.emplace_back(
+      ncclComm{&all.cliques[number], rank, nranks, variable("NCCL_COMM_BLOCKING") == "1"});
   ++(*comm)->clique->joined;
   ++all.counts.created;
-  return ncclInProgress;
+  return begin(*comm, lock);
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
   const std::lock_guard lock(all.mutex);
   if (comm->freed) return ncclInvalidArgument;
-  if (comm->state == ncclInProgress && comm->clique->joined == comm->ranks &&
-      ++comm->polls % 2 == 0) {
-    if (Fused* kernel = std::exchange(comm->unlaunched, nullptr)) {
-      std::vector<void*> operands;
-      for (const Call& call : kernel->calls) operands.push_back(call.data);
-      kernel->stream->run(*kernel, {.outputs = operands});
-    }
-    comm->state = ncclSuccess;
-  }
+  if (comm->state == ncclInProgress && ++comm->polls % 2 == 0) try_to_finish(comm);
   *asyncError = comm->state;
   return ncclSuccess;
 }
@@ -213,11 +252,11 @@ ncclResult_t ncclGroupStart() {
 ncclResult_t ncclGroupEnd() {
   if (!std::exchange(grouping, false)) return ncclInvalidUsage;
   if (group.calls.empty()) return ncclSuccess;
-  const std::lock_guard lock(all.mutex);
+  std::unique_lock lock(all.mutex);
   Fused& kernel = all.kernels.emplace_back(std::exchange(group, {}));
   if (kernel.comm->state != ncclSuccess) return kernel.comm->state;
   kernel.comm->unlaunched = &kernel;
-  return kernel.comm->state = ncclInProgress;
+  return begin(kernel.comm, lock);
 }
 
 ncclResult_t ncclSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer,
@@ -243,10 +282,10 @@ ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count,
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
-  const std::lock_guard lock(all.mutex);
+  std::unique_lock lock(all.mutex);
   if (comm->state != ncclSuccess) return ncclInvalidUsage;
   comm->finalized = true;
-  return comm->state = ncclInProgress;
+  return begin(comm, lock);
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {

@@ -1,7 +1,11 @@
 // The NCCL calls that Lockstep makes, between threads and on delayed devices. A program that links
 // this gets it in place of the library. It is as strict and as slow as NCCL's manual allows: a call
-// reaches its stream only after some polling, and a send ends only once it has been received.
+// reaches its stream only after some polling, and a send ends only once it has been received. A
+// communicator does not end while a graph holds it, and NCCL_COMM_BLOCKING=1 makes its calls block.
+// Ranks that are processes never find each other.
 #pragma once
+
+#include <string>
 
 namespace lockstep::test {
 
@@ -13,5 +17,8 @@ struct NcclCounts {
 };
 
 NcclCounts nccl_counts();
+
+/// What NCCL_GRAPH_REGISTER was when the latest id was made, or an empty text if it was not set.
+std::string nccl_graph_register();
 
 }  // namespace lockstep::test

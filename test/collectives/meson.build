@@ -43,17 +43,17 @@ host_program = executable(
 # The fake is written against nccl.h, and its definitions take the place of the library's.
 nccl_tests = []
 if has_cuda
-  nccl_tests = declare_dependency(
-    sources: files('nccl_test.cpp'),
+  fake_nccl = declare_dependency(
     link_whole: static_library(
       'fake_nccl',
       files('fake_nccl.cpp'),
       include_directories: include_directories('..'),
-      dependencies: [device, cuda_runtime],
+      dependencies: [device, cuda_headers],
       override_options: unoptimized,
     ),
-    dependencies: cuda_runtime,
+    dependencies: [cuda_headers, delayed_device],
   )
+  nccl_tests = declare_dependency(sources: files('nccl_test.cpp'), dependencies: fake_nccl)
 endif
 
 test(

@@ -1,5 +1,6 @@
 // The code that calls NCCL, against a fake of the library.
 #include <array>
+#include <cstdlib>
 #include <latch>
 
 #include "collectives/device_rig.hpp"
@@ -34,6 +35,15 @@ int open_communicators() {
   return counts.created - counts.destroyed - counts.aborted;
 }
 
+/// Sets a variable of the environment, or unsets it for null. It is unset in the end.
+struct NcclVariable {
+  NcclVariable(const char* variable, const char* value) : name(variable) {
+    REQUIRE((value != nullptr ? setenv(name, value, 1) : unsetenv(name)) == 0);
+  }
+  ~NcclVariable() { unsetenv(name); }
+  const char* name;
+};
+
 TEST_CASE("GPUs use NCCL, unless they are shared or MPI is asked for") {
   CHECK(description(on_gpus({})) == "NCCL's all-reduce");
   CHECK(description(on_gpus({Collective::ring})) == "ring over NCCL");
@@ -51,6 +61,44 @@ TEST_CASE("sums over NCCL are right, also when replayed, and end in order") {
   const int destroyed = nccl_counts().destroyed;
   CHECK_NOTHROW(exercise_route(ranks, on_gpus(options)));
   CHECK(nccl_counts().destroyed == destroyed + ranks);
+}
+
+TEST_CASE("sums over NCCL are right when the user has made its calls block") {
+  const NcclVariable blocking("NCCL_COMM_BLOCKING", "1");
+  const int destroyed = nccl_counts().destroyed;
+  CHECK_NOTHROW(exercise_route(3, on_gpus({GENERATE(Collective::nccl, Collective::ring)})));
+  CHECK(nccl_counts().destroyed == destroyed + 3);
+}
+
+TEST_CASE("NCCL registers no buffers for graphs, unless the user asks for it") {
+  const bool asked = GENERATE(false, true);
+  const NcclVariable registers("NCCL_GRAPH_REGISTER", asked ? "1" : nullptr);
+  description(on_gpus({}));
+  CHECK(nccl_graph_register() == (asked ? "1" : "0"));
+}
+
+TEST_CASE("NCCL ends while others still have graphs that hold it") {
+  const bool abandons = GENERATE(false, true);
+  const NcclCounts before = nccl_counts();
+  std::latch all_done(2);
+  const auto body = [&](Communicator& world) {
+    std::array<std::unique_ptr<CapturedGraph>, 2> graphs;
+    DeviceRank rank(world, on_gpus({.timeout = 20s}));
+    for (std::unique_ptr<CapturedGraph>& graph : graphs) {
+      graph = rank.route->capture(*rank.stream, [&] {
+        rank.route->all_reduce({rank.arena.data(), 5, DType::f32}, *rank.stream);
+      });
+      graph->replay(*rank.stream);
+    }
+    rank.finish();
+    graphs[0].reset();
+    all_done.arrive_and_wait();
+    abandons ? rank.route->abandon() : rank.route.reset();
+    graphs[1]->replay(*rank.stream);
+  };
+  CHECK_THROWS_WITH(run_on_threads(2, body), mentions("NCCL was shut down"));
+  CHECK(nccl_counts().aborted - before.aborted == (abandons ? 2 : 0));
+  CHECK(open_communicators() == 0);
 }
 
 TEST_CASE("a rank that stays away from NCCL is blamed, and the others' streams end") {

@@ -83,6 +83,32 @@ test(
   timeout: 300,
 )
 
+stuck_gpu = executable(
+  'stuck_gpu',
+  files('stuck_gpu.cpp'),
+  dependencies: [cuda_emulated, fake_nccl, app],
+  override_options: unoptimized,
+)
+stuck_driver = shared_module('stuck_driver', files('stuck_driver.cpp'), dependencies: cuda_headers)
+test(
+  'cuda_deadlines',
+  executable(
+    'test_cuda_deadlines',
+    files('deadlines_test.cpp'),
+    cpp_args: [
+      '-DSTUCK_DRIVER="@0@"'.format(stuck_driver.full_path()),
+      '-DSTUCK_GPU="@0@"'.format(stuck_gpu.full_path()),
+      '-DTRAIN_APP="@0@"'.format(train_app.full_path()),
+    ],
+    dependencies: test_support,
+    override_options: unoptimized,
+  ),
+  depends: [stuck_driver, stuck_gpu, train_app],
+  env: quick_mpi,
+  suite: 'process',
+  timeout: 120,
+)
+
 test(
   'cuda',
   executable(

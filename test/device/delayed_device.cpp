@@ -187,6 +187,7 @@ class DelayedStream final : public Stream {
       enqueue();
     } catch (...) {
       shared_.capturing = false;
+      shared_.captured.clear();
       throw;
     }
     shared_.capturing = false;
@@ -199,6 +200,10 @@ class DelayedStream final : public Stream {
   }
 
   void* native() const override { return static_cast<Stream*>(const_cast<DelayedStream*>(this)); }
+
+  void retain(const std::shared_ptr<void>& object) {
+    if (shared_.capturing) shared_.captured.emplace_back([object] {});
+  }
 
  private:
   Past& past() {
@@ -280,6 +285,10 @@ class DelayedDevice final : public Device {
 };
 
 }  // namespace
+
+void retain_in_capture(Stream& stream, const std::shared_ptr<void>& object) {
+  dynamic_cast<DelayedStream&>(stream).retain(object);
+}
 
 std::unique_ptr<Device> make_delayed_device(const DelayedOptions& options) {
   return std::make_unique<DelayedDevice>(options);

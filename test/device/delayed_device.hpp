@@ -38,4 +38,8 @@ struct DelayedOptions {
 /// A stream's `native()` is the Stream itself.
 std::unique_ptr<Device> make_delayed_device(const DelayedOptions& options = {});
 
+/// If such a stream is being captured, the graph and its replays keep `object` alive, as a CUDA
+/// graph does a user object.
+void retain_in_capture(Stream& stream, const std::shared_ptr<void>& object);
+
 }  // namespace lockstep::test

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <string_view>
 #include <vector>
 
 #include <cuda_runtime_api.h>
@@ -22,6 +23,9 @@ struct Machine {
   /// 0 if there is no driver.
   int driver_version = CUDART_VERSION;
   std::vector<Gpu> gpus = std::vector<Gpu>(4);
+  /// Runs first in each call of the runtime, and as "enqueue" for any work on a stream. It may
+  /// block.
+  std::function<void(std::string_view call)> on_call;
 };
 
 Machine& machine();

@@ -37,6 +37,10 @@ thread_local int current_gpu = 0;
 thread_local cudaError_t last_error = cudaSuccess;
 thread_local std::shared_ptr<Capture> own_capture;
 
+void announce(const char* call) {
+  if (const auto& on_call = lockstep::emulator::machine().on_call) on_call(call);
+}
+
 cudaError_t refuse(cudaError_t error) {
   return last_error = error;
 }
@@ -132,6 +136,7 @@ Machine& machine() {
 }
 
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
+  announce("enqueue");
   // The legacy stream is ordered with none of ours, so work on it is always a mistake.
   if (stream == nullptr) return refuse(cudaErrorInvalidResourceHandle);
   if (stream != cudaStreamPerThread) {
@@ -179,16 +184,19 @@ const char* cudaGetErrorString(cudaError_t error) {
 // GPUs
 
 cudaError_t cudaDriverGetVersion(int* version) {
+  announce(__func__);
   *version = machine().driver_version;
   return cudaSuccess;
 }
 
 cudaError_t cudaRuntimeGetVersion(int* version) {
+  announce(__func__);
   *version = CUDART_VERSION;
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
+  announce(__func__);
   if (machine().driver_version / 1000 < CUDART_VERSION / 1000)
     return refuse(cudaErrorInsufficientDriver);
   *count = static_cast<int>(machine().gpus.size());
@@ -196,6 +204,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
+  announce(__func__);
   if (gpu < 0 || gpu >= std::ssize(machine().gpus)) return refuse(cudaErrorInvalidDevice);
   *properties = {.name = "Emulated GPU"};
   properties->uuid.bytes[0] = static_cast<char>(0xE0 + gpu);
@@ -206,6 +215,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
 }
 
 cudaError_t cudaSetDevice(int gpu) {
+  announce(__func__);
   if (gpu < 0 || gpu >= std::ssize(machine().gpus)) return refuse(cudaErrorInvalidDevice);
   current_gpu = gpu;
   // Stands for the room that a context takes.
@@ -215,34 +225,41 @@ cudaError_t cudaSetDevice(int gpu) {
 // Memory
 
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
+  announce(__func__);
   *free = free_bytes();
   *total = machine().gpus.at(current_gpu).bytes;
   return cudaSuccess;
 }
 
 cudaError_t cudaMalloc(void** data, std::size_t bytes) {
+  announce(__func__);
   return allocate(data, {bytes, current_gpu});
 }
 
 cudaError_t cudaHostAlloc(void** data, std::size_t bytes, unsigned /*flags*/) {
+  announce(__func__);
   return allocate(data, {bytes, -1});
 }
 
 cudaError_t cudaFree(void* data) {
+  announce(__func__);
   return release(data);
 }
 
 cudaError_t cudaFreeHost(void* data) {
+  announce(__func__);
   return release(data);
 }
 
 cudaError_t cudaMemsetAsync(void* data, int value, std::size_t bytes, cudaStream_t stream) {
+  announce(__func__);
   if (!is_allocated(data, bytes)) return refuse(cudaErrorInvalidValue);
   return enqueue(stream, [=] { std::memset(data, value, bytes); });
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind /*kind*/,
                             cudaStream_t stream) {
+  announce(__func__);
   // A graph keeps the addresses, and pageable memory is seldom there for as long.
   if (stream != cudaStreamPerThread && stream != nullptr && stream->capture &&
       !(is_allocated(to, bytes) && is_allocated(from, bytes)))
@@ -253,37 +270,45 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
 // Streams and events
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+  announce(__func__);
   return create(stream);
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  announce(__func__);
   return destroy(stream);
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) {
+  announce(__func__);
   return own_capture ? spoil(*own_capture) : cudaSuccess;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  announce(__func__);
   return create(event);
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  announce(__func__);
   return destroy(event);
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  announce(__func__);
   if (event->point.gpu != stream->gpu) return refuse(cudaErrorInvalidResourceHandle);
   *event = {*stream, true};
   return cudaSuccess;
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
+  announce(__func__);
   if (own_capture) return spoil(*own_capture);
   return event->point.capture ? refuse(cudaErrorCapturedEvent) : cudaSuccess;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  announce(__func__);
   const std::shared_ptr<Capture>& capture = event->point.capture;
   if (!event->recorded) return cudaSuccess;
   if (stream->capture && stream->capture != capture)
@@ -301,12 +326,14 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 // Graphs
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  announce(__func__);
   if (own_capture || stream->capture) return refuse(cudaErrorIllegalState);
   stream->capture = own_capture = std::make_shared<Capture>(Capture{stream, {stream}});
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  announce(__func__);
   *graph = nullptr;
   if (!own_capture || own_capture->origin != stream) return refuse(cudaErrorIllegalState);
   Capture capture = std::exchange(*std::exchange(own_capture, nullptr), {});
@@ -318,19 +345,23 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  announce(__func__);
   return destroy(graph);
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
                                  unsigned long long /*flags*/) {
+  announce(__func__);
   return create(executable, {graph->work});
 }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  announce(__func__);
   return destroy(executable);
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  announce(__func__);
   if (stream->capture) return spoil(*stream->capture);
   return enqueue(stream, [=] {
     for (const auto& work : executable->work) work();
