@@ -77,7 +77,7 @@ TEST_CASE_METHOD(StuckJobs, "a call that never returns ends the job, and a slow 
   const Command together{"--timeout", "3s", "--collective", "mpi"};
 
   // This job also shows that every call of a whole training has a deadline.
-  check_success(start({"mark cudaFree"}, train("done", "6") + Command{"--val-data", table}));
+  check_success(start({"mark cudaFree"}, train("done", "6") + Command{"--val-split", "0.25"}));
   CHECK_THAT(read_file(folder / "done/summary.json"), mentions("\"graph_replays\": 5"));
   const Command trained = Command{folder / "done", "--device", "cuda", "--data", table} + alone;
 
@@ -93,7 +93,8 @@ TEST_CASE_METHOD(StuckJobs, "a call that never returns ends the job, and a slow 
   Process& dawdling = start({"dawdle cudaMalloc"}, train("dawdling", "2") + alone);
   Process& replay = start({"hang cudaGraphLaunch 2"}, train("replay", "6") + alone);
   Process& eval = start({"hang cudaStreamSynchronize"}, Command{"eval"} + trained);
-  Process& predict = start({"hang cudaMemcpyAsync"}, Command{"predict"} + trained);
+  Process& predict = start({"hang cudaMemcpyAsync"},
+                           Command{"predict"} + trained + Command{"--to", folder / "answers.csv"});
   Process& threads = start({"hang cudaFree"}, {"threads"});
   Process& no_job = start({"hang cudaFree"}, {"no-job"});
   Process module(

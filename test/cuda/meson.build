@@ -74,9 +74,10 @@ test(
     'test_cuda_emulated',
     files('emulated_check_test.cpp', 'emulated_test.cpp', 'emulated_training_test.cpp'),
     files('libraries/libraries_test.cpp'),
+    files('nccl_training_test.cpp'),
     link_whole: device_tests,
     # The emulator comes first, so that the trainer links to it and not to the real back end.
-    dependencies: [cuda_emulated, conformance, layer_checks, check_rig],
+    dependencies: [cuda_emulated, conformance, layer_checks, check_rig, fake_nccl],
     override_options: test_code,
   ),
   suite: 'emulated',

@@ -23,8 +23,8 @@
 #include "collectives/activity.hpp"
 #include "core/blocking_call.hpp"
 #include "core/system.hpp"
+#include "cuda/cuda_device.hpp"
 #include "emulator.hpp"
-#include "runtime/backends.hpp"
 
 namespace {
 
@@ -87,8 +87,9 @@ class Fault {
   std::atomic<bool> hangs_ = false;
 };
 
+/// This reference also makes the linker take the emulated back end, and not the real one.
 void use_gpu() {
-  open_device(DeviceKind::cuda, 0, Precision::fp32, 1)->allocate(4);
+  cuda::make_device(0, Precision::fp32)->allocate(4);
 }
 
 /// Rank 0 works for long and says so, while the others wait for it inside a call.
