@@ -84,7 +84,7 @@ TEST_CASE_METHOD(StuckJobs, "a call that never returns ends the job, and a slow 
   Process& frozen = start({"hang cudaStreamWaitEvent 100", "freeze cudaStreamWaitEvent 100"},
                           train("frozen", "1000") + together);
   Process& all = start({"hang cudaMalloc", "hang cudaMalloc"}, train("all", "2") + together);
-  Process& ending = start({"none", "hang cudaFreeHost"}, train("ending", "2") + together);
+  Process& one = start({"none", "hang cudaFreeHost"}, train("one", "2") + together);
   Process& nccl =
       start({"mark cudaStreamCreateWithFlags", "none"},
             {"doctor", "--device", "cuda", "--timeout", "3s"}, {"NCCL_COMM_BLOCKING=1"});
@@ -92,6 +92,12 @@ TEST_CASE_METHOD(StuckJobs, "a call that never returns ends the job, and a slow 
   Process& loading = start({"load cudaSetDevice"}, train("loading", "2") + alone);
   Process& dawdling = start({"dawdle cudaMalloc"}, train("dawdling", "2") + alone);
   Process& replay = start({"hang cudaGraphLaunch 2"}, train("replay", "6") + alone);
+  Process& ending = start({"hang cudaGraphExecDestroy"}, train("ending", "3") + alone);
+  // The trainer throws as it is made, since the file holds no weights.
+  const Command bad_weights{"--init",
+                            folder.write("bad.safetensors", std::string("\2\0\0\0\0\0\0\0{}", 10))};
+  Process& unwinding =
+      start({"hang cudaStreamDestroy"}, train("unwinding", "2") + bad_weights + alone);
   Process& eval = start({"hang cudaStreamSynchronize"}, Command{"eval"} + trained);
   Process& predict = start({"hang cudaMemcpyAsync"},
                            Command{"predict"} + trained + Command{"--to", folder / "answers.csv"});
@@ -105,7 +111,9 @@ TEST_CASE_METHOD(StuckJobs, "a call that never returns ends the job, and a slow 
                                      mentions("The last step is not saved"));
   CHECK_THAT(message_of(all), mentions(": rank 0 (") && mentions(" and rank 1 (") &&
                                   mentions("are blocked in cudaMalloc"));
-  CHECK_THAT(message_of(ending), blames(1, "cudaFreeHost"));
+  CHECK_THAT(message_of(one), blames(1, "cudaFreeHost"));
+  CHECK_THAT(message_of(ending), blames(0, "cudaGraphExecDestroy"));
+  CHECK_THAT(message_of(unwinding), blames(0, "cudaStreamDestroy"));
   CHECK_THAT(message_of(nccl), mentions("are blocked in ncclCommInitRankConfig"));
   CHECK_THAT(message_of(replay), blames(0, "cudaGraphLaunch") && mentions("in step 3"));
   CHECK_THAT(message_of(eval), blames(0, "cudaStreamSynchronize"));
