@@ -103,8 +103,9 @@ TEST_CASE_METHOD(StuckJobs, "a call that never returns ends the job, and a slow 
                            Command{"predict"} + trained + Command{"--to", folder / "answers.csv"});
   Process& threads = start({"hang cudaFree"}, {"threads"});
   Process& no_job = start({"hang cudaFree"}, {"no-job"});
-  Process module(
-      Command{"env", "LD_PRELOAD=" STUCK_DRIVER, TRAIN_APP, "doctor", "--device", "cuda"} + alone);
+  Process module(Command{"env", std::string("LD_PRELOAD=") + STUCK_DRIVER, TRAIN_APP, "doctor",
+                         "--device", "cuda"} +
+                 alone);
 
   CHECK_THAT(message_of(frozen), mentions(": no answer from rank 1 (") &&
                                      mentions("waited 3 s in cudaStreamWaitEvent") &&
