@@ -74,9 +74,10 @@ test(
     'test_cuda_emulated',
     files('emulated_check_test.cpp', 'emulated_test.cpp', 'emulated_training_test.cpp'),
     files('libraries/libraries_test.cpp'),
+    files('nccl_training_test.cpp'),
     link_whole: device_tests,
     # The emulator comes first, so that the trainer links to it and not to the real back end.
-    dependencies: [cuda_emulated, conformance, layer_checks, check_rig],
+    dependencies: [cuda_emulated, conformance, layer_checks, check_rig, fake_nccl],
     override_options: test_code,
   ),
   suite: 'emulated',
@@ -94,6 +95,32 @@ test(
     override_options: unoptimized,
   ),
   suite: 'emulated',
+)
+
+stuck_gpu = executable(
+  'stuck_gpu',
+  files('stuck_gpu.cpp'),
+  dependencies: [cuda_emulated, fake_nccl, app],
+  override_options: unoptimized,
+)
+stuck_driver = shared_module('stuck_driver', files('stuck_driver.cpp'), dependencies: cuda_headers)
+test(
+  'cuda_deadlines',
+  executable(
+    'test_cuda_deadlines',
+    files('deadlines_test.cpp'),
+    cpp_args: [
+      '-DSTUCK_DRIVER="@0@"'.format(stuck_driver.full_path()),
+      '-DSTUCK_GPU="@0@"'.format(stuck_gpu.full_path()),
+      '-DTRAIN_APP="@0@"'.format(train_app.full_path()),
+    ],
+    dependencies: test_support,
+    override_options: unoptimized,
+  ),
+  depends: [stuck_driver, stuck_gpu, train_app],
+  env: quick_mpi,
+  suite: 'process',
+  timeout: 120,
 )
 
 test(
