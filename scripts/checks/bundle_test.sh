@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Trains on two ranks from a bundle of BUILD_FOLDER, with the system's Open MPI and oneDNN hidden.
+# Rehearses gpu-check from a bundle of BUILD_FOLDER as on a bare host: with the system's Open MPI and
+# oneDNN hidden, without a network, and with the loopback interface down.
 # Run it as: unshare --mount bundle_test.sh BUILD_FOLDER
 set -euo pipefail
 # shellcheck source=scripts/common.sh
@@ -12,9 +13,13 @@ fi
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-"$root/scripts/bundle" --build "$1" "$scratch/bundle.tar"
+"$root/scripts/bundle" --build "$1" "$scratch/bundle.tar.gz"
+if (($(stat -c %s "$scratch/bundle.tar.gz") >= 64 << 20)); then
+  echo "The bundle has grown to 64 MiB or more." >&2
+  exit 1
+fi
 mkdir "$scratch/another host"
-tar -C "$scratch/another host" -xf "$scratch/bundle.tar"
+tar -C "$scratch/another host" -xf "$scratch/bundle.tar.gz"
 bundle="$scratch/another host/lockstep"
 
 folders=("$(mpi_path pkglibdir)" "$(mpi_path pkgdatadir)" "$(mpi_path sysconfdir)"
@@ -28,6 +33,10 @@ if "$1/train_app" --version &>/dev/null; then
   echo "The build's own train_app still starts, so the system's libraries are not hidden." >&2
   exit 1
 fi
-"$bundle/scripts/gpu-check" ranks --device cpu --models cnn --patience 10 --out "$scratch/logs" ||
-  { cat "$scratch"/logs/*.log && exit 1; }
-grep -q '^ranks .* passed ' "$scratch/logs/summary.txt"
+# Some containers allow mounts, but no network of one's own.
+offline=(unshare --net)
+"${offline[@]}" true 2>/dev/null || offline=()
+"${offline[@]}" "$bundle/scripts/gpu-check" ranks imported cnn language --device cpu --patience 2 \
+  --out "$scratch/logs" || { cat "$scratch"/logs/* && exit 1; }
+grep -q ' ranks/cnn/mpi  *passed ' "$scratch/logs/summary.txt"
+grep -q ' imported/language/fp32  *passed ' "$scratch/logs/summary.txt"

@@ -52,8 +52,13 @@ MODULES = {
     "lockstep": Module("include/lockstep", f"{INTERFACES} models train"),
 }
 UNRESTRICTED = ("bench/", "test/", "docs/")
-# The update kernels take the optimizers' plain settings, to save a second copy of the structs.
-EXCEPTIONS = {("device", "include/lockstep/optim/built_in.hpp")}
+EXCEPTIONS = {
+    # The update kernels take the optimizers' plain settings, to save a second copy of the structs.
+    ("device", "include/lockstep/optim/built_in.hpp"),
+    # The doctor's report names the build, and the device's memory and libraries.
+    ("app", "src/runtime/build_id.hpp"),
+    ("app", "src/runtime/context.hpp"),
+}
 
 BACK_ENDS = ("cpu", "cuda")
 # The folders that may include the toolkit's headers. A build without CUDA compiles all the others.

@@ -4,10 +4,13 @@ import os
 import shlex
 import signal
 import subprocess
+import tempfile
+import threading
 import time
 import traceback
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -15,6 +18,10 @@ from typing import Literal, NamedTuple
 ROOT = Path(__file__).resolve().parents[2]
 # How long mpirun gets to end its ranks, which lie outside its process group.
 GRACE_SECONDS = 4
+# This leaves time to open the device first, and to end a process, within ten minutes.
+PART_SECONDS = 540
+# Each takes a gigabyte or two of the GPU's memory, and spends most of its time on the host.
+MOST_PROCESSES = 6
 
 Verdict = Literal["passed", "failed", "skipped"]
 Command = Sequence[str | Path]
@@ -22,21 +29,26 @@ Command = Sequence[str | Path]
 
 class Options(NamedTuple):
     parts: list[str]
+    doctor_words: list[str]
     device: str
+    # An empty list stands for all.
     models: list[str]
     build: Path
     out: Path
     python: str
-    compile: bool
     patience: float
 
 
 class Failed(Exception):
     """Ends a check as a failure."""
 
+    verdict: Verdict = "failed"
+
 
 class Skipped(Exception):
     """Ends a check that this host cannot run."""
+
+    verdict: Verdict = "skipped"
 
 
 class Result(NamedTuple):
@@ -53,8 +65,8 @@ class Finished(NamedTuple):
     def require_success(self) -> str:
         if self.status != 0:
             lines = [line.strip() for line in self.output.splitlines() if line.strip()]
-            # mpirun's own remarks come after the cause.
-            ours = [line for line in lines if line.startswith("train_app:")]
+            # The remarks of mpirun and Catch2 come after the cause.
+            ours = [line for line in lines if line.startswith("train_app:") or "FAILED:" in line]
             raise Failed(f"exit code {self.status}: {''.join(ours[:1] or lines[-1:])[:200]}")
         return self.output
 
@@ -71,83 +83,100 @@ class Harness:
         self.options = options
         self.scratch = scratch
         self.on_gpu = options.device == "cuda"
-        # As CUDA_VISIBLE_DEVICES names them. The part `host` finds them.
-        self.gpus: list[str] = []
         self.results: list[Result] = []
         self._part = ""
         self._deadline = time.monotonic()
+        self._lock = threading.RLock()
+
+    def wants(self, model: str) -> bool:
+        return not self.options.models or model in self.options.models
+
+    def count(self, verdict: Verdict) -> int:
+        return sum(result.verdict == verdict for result in self.results)
 
     @property
     def _log(self) -> Path:
         return self.options.out / f"{self._part}.log"
 
-    def begin_part(self, name: str, seconds: float) -> None:
-        """Its checks share one log, `seconds`, and the time that earlier parts left over."""
+    def begin_part(self, name: str) -> None:
+        """Its checks share one log and one deadline."""
         self._part = name
-        self.extend(seconds)
+        self._deadline = time.monotonic() + PART_SECONDS * self.options.patience
         self._log.write_bytes(b"")
         print(f"== {name}", flush=True)
 
-    def extend(self, seconds: float) -> None:
-        self._deadline += seconds * self.options.patience
-
     def note(self, text: str) -> None:
-        with self._log.open("a", encoding="utf-8") as log:
+        with self._lock, self._log.open("a", encoding="utf-8") as log:
             print(text, file=log)
 
     def record(self, check: str, verdict: Verdict, detail: str) -> None:
-        self.results.append(Result(self._part, check, verdict, detail))
-        self.note(f"{verdict}: {check}: {detail}\n")
-        print(f"{verdict}: {check}: {detail}", flush=True)
+        line = f"{verdict}: {check}" + (f": {detail}" if detail else "")
+        with self._lock:
+            self.results.append(Result(self._part, check, verdict, detail))
+            self.note(f"{line}\n")
+            print(line, flush=True)
 
-    def check(self, name: str, body: Callable[..., str], *arguments: object) -> bool:
-        """Counts `body(self, *arguments)` as one check. It returns what it found, or raises."""
+    def check(self, name: str, body: Callable[[], str]) -> Verdict:
+        """Counts `body` as one check. It returns what it found, or raises."""
+        verdict: Verdict
         try:
-            self.record(name, "passed", body(self, *arguments))
-        except Skipped as reason:
-            self.record(name, "skipped", str(reason))
-        except Failed as reason:
-            self.record(name, "failed", str(reason))
+            verdict, detail = "passed", body()
+        except (Failed, Skipped) as reason:
+            verdict, detail = reason.verdict, str(reason)
         except Exception as error:  # A missing or garbled file must not end the other checks.
             self.note(traceback.format_exc())
-            self.record(name, "failed", f"{type(error).__name__}: {error}")
-        return self.results[-1].verdict == "passed"
+            verdict, detail = "failed", f"{type(error).__name__}: {error}"
+        self.record(name, verdict, detail)
+        return verdict
+
+    def check_all(self, bodies: Mapping[str, Callable[[], str]]) -> list[Verdict]:
+        """Runs checks side by side, so that one that hangs holds up no other."""
+        with ThreadPoolExecutor(min(MOST_PROCESSES, len(os.sched_getaffinity(0)))) as pool:
+            try:
+                return list(pool.map(self.check, bodies, bodies.values()))
+            except KeyboardInterrupt:
+                self._deadline = time.monotonic()
+                pool.shutdown(cancel_futures=True)
+                raise
 
     def run(self, command: Command, seconds: float) -> Finished:
         """Fails after `seconds`, so that one hang leaves time for the part's other checks."""
         start = time.monotonic()
-        limit = min(seconds * self.options.patience, self._deadline - start)
-        if limit <= 0:
-            raise Failed("this part's time is used up: run it alone, or raise --patience")
-        self.note(f"$ {shlex.join(map(str, command))}")
-        offset = self._log.stat().st_size
+        if start >= self._deadline:
+            raise Failed("this part's time is used up: raise --patience")
+        end = start + seconds * self.options.patience
         # A file, unlike a pipe, does not make us wait for a child's orphans.
-        with self._log.open("ab") as log:
+        with tempfile.TemporaryFile(dir=self.scratch) as log:
             process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
             )
-        try:
-            status = process.wait(limit)
-        except subprocess.TimeoutExpired:
-            raise Failed(f"stopped after {limit:.0f} s") from None
-        finally:
-            if process.returncode is None:
-                stop(process)
-        output = self._log.read_bytes()[offset:].decode(errors="replace")
-        self.note(f"[exit code {status} after {time.monotonic() - start:.1f} s]")
+            try:
+                while process.poll() is None and time.monotonic() < min(end, self._deadline):
+                    time.sleep(0.01)
+            finally:
+                status, took = process.returncode, time.monotonic() - start
+                if status is None:
+                    stop(process)
+                log.seek(0)
+                output = log.read().decode(errors="replace")
+                ending = "stopped" if status is None else f"exit code {status}"
+                self.note(f"$ {shlex.join(map(str, command))}\n{output}[{ending}, {took:.1f} s]")
+        if status is None:
+            raise Failed(f"stopped after {took:.0f} s")
         return Finished(status, output)
 
     def summarize(self) -> int:
-        """Prints and saves the table, and returns the exit code."""
+        """Saves the table, prints its failures and its end, and returns the exit code."""
         rows = [("Part", "Check", "Result", "Detail"), *self.results]
         widths = [max(len(row[column]) for row in rows) for column in range(3)]
-        lines = ["  ".join(map(str.ljust, row, [*widths, 0])) for row in rows]
-        lines += ["", f"Logs: {self.options.out}"]
+        table = ["  ".join(map(str.ljust, row, [*widths, 0])).rstrip() for row in rows]
+        end = ["", f"Logs: {self.options.out}"]
         if not self.on_gpu:
-            lines.append("This was a rehearsal on the CPU. It says nothing about a GPU.")
+            end.append("This was a rehearsal on the CPU. It says nothing about a GPU.")
         counts = Counter[str](result.verdict for result in self.results)
-        lines.append("{passed} passed, {failed} failed, {skipped} skipped".format_map(counts))
-        text = "\n".join(lines)
-        print(f"\n{text}")
-        (self.options.out / "summary.txt").write_text(f"{text}\n", encoding="utf-8")
+        end.append("{passed} passed, {failed} failed, {skipped} skipped".format_map(counts))
+        failures = [line for line, row in zip(table, rows, strict=True) if row[2] == "failed"]
+        print("", *failures, *end, sep="\n")
+        text = "\n".join([*table, *end, ""])
+        (self.options.out / "summary.txt").write_text(text, encoding="utf-8")
         return 1 if counts["failed"] else 0

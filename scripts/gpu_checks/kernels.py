@@ -1,16 +1,27 @@
-"""The kernels: against the float64 reference, and under compute-sanitizer."""
+"""The kernels: against the float64 reference, and under compute-sanitizer.
+
+Each case has a process of its own, since one bad access fails every later CUDA call of a process.
+"""
 
 import os
 import re
 import shutil
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from .harness import Command, Failed, Finished, Harness, Skipped
-from .training import train_command
 
 # Every test program ends with this line: see test/support/main.cpp.
 TALLY = re.compile(r"^test cases: passed=(\d+) failed=(\d+) skipped=(\d+)$", re.MULTILINE)
-SANITIZED_RUNS = (("cnn", "fp32"), ("resnet20", "bf16"), ("gpt-nano", "bf16"))
+ALL_SKIPPED = 77
+# Cases of the doctor.
+SANITIZED = (
+    "parity/cnn/fp32",
+    "parity/resnet20/bf16",
+    "parity/gpt-nano/bf16",
+    "operations/primitives/bf16",
+)
 # The vendors' kernels would take most of the time, and synchronize in ways that racecheck misreads.
 OUR_KERNELS = ("--kernel-name", "kernel_substring=lockstep")
 
@@ -24,30 +35,42 @@ def suite(harness: Harness) -> Path:
     return program
 
 
-def cases_pass(harness: Harness, selection: Command, seconds: float) -> str:
-    finished = harness.run([suite(harness), *selection], seconds)
-    output = finished.require_success() if finished.status != 77 else finished.output
-    passed, _, skipped = map(int, TALLY.findall(output)[-1])
-    if passed == 0:
-        raise (Skipped if selection else Failed)("no case ran: the log has the reason")
-    if skipped > 0:
-        harness.record("some cases", "skipped", f"{skipped} of them: the log has the reasons")
-    return f"{passed} of {passed + skipped} cases"
-
-
 def list_cases(harness: Harness) -> list[str]:
+    program = suite(harness)
+    listing = harness.run([program, "--list-test-names-only"], 20).output
+    if "Unrecognised token" in listing:  # That was Catch2 2's option.
+        listing = harness.run([program, "--list-tests", "--verbosity", "quiet"], 20).output
+    return [name for name in listing.splitlines() if name]
+
+
+def run_case(harness: Harness, name: str, prefix: Command, seconds: float) -> Finished:
+    pattern = re.sub(r'([\\,\[\]~*"])', r"\\\1", name)
+    finished = harness.run([*prefix, suite(harness), pattern], seconds)
+    if finished.status == ALL_SKIPPED:
+        raise Skipped("the log has the reason")
+    if finished.status == 0 and TALLY.findall(finished.output)[-1:] != [("1", "0", "0")]:
+        raise Failed("the case did not run")
+    return finished
+
+
+def for_each_case(harness: Harness, body: Callable[[Harness, str], str]) -> None:
     try:
-        return harness.run([suite(harness), "--list-test-names-only"], 10).output.splitlines()
-    except (Failed, Skipped):
-        return []
+        names = list_cases(harness)
+    except (Failed, Skipped) as reason:
+        harness.record("the suite", reason.verdict, str(reason))
+        return
+    verdicts = harness.check_all({name: partial(body, harness, name) for name in names})
+    if set(verdicts) <= {"skipped"}:
+        harness.record("the suite", "failed", "no case ran")
+
+
+def case_passes(harness: Harness, name: str) -> str:
+    run_case(harness, name, [], 120).require_success()
+    return ""
 
 
 def check_conformance(harness: Harness) -> None:
-    if harness.check("the suite", cases_pass, [], 70):
-        return
-    # One bad access fails every later CUDA call of a process, so each case now gets its own.
-    for name in list_cases(harness):
-        harness.check(name[:50], cases_pass, [re.sub(r"([\\,\[\]])", r"\\\1", name)], 15)
+    for_each_case(harness, case_passes)
 
 
 def sanitizer(harness: Harness, tool: str) -> Command:
@@ -73,23 +96,35 @@ def sanitizer_verdict(finished: Finished) -> str:
     return summary[0]
 
 
-def training_is_clean(harness: Harness, tool: str, model: str, precision: str) -> str:
-    prefix = [*sanitizer(harness, tool), *(OUR_KERNELS if tool == "racecheck" else ())]
-    options = ["--device", "cuda", "--precision", precision, "--batch-size", "3", "--timeout", "5m"]
-    command, _ = train_command(harness, model, options, [prefix])
-    return sanitizer_verdict(harness.run(command, 45))
+def training_is_clean(harness: Harness, tool: str, case: str, only_ours: bool = False) -> str:
+    # A lone rank needs no daemon.
+    command = ["env", "OMPI_MCA_ess_singleton_isolated=1", f"LOCKSTEP_CACHE={harness.scratch}"]
+    program = [harness.options.build / "train_app", "doctor", "--device", "cuda", "--case", case]
+    kernels = OUR_KERNELS if only_ours else ()
+    return sanitizer_verdict(
+        harness.run([*command, *sanitizer(harness, tool), *kernels, *program], 240)
+    )
 
 
-def suite_is_clean(harness: Harness) -> str:
+def check_trainings_memory(harness: Harness) -> None:
+    harness.check_all(
+        {
+            f"{tool}, {case}": partial(training_is_clean, harness, tool, case, tool == "racecheck")
+            for tool in ("memcheck", "racecheck")
+            for case in SANITIZED
+            if harness.wants(case.split("/")[1])
+        }
+    )
+
+
+def case_is_clean(harness: Harness, name: str) -> str:
+    prefix = [*sanitizer(harness, "memcheck"), *OUR_KERNELS]
+    return sanitizer_verdict(run_case(harness, name, prefix, 180))
+
+
+def check_suite_memory(harness: Harness) -> None:
     """Training keeps its tensors in arenas, where memcheck cannot see one overrun the next."""
-    command = [*sanitizer(harness, "memcheck"), *OUR_KERNELS, suite(harness)]
-    return sanitizer_verdict(harness.run(command, 120))
-
-
-def check_sanitizers(harness: Harness) -> None:
-    for tool in ("memcheck", "racecheck"):
-        for model, precision in SANITIZED_RUNS:
-            if model in harness.options.models:
-                name = f"{tool}, {model} in {precision}"
-                harness.check(name, training_is_clean, tool, model, precision)
-    harness.check("memcheck, the conformance suite", suite_is_clean)
+    # A short training shows whether the tool works on this host.
+    probe = partial(training_is_clean, harness, "memcheck", "host/libraries", True)
+    if harness.check("host/libraries", probe) != "skipped":
+        for_each_case(harness, case_is_clean)

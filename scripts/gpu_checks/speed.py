@@ -2,17 +2,17 @@
 
 import json
 import sys
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from .harness import ROOT, Failed, Harness, Skipped
 
-COMPILE_SECONDS = 240
+# The large models must also keep pace with torch.compile.
+COMPILED = ("resnet50", "gpt2")
 
 
 class Target(NamedTuple):
     precision: str
-    # Over eager PyTorch.
     speed_up: float
     eager_peer: str = "ddp-channels-last"
 
@@ -54,25 +54,27 @@ def keeps_pace(harness: Harness, model: str, compiled: bool) -> str:
         command += ["--precision", target.precision, "--rounds", "1", "--seconds", "2"]
     else:
         command += ["--seconds", "0.2"]
-    if compiled:
-        harness.extend(COMPILE_SECONDS)
-    output = harness.run(command, COMPILE_SECONDS if compiled else 75).require_success()
+    output = harness.run(command, 250 if compiled else 80).require_success()
 
     [times] = json.loads(output.splitlines()[-1])
     detail = (
         f"{times['ours']:.3f} ms, PyTorch {version} {times['theirs']:.3f} ms: "
         f"{times['ratio']:.2f} times as fast"
     )
-    if compiled or not harness.on_gpu:
+    if not harness.on_gpu:
         return f"{detail}, with no target"
     if times["ratio"] < target.speed_up:
         raise Failed(f"{detail}, short of {target.speed_up:g}")
     return detail
 
 
-def check_speed(harness: Harness) -> None:
-    for compiled in (False, True) if harness.options.compile else (False,):
-        for model, target in TARGETS.items():
-            if model in harness.options.models:
-                name = f"{model} in {target.precision}, {'compiled' if compiled else 'eager'}"
-                harness.check(name, keeps_pace, model, compiled)
+def check_eager(harness: Harness) -> None:
+    for model in filter(harness.wants, TARGETS):
+        name = f"{model} in {TARGETS[model].precision}"
+        harness.check(name, partial(keeps_pace, harness, model, False))
+
+
+def check_compiled(harness: Harness) -> None:
+    for model in filter(harness.wants, COMPILED):
+        name = f"{model} in {TARGETS[model].precision}"
+        harness.check(name, partial(keeps_pace, harness, model, True))

@@ -14,6 +14,7 @@
 
 #include "app/commands.hpp"
 #include "app/config_file.hpp"
+#include "app/doctor/full.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "io/stores.hpp"
@@ -33,11 +34,19 @@ Layer peek_at_config(const std::filesystem::path& path) {
   return in_time ? options.get() : Layer();
 }
 
-/// Finds --timeout ahead of the other options, since it must be known before MPI starts.
-std::chrono::milliseconds find_timeout(int argc, char** argv, const std::vector<OwnModel>& models) {
+/// Parses the command line before MPI starts. The job parses it again, and reports a mistake once.
+CommandLine peek_at_line(int argc, char** argv, const std::vector<OwnModel>& models) {
   try {
     const Program program = program_of(std::filesystem::path(argv[0]).filename(), models);
-    Layer options = parse_command_line(commands, {argv + 1, argv + argc}, program).options;
+    return parse_command_line(commands, {argv + 1, argv + argc}, program);
+  } catch (const std::exception&) {
+    return {};
+  }
+}
+
+/// Finds --timeout ahead of the other options, since it must be known before MPI starts.
+std::chrono::milliseconds find_timeout(Layer options) {
+  try {
     if (!options.has("timeout") && options.has("config"))
       options = peek_at_config(options.get("config"));
     if (const auto timeout = parse_duration(options.get("timeout"))) return *timeout;
@@ -61,11 +70,13 @@ void give_result(const CommandLine& line, std::string_view text) {
 
 int main(int argc, char** argv, const std::vector<OwnModel>& models) {
   set_message_filter(with_flag_names);
+  const CommandLine early = peek_at_line(argc, argv, models);
+  if (checks::runs_full(early)) return checks::run_full(early);
   // A signal may come while MPI starts or the data is read. Training then stops after one step.
   HeldSignals signals;
   // Parsing happens inside the job, so that help and errors are printed once, and not by every
   // rank.
-  return run_watched(argc, argv, find_timeout(argc, argv, models), [&](Communicator& communicator) {
+  return run_watched(argc, argv, find_timeout(early.options), [&](Communicator& communicator) {
     const Program program = program_of(std::filesystem::path(argv[0]).filename(), models);
     CommandLine line = parse_command_line(commands, {argv + 1, argv + argc}, program);
     line.words.assign(argv, argv + argc);

@@ -42,8 +42,7 @@ inline constexpr std::array commands{
             "Write a language model as a folder for transformers or PEFT", export_model},
     Command{"data", in_data, "--data FILE", "Show a data set, and which rank reads what",
             show_data},
-    Command{"doctor", in_doctor, "", "Check a launch: hosts, cores, GPUs, latency and bandwidth",
-            doctor},
+    Command{"doctor", in_doctor, "", "Check a launch, or with --full a GPU", doctor},
     Command{"stop", in_stop, "RUN", "Ask a running job to save and exit", stop}};
 
 /// Writes to stdout at once. Throws if this text, or any before it, could not be written.

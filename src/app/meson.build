@@ -51,4 +51,26 @@ app_commands = static_library(
   gnu_symbol_visibility: hidden,
 )
 
-app = declare_dependency(link_with: [app_commands, app_options], dependencies: app_needs)
+# `doctor --full`. An install has no other modules from PyTorch to check, so it holds two of the tests'.
+app_doctor = static_library(
+  'app_doctor',
+  files(
+    'doctor/cases.cpp',
+    'doctor/child.cpp',
+    'doctor/full.cpp',
+    'doctor/host.cpp',
+    'doctor/report.cpp',
+    'doctor/training.cpp',
+    'doctor/workloads.cpp',
+  ),
+  custom_target(
+    input: files('../../test/torch/fixtures/language.pt2', '../../test/torch/fixtures/layers.pt2'),
+    output: 'embedded_files.cpp',
+    command: [find_program('python3'), files('doctor/embed_files.py'), '@OUTPUT@', '@INPUT@'],
+  ),
+  dependencies: [app_needs, json, dependency('dl')],
+  override_options: cold_code,
+  gnu_symbol_visibility: hidden,
+)
+
+app = declare_dependency(link_with: [app_commands, app_doctor, app_options], dependencies: app_needs)

@@ -260,8 +260,9 @@ std::vector<Option> output_options() {
   return {
     {.name = "to", .field = &Settings::to, .argument = "PATH",
      .help = "predict: FILE.npy for the logits or values, FILE.csv for the answers\n"
-             "export: a new folder",
-     .scope = Scope::launch, .commands = in_predict | in_export},
+             "export: a new folder\n"
+             "doctor: the report of --full",
+     .scope = Scope::launch, .commands = in_predict | in_export | in_doctor},
     {.name = "adapters", .field = &Settings::adapters,
      .help = "Write the adapters apart, for PEFT, and do not merge them", .fallback = "false",
      .commands = in_export},
@@ -279,6 +280,21 @@ std::vector<Option> output_options() {
     {.name = "top-p", .field = &Settings::top_p, .argument = "P",
      .help = "Draw among the likeliest tokens that have this probability", .fallback = "1",
      .bounds = up_to_one, .commands = in_generate},
+  };
+}
+
+std::vector<Option> check_options() {
+  return {
+    {.name = "full", .field = &Settings::full,
+     .help = "Check the GPU with short trainings, and write a report.\n"
+             "--timeout then replaces each case's own time limit", .fallback = "false",
+     .excludes = "case", .scope = Scope::launch, .commands = in_doctor},
+    {.name = "only", .field = &Settings::only, .argument = "WORD,...",
+     .help = "The parts, models or precisions that --full checks [all]",
+     .scope = Scope::launch, .commands = in_doctor},
+    {.name = "case", .field = &Settings::case_name, .argument = "NAME",
+     .help = "Run one case of --full in this job, as under a debugger",
+     .excludes = "full", .scope = Scope::launch, .commands = in_doctor},
   };
 }
 
@@ -386,6 +402,7 @@ std::span<const OptionGroup> option_groups() {
                                                {"Length", with_role(in_recipes, length_options())},
                                                {"Update", with_role(in_recipes, update_options())},
                                                {"Output", output_options()},
+                                               {"Checks", check_options()},
                                                {"Ranks", rank_options()},
                                                {"Run", run_options()}};
   return groups;

@@ -159,6 +159,10 @@ struct Settings {
   double top_p = 0;
   bool adapters = false;
 
+  bool full = false;
+  std::vector<std::string> only;
+  std::string case_name;
+
   std::optional<DeviceKind> device;
   Precision precision = Precision::fp32;
   std::int64_t threads = 0;

@@ -1,4 +1,4 @@
-// Runs the conformance suite, and device_test.cpp, on a real GPU.
+// Runs the conformance suite, the checks of the layers and device_test.cpp on a real GPU.
 #include "cuda/cuda_device.hpp"
 #include "device/rig.hpp"
 #include "support/catch.hpp"

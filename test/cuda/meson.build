@@ -83,13 +83,33 @@ test(
   timeout: 300,
 )
 
+emulated_app = executable(
+  'emulated_app',
+  files('emulated_app.cpp'),
+  dependencies: [cuda_emulated, app, check_rig],
+  override_options: unoptimized,
+)
+test(
+  'doctor',
+  find_program('python3'),
+  args: files('doctor_test.py'),
+  env: quick_mpi + {
+    'EMULATED_APP': emulated_app.full_path(),
+    'PYTHONPATH': meson.project_source_root() / 'test/peers',
+    'PYTHONDONTWRITEBYTECODE': '1',
+  },
+  depends: emulated_app,
+  suite: 'emulated',
+  timeout: 300,
+)
+
 test(
   'cuda',
   executable(
     'test_cuda',
     files('gpu_test.cpp'),
     link_whole: device_tests,
-    dependencies: [cuda, conformance],
+    dependencies: [cuda, conformance, layer_checks],
     override_options: unoptimized,
   ),
   suite: 'gpu',

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <memory>
 #include <vector>
 
 #include "device/expected.hpp"
 #include "device/rig.hpp"
+#include "device/shared_devices.hpp"
 #include "support/catch.hpp"
 
 namespace lockstep::test {
@@ -20,9 +20,10 @@ enum class Differ : std::uint8_t { not_at_all, in_activations, in_gemms };
 /// no device, the case is skipped.
 class Subjects {
  public:
-  explicit Subjects(Differ differ)
-      : devices(devices_under_test()), precision(next_precision(differ)) {
-    std::erase_if(devices, [&](const auto& device) { return device->precision() != precision; });
+  explicit Subjects(Differ differ) : precision(next_precision(differ)) {
+    for (const auto& device : shared_devices()) {
+      if (device->precision() == precision) devices.push_back(device.get());
+    }
   }
 
   /// Numbers that these devices take as they are, so that the reference sees the same.
@@ -34,18 +35,18 @@ class Subjects {
   }
   DType activations() const { return precision == Precision::bf16 ? DType::bf16 : DType::f32; }
 
-  std::vector<std::unique_ptr<Device>> devices;
+  std::vector<Device*> devices;
   const Precision precision;
 
  private:
-  Precision next_precision(Differ differ) const {
-    if (devices.empty()) skip("the back end has no device here");
+  static Precision next_precision(Differ differ) {
+    if (shared_devices().empty()) skip("the back end has no device here");
     const auto alike = [&](Precision a, Precision b) {
       if (differ == Differ::in_gemms) return a == b;
       return differ == Differ::not_at_all || (a == Precision::bf16) == (b == Precision::bf16);
     };
     std::vector<Precision> distinct;
-    for (const auto& device : devices) {
+    for (const auto& device : shared_devices()) {
       const Precision own = device->precision();
       if (std::ranges::none_of(distinct, [&](Precision other) { return alike(own, other); }))
         distinct.push_back(own);

@@ -5,7 +5,7 @@
 
 #include <fmt/ranges.h>
 
-#include "device/rig.hpp"
+#include "device/shared_devices.hpp"
 #include "support/catch.hpp"
 
 namespace lockstep::test {
@@ -164,7 +164,7 @@ LayerRun check_layer(const LayerCase& layer) {
     if (!first) first = run;
   };
 
-  for (const auto& device : devices_under_test()) {
+  for (const auto& device : shared_devices()) {
     if (device->precision() != Precision::fp32) continue;
     INFO(device->description());
     bool fused = false;

@@ -13,6 +13,14 @@ test(
 )
 
 test(
+  'weights',
+  find_program('python3'),
+  args: files('weights_test.py'),
+  env: compare_environment,
+  suite: 'process',
+)
+
+test(
   'compare with train_app',
   find_program('python3'),
   args: files('train_app_test.py'),

@@ -1,5 +1,5 @@
 // The command `doctor`: where the ranks run, how fast they communicate, and what is wrong with the
-// launch.
+// launch. The folder doctor/ has --full and --case.
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -10,6 +10,7 @@
 #include <fmt/core.h>
 
 #include "app/commands.hpp"
+#include "app/doctor/full.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 
@@ -129,6 +130,15 @@ void measure_links(const Strategy& strategy) {
 }  // namespace
 
 void doctor(Communicator& communicator, const CommandLine& line) {
+  if (line.options.get<bool>("full")) {
+    reject("--full starts its own jobs.\nRun {} doctor --full by itself, without mpirun.",
+           line.program.name);
+  }
+  for (const char* name : {"only", "to"}) {
+    if (line.options.has(name)) reject("--{} has no effect without --full.\nAdd that.", name);
+  }
+  if (line.options.has("case")) return checks::run_one_case(communicator, line);
+
   const Strategy strategy(communicator, strategy_options(settings_with_defaults(line.options)));
   strategy.print(strategy.description() + '\n');
   print_roster(strategy);

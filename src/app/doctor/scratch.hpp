@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+
+namespace lockstep::app::checks {
+
+/// A new folder under $TMPDIR, which is deleted with all that it holds.
+class ScratchFolder {
+ public:
+  ScratchFolder() {
+    std::string name = std::filesystem::temp_directory_path() / "lockstep-doctor-XXXXXX";
+    if (mkdtemp(name.data()) == nullptr)
+      fail("cannot make {}: {}.\nSet TMPDIR to another folder.", name, describe_errno());
+    path_ = name;
+  }
+  ~ScratchFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace lockstep::app::checks
