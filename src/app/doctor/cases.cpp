@@ -87,8 +87,10 @@ struct Route {
 constexpr Route over_mpi{"mpi", Collective::mpi, "MPI", Start::two_ranks};
 constexpr Route over_nccl{"nccl", Collective::nccl, "NCCL", Start::two_hosts};
 constexpr Route ring_over_nccl{"ring", Collective::ring, "NCCL", Start::two_hosts};
-constexpr Route sharded_over_nccl{"sharded", Collective::nccl, "NCCL", Start::two_hosts,
+constexpr Route sharded_over_nccl{"sharded-nccl", Collective::nccl, "NCCL", Start::two_hosts,
                                   UpdateMode::sharded};
+constexpr Route sharded_over_mpi{"sharded-mpi", Collective::mpi, "MPI", Start::two_ranks,
+                                 UpdateMode::sharded};
 constexpr Route between_gpus{"two-gpus", Collective::automatic, "NCCL", Start::two_ranks};
 
 /// A fallback to another transport would train just as well, and prove nothing.
@@ -137,28 +139,28 @@ std::vector<Case> make_cases() {
   table.add("mpirun", join_two_ranks, Start::two_ranks);
 
   table.begin_part("parity", 35s);
-  table.add("mlp", mlp, {fp32(with_relu), bf16(0.3), tf32(0.1)});
-  table.add("cnn", cnn, {fp32(with_relu), bf16(0.3), tf32(0.1)});
+  table.add("mlp", mlp, {fp32(with_relu), bf16(0.2), tf32(0.07)});
+  table.add("cnn", cnn, {fp32(with_relu), bf16(0.2), tf32(0.07)});
   table.add("gpt-nano", gpt_nano, {fp32(smooth), bf16(0.05), tf32(0.01)});
-  table.add("resnet20", resnet20, {fp32(with_relu), bf16(0.3), tf32(0.1)});
+  table.add("resnet20", resnet20, {fp32(with_relu), bf16(0.2), tf32(0.07)});
 
   table.begin_part("large", 240s);
   table.add("resnet50", resnet50, {bf16(0.3)});
-  table.add("gpt2", gpt2, {bf16(0.06)});
+  table.add("gpt2", gpt2, {bf16(0.05)});
 
   // One model has several buckets, and one sums batch statistics in mid-step.
-  table.begin_part("ranks", 50s);
+  table.begin_part("ranks", 45s);
   add_two_ranks(table, "cnn", cnn, with_relu, {over_nccl, ring_over_nccl, over_mpi, between_gpus});
   add_two_ranks(table, "resnet20", resnet20, with_relu,
                 {over_nccl, ring_over_nccl, over_mpi, between_gpus});
-  add_two_ranks(table, "gpt-nano", gpt_nano, smooth, {sharded_over_nccl});
+  add_two_ranks(table, "gpt-nano", gpt_nano, smooth, {sharded_over_nccl, sharded_over_mpi});
 
   table.begin_part("operations", 40s);
   table.add("primitives", primitives, {fp32(smooth), bf16(0.05)});
   table.add("attention", long_attention, {fp32(smooth), bf16(0.05)});
   table.add("masked-attention", masked_attention, {fp32(smooth), bf16(0.05)});
   table.add("llama-nano", llama_nano, {fp32(smooth), bf16(0.05)});
-  table.add("nan", nan_in_an_image, {fp32(with_relu), bf16(0.3), tf32(0.1)});
+  table.add("nan", nan_in_an_image, {fp32(with_relu), bf16(0.2), tf32(0.07)});
 
   table.begin_part("imported", 100s);
   table.add("language", imported_language_model, {fp32(smooth), bf16(0.05)});

@@ -22,7 +22,9 @@ using Hashes = std::vector<std::uint64_t>;
 
 /// Each step has another rate, which a graph must not keep from its capture.
 optim::Schedule rising_rate() {
-  return {.warmup_steps = step_count};
+  return {.multiplier = [](std::int64_t step, std::int64_t /*steps*/) {
+    return static_cast<double>(step + 1) / step_count;
+  }};
 }
 
 /// What a trainer holds after the last step. Only rank 0 has the state.
@@ -46,10 +48,10 @@ class Attempt {
     }
   }
 
-  /// Takes all steps as a job does, with the host ahead of the device. Returns `graph_replays`.
-  std::int64_t fit() {
+  /// Takes steps as a job does, with the host ahead of the device. Returns `graph_replays`.
+  std::int64_t fit(std::int64_t steps) {
     const ScratchFolder folder;
-    const FitResult result = trainer_.fit(workload_.data, {.steps = step_count,
+    const FitResult result = trainer_.fit(workload_.data, {.steps = steps,
                                                            .batch_size = workload_.batch_size,
                                                            .shuffle = false,
                                                            .schedule = rising_rate(),
@@ -181,14 +183,17 @@ struct Findings {
 /// Only one trainer exists at a time, since a large model fills the GPU.
 Findings train_on_device(Strategy& strategy, const Workload& workload, bool captures) {
   Findings found;
+  // `fit` takes so short a run for diverged if it skips a step.
+  const std::int64_t fitted = workload.step_with_nan > 0 ? workload.step_with_nan - 1 : step_count;
   Hashes of_job;
   {
     Attempt job(strategy, workload);
-    found.replays = job.fit();
+    found.replays = job.fit(fitted);
+    if (fitted < step_count) job.step(fitted, step_count);
     of_job = job.hashes();
   }
-  if (captures && strategy.rank() == 0 && found.replays != step_count - 1)
-    fail("{} of {} steps ran from a graph, expected {}", found.replays, step_count, step_count - 1);
+  if (captures && strategy.rank() == 0 && found.replays != fitted - 1)
+    fail("{} of {} steps ran from a graph, expected {}", found.replays, fitted, fitted - 1);
   {
     Attempt again(strategy, workload);
     again.step(0, step_count - 1);
