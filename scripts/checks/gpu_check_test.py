@@ -61,7 +61,7 @@ class Score(unittest.TestCase):
         self.assertEqual(self.harness.summarize(), 1)
         self.assertTrue(self.printed.getvalue().endswith("\n1 passed, 2 failed, 0 skipped\n"))
 
-    def test_a_suite_that_skips_every_case_fails(self) -> None:
+    def test_a_suite_that_skips_its_cases_fails(self) -> None:
         script = "[ $1 = Only ] && exit 77; echo Only"
         self.assertEqual(self.run_suite(script), {"Only": "skipped", "the suite": "failed"})
 

@@ -38,5 +38,6 @@ def run_doctor(harness: Harness) -> bool:
             doctor.terminate()
             raise
     if doctor.returncode != 0 and not harness.count("failed"):
-        harness.record("the doctor", "failed", f"exit code {doctor.returncode}: {' '.join(remarks)}")
+        detail = f"exit code {doctor.returncode}: {' '.join(remarks)}"
+        harness.record("the doctor", "failed", detail)
     return doctor.returncode != CANNOT_RUN and harness.count("passed") > 0

@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 # How long mpirun gets to end its ranks, which lie outside its process group.
 GRACE_SECONDS = 4
 # This leaves time to open the device first, and to end a process, within ten minutes.
-PART_SECONDS = 540
+PART_SECONDS = 520
 # Each takes a gigabyte or two of the GPU's memory, and spends most of its time on the host.
 MOST_PROCESSES = 6
 

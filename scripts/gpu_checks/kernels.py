@@ -60,8 +60,9 @@ def for_each_case(harness: Harness, body: Callable[[Harness, str], str]) -> None
         harness.record("the suite", reason.verdict, str(reason))
         return
     verdicts = harness.check_all({name: partial(body, harness, name) for name in names})
-    if set(verdicts) <= {"skipped"}:
-        harness.record("the suite", "failed", "no case ran")
+    # A few cases need no device, and pass even if the suite finds none.
+    if 2 * verdicts.count("skipped") >= len(verdicts):
+        harness.record("the suite", "failed", "most of its cases did not run")
 
 
 def case_passes(harness: Harness, name: str) -> str:
@@ -99,7 +100,7 @@ def sanitizer_verdict(finished: Finished) -> str:
 def training_is_clean(harness: Harness, tool: str, case: str, only_ours: bool = False) -> str:
     # A lone rank needs no daemon.
     command = ["env", "OMPI_MCA_ess_singleton_isolated=1", f"LOCKSTEP_CACHE={harness.scratch}"]
-    program = [harness.options.build / "train_app", "doctor", "--device", "cuda", "--case", case]
+    program = [str(harness.options.build / "train_app"), "doctor", "--case", case]
     kernels = OUR_KERNELS if only_ours else ()
     return sanitizer_verdict(
         harness.run([*command, *sanitizer(harness, tool), *kernels, *program], 240)

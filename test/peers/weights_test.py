@@ -7,8 +7,9 @@ import unittest
 from array import array
 from pathlib import Path
 
-from comparison.weights import Weights, read_weights, relative_distance
 from runner import run_cases
+
+from comparison.weights import Weights, read_weights, relative_distance
 
 
 def weights(weight: float, mean: float) -> Weights:

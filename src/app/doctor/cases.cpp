@@ -130,9 +130,10 @@ void add_two_ranks(Table& table, std::string_view name, Workload (*make)(), doub
 
 std::vector<Case> make_cases() {
   Table table;
-  // The first may have to read the libraries from a slow disk, or compile the kernels' PTX.
-  table.begin_part("host", 100s);
+  table.begin_part("host", 60s);
   table.add("device", open_the_device);
+  // The next may have to read the libraries from a slow disk, or compile the kernels' PTX.
+  table.begin_part("host", 120s);
   table.add("libraries", load_libraries);
   table.add("libnccl", load_nccl);
   table.add("loopback", find_loopback);

@@ -14,12 +14,14 @@ def main() -> None:
     output, *files = sys.argv[1:]
     lines = [
         "#include <string_view>",
+        "// NOLINTBEGIN",
         "namespace lockstep::app::checks {",
         "std::string_view embedded_file(std::string_view name) {",
         *(statement(Path(file)) for file in files),
         "  return {};",
         "}",
-        "}\n",
+        "}",
+        "// NOLINTEND\n",
     ]
     Path(output).write_text("\n".join(lines), encoding="utf-8")
 
