@@ -68,7 +68,11 @@ const CpuModule& load_cpu_module(const BuiltModule& /*module*/) {
 }
 
 const CudaModule& load_cuda_module() {
-  static const CudaModule module{cuda::why_unavailable, make_faulty_device};
+  static const CudaModule module = [] {
+    CudaModule faulty = lockstep_cuda_module;
+    faulty.make_device = make_faulty_device;
+    return faulty;
+  }();
   return module;
 }
 

@@ -83,6 +83,19 @@ test(
   timeout: 300,
 )
 
+test(
+  'cuda',
+  executable(
+    'test_cuda',
+    files('gpu_test.cpp'),
+    link_whole: device_tests,
+    dependencies: [cuda, conformance, layer_checks],
+    override_options: unoptimized,
+  ),
+  suite: 'gpu',
+  timeout: 300,
+)
+
 emulated_app = executable(
   'emulated_app',
   files('emulated_app.cpp'),
@@ -100,18 +113,5 @@ test(
   },
   depends: emulated_app,
   suite: 'emulated',
-  timeout: 300,
-)
-
-test(
-  'cuda',
-  executable(
-    'test_cuda',
-    files('gpu_test.cpp'),
-    link_whole: device_tests,
-    dependencies: [cuda, conformance, layer_checks],
-    override_options: unoptimized,
-  ),
-  suite: 'gpu',
   timeout: 300,
 )
