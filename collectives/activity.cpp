@@ -163,7 +163,7 @@ void StallMonitor::watch(const std::stop_token& end) {
   while (!pause_.wait_for(lock, end, poll_interval, [&] { return end.stop_requested(); })) {
     const auto [alive, timeout] = poll_ranks();
     const bool blocked = output_is_blocked() || BoundedWait::any();
-    if (blocked) actions_.on_blocked_output();
+    if (blocked) actions_.on_waiting();
 
     update_calls(calls, blocked);
     for (auto& [call, board, io] : calls) {

@@ -84,7 +84,7 @@ class StallMonitor {
     /// Called each second in which nobody reads the process's output, as under a pager, or it is in
     /// a BoundedWait. That is no stall, so the ranks that wait for this process should go on
     /// waiting.
-    std::function<void()> on_blocked_output;
+    std::function<void()> on_waiting;
   };
 
   /// The boards are those of a job's ranks in this process, and must outlive the monitor.

@@ -190,7 +190,7 @@ class MpiJob final : public Job {
                      StallMonitor::Actions{
                          .on_stall = [this](const Failure& stall,
                                             const StatusBoard* /*own*/) { report_stall(stall); },
-                         .on_blocked_output = [this] { extend_waits(); }});
+                         .on_waiting = [this] { extend_waits(); }});
   }
 
   /// During an exception it frees no communicator, since MPI may wait there for the other ranks.

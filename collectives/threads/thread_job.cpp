@@ -189,7 +189,7 @@ struct ThreadGroup {
   std::exception_ptr first_failure;
   StallMonitor monitor{boards,
                        {.on_stall = std::bind_front(&ThreadGroup::end_stalled, this),
-                        .on_blocked_output = [this] { extend_waits(); }}};
+                        .on_waiting = [this] { extend_waits(); }}};
 };
 
 class ThreadMemory final : public SharedMemory {
