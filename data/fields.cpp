@@ -7,8 +7,10 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/hash.hpp"
 #include "core/text.hpp"
 #include "data/sampling/fingerprint.hpp"
+#include "data/sampling/sources.hpp"
 #include "data/sampling/stored.hpp"
 #include "data/storage.hpp"
 
@@ -85,6 +87,21 @@ std::vector<Target> units_of_inputs(const Encoding& encoding) {
   return units;
 }
 
+class KnownByInputs final : public SourceWrapper, public StoredExamples {
+ public:
+  using SourceWrapper::SourceWrapper;
+
+  Digest digest(std::int64_t id) const override {
+    const ExampleBuffer example(fields());
+    read({id}, example.addresses);
+    Digest digest = digest_of_values(example.bytes.front(), size_of(fields().front().dtype));
+    for (std::size_t i = 1; i + 1 < fields().size(); ++i) {
+      digest.whole = hash_bytes(example.bytes[i], digest.whole);
+    }
+    return digest;
+  }
+};
+
 class InputsAsTargets final : public SourceWrapper, public StoredExamples {
  public:
   InputsAsTargets(Dataset dataset, bool unit)
@@ -146,6 +163,10 @@ class InputsAsTargets final : public SourceWrapper, public StoredExamples {
 Dataset join_inputs(std::vector<Dataset> inputs, const std::vector<std::string>& names) {
   if (inputs.size() == 1) return inputs.front();
   return std::make_shared<JoinedInputs>(std::move(inputs), names);
+}
+
+Dataset known_by_inputs(Dataset dataset) {
+  return std::make_shared<KnownByInputs>(std::move(dataset));
 }
 
 Dataset inputs_as_targets(Dataset dataset, bool unit) {

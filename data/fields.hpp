@@ -36,6 +36,10 @@ Dataset standardize(Dataset dataset, const OpenOptions& options);
 /// Joins sources of one input each, of which the first may have labels, into one with these inputs.
 Dataset join_inputs(std::vector<Dataset> inputs, const std::vector<std::string>& names);
 
+/// Returns a source with labels whose examples count as copies if their inputs are equal. Windows
+/// over the same states then do so whatever their lead is.
+Dataset known_by_inputs(Dataset dataset);
+
 /// Makes the first input the label, in place of any other. With `unit`, it must be from 0 to 1.
 Dataset inputs_as_targets(Dataset dataset, bool unit);
 

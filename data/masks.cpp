@@ -56,7 +56,7 @@ std::vector<std::uint8_t> read_flags(const Array& mask, std::int64_t first, std:
   mask.read_as(DType::f32, first, count, values.data());
   std::vector<std::uint8_t> flags(count);
   std::ranges::transform(values, flags.begin(), [&](float value) {
-    if (mask.marks_missing && std::isnan(value)) return 0;
+    if (std::isnan(value)) return 0;
     if (value != 0 && value != 1 && (value < 0 || value != std::trunc(value))) {
       reject("the mask {} has the value {:g}. Store 1 where a label counts, and 0 elsewhere.",
              mask.name, value);

@@ -36,8 +36,7 @@ class Mask {
   /// if it does not fit the labels.
   Mask(const StoredLabels& labels, std::optional<int> channel_axis, bool hides_nan);
 
-  /// Throws InputError if the mask holds other than whole numbers from 0. Its fill values count as
-  /// 0.
+  /// Throws InputError if the mask holds other than whole numbers from 0. NaN counts as 0.
   Flags of(std::int64_t example) const;
   void will_read(Range examples) const;
 

@@ -259,7 +259,9 @@ Dataset open_named_arrays(const FileSet& files, Subset subset, const OpenOptions
     }
     inputs.push_back(standardize(std::move(source), own));
   }
-  return transform_first_input(join_inputs(std::move(inputs), keys), options.transforms);
+  Dataset joined = join_inputs(std::move(inputs), keys);
+  if (options.windows.axis && options.labelled) joined = known_by_inputs(std::move(joined));
+  return transform_first_input(std::move(joined), options.transforms);
 }
 
 }  // namespace lockstep::data

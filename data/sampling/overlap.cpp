@@ -382,13 +382,15 @@ void require_held_out(const Source& train, const Source& validation, const Peers
                         train.fingerprint() == validation.fingerprint() &&
                         train.size() == validation.size() && overlap.shared > 0;
   if (!are_same && !are_copied && !is_beyond_chance(overlap, sampled)) return;
-  reject_together(peers,
-                  "the validation set is not held out: of {} compared, {} has {} in common with "
-                  "{}. Its example {} is example {} there, counted from 0. Remove them from one of "
-                  "the sets, or use `HeldOut::fraction`.",
-                  plural(std::ssize(of_validation), "example"), validation.name(),
-                  format_count(overlap.shared), train.name(), overlap.first_in_validation,
-                  overlap.first_in_train);
+  reject_together(
+      peers,
+      "the validation set is not held out: of {} compared, {} has {} in common with "
+      "{}. Its example {} is example {} there, counted from 0. {}",
+      plural(std::ssize(of_validation), "example"), validation.name(), format_count(overlap.shared),
+      train.name(), overlap.first_in_validation, overlap.first_in_train,
+      train.name() == validation.name()
+          ? "The data repeats itself, as when files overlap in time. Remove the repeats."
+          : "Remove them from one of the sets, or use `HeldOut::fraction`.");
 }
 
 }  // namespace lockstep::data

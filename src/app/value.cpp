@@ -11,6 +11,7 @@
 #include <fmt/ranges.h>
 
 #include "core/fail.hpp"
+#include "io/file_system.hpp"
 #include "io/stores.hpp"
 
 namespace lockstep::app {
@@ -216,6 +217,13 @@ Value with_safe_urls(const Option& option, Value value) {
   const auto admit = [&](std::string& text) {
     if (io::is_url(text) && !option.has(takes_url)) {
       reject("--{} takes no URL.\nGive a path on a disk.", option.name);
+    }
+    // A mistyped URL would be taken for a pattern, and be quoted with its secret.
+    const std::size_t query = text.find('?');
+    if (option.has(takes_url) && !io::is_url(text) && text.find('=', query) != text.npos &&
+        text.find('=', query) < text.find_first_of("/*", query) && !io::path_exists(text)) {
+      reject("--{} \"{}?...\" has a query, but is no URL.\nBegin it with https:// or http://.",
+             option.name, text.substr(0, query));
     }
     text = io::without_secrets(text);
   };

@@ -133,6 +133,16 @@ TEST_CASE("windows are inherited with --init, and are never validated on what wa
   space.output(options + "new.npz --init a --seed 5 --out b");
   CHECK_THAT(read_file(space / "b/config.toml"), mentions("lead = 2"));
 
+  save_npz(space / "start.npz", {{"x", array_of({100, 16}, noise)}});
+  save_npz(space / "other.npz", {{"x", array_of({100, 16}, [](int i) { return noise(i) + 2; })}});
+  check_refused(space.run("--steps 2 --init a --lead 3 --data other.npz --val-data start.npz"),
+                "was trained on");
+
+  space.output(mlp + options + "new.npz --input-key x+y --time-axis 0 --out stacked");
+  for (const std::string command : {"eval stacked", "--init stacked"}) {
+    check_refused(space.run(command + " --data new.npz --input-key y+x"), "trained on x+y");
+  }
+
   space.output(mlp + options + "new.npz --out shuffled");
   check_refused(space.run(options + "new.npz --init shuffled --time-axis 0"), "was trained on");
   check_refused(space.run(mlp + options + "looped.npz --time-axis 0"), "is not held out");

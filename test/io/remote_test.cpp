@@ -106,7 +106,7 @@ TEST_CASE("credentials come from the variables, and else from the chosen profile
   std::filesystem::create_directory(home / ".aws");
   home.write(".aws/credentials",
              "# Keys\r\n[default]\r\naws_access_key_id=A\r\naws_secret_access_key = a/+=\r\n"
-             "[ lab ]\nAWS_ACCESS_KEY_ID = B\naws_secret_access_key = b\n"
+             "[ lab ]\nAWS_ACCESS_KEY_ID = \"B\"\naws_secret_access_key = 'b'\n"
              "aws_session_token = t\n");
   home.write(".aws/config",
              "[profile lab]\ns3 =\n  region = wrong\nregion = eu-north-1 # Near.\n"

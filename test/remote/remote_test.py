@@ -354,6 +354,7 @@ class StoreTest(unittest.TestCase):
         output += self.refusal(url.replace("se=2", "se=3"))
         self.assertIn("Its signature may have expired", output)
         output += self.refusal(url.replace("//", "//me:hush@"))
+        output += self.refusal(f" {url}") + self.refusal(url.removeprefix("http://"))
         output += self.job(["--config", "run/config.toml", "--out", "again"], status=BAD_INPUT)
         self.assertIn("Give the whole URL again", output)
         self.assert_nowhere("hush", output)

@@ -186,6 +186,7 @@ ModelChoice choose_model(Communicator& communicator, CommandLine line) {
   SavedWeights weights;
   if (path) weights = path->read_weights(line.options.get("checkpoint"));
   line.options.set("init", communicator.broadcast_text(weights.file.string()));
+  require_same_channels(line.options, training);
   std::optional<RecordedSplit> split;
   const bool is_own_split = scores_own_split(line);
   if (is_own_split) {

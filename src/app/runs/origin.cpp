@@ -218,6 +218,7 @@ Origin find_origin(Communicator& communicator, CommandLine line) {
                .is_from_first_release = resumed && !run.split_digest};
     if (has_init && !history.is_from_first_release) {
       const Layer training = read_training_options(source.path());
+      require_same_channels(given, training);
       inherited = inherit_for_training(run, training, given, history.resumes);
       if (!resumed) inherited = with_given_base(std::move(inherited), given);
       if (!resumed && !run.encoding.table && has_other_labels(training, given))

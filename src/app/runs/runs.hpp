@@ -56,6 +56,8 @@ SavedRun read_run(const std::filesystem::path& folder);
 
 /// Returns the options that the run was trained with, or none if it has no config.toml.
 Layer read_training_options(const std::filesystem::path& folder);
+/// Throws InputError if the user stacks the arrays of the run's training in another order.
+void require_same_channels(const Layer& given, const Layer& training);
 
 /// A run, and which of its weights a path names.
 struct RunPath {

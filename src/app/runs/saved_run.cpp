@@ -307,6 +307,30 @@ Layer read_training_options(const fs::path& folder) {
   return is_present(folder / "config.toml") ? read_config(folder / "config.toml") : Layer();
 }
 
+void require_same_channels(const Layer& given, const Layer& training) {
+  const auto split = [](const std::string& text, char separator) {
+    std::vector<std::string> parts;
+    std::istringstream in(text);
+    for (std::string part; std::getline(in >> std::ws, part, separator);) parts.push_back(part);
+    return parts;
+  };
+  const auto compare = [&](std::string_view option, const std::vector<std::string>& keys,
+                           const std::vector<std::string>& trained_keys) {
+    for (const std::string& key : keys) {
+      for (const std::string& trained : trained_keys) {
+        if (key == trained || !std::ranges::is_permutation(split(key, '+'), split(trained, '+'))) {
+          continue;
+        }
+        reject("--{} has the channels {}, but the run was trained on {}.\nGive them in that order.",
+               option, key, trained);
+      }
+    }
+  };
+  compare("input-key", split(given.get("input-key"), ','), split(training.get("input-key"), ','));
+  compare("label-key", given.get<std::vector<std::string>>("label-key"),
+          training.get<std::vector<std::string>>("label-key"));
+}
+
 SavedWeights RunPath::read_weights(const std::string& choice) const {
   if (is_model) return {folder / model_file, io::read_safetensors(folder / model_file)};
   return read_saved_weights(folder, checkpoint.empty() ? choice : checkpoint);

@@ -28,25 +28,31 @@ std::string read_settings_file(const std::string& path) {
   return std::move(*text);
 }
 
-/// Reads the file that `variable` names, or else ~/.aws/`name`. Neither need exist.
-std::optional<Profile> read_profile(const Environment& environment, const char* variable,
-                                    std::string_view name, std::string_view section) {
+/// Returns the file that `variable` names, or else ~/.aws/`name`.
+std::string settings_path(const Environment& environment, const char* variable,
+                          std::string_view name) {
   std::string path = environment(variable);
   if (path.empty()) path = fmt::format("~/.aws/{}", name);
   if (path.starts_with("~/")) path.replace(0, 1, environment("HOME"));
+  return path;
+}
+
+std::optional<Profile> read_profile(const std::string& path, std::string_view section) {
   if (std::error_code unreachable; !std::filesystem::exists(path, unreachable)) return std::nullopt;
   return find_profile(read_settings_file(path), section);
 }
 
 /// The credentials file wins over the config file, as it does for AWS's own tools.
 Profile chosen_profile(const Environment& environment, const std::string& name) {
-  const std::optional<Profile> config = read_profile(environment, "AWS_CONFIG_FILE", "config",
-                                                     name == "default" ? name : "profile " + name);
-  std::optional<Profile> keys =
-      read_profile(environment, "AWS_SHARED_CREDENTIALS_FILE", "credentials", name);
+  const std::string config_file = settings_path(environment, "AWS_CONFIG_FILE", "config");
+  const std::string keys_file =
+      settings_path(environment, "AWS_SHARED_CREDENTIALS_FILE", "credentials");
+  const std::optional<Profile> config =
+      read_profile(config_file, name == "default" ? name : "profile " + name);
+  std::optional<Profile> keys = read_profile(keys_file, name);
   if (!config && !keys && name != "default") {
-    reject("AWS_PROFILE is {:.100}, and neither ~/.aws/credentials nor ~/.aws/config has it.",
-           name);
+    reject("AWS_PROFILE is {:.100}, and neither {} nor {} has it.", name, hide_query(keys_file),
+           hide_query(config_file));
   }
   Profile all = std::move(keys).value_or(Profile());
   if (config) all.insert(config->begin(), config->end());
@@ -95,7 +101,9 @@ Service find_s3(const Environment& environment) {
   service.endpoint = checked_endpoint(service.endpoint, "AWS_ENDPOINT_URL");
   if (service.region.empty()) service.region = profile["region"];
   if (service.region.empty()) service.region = "us-east-1";
-  if (!is_word(service.region, "-_")) reject("AWS_REGION must be a region, such as eu-west-1.");
+  if (!is_word(service.region, "-_")) {
+    reject("AWS_REGION, or else the profile's region, must be a region such as eu-west-1.");
+  }
   return service;
 }
 
@@ -158,8 +166,9 @@ std::optional<Profile> find_profile(std::string_view text, std::string_view sect
   bool is_inside = false;
   // The keys that are indented below one without a value belong to that one, as after "s3 =".
   std::optional<std::size_t> parent_indent;
+  const char line_end = text.find('\n') == text.npos ? '\r' : '\n';
   while (!text.empty()) {
-    const std::string_view whole = take_until(text, '\n');
+    const std::string_view whole = take_until(text, line_end);
     std::string_view line = stripped(whole);
     if (line.empty() || line.starts_with('#') || line.starts_with(';')) continue;
     const std::size_t indent = whole.find_first_not_of(" \t");
@@ -171,7 +180,12 @@ std::optional<Profile> find_profile(std::string_view text, std::string_view sect
       continue;
     }
     const std::string key = lower_case(stripped(take_until(line, '=')));
-    const std::string_view value = stripped(line.substr(0, line.find(" #")));
+    std::string_view value = stripped(line.substr(0, line.find(" #")));
+    // People quote values as they would in a shell. No key or region has a quote of its own.
+    if (value.size() > 2 && value.front() == value.back() &&
+        (value[0] == '"' || value[0] == '\'')) {
+      value = value.substr(1, value.size() - 2);
+    }
     if (value.empty()) parent_indent = indent;
     if (is_inside && found) (*found)[key] = value;
   }

@@ -92,7 +92,7 @@ TEST_CASE("a window pairs states with a later one, and stays within its series")
 
 TEST_CASE("a mask follows the labels of windows, in time or as a constant") {
   const TensorMap arrays{{"u", numbered_array({3, 1, 2})},
-                         {"ice", Tensor({3, 1, 2}, Floats{0, 0, 1, 0, 0, 1})},
+                         {"ice", Tensor({3, 1, 2}, Floats{0, 0, 1, 0, NAN, 1})},
                          {"sea", Tensor({1, 2}, Floats{1, 0})}};
   const auto label = [&](const std::string& mask) {
     return fields_of(
