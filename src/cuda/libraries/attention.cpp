@@ -19,7 +19,7 @@ class MaskedGemm {
   MaskedGemm(const AttentionShape& shape, AttentionGemm kind, Libraries& libraries)
       : parts_(visible_parts(shape, kind)) {
     for (const GemmPart& part : parts_) {
-      const Gemm& gemm = gemms_.emplace_back(part.matmul, false, libraries);
+      const Gemm& gemm = gemms_.emplace_back(part.matmul, Gemm::Terms{}, libraries);
       workspace_bytes_ = std::max(workspace_bytes_, gemm.workspace_bytes());
     }
   }

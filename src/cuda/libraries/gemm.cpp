@@ -4,8 +4,10 @@
 #include "cuda/libraries/gemm.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "core/fail.hpp"
@@ -42,6 +44,15 @@ std::int32_t operation_of(bool transposed) {
   return transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
 }
 
+bool works_out_of_place(const cublasLtMatmulAlgo_t& algorithm) {
+  std::int32_t supported = 0;
+  std::size_t written = 0;
+  check(cublasLtMatmulAlgoCapGetAttribute(&algorithm, CUBLASLT_ALGO_CAP_OUT_OF_PLACE_RESULT_SUPPORT,
+                                          &supported, sizeof(supported), &written),
+        "describe an algorithm");
+  return supported != 0;
+}
+
 class GemmKernel final : public KernelWithScratch {
  public:
   /// Only the bias, the residual and the ReLU of `extras` count.
@@ -49,7 +60,7 @@ class GemmKernel final : public KernelWithScratch {
       : given_(given),
         computed_(as_computed(given, libraries.precision())),
         extras_(extras),
-        gemm_(computed_, gemm_adds_bias(), libraries),
+        gemm_(computed_, {gemm_adds_bias(), extras.residual && computed_.y == given.y}, libraries),
         workspace_(reserve(gemm_.workspace_bytes())),
         a_(reserve_if_changed(given.a, computed_.a)),
         b_(reserve_if_changed(given.b, computed_.b)),
@@ -125,12 +136,13 @@ Matrix one_of_stack(const TensorType& type) {
 
 }  // namespace
 
-Gemm::Gemm(const Matmul& matmul, bool with_bias, Libraries& libraries)
+Gemm::Gemm(const Matmul& matmul, Terms terms, Libraries& libraries)
     : handle_(libraries.cublas()),
-      with_bias_(with_bias),
+      terms_(terms),
       a_(describe(matmul.a, matmul.stack)),
       b_(describe(matmul.b, matmul.stack)),
-      y_(describe(matmul.y, matmul.stack)) {
+      y_(describe(matmul.y, matmul.stack)),
+      residual_(describe(matmul.y, matmul.stack)) {
   const bool tf32 = matmul.a.dtype == DType::f32 && libraries.precision() != Precision::fp32;
   cublasLtMatmulDesc_t operation = nullptr;
   check(cublasLtMatmulDescCreate(
@@ -139,7 +151,7 @@ Gemm::Gemm(const Matmul& matmul, bool with_bias, Libraries& libraries)
   operation_.reset(operation);
   set(operation, CUBLASLT_MATMUL_DESC_TRANSA, operation_of(matmul.transpose_b));
   set(operation, CUBLASLT_MATMUL_DESC_TRANSB, operation_of(matmul.transpose_a));
-  if (with_bias) {
+  if (terms.bias) {
     set<std::uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     // The heuristic takes the bias's alignment from its address, which it does not follow.
     set<std::uintptr_t>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, 64);
@@ -175,24 +187,34 @@ void Gemm::choose_algorithm(const Matmul& matmul) {
   set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(matmul.y));
   set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(matmul.y));
 
+  std::array<cublasLtMatmulHeuristicResult_t, 8> ranked{};
   int found = 0;
-  const cublasStatus_t status =
-      cublasLtMatmulAlgoGetHeuristic(handle_, operation_.get(), b_.get(), a_.get(), y_.get(),
-                                     y_.get(), preference, 1, &choice_, &found);
+  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+      handle_, operation_.get(), b_.get(), a_.get(), (terms_.residual ? residual_ : y_).get(),
+      y_.get(), preference, terms_.residual ? static_cast<int>(ranked.size()) : 1, ranked.data(),
+      &found);
   const std::string action = fmt::format(
       "find an algorithm for {} matmuls of [{}, {}] by [{}, {}] in {}", matmul.stack, matmul.y.rows,
       matmul.depth(), matmul.depth(), matmul.y.columns, to_string(matmul.a.dtype));
   check(status, action);
-  check(found == 1 ? choice_.state : CUBLAS_STATUS_NOT_SUPPORTED, action);
+  // The heuristic sees no addresses, and some algorithms need C to be D.
+  for (const cublasLtMatmulHeuristicResult_t& result : std::span(ranked).first(found)) {
+    if (result.state != CUBLAS_STATUS_SUCCESS) continue;
+    if (terms_.residual && !works_out_of_place(result.algo)) continue;
+    choice_ = result;
+    return;
+  }
+  check(CUBLAS_STATUS_NOT_SUPPORTED, action);
 }
 
 void Gemm::run(const Launch& launch, const Addresses& at, void* workspace) {
-  if (with_bias_) set(operation_.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, at.bias);
+  if (terms_.bias) set(operation_.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, at.bias);
   const float alpha = 1;
-  const float beta = at.residual != nullptr ? 1 : 0;
-  check(cublasLtMatmul(handle_, operation_.get(), &alpha, at.b, b_.get(), at.a, a_.get(), &beta,
-                       at.residual != nullptr ? at.residual : at.y, y_.get(), at.y, y_.get(),
-                       &choice_.algo, workspace, workspace_bytes(), stream_of(launch)),
+  const float beta = terms_.residual ? 1 : 0;
+  const void* c = terms_.residual ? at.residual : at.y;
+  check(cublasLtMatmul(handle_, operation_.get(), &alpha, at.b, b_.get(), at.a, a_.get(), &beta, c,
+                       (c == at.y ? y_ : residual_).get(), at.y, y_.get(), &choice_.algo, workspace,
+                       workspace_bytes(), stream_of(launch)),
         "launch a matmul");
 }
 

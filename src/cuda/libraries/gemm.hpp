@@ -14,17 +14,23 @@ namespace lockstep::cuda {
 /// A GEMM on cuBLASLt, with its algorithm chosen. Both factors have one type.
 class Gemm {
  public:
+  /// What is added to the product.
+  struct Terms {
+    bool bias = false;
+    bool residual = false;
+  };
+
   struct Addresses {
     const void* a = nullptr;
     const void* b = nullptr;
     void* y = nullptr;
-    /// Added to each row, in y's type, if the Gemm was made `with_bias`.
+    /// Added to each row, in y's type, if the Gemm was made with a bias.
     const void* bias = nullptr;
-    /// Added if it is there. It is laid out as y is, and may be y.
+    /// Added if the Gemm was made with a residual. It is laid out as y is, and may be y.
     const void* residual = nullptr;
   };
 
-  Gemm(const Matmul& matmul, bool with_bias, Libraries& libraries);
+  Gemm(const Matmul& matmul, Terms terms, Libraries& libraries);
 
   std::size_t workspace_bytes() const { return choice_.workspaceSize; }
   /// `workspace` is aligned to 256 bytes, and the others as `alignment` says.
@@ -37,11 +43,13 @@ class Gemm {
   void choose_algorithm(const Matmul& matmul);
 
   cublasLtHandle_t handle_;
-  bool with_bias_;
+  Terms terms_;
   Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation_;
   MatrixLayout a_;
   MatrixLayout b_;
   MatrixLayout y_;
+  /// Equal to `y_`. One descriptor for both C and D would tell cuBLASLt that they are one matrix.
+  MatrixLayout residual_;
   cublasLtMatmulHeuristicResult_t choice_{};
 };
 

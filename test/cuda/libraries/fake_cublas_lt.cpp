@@ -53,6 +53,8 @@ struct Algorithm {
   std::array<std::uint32_t, 4> alignments;
   std::size_t bias_alignment;
   bool rounds_partial_sums;
+  /// Whether C may differ from D.
+  bool out_of_place = false;
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 
@@ -163,6 +165,12 @@ struct Call {
   }
 };
 
+Algorithm algorithm_of(const cublasLtMatmulAlgo_t* chosen) {
+  Algorithm algorithm{};
+  std::memcpy(static_cast<void*>(&algorithm), chosen, sizeof(algorithm));
+  return algorithm;
+}
+
 Problem problem_of(void* operation, void* a, void* b, void* c, void* d) {
   return {as<Operation>(operation), as<Layout>(a), as<Layout>(b), as<Layout>(c), as<Layout>(d)};
 }
@@ -261,15 +269,30 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
   if (const cublasStatus_t status = problem.validate()) return status;
   const auto& preference = as<Preference>(wishes);
   const auto bias = reinterpret_cast<std::uintptr_t>(problem.operation.bias);
-  const Algorithm algorithm{
+  Algorithm algorithm{
       .workspace = std::min<std::size_t>(preference.workspace, problem.depth() > 16 ? 1000 : 0),
       .alignments = preference.alignments,
       .bias_alignment = std::size_t{1} << std::countr_zero(bias | 256U),
       .rounds_partial_sums = problem.d.is_bf16() && (preference.reductions &
                                                      ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) != 0};
-  results[0] = {.workspaceSize = algorithm.workspace, .state = CUBLAS_STATUS_SUCCESS};
-  std::memcpy(&results[0].algo, &algorithm, sizeof(algorithm));
-  *found = 1;
+  // The first algorithm works only in place. Another follows if C has a descriptor of its own.
+  *found = std::min(requested, c == d ? 1 : 2);
+  for (int rank = 0; rank < *found; ++rank) {
+    algorithm.out_of_place = rank > 0;
+    results[rank] = {.workspaceSize = algorithm.workspace, .state = CUBLAS_STATUS_SUCCESS};
+    std::memcpy(&results[rank].algo, &algorithm, sizeof(algorithm));
+  }
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoCapGetAttribute(const cublasLtMatmulAlgo_t* chosen,
+                                                 cublasLtMatmulAlgoCapAttributes_t name,
+                                                 void* value, std::size_t bytes,
+                                                 std::size_t* written) {
+  if (name != CUBLASLT_ALGO_CAP_OUT_OF_PLACE_RESULT_SUPPORT) return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (value == nullptr || bytes != sizeof(std::int32_t)) return CUBLAS_STATUS_INVALID_VALUE;
+  *static_cast<std::int32_t*>(value) = algorithm_of(chosen).out_of_place ? 1 : 0;
+  if (written != nullptr) *written = bytes;
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -281,11 +304,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
                               void* workspace, std::size_t workspace_bytes, cudaStream_t stream) {
   const Problem problem = problem_of(operation, a_layout, b_layout, c_layout, d_layout);
   if (const cublasStatus_t status = problem.validate()) return status;
-  Algorithm algorithm;
-  std::memcpy(&algorithm, chosen, sizeof(algorithm));
+  const Algorithm algorithm = algorithm_of(chosen);
   if (workspace_bytes < algorithm.workspace || (workspace_bytes > 0 && !is_aligned(workspace, 256)))
     return CUBLAS_STATUS_INVALID_VALUE;
   if (c == d && c_layout != d_layout) return CUBLAS_STATUS_INVALID_VALUE;
+  if (c != d && !algorithm.out_of_place) return CUBLAS_STATUS_NOT_SUPPORTED;
 
   const std::array<const void*, 4> data{a, b, c, d};
   const std::array layouts{problem.a, problem.b, problem.c, problem.d};

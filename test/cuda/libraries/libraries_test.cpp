@@ -119,7 +119,7 @@ TEST_CASE("Attention gives the same however it is cut up", "[libraries]") {
 
 TEST_CASE("A GEMM that cuBLASLt refuses is named", "[libraries]") {
   Libraries libraries(Precision::bf16);
-  CHECK_THROWS_WITH(Gemm({{bf16, 2, 3}, {f32, 3, 5}, {bf16, 2, 5}}, false, libraries),
+  CHECK_THROWS_WITH(Gemm({{bf16, 2, 3}, {f32, 3, 5}, {bf16, 2, 5}}, {}, libraries),
                     test::mentions("[2, 3] by [3, 5] in bf16: not supported"));
 }
 
