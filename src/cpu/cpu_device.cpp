@@ -12,6 +12,7 @@
 #include "core/fail.hpp"
 #include "core/system.hpp"
 #include "cpu/amx/gemm.hpp"
+#include "cpu/composed.hpp"
 #include "cpu/intrinsics.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/simd.hpp"
@@ -130,10 +131,12 @@ class CpuDevice final : public Device {
   std::unique_ptr<Event> make_event() override { return std::make_unique<CpuEvent>(); }
 
   bool offers(const kernels::Spec& spec) const override {
-    return std::visit([]<class Spec>(const Spec&) { return HasKernel<Spec>; }, spec);
+    return !accumulates(spec) &&
+           std::visit([]<class Spec>(const Spec&) { return HasKernel<Spec>; }, spec);
   }
 
   std::unique_ptr<Kernel> prepare(const kernels::Spec& spec, const Operands& operands) override {
+    if (auto composed = compose(spec, operands, *this)) return composed;
     return std::visit(
         [&]<class Spec>(const Spec& one) -> std::unique_ptr<Kernel> {
           if constexpr (HasKernel<Spec>) return cpu::prepare(one, operands, threads_);

@@ -17,6 +17,7 @@ foreach name, target : cpu_targets
     'cpu_' + name,
     files(
       'attention.cpp',
+      'composed.cpp',
       'conv/conv.cpp',
       'conv/depthwise.cpp',
       'conv/direct.cpp',

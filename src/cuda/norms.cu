@@ -242,7 +242,7 @@ void layer_norm_weight_gradients(const Launch& launch, Tiling tiling) {
 }
 
 template <class P>
-void layer_norm_input_gradient(const Launch& launch, Rows rows) {
+void layer_norm_input_gradient(const Launch& launch, Rows rows, const void* addend) {
   const std::int64_t packs = rows.width / P::size;
   const auto width = static_cast<float>(rows.width);
   const void* dy = launch.inputs[0];
@@ -275,6 +275,10 @@ void layer_norm_input_gradient(const Launch& launch, Rows rows) {
       const auto values = P::load(x, index);
       for_lanes<P::size>(
           [&](int i) { g[i] = statistics.dx(g[i], values[i], mean_g, mean_product); });
+      if (addend != nullptr) {
+        const auto added = P::load(addend, index);
+        for_lanes<P::size>([&](int lane) { g[lane] += added[lane]; });
+      }
       P::store(dx, index, g);
     });
   });
@@ -335,13 +339,13 @@ std::unique_ptr<Kernel> prepare(const kernels::LayerNorm& spec, const Operands& 
                    [&]<class P>(P) { return layer_norm<P>(rows, spec.epsilon); });
 }
 
-std::unique_ptr<Kernel> prepare(const kernels::LayerNormBackward&, const Operands& operands) {
+std::unique_ptr<Kernel> prepare(const kernels::LayerNormBackward& spec, const Operands& operands) {
   const Rows rows(operands.inputs[0].shape);
   return with_pack(operands.inputs[0].dtype, rows.width, [&]<class P>(P) {
     const Tiling tiling(1, rows.count, rows.width / P::size);
     return make_kernel(column_scratch<P, Totals<2>>(tiling), [=](const Launch& launch) {
       layer_norm_weight_gradients<P>(launch, tiling);  // First, since dx may overwrite dy.
-      layer_norm_input_gradient<P>(launch, rows);
+      layer_norm_input_gradient<P>(launch, rows, spec.accumulates ? launch.inputs[4] : nullptr);
     });
   });
 }

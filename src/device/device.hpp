@@ -92,7 +92,8 @@ class Device {
   virtual std::unique_ptr<Event> make_event() = 0;
 
   /// Whether the device has this kernel. All have the primitives. In place of a fused kernel that
-  /// one lacks, a model records its composition.
+  /// one lacks, a model records its composition. The CPU can also prepare those that it does not
+  /// offer, since other devices are checked against it.
   virtual bool offers(const kernels::Spec& /*spec*/) const { return true; }
   /// Makes a kernel for these operand types. It chooses the algorithm and allocates here, so that a
   /// run does neither.

@@ -7,6 +7,10 @@
 // after the channels. An element-wise kernel takes any layout, the same for all its operands. A NaN
 // in an input always reaches the output.
 //
+// A kernel that `accumulates` takes one more input, the addend, which has the type of its first
+// output and may have its address. That output is then the result plus the addend. A device may
+// offer a kernel without this setting only.
+//
 // In Precision::bf16, graph/autocast.cpp makes some operands with the batch dimension bf16. MatMul
 // and most fused kernels get all their activations so, but for the statistics that they save. The
 // other primitives say which types they take. Weights stay f32, so a GEMM rounds them itself.

@@ -41,12 +41,15 @@ std::unique_ptr<Kernel> prepare_kernel(const Operation& operation, Device& devic
 }
 
 bool has_kernel(const Graph& graph, const kernels::Spec& spec) {
-  const auto& offers = GraphInternals::program_of(graph).options.offers;
-  return !offers || offers(spec);
+  return GraphInternals::program_of(graph).options.has_kernel(spec);
 }
 
 void AllReduce::backward(Backward& pass) const {
   pass.input_gradients[0] = all_reduce(pass.output_gradients[0]);
+}
+
+std::shared_ptr<const Operation> operation_of(Call what) {
+  return std::make_shared<CallOp>(what);
 }
 
 std::vector<Value> call(Call what) {

@@ -77,6 +77,9 @@ struct Call {
   Traits traits;
 };
 
+/// The operation of a call, for a pass that makes the node itself. It ignores the call's inputs.
+std::shared_ptr<const Operation> operation_of(Call what);
+
 /// Records the call, and returns its outputs.
 std::vector<Value> call(Call what);
 

@@ -10,6 +10,7 @@ graph = declare_dependency(
       'differentiate.cpp',
       'expression.cpp',
       'fuse.cpp',
+      'fuse_backward.cpp',
       'fuse_maps.cpp',
       'graph.cpp',
       'map.cpp',

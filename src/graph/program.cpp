@@ -157,8 +157,11 @@ Program build_program(const Model& model, Mode mode, const RecordOptions& option
   for (NamedValue& sum : program.statistics) keep(sum, ++finished);
   for (NamedValue& tally : program.tallies) keep(tally, std::nullopt);
   prune(program);
-  if (mode == Mode::training) chunk_logits(program);
-  if (mode == Mode::training) fuse_maps(program);
+  if (mode == Mode::training) {
+    chunk_logits(program);
+    fuse_backward(program);
+    fuse_maps(program);
+  }
   if (options.autocast) autocast(program);
   if (mode == Mode::training) recompute(program);
   if (mode == Mode::prediction) drop_unread_last_inputs(program);

@@ -58,6 +58,7 @@ struct RecordOptions {
   /// Device::offers. Without it, every fused kernel is taken to exist.
   std::function<bool(const kernels::Spec&)> offers;
 
+  bool has_kernel(const kernels::Spec& spec) const { return !offers || offers(spec); }
   bool freezes(const Variable& variable) const;
   /// These options, with what follows from the device. It must outlive the recording.
   RecordOptions on(const Device& device) const;
@@ -185,6 +186,10 @@ void differentiate(Program& program);
 
 /// Joins a head of many classes with its loss, so that training never holds all logits at once.
 void chunk_logits(Program& program);
+
+/// Moves element-wise work of the backward pass into the kernels beside it, where the device offers
+/// that.
+void fuse_backward(Program& program);
 
 /// Makes the activations bf16, with casts around whatever needs f32: inputs, outputs, and
 /// operations that do not take bf16.

@@ -136,13 +136,9 @@ class Reference {
   Reference(const Operation& operation, Operands operands, Device& cpu) {
     for (auto* types : {&operands.inputs, &operands.outputs})
       std::ranges::transform(*types, types->begin(), widened);
-    // Any operation but a primitive may have a kernel for GPUs alone.
+    // A user's operation may have a kernel for GPUs alone.
     const auto* native = dynamic_cast<const Native*>(&operation);
-    if (native == nullptr) {
-      kernel_ = operation.cpu_kernel(operands);
-    } else if (cpu.offers(native->kernel_spec())) {
-      kernel_ = native->prepare(cpu, operands);
-    }
+    kernel_ = native != nullptr ? native->prepare(cpu, operands) : operation.cpu_kernel(operands);
     outputs_ = std::move(operands.outputs);
   }
 

@@ -141,6 +141,17 @@ void check_layer_norm(Device& device, const Tensor& x, const Tensor& dy, bool in
   CHECK(mismatch(backward[0], gradients.dx) == "");
   CHECK(mismatch(backward[1], gradients.dweight) == "");
   CHECK(mismatch(backward[2], gradients.dbias) == "");
+
+  // The CPU's composition rounds a bf16 result twice.
+  const kernels::LayerNormBackward adding{.accumulates = true};
+  if (!device.offers(adding) && backward[0].dtype() == DType::bf16) return;
+  const Tensor addend = random_tensor(x.shape(), 5).to(backward[0].dtype());
+  const auto sums =
+      run(device, adding, {{dy}, {x}, {weight}, {forward[1]}, {addend}},
+          {{.shape = x.shape(), .over = input_if(in_place, 4)}, {bias.shape()}, {bias.shape()}});
+  CHECK(mismatch(sums[0], reference::add(gradients.dx, addend.to(DType::f32))) == "");
+  CHECK(mismatch(sums[1], gradients.dweight) == "");
+  CHECK(mismatch(sums[2], gradients.dbias) == "");
 }
 
 /// The probabilities, y and the scores' gradients are factors of further GEMMs.

@@ -101,6 +101,8 @@ struct LayerNorm {
 };
 
 /// dy, x, weight, statistics -> dx=dy, dweight, dbias
-struct LayerNormBackward {};
+struct LayerNormBackward {
+  bool accumulates = false;
+};
 
 }  // namespace lockstep::kernels

@@ -1,0 +1,83 @@
+#include "cpu/composed.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <optional>
+#include <utility>
+#include <variant>
+
+#include "device/kernel_parts.hpp"
+
+namespace lockstep::cpu {
+namespace {
+
+using kernels::Opcode;
+
+/// y = opcode(a, b)
+std::unique_ptr<Kernel> binary(Opcode opcode, const TensorType& type, Device& cpu) {
+  const kernels::Map map{
+      {{Opcode::load}, {.opcode = Opcode::load, .immediate = 1}, {opcode, {0, 1, -1}}}, {2}};
+  return cpu.prepare(map, {{type, type}, {type}});
+}
+
+/// A copy of a launch's inputs or outputs, with one of them at another address.
+template <class Address>
+class Redirected {
+ public:
+  Redirected(std::span<const Address> all, std::size_t index, Address address) : size_(all.size()) {
+    std::ranges::copy(all, addresses_.begin());
+    addresses_[index] = address;
+  }
+  std::span<const Address> all() const { return std::span(addresses_).first(size_); }
+
+ private:
+  std::array<Address, 8> addresses_{};
+  std::size_t size_;
+};
+
+/// The bytes of an operand that lies at the start of scratch memory, before the kernels' own.
+std::size_t room_for(const TensorType& type) {
+  return round_up(static_cast<std::int64_t>(type.bytes()), Buffer::alignment);
+}
+
+/// The spec without its addend, if it has one.
+std::optional<kernels::Spec> without_addend(const kernels::Spec& given) {
+  return std::visit(
+      [](auto spec) -> std::optional<kernels::Spec> {
+        if constexpr (requires { spec.accumulates; }) {
+          if (std::exchange(spec.accumulates, false)) return spec;
+        }
+        return std::nullopt;
+      },
+      given);
+}
+
+std::unique_ptr<Kernel> then_add(const kernels::Spec& spec, Operands operands, Device& cpu) {
+  operands.inputs.pop_back();
+  auto first = cpu.prepare(spec, operands);
+  auto add = binary(Opcode::add, operands.outputs[0], cpu);
+  const std::size_t room = room_for(operands.outputs[0]);
+  const std::size_t bytes = room + std::max(first->scratch_bytes(), add->scratch_bytes());
+  return make_kernel(
+      bytes, [room, first = std::move(first), add = std::move(add)](const Launch& launch) {
+        void* scratch = static_cast<std::byte*>(launch.scratch) + room;
+        const Redirected<void*> outputs(launch.outputs, 0, launch.scratch);
+        first->run({launch.inputs.first(launch.inputs.size() - 1), outputs.all(), scratch});
+        const std::array<const void*, 2> terms{launch.inputs.back(), launch.scratch};
+        add->run({terms, launch.outputs.first(1), scratch});
+      });
+}
+
+}  // namespace
+
+bool accumulates(const kernels::Spec& spec) {
+  return without_addend(spec).has_value();
+}
+
+std::unique_ptr<Kernel> compose(const kernels::Spec& spec, const Operands& operands, Device& cpu) {
+  if (const auto plain = without_addend(spec)) return then_add(*plain, operands, cpu);
+  return nullptr;
+}
+
+}  // namespace lockstep::cpu
