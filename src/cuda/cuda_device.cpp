@@ -74,6 +74,7 @@ class CudaDevice final : public Device {
   bool offers(const kernels::Spec& spec) const override {
     if (const auto* attention = std::get_if<kernels::Attention>(&spec))
       return attention->is_plain();
+    if (const auto* conv = std::get_if<kernels::ConvBackwardData>(&spec)) return !conv->accumulates;
     return std::visit(
         []<class Spec>(const Spec&) { return InLibraries<Spec> || HandWritten<Spec>; }, spec);
   }

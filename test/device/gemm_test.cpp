@@ -1,3 +1,4 @@
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -42,10 +43,10 @@ TEST_CASE("Linear multiplies, adds and rectifies", "[linear]") {
   const auto check = [&](kernels::Linear spec, bool in_place) {
     spec.inputs_first = inputs_first;
     INFO(to_string(x.shape()) << " times " << to_string(w.shape()));
-    CAPTURE(inputs_first, spec.bias, spec.residual, spec.relu, in_place);
+    CAPTURE(inputs_first, spec.bias, spec.residual, spec.relu, spec.accumulates, in_place);
     std::vector<Input> inputs{{x}, {w}};
     if (spec.bias) inputs.push_back({bias});
-    if (spec.residual) inputs.push_back({residual});
+    if (spec.residual || spec.accumulates) inputs.push_back({residual});
     Expected y = product;
     for (std::size_t term = 2; term < inputs.size(); ++term)
       y = reference::add(y, inputs[term].value);
@@ -61,6 +62,7 @@ TEST_CASE("Linear multiplies, adds and rectifies", "[linear]") {
   check({.bias = true}, false);
   check({.relu = true}, false);
   check({.residual = true}, true);
+  check({.accumulates = true}, inputs_first);
   check({.bias = true, .residual = true}, false);
   check({.bias = true, .residual = true, .relu = true}, true);
 }
@@ -93,6 +95,15 @@ TEST_CASE("SumOuterProducts multiplies a transposed matrix", "[linear]") {
   for (const auto& device : subjects.devices)
     CHECK(mismatch(run(*device, kernels::SumOuterProducts{}, {{a}, {b}}, {output})[0], y,
                    for_sums(subjects.precision)) == "");
+  if (std::isnan(last)) return;
+
+  const Tensor addend = random_tensor({m, n}, 3);
+  for (const auto& device : subjects.devices) {
+    const auto sums = run(*device, kernels::SumOuterProducts{.accumulates = true},
+                          {{a}, {b}, {.value = addend, .has_batch = false}},
+                          {{.shape = {m, n}, .over = input_if(m < n, 2)}});
+    CHECK(mismatch(sums[0], reference::add(y, addend), for_sums(subjects.precision)) == "");
+  }
 }
 
 }  // namespace lockstep::test

@@ -224,16 +224,19 @@ std::unique_ptr<Kernel> prepare(const kernels::Linear& spec, const Operands& ope
                       .b = as_matrix(operands.inputs[1]),
                       .y = as_matrix(operands.outputs[0]),
                       .transpose_b = !spec.inputs_first};
-  return std::make_unique<GemmKernel>(matmul, spec, libraries);
+  kernels::Linear extras = spec;
+  extras.residual |= spec.accumulates;
+  return std::make_unique<GemmKernel>(matmul, extras, libraries);
 }
 
-std::unique_ptr<Kernel> prepare(const kernels::SumOuterProducts& /*spec*/, const Operands& operands,
+std::unique_ptr<Kernel> prepare(const kernels::SumOuterProducts& spec, const Operands& operands,
                                 Libraries& libraries) {
   const Matmul matmul{.a = as_matrix(operands.inputs[0]),
                       .b = as_matrix(operands.inputs[1]),
                       .y = as_matrix(operands.outputs[0]),
                       .transpose_a = true};
-  return std::make_unique<GemmKernel>(matmul, kernels::Linear{}, libraries);
+  return std::make_unique<GemmKernel>(matmul, kernels::Linear{.residual = spec.accumulates},
+                                      libraries);
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::MatMul& spec, const Operands& operands,

@@ -16,10 +16,14 @@ struct Linear {
   bool residual = false;
   /// Whether a ReLU is applied last.
   bool relu = false;
+  /// For the backward pass, where there is no residual and no ReLU.
+  bool accumulates = false;
 };
 
 /// a [rows..., m], b [rows..., n] -> y [m, n]: a transposed, times b.
-struct SumOuterProducts {};
+struct SumOuterProducts {
+  bool accumulates = false;
+};
 
 /// x [batch, ...], ids i64 [batch], StepSettings -> y=x. It is its own backward pass. Element `e`
 /// of an example is zeroed if Random(seed, purpose, epoch, id).uniform(e) < probability, and else

@@ -53,6 +53,7 @@ struct Conv {
 struct ConvBackwardData {
   ConvWindow window;
   std::int64_t groups = 1;
+  bool accumulates = false;
 };
 
 /// x image, dy image -> dw, dbias? [out]
