@@ -69,6 +69,22 @@ std::unique_ptr<Kernel> then_add(const kernels::Spec& spec, Operands operands, D
       });
 }
 
+std::unique_ptr<Kernel> relu_then_sums(const kernels::ReluAndBatchNormSums& spec, Operands operands,
+                                       Device& cpu) {
+  operands.inputs.pop_back();
+  operands.outputs.erase(operands.outputs.begin());
+  auto relu = binary(Opcode::relu_backward, operands.inputs[0], cpu);
+  auto sums = cpu.prepare(kernels::BatchNormBackwardSums{spec.epsilon}, operands);
+  const std::size_t bytes = std::max(relu->scratch_bytes(), sums->scratch_bytes());
+  return make_kernel(bytes, [relu = std::move(relu), sums = std::move(sums)](const Launch& launch) {
+    const std::array dy_and_y{launch.inputs.front(), launch.inputs.back()};
+    relu->run({dy_and_y, launch.outputs.first(1), launch.scratch});
+    const Redirected<const void*> inputs(launch.inputs.first(launch.inputs.size() - 1), 0,
+                                         launch.outputs[0]);
+    sums->run({inputs.all(), launch.outputs.subspan(1), launch.scratch});
+  });
+}
+
 }  // namespace
 
 bool accumulates(const kernels::Spec& spec) {
@@ -77,6 +93,8 @@ bool accumulates(const kernels::Spec& spec) {
 
 std::unique_ptr<Kernel> compose(const kernels::Spec& spec, const Operands& operands, Device& cpu) {
   if (const auto plain = without_addend(spec)) return then_add(*plain, operands, cpu);
+  if (const auto* sums = std::get_if<kernels::ReluAndBatchNormSums>(&spec))
+    return relu_then_sums(*sums, operands, cpu);
   return nullptr;
 }
 

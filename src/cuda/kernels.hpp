@@ -46,6 +46,7 @@ std::unique_ptr<Kernel> prepare(const kernels::BatchMoments&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::BatchStatistics&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::BatchNorm&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::BatchNormBackwardSums&, const Operands&);
+std::unique_ptr<Kernel> prepare(const kernels::ReluAndBatchNormSums&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::BatchNormBackward&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::LayerNorm&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::LayerNormBackward&, const Operands&);

@@ -91,24 +91,33 @@ __device__ float masked(const Normalize& normalize, bool relu, float dy, float x
   return relu ? normalize.gradient<true>(dy, x) : dy;
 }
 
-template <class P>
+/// With `reads_y`, this is ReluAndBatchNormSums.
+template <class P, bool reads_y>
 std::unique_ptr<Kernel> batch_norm_backward_sums(Tiling tiling,
                                                  kernels::BatchNormBackwardSums spec) {
   return make_kernel(column_scratch<P, Totals<2>>(tiling), [=](const Launch& launch) {
     const void* dy = launch.inputs[0];
     const void* x = launch.inputs[1];
     const BatchNormInputs inputs(launch, 2);
-    const ChannelSums out{launch.output<double>(0), tiling.rows, tiling.columns * P::size};
-    float* dweight = launch.output(1);
-    float* dbias = launch.output(2);
+    const void* y = reads_y ? launch.inputs[6] : x;
+    void* before_relu = reads_y ? launch.outputs[0] : nullptr;
+    const std::size_t first = reads_y ? 1 : 0;
+    const ChannelSums out{launch.output<double>(first), tiling.rows, tiling.columns * P::size};
+    float* dweight = launch.output(first + 1);
+    float* dbias = launch.output(first + 2);
     const auto terms = [=] __device__(Strip strip) {
       const auto normalize = coefficients_of<P::size>(inputs, spec.epsilon, strip.column);
       typename P::Floats sums{}, products{};
-      sweep<P, 2>(strip, {dy, x}, [&](std::int64_t, const auto& in) {
+      // Without y, the compiler drops the third load.
+      sweep<P, 3>(strip, {dy, x, y}, [&](std::int64_t row, const auto& in) {
+        const auto gradient = make_lanes<P::size>([&](int lane) {
+          return reads_y ? formulas::Relu::backward(in[0][lane], in[2][lane])
+                         : masked(normalize[lane], spec.relu, in[0][lane], in[1][lane]);
+        });
+        if (reads_y) P::store(before_relu, strip.index_of(row), gradient);
         for_lanes<P::size>([&](int lane) {
-          const float gradient = masked(normalize[lane], spec.relu, in[0][lane], in[1][lane]);
-          sums[lane] += gradient;
-          products[lane] += gradient * (in[1][lane] - normalize[lane].mean);
+          sums[lane] += gradient[lane];
+          products[lane] += gradient[lane] * (in[1][lane] - normalize[lane].mean);
         });
       });
       return totals_of(sums, products);
@@ -324,7 +333,14 @@ std::unique_ptr<Kernel> prepare(const kernels::BatchNorm& spec, const Operands& 
 std::unique_ptr<Kernel> prepare(const kernels::BatchNormBackwardSums& spec,
                                 const Operands& operands) {
   return with_tiling(operands, [&]<class P>(P, Tiling tiling) {
-    return batch_norm_backward_sums<P>(tiling, spec);
+    return batch_norm_backward_sums<P, false>(tiling, spec);
+  });
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::ReluAndBatchNormSums& spec,
+                                const Operands& operands) {
+  return with_tiling(operands, [&]<class P>(P, Tiling tiling) {
+    return batch_norm_backward_sums<P, true>(tiling, {spec.epsilon});
   });
 }
 

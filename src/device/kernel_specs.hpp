@@ -39,8 +39,8 @@ struct Spec : std::variant<
 
                   // layers.hpp
                   Linear, SumOuterProducts, Attention, AttentionBackward, BatchMoments,
-                  BatchStatistics, BatchNorm, BatchNormBackwardSums, BatchNormBackward, LayerNorm,
-                  LayerNormBackward, Dropout,
+                  BatchStatistics, BatchNorm, BatchNormBackwardSums, ReluAndBatchNormSums,
+                  BatchNormBackward, LayerNorm, LayerNormBackward, Dropout,
 
                   // losses.hpp
                   CrossEntropy, CrossEntropyBackward, LinearCrossEntropy, TopK, SumValues,

@@ -6,6 +6,8 @@
 //
 //   a ─────────────┐                 a ──┐
 //   dy ─► kernel ─► add     becomes  dy ─► kernel that accumulates
+//
+// The backward pass of a ReLU that follows batch norm and a residual joins batch norm's sums.
 #include <algorithm>
 #include <optional>
 #include <utility>
@@ -47,7 +49,12 @@ class BackwardFuser {
 
   void run() {
     for (std::ptrdiff_t place = first_; place < std::ssize(nodes_); ++place) {
-      if (is_just(*nodes_[place].operation, kernels::Opcode::add)) fold_sum(nodes_[place]);
+      Node& node = nodes_[place];
+      if (is_just(*node.operation, kernels::Opcode::add)) {
+        fold_sum(node);
+      } else if (is_just(*node.operation, kernels::Opcode::relu_backward)) {
+        fold_relu(node);
+      }
     }
     std::erase_if(nodes_, [](const Node& node) { return !node.operation; });
   }
@@ -71,6 +78,32 @@ class BackwardFuser {
     node.outputs[0] = sum.outputs[0];
     replace(place, node.operation->describe() + " + add", *spec, traits);
     sum = {};
+  }
+
+  void fold_relu(Node& relu) {
+    const kernels::Map map = *spec_of<kernels::Map>(*relu.operation);
+    const auto argument = [&](std::size_t index) {
+      return relu.inputs[map.code[map.code.back().arguments[index]].immediate];
+    };
+    const ValueId dy = argument(0);
+    const ValueId gradient = relu.outputs[0];
+    // It is cheaper still as part of a map before it, whose result then never reaches memory.
+    if (producer_[dy] >= first_ && spec_of<kernels::Map>(*nodes_[producer_[dy]].operation)) return;
+    const std::ptrdiff_t place = readers_[gradient].front();
+    if (place == std::ssize(nodes_)) return;
+    Node& node = nodes_[place];
+    const auto sums = spec_of<kernels::BatchNormBackwardSums>(*node.operation);
+    if (!sums || sums->relu || node.inputs[0] != gradient) return;
+    const kernels::ReluAndBatchNormSums spec{sums->epsilon};
+    if (!program_.options.has_kernel(spec)) return;
+
+    Traits traits = node.operation->traits();
+    traits.overwrites = {0, node.inputs.size()};
+    node.inputs[0] = dy;
+    node.inputs.push_back(argument(1));
+    node.outputs.insert(node.outputs.begin(), gradient);
+    replace(place, node.operation->describe() + " + relu backward", spec, traits);
+    relu = {};
   }
 
   /// Gives a node another kernel, once it has that kernel's inputs and outputs.

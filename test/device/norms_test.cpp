@@ -250,6 +250,41 @@ TEST_CASE("Batch norm's backward kernels match the formula") {
   }
 }
 
+TEST_CASE("Batch norm's sums take the backward pass of a ReLU after a residual") {
+  const Subjects subjects(Differ::in_activations);
+  const DType dtype = subjects.activations();
+  for (std::size_t turn = 0; const Shape& shape : batches()) {
+    CAPTURE(to_string(shape));
+    const BatchNormOperands operands(subjects, shape, far_for(subjects));
+    Tensor y = tied_tensor(shape, 7);
+    if (shape[1] == 20) y = with_element(y, -1, not_a_number);
+    const Expected kept = reference::relu_backward(operands.dy, y);
+    Tensor masked = operands.dy;
+    auto next = kept.begin();
+    for (float& value : masked.values<float>()) value = static_cast<float>(next++->value);
+    const auto expected = reference::batch_norm_backward(operands, masked, true);
+    Expected sums{reference::batch_moments(operands.x)[0]};
+    sums.insert(sums.end(), expected.dbias.begin(), expected.dbias.end());
+    sums.insert(sums.end(), expected.dweight.begin(), expected.dweight.end());
+
+    std::vector<Input> inputs = operands.backward_inputs();
+    inputs.push_back({y, layout_of(y)});
+    for (const int activation : {0, 1, 6})
+      inputs[activation].value = inputs[activation].value.to(dtype);
+    Output gradient = operands.like_x(input_if(turn % 3 > 0, turn % 3 == 1 ? 0 : 6));
+    gradient.dtype = dtype;
+    ++turn;
+    for (const auto& device : subjects.devices) {
+      const auto got = run(*device, kernels::ReluAndBatchNormSums{epsilon}, inputs,
+                           {gradient, sums_of(y), {{shape[1]}}, {{shape[1]}}});
+      CHECK(mismatch(got[0], kept, exact) == "");
+      CHECK(mismatch(got[1], sums) == "");
+      CHECK(mismatch(got[2], expected.dweight) == "");
+      CHECK(mismatch(got[3], expected.dbias) == "");
+    }
+  }
+}
+
 TEST_CASE("Batch norm's backward mask is the forward one where rounding decides it") {
   const Subjects subjects(Differ::in_activations);
   // With this bias, the first example's results are all rounding error.

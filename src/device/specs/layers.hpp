@@ -90,6 +90,13 @@ struct BatchNormBackwardSums {
   bool relu = false;
 };
 
+/// dy, x, mean, variance, weight, bias, y -> g=dy or g=y, sums, dweight, dbias. For a ReLU after a
+/// residual, whose mask x does not tell: g is the gradient before the ReLU that gave y, and the
+/// rest is BatchNormBackwardSums of g.
+struct ReluAndBatchNormSums {
+  float epsilon = 1e-5F;
+};
+
 /// dy, x, mean, variance, weight, bias, sums? -> dx=dy or dx=x. There are sums if the statistics
 /// were the batch's own, and not constants.
 struct BatchNormBackward {
