@@ -21,6 +21,11 @@ std::unique_ptr<Kernel> binary(Opcode opcode, const TensorType& type, Device& cp
   return cpu.prepare(map, {{type, type}, {type}});
 }
 
+/// y = x, in another type or layout.
+std::unique_ptr<Kernel> converting(const TensorType& from, const TensorType& to, Device& cpu) {
+  return cpu.prepare(kernels::Map{{{Opcode::load}}, {0}}, {{from}, {to}});
+}
+
 /// A copy of a launch's inputs or outputs, with one of them at another address.
 template <class Address>
 class Redirected {
@@ -85,6 +90,39 @@ std::unique_ptr<Kernel> relu_then_sums(const kernels::ReluAndBatchNormSums& spec
   });
 }
 
+std::unique_ptr<Kernel> pack_weights(const Operands& operands, Device& cpu) {
+  const TensorType& y = operands.outputs[0];
+  const TensorType filled{y.dtype, operands.inputs[0].shape, y.layout};
+  auto convert = converting(operands.inputs[0], filled, cpu);
+  const std::size_t bytes = convert->scratch_bytes();
+  return make_kernel(bytes, [y, filled, convert = std::move(convert)](const Launch& launch) {
+    convert->run(launch);
+    std::memset(launch.output<std::byte>(0) + filled.bytes(), 0, y.bytes() - filled.bytes());
+  });
+}
+
+bool has_packed_weights(const kernels::Spec& spec, const Operands& operands) {
+  const bool has_weights = std::holds_alternative<kernels::Linear>(spec) ||
+                           std::holds_alternative<kernels::Conv>(spec) ||
+                           std::holds_alternative<kernels::ConvBackwardData>(spec);
+  return has_weights && operands.inputs[1] != TensorType{DType::f32, operands.inputs[1].shape};
+}
+
+std::unique_ptr<Kernel> after_unpacking(const kernels::Spec& spec, Operands operands, Device& cpu) {
+  const TensorType plain{DType::f32, operands.inputs[1].shape};
+  auto unpack = converting(std::exchange(operands.inputs[1], plain), plain, cpu);
+  auto rest = cpu.prepare(spec, operands);
+  const std::size_t room = room_for(plain);
+  const std::size_t bytes = room + std::max(unpack->scratch_bytes(), rest->scratch_bytes());
+  return make_kernel(
+      bytes, [room, unpack = std::move(unpack), rest = std::move(rest)](const Launch& launch) {
+        void* scratch = static_cast<std::byte*>(launch.scratch) + room;
+        unpack->run({launch.inputs.subspan(1, 1), std::span(&launch.scratch, 1), scratch});
+        const Redirected<const void*> inputs(launch.inputs, 1, launch.scratch);
+        rest->run({inputs.all(), launch.outputs, scratch});
+      });
+}
+
 }  // namespace
 
 bool accumulates(const kernels::Spec& spec) {
@@ -95,7 +133,8 @@ std::unique_ptr<Kernel> compose(const kernels::Spec& spec, const Operands& opera
   if (const auto plain = without_addend(spec)) return then_add(*plain, operands, cpu);
   if (const auto* sums = std::get_if<kernels::ReluAndBatchNormSums>(&spec))
     return relu_then_sums(*sums, operands, cpu);
-  return nullptr;
+  if (std::holds_alternative<kernels::PackWeights>(spec)) return pack_weights(operands, cpu);
+  return has_packed_weights(spec, operands) ? after_unpacking(spec, operands, cpu) : nullptr;
 }
 
 }  // namespace lockstep::cpu

@@ -57,6 +57,9 @@ std::unique_ptr<Kernel> prepare(const kernels::CrossEntropyBackward&, const Oper
 std::unique_ptr<Kernel> prepare(const kernels::TopK&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::SumValues&, const Operands&);
 
+// libraries/pack_weights.cpp
+std::unique_ptr<Kernel> prepare(const kernels::PackWeights&, const Operands&);
+
 // updates.cu
 std::unique_ptr<Kernel> prepare(const kernels::SumSquares&, const Operands&);
 std::unique_ptr<Kernel> prepare(const kernels::Decide&, const Operands&);

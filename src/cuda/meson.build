@@ -19,6 +19,7 @@ host_sources = files(
   'libraries/conv.cpp',
   'libraries/gemm.cpp',
   'libraries/libraries.cpp',
+  'libraries/pack_weights.cpp',
   'libraries/shapes.cpp',
   'map_program.cpp',
   'module.cpp',

@@ -13,8 +13,8 @@
 //
 // In Precision::bf16, graph/autocast.cpp makes some operands with the batch dimension bf16. MatMul
 // and most fused kernels get all their activations so, but for the statistics that they save. The
-// other primitives say which types they take. Weights stay f32, so a GEMM rounds them itself.
-// Arithmetic and sums are in f32.
+// other primitives say which types they take. A GEMM rounds f32 weights itself, unless PackWeights
+// has. Arithmetic and sums are in f32.
 #pragma once
 
 #include <variant>
@@ -38,7 +38,7 @@ struct Spec : std::variant<
                   AveragePool, AveragePoolBackward,
 
                   // layers.hpp
-                  Linear, SumOuterProducts, Attention, AttentionBackward, BatchMoments,
+                  Linear, SumOuterProducts, PackWeights, Attention, AttentionBackward, BatchMoments,
                   BatchStatistics, BatchNorm, BatchNormBackwardSums, ReluAndBatchNormSums,
                   BatchNormBackward, LayerNorm, LayerNormBackward, Dropout,
 

@@ -9,6 +9,7 @@
 
 #include <lockstep/core/buffer.hpp>
 
+#include "graph/builtin.hpp"
 #include "graph/plan.hpp"
 
 namespace lockstep {
@@ -184,7 +185,7 @@ std::size_t pack(std::span<Block> blocks, std::span<const Run> runs) {
   std::vector<Block*> by_size;
   std::size_t times = 0;
   for (Block& block : blocks) {
-    if (block.address == nullptr && block.bytes > 0) by_size.push_back(&block);
+    if (block.address == nullptr && block.bytes > 0 && !block.is_kept) by_size.push_back(&block);
     times = std::max(times, block.last + 1);
   }
   std::ranges::stable_sort(by_size, std::greater(), &Block::bytes);
@@ -221,6 +222,19 @@ std::size_t pack(std::span<Block> blocks, std::span<const Run> runs) {
   return total;
 }
 
+// The activations of the last layers are gone before the first layers' gradients are written, so
+// they can lie there. Gradients are often in shared memory, which has no huge pages, so a plan
+// borrows only if that shrinks its workspace by a tenth.
+std::size_t place_temporaries(std::span<Block> blocks) {
+  std::vector<Block> borrowing(blocks.begin(), blocks.end());
+  const std::vector<Run> runs = find_runs(blocks);
+  const std::size_t plain = pack(blocks, {});
+  const std::size_t smaller = runs.empty() ? plain : pack(borrowing, runs);
+  if (smaller >= plain - plain / 10) return plain;
+  std::ranges::copy(borrowing, blocks.begin());
+  return smaller;
+}
+
 }  // namespace
 
 Blocks find_blocks(const Program& program, std::int64_t batch, const FixedAddresses& fixed) {
@@ -246,6 +260,8 @@ Blocks find_blocks(const Program& program, std::int64_t batch, const FixedAddres
     for (const ValueId output : program.nodes[index].outputs) {
       add(output, index, std::exchange(reused, std::nullopt));
     }
+    if (spec_of<kernels::PackWeights>(*program.nodes[index].operation))
+      found.blocks.back().is_kept = true;
   }
   for (const NamedValue& gradient : program.gradients) {
     found.blocks[found.block_of[gradient.value]].may_be_lent = fixed.contains(gradient.value);
@@ -253,17 +269,16 @@ Blocks find_blocks(const Program& program, std::int64_t batch, const FixedAddres
   return found;
 }
 
-// The activations of the last layers are gone before the first layers' gradients are written, so
-// they can lie there. Gradients are often in shared memory, which has no huge pages, so a plan
-// borrows only if that shrinks its workspace by a tenth.
 std::size_t place_blocks(std::span<Block> blocks) {
-  std::vector<Block> borrowing(blocks.begin(), blocks.end());
-  const std::vector<Run> runs = find_runs(blocks);
-  const std::size_t plain = pack(blocks, {});
-  const std::size_t smaller = runs.empty() ? plain : pack(borrowing, runs);
-  if (smaller >= plain - plain / 10) return plain;
-  std::ranges::copy(borrowing, blocks.begin());
-  return smaller;
+  const std::size_t temporaries = place_temporaries(blocks);
+  std::size_t kept = 0;
+  for (Block& block : blocks) {
+    if (block.is_kept) block.offset = std::exchange(kept, kept + aligned_up(block.bytes));
+  }
+  for (Block& block : blocks) {
+    if (!block.is_kept && block.address == nullptr) block.offset += kept;
+  }
+  return kept + temporaries;
 }
 
 }  // namespace lockstep

@@ -15,6 +15,7 @@ graph = declare_dependency(
       'graph.cpp',
       'map.cpp',
       'memory.cpp',
+      'pack_weights.cpp',
       'plan.cpp',
       'program.cpp',
       'rearrange.cpp',

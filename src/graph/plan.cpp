@@ -36,6 +36,7 @@ void Plan::compile(std::size_t index, Device& device) {
   if (node.operation->traits().view) return;
   Instruction& instruction = instructions_.emplace_back();
   instruction.node = &node;
+  instruction.packs_weights = memory_.blocks[memory_.block_of[node.outputs[0]]].is_kept;
   instruction.inputs.resize(node.inputs.size());
   instruction.outputs.resize(node.outputs.size());
 
@@ -75,10 +76,12 @@ void Plan::bind(std::byte* workspace) {
   }
 }
 
-void Plan::run(Stream& stream, PlanCollectives& link, PlanWatcher* watcher) const {
+void Plan::run(Stream& stream, PlanCollectives& link, PlanWatcher* watcher,
+               bool reuse_packed_weights) const {
   const auto times = watcher != nullptr ? watcher->kernel_times(*this) : std::span<KernelTime>();
   for (std::size_t index = 0; index < instructions_.size(); ++index) {
     if (watcher != nullptr && index == backward_) watcher->backward_begins();
+    if (reuse_packed_weights && instructions_[index].packs_weights) continue;
     execute(instructions_[index], stream, link, times.empty() ? nullptr : &times[index]);
   }
 }

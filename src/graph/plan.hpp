@@ -3,6 +3,9 @@
 // Values that share memory form a block: a view with its source, and an output with the input that
 // it overwrites. Blocks whose lifetimes do not overlap share the workspace. A block may also borrow
 // the memory of gradients that are not yet written.
+//
+// Packed weights lie at the start of the workspace, at the same place for every batch size, so that
+// all micro-batches of a step can share them.
 #pragma once
 
 #include <cstddef>
@@ -32,6 +35,8 @@ struct Block {
   std::size_t offset = 0;
   /// Whether its address holds nothing of use before node `first`, as is so with a gradient.
   bool may_be_lent = false;
+  /// Whether it holds packed weights, which must outlast a run.
+  bool is_kept = false;
 };
 
 struct Blocks {
@@ -80,8 +85,10 @@ class Plan {
   /// Where to put an input before a run, or to find an output after it.
   void* address_of(ValueId value) const { return address_of_block(memory_.block_of[value]); }
 
-  /// Enqueues every kernel. It allocates nothing.
-  void run(Stream& stream, PlanCollectives& link, PlanWatcher* watcher = nullptr) const;
+  /// Enqueues every kernel. It allocates nothing. With `reuse_packed_weights`, a plan of the same
+  /// program must have been the last to run in this workspace, and on the same weights.
+  void run(Stream& stream, PlanCollectives& link, PlanWatcher* watcher = nullptr,
+           bool reuse_packed_weights = false) const;
 
   /// How many instructions it has, and what each does.
   std::size_t size() const { return instructions_.size(); }
@@ -97,6 +104,7 @@ class Plan {
     enum class Action : std::uint8_t { kernel, zero, store, all_reduce };
 
     Action action = Action::kernel;
+    bool packs_weights = false;
     const Node* node = nullptr;
     std::unique_ptr<Kernel> kernel;
     std::size_t scratch_block = 0;

@@ -163,7 +163,10 @@ Program build_program(const Model& model, Mode mode, const RecordOptions& option
     fuse_maps(program);
   }
   if (options.autocast) autocast(program);
-  if (mode == Mode::training) recompute(program);
+  if (mode == Mode::training) {
+    recompute(program);
+    pack_weights(program);
+  }
   if (mode == Mode::prediction) drop_unread_last_inputs(program);
   return program;
 }

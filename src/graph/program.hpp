@@ -1,6 +1,7 @@
 // A recorded graph, and the passes that make it ready for a plan:
 //
 //   record ─► fuse ─► differentiate ─► chunk logits ─► fuse again ─► autocast ─► recompute
+//          ─► pack weights
 #pragma once
 
 #include <cstdint>
@@ -197,6 +198,11 @@ void autocast(Program& program);
 
 /// Makes the backward pass compute activations again, so that the forward pass need not keep them.
 void recompute(Program& program);
+
+/// Makes GEMMs and convolutions in bf16 read a bf16 copy of their weights, if the device offers
+/// one.
+void pack_weights(Program& program);
+
 /// Removes the nodes that no result needs.
 void prune(Program& program);
 

@@ -55,8 +55,11 @@ const Plan& Executor::run(const data::Batch& batch, Range examples, Stream& stre
       upload(program_.inputs[index].value, batch.fields[index].data);
     }
   }
+  // A workspace that has grown for a shorter micro-batch has lost the packed weights.
+  const bool reuse_packed_weights = examples.begin > 0 && generation_ == workspace_.generation();
+  generation_ = workspace_.generation();
   NoCollectives alone;
-  plan.run(stream, collectives_ != nullptr ? *collectives_ : alone, watcher_);
+  plan.run(stream, collectives_ != nullptr ? *collectives_ : alone, watcher_, reuse_packed_weights);
   return plan;
 }
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 
 #include <lockstep/data/batch.hpp>
 
@@ -46,7 +47,8 @@ class Executor {
 
   /// Enqueues the program for some of the batch's examples, or for none. The batch's
   /// memory, the host's or the device's, must stay as it is until then. The plan knows where the
-  /// outputs will be.
+  /// outputs will be. Unless `examples` begin the batch, this must follow the run of those before
+  /// them, with no change to the weights and no other use of the workspace between the two.
   const Plan& run(const data::Batch& batch, Range examples, Stream& stream);
 
   Plan& plan_for(std::int64_t examples);
@@ -60,6 +62,8 @@ class Executor {
   PlanCollectives* collectives_;
   PlanWatcher* watcher_;
   std::map<std::int64_t, Plan> plans_;
+  /// The workspace's generation in the latest run.
+  std::optional<std::int64_t> generation_;
 };
 
 }  // namespace lockstep

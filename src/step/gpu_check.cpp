@@ -12,6 +12,7 @@
 #include "core/hash.hpp"
 #include "core/system.hpp"
 #include "core/text.hpp"
+#include "graph/builtin.hpp"
 #include "runtime/agreement.hpp"
 #include "runtime/backends.hpp"
 #include "runtime/build_id.hpp"
@@ -122,8 +123,12 @@ std::string results_after(const Program& program, std::size_t first) {
 
 std::string describe_mismatch(const Program& program, const Mismatch& mismatch) {
   const Node& node = program.nodes[mismatch.node];
-  const auto variable =
-      std::ranges::find_first_of(program.variables, node.inputs, {}, &Variable::value);
+  std::vector<ValueId> inputs = node.inputs;
+  for (const Node& other : program.nodes) {
+    if (spec_of<kernels::PackWeights>(*other.operation))
+      std::ranges::replace(inputs, other.outputs[0], other.inputs[0]);
+  }
+  const auto variable = std::ranges::find_first_of(program.variables, inputs, {}, &Variable::value);
   return fmt::format("\"{}\"{} {}, which changes {}", node.operation->describe(),
                      variable == program.variables.end() ? "" : " with " + variable->name,
                      mismatch.symptom, results_after(program, mismatch.node));

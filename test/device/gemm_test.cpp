@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <vector>
@@ -80,6 +81,27 @@ TEST_CASE("GEMMs round their weights no more than the precision says", "[linear]
     const auto pixel =
         run(*device, kernels::Conv{}, {{one, image}, {w}}, {{{1, 200, 1, 1}, image}});
     CHECK(mismatch(pixel[0], expect(w), tolerance) == "");
+  }
+}
+
+TEST_CASE("Linear takes packed weights, whose padding gives zeros", "[linear]") {
+  const Subjects subjects(Differ::in_gemms);
+  const std::int64_t in = GENERATE(1, 13, 24);
+  const std::int64_t rows = GENERATE(19, 64);
+  const Tensor x = subjects.random({5, in}, 1);
+  const Tensor w = random_tensor({19, in}, 2);
+  const Tensor rounded = w.to(subjects.activations()).to(DType::f32);
+  Tensor padded(DType::f32, {rows, in});
+  std::ranges::copy(rounded.values<float>(), padded.values<float>().begin());
+  for (const auto& device : subjects.devices) {
+    const Tensor packed = run(*device, kernels::PackWeights{}, {{w}},
+                              {{.shape = padded.shape(), .dtype = subjects.activations()}})[0];
+    CHECK(mismatch(packed, expect(padded), exact) == "");
+    const Tolerance tolerance = subjects.precision == Precision::tf32
+                                    ? Tolerance{tf32_error}
+                                    : for_gemms(subjects.precision);
+    CHECK(mismatch(run(*device, kernels::Linear{}, {{x}, {packed}}, {{{5, rows}}})[0],
+                   reference::product(x, padded, false), tolerance) == "");
   }
 }
 

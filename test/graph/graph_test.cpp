@@ -9,6 +9,7 @@
 #include <lockstep/nn/losses.hpp>
 #include <lockstep/nn/ops.hpp>
 
+#include "cpu/cpu_device.hpp"
 #include "device/kernel_specs.hpp"
 #include "graph/harness.hpp"
 #include "support/catch.hpp"
@@ -122,8 +123,9 @@ TEST_CASE("frozen parameters leave the backward pass, and so does all that lies 
 TEST_CASE("autocast makes the activations bf16, and no parameter, gradient, statistic or target") {
   const Model model = GENERATE(models::gpt({.layers = 1}), models::resnet(models::resnet20_size()),
                                models::mlp({.objective = {models::Loss::mse}}));
+  const auto device = cpu::make_device(1, Precision::bf16);
   const Program program =
-      build_program(model, GENERATE(Mode::training, Mode::prediction), {.autocast = true});
+      build_program(model, GENERATE(Mode::training, Mode::prediction), RecordOptions{}.on(*device));
   const auto dtype_of_value = [&](ValueId value) { return program.types[value].dtype; };
   for (const ValueId result : program.results()) CHECK(dtype_of_value(result) != DType::bf16);
   for (const Input& input : program.inputs) CHECK(dtype_of_value(input.value) != DType::bf16);

@@ -25,6 +25,11 @@ struct SumOuterProducts {
   bool accumulates = false;
 };
 
+/// w [rows, ...] -> y [rows or more, ...]: w, with rows of zeros after it. y is f32 or bf16, and a
+/// convolution's filters may be in Layout::image, with no more rows. A device that offers this
+/// takes y as the w of Linear, Conv and ConvBackwardData, if their activations have its type.
+struct PackWeights {};
+
 /// x [batch, ...], ids i64 [batch], StepSettings -> y=x. It is its own backward pass. Element `e`
 /// of an example is zeroed if Random(seed, purpose, epoch, id).uniform(e) < probability, and else
 /// divided by 1 - probability.
