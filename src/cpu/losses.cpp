@@ -159,7 +159,8 @@ class LinearCrossEntropy final : public KernelWithScratch {
 /// counts those rows. It calls `loss` for every row, and adds in row order whatever the thread
 /// count.
 template <class Loss>
-std::unique_ptr<Kernel> tally_rows(const Operands& operands, Threads threads, Loss loss) {
+std::unique_ptr<Kernel> tally_rows(const Operands& operands, std::int64_t padding, Threads threads,
+                                   Loss loss) {
   const Rows rows(operands.inputs[0].shape);
   return with_type(operands.inputs[0].dtype, [&]<class T>(T) {
     return make_kernel(rows.count * sizeof(double), [=](const Launch& launch) {
@@ -168,7 +169,7 @@ std::unique_ptr<Kernel> tally_rows(const Operands& operands, Threads threads, Lo
       threads.split(rows.count, grain_for(rows.width), [&](Range share, int) {
         const FlushDenormals flush;
         for (std::int64_t row = share.begin; row < share.end; ++row) {
-          const Logits<T> logits{launch.input<T>(0) + row * rows.width, rows.width};
+          const Logits<T> logits{launch.input<T>(0) + row * rows.width, rows.width - padding};
           losses[row] = loss(launch, row, logits, std::max(labels[row], 0));
         }
       });
@@ -200,7 +201,7 @@ std::unique_ptr<Kernel> prepare(const kernels::CrossEntropy& spec, const Operand
     launch.output(1)[row] = found.log_sum_exp;
     return found.loss;
   };
-  return tally_rows(operands, threads, loss);
+  return tally_rows(operands, spec.padding, threads, loss);
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropyBackward& spec, const Operands& operands,
@@ -212,13 +213,14 @@ std::unique_ptr<Kernel> prepare(const kernels::CrossEntropyBackward& spec, const
         // Denormal gradients would also slow down the GEMMs that read them.
         const FlushDenormals flush;
         for (std::int64_t row = share.begin; row < share.end; ++row) {
-          const Logits<T> logits{launch.input<T>(0) + row * rows.width, rows.width};
+          const Logits<T> logits{launch.input<T>(0) + row * rows.width, rows.width - spec.padding};
           const std::int32_t label = launch.input<std::int32_t>(1)[row];
           T* dx = launch.output<T>(0) + row * rows.width;
           if (label < 0) {
             std::fill_n(dx, rows.width, T{});
           } else {
             logits.gradient(label, spec.smoothing, launch.input(2)[row], *launch.input(3), dx);
+            std::fill_n(dx + logits.classes, spec.padding, T{});
           }
         }
       });
@@ -243,7 +245,7 @@ std::unique_ptr<Kernel> prepare(const kernels::TopK& spec, const Operands& opera
     });
     return !std::isnan(own) && static_cast<std::int64_t>(ahead) < k ? 1.0 : 0.0;
   };
-  return tally_rows(operands, threads, is_right);
+  return tally_rows(operands, 0, threads, is_right);
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::SumValues& spec, const Operands& operands,

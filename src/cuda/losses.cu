@@ -25,15 +25,23 @@ void add_tallies(const Launch& launch, std::int64_t count) {
 /// The first two inputs. A row begins wherever the one before it ends, aligned or not.
 template <class T>
 struct Logits {
-  Logits(const Launch& launch, Rows rows)
-      : values(launch.input<T>(0)), labels(launch.input<std::int32_t>(1)), classes(rows.width) {}
+  Logits(const Launch& launch, Rows rows, std::int64_t padding = 0)
+      : values(launch.input<T>(0)),
+        labels(launch.input<std::int32_t>(1)),
+        classes(rows.width - padding),
+        stride(rows.width) {}
 
-  __device__ Range elements(std::int64_t row) const { return {row * classes, (row + 1) * classes}; }
+  __device__ Range elements(std::int64_t row) const {
+    return {row * stride, row * stride + classes};
+  }
+  __device__ Range padding(std::int64_t row) const {
+    return {row * stride + classes, (row + 1) * stride};
+  }
 
   /// The label's logit. A label past the last class gives a NaN, so that the update is skipped.
   __device__ float of_label(std::int64_t row) const {
     const std::int32_t label = std::max(labels[row], 0);
-    return label < classes ? static_cast<float>(values[row * classes + label]) : NAN;
+    return label < classes ? static_cast<float>(values[row * stride + label]) : NAN;
   }
 
   __device__ Tally tally(std::int64_t row, double loss) const {
@@ -43,6 +51,7 @@ struct Logits {
   const T* values;
   const std::int32_t* labels;
   std::int64_t classes;
+  std::int64_t stride;
 };
 
 /// The sum of exp(x - top), where `top` is the largest x so far, so that one pass is enough.
@@ -68,10 +77,10 @@ struct ExponentialSum {
 };
 
 template <class T, class Team>
-std::unique_ptr<Kernel> cross_entropy(Rows rows, float smoothing) {
+std::unique_ptr<Kernel> cross_entropy(Rows rows, float smoothing, std::int64_t padding) {
   using P = Pack<T>;
   return make_kernel(rows.count * sizeof(Tally), [=](const Launch& launch) {
-    const Logits<T> logits(launch, rows);
+    const Logits<T> logits(launch, rows, padding);
     auto* tallies = static_cast<Tally*>(launch.scratch);
     float* log_sum_exp = launch.output(1);
     for_items<Team::size>(launch, rows.count, [=] __device__(std::int64_t row) {
@@ -97,12 +106,12 @@ std::unique_ptr<Kernel> cross_entropy(Rows rows, float smoothing) {
 }
 
 template <class T, class Team>
-std::unique_ptr<Kernel> cross_entropy_backward(Rows rows, float smoothing) {
+std::unique_ptr<Kernel> cross_entropy_backward(Rows rows, float smoothing, std::int64_t padding) {
   using P = Pack<T>;
-  const float for_others = smoothing / static_cast<float>(rows.width);
+  const float for_others = smoothing / static_cast<float>(rows.width - padding);
   const float for_label = 1 - smoothing + for_others;
   return make_kernel([=](const Launch& launch) {
-    const Logits<T> logits(launch, rows);
+    const Logits<T> logits(launch, rows, padding);
     const float* log_sum_exp = launch.input(2);
     const float* seed = launch.input(3);
     void* dlogits = launch.outputs[0];
@@ -121,6 +130,7 @@ std::unique_ptr<Kernel> cross_entropy_backward(Rows rows, float smoothing) {
         });
         pack.store(dlogits, x);
       });
+      for_packs<Team, P>(logits.padding(row), [&](Clipped<P> pack) { pack.store(dlogits, {}); });
     });
   });
 }
@@ -165,14 +175,14 @@ std::unique_ptr<Kernel> with_team(const Operands& operands, const Make& make) {
 
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropy& spec, const Operands& operands) {
   return with_team(operands, [&]<class T, class Team>(T, Team, Rows rows) {
-    return cross_entropy<T, Team>(rows, spec.smoothing);
+    return cross_entropy<T, Team>(rows, spec.smoothing, spec.padding);
   });
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::CrossEntropyBackward& spec,
                                 const Operands& operands) {
   return with_team(operands, [&]<class T, class Team>(T, Team, Rows rows) {
-    return cross_entropy_backward<T, Team>(rows, spec.smoothing);
+    return cross_entropy_backward<T, Team>(rows, spec.smoothing, spec.padding);
   });
 }
 

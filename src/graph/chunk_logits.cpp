@@ -4,6 +4,10 @@
 // they take a few tokens at a time and compute nothing twice:
 //
 //   x ─► linear ─► logits ─► cross-entropy ─► backward ─► dlogits ─► dx, dw
+//
+// Tensor cores need aligned rows, which a vocabulary such as 50,257 does not give. On a device that
+// packs weights, the head's weight gains rows of zeros. The logits are then padded from the start,
+// and the loss skips their padding.
 #include <algorithm>
 #include <array>
 #include <optional>
@@ -63,12 +67,23 @@ std::optional<Head> head_at(const Program& program, std::size_t index) {
   return head;
 }
 
+/// How many rows of zeros the head's weight gains.
+std::int64_t padding_for(const Program& program, const Head& head) {
+  const std::int64_t classes = program.types[head.weight].shape[0];
+  // Rows of 8 logits are aligned to 16 bytes in bf16, and those of 64 fill whole tiles.
+  const std::int64_t padding = classes % 8 == 0 ? 0 : round_up(classes, 64) - classes;
+  // Packed weights outlast a micro-batch, so they must not be computed from one.
+  const bool is_variable = std::ranges::count(program.variables, head.weight, &Variable::value) > 0;
+  return is_variable && program.options.has_kernel(kernels::PackWeights{}) ? padding : 0;
+}
+
 /// Records the work of a head's nodes again. Its results are the gradient of x, the tally, and the
 /// gradient of the weight if that is needed.
 class ChunkedHead {
  public:
   ChunkedHead(Graph& graph, const Head& head)
       : spec_{head.smoothing, head.dw != no_value},
+        padding_(padding_for(GraphInternals::program_of(graph), head)),
         x_(GraphInternals::value(graph, head.x)),
         weight_(GraphInternals::value(graph, head.weight)),
         labels_(GraphInternals::value(graph, head.labels)),
@@ -86,28 +101,35 @@ class ChunkedHead {
 
   std::vector<Value> composed() const {
     const std::int64_t tokens = x_.shape()[0];
-    const std::int64_t chunks =
-        ceil_div(tokens, kernels::LinearCrossEntropy::most_rows(weight_.shape()[0]));
-    std::vector<Value> parts_of_dx;
-    std::vector<Value> results;
-    for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
-      std::vector<Value> own = of_tokens(share_of(tokens, chunk, chunks));
-      parts_of_dx.push_back(own[0]);
-      for (std::size_t sum = 1; sum < results.size(); ++sum) {
-        own[sum] = one({"add chunks",
-                        kernels::Add{},
-                        {results[sum], own[sum]},
-                        {own[sum].type()},
-                        {.overwrites = {0}}});
-      }
-      results = std::move(own);
+    const std::int64_t classes = weight_.shape()[0];
+    const std::int64_t chunks = ceil_div(tokens, kernels::LinearCrossEntropy::most_rows(classes));
+    const ValueType padded = weight_.type().with(weight_.shape().with(0, classes + padding_));
+    const Value weight =
+        padding_ > 0 ? one({"pack weights", kernels::PackWeights{}, {weight_}, {padded}}) : weight_;
+
+    Totals totals;
+    for (std::int64_t chunk = 0; chunk < chunks; ++chunk)
+      add_tokens(share_of(tokens, chunk, chunks), weight, totals);
+    std::vector results{chunks > 1
+                            ? one({"concatenate", kernels::Concat{-2}, totals.dx, {x_.type()}})
+                            : totals.dx[0],
+                        totals.tally};
+    if (spec_.weight_gradient) {
+      results.push_back(padding_ > 0
+                            ? one({"slice", kernels::Slice{-2}, {totals.dw}, {weight_.type()}})
+                            : totals.dw);
     }
-    if (chunks > 1)
-      results[0] = one({"concatenate", kernels::Concat{-2}, parts_of_dx, {x_.type()}});
     return results;
   }
 
-  std::vector<Value> of_tokens(Range tokens) const {
+  /// What the chunks have given so far.
+  struct Totals {
+    std::vector<Value> dx;
+    Value tally;
+    Value dw;
+  };
+
+  void add_tokens(Range tokens, Value weight, Totals& totals) const {
     const auto part_of = [&](Value all) {
       const Shape shape = all.shape().with(0, tokens.size());
       if (shape == all.shape()) return all;
@@ -116,34 +138,48 @@ class ChunkedHead {
     };
     const Value x = part_of(x_);
     const Value labels = part_of(labels_);
-    const ValueType type = x.type().with({tokens.size(), weight_.shape()[0]});
-    const Value logits = one({"linear", kernels::Linear{}, {x, weight_}, {type}});
+    const ValueType type = x.type().with({tokens.size(), weight.shape()[0]});
+    const Value logits = one({"linear", kernels::Linear{}, {x, weight}, {type}});
     const std::vector<Value> loss = call({"cross-entropy",
-                                          kernels::CrossEntropy{spec_.smoothing},
+                                          kernels::CrossEntropy{spec_.smoothing, padding_},
                                           {logits, labels},
                                           {tally_type(), {DType::f32, labels.shape()}}});
     const Value gradient = one({"cross-entropy backward",
-                                kernels::CrossEntropyBackward{spec_.smoothing},
+                                kernels::CrossEntropyBackward{spec_.smoothing, padding_},
                                 {logits, labels, loss[1], seed_},
                                 {type},
                                 {.overwrites = {0}}});
-    std::vector results{one({"linear backward data",
+    totals.dx.push_back(one({"linear backward data",
                              kernels::Linear{.inputs_first = true},
-                             {gradient, weight_},
-                             {x.type()}}),
-                        loss[0]};
-    if (spec_.weight_gradient) {
-      results.push_back(one({"linear backward weights",
-                             kernels::SumOuterProducts{},
-                             {gradient, x},
-                             {weight_.type()}}));
+                             {gradient, weight},
+                             {x.type()}}));
+    totals.tally = plus(totals.tally, loss[0]);
+    if (!spec_.weight_gradient) return;
+
+    const kernels::SumOuterProducts adding{.accumulates = true};
+    if (totals.dw && has_kernel(x.graph(), adding)) {
+      totals.dw = one({"linear backward weights + add",
+                       adding,
+                       {gradient, x, totals.dw},
+                       {weight.type()},
+                       {.overwrites = {2}}});
+    } else {
+      totals.dw = plus(totals.dw, one({"linear backward weights",
+                                       kernels::SumOuterProducts{},
+                                       {gradient, x},
+                                       {weight.type()}}));
     }
-    return results;
+  }
+
+  static Value plus(Value sum, Value term) {
+    if (!sum) return term;
+    return one({"add chunks", kernels::Add{}, {sum, term}, {term.type()}, {.overwrites = {0}}});
   }
 
   static Value one(Call what) { return call(std::move(what))[0]; }
 
   kernels::LinearCrossEntropy spec_;
+  std::int64_t padding_;
   Value x_, weight_, labels_, seed_;
 };
 

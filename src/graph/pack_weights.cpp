@@ -40,11 +40,15 @@ void pack_weights(Program& program) {
     return copy->second;
   };
 
+  // A head's padded weight is a copy already, and only changes its type.
+  std::set<ValueId> padded;
   const std::size_t forward_nodes = program.forward_nodes;
   for (std::size_t done = 0; Node & node : std::exchange(program.nodes, {})) {
+    if (spec_of<kernels::PackWeights>(*node.operation)) padded.insert(node.outputs[0]);
     const std::optional<Layout> layout = layout_of_weight(*node.operation);
     if (layout && program.types[node.inputs[0]].dtype == DType::bf16) {
       ValueId& weight = node.inputs[1];
+      if (padded.contains(weight)) program.types[weight].dtype = DType::bf16;
       if (variables.contains(weight)) weight = copy_of(weight, *layout);
     }
     program.nodes.push_back(std::move(node));

@@ -89,6 +89,43 @@ TEST_CASE("Cross-entropy copes with unusual rows", "[loss]") {
   }
 }
 
+TEST_CASE("Cross-entropy reads no padding, and gives it a gradient of 0", "[loss]") {
+  const Subjects subjects(Differ::in_activations);
+  const std::int64_t classes = GENERATE(1, 13, 2051);
+  const std::int64_t padding =
+      GENERATE_COPY(as<std::int64_t>{}, 1, round_up(classes, 64) - classes);
+  constexpr std::int64_t rows = 5;
+  const Tensor logits = subjects.random({rows, classes}, 1);
+  const Tensor labels = labels_for(logits.shape());
+  const auto expected = reference::cross_entropy(0.1F, logits, labels, -0.75);
+
+  const std::int64_t stride = classes + padding;
+  Tensor padded({rows, stride}, std::vector(rows * stride, not_a_number));
+  Expected dlogits(rows * stride);
+  for (std::int64_t at = 0; at < rows * classes; ++at) {
+    const std::int64_t place = at / classes * stride + at % classes;
+    padded.values<float>()[place] = logits.values<float>()[at];
+    dlogits[place] = expected.dlogits[at];
+  }
+  CAPTURE(classes, padding);
+  for (const auto& device : subjects.devices) {
+    const kernels::CrossEntropy spec{0.1F, padding};
+    const auto forward = run(*device, spec, {{padded}, {labels}}, {tally(), {{rows}}});
+    CHECK(mismatch(forward[0], expected.tally) == "");
+    CHECK(mismatch(forward[1], expected.log_sum_exp) == "");
+    const auto backward =
+        run(*device, kernels::CrossEntropyBackward{0.1F, padding},
+            {{padded}, {labels}, {forward[1]}, {Tensor(Shape{}, std::vector{-0.75F})}},
+            {{.shape = padded.shape(), .over = input_if(padding > 1, 0)}});
+    CHECK(mismatch(backward[0], dlogits) == "");
+
+    const Tensor past({rows}, std::vector(rows, static_cast<std::int32_t>(classes)));
+    const Tensor zeros(DType::f32, padded.shape());
+    CHECK(std::isnan(
+        run(*device, spec, {{zeros}, {past}}, {tally(), {{rows}}})[0].values<double>()[0]));
+  }
+}
+
 TEST_CASE("LinearCrossEntropy matches its parts, in one chunk or several", "[loss]") {
   const Subjects subjects(Differ::in_gemms);
   constexpr std::int64_t width = 3;

@@ -11,11 +11,14 @@ namespace lockstep::kernels {
 /// logits [rows..., classes], labels i32 [rows...] -> Tally, log_sum_exp [rows...]
 struct CrossEntropy {
   float smoothing = 0;
+  /// How many elements after the classes of each row are never read. Their gradient is 0.
+  std::int64_t padding = 0;
 };
 
 /// logits, labels, log_sum_exp, seed [] -> dlogits=logits: seed times the gradient of the sum.
 struct CrossEntropyBackward {
   float smoothing = 0;
+  std::int64_t padding = 0;
 };
 
 /// x [rows..., width], w [classes, width], labels, seed [] -> dx, Tally, dw?: Linear, CrossEntropy
