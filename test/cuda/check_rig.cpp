@@ -57,7 +57,9 @@ class FaultyDevice final : public Device {
   std::unique_ptr<Stream> make_stream() override { return sound_->make_stream(); }
   std::unique_ptr<Event> make_event() override { return sound_->make_event(); }
 
-  bool offers(const kernels::Spec& spec) const override { return sound_->offers(spec); }
+  bool offers(const kernels::Spec& spec) const override {
+    return sound_->offers(spec) && !(fault_.hides && fault_.hides(spec));
+  }
   std::unique_ptr<Kernel> prepare(const kernels::Spec& spec, const Operands& operands) override {
     std::unique_ptr<Kernel> kernel = sound_->prepare(spec, operands);
     if (!fault_.strikes || !fault_.strikes(spec)) return kernel;

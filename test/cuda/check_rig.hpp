@@ -26,6 +26,8 @@ Model composed_model();
 struct Fault {
   std::function<bool(const kernels::Spec&)> strikes;
   std::function<void(const Launch&, const Operands&)> damage;
+  /// The kernels that the device no longer offers.
+  std::function<bool(const kernels::Spec&)> hides;
 };
 
 template <class Spec>

@@ -73,7 +73,7 @@ test(
   executable(
     'test_cuda_emulated',
     files('emulated_check_test.cpp', 'emulated_test.cpp', 'emulated_training_test.cpp'),
-    files('libraries/libraries_test.cpp'),
+    files('fused_plans_test.cpp', 'libraries/libraries_test.cpp'),
     link_whole: device_tests,
     # The emulator comes first, so that the trainer links to it and not to the real back end.
     dependencies: [cuda_emulated, conformance, layer_checks, check_rig],

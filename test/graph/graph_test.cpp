@@ -78,11 +78,12 @@ TEST_CASE("a ResNet's sums and ReLUs all fold into its norms, and a GPT's sums i
 
 TEST_CASE("a head of many classes is trained a few tokens at a time, with the same gradient") {
   constexpr std::int64_t tokens = 400;
-  constexpr std::int64_t classes = 90'000;
   const bool is_fused = GENERATE(false, true);
   const std::string frozen = GENERATE("", "head", "x");
+  // The composition pads an odd number of classes.
+  const std::int64_t classes = frozen == "x" ? 90'000 : 90'001;
   CAPTURE(is_fused, frozen);
-  const auto model = [](bool hides_head) {
+  const auto model = [=](bool hides_head) {
     return Model([=](Graph& g) {
       const Value x = nn::linear("x", g.input("input", {tokens, 1}), 2);
       const Value logits = nn::linear("head", x, classes, {.bias = false});
