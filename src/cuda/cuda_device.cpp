@@ -76,7 +76,6 @@ class CudaDevice final : public Device {
       return attention->is_plain();
     // Without the tensor cores, no GEMM gains from another type or from padding.
     if (std::holds_alternative<kernels::PackWeights>(spec)) return precision() != Precision::fp32;
-    if (const auto* conv = std::get_if<kernels::ConvBackwardData>(&spec)) return !conv->accumulates;
     return std::visit(
         []<class Spec>(const Spec&) { return InLibraries<Spec> || HandWritten<Spec>; }, spec);
   }

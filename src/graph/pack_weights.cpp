@@ -17,6 +17,8 @@ namespace {
 /// The layout for the operation's second input, if that is a weight.
 std::optional<Layout> layout_of_weight(const Operation& operation) {
   if (spec_of<kernels::Linear>(operation)) return Layout::plain;
+  if (spec_of<kernels::Conv>(operation) || spec_of<kernels::ConvBackwardData>(operation))
+    return Layout::image;
   return std::nullopt;
 }
 

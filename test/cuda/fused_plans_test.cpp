@@ -78,7 +78,7 @@ Model shared_weights_model() {
     graph.minimize(nn::cross_entropy(x, graph.labels("label")));
   });
 }
-constexpr int packed_weights = 2;
+constexpr int packed_weights = 4;
 
 }  // namespace
 
@@ -105,7 +105,10 @@ TEST_CASE("ResNet-50's backward pass has no element-wise kernel between its bloc
   const Program program =
       training_on(*gpu(Precision::bf16), models::resnet(models::resnet50_size()));
   // The last block's ReLU joins the map that spreads the pooling's gradient.
-  CHECK(count(program, "batch norm backward sums + relu backward") == 0);
+  CHECK(count(program, "batch norm backward sums + relu backward") == 15);
+  CHECK(count(program, "conv backward data + add") == 16);
+  CHECK(count(program, "add gradients") == 0);
+  CHECK(count(program, "pack weights") == 53 + 1);
 }
 
 TEST_CASE("The fused forms give the gradients of the plan without them", "[plans]") {

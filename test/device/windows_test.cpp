@@ -4,6 +4,7 @@
 
 #include "device/conv_cases.hpp"
 #include "device/expected.hpp"
+#include "device/reference.hpp"
 #include "device/subjects.hpp"
 #include "device/window_reference.hpp"
 #include "support/catch.hpp"
@@ -35,6 +36,37 @@ TEST_CASE("A convolution and its gradients match the reference", "[conv]") {
       if (bias) CHECK(mismatch(gradients[1], expected.dbias) == "");
     }
     CHECK(mismatch(operands.backward_data(*device), expected.dx, tolerance) == "");
+  }
+}
+
+TEST_CASE("A convolution takes packed filters, and adds to the gradient of its input", "[conv]") {
+  using kernels::ConvWindow;
+  using kernels::Window;
+  const Subjects subjects(Differ::in_gemms);
+  const ConvCase conv = GENERATE(
+      ConvCase{{2, 16, 5, 7}, 8, Window{3, 1, 1}}, ConvCase{{2, 3, 7, 6}, 5, Window{3, 2, 1}},
+      ConvCase{{2, 8, 5, 4}, 12, Window{1, 2, 0}}, ConvCase{{1, 12, 4, 5}, 6, Window{3, 1, 1}, 3},
+      ConvCase{{2, 8, 9}, 4, ConvWindow(std::vector<kernels::ConvAxis>{{3, 1, 2, 2}})},
+      ConvCase{{1, 8, 3, 4, 3}, 4, ConvWindow(std::vector<kernels::ConvAxis>(3, {2, 1, 0}))});
+  const ConvOperands operands(subjects.precision, conv);
+  const reference::Convolution expected = operands.expected();
+  const Tolerance tolerance = for_convolutions(subjects.precision);
+  const Tensor addend = subjects.random(conv.x, 5);
+  INFO(describe(conv));
+  for (const auto& device : subjects.devices) {
+    const Tensor w = run(*device, kernels::PackWeights{}, {{operands.w}},
+                         {{operands.w.shape(), image, subjects.activations()}})[0];
+    CHECK(mismatch(w, expect(operands.w), exact) == "");
+    const auto y = run(*device, kernels::Conv{conv.window, conv.groups},
+                       {{operands.x, image}, {w, image}}, {{operands.dy.shape(), image}});
+    CHECK(mismatch(y[0], expected.y, tolerance) == "");
+    for (const bool in_place : {false, true}) {
+      const auto dx =
+          run(*device, kernels::ConvBackwardData{conv.window, conv.groups, true},
+              {{operands.dy, image}, {w, image}, {addend.to(subjects.activations()), image}},
+              {{.shape = conv.x, .layout = image, .over = input_if(in_place, 2)}});
+      CHECK(mismatch(dx[0], reference::add(expected.dx, addend), tolerance) == "");
+    }
   }
 }
 
