@@ -8,6 +8,7 @@
 #include "cuda/cuda_device.hpp"
 #include "graph/builtin.hpp"
 #include "graph/plan.hpp"
+#include "step/replica.hpp"
 #include "support/catch.hpp"
 #include "train/fixture.hpp"
 
@@ -104,11 +105,19 @@ TEST_CASE("GPT-2's GEMMs copy no weights and no logits, and its layer norms add"
 TEST_CASE("ResNet-50's backward pass has no element-wise kernel between its blocks", "[plans]") {
   const Program program =
       training_on(*gpu(Precision::bf16), models::resnet(models::resnet50_size()));
-  // The last block's ReLU joins the map that spreads the pooling's gradient.
-  CHECK(count(program, "batch norm backward sums + relu backward") == 15);
+  CHECK(count(program, "relu backward") == 16);
+  CHECK(count(program, "batch norm backward sums + relu backward") == 16);
   CHECK(count(program, "conv backward data + add") == 16);
   CHECK(count(program, "add gradients") == 0);
   CHECK(count(program, "pack weights") == 53 + 1);
+
+  // Unless the addend has the result's address, cuDNN needs a copy of it there.
+  const Blocks memory = find_blocks(program, 256, {});
+  for (const Node& node : program.nodes) {
+    const auto spec = spec_of<kernels::ConvBackwardData>(*node.operation);
+    if (spec && spec->accumulates)
+      CHECK(memory.block_of[node.inputs[2]] == memory.block_of[node.outputs[0]]);
+  }
 }
 
 TEST_CASE("The fused forms give the gradients of the plan without them", "[plans]") {
@@ -156,17 +165,39 @@ TEST_CASE("A step packs each weight once, however many micro-batches it has", "[
   CHECK(packs == packed_weights);
 }
 
+TEST_CASE("A micro-batch packs the weights again if the workspace has moved", "[plans]") {
+  int packs = 0;
+  const auto device = gpu(Precision::bf16, {is<kernels::PackWeights>,
+                                            [&](const Launch&, const Operands&) { ++packs; }});
+  const Program program = training_on(*device, shared_weights_model());
+  Replica replica(*device, program, {});
+  Executor executor(program, replica.addresses_of(program), replica.workspace());
+  const data::Dataset dataset = tiny_data(3);
+  data::Loader loader(dataset, data::Sampler(*dataset, {.batch_size = 3}), {.steps = 1});
+  const data::Batch& batch = *loader.next();
+
+  executor.run(batch, {0, 1}, replica.stream());
+  executor.run(batch, {1, 2}, replica.stream());
+  CHECK(packs == packed_weights);
+  replica.workspace().release(replica.stream());
+  executor.run(batch, {2, 3}, replica.stream());
+  CHECK(packs == 2 * packed_weights);
+}
+
 TEST_CASE("Packed weights are never stale", "[plans]") {
   const auto [name, ranks, given] = GENERATE(table<std::string, int, TrainerOptions>({
       {"an average", 1, {.recompute = Recompute::on, .ema = 0.5}},
       {"a sharded update", 2, {.update = UpdateMode::sharded}},
       {"local SGD", 2, {.sync_every = 2}},
+      {"delayed gradients", 2, {.staleness = 1}},
+      {"an outer optimizer", 2, {.sync_every = 2, .outer_lr = 0.7}},
   }));
   CAPTURE(name);
   const EmptyCache cache;
   const data::Dataset dataset = tiny_data(10);
-  const auto train = [&, ranks = ranks, options = given](const Fault& fault) mutable {
-    options.micro_batch = 2;
+  TrainerOptions options = given;
+  options.micro_batch = 2;
+  const auto train = [&, ranks = ranks](const Fault& fault) {
     TensorMap state;
     run_on_threads(ranks, [&](Communicator& communicator) {
       Strategy strategy = strategy_on(communicator, gpu(Precision::bf16, fault));

@@ -113,6 +113,20 @@ TEST_CASE("a head of many classes is trained a few tokens at a time, with the sa
   }
 }
 
+TEST_CASE("the CPU offers no fused form of a GPU's, and composes each with the same bits") {
+  const Model model =
+      GENERATE(models::gpt({11, 8, 16, 2, 1}), models::resnet({{2, 1}, {4, 8}}, {{2, 6, 6}, 4}));
+  const auto cpu = cpu::make_device(1);
+  Harness own(model, Mode::training, harness_batch, RecordOptions{}.on(*cpu));
+  Harness fused(model);
+  const auto accumulates = [](const std::string& name) { return name.ends_with(" + add"); };
+  CHECK(std::ranges::none_of(own.operations(), accumulates));
+  CHECK(std::ranges::any_of(fused.operations(), accumulates));
+  CHECK(own.run().sum == fused.run().sum);
+  for (const NamedValue& parameter : own.program().gradients)
+    CHECK(std::ranges::equal(own.gradient(parameter.name), fused.gradient(parameter.name)));
+}
+
 TEST_CASE("frozen parameters leave the backward pass, and so does all that lies before them") {
   const Harness harness(models::cnn(), Mode::training, 1, {.freeze = {"conv?", "fc1.bias"}});
   CHECK(gradient_order(harness) == Names{"fc2.weight", "fc2.bias", "fc1.weight"});
