@@ -94,6 +94,29 @@ void drop_unread_last_inputs(Program& program) {
   }
 }
 
+std::vector<std::string> describe_with(const Program& program, const std::vector<Node>& nodes) {
+  std::vector<std::string> lines;
+  for (const Input& input : program.inputs) {
+    lines.push_back(fmt::format("input {} {}", input.name, to_string(program.types[input.value])));
+  }
+  for (const Variable& variable : program.variables) {
+    lines.push_back(fmt::format(
+        "{} {}{}{}{}", variable.name, to_string(program.types[variable.value]),
+        variable.options.decays ? "" : " without decay", variable.frozen ? " frozen" : "",
+        variable.momentum > 0 ? fmt::format(" tracked at {}", variable.momentum) : ""));
+  }
+  for (std::size_t index = 0; index < program.losses.size(); ++index) {
+    lines.push_back(fmt::format("\"{}\" with a weight of {}", program.tallies[index].name,
+                                program.losses[index].weight));
+  }
+  for (const Node& node : nodes) {
+    std::string line = node.operation->describe() + " of";
+    for (const ValueId input : node.inputs) line += fmt::format(" %{}", input);
+    lines.push_back(line);
+  }
+  return lines;
+}
+
 }  // namespace
 
 bool Adapters::is_target(const std::string& layer) const {
@@ -157,6 +180,7 @@ Program build_program(const Model& model, Mode mode, const RecordOptions& option
   for (NamedValue& sum : program.statistics) keep(sum, ++finished);
   for (NamedValue& tally : program.tallies) keep(tally, std::nullopt);
   prune(program);
+  program.portable_nodes = program.nodes;
   if (mode == Mode::training) {
     chunk_logits(program);
     fuse_backward(program);
@@ -214,26 +238,11 @@ void prune(Program& program) {
 }
 
 std::vector<std::string> describe(const Program& program) {
-  std::vector<std::string> lines;
-  for (const Input& input : program.inputs) {
-    lines.push_back(fmt::format("input {} {}", input.name, to_string(program.types[input.value])));
-  }
-  for (const Variable& variable : program.variables) {
-    lines.push_back(fmt::format(
-        "{} {}{}{}{}", variable.name, to_string(program.types[variable.value]),
-        variable.options.decays ? "" : " without decay", variable.frozen ? " frozen" : "",
-        variable.momentum > 0 ? fmt::format(" tracked at {}", variable.momentum) : ""));
-  }
-  for (std::size_t index = 0; index < program.losses.size(); ++index) {
-    lines.push_back(fmt::format("\"{}\" with a weight of {}", program.tallies[index].name,
-                                program.losses[index].weight));
-  }
-  for (const Node& node : program.nodes) {
-    std::string line = node.operation->describe() + " of";
-    for (const ValueId input : node.inputs) line += fmt::format(" %{}", input);
-    lines.push_back(line);
-  }
-  return lines;
+  return describe_with(program, program.nodes);
+}
+
+std::vector<std::string> describe_portably(const Program& program) {
+  return describe_with(program, program.portable_nodes);
 }
 
 std::string to_string(const ValueType& type) {

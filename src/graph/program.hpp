@@ -132,7 +132,10 @@ struct Program {
   std::shared_ptr<const Program> counting;
   /// The nodes, in the order in which they run.
   std::vector<Node> nodes;
-  /// How many of them come before the backward pass, once there is one.
+  /// The nodes as they were before the passes in which a CPU and a GPU part ways. Those passes keep
+  /// the order of the gradients and of the all-reduces, so such ranks can work together.
+  std::vector<Node> portable_nodes;
+  /// How many of `nodes` come before the backward pass, once there is one.
   std::size_t forward_nodes = 0;
   /// The values that each call of Graph::recompute recorded.
   std::vector<Range> marked_for_recomputation;
@@ -206,8 +209,10 @@ void pack_weights(Program& program);
 /// Removes the nodes that no result needs.
 void prune(Program& program);
 
-/// A line per input, parameter, buffer and node, the same on ranks that have the same model.
+/// A line per input, parameter, buffer and node.
 std::vector<std::string> describe(const Program& program);
+/// The same with the portable nodes, on which ranks that have the same model agree.
+std::vector<std::string> describe_portably(const Program& program);
 
 /// Such as "f32 [1, 28, 28]".
 std::string to_string(const ValueType& type);

@@ -101,7 +101,7 @@ Program record_on_all_ranks(Context& context, const Model& model, Mode mode,
                             const RecordOptions& options) {
   Program program = build_program(model, mode, options.on(*context.device));
   SettingsTable lines;
-  for (const std::string& line : describe(program)) lines.add("model", "the model", line);
+  for (const std::string& line : describe_portably(program)) lines.add("model", "the model", line);
   lines.require_agreement(context.communicator);
   return program;
 }

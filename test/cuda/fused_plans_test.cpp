@@ -51,22 +51,29 @@ TensorMap first_gradients(std::unique_ptr<Device> device, const Model& model,
   return gradients;
 }
 
+/// `tolerance` is a part of each tensor's norm.
+void check_close(const TensorMap& found, const TensorMap& all_expected, double tolerance) {
+  REQUIRE_FALSE(all_expected.empty());
+  for (const auto& [name, expected] : all_expected) {
+    CAPTURE(name);
+    const TensorMap one{{name, expected}};
+    CHECK(distance({{name, found.at(name)}}, one) <
+          tolerance * distance({{name, Tensor(DType::f32, expected.shape())}}, one));
+  }
+}
+
 /// Both plans also pass the check against the CPU.
 void check_against_unfused(const Model& model, const data::Dataset& dataset, Precision precision) {
   const EmptyCache cache;
   const TensorMap fused = first_gradients(gpu(precision), model, dataset);
   const TensorMap unfused =
       first_gradients(gpu(precision, {.hides = is_fused_form}), model, dataset);
-  for (const auto& [name, expected] : unfused) {
-    CAPTURE(name, precision);
-    const double size =
-        distance({{name, expected}}, {{name, Tensor(DType::f32, expected.shape())}});
-    // In bf16, a fused sum is rounded once and not twice.
-    CHECK(distance({{name, fused.at(name)}}, {{name, expected}}) <
-          size * (precision == Precision::bf16   ? 0.03
-                  : precision == Precision::tf32 ? 1e-3
-                                                 : 1e-5));
-  }
+  CAPTURE(precision);
+  // In bf16, a fused sum is rounded once and not twice.
+  check_close(fused, unfused,
+              precision == Precision::bf16   ? 0.03
+              : precision == Precision::tf32 ? 1e-3
+                                             : 1e-5);
 }
 
 /// Its weights are those of a convolution, a transposed one, and a linear layer that is used twice.
@@ -148,6 +155,27 @@ TEST_CASE("The fused forms give the gradients of the plan without them", "[plans
     CHECK(count(program, " + add") >= 4);
     check_against_unfused(model, tiny_data(3), precision);
   }
+}
+
+TEST_CASE("A CPU and a GPU train together, though their plans differ", "[plans]") {
+  const bool is_gpt = GENERATE(false, true);
+  const Model model = is_gpt ? models::gpt({2051, 8, 16, 2, 1}, {.tokens = 5})
+                             : models::resnet({{2, 1}, {8, 12}}, {{2, 6, 6}, 4});
+  const data::Dataset dataset = is_gpt ? tiny_tokens() : tiny_data(6);
+  const EmptyCache cache;
+  const auto gradients_with = [&](DeviceKind second) {
+    TensorMap gradients;
+    run_on_threads(2, [&](Communicator& communicator) {
+      const DeviceKind kind = communicator.rank() == 0 ? DeviceKind::cpu : second;
+      Strategy strategy(communicator, {.device = kind, .threads = 1});
+      Trainer trainer(strategy, model, optim::Sgd{});
+      train_steps(trainer, dataset, 6, 1);
+      TensorMap own = trainer.gradients();
+      if (strategy.rank() == 0) gradients = std::move(own);
+    });
+    return gradients;
+  };
+  check_close(gradients_with(DeviceKind::cuda), gradients_with(DeviceKind::cpu), 1e-4);
 }
 
 TEST_CASE("A step packs each weight once, however many micro-batches it has", "[plans]") {
