@@ -20,6 +20,7 @@ host_sources = files(
   'libraries/conv_plan.cpp',
   'libraries/gemm.cpp',
   'libraries/libraries.cpp',
+  'libraries/pack_weights.cpp',
   'libraries/shapes.cpp',
   'map_program.cpp',
   'module.cpp',

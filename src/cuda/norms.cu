@@ -91,24 +91,33 @@ __device__ float masked(const Normalize& normalize, bool relu, float dy, float x
   return relu ? normalize.gradient<true>(dy, x) : dy;
 }
 
-template <class P>
+/// With `reads_y`, this is ReluAndBatchNormSums.
+template <class P, bool reads_y>
 std::unique_ptr<Kernel> batch_norm_backward_sums(Tiling tiling,
                                                  kernels::BatchNormBackwardSums spec) {
   return make_kernel(column_scratch<P, Totals<2>>(tiling), [=](const Launch& launch) {
     const void* dy = launch.inputs[0];
     const void* x = launch.inputs[1];
     const BatchNormInputs inputs(launch, 2);
-    const ChannelSums out{launch.output<double>(0), tiling.rows, tiling.columns * P::size};
-    float* dweight = launch.output(1);
-    float* dbias = launch.output(2);
+    const void* y = reads_y ? launch.inputs[6] : x;
+    void* before_relu = reads_y ? launch.outputs[0] : nullptr;
+    const std::size_t first = reads_y ? 1 : 0;
+    const ChannelSums out{launch.output<double>(first), tiling.rows, tiling.columns * P::size};
+    float* dweight = launch.output(first + 1);
+    float* dbias = launch.output(first + 2);
     const auto terms = [=] __device__(Strip strip) {
       const auto normalize = coefficients_of<P::size>(inputs, spec.epsilon, strip.column);
       typename P::Floats sums{}, products{};
-      sweep<P, 2>(strip, {dy, x}, [&](std::int64_t, const auto& in) {
+      // Without y, the compiler drops the third load.
+      sweep<P, 3>(strip, {dy, x, y}, [&](std::int64_t row, const auto& in) {
+        const auto gradient = make_lanes<P::size>([&](int lane) {
+          return reads_y ? formulas::Relu::backward(in[0][lane], in[2][lane])
+                         : masked(normalize[lane], spec.relu, in[0][lane], in[1][lane]);
+        });
+        if (reads_y) P::store(before_relu, strip.index_of(row), gradient);
         for_lanes<P::size>([&](int lane) {
-          const float gradient = masked(normalize[lane], spec.relu, in[0][lane], in[1][lane]);
-          sums[lane] += gradient;
-          products[lane] += gradient * (in[1][lane] - normalize[lane].mean);
+          sums[lane] += gradient[lane];
+          products[lane] += gradient[lane] * (in[1][lane] - normalize[lane].mean);
         });
       });
       return totals_of(sums, products);
@@ -242,7 +251,7 @@ void layer_norm_weight_gradients(const Launch& launch, Tiling tiling) {
 }
 
 template <class P>
-void layer_norm_input_gradient(const Launch& launch, Rows rows) {
+void layer_norm_input_gradient(const Launch& launch, Rows rows, const void* addend) {
   const std::int64_t packs = rows.width / P::size;
   const auto width = static_cast<float>(rows.width);
   const void* dy = launch.inputs[0];
@@ -275,6 +284,10 @@ void layer_norm_input_gradient(const Launch& launch, Rows rows) {
       const auto values = P::load(x, index);
       for_lanes<P::size>(
           [&](int i) { g[i] = statistics.dx(g[i], values[i], mean_g, mean_product); });
+      if (addend != nullptr) {
+        const auto added = P::load(addend, index);
+        for_lanes<P::size>([&](int lane) { g[lane] += added[lane]; });
+      }
       P::store(dx, index, g);
     });
   });
@@ -320,7 +333,14 @@ std::unique_ptr<Kernel> prepare(const kernels::BatchNorm& spec, const Operands& 
 std::unique_ptr<Kernel> prepare(const kernels::BatchNormBackwardSums& spec,
                                 const Operands& operands) {
   return with_tiling(operands, [&]<class P>(P, Tiling tiling) {
-    return batch_norm_backward_sums<P>(tiling, spec);
+    return batch_norm_backward_sums<P, false>(tiling, spec);
+  });
+}
+
+std::unique_ptr<Kernel> prepare(const kernels::ReluAndBatchNormSums& spec,
+                                const Operands& operands) {
+  return with_tiling(operands, [&]<class P>(P, Tiling tiling) {
+    return batch_norm_backward_sums<P, true>(tiling, {spec.epsilon});
   });
 }
 
@@ -335,13 +355,13 @@ std::unique_ptr<Kernel> prepare(const kernels::LayerNorm& spec, const Operands& 
                    [&]<class P>(P) { return layer_norm<P>(rows, spec.epsilon); });
 }
 
-std::unique_ptr<Kernel> prepare(const kernels::LayerNormBackward&, const Operands& operands) {
+std::unique_ptr<Kernel> prepare(const kernels::LayerNormBackward& spec, const Operands& operands) {
   const Rows rows(operands.inputs[0].shape);
   return with_pack(operands.inputs[0].dtype, rows.width, [&]<class P>(P) {
     const Tiling tiling(1, rows.count, rows.width / P::size);
     return make_kernel(column_scratch<P, Totals<2>>(tiling), [=](const Launch& launch) {
       layer_norm_weight_gradients<P>(launch, tiling);  // First, since dx may overwrite dy.
-      layer_norm_input_gradient<P>(launch, rows);
+      layer_norm_input_gradient<P>(launch, rows, spec.accumulates ? launch.inputs[4] : nullptr);
     });
   });
 }

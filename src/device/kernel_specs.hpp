@@ -7,10 +7,14 @@
 // after the channels. An element-wise kernel takes any layout, the same for all its operands. A NaN
 // in an input always reaches the output.
 //
+// A kernel that `accumulates` takes one more input, the addend, which has the type of its first
+// output and may have its address. That output is then the result plus the addend. A device may
+// offer a kernel without this setting only.
+//
 // In Precision::bf16, graph/autocast.cpp makes some operands with the batch dimension bf16. MatMul
 // and most fused kernels get all their activations so, but for the statistics that they save. The
-// other primitives say which types they take. Weights stay f32, so a GEMM rounds them itself.
-// Arithmetic and sums are in f32.
+// other primitives say which types they take. A GEMM rounds f32 weights itself, unless PackWeights
+// has. Arithmetic and sums are in f32.
 #pragma once
 
 #include <variant>
@@ -34,9 +38,9 @@ struct Spec : std::variant<
                   AveragePool, AveragePoolBackward,
 
                   // layers.hpp
-                  Linear, SumOuterProducts, Attention, AttentionBackward, BatchMoments,
-                  BatchStatistics, BatchNorm, BatchNormBackwardSums, BatchNormBackward, LayerNorm,
-                  LayerNormBackward, Dropout,
+                  Linear, SumOuterProducts, PackWeights, Attention, AttentionBackward, BatchMoments,
+                  BatchStatistics, BatchNorm, BatchNormBackwardSums, ReluAndBatchNormSums,
+                  BatchNormBackward, LayerNorm, LayerNormBackward, Dropout,
 
                   // losses.hpp
                   CrossEntropy, CrossEntropyBackward, LinearCrossEntropy, TopK, SumValues,

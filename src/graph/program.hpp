@@ -1,6 +1,7 @@
 // A recorded graph, and the passes that make it ready for a plan:
 //
 //   record ─► fuse ─► differentiate ─► chunk logits ─► fuse again ─► autocast ─► recompute
+//          ─► pack weights
 #pragma once
 
 #include <cstdint>
@@ -58,6 +59,7 @@ struct RecordOptions {
   /// Device::offers. Without it, every fused kernel is taken to exist.
   std::function<bool(const kernels::Spec&)> offers;
 
+  bool has_kernel(const kernels::Spec& spec) const { return !offers || offers(spec); }
   bool freezes(const Variable& variable) const;
   /// These options, with what follows from the device. It must outlive the recording.
   RecordOptions on(const Device& device) const;
@@ -130,7 +132,10 @@ struct Program {
   std::shared_ptr<const Program> counting;
   /// The nodes, in the order in which they run.
   std::vector<Node> nodes;
-  /// How many of them come before the backward pass, once there is one.
+  /// The nodes as they were before the passes in which a CPU and a GPU part ways. Those passes keep
+  /// the order of the gradients and of the all-reduces, so such ranks can work together.
+  std::vector<Node> portable_nodes;
+  /// How many of `nodes` come before the backward pass, once there is one.
   std::size_t forward_nodes = 0;
   /// The values that each call of Graph::recompute recorded.
   std::vector<Range> marked_for_recomputation;
@@ -186,17 +191,28 @@ void differentiate(Program& program);
 /// Joins a head of many classes with its loss, so that training never holds all logits at once.
 void chunk_logits(Program& program);
 
+/// Moves element-wise work of the backward pass into the kernels beside it, where the device offers
+/// that.
+void fuse_backward(Program& program);
+
 /// Makes the activations bf16, with casts around whatever needs f32: inputs, outputs, and
 /// operations that do not take bf16.
 void autocast(Program& program);
 
 /// Makes the backward pass compute activations again, so that the forward pass need not keep them.
 void recompute(Program& program);
+
+/// Makes GEMMs and convolutions in bf16 read a bf16 copy of their weights, if the device offers
+/// one.
+void pack_weights(Program& program);
+
 /// Removes the nodes that no result needs.
 void prune(Program& program);
 
-/// A line per input, parameter, buffer and node, the same on ranks that have the same model.
+/// A line per input, parameter, buffer and node.
 std::vector<std::string> describe(const Program& program);
+/// The same with the portable nodes, on which ranks that have the same model agree.
+std::vector<std::string> describe_portably(const Program& program);
 
 /// Such as "f32 [1, 28, 28]".
 std::string to_string(const ValueType& type);

@@ -141,6 +141,17 @@ void check_layer_norm(Device& device, const Tensor& x, const Tensor& dy, bool in
   CHECK(mismatch(backward[0], gradients.dx) == "");
   CHECK(mismatch(backward[1], gradients.dweight) == "");
   CHECK(mismatch(backward[2], gradients.dbias) == "");
+
+  // The CPU's composition rounds a bf16 result twice.
+  const kernels::LayerNormBackward adding{.accumulates = true};
+  if (!device.offers(adding) && backward[0].dtype() == DType::bf16) return;
+  const Tensor addend = random_tensor(x.shape(), 5).to(backward[0].dtype());
+  const auto sums =
+      run(device, adding, {{dy}, {x}, {weight}, {forward[1]}, {addend}},
+          {{.shape = x.shape(), .over = input_if(in_place, 4)}, {bias.shape()}, {bias.shape()}});
+  CHECK(mismatch(sums[0], reference::add(gradients.dx, addend.to(DType::f32))) == "");
+  CHECK(mismatch(sums[1], gradients.dweight) == "");
+  CHECK(mismatch(sums[2], gradients.dbias) == "");
 }
 
 /// The probabilities, y and the scores' gradients are factors of further GEMMs.
@@ -235,6 +246,41 @@ TEST_CASE("Batch norm's backward kernels match the formula") {
         BatchNormOperands(subjects, shape, relu ? 0 : far_for(subjects))
             .check_backward(*device, relu);
       }
+    }
+  }
+}
+
+TEST_CASE("Batch norm's sums take the backward pass of a ReLU after a residual") {
+  const Subjects subjects(Differ::in_activations);
+  const DType dtype = subjects.activations();
+  for (std::size_t turn = 0; const Shape& shape : batches()) {
+    CAPTURE(to_string(shape));
+    const BatchNormOperands operands(subjects, shape, far_for(subjects));
+    Tensor y = tied_tensor(shape, 7);
+    if (shape[1] == 20) y = with_element(y, -1, not_a_number);
+    const Expected kept = reference::relu_backward(operands.dy, y);
+    Tensor masked = operands.dy;
+    auto next = kept.begin();
+    for (float& value : masked.values<float>()) value = static_cast<float>(next++->value);
+    const auto expected = reference::batch_norm_backward(operands, masked, true);
+    Expected sums{reference::batch_moments(operands.x)[0]};
+    sums.insert(sums.end(), expected.dbias.begin(), expected.dbias.end());
+    sums.insert(sums.end(), expected.dweight.begin(), expected.dweight.end());
+
+    std::vector<Input> inputs = operands.backward_inputs();
+    inputs.push_back({y, layout_of(y)});
+    for (const int activation : {0, 1, 6})
+      inputs[activation].value = inputs[activation].value.to(dtype);
+    Output gradient = operands.like_x(input_if(turn % 3 > 0, turn % 3 == 1 ? 0 : 6));
+    gradient.dtype = dtype;
+    ++turn;
+    for (const auto& device : subjects.devices) {
+      const auto got = run(*device, kernels::ReluAndBatchNormSums{epsilon}, inputs,
+                           {gradient, sums_of(y), {{shape[1]}}, {{shape[1]}}});
+      CHECK(mismatch(got[0], kept, exact) == "");
+      CHECK(mismatch(got[1], sums) == "");
+      CHECK(mismatch(got[2], expected.dweight) == "");
+      CHECK(mismatch(got[3], expected.dbias) == "");
     }
   }
 }

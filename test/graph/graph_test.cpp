@@ -9,6 +9,7 @@
 #include <lockstep/nn/losses.hpp>
 #include <lockstep/nn/ops.hpp>
 
+#include "cpu/cpu_device.hpp"
 #include "device/kernel_specs.hpp"
 #include "graph/harness.hpp"
 #include "support/catch.hpp"
@@ -77,11 +78,12 @@ TEST_CASE("a ResNet's sums and ReLUs all fold into its norms, and a GPT's sums i
 
 TEST_CASE("a head of many classes is trained a few tokens at a time, with the same gradient") {
   constexpr std::int64_t tokens = 400;
-  constexpr std::int64_t classes = 90'000;
   const bool is_fused = GENERATE(false, true);
   const std::string frozen = GENERATE("", "head", "x");
+  // The composition pads an odd number of classes.
+  const std::int64_t classes = frozen == "x" ? 90'000 : 90'001;
   CAPTURE(is_fused, frozen);
-  const auto model = [](bool hides_head) {
+  const auto model = [=](bool hides_head) {
     return Model([=](Graph& g) {
       const Value x = nn::linear("x", g.input("input", {tokens, 1}), 2);
       const Value logits = nn::linear("head", x, classes, {.bias = false});
@@ -111,6 +113,20 @@ TEST_CASE("a head of many classes is trained a few tokens at a time, with the sa
   }
 }
 
+TEST_CASE("the CPU offers no fused form of a GPU's, and composes each with the same bits") {
+  const Model model =
+      GENERATE(models::gpt({11, 8, 16, 2, 1}), models::resnet({{2, 1}, {4, 8}}, {{2, 6, 6}, 4}));
+  const auto cpu = cpu::make_device(1);
+  Harness own(model, Mode::training, harness_batch, RecordOptions{}.on(*cpu));
+  Harness fused(model);
+  const auto accumulates = [](const std::string& name) { return name.ends_with(" + add"); };
+  CHECK(std::ranges::none_of(own.operations(), accumulates));
+  CHECK(std::ranges::any_of(fused.operations(), accumulates));
+  CHECK(own.run().sum == fused.run().sum);
+  for (const NamedValue& parameter : own.program().gradients)
+    CHECK(std::ranges::equal(own.gradient(parameter.name), fused.gradient(parameter.name)));
+}
+
 TEST_CASE("frozen parameters leave the backward pass, and so does all that lies before them") {
   const Harness harness(models::cnn(), Mode::training, 1, {.freeze = {"conv?", "fc1.bias"}});
   CHECK(gradient_order(harness) == Names{"fc2.weight", "fc2.bias", "fc1.weight"});
@@ -122,8 +138,9 @@ TEST_CASE("frozen parameters leave the backward pass, and so does all that lies 
 TEST_CASE("autocast makes the activations bf16, and no parameter, gradient, statistic or target") {
   const Model model = GENERATE(models::gpt({.layers = 1}), models::resnet(models::resnet20_size()),
                                models::mlp({.objective = {models::Loss::mse}}));
+  const auto device = cpu::make_device(1, Precision::bf16);
   const Program program =
-      build_program(model, GENERATE(Mode::training, Mode::prediction), {.autocast = true});
+      build_program(model, GENERATE(Mode::training, Mode::prediction), RecordOptions{}.on(*device));
   const auto dtype_of_value = [&](ValueId value) { return program.types[value].dtype; };
   for (const ValueId result : program.results()) CHECK(dtype_of_value(result) != DType::bf16);
   for (const Input& input : program.inputs) CHECK(dtype_of_value(input.value) != DType::bf16);

@@ -131,10 +131,11 @@ inline void check_same_run(const Job& job, const Job& unbroken) {
       read_file(job.out / "model.safetensors") == read_file(unbroken.out / "model.safetensors");
   CHECK(same_bytes);
   CHECK(read_file(job.out / "metrics.jsonl") == read_file(unbroken.out / "metrics.jsonl"));
+  // These describe the last job, and not the run.
   const auto without_times = [](json summary) {
     for (const char* key :
          {"median_step_ms", "examples_per_second", "step_split_ms", "peak_rss_mib",
-          "replica_hashes", "failures", "seconds_lost_to_failures"}) {
+          "replica_hashes", "failures", "seconds_lost_to_failures", "graph_replays"}) {
       summary.erase(key);
     }
     return summary;

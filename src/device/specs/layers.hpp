@@ -16,10 +16,19 @@ struct Linear {
   bool residual = false;
   /// Whether a ReLU is applied last.
   bool relu = false;
+  /// For the backward pass, where there is no residual and no ReLU.
+  bool accumulates = false;
 };
 
 /// a [rows..., m], b [rows..., n] -> y [m, n]: a transposed, times b.
-struct SumOuterProducts {};
+struct SumOuterProducts {
+  bool accumulates = false;
+};
+
+/// w [rows, ...] -> y [rows or more, ...]: w, with rows of zeros after it. y is f32 or bf16, and a
+/// convolution's filters may be in Layout::image, with no more rows. A device that offers this
+/// takes y as the w of Linear, Conv and ConvBackwardData, if their activations have its type.
+struct PackWeights {};
 
 /// x [batch, ...], ids i64 [batch], StepSettings -> y=x. It is its own backward pass. Element `e`
 /// of an example is zeroed if Random(seed, purpose, epoch, id).uniform(e) < probability, and else
@@ -86,6 +95,13 @@ struct BatchNormBackwardSums {
   bool relu = false;
 };
 
+/// dy, x, mean, variance, weight, bias, y -> g=dy or g=y, sums, dweight, dbias. For a ReLU after a
+/// residual, whose mask x does not tell: g is the gradient before the ReLU that gave y, and the
+/// rest is BatchNormBackwardSums of g.
+struct ReluAndBatchNormSums {
+  float epsilon = 1e-5F;
+};
+
 /// dy, x, mean, variance, weight, bias, sums? -> dx=dy or dx=x. There are sums if the statistics
 /// were the batch's own, and not constants.
 struct BatchNormBackward {
@@ -101,6 +117,8 @@ struct LayerNorm {
 };
 
 /// dy, x, weight, statistics -> dx=dy, dweight, dbias
-struct LayerNormBackward {};
+struct LayerNormBackward {
+  bool accumulates = false;
+};
 
 }  // namespace lockstep::kernels
