@@ -77,8 +77,9 @@ class Peer:
             parameters, versions = report["parameters"], report["versions"]
         except (ValueError, KeyError) as error:
             raise Failed(f"cannot read its report: {error!r}") from None
-        if parameters != job.workload.parameters:
-            raise Failed(f"it has {parameters:,} parameters, not {job.workload.parameters:,}")
+        padding = job.workload.padding if "--compile" in self.variant.options else 0
+        if parameters != (expected := job.workload.parameters + padding):
+            raise Failed(f"it has {parameters:,} parameters, not {expected:,}")
         return Sample(step_ms, first_step_of(output), peak_mib, versions)
 
     def _launch(self, job: Job, scratch: Path) -> Command:

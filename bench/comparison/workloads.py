@@ -15,6 +15,8 @@ class Workload(NamedTuple):
     fewest_steps: int = 4
     # Lockstep trains it from a file that PyTorch exports.
     imported: bool = False
+    # The parameters that a compiled peer adds, by padding the vocabulary.
+    padding: int = 0
 
 
 LOCAL_NORM = "--batch-norm local"
@@ -33,7 +35,13 @@ GPU_WORKLOADS = {
     for model, workload in {
         **CPU_WORKLOADS,
         "resnet50": CPU_WORKLOADS["resnet50"]._replace(batch_per_rank=256),
-        "gpt2": Workload(124_439_808, 16, "adamw", "--context 1024 --micro-batch 16"),
+        "gpt2": Workload(
+            124_439_808,
+            16,
+            "adamw",
+            "--context 1024 --micro-batch 16",
+            padding=(50_304 - 50_257) * 768,
+        ),
     }.items()
 }
 IMPORTED_WORKLOADS = {

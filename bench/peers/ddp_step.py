@@ -14,7 +14,7 @@ from torch import nn
 
 from imported_models import IMPORTED_NETWORKS
 from step_timer import Step, Training, make_parser, time_on_cpu, time_steps
-from torch_models import NETWORKS
+from torch_models import NETWORKS, PADDED_NETWORKS
 from torch_training import count_parameters, make_forward, make_optimizer, random_batch, use_cores
 
 MODELS = NETWORKS | IMPORTED_NETWORKS
@@ -72,7 +72,7 @@ def main() -> None:
     if on_gpu:
         choose_gpu(options.precision)
 
-    network = MODELS[options.model]
+    network = (MODELS | PADDED_NETWORKS if options.compile else MODELS)[options.model]
     model = network.build().to(options.device)
     inputs, targets = random_batch(network, options.batch_per_rank)
     inputs, targets = inputs.to(options.device), targets.to(options.device)

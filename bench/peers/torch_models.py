@@ -189,3 +189,5 @@ NETWORKS = {
     "gpt-nano": Network(Gpt, (64,), 256),
     "gpt2": Network(lambda: Gpt(50257, 1024, 768, 12, 12), (1024,), 50257),
 }
+# Whoever compiles for speed also pads the vocabulary to a multiple of 64.
+PADDED_NETWORKS = {"gpt2": NETWORKS["gpt2"]._replace(build=lambda: Gpt(50304, 1024, 768, 12, 12))}

@@ -247,6 +247,11 @@ class Imported(WithStandIns):
 
 
 class Failures(WithStandIns):
+    def test_only_the_compiled_gpt2_may_pad_its_vocabulary(self) -> None:
+        out = self.compare("gpt2 --device cuda").out
+        self.assertIn("ddp-eager: it has 124,475,904 parameters, not 124,439,808", out)
+        self.assertIn("| `gpt2` | ddp-compiled |", out)
+
     def test_peers_that_fail_the_screening_are_named_with_the_cause(self) -> None:
         self.install("tensorflow")
         script = {"ddp": ["crash"], "tensorflow": ["other network"], "tensorflow-xla": ["silent"]}

@@ -10,6 +10,8 @@ import sys
 from pathlib import Path
 
 PARAMETERS = {"mlp": 247_766, "cnn": 3_274_634, "unet3d-32": 32_850, "llama-small": 18_879_552}
+# With a vocabulary of 50,304.
+PARAMETERS["gpt2"] = 124_475_904
 
 
 def value_of(option: str) -> str:
