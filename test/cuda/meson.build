@@ -139,7 +139,7 @@ test(
 emulated_app = executable(
   'emulated_app',
   files('emulated_app.cpp'),
-  dependencies: [cuda_emulated, app, check_rig],
+  dependencies: [cuda_emulated, fake_nccl, app, check_rig],
   override_options: unoptimized,
 )
 test(

@@ -38,6 +38,9 @@ constexpr Bound bf16(double distance) {
 /// Even in fp32, rounding now and then flips a ReLU, and with it a whole path of the gradient.
 constexpr double with_relu = 0.02;
 constexpr double smooth = 1e-3;
+/// These two hold in fp32, on one rank or two.
+constexpr double of_cnn = 0.003;
+constexpr double of_resnet20 = 0.01;
 
 class Table {
  public:
@@ -47,8 +50,9 @@ class Table {
     limit_ = limit;
   }
 
-  void add(std::string_view name, decltype(Case::run) run, Start start = Start::alone) {
-    cases_.push_back({fmt::format("{}/{}", part_, name), limit_, std::move(run), start});
+  void add(std::string_view name, decltype(Case::run) run, Start start = Start::alone,
+           std::string_view route = {}) {
+    cases_.push_back({fmt::format("{}/{}", part_, name), limit_, std::move(run), start, route});
   }
 
   /// Adds a training on one rank for each precision. The CPU is too slow a reference for a model
@@ -124,7 +128,7 @@ void add_two_ranks(Table& table, std::string_view name, Workload (*make)(), doub
           check_training(ranks, options, workload, {.distance = bound, .inspect = inspect});
       return fmt::format("{}, {}", found, used);
     };
-    table.add(fmt::format("{}/{}", name, route.name), run, route.start);
+    table.add(fmt::format("{}/{}", name, route.name), run, route.start, route.name);
   }
 }
 
@@ -140,10 +144,10 @@ std::vector<Case> make_cases() {
   table.add("mpirun", join_two_ranks, Start::two_ranks);
 
   table.begin_part("parity", 35s);
-  table.add("mlp", mlp, {fp32(with_relu), bf16(0.2), tf32(0.07)});
-  table.add("cnn", cnn, {fp32(with_relu), bf16(0.2), tf32(0.07)});
-  table.add("gpt-nano", gpt_nano, {fp32(smooth), bf16(0.05), tf32(0.01)});
-  table.add("resnet20", resnet20, {fp32(with_relu), bf16(0.2), tf32(0.07)});
+  table.add("mlp", mlp, {fp32(0.002), bf16(0.12), tf32(0.05)});
+  table.add("cnn", cnn, {fp32(of_cnn), bf16(0.2), tf32(0.06)});
+  table.add("gpt-nano", gpt_nano, {fp32(smooth), bf16(0.015), tf32(0.002)});
+  table.add("resnet20", resnet20, {fp32(of_resnet20), bf16(0.2), tf32(0.07)});
 
   table.begin_part("large", 240s);
   table.add("resnet50", resnet50, {bf16(0.3)});
@@ -151,8 +155,8 @@ std::vector<Case> make_cases() {
 
   // One model has several buckets, and one sums batch statistics in mid-step.
   table.begin_part("ranks", 45s);
-  add_two_ranks(table, "cnn", cnn, with_relu, {over_nccl, ring_over_nccl, over_mpi, between_gpus});
-  add_two_ranks(table, "resnet20", resnet20, with_relu,
+  add_two_ranks(table, "cnn", cnn, of_cnn, {over_nccl, ring_over_nccl, over_mpi, between_gpus});
+  add_two_ranks(table, "resnet20", resnet20, of_resnet20,
                 {over_nccl, ring_over_nccl, over_mpi, between_gpus});
   add_two_ranks(table, "gpt-nano", gpt_nano, smooth, {sharded_over_nccl, sharded_over_mpi});
 
@@ -186,9 +190,11 @@ std::span<const Case> all_cases() {
 std::vector<const Case*> select_cases(std::span<const std::string> words) {
   std::map<std::string, std::size_t> places;
   std::vector<std::string> parts;
+  std::set<std::string> of_host;
   for (const Case& one : all_cases()) {
     for (std::size_t place = 0; const std::string& word : words_in(one)) {
       if (places.emplace(word, place).second && place == 0) parts.push_back(word);
+      if (one.name.starts_with("host/")) of_host.insert(word);
       ++place;
     }
   }
@@ -200,19 +206,27 @@ std::vector<const Case*> select_cases(std::span<const std::string> words) {
     }
     wanted[places.at(word)].insert(word);
   }
-  std::vector<const Case*> selected;
-  for (const Case& one : all_cases()) {
-    const std::vector<std::string> own = words_in(one);
-    const auto fits = [&](const auto& entry) {
-      return entry.first < own.size() && entry.second.contains(own[entry.first]);
-    };
-    if (std::ranges::all_of(wanted, fits)) selected.push_back(&one);
+  // The part "host" has no models or precisions. Where it is named, those do not narrow it.
+  auto wanted_of_host = wanted;
+  if (std::ranges::count(words, "host") > 0) {
+    std::erase_if(wanted_of_host, [&](const auto& entry) {
+      return std::ranges::none_of(entry.second, [&](auto& word) { return of_host.contains(word); });
+    });
   }
-  if (selected.empty()) {
+  const auto is_wanted = [&](const Case& one) {
+    const std::vector<std::string> own = words_in(one);
+    return std::ranges::all_of(own[0] == "host" ? wanted_of_host : wanted, [&](const auto& entry) {
+      return entry.first < own.size() && entry.second.contains(own[entry.first]);
+    });
+  };
+  if (std::ranges::none_of(all_cases(), is_wanted)) {
     reject("--only: no case has {} together in its name.\nLeave one of them out.",
            format_list(words, words.size()));
   }
-  if (selected.front() != all_cases().data()) selected.insert(selected.begin(), all_cases().data());
+  std::vector<const Case*> selected;
+  for (const Case& one : all_cases()) {
+    if (selected.size() < 2 || is_wanted(one)) selected.push_back(&one);
+  }
   return selected;
 }
 

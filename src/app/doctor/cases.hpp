@@ -37,14 +37,16 @@ struct Case {
   /// Returns what it found. All ranks call it together, with options that name a kind of device.
   std::function<std::string(Communicator&, StrategyOptions)> run;
   Start start = Start::alone;
+  /// Names how its ranks sum their gradients, if they do.
+  std::string_view route;
 };
 
-/// The most telling come first, and the very first opens the device. Its limit and those of any one
-/// part add up to less than ten minutes.
+/// The most telling come first. The very first opens the device, and the second loads the
+/// libraries.
 std::span<const Case> all_cases();
 
-/// Returns the first case, and those that fit the words. Words for the same place in a name are
-/// alternatives: "parity,mlp,cnn" gives the parity of two models. Throws InputError.
+/// Returns the first two cases, and those that fit the words. Words for the same place in a name
+/// are alternatives: "parity,mlp,cnn" gives the parity of two models. Throws InputError.
 std::vector<const Case*> select_cases(std::span<const std::string> words);
 
 // A case's output has lines that begin with these. The report's head repeats what was found.

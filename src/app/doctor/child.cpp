@@ -2,12 +2,11 @@
 
 #include <cerrno>
 #include <csignal>
-#include <memory>
-#include <system_error>
+#include <cstdio>
 #include <thread>
 
 #include <fcntl.h>
-#include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -27,30 +26,29 @@ std::vector<char*> as_c_array(std::vector<std::string>& texts) {
   return pointers;
 }
 
+/// Opens a file as one of the standard streams.
+bool open_as(int stream, const char* path, int flags) {
+  const int file = open(path, flags, 0600);
+  return file == stream || (file >= 0 && dup2(file, stream) >= 0 && close(file) == 0);
+}
+
 pid_t spawn(Child& child) {
-  const auto check = [&](int error) {
-    if (error == 0) return;
-    reject("cannot start {}: {}", child.command[0], std::generic_category().message(error));
-  };
-  posix_spawn_file_actions_t files;
-  check(posix_spawn_file_actions_init(&files));
-  const std::unique_ptr<decltype(files), int (*)(decltype(files)*)> files_owner(
-      &files, posix_spawn_file_actions_destroy);
-  check(posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0));
-  check(posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, child.log.c_str(),
-                                         O_WRONLY | O_CREAT | O_TRUNC | O_APPEND, 0600));
-  check(posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO));
+  const std::vector<char*> command = as_c_array(child.command);
+  const std::vector<char*> environment = as_c_array(child.environment);
+  const std::string failure = "cannot start " + child.command[0];
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid < 0) reject("{}: {}", failure, describe_errno());
+  if (pid > 0) return pid;
 
-  posix_spawnattr_t attributes;
-  check(posix_spawnattr_init(&attributes));
-  const std::unique_ptr<posix_spawnattr_t, int (*)(posix_spawnattr_t*)> attributes_owner(
-      &attributes, posix_spawnattr_destroy);
-  check(posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID));
-
-  pid_t pid = 0;
-  check(posix_spawnp(&pid, child.command[0].c_str(), &files, &attributes,
-                     as_c_array(child.command).data(), as_c_array(child.environment).data()));
-  return pid;
+  // The parent may have died before the request was made.
+  if (setsid() >= 0 && die_with_parent() && getppid() == parent &&
+      open_as(STDIN_FILENO, "/dev/null", O_RDONLY) &&
+      open_as(STDOUT_FILENO, child.log.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND) &&
+      dup2(STDOUT_FILENO, STDERR_FILENO) >= 0)
+    execvpe(command[0], command.data(), environment.data());
+  std::perror(failure.c_str());
+  _exit(cannot_start);
 }
 
 std::optional<int> wait_for(pid_t pid, std::chrono::milliseconds time,
@@ -68,14 +66,20 @@ std::optional<int> wait_for(pid_t pid, std::chrono::milliseconds time,
 
 }  // namespace
 
+bool die_with_parent() {
+  return prctl(PR_SET_PDEATHSIG, SIGKILL) == 0;
+}
+
 std::optional<int> run_child(Child child, std::chrono::milliseconds limit,
                              const std::function<bool()>& is_interrupted) {
   const pid_t pid = spawn(child);
   if (const std::optional<int> code = wait_for(pid, limit, is_interrupted)) return code;
   // A process that is stuck in a GPU's driver outlives even the second signal, and is left behind.
   for (const int signal : {SIGTERM, SIGKILL}) {
+    // A child that has only just been forked has no group yet.
+    const pid_t target = getpgid(pid) == pid ? -pid : pid;
     // A stopped process takes no signal but SIGKILL until it goes on.
-    if (kill(-pid, signal) != 0 || kill(-pid, SIGCONT) != 0 ||
+    if (kill(target, signal) != 0 || kill(target, SIGCONT) != 0 ||
         wait_for(pid, grace, [] { return false; }))
       break;
   }

@@ -6,6 +6,7 @@
 #include <ctime>
 #include <fstream>
 #include <iostream>
+#include <map>
 #include <sstream>
 
 #include <fmt/chrono.h>
@@ -28,6 +29,10 @@ namespace lockstep::app::checks {
 namespace {
 
 using Words = std::vector<std::string>;
+
+/// A job's own timeout is this part of its case's limit. It passes first, since its message says
+/// what was being waited for.
+constexpr double timeout_share = 0.75;
 
 /// Returns this process's environment, with these variables set, and without what srun has added:
 /// the cases are jobs of their own on this host.
@@ -73,13 +78,14 @@ class CaseRunner {
 
   bool is_interrupted() const { return held_.caught() != 0 && held_.caught() != SIGUSR1; }
 
-  CaseResult run(const Case& one) const {
-    CaseResult result{.name = one.name};
-    if (one.start != Start::alone && !is_loopback_up()) {
-      result.verdict = Verdict::skipped;
-      result.detail = "mpirun needs the loopback interface, which is down";
-      return result;
+  CaseResult run(const Case& one) {
+    // Time on a GPU is short, and a route that hangs once would use up each of its cases' limits.
+    if (const auto hung = hung_routes_.find(one.route); hung != hung_routes_.end()) {
+      return {.name = one.name,
+              .verdict = Verdict::skipped,
+              .detail = fmt::format("{} has timed out on the same route", hung->second)};
     }
+    CaseResult result{.name = one.name};
     const std::chrono::milliseconds limit = has_timeout_ ? settings_.timeout : one.limit;
     const ScratchFolder scratch;
     // No earlier pass may stand in for the check against the CPU. A lone rank without a daemon
@@ -92,6 +98,10 @@ class CaseRunner {
     Words quoted = child.command;
     for (std::string& word : quoted) word = shell_quote(word);
     result.command = fmt::to_string(fmt::join(quoted, " "));
+    if (one.start != Start::alone && !is_loopback_up()) {
+      result.detail = "the loopback interface is down. As root, run: ip link set lo up";
+      return result;
+    }
 
     const auto start = std::chrono::steady_clock::now();
     try {
@@ -107,6 +117,9 @@ class CaseRunner {
       result.detail = error.what();
     }
     result.seconds = seconds_in(std::chrono::steady_clock::now() - start);
+    result.has_timed_out =
+        result.verdict == Verdict::failed && result.seconds >= timeout_share * seconds_in(limit);
+    if (result.has_timed_out && !one.route.empty()) hung_routes_.emplace(one.route, one.name);
     return result;
   }
 
@@ -114,8 +127,7 @@ class CaseRunner {
   static double seconds_in(std::chrono::duration<double> time) { return time.count(); }
 
   Words command_for(const Case& one, std::chrono::milliseconds limit) const {
-    // The job's own timeout passes first, since its message says what was being waited for.
-    const double timeout = std::max(0.75 * seconds_in(limit), 0.1);
+    const double timeout = std::max(timeout_share * seconds_in(limit), 0.1);
     return with_launcher(one.start, {program_, "doctor", "--case", one.name, "--device",
                                      settings_.device == DeviceKind::cpu ? "cpu" : "cuda",
                                      "--threads", std::to_string(settings_.threads), "--timeout",
@@ -132,6 +144,8 @@ class CaseRunner {
     } else if (code == 0 && !skips.empty()) {
       result.verdict = Verdict::skipped;
       result.detail = skips.back();
+    } else if (code == cannot_start && !result.output.empty()) {
+      result.detail = result.output.substr(0, result.output.find('\n'));
     } else {
       result.detail = errors.empty() ? describe_exit(code) : errors.front();
     }
@@ -139,6 +153,8 @@ class CaseRunner {
 
   Settings settings_;
   bool has_timeout_;
+  /// The case in which each of these routes has timed out.
+  std::map<std::string_view, std::string> hung_routes_;
   std::filesystem::path program_ = std::filesystem::read_symlink("/proc/self/exe");
   /// A signal first ends the running case. It takes its course once the report is written.
   BorrowedSignals borrowed_;
@@ -161,18 +177,21 @@ ExitCode run_cases(const CommandLine& line) {
   const bool is_rehearsal = settings.device == DeviceKind::cpu;
   const std::vector<const Case*> cases = select_cases(settings.only);
   const std::filesystem::path file = report_file(settings);
+  const std::string earlier = earlier_reports(file);
   Report report(is_rehearsal, cases.size());
-  io::write_atomically(file, report.text());
+  io::write_atomically(file, earlier + report.text());
 
-  const CaseRunner runner(line, settings);
+  CaseRunner runner(line, settings);
   bool lacks_device = false;
   for (const Case* one : cases) {
     const CaseResult result = runner.run(*one);
     report.add(result);
     // The report is always up to date, since a host's time may run out at any moment.
-    io::write_atomically(file, report.text());
+    io::write_atomically(file, earlier + report.text());
     print_result(format_result(result));
-    lacks_device = one == cases.front() && result.verdict == Verdict::failed;
+    // The first case may only have waited for a slow disk. The second then decides.
+    lacks_device =
+        report.count(Verdict::passed) == 0 && !(one == cases.front() && result.has_timed_out);
     if (lacks_device || runner.is_interrupted()) break;
   }
   print_result(fmt::format("\nThe report is {}. Attach it when you report a bug.\n{}",
@@ -205,6 +224,9 @@ int run_full(const CommandLine& line) {
 
 void run_one_case(Communicator& communicator, const CommandLine& line) {
   reject_own_choices(line);
+  // If mpirun is killed, nothing else ends a rank that hangs.
+  if (number_in_environment("OMPI_COMM_WORLD_SIZE") && !die_with_parent())
+    fail("cannot tie this rank to mpirun: {}", describe_errno());
   const Settings settings = settings_with_defaults(line.options);
   StrategyOptions options = strategy_options(settings);
   options.device = options.device.value_or(DeviceKind::cuda);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <fstream>
 #include <sstream>
 
 #include <fmt/core.h>
@@ -11,11 +12,14 @@
 #include <lockstep/core/version.hpp>
 
 #include "app/doctor/cases.hpp"
+#include "core/fail.hpp"
 #include "core/text.hpp"
 #include "runtime/build_id.hpp"
 
 namespace lockstep::app::checks {
 namespace {
+
+constexpr std::string_view title = "A report of doctor --full\n";
 
 /// The report may be made public, so it shows no other part of the environment.
 constexpr std::array telling_variables{"CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING",
@@ -23,8 +27,8 @@ constexpr std::array telling_variables{"CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOC
                                        "NCCL_GRAPH_REGISTER",  "LOCKSTEP_CPU_MODULE"};
 
 std::string describe_process() {
-  std::string text =
-      fmt::format("Lockstep {}, build {}, compiler {}\n", version(), build_id(), __VERSION__);
+  std::string text = fmt::format("{}Lockstep {}, build {}, compiler {}\n", title, version(),
+                                 build_id(), __VERSION__);
   if (utsname system{}; uname(&system) == 0)
     text += fmt::format("{} {} on {}\n", system.sysname, system.release, system.machine);
   for (const char* name : telling_variables) {
@@ -47,6 +51,18 @@ std::string shortened(const std::string& output, Verdict verdict) {
 }
 
 }  // namespace
+
+std::string earlier_reports(const std::filesystem::path& file) {
+  if (std::error_code unknown; !std::filesystem::exists(file, unknown)) return "";
+  if (std::filesystem::is_regular_file(file)) {
+    if (std::filesystem::is_empty(file)) return "";
+    std::ifstream stream(file);
+    std::string start(title.size(), '\0');
+    if (stream.read(start.data(), std::ssize(start)) && start == title)
+      return (std::ostringstream() << title << stream.rdbuf() << '\n').str();
+  }
+  reject("--to: {} exists, and is not a report of the doctor.\nName a new file.", file.string());
+}
 
 std::vector<std::string> lines_after(std::string_view mark, const std::string& text) {
   std::istringstream lines(text);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +17,8 @@ struct CaseResult {
   /// One line.
   std::string detail;
   double seconds = 0;
+  /// Whether it failed at its limit, or at its job's own timeout.
+  bool has_timed_out = false;
   /// The command that ran it, for a shell, and all that it printed.
   std::string command;
   std::string output;
@@ -42,6 +45,10 @@ class Report {
   std::string head_;
   std::vector<CaseResult> results_;
 };
+
+/// Returns the reports in a file, to put a new one after, or nothing if the file is absent or
+/// empty. Throws InputError if it is anything else, which a report must not replace.
+std::string earlier_reports(const std::filesystem::path& file);
 
 /// Returns the rest of each line that begins with `mark`.
 std::vector<std::string> lines_after(std::string_view mark, const std::string& text);

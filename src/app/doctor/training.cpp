@@ -18,6 +18,9 @@ namespace {
 /// A GPU runs the first step kernel by kernel, and all the others from a captured graph.
 constexpr std::int64_t step_count = 6;
 
+/// In the norm of all gradients, one layer's may vanish. Zeros in its place have a distance of 1.
+constexpr double layer_bound = 0.6;
+
 using Hashes = std::vector<std::uint64_t>;
 
 /// Each step has another rate, which a graph must not keep from its capture.
@@ -139,9 +142,28 @@ std::string_view group_of(std::string_view name) {
   return name.find("running_") != std::string_view::npos ? "the running statistics" : "the weights";
 }
 
-/// Returns the largest distance, or throws if one is over the bound.
-double compare_steps(const TensorMap& start, const LastStep& found, const LastStep& expected,
-                     double bound, std::string_view reference) {
+struct LayerDistance {
+  std::string name;
+  double value = 0;
+};
+
+/// Returns the weight of a convolution, linear layer or embedding whose gradient differs most.
+/// Vectors are left out, since a bias before a normalization has only rounding for a gradient.
+LayerDistance worst_layer(const TensorMap& found, const TensorMap& expected) {
+  LayerDistance worst;
+  for (const auto& [name, tensor] : expected) {
+    if (tensor.shape().rank() < 2) continue;
+    Distance distance;
+    distance.add(found.at(name), tensor);
+    // Zeros on both sides give a NaN, which is never the worst.
+    if (distance.value() >= worst.value) worst = {name, distance.value()};
+  }
+  return worst;
+}
+
+/// Describes the largest distances, or throws if one is over its bound.
+std::string compare_steps(const TensorMap& start, const LastStep& found, const LastStep& expected,
+                          double bound, std::string_view reference) {
   std::map<std::string_view, Distance> distances;
   for (const auto& [name, tensor] : expected.gradients)
     distances["the gradient"].add(found.gradients.at(name), tensor);
@@ -154,15 +176,22 @@ double compare_steps(const TensorMap& start, const LastStep& found, const LastSt
     fail("the loss of step {} is {:g}, and {:g} {}", step_count, found.loss, expected.loss,
          reference);
   }
+  const LayerDistance layer = worst_layer(found.gradients, expected.gradients);
+  const std::string worst =
+      fmt::format("worst layer {} {:.1e} of {:g}", layer.name, layer.value, layer_bound);
+  const auto differs = [&](std::string_view group, std::string_view details) {
+    fail("step {} differs from the same step {}, in {}: {}", step_count, reference, group, details);
+  };
+  const auto describe = [&](double distance) {
+    return fmt::format("distance {:.1e} of {:g}, {}", distance, bound, worst);
+  };
   double largest = 0;
   for (const auto& [group, distance] : distances) {
-    if (!(distance.value() <= bound)) {
-      fail("step {} differs from the same step {}, in {}: distance {:.1e}, bound {:g}", step_count,
-           reference, group, distance.value(), bound);
-    }
+    if (!(distance.value() <= bound)) differs(group, describe(distance.value()));
     largest = std::max(largest, distance.value());
   }
-  return largest;
+  if (layer.value > layer_bound) differs("one layer's gradient", describe(largest));
+  return describe(largest);
 }
 
 void fit_batch_into(const Device& device, Workload& workload) {
@@ -231,10 +260,10 @@ std::string check_training(Communicator& communicator, const StrategyOptions& op
                        .threads = options.threads});
     reference = Attempt(strategy, workload, &found.before_last).last_step();
   });
-  const double distance = compare_steps(found.before_last, found.last, reference, expected.distance,
-                                        expected.is_reference_on_device ? "in fp32" : "on the CPU");
-  return fmt::format("distance {:.1e} of {:g}, batch {}, {} replays", distance, expected.distance,
-                     workload.batch_size, found.replays);
+  const std::string distances =
+      compare_steps(found.before_last, found.last, reference, expected.distance,
+                    expected.is_reference_on_device ? "in fp32" : "on the CPU");
+  return fmt::format("{}, batch {}, {} replays", distances, workload.batch_size, found.replays);
 }
 
 }  // namespace lockstep::app::checks
