@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from collections.abc import Sequence
 from typing import cast
 
 from .harness import Harness, Verdict
@@ -11,19 +12,22 @@ ROW = re.compile(r"(passed|failed|skipped) +(\S+) +[\d.]+ s  (.*)")
 CASE_SECONDS = 240
 # It exits with this if it has no device, or if it is given a word that it does not know.
 CANNOT_RUN = 2
+NO_SUCH_CASE = "together in its name"
+# The doctor always opens the device and loads the libraries. This word adds nothing to that.
+DEVICE_ONLY = ("device",)
 
 
-def run_doctor(harness: Harness) -> bool:
+def run_doctor(harness: Harness, words: Sequence[str]) -> bool:
     """Returns whether the other parts can run. The doctor keeps its own deadlines."""
+    harness.begin_part("doctor")
     options = harness.options
     command = [str(options.build / "train_app"), "doctor", "--full", "--device", options.device]
-    command += ["--to", str(options.out / "report.txt")]
-    if options.doctor_words:
-        command += ["--only", ",".join(options.doctor_words)]
+    command += ["--to", str(options.out / "report.txt"), "--only", ",".join(words)]
     if options.patience != 1:
         command += ["--timeout", f"{CASE_SECONDS * options.patience:.1f}s"]
 
     remarks = []
+    earlier_failures = harness.count("failed")
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     ) as doctor:
@@ -37,7 +41,11 @@ def run_doctor(harness: Harness) -> bool:
         except KeyboardInterrupt:
             doctor.terminate()
             raise
-    if doctor.returncode != 0 and not harness.count("failed"):
+    # A part need not have every model that --models names.
+    if options.models and any(NO_SUCH_CASE in remark for remark in remarks):
+        harness.record(",".join(words), "skipped", "these parts have no such case")
+        return harness.count("passed") > 0 or run_doctor(harness, DEVICE_ONLY)
+    if doctor.returncode != 0 and harness.count("failed") == earlier_failures:
         detail = f"exit code {doctor.returncode}: {' '.join(remarks)}"
         harness.record("the doctor", "failed", detail)
     return doctor.returncode != CANNOT_RUN and harness.count("passed") > 0

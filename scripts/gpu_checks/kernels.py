@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from .harness import Command, Failed, Finished, Harness, Skipped
+from .harness import Command, Failed, Finished, Harness, NotRun, Skipped
 
 # Every test program ends with this line: see test/support/main.cpp.
 TALLY = re.compile(r"^test cases: passed=(\d+) failed=(\d+) skipped=(\d+)$", re.MULTILINE)
@@ -24,6 +24,8 @@ SANITIZED = (
 )
 # The vendors' kernels would take most of the time, and synchronize in ways that racecheck misreads.
 OUR_KERNELS = ("--kernel-name", "kernel_substring=lockstep")
+# The checks of test/nn reach the same kernels as the others, and some try over a hundred seeds.
+WITHOUT_LAYERS = "~[nn]~[fusion]~[math]~[reductions]~[reshape]~[spatial]"
 
 
 def suite(harness: Harness) -> Path:
@@ -35,11 +37,11 @@ def suite(harness: Harness) -> Path:
     return program
 
 
-def list_cases(harness: Harness) -> list[str]:
-    program = suite(harness)
-    listing = harness.run([program, "--list-test-names-only"], 20).output
+def list_cases(harness: Harness, filters: Command) -> list[str]:
+    program = [suite(harness), *filters]
+    listing = harness.run([*program, "--list-test-names-only"], 20).output
     if "Unrecognised token" in listing:  # That was Catch2 2's option.
-        listing = harness.run([program, "--list-tests", "--verbosity", "quiet"], 20).output
+        listing = harness.run([*program, "--list-tests", "--verbosity", "quiet"], 20).output
     return [name for name in listing.splitlines() if name]
 
 
@@ -53,10 +55,10 @@ def run_case(harness: Harness, name: str, prefix: Command, seconds: float) -> Fi
     return finished
 
 
-def for_each_case(harness: Harness, body: Callable[[Harness, str], str]) -> None:
+def for_each_case(harness: Harness, body: Callable[[Harness, str], str], *filters: str) -> None:
     try:
-        names = list_cases(harness)
-    except (Failed, Skipped) as reason:
+        names = list_cases(harness, filters)
+    except (Failed, Skipped, NotRun) as reason:
         harness.record("the suite", reason.verdict, str(reason))
         return
     verdicts = harness.check_all({name: partial(body, harness, name) for name in names})
@@ -127,5 +129,5 @@ def check_suite_memory(harness: Harness) -> None:
     """Training keeps its tensors in arenas, where memcheck cannot see one overrun the next."""
     # A short training shows whether the tool works on this host.
     probe = partial(training_is_clean, harness, "memcheck", "host/libraries", True)
-    if harness.check("host/libraries", probe) != "skipped":
-        for_each_case(harness, case_is_clean)
+    if harness.check("host/libraries", probe) == "passed":
+        for_each_case(harness, case_is_clean, WITHOUT_LAYERS)

@@ -137,7 +137,7 @@ Value focal_loss(Value logits, Value labels, float gamma) {
 
 }  // namespace
 
-TEST_CASE("cross-entropy takes any axis, smoothing, class weights and a mask", "[loss]") {
+TEST_CASE("cross-entropy takes any axis, smoothing, class weights and a mask", "[loss][nn]") {
   const std::uint64_t seed = GENERATE(range(0, 60));
   Choices choose(seed);
   const ClassAxis shape(choose);
@@ -167,7 +167,8 @@ TEST_CASE("cross-entropy takes any axis, smoothing, class weights and a mask", "
                .seed = seed});
 }
 
-TEST_CASE("cross-entropy over an image's channels is the fused kernel, without a copy", "[loss]") {
+TEST_CASE("cross-entropy over an image's channels is the fused kernel, without a copy",
+          "[loss][nn]") {
   const LayerRun run = run_layer(
       {.operands = {{.shape = {4, 5, 3}}, {.shape = {4, 5}, .dtype = DType::i32, .high = 3}},
        .record =
@@ -180,7 +181,7 @@ TEST_CASE("cross-entropy over an image's channels is the fused kernel, without a
   CHECK(run.backward == std::vector<std::string>{"cross-entropy backward"});
 }
 
-TEST_CASE("accuracy takes any axis, and breaks ties by class", "[loss]") {
+TEST_CASE("accuracy takes any axis, and breaks ties by class", "[loss][nn]") {
   const std::uint64_t seed = GENERATE(range(0, 20));
   Choices choose(seed);
   const ClassAxis shape(choose);
@@ -202,7 +203,7 @@ TEST_CASE("accuracy takes any axis, and breaks ties by class", "[loss]") {
        .seed = seed});
 }
 
-TEST_CASE("element-wise losses take weights and masks that broadcast", "[loss]") {
+TEST_CASE("element-wise losses take weights and masks that broadcast", "[loss][nn]") {
   struct ElementLoss {
     std::function<Value(Value, Value, Value)> record;
     std::function<double(double, double)> score;
@@ -242,7 +243,7 @@ TEST_CASE("element-wise losses take weights and masks that broadcast", "[loss]")
        .seed = seed});
 }
 
-TEST_CASE("KL divergence is summed over each example", "[loss]") {
+TEST_CASE("KL divergence is summed over each example", "[loss][nn]") {
   const std::uint64_t seed = GENERATE(range(0, 12));
   Choices choose(seed);
   const Shape shape = choose.shape(choose.between(1, 3));
@@ -264,7 +265,7 @@ TEST_CASE("KL divergence is summed over each example", "[loss]") {
        .seed = seed});
 }
 
-TEST_CASE("Dice takes probabilities or labels", "[loss]") {
+TEST_CASE("Dice takes probabilities or labels", "[loss][nn]") {
   const std::uint64_t seed = GENERATE(range(0, 16));
   Choices choose(seed);
   const Shape shape = choose.shape(choose.between(2, 4));
@@ -289,7 +290,7 @@ TEST_CASE("Dice takes probabilities or labels", "[loss]") {
                .seed = seed});
 }
 
-TEST_CASE("a focal loss from primitives needs no backward rule", "[loss]") {
+TEST_CASE("a focal loss from primitives needs no backward rule", "[loss][nn]") {
   const float gamma = GENERATE(2.0F, 1.5F);
   const auto reference = [&](const Arrays& x) {
     const Array surprises = surprises_of(x[0], -1);
@@ -306,7 +307,7 @@ TEST_CASE("a focal loss from primitives needs no backward rule", "[loss]") {
                .reference = reference});
 }
 
-TEST_CASE("losses give PyTorch's means and gradients", "[loss]") {
+TEST_CASE("losses give PyTorch's means and gradients", "[loss][nn]") {
   // The numbers are from PyTorch 2.14 in float64, with F for torch.nn.functional. A slope is the
   // sum over i of cos(i) times element i of the gradient of x.
   struct Known {
@@ -369,7 +370,8 @@ TEST_CASE("losses give PyTorch's means and gradients", "[loss]") {
   }
 }
 
-TEST_CASE("a NaN that is masked or ignored reaches neither the loss nor the gradient", "[loss]") {
+TEST_CASE("a NaN that is masked or ignored reaches neither the loss nor the gradient",
+          "[loss][nn]") {
   const Array x({1, 3, 2}, {0.5, -1, NAN, INFINITY, 2, 0.25});
   const Array targets({1, 3, 2}, {1, 0, NAN, NAN, 0.5, 0.5});
   const std::vector<std::pair<Array, DType>> arguments{{x, DType::f32},
@@ -405,7 +407,7 @@ TEST_CASE("a NaN that is masked or ignored reaches neither the loss nor the grad
   }
 }
 
-TEST_CASE("a computed label past the classes, or a negative weight, gives NaNs", "[loss]") {
+TEST_CASE("a computed label past the classes, or a negative weight, gives NaNs", "[loss][nn]") {
   const std::vector<std::pair<Array, DType>> arguments{
       {{{1, 2, 2}, {0.5, 0.25, 0.75, 0.125}}, DType::f32}, {{{1, 2}, {0, 1}}, DType::i32}};
   const std::vector<Recording> losses{
@@ -436,7 +438,7 @@ TEST_CASE("a computed label past the classes, or a negative weight, gives NaNs",
        .training = false});
 }
 
-TEST_CASE("losses stay accurate at extreme logits", "[loss]") {
+TEST_CASE("losses stay accurate at extreme logits", "[loss][nn]") {
   for (const double logit : {-60.0, -17.0, -9.0, 0.0, 3.0, 16.0, 40.0}) {
     CAPTURE(logit);
     const double tail = std::exp(-std::abs(logit));
@@ -468,7 +470,7 @@ TEST_CASE("losses stay accurate at extreme logits", "[loss]") {
   }
 }
 
-TEST_CASE("a loss refuses what does not fit, and names the shapes and the layer", "[loss]") {
+TEST_CASE("a loss refuses what does not fit, and names the shapes and the layer", "[loss][nn]") {
   const auto refusal = [](const std::function<Value(Value, Graph&)>& loss) -> std::string {
     const Model model([&](Graph& g) {
       g.minimize(loss(nn::linear("fc", g.input("x", {2, 5}), 3), g));
