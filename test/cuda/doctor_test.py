@@ -184,7 +184,7 @@ class Doctor(unittest.TestCase):
     def test_without_a_gpu_it_stops_at_once_and_says_why(self) -> None:
         found = doctor("--full", "host/device=no-driver")
         self.assertEqual((found.code, found.verdicts), (2, {"host/device": "failed"}))
-        self.assertIn("no NVIDIA driver", found.details["host/device"])
+        self.assertRegex(found.details["host/device"], "no NVIDIA driver. Use --device cpu")
         self.assertIn("not run", found.report)
 
     def test_mistakes_are_refused(self) -> None:

@@ -137,7 +137,8 @@ class CaseRunner {
   void judge(int code, CaseResult& result) const {
     const Words passes = lines_after(passed_mark, result.output);
     const Words skips = lines_after(skipped_mark, result.output);
-    const Words errors = lines_after(program_.filename().string() + ": ", result.output);
+    const std::string error_mark = program_.filename().string() + ": ";
+    const Words errors = lines_after(error_mark, result.output);
     if (code == 0 && !passes.empty()) {
       result.verdict = Verdict::passed;
       result.detail = passes.back();
@@ -146,8 +147,12 @@ class CaseRunner {
       result.detail = skips.back();
     } else if (code == cannot_start && !result.output.empty()) {
       result.detail = result.output.substr(0, result.output.find('\n'));
+    } else if (errors.empty()) {
+      result.detail = describe_exit(code);
     } else {
-      result.detail = errors.empty() ? describe_exit(code) : errors.front();
+      // An error's second line, which has the remedy, is indented as far as its first.
+      const Words remedies = lines_after(std::string(error_mark.size(), ' '), result.output);
+      result.detail = errors.front() + (remedies.empty() ? "" : " " + remedies.front());
     }
   }
 
