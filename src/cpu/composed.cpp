@@ -101,26 +101,43 @@ std::unique_ptr<Kernel> pack_weights(const Operands& operands, Device& cpu) {
   });
 }
 
-bool has_packed_weights(const kernels::Spec& spec, const Operands& operands) {
-  const bool has_weights = std::holds_alternative<kernels::Linear>(spec) ||
-                           std::holds_alternative<kernels::Conv>(spec) ||
-                           std::holds_alternative<kernels::ConvBackwardData>(spec);
-  return has_weights && operands.inputs[1] != TensorType{DType::f32, operands.inputs[1].shape};
+struct Conversion {
+  std::size_t input;
+  TensorType to;
+};
+
+/// An input that the CPU's own kernel takes in another type or layout: packed weights, or an image
+/// that a convolution is to convert.
+std::optional<Conversion> conversion_for(const kernels::Spec& spec, const Operands& operands) {
+  const bool is_conv = std::holds_alternative<kernels::Conv>(spec);
+  if (is_conv || std::holds_alternative<kernels::ConvBackwardWeights>(spec)) {
+    const TensorType& y = is_conv ? operands.outputs[0] : operands.inputs[1];
+    const TensorType x{y.dtype, operands.inputs[0].shape, Layout::image};
+    if (operands.inputs[0] != x) return Conversion{0, x};
+  }
+  if (is_conv || std::holds_alternative<kernels::Linear>(spec) ||
+      std::holds_alternative<kernels::ConvBackwardData>(spec)) {
+    const TensorType w{DType::f32, operands.inputs[1].shape};
+    if (operands.inputs[1] != w) return Conversion{1, w};
+  }
+  return std::nullopt;
 }
 
-std::unique_ptr<Kernel> after_unpacking(const kernels::Spec& spec, Operands operands, Device& cpu) {
-  const TensorType plain{DType::f32, operands.inputs[1].shape};
-  auto unpack = converting(std::exchange(operands.inputs[1], plain), plain, cpu);
+std::unique_ptr<Kernel> after(const Conversion& conversion, const kernels::Spec& spec,
+                              Operands operands, Device& cpu) {
+  const std::size_t input = conversion.input;
+  auto convert = converting(operands.inputs[input], conversion.to, cpu);
+  operands.inputs[input] = conversion.to;
   auto rest = cpu.prepare(spec, operands);
-  const std::size_t room = room_for(plain);
-  const std::size_t bytes = room + std::max(unpack->scratch_bytes(), rest->scratch_bytes());
-  return make_kernel(
-      bytes, [room, unpack = std::move(unpack), rest = std::move(rest)](const Launch& launch) {
-        void* scratch = static_cast<std::byte*>(launch.scratch) + room;
-        unpack->run({launch.inputs.subspan(1, 1), std::span(&launch.scratch, 1), scratch});
-        const Redirected<const void*> inputs(launch.inputs, 1, launch.scratch);
-        rest->run({inputs.all(), launch.outputs, scratch});
-      });
+  const std::size_t room = room_for(conversion.to);
+  const std::size_t bytes = room + std::max(convert->scratch_bytes(), rest->scratch_bytes());
+  return make_kernel(bytes, [input, room, convert = std::move(convert),
+                             rest = std::move(rest)](const Launch& launch) {
+    void* scratch = static_cast<std::byte*>(launch.scratch) + room;
+    convert->run({launch.inputs.subspan(input, 1), std::span(&launch.scratch, 1), scratch});
+    const Redirected<const void*> inputs(launch.inputs, input, launch.scratch);
+    rest->run({inputs.all(), launch.outputs, scratch});
+  });
 }
 
 }  // namespace
@@ -134,7 +151,8 @@ std::unique_ptr<Kernel> compose(const kernels::Spec& spec, const Operands& opera
   if (const auto* sums = std::get_if<kernels::ReluAndBatchNormSums>(&spec))
     return relu_then_sums(*sums, operands, cpu);
   if (std::holds_alternative<kernels::PackWeights>(spec)) return pack_weights(operands, cpu);
-  return has_packed_weights(spec, operands) ? after_unpacking(spec, operands, cpu) : nullptr;
+  const auto conversion = conversion_for(spec, operands);
+  return conversion ? after(*conversion, spec, operands, cpu) : nullptr;
 }
 
 }  // namespace lockstep::cpu

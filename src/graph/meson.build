@@ -12,6 +12,7 @@ graph = declare_dependency(
       'fuse.cpp',
       'fuse_backward.cpp',
       'fuse_maps.cpp',
+      'fuse_stems.cpp',
       'graph.cpp',
       'map.cpp',
       'memory.cpp',

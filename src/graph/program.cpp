@@ -191,6 +191,7 @@ Program build_program(const Model& model, Mode mode, const RecordOptions& option
     recompute(program);
     pack_weights(program);
   }
+  fuse_stems(program);
   if (mode == Mode::prediction) drop_unread_last_inputs(program);
   return program;
 }

@@ -1,7 +1,7 @@
 // A recorded graph, and the passes that make it ready for a plan:
 //
 //   record ─► fuse ─► differentiate ─► chunk logits ─► fuse again ─► autocast ─► recompute
-//          ─► pack weights
+//          ─► pack weights ─► fuse stems
 #pragma once
 
 #include <cstdint>
@@ -205,6 +205,10 @@ void recompute(Program& program);
 /// Makes GEMMs and convolutions in bf16 read a bf16 copy of their weights, if the device offers
 /// one.
 void pack_weights(Program& program);
+
+/// Makes a convolution of few channels read its image before that is transposed and cast, if the
+/// device offers packed weights and so takes such an image.
+void fuse_stems(Program& program);
 
 /// Removes the nodes that no result needs.
 void prune(Program& program);

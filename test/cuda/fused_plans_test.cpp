@@ -127,10 +127,38 @@ TEST_CASE("ResNet-50's backward pass has no element-wise kernel between its bloc
   }
 }
 
+TEST_CASE("ResNet-50's stem reads the input itself, where it copies that anyway", "[plans]") {
+  const Precision precision = GENERATE(Precision::fp32, Precision::tf32, Precision::bf16);
+  const Mode mode = GENERATE(Mode::training, Mode::prediction);
+  const Model model = models::resnet(models::resnet50_size(), {{3, 224, 224}, 1000});
+  const Program program = build_program(model, mode, RecordOptions{}.on(*gpu(precision)));
+  std::vector<std::string> readers;
+  for (const Node& node : program.nodes) {
+    if (std::ranges::count(node.inputs, program.inputs[0].value) > 0)
+      readers.push_back(node.operation->describe());
+  }
+  const bool pads = precision != Precision::fp32;
+  std::vector<std::string> expected{pads ? "conv 7x7 stride 2 padding 3" : "relayout"};
+  if (pads && mode == Mode::training) expected.emplace_back("conv backward weights");
+  CHECK(readers == expected);
+  CHECK(count(program, "cast to bf16") == 0);
+}
+
 TEST_CASE("The fused forms give the gradients of the plan without them", "[plans]") {
   const Precision precision = GENERATE(Precision::fp32, Precision::tf32, Precision::bf16);
   SECTION("a ResNet") {
     const Model model = models::resnet({{2, 1}, {8, 12}}, {{2, 6, 6}, 4});
+    check_against_unfused(model, tiny_data(3), precision);
+  }
+  SECTION("stems whose images are computed, and have other readers") {
+    const Model model([](Graph& graph) {
+      const Value x = graph.input("image", {2, 6, 6}) *
+                      graph.parameter("scale", {}, {nn::init::constant(0.7F)});
+      const Value y = nn::tanh(nn::conv2d("first", x, {.channels = 2, .padding = 1}) + x);
+      const Value rows = nn::reshape(y, {6, 3, 4});
+      const Value z = nn::flatten(nn::conv2d("second", rows, {.channels = 4}));
+      graph.minimize(nn::cross_entropy(z, graph.labels("label")));
+    });
     check_against_unfused(model, tiny_data(3), precision);
   }
   SECTION("a GPT whose logits are padded") {

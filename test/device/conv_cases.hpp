@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -47,6 +46,7 @@ inline std::vector<ConvCase> convolutions() {
       // 1 x 1
       {{2, 16, 5, 7}, 64, Window{1, 1, 0}},
       {{3, 20, 7, 5}, 3, Window{1, 1, 0}},
+      {{2, 32, 6, 7}, 21, Window{1, 1, 0}},
       {{2, 64, 9, 8}, 20, Window{1, 2, 0}},
       {{1, 16, 4, 3}, 16, Window{1, 1, 1}},
       {{2, 288, 7, 7}, 272, Window{1, 1, 0}},
@@ -96,7 +96,8 @@ inline std::vector<ConvCase> convolutions() {
   };
 }
 
-/// With these, the suite reaches the engines that cuDNN picks for ResNet-50. Only GPUs run them.
+/// With these, the suite reaches the engines that cuDNN picks for ResNet-50. They run on the CUDA
+/// device alone, real or emulated.
 inline std::vector<ConvCase> large_convolutions() {
   using kernels::Window;
   return {
@@ -157,8 +158,8 @@ struct ConvOperands {
 };
 
 /// Checks that each pass gives a NaN wherever a sum has one among its terms.
-inline void check_nans(const std::vector<std::unique_ptr<Device>>& devices, const ConvCase& conv,
-                       Precision precision) {
+template <class Pointer>
+void check_nans(const std::vector<Pointer>& devices, const ConvCase& conv, Precision precision) {
   ConvOperands operands(precision, conv);
   // The first pixel of x is under some window, and the middle one of dy is not over padding alone.
   const Shape& y = operands.dy.shape();

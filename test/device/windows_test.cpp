@@ -39,7 +39,7 @@ TEST_CASE("A convolution and its gradients match the reference", "[conv]") {
   }
 }
 
-TEST_CASE("A convolution takes packed filters, and adds to the gradient of its input", "[conv]") {
+TEST_CASE("A convolution takes packed filters and a plain image, and adds to dx", "[conv]") {
   using kernels::ConvWindow;
   using kernels::Window;
   const Subjects subjects(Differ::in_gemms);
@@ -60,6 +60,12 @@ TEST_CASE("A convolution takes packed filters, and adds to the gradient of its i
     const auto y = run(*device, kernels::Conv{conv.window, conv.groups},
                        {{operands.x, image}, {w, image}}, {{operands.dy.shape(), image}});
     CHECK(mismatch(y[0], expected.y, tolerance) == "");
+    const Input plain{.value = operands.x, .has_batch = false};
+    CHECK(run(*device, kernels::Conv{conv.window, conv.groups}, {plain, {w, image}},
+              {{operands.dy.shape(), image}}) == y);
+    CHECK(run(*device, kernels::ConvBackwardWeights{conv.window, conv.groups},
+              {plain, {operands.dy, image}},
+              {{operands.w.shape()}}) == operands.backward_weights(*device, false));
     for (const bool in_place : {false, true}) {
       const auto dx =
           run(*device, kernels::ConvBackwardData{conv.window, conv.groups, true},

@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "core/fail.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/libraries/glue.hpp"
 #include "cuda/libraries/libraries.hpp"
@@ -16,8 +17,15 @@
 namespace lockstep::cuda {
 namespace {
 
-/// This many weights make 256 tiles of 32 x 32, which fill a large GPU without splitting any sum.
-constexpr std::int64_t enough_weights = std::int64_t{1} << 18;
+/// This many weights make 1,024 tiles of 32 x 32. That gives each multiprocessor of a large GPU
+/// several, without splitting any sum.
+constexpr std::int64_t enough_weights = std::int64_t{1} << 20;
+
+/// Whether cuDNN needs a copy of an x or a w, which has these sizes in the convolution.
+bool is_staged(const TensorType& given, const Convolution& convolution, const Sizes& computed) {
+  return !is_channels_last(given) || given.dtype != convolution.dtype ||
+         given.shape[1] != computed[1];
+}
 
 /// The base of the three passes, which stages their operands for cuDNN.
 class ConvKernel : public KernelWithScratch {
@@ -39,9 +47,7 @@ class ConvKernel : public KernelWithScratch {
 
   Operand reserve_operand(const TensorType& given, const Sizes& computed) {
     Operand operand{given, pixels(convolution().dtype, computed)};
-    const bool fits = is_channels_last(given) && given.dtype == convolution().dtype &&
-                      given.shape[1] == computed[1];
-    if (!fits) operand.copy = reserve(operand.computed.bytes());
+    if (is_staged(given, convolution(), computed)) operand.copy = reserve(operand.computed.bytes());
     return operand;
   }
 
@@ -90,18 +96,19 @@ class ConvForward final : public ConvKernel {
   Part workspace_;
 };
 
-/// A third input, which has dx's type and perhaps its address, is added to the result.
+/// cuDNN adds the addend, unless dx is staged. Then the copy out of scratch memory does.
 class ConvBackwardData final : public ConvKernel {
  public:
   ConvBackwardData(const kernels::ConvBackwardData& spec, const Operands& operands,
                    Libraries& libraries)
       : ConvKernel(problem_of(spec, operands, libraries.precision()), libraries),
+        has_addend_(spec.accumulates),
         dx_(reserve_operand(operands.outputs[0], convolution().x)),
         w_(reserve_operand(operands.inputs[1], convolution().w)),
         workspace_(reserve(plan_.workspace_bytes())) {}
 
   void run(const Launch& launch) override {
-    const void* addend = launch.inputs.size() > 2 ? launch.inputs[2] : nullptr;
+    const void* addend = has_addend_ ? launch.inputs[2] : nullptr;
     void* dx = result(launch, dx_);
     if (problem_.accumulates && addend != dx)
       copy_matrix(launch, dx_.computed, addend, dx_.computed, dx);
@@ -112,13 +119,14 @@ class ConvBackwardData final : public ConvKernel {
   }
 
  private:
+  bool has_addend_;
   Operand dx_;
   Operand w_;
   Part workspace_;
 };
 
-/// cuDNN's tuned engines want one type for all three tensors. So in bf16 each element of dw is
-/// summed in f32 and then rounded once, as under PyTorch's autocast.
+/// cuDNN's tuned engines want one type for all three tensors. So in bf16 they sum each element of
+/// dw in f32 and then round it once, as under PyTorch's autocast. Our split-K kernel keeps it f32.
 class ConvBackwardWeights final : public ConvKernel {
  public:
   ConvBackwardWeights(const kernels::ConvBackwardWeights& spec, const Operands& operands,
@@ -126,8 +134,8 @@ class ConvBackwardWeights final : public ConvKernel {
       : ConvKernel(problem_of(spec, operands, libraries.precision()), libraries),
         x_(reserve_operand(operands.inputs[0], convolution().x)),
         filter_channels_(operands.outputs[0].shape[1]) {
-    if (sums_in_bands(problem_, plan_.engine())) {
-      workspace_ = reserve(bands_.emplace(convolution()).workspace_bytes());
+    if (uses_own_split_k(problem_, plan_.engine())) {
+      workspace_ = reserve(split_.emplace(convolution()).workspace_bytes());
     } else {
       workspace_ = reserve(plan_.workspace_bytes());
       dw_ = reserve_operand(operands.outputs[0], convolution().w);
@@ -142,8 +150,8 @@ class ConvBackwardWeights final : public ConvKernel {
   void run(const Launch& launch) override {
     const void* x = staged(launch, 0, x_);
     const void* dy = launch.inputs[1];
-    if (bands_) {
-      sum_weight_gradient(launch, *bands_, x, dy, workspace_.in(launch), filter_channels_,
+    if (split_) {
+      sum_weight_gradient(launch, *split_, x, dy, workspace_.in(launch), filter_channels_,
                           launch.output(0));
     } else {
       void* dw = result(launch, dw_);
@@ -158,7 +166,7 @@ class ConvBackwardWeights final : public ConvKernel {
  private:
   Operand x_;
   std::int64_t filter_channels_;
-  std::optional<Bands> bands_;
+  std::optional<SplitK> split_;
   Operand dw_;
   Part workspace_;
   std::unique_ptr<Kernel> sum_pixels_;
@@ -175,10 +183,13 @@ ConvProblem problem_of(const kernels::Conv& spec, const Operands& operands, Prec
 ConvProblem problem_of(const kernels::ConvBackwardData& spec, const Operands& operands,
                        Precision precision) {
   const TensorType& dx = operands.outputs[0];
+  // The copy out of scratch memory only drops channels.
+  if (!is_channels_last(dx) || dx.dtype != operands.inputs[0].dtype)
+    fail("a convolution's data gradient must be an image of its input's type");
   ConvProblem problem{as_computed(dx, operands.inputs[0], spec.window, spec.groups, precision),
                       ConvPass::dx, precision};
-  // If dx has gained channels, the copy that drops them does the addition.
-  problem.accumulates = operands.inputs.size() > 2 && problem.convolution.x[1] == dx.shape[1];
+  problem.accumulates =
+      spec.accumulates && !is_staged(dx, problem.convolution, problem.convolution.x);
   return problem;
 }
 
@@ -188,11 +199,12 @@ ConvProblem problem_of(const kernels::ConvBackwardWeights& spec, const Operands&
           ConvPass::dw, precision};
 }
 
-bool sums_in_bands(const ConvProblem& problem, const Engine& engine) {
-  if (problem.pass != ConvPass::dw || engine.uses_tensor_cores() || engine.splits_sums())
-    return false;
-  const Bands bands(problem.convolution);
-  return bands.weights() < enough_weights && bands.count > 1;
+bool uses_own_split_k(const ConvProblem& problem, const Engine& engine) {
+  if (problem.pass != ConvPass::dw) return false;
+  if (engine.is_last_resort()) return true;
+  if (engine.uses_tensor_cores() || engine.splits_sums()) return false;
+  const SplitK split(problem.convolution);
+  return split.weights() < enough_weights && split.slices > 1;
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::Conv& spec, const Operands& operands,

@@ -13,7 +13,7 @@ ConvProblem problem_of(const kernels::Conv&, const Operands&, Precision);
 ConvProblem problem_of(const kernels::ConvBackwardData&, const Operands&, Precision);
 ConvProblem problem_of(const kernels::ConvBackwardWeights&, const Operands&, Precision);
 
-/// Whether the banded kernel of weight_gradient.hpp runs in place of this engine.
-bool sums_in_bands(const ConvProblem& problem, const Engine& engine);
+/// Whether the split-K kernel of weight_gradient.hpp runs in place of this engine.
+bool uses_own_split_k(const ConvProblem& problem, const Engine& engine);
 
 }  // namespace lockstep::cuda

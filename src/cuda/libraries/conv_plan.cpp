@@ -14,9 +14,13 @@ constexpr std::int64_t x_id = 1;
 constexpr std::int64_t w_id = 2;
 constexpr std::int64_t y_id = 3;
 
-/// An engine's workspace may exceed the first limit only if no engine fits within it.
-constexpr std::array workspace_limits{std::int64_t{1} << 30,
-                                      std::numeric_limits<std::int64_t>::max()};
+/// An engine's workspace may exceed the first limit only if no engine fits within it. Good engines
+/// often copy x and y into another layout, so that limit grows with them.
+std::array<std::int64_t, 2> workspace_limits(const Convolution& of) {
+  const auto images =
+      static_cast<std::int64_t>(pixels(of.dtype, of.x).bytes() + pixels(of.dtype, of.y).bytes());
+  return {std::max(std::int64_t{1} << 30, 2 * images), std::numeric_limits<std::int64_t>::max()};
+}
 
 /// Each pass has its own names for the same attributes.
 struct Names {
@@ -165,7 +169,7 @@ ConvPlan::ConvPlan(const ConvProblem& problem, const SelectGpu& select_gpu)
   select_gpu(graph_);
   check(graph_.finalize(), "make a graph of a convolution");
 
-  for (const std::int64_t limit : workspace_limits) {
+  for (const std::int64_t limit : workspace_limits(problem.convolution)) {
     for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
       for (Descriptor& offer : offers(graph_, mode, select_gpu)) {
         engine_ = engine_of(offer);

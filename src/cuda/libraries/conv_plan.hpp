@@ -33,6 +33,8 @@ struct Engine {
   bool uses_tensor_cores() const { return notes.contains(CUDNN_NUMERICAL_NOTE_TENSOR_CORE); }
   /// Whether its settings share each sum among several thread blocks (split-K).
   bool splits_sums() const;
+  /// Engine 0 of each pass takes any problem and needs no workspace, but it is the slowest.
+  bool is_last_resort() const { return index == 0; }
 
   /// cuDNN numbers the engines of each pass separately.
   std::int64_t index = 0;
@@ -75,7 +77,7 @@ class ConvPlan {
   Descriptor plan_{CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR};
   Engine engine_;
   std::int64_t workspace_bytes_ = 0;
-  /// The addresses of the last run: x, w, y and the workspace. A plan never changes them.
+  /// What `pack_` holds: x, w, y and the workspace. A run with other addresses makes a new pack.
   std::array<const void*, 4> addresses_{};
   Descriptor pack_{CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR};
 };

@@ -2,8 +2,9 @@
 //
 // Each weight's gradient is a sum over all pixels of a batch. Without tensor cores, cuDNN's fast
 // engine shares such a sum among blocks with atomics, and its deterministic ones leave a layer with
-// few weights to a few blocks. Here the pixels are cut into bands that depend on the sizes alone.
-// One kernel gives each band a gradient of its own, and a second adds those in a fixed order.
+// few weights to a few blocks. Here the pixels are cut into split-K slices that depend on the sizes
+// alone. One kernel gives each slice a gradient of its own, and a second adds those in a fixed
+// order.
 #pragma once
 
 #include <cstddef>
@@ -15,9 +16,9 @@
 
 namespace lockstep::cuda {
 
-/// The sizes of a convolution, as one over volumes, and the bands into which y's pixels are cut.
-struct Bands {
-  explicit Bands(const Convolution& convolution);
+/// The sizes of a convolution, as one over volumes, and the slices into which y's pixels are cut.
+struct SplitK {
+  explicit SplitK(const Convolution& convolution);
 
   struct Axis : kernels::ConvAxis {
     std::int64_t x_length = 1;
@@ -26,8 +27,10 @@ struct Bands {
 
   constexpr std::int64_t taps() const { return depth.size * height.size * width.size; }
   constexpr std::int64_t weights() const { return y_channels * taps() * group_x_channels; }
-  /// The bands' gradients take at most 16 MiB of it, unless a single one is larger.
+  /// The slices' gradients take at most 16 MiB of it, unless a single one is larger.
   std::size_t workspace_bytes() const;
+  /// How many of a slice's sums one thread keeps.
+  int thread_sums() const;
 
   DType dtype;
   Axis depth;
@@ -37,15 +40,15 @@ struct Bands {
   std::int64_t y_channels;
   std::int64_t group_x_channels;
   std::int64_t group_y_channels;
-  /// The pixels of y in the whole batch, and in each band but the last.
+  /// The pixels of y in the whole batch, and in each slice but the last.
   std::int64_t y_pixels;
-  std::int64_t band_pixels;
-  std::int64_t count;
+  std::int64_t slice_pixels;
+  std::int64_t slices;
 };
 
 /// Takes x and dy as cuDNN does. `dw` is in PyTorch's order, with the first `channels` inputs of
 /// each filter.
-void sum_weight_gradient(const Launch& launch, const Bands& bands, const void* x, const void* dy,
+void sum_weight_gradient(const Launch& launch, const SplitK& split, const void* x, const void* dy,
                          void* workspace, std::int64_t channels, float* dw);
 
 }  // namespace lockstep::cuda

@@ -16,7 +16,7 @@ void check_accumulation(Device& device, const ConvOperands& operands, Expected d
   const Tensor addend = ConvOperands::random(device.precision(), conv.x, 5);
   for (std::size_t index = 0; const float term : addend.values<float>()) dx[index++] += term;
   const DType dtype = device.precision() == Precision::bf16 ? DType::bf16 : DType::f32;
-  const auto sum = run(device, kernels::ConvBackwardData{conv.window, conv.groups},
+  const auto sum = run(device, kernels::ConvBackwardData{conv.window, conv.groups, true},
                        {{operands.dy, image}, {operands.w}, {addend.to(dtype), image}},
                        {{.shape = conv.x, .layout = image, .over = input_if(in_place, 2)}});
   CAPTURE(in_place);
@@ -65,6 +65,17 @@ TEST_CASE("A convolution's data gradient adds a third input, in place or not", "
   INFO(describe(operands.conv));
   for (const bool in_place : {true, false})
     check_accumulation(*subjects.devices[0], operands, dx, in_place);
+}
+
+TEST_CASE("A convolution's data gradient is an image of its input's type", "[conv]") {
+  const Subjects subjects(Differ::not_at_all);
+  const TensorType dy{DType::f32, {2, 8, 5, 5}, image};
+  const TensorType w{DType::f32, {8, 8, 1, 1}};
+  const TensorType dx =
+      GENERATE_COPY(TensorType{DType::f32, dy.shape}, TensorType{DType::bf16, dy.shape, image});
+  CHECK_THROWS_WITH(subjects.devices[0]->prepare(kernels::ConvBackwardData{.accumulates = true},
+                                                 {{dy, w, dx}, {dx}}),
+                    mentions("must be an image"));
 }
 
 TEST_CASE("A convolution takes a plain f32 image, and casts and transposes it itself", "[conv]") {

@@ -113,7 +113,8 @@ Model model_of(Layer layer, const Shape& input, const nn::ConvOptions& options) 
   });
 }
 
-Problems problems_of(const std::vector<test::ConvCase>& cases, Precision precision) {
+Problems problems_of(const std::vector<test::ConvCase>& cases, Precision precision,
+                     bool with_addend = false) {
   const DType dtype = precision == Precision::bf16 ? DType::bf16 : DType::f32;
   Problems problems;
   for (const auto& [shape, out, window, groups] : cases) {
@@ -121,8 +122,8 @@ Problems problems_of(const std::vector<test::ConvCase>& cases, Precision precisi
     const TensorType y{dtype, test::reference::slide(window, shape, out), Layout::image};
     const TensorType w{DType::f32, test::reference::filters(window, out, shape[1] / groups)};
     problems.push_back(problem_of(kernels::Conv{window, groups}, {{x, w}, {y}}, precision));
-    problems.push_back(
-        problem_of(kernels::ConvBackwardData{window, groups}, {{y, w}, {x}}, precision));
+    problems.push_back(problem_of(kernels::ConvBackwardData{window, groups, with_addend},
+                                  {{y, w, x}, {x}}, precision));
     problems.push_back(
         problem_of(kernels::ConvBackwardWeights{window, groups}, {{x, y}, {w}}, precision));
   }
@@ -137,7 +138,9 @@ void check_plan(const ConvProblem& problem) {
   if (problem.precision != Precision::fp32) notes.erase(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
   // Any other note is of atomics, or of rounding beyond the precision's.
   CHECK(notes.empty());
-  CHECK(plan.workspace_bytes() <= std::size_t{1} << 30U);
+  const Convolution& of = problem.convolution;
+  const std::size_t images = pixels(of.dtype, of.x).bytes() + pixels(of.dtype, of.y).bytes();
+  CHECK(plan.workspace_bytes() <= std::max(std::size_t{1} << 30U, 2 * images));
 }
 
 void check_plans(const Problems& problems) {
@@ -149,10 +152,23 @@ void check_plans(const Problems& problems) {
   }
 }
 
-/// The code that runs a pass: an engine's index, or -1 for the banded kernel.
-std::tuple<ConvPass, std::int64_t> code_of(const ConvProblem& problem) {
+constexpr std::int64_t own_split_k = -1;
+
+/// The engine that runs a pass. Our split-K kernel counts as one.
+Engine engine_of(const ConvProblem& problem) {
   const Engine engine = plan_for_h100(problem).engine();
-  return {problem.pass, sums_in_bands(problem, engine) ? -1 : engine.index};
+  return uses_own_split_k(problem, engine) ? Engine{own_split_k} : engine;
+}
+
+/// The pass, whether it has beta = 1, and the engine's index. That leaves the engine's knobs out.
+using Code = std::tuple<ConvPass, bool, std::int64_t>;
+
+Code code_of(const ConvProblem& problem) {
+  return {problem.pass, problem.accumulates, engine_of(problem).index};
+}
+
+ConvProblem weight_gradient_of(const test::ConvCase& conv, Precision precision) {
+  return problems_of({conv}, precision).back();
 }
 
 }  // namespace
@@ -224,14 +240,43 @@ TEST_CASE("In fp32, the small models' weight gradients fill a GPU with threads",
       if (problem.pass != ConvPass::dw) continue;
       ++passes;
       INFO(describe(problem));
-      CHECK(sums_in_bands(problem, plan_for_h100(problem).engine()));
-      // A thread keeps the sums of at most 8 x 8 channels. Each multiprocessor should get 2 warps.
-      const Bands bands(problem.convolution);
-      const std::int64_t thread_sums = 8 * std::min<std::int64_t>(bands.group_x_channels, 8);
-      CHECK(bands.count * bands.weights() / thread_sums >= 132 * 2 * 32);
+      CHECK(engine_of(problem).index == own_split_k);
+      // Each multiprocessor should get 2 warps.
+      const SplitK split(problem.convolution);
+      CHECK(split.slices * split.weights() / split.thread_sums() >= 132 * 2 * 32);
     }
   }
   CHECK(passes == 2 + 21);
+}
+
+TEST_CASE("Our split-K kernel replaces the engines that would leave a GPU idle", "[cudnn]") {
+  using kernels::Window;
+  const auto is_ours = [](const test::ConvCase& conv, Precision precision) {
+    return engine_of(weight_gradient_of(conv, precision)).index == own_split_k;
+  };
+  CHECK(is_ours({{256, 256, 14, 14}, 1024, Window{1, 1, 0}}, Precision::fp32));
+  CHECK_FALSE(is_ours({{256, 512, 7, 7}, 512, Window{3, 1, 1}}, Precision::fp32));
+
+  const ConvProblem depthwise =
+      weight_gradient_of({{16, 96, 112, 112}, 96, Window{3, 2, 1}, 96}, Precision::fp32);
+  CHECK(engine_of(depthwise).splits_sums());
+
+  // It replaces engine 0, however many weights there are.
+  const kernels::ConvWindow cube(std::vector<kernels::ConvAxis>(3, {3, 1, 1}));
+  CHECK(is_ours({{4, 128, 176, 176, 176}, 128, cube}, Precision::bf16));
+  CHECK(is_ours({{2, 256, 176, 176, 176}, 256, cube}, Precision::bf16));
+}
+
+TEST_CASE("Large images do not force cuDNN's slowest engine on a dense convolution", "[cudnn]") {
+  const Precision precision = each_precision();
+  const Model volume = model_of(nn::conv3d, {32, 128, 128, 128}, {.channels = 32, .padding = 1});
+  for (const Problems& problems :
+       {problems_of(built_in("resnet50"), precision, 256), problems_of(volume, precision, 2)}) {
+    for (const ConvProblem& problem : problems) {
+      INFO(describe(problem));
+      CHECK_FALSE(engine_of(problem).is_last_resort());
+    }
+  }
 }
 
 TEST_CASE("ResNet-50 runs on the tensor cores, and its stem needs no copy by cuDNN", "[cudnn]") {
@@ -239,24 +284,27 @@ TEST_CASE("ResNet-50 runs on the tensor cores, and its stem needs no copy by cuD
   const Problems problems = problems_of(built_in("resnet50"), precision, 256);
   for (const ConvProblem& problem : problems) {
     INFO(describe(problem));
-    CHECK(plan_for_h100(problem).engine().uses_tensor_cores());
+    const Engine engine = plan_for_h100(problem).engine();
+    CHECK(engine.uses_tensor_cores());
+    CHECK_FALSE(uses_own_split_k(problem, engine));
   }
   if (precision == Precision::bf16)
     CHECK(plan_for_h100(problems.front()).workspace_bytes() < std::size_t{1} << 20U);
 }
 
-TEST_CASE("The conformance suite reaches the engines of ResNet-50", "[cudnn]") {
+TEST_CASE("The conformance suite reaches ResNet-50's engines, with knobs of its own", "[cudnn]") {
   const Precision precision = each_precision();
   const Problems passes = problems_of(built_in("resnet50"), precision, 256);
-  std::set<std::tuple<ConvPass, std::int64_t>> reached;
-  const auto count_with = [&](const std::vector<test::ConvCase>& more) {
-    for (const ConvProblem& problem : problems_of(more, precision))
+  std::set<Code> reached;
+  const auto count_with = [&](const std::vector<test::ConvCase>& more, bool with_addend) {
+    for (const ConvProblem& problem : problems_of(more, precision, with_addend))
       reached.insert(code_of(problem));
     return std::ranges::count_if(
         passes, [&](const ConvProblem& pass) { return reached.contains(code_of(pass)); });
   };
-  const std::int64_t by_small = count_with(test::convolutions());
-  const std::int64_t by_all = count_with(test::large_convolutions());
+  const std::int64_t by_small = count_with(test::convolutions(), false);
+  count_with(test::large_convolutions(), false);
+  const std::int64_t by_all = count_with(test::large_convolutions(), true);
   std::cout << fmt::format(
       "{}: the suite reaches {} of ResNet-50's {} passes, and its small cases {}\n",
       name_of(precision), by_all, passes.size(), by_small);

@@ -1,6 +1,6 @@
-// Runs cuDNN's graphs of one convolution on the host. It checks only what a launch needs: the
-// handle, the addresses and the workspace. cudnn_test.cpp tests the descriptors and the choice of
-// an engine against the real library.
+// Runs cuDNN's graphs of one convolution on the host. It checks what only a launch shows: the
+// handles, the variant pack and the workspace. cudnn_test.cpp tests the other descriptors and the
+// choice of an engine against the real library.
 #include <algorithm>
 #include <cstring>
 #include <map>
@@ -29,8 +29,25 @@ constexpr auto backward_data = CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA
 
 constexpr std::int64_t workspace_bytes = 3000;
 
+struct Attribute {
+  cudnnBackendDescriptorType_t owner;
+  Name name;
+  cudnnBackendAttributeType_t type;
+};
+
+/// The attributes that the real cuDNN never sees without a GPU. Each must be set, with its type.
+constexpr Attribute launch_attributes[] = {
+    {CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE},
+    {CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE},
+    {CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64},
+    {CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS,
+     CUDNN_TYPE_VOID_PTR},
+    {CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR},
+};
+
 struct Object {
   cudnnBackendDescriptorType_t type;
+  bool finalized = false;
   /// Each element's bits. Other descriptors are only referred to, and must live on.
   std::map<Name, Values> attributes;
   /// Of an engine, or a configuration of one. There are two engines, and the first has them.
@@ -140,6 +157,10 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t handle, Name nam
                                        cudnnBackendAttributeType_t type, std::int64_t count,
                                        const void* elements) {
   Object& object = object_of(handle);
+  const bool is_wrong = std::ranges::any_of(launch_attributes, [&](const Attribute& known) {
+    return known.name == name && (known.owner != object.type || known.type != type);
+  });
+  if (is_wrong || object.finalized || count < 1) return CUDNN_STATUS_BAD_PARAM;
   const bool wide = type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_VOID_PTR ||
                     type == CUDNN_TYPE_HANDLE || type == descriptor;
   const std::size_t bytes = wide ? 8 : 4;
@@ -149,7 +170,13 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t handle, Name nam
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t /*handle*/) {
+cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
+  Object& object = object_of(handle);
+  const bool is_incomplete = std::ranges::any_of(launch_attributes, [&](const Attribute& known) {
+    return known.owner == object.type && !object.attributes.contains(known.name);
+  });
+  if (is_incomplete || object.finalized) return CUDNN_STATUS_BAD_PARAM;
+  object.finalized = true;
   return CUDNN_STATUS_SUCCESS;
 }
 
@@ -177,7 +204,8 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const handle, Na
       *count = 0;
       break;
     case CUDNN_ATTR_ENGINE_GLOBAL_INDEX:
-      *static_cast<std::int64_t*>(elements) = object.uses_tensor_cores ? 0 : 1;
+      // Neither is engine 0, whose weight gradient would never run.
+      *static_cast<std::int64_t*>(elements) = object.uses_tensor_cores ? 2 : 1;
       break;
     case CUDNN_ATTR_ENGINE_NUMERICAL_NOTE:
       *static_cast<cudnnBackendNumericalNote_t*>(elements) = CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
@@ -195,6 +223,7 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const handle, Na
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan,
                                   cudnnBackendDescriptor_t variant_pack) {
   const Object& pack = object_of(variant_pack);
+  if (!object_of(plan).finalized || !pack.finalized) return CUDNN_STATUS_BAD_PARAM;
   const Object& configuration = object_of(plan).other(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
   const Object& operation = configuration.graph->other(CUDNN_ATTR_OPERATIONGRAPH_OPS);
   if (configuration.graph->value<void*>(CUDNN_ATTR_OPERATIONGRAPH_HANDLE) != handle ||

@@ -87,7 +87,7 @@ TEST_CASE("A first layer gains channels for the tensor cores", "[libraries]") {
 }
 
 // The conformance suite reaches this kernel only in fp32, where the fake has no tensor cores.
-TEST_CASE("Bands sum the weight gradient of bf16 images that have gained channels", "[libraries]") {
+TEST_CASE("Split-K sums the weight gradient of bf16 images that gained channels", "[libraries]") {
   const test::ConvOperands operands(Precision::bf16, GENERATE(from_range(test::convolutions())));
   const Convolution convolution =
       as_computed({bf16, operands.x.shape()}, {bf16, operands.dy.shape()}, operands.conv.window,
@@ -99,14 +99,27 @@ TEST_CASE("Bands sum the weight gradient of bf16 images that have gained channel
                      image.bytes().data());
     return image;
   };
-  const Bands bands(convolution);
-  Tensor workspace(DType::u8, {static_cast<std::int64_t>(bands.workspace_bytes())});
+  const SplitK split(convolution);
+  Tensor workspace(DType::u8, {static_cast<std::int64_t>(split.workspace_bytes())});
   Tensor dw(f32, operands.w.shape());
-  sum_weight_gradient(launch, bands, staged(operands.x, convolution.x).bytes().data(),
+  sum_weight_gradient(launch, split, staged(operands.x, convolution.x).bytes().data(),
                       staged(operands.dy, convolution.y).bytes().data(), workspace.bytes().data(),
                       dw.shape()[1], dw.values<float>().data());
   INFO(describe(operands.conv));
   CHECK(test::mismatch(dw, operands.expected().dw) == "");
+}
+
+TEST_CASE("A split-K thread keeps as many sums as the channels allow", "[libraries]") {
+  const auto sums = [](std::int64_t in, std::int64_t out) {
+    return SplitK(as_computed({f32, {2, in, 9, 9}}, {f32, {2, out, 9, 9}}, {}, 1, Precision::fp32))
+        .thread_sums();
+  };
+  CHECK(sums(256, 64) == 8 * 8);
+  CHECK(sums(3, 64) == 8 * 3);
+  CHECK(sums(20, 12) == 4 * 4);
+  CHECK(sums(1, 32) == 8);
+  CHECK(sums(256, 21) == 8);
+  CHECK(sums(19, 21) == 1);
 }
 
 TEST_CASE("GPT-2's attention skips hidden blocks, in bounded memory", "[libraries]") {
