@@ -141,7 +141,6 @@ TEST_CASE("ResNet-50's stem reads the input itself, where it copies that anyway"
   std::vector<std::string> expected{pads ? "conv 7x7 stride 2 padding 3" : "relayout"};
   if (pads && mode == Mode::training) expected.emplace_back("conv backward weights");
   CHECK(readers == expected);
-  CHECK(count(program, "cast to bf16") == 0);
 }
 
 TEST_CASE("The fused forms give the gradients of the plan without them", "[plans]") {

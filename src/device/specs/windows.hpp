@@ -42,6 +42,8 @@ struct ConvWindow {
 };
 
 /// x image, w [out, in / groups, sizes...], bias? [out] -> y image
+/// A device that offers PackWeights takes its result as w, which may be bf16 and in Layout::image.
+/// It also takes an x that is plain, or f32 where y is bf16, and converts that itself.
 struct Conv {
   ConvWindow window;
   std::int64_t groups = 1;
@@ -49,14 +51,14 @@ struct Conv {
   bool relu = false;
 };
 
-/// dy image, w -> dx image
+/// dy image, w, addend? image -> dx=addend image. w is as for Conv.
 struct ConvBackwardData {
   ConvWindow window;
   std::int64_t groups = 1;
   bool accumulates = false;
 };
 
-/// x image, dy image -> dw, dbias? [out]
+/// x image, dy image -> dw, dbias? [out]. x is as for Conv, and dw is f32 and plain.
 struct ConvBackwardWeights {
   ConvWindow window;
   std::int64_t groups = 1;
