@@ -75,15 +75,14 @@ Activity Activity::of_this_thread() {
   return {clock, gettid()};
 }
 
-Activity::Clock::duration Activity::idle_for() {
-  const Clock::time_point now = Clock::now();
+Activity::Clock::duration Activity::idle_for(Clock::time_point now) {
   if (now - counted_at_ < 1s) return idle_;
   const Counters counted = count();
-  const bool worked = counted.processor - counted_.processor >= least_processor_time ||
-                      counted.bytes_moved - counted_.bytes_moved >= least_bytes_moved ||
-                      counted.bytes_fetched - counted_.bytes_fetched >= least_bytes_fetched ||
-                      counted.progress_notes != counted_.progress_notes || BoundedWait::any();
-  idle_ = worked ? 0s : idle_ + std::min<Clock::duration>(now - counted_at_, 1500ms);
+  worked_ = counted.processor - counted_.processor >= least_processor_time ||
+            counted.bytes_moved - counted_.bytes_moved >= least_bytes_moved ||
+            counted.bytes_fetched - counted_.bytes_fetched >= least_bytes_fetched ||
+            counted.progress_notes != counted_.progress_notes || BoundedWait::any();
+  idle_ = worked_ ? 0s : idle_ + std::min<Clock::duration>(now - counted_at_, 1500ms);
   counted_ = counted;
   counted_at_ = now;
   return idle_;
@@ -118,6 +117,20 @@ bool is_stall(Activity::Clock::duration idle, std::chrono::milliseconds timeout)
   return std::chrono::floor<std::chrono::milliseconds>(idle) - 2s > timeout;
 }
 
+std::chrono::milliseconds CallTimer::timeout() const {
+  return std::min(call_.limits.timeout, board_->timeout());
+}
+
+CallTimer::State CallTimer::poll(bool extended, Activity::Clock::time_point now) {
+  // A driver that spins looks like a compiler, so there must be a cap.
+  const bool may_be_compiling = now - call_.since < call_.limits.compile_time;
+  if (!may_be_compiling) activity_.ignore_processor();
+  const Activity::Clock::duration idle = activity_.idle_for(now);
+  if (extended) activity_.wake();
+  if (may_be_compiling && activity_.has_worked()) return State::compiling;
+  return !extended && is_stall(idle, timeout()) ? State::overdue : State::in_time;
+}
+
 struct StallMonitor::RankStates {
   bool alive = false;
   /// The shortest timeout among the ranks that must make progress, if any must.
@@ -127,6 +140,7 @@ struct StallMonitor::RankStates {
 StallMonitor::StallMonitor(std::span<StatusBoard> boards, Actions actions)
     : boards_(boards),
       actions_(std::move(actions)),
+      backstop_([this](const std::stop_token& end) { back_up(end); }),
       thread_([this](const std::stop_token& end) { watch(end); }) {
   const std::lock_guard lock(monitors().mutex);
   monitors().all.push_back(this);
@@ -137,44 +151,34 @@ StallMonitor::~StallMonitor() {
   std::erase(monitors().all, this);
 }
 
-void StallMonitor::watch_outside_jobs(std::chrono::milliseconds timeout) {
-  // It is never destroyed, since calls may come while the program exits.
-  [[maybe_unused]] static const StallMonitor* const monitor = [timeout] {
-    const auto end = [](const Failure& failure, const StatusBoard* /*board*/) {
-      end_process({failure.cause, failure.code,
-                   fmt::format("a thread on {} {}.\nCheck the GPU with nvidia-smi.", host_name(),
-                               failure.text)});
-    };
-    auto* const board = new StatusBoard;
-    board->set_timeout(timeout);
-    const auto* const made = new StallMonitor({board, 1}, {end, [] {}});
-    // As the oldest, it gives way to every job.
-    const std::lock_guard lock(monitors().mutex);
-    std::erase(monitors().all, made);
-    monitors().all.insert(monitors().all.begin(), made);
-    return made;
-  }();
+/// Waits until the next poll, and returns false if the monitor ends first.
+bool StallMonitor::pause(const std::stop_token& end) {
+  std::unique_lock lock(mutex_);
+  return !pause_.wait_for(lock, end, poll_interval, [&] { return end.stop_requested(); });
 }
 
 void StallMonitor::watch(const std::stop_token& end) {
-  std::unique_lock lock(mutex_);
   Activity activity = Activity::of_process();
-  std::vector<TimedCall> calls;
-  while (!pause_.wait_for(lock, end, poll_interval, [&] { return end.stop_requested(); })) {
+  std::vector<CallTimer> timers;
+  while (pause(end)) {
     const auto [alive, timeout] = poll_ranks();
     const bool blocked = output_is_blocked() || BoundedWait::any();
     if (blocked) actions_.on_waiting();
 
-    update_calls(calls, blocked);
-    for (auto& [call, board, io] : calls) {
-      if (is_stall(io.idle_for(), board->timeout())) {
-        return end_job(blocked_too_long(call.name, board->timeout()), board);
-      }
+    bool extended = blocked;
+    for (StatusBoard& board : boards_) extended |= board.take_call_extension();
+    update_timers(timers);
+    for (CallTimer& timer : timers) {
+      const CallTimer::State state = timer.poll(extended);
+      if (state == CallTimer::State::compiling) actions_.on_waiting();
+      if (state != CallTimer::State::overdue) continue;
+      const Failure overdue = blocked_too_long(timer.call().name, timer.timeout());
+      return end_job(timer.board().unreported_error().value_or(overdue), &timer.board());
     }
 
     // A call that sleeps is not taken for a stall, since its own deadline gives the better message.
     const Activity::Clock::duration idle = activity.idle_for();
-    if (alive || blocked || !timeout || !calls.empty()) {
+    if (alive || blocked || !timeout || !timers.empty()) {
       activity.wake();
     } else if (is_stall(idle, expired_ ? 0ms : *timeout)) {
       return end_job(asleep(*timeout), nullptr);
@@ -182,14 +186,24 @@ void StallMonitor::watch(const std::stop_token& end) {
   }
 }
 
-/// The board of the rank that answers for a thread's calls, or null if another monitor has it. A
-/// rank on that thread goes first, then one that is at work, and then one of the latest job.
-StatusBoard* StallMonitor::board_for(pid_t thread) const {
+/// Ends the process if `on_stall` does not.
+void StallMonitor::back_up(const std::stop_token& end) {
+  while (pause(end)) {
+    if (!ending_) continue;
+    boards_.front().outlast_rescue(time_to_end);
+    std::_Exit(static_cast<int>(ExitCode::failed));
+  }
+}
+
+/// The board of the rank that answers for a thread's calls, or null if this monitor has none. That
+/// is the rank on that thread, or else one that is at work, for which the thread may be loading
+/// data. Among equals, the latest job's is taken.
+const StatusBoard* StallMonitor::board_for(pid_t thread) const {
   const std::lock_guard lock(monitors().mutex);
-  StatusBoard* found = nullptr;
-  std::pair<bool, bool> best;
+  const StatusBoard* found = nullptr;
+  std::pair best(false, true);
   for (const StallMonitor* const monitor : monitors().all) {
-    for (StatusBoard& board : monitor->boards_) {
+    for (const StatusBoard& board : monitor->boards_) {
       const std::pair claim(board.thread() == thread, board.read().must_progress);
       if (claim < best) continue;
       best = claim;
@@ -199,25 +213,19 @@ StatusBoard* StallMonitor::board_for(pid_t thread) const {
   return found;
 }
 
-/// Makes `calls` those that this monitor's ranks are in now. One that goes on keeps its time.
-void StallMonitor::update_calls(std::vector<TimedCall>& calls, bool extended) const {
-  for (StatusBoard& board : boards_) extended |= board.take_call_extension();
-  const std::vector<TimedCall> earlier = std::exchange(calls, {});
+/// Keeps a timer for each call that this monitor's ranks are in now.
+void StallMonitor::update_timers(std::vector<CallTimer>& timers) const {
+  const std::vector<CallTimer> earlier = std::exchange(timers, {});
   for (const BlockingCall::Info& call : BlockingCall::older_than(100ms)) {
-    StatusBoard* const board = board_for(call.thread);
+    const StatusBoard* const board = board_for(call.thread);
     if (board == nullptr) continue;
-    const auto known = std::ranges::find(earlier, call, &TimedCall::call);
-    const bool goes_on = known != earlier.end() && !extended;
-    calls.push_back({call, board, goes_on ? known->io : Activity::io_of(call.thread)});
+    const auto known = std::ranges::find(earlier, call, &CallTimer::call);
+    timers.push_back(known != earlier.end() ? *known : CallTimer(call, *board));
   }
 }
 
-void StallMonitor::end_job(const Failure& failure, const StatusBoard* board) const {
-  // The boards last until the process ends, since the destructor waits for `on_stall`.
-  std::thread([&first = boards_.front()] {
-    first.outlast_rescue(time_to_end);
-    std::_Exit(static_cast<int>(ExitCode::failed));
-  }).detach();
+void StallMonitor::end_job(const Failure& failure, const StatusBoard* board) {
+  ending_ = true;
   actions_.on_stall(failure, board);
 }
 

@@ -32,14 +32,20 @@ class Activity {
   static Activity of_process();
   /// Measures the calling thread. Any other thread may then query the result.
   static Activity of_this_thread();
-  /// Measures only a thread's I/O, for one that may spin while it waits.
-  static Activity io_of(pid_t thread) { return {std::nullopt, thread}; }
+  /// Measures a thread's I/O, and its processor time if it has a clock.
+  static Activity of_thread(pid_t thread, std::optional<clockid_t> clock) {
+    return {clock, thread};
+  }
 
   /// Returns the time since the last work, in steps of a second, and allocates nothing. Call it
   /// every second: a longer gap means that the process was suspended, and does not count.
-  Clock::duration idle_for();
+  Clock::duration idle_for(Clock::time_point now = Clock::now());
+  /// Whether the last second that `idle_for` has measured had any work.
+  bool has_worked() const { return worked_; }
   /// Sets the idle time back to zero.
   void wake() { idle_ = {}; }
+  /// From now on, only I/O counts as work.
+  void ignore_processor() { clock_.reset(); }
 
  private:
   struct Counters {
@@ -60,18 +66,39 @@ class Activity {
   Counters counted_ = count();
   Clock::time_point counted_at_ = Clock::now();
   Clock::duration idle_{};
+  bool worked_ = false;
 };
 
 /// Whether this much idle time is a stall. It allows a margin, so that a rank which waits for this
 /// one times out first.
 bool is_stall(Activity::Clock::duration idle, std::chrono::milliseconds timeout);
 
+/// Times one BlockingCall of a rank. The time restarts with each second in which the call's thread
+/// does I/O, as to load a library, or compiles.
+class CallTimer {
+ public:
+  enum class State : std::uint8_t { in_time, compiling, overdue };
+
+  CallTimer(const BlockingCall::Info& call, const StatusBoard& board)
+      : call_(call), board_(&board), activity_(Activity::of_thread(call.thread, call.clock)) {}
+
+  const BlockingCall::Info& call() const { return call_; }
+  const StatusBoard& board() const { return *board_; }
+  std::chrono::milliseconds timeout() const;
+  /// Call it every second. `extended` restarts the time.
+  State poll(bool extended, Activity::Clock::time_point now = Activity::Clock::now());
+
+ private:
+  BlockingCall::Info call_;
+  const StatusBoard* board_;
+  Activity activity_;
+};
+
 /// A thread that detects a stall which no other rank waits on, as of a single rank, or of all ranks
 /// on one file system. A process has stalled if one of its ranks `must_progress`, and for that
 /// rank's timeout none of them has advanced or waited for another, and there was no `Activity`.
 ///
-/// In any phase, it also ends the job if a BlockingCall lasts for its rank's timeout. A second in
-/// which the call's thread does I/O, as to load a library, restarts that time.
+/// In any phase, it also ends the job if a BlockingCall of one of its ranks is overdue.
 ///
 /// A process may be in several jobs, as when it runs ranks as threads. The monitor of the latest
 /// then watches for the stalls of all.
@@ -82,8 +109,8 @@ class StallMonitor {
     /// is that of the rank whose call is blocked, or null if the whole process has stalled.
     std::function<void(const Failure&, const StatusBoard* board)> on_stall;
     /// Called each second in which nobody reads the process's output, as under a pager, or it is in
-    /// a BoundedWait. That is no stall, so the ranks that wait for this process should go on
-    /// waiting.
+    /// a BoundedWait, or a call compiles. That is no stall, so the ranks that wait for this process
+    /// should go on waiting.
     std::function<void()> on_waiting;
   };
 
@@ -93,32 +120,28 @@ class StallMonitor {
   StallMonitor(const StallMonitor&) = delete;
   StallMonitor& operator=(const StallMonitor&) = delete;
 
-  /// Watches, from now on, the blocking calls that no job does: those of a LocalPredictor, and of
-  /// destructors that run after their job. Only the first call counts.
-  static void watch_outside_jobs(std::chrono::milliseconds timeout = CommunicatorOptions{}.timeout);
-
   /// Says that the timeout has already passed, so that a stall need not last that long again.
   void expire() { expired_ = true; }
 
  private:
   struct RankStates;
-  struct TimedCall {
-    BlockingCall::Info call;
-    StatusBoard* board = nullptr;
-    Activity io;
-  };
 
+  bool pause(const std::stop_token& end);
   void watch(const std::stop_token& end);
+  void back_up(const std::stop_token& end);
   RankStates poll_ranks() const;
-  StatusBoard* board_for(pid_t thread) const;
-  void update_calls(std::vector<TimedCall>& calls, bool extended) const;
-  void end_job(const Failure& failure, const StatusBoard* board) const;
+  const StatusBoard* board_for(pid_t thread) const;
+  void update_timers(std::vector<CallTimer>& timers) const;
+  void end_job(const Failure& failure, const StatusBoard* board);
 
   std::span<StatusBoard> boards_;
   Actions actions_;
   std::atomic<bool> expired_ = false;
+  std::atomic<bool> ending_ = false;
   std::mutex mutex_;
   std::condition_variable_any pause_;
+  /// It exists from the start, since no thread can be created while a `dlopen` hangs.
+  std::jthread backstop_;
   std::jthread thread_;
 };
 

@@ -82,8 +82,8 @@ void Engine::keep_alive() {
   job_->throw_if_failed();
   job_->board().mark_alive();
   const bool sent = heartbeat_.send_if_due(last_number_, options_.timeout / beats_per_timeout);
-  // In a job on GPUs, a rank may wait for this one inside a call, where it reads no heartbeat.
-  if (sent && BlockingCall::any_made()) job_->extend_waits();
+  // A rank may wait for this one inside a BlockingCall, where it reads no heartbeat.
+  if (sent) job_->extend_waits();
 }
 
 void Engine::run(const Call& call, Elements elements, std::span<const std::int64_t> bounds) {

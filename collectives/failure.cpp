@@ -65,13 +65,14 @@ std::string list_blocked(std::span<const Report> reports, std::span<const std::s
 std::string explain_timeout(std::span<const Report> reports, std::span<const std::string> hosts,
                             Cause cause, const std::string& symptom) {
   const std::string blocked = list_blocked(reports, hosts);
+  const std::string and_blocked =
+      blocked.empty() || cause == Cause::blocked ? "" : ", and\n" + blocked;
   const auto silent = name_ranks(reports, hosts, [](const Report& r) { return !r.answered; });
   if (!silent.empty()) {
     return fmt::format(
         "no answer from {}, while\n{}{}.\nA silent rank is stopped or killed, or its host or link "
         "is down.",
-        format_list(silent), symptom,
-        blocked.empty() || cause == Cause::blocked ? "" : ", and\n" + blocked);
+        format_list(silent), symptom, and_blocked);
   }
 
   // A blocked call may only be waiting for NCCL, and so for a rank that is busy on its host.
@@ -80,34 +81,61 @@ std::string explain_timeout(std::span<const Report> reports, std::span<const std
     return std::pair(stage, report.status.started.sequence);
   };
   const Report& last = *std::ranges::min_element(reports, {}, progress);
+  constexpr std::string_view check_gpus =
+      "Check the GPUs with nvidia-smi. If the work is only slow, raise the timeout.";
   if (!blocking_call_of(last).empty()) {
-    return fmt::format(
-        "{}, {}.\nCheck the GPUs with nvidia-smi. If the work is only slow, raise the timeout.",
-        blocked, cause == Cause::blocked ? "and the timeout has passed" : "while\n" + symptom);
+    return fmt::format("{}, {}.\n{}", blocked,
+                       cause == Cause::blocked ? "and the timeout has passed" : "while\n" + symptom,
+                       check_gpus);
   }
   const std::string behind = format_list(
       name_ranks(reports, hosts, [&](const Report& r) { return progress(r) == progress(last); }));
+  // Nothing shows whether the call waits for the ranks that are busy, so they get no blame.
+  if (cause == Cause::blocked) {
+    const std::string elsewhere = fmt::format("\nOutside any collective or such call: {}, {}.",
+                                              behind, last_seen(last.status));
+    return fmt::format("{}, and the timeout has passed.{}\n{}", blocked.empty() ? symptom : blocked,
+                       blocked.empty() ? "" : elsewhere, check_gpus);
+  }
   if (last.status.waiting) {
     return fmt::format(
         "all ranks are waiting, and furthest behind: {};\n{}.\nCheck the links between the hosts.",
         behind, symptom);
   }
   return fmt::format(
-      "{} stalled {}, while\n{}.\nIf the work there is only slow, raise the timeout.", behind,
-      last_seen(last.status), symptom);
+      "{} stalled {}, while\n{}{}.\nIf the work there is only slow, raise the timeout.", behind,
+      last_seen(last.status), symptom, and_blocked);
 }
 
 }  // namespace
 
+std::optional<BlockingCall::Info> StatusBoard::blocking_call() const {
+  // A younger call may be one of many that the rank makes as it works or polls.
+  const auto calls = BlockingCall::older_than(std::chrono::milliseconds(200));
+  const auto own = std::ranges::find(calls, thread(), &BlockingCall::Info::thread);
+  return own != calls.end() ? std::optional(*own) : std::nullopt;
+}
+
 Status StatusBoard::read() const {
+  const std::optional<BlockingCall::Info> call = blocking_call();
   const std::lock_guard lock(mutex_);
   Status status = status_;
-  // A younger call may be one of many that the rank makes as it works or polls.
-  for (const BlockingCall::Info& call : BlockingCall::older_than(std::chrono::milliseconds(200))) {
-    if (call.thread != thread_) continue;
-    std::string_view(call.name).copy(status.blocked_in.data(), status.blocked_in.size() - 1);
-  }
+  if (call)
+    std::string_view(call->name).copy(status.blocked_in.data(), status.blocked_in.size() - 1);
   return status;
+}
+
+std::optional<Failure> StatusBoard::unreported_error() const {
+  const std::optional<BlockingCall::Info> call = blocking_call();
+  if (!call || !call->unwinding) return std::nullopt;
+  const auto error = BlockingCall::latest_error();
+  return Failure{
+      Cause::error, error ? error->code : ExitCode::failed,
+      fmt::format("{}\nWhile it cleans up after this error, the rank is blocked in {}.",
+                  error
+                      ? error->message
+                      : "an exception that is not Lockstep's, such as std::bad_alloc, was thrown.",
+                  call->name)};
 }
 
 void StatusBoard::outlast_rescue(std::chrono::seconds quiet) const {

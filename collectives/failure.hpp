@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -32,6 +33,16 @@ struct Status {
   std::array<char, 48> blocked_in{};
 };
 
+/// Why a rank wants the job to end. A later enumerator explains more than an earlier one: a
+/// transport often breaks only because a rank at its other end has an error.
+enum class Cause : std::uint8_t { none, stall, blocked, timeout, transport, mismatch, error };
+
+struct Failure {
+  Cause cause = Cause::none;
+  ExitCode code = ExitCode::failed;
+  std::string text;
+};
+
 /// The state that a rank shares with its watchdog and its stall monitor.
 class StatusBoard {
  public:
@@ -42,6 +53,8 @@ class StatusBoard {
     mark_alive();
   }
   Status read() const;
+  /// The error that the rank cannot report itself, because a destructor is blocked in a call.
+  std::optional<Failure> unreported_error() const;
   /// The thread that posted last, which is the rank's own.
   pid_t thread() const {
     const std::lock_guard lock(mutex_);
@@ -90,6 +103,8 @@ class StatusBoard {
   bool take_call_extension() { return call_extended_.exchange(false, std::memory_order_relaxed); }
 
  private:
+  std::optional<BlockingCall::Info> blocking_call() const;
+
   mutable std::mutex mutex_;
   Status status_;
   pid_t thread_ = 0;
@@ -103,16 +118,6 @@ class StatusBoard {
   std::atomic<bool> alive_ = false;
   std::atomic<bool> extended_ = false;
   std::atomic<bool> call_extended_ = false;
-};
-
-/// Why a rank wants the job to end. A later enumerator explains more than an earlier one: a
-/// transport often breaks only because a rank at its other end has an error.
-enum class Cause : std::uint8_t { none, stall, blocked, timeout, transport, mismatch, error };
-
-struct Failure {
-  Cause cause = Cause::none;
-  ExitCode code = ExitCode::failed;
-  std::string text;
 };
 
 /// What is known of a rank when the job ends.

@@ -50,6 +50,8 @@ class Transport {
   virtual std::unique_ptr<Transfer> make_transfer() = 0;
   /// Whether a message may lie in a GPU's memory.
   virtual bool reaches_gpus() const { return false; }
+  /// Says that messages will lie there. Any call may then wait for the GPU, and needs a deadline.
+  virtual void expect_gpu_memory() {}
   /// Drives the transport while this rank waits for something else, since peers may depend on it.
   virtual void progress() {}
 };

@@ -129,6 +129,9 @@ void Watchdog::run() {
 
     own_report().status = board_.read();
     if (news) handle_own_failure(*news);
+    if (failed_at_ && own_report().failure.cause != Cause::error) {
+      if (const auto error = board_.unreported_error()) handle_own_failure(*error);
+    }
     receive_messages();
     exchange_heartbeats();
     send_extensions();

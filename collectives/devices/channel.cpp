@@ -151,6 +151,7 @@ class DirectChannel final : public Channel, private Adder {
         kernels_(device),
         added_(device.make_event()),
         stream_(device.make_stream()) {
+    engine.job().transport().expect_gpu_memory();
     ring_ = std::make_shared<Ring>(
         device.allocate(ScheduleRunner::max_in_flight * static_cast<std::size_t>(segment_bytes_)),
         engine.job(), static_cast<Adder&>(*this));
@@ -176,7 +177,6 @@ class DirectChannel final : public Channel, private Adder {
       queue_.pop();
       return true;
     }
-    const BlockingCall call("MPI's transfer of a GPU's memory");
     const bool moved = runner.advance();
     if (runner.finished()) ring_->block.reset();
     return moved;

@@ -101,6 +101,10 @@ std::atomic<pid_t> launcher_pid = 0;
 std::atomic<bool> launcher_has_warned = false;
 bool* const mpi_is_quiet = static_cast<bool*>(dlsym(RTLD_DEFAULT, "orte_execute_quiet"));
 
+/// It is looked up early, since dlsym waits for any dlopen that hangs.
+const auto quiet_abort =
+    reinterpret_cast<decltype(&MPI_Abort)>(dlsym(RTLD_DEFAULT, "ompi_mpi_abort"));
+
 /// Runs in the forked process, which may only make system calls and has nowhere to report errors.
 [[noreturn]] void signal_launcher(pid_t launcher, int first_signal, int grace_ms) {
   // The launcher kills a rank's process group, and waits for the rank's pipes to close.
@@ -136,6 +140,8 @@ std::string describe_failed_start(std::chrono::milliseconds timeout) {
 }
 
 void prepare_mpi() {
+  // With registered buffers, a captured send and receive can hang between hosts with GPUDirect.
+  static_cast<void>(setenv("NCCL_GRAPH_REGISTER", "0", 0));  // NOLINT(concurrency-mt-unsafe)
   // For each shared window, this component of Open MPI 5 prints an error that means nothing.
   if constexpr (OMPI_MAJOR_VERSION == 5) {
     static_cast<void>(setenv("OMPI_MCA_osc", "^ucx", 0));  // NOLINT(concurrency-mt-unsafe)
@@ -215,8 +221,8 @@ void end_all_processes(const Failure& failure) {
   // also hide its explanations of real faults.
   silence_mpi(true);
   // Open MPI 5 has no such parameter. Its MPI_Abort prints the banner, and then calls this.
-  if (void* abort = dlsym(RTLD_DEFAULT, "ompi_mpi_abort"); OMPI_MAJOR_VERSION == 5 && abort) {
-    reinterpret_cast<decltype(&MPI_Abort)>(abort)(MPI_COMM_WORLD, static_cast<int>(failure.code));
+  if (OMPI_MAJOR_VERSION == 5 && quiet_abort != nullptr) {
+    quiet_abort(MPI_COMM_WORLD, static_cast<int>(failure.code));
   }
   static_cast<void>(MPI_Abort(MPI_COMM_WORLD, static_cast<int>(failure.code)));
   std::_Exit(static_cast<int>(failure.code));

@@ -16,7 +16,8 @@ namespace lockstep::collectives {
 /// that MPI then finds to be alone. Call it before MPI starts, which changes the environment.
 std::optional<std::string> error_if_alone();
 
-/// Sets the defaults of an MPI that is about to start. The user's own settings win.
+/// Sets the defaults of MPI and NCCL in the environment, so it must come before any thread that may
+/// read that. The user's own settings win.
 void prepare_mpi();
 
 /// Whether srun has started this process without PMIx or PMI-2, which MPI needs to find its peers.

@@ -70,7 +70,6 @@ void start_mpi() {
   const std::optional<std::string> failure = error_if_alone();
   // Debian's Open MPI would abort, and advise building SLURM or itself anew.
   if (failure && srun_keeps_ranks_apart()) throw InputError(*failure);
-  prepare_mpi();
   int provided = 0;
   check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
   if (provided < MPI_THREAD_MULTIPLE) {
@@ -329,6 +328,7 @@ Communicator join_world(std::chrono::milliseconds timeout) {
   const std::chrono::milliseconds limit =
       std::clamp<std::chrono::milliseconds>(timeout, Deadline::shortest, std::chrono::years(1)) +
       extra_start_time();
+  if (!mpi_has_started()) prepare_mpi();
   const Deadline deadline(limit, [limit] { return describe_failed_start(limit); });
   start_mpi();
   listen_to_launcher();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
@@ -14,10 +15,22 @@
 #include <unistd.h>
 
 #include "collectives/mpi/launch.hpp"
+#include "core/blocking_call.hpp"
 #include "core/fail.hpp"
 
 namespace lockstep::collectives {
 namespace {
+
+/// It is global, since a call of MPI may advance the messages of any communicator.
+std::atomic<bool> moves_gpu_memory = false;
+
+/// Makes a call of MPI that waits for no rank. It may still wait for a GPU, to copy a message.
+template <auto function, class... Arguments>
+void call_mpi(Arguments... arguments) {
+  static constexpr auto name = function_name<function>();
+  const int code = moves_gpu_memory ? watched<function>(arguments...) : function(arguments...);
+  if (code != MPI_SUCCESS) check_mpi(code, name.data());
+}
 
 /// Segments are far shorter than MPI's limit of 2^31 bytes, however long the collective.
 class MpiTransfer final : public Transfer {
@@ -35,17 +48,15 @@ class MpiTransfer final : public Transfer {
 
   void send(int to, std::uint64_t tag, std::span<const std::byte> bytes) override {
     receiving_ = false;
-    check_mpi(MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to, mpi_tag(tag),
-                        communicator_, &request_),
-              "MPI_Isend");
+    call_mpi<MPI_Isend>(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to, mpi_tag(tag),
+                        communicator_, &request_);
   }
 
   void receive(int from, std::uint64_t tag, std::span<std::byte> bytes) override {
     receiving_ = true;
-    check_mpi(
-        MPI_Irecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE,
-                  from == anyone ? MPI_ANY_SOURCE : from, mpi_tag(tag), communicator_, &request_),
-        "MPI_Irecv");
+    call_mpi<MPI_Irecv>(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE,
+                        from == anyone ? MPI_ANY_SOURCE : from, mpi_tag(tag), communicator_,
+                        &request_);
   }
 
   bool done() override { return test_request(request_); }
@@ -67,9 +78,8 @@ class MpiNativeAllReduce final : public NativeAllReduce {
   explicit MpiNativeAllReduce(MPI_Comm communicator) : communicator_(communicator) {}
 
   void start(Elements elements) override {
-    check_mpi(MPI_Iallreduce(MPI_IN_PLACE, elements.data, static_cast<int>(elements.count),
-                             type_for_sums(elements.dtype), MPI_SUM, communicator_, &request_),
-              "MPI_Iallreduce");
+    call_mpi<MPI_Iallreduce>(MPI_IN_PLACE, elements.data, static_cast<int>(elements.count),
+                             type_for_sums(elements.dtype), MPI_SUM, communicator_, &request_);
   }
 
   bool done() override { return test_request(request_); }
@@ -113,7 +123,7 @@ void check_mpi(int code, std::string_view function) {
 
 bool test_request(MPI_Request& request) {
   int ended = 0;
-  check_mpi(MPI_Test(&request, &ended, MPI_STATUS_IGNORE), "MPI_Test");
+  call_mpi<MPI_Test>(&request, &ended, MPI_STATUS_IGNORE);
   return ended != 0;
 }
 
@@ -148,10 +158,13 @@ bool MpiTransport::reaches_gpus() const {
   return query != nullptr && query() == 1 && (enabled == nullptr || *enabled);
 }
 
+void MpiTransport::expect_gpu_memory() {
+  moves_gpu_memory = true;
+}
+
 void MpiTransport::progress() {
   int found = 0;
-  check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, communicator_, &found, MPI_STATUS_IGNORE),
-            "MPI_Iprobe");
+  call_mpi<MPI_Iprobe>(MPI_ANY_SOURCE, MPI_ANY_TAG, communicator_, &found, MPI_STATUS_IGNORE);
 }
 
 MpiMemory::MpiMemory(MPI_Comm parent, const Topology& topology, int rank)

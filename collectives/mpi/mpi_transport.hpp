@@ -26,6 +26,7 @@ class MpiTransport final : public Transport {
   std::string_view name() const override { return "MPI"; }
   std::unique_ptr<Transfer> make_transfer() override;
   bool reaches_gpus() const override;
+  void expect_gpu_memory() override;
   void progress() override;
 
   MPI_Comm communicator() const { return communicator_; }

@@ -6,7 +6,6 @@
 #include "collectives/nccl/nccl_communicator.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <exception>
 #include <utility>
 
@@ -25,7 +24,8 @@ using namespace std::chrono_literals;
 /// Closing waits for the host's other ranks, up to the job's timeout. This limit only keeps an
 /// endless timeout from overflowing the clock.
 constexpr std::chrono::milliseconds longest_close = 24h;
-/// Aborting takes NCCL about a second, and waits for no other rank.
+/// Aborting may wait until the host's other ranks abort too, which they do only if they have
+/// failed. The job should not take the whole timeout to report this rank's error.
 constexpr std::chrono::milliseconds time_to_abort = 20s;
 
 ncclDataType_t nccl_type(Elements elements) {
@@ -52,20 +52,11 @@ bool finalize_nccl(ncclComm_t handle, std::chrono::milliseconds time) {
   return state == ncclSuccess;
 }
 
-/// NCCL reads its environment once, so this comes before any call. The user's own settings win.
-void set_nccl_defaults() {
-  // With registered buffers, a captured send and receive can hang between hosts with GPUDirect.
-  if (setenv("NCCL_GRAPH_REGISTER", "0", 0) != 0) {  // NOLINT(concurrency-mt-unsafe)
-    fail("cannot set NCCL_GRAPH_REGISTER: {}", describe_errno());
-  }
-}
-
 }  // namespace
 
 /// This constructor delegates, so that the destructor runs if its body throws.
 NcclCommunicator::NcclCommunicator(Communicator& communicator)
     : NcclCommunicator(Communicator::Impl::of(communicator)) {
-  set_nccl_defaults();
   ncclUniqueId id{};
   if (communicator.rank() == 0) check(watched<ncclGetUniqueId>(&id), "in ncclGetUniqueId");
   communicator.broadcast({&id, sizeof(id), DType::u8});
@@ -122,6 +113,8 @@ void NcclCommunicator::wait(Event& event) {
 void NcclCommunicator::close() noexcept {
   if (handle_ == nullptr) return;
   const std::chrono::milliseconds time = std::min(engine_.options().timeout, longest_close);
+  // No rank may be late here, even on an adopted communicator.
+  const BlockingCall call("the closing of NCCL", {.timeout = time});
   if (std::uncaught_exceptions() > 0 || !finalize_nccl(handle_, time)) return abort();
   // The result does not matter, since the collectives are complete.
   static_cast<void>(watched<ncclCommDestroy>(std::exchange(handle_, nullptr)));
@@ -129,12 +122,9 @@ void NcclCommunicator::close() noexcept {
 
 void NcclCommunicator::abort() noexcept {
   if (handle_ == nullptr) return;
-  // The job is failing already, and should not take the whole timeout to say so.
-  StatusBoard& board = engine_.job().board();
-  const std::chrono::milliseconds timeout = board.timeout();
-  board.set_timeout(std::min(timeout, time_to_abort));
-  static_cast<void>(watched<ncclCommAbort>(std::exchange(handle_, nullptr)));
-  board.set_timeout(timeout);
+  const BlockingCall call("ncclCommAbort",
+                          {.timeout = std::min(engine_.options().timeout, time_to_abort)});
+  static_cast<void>(ncclCommAbort(std::exchange(handle_, nullptr)));
 }
 
 ncclComm* NcclCommunicator::handle() const {

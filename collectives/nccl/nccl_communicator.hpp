@@ -40,7 +40,7 @@ class NcclCommunicator {
 
   /// Waits for the enqueued work and the other ranks, up to the timeout. No other call may follow.
   void close() noexcept;
-  /// Ends the enqueued work without the other ranks. No other call may follow.
+  /// Ends the enqueued work, though it may wait for the host's other ranks. No call may follow.
   void abort() noexcept;
 
  private:

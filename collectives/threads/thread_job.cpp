@@ -153,7 +153,9 @@ struct ThreadGroup {
   std::vector<Report> reports() const {
     std::vector<Report> all;
     all.reserve(boards.size());
-    for (const StatusBoard& board : boards) all.push_back({true, board.read()});
+    for (const StatusBoard& board : boards) {
+      all.push_back({true, board.read(), board.unreported_error().value_or(Failure{})});
+    }
     return all;
   }
 

@@ -80,7 +80,7 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Kernel> prepare(const kernels::Spec& spec, const Operands& operands) override {
     make_current(gpu_.index);
-    const BlockingCall call("the preparation of a kernel");
+    const BlockingCall call("the preparation of a kernel", may_compile);
     return std::visit([&](const auto& one) { return prepare_one(one, operands, libraries_); },
                       spec);
   }
@@ -93,7 +93,7 @@ class CudaDevice final : public Device {
 }  // namespace
 
 std::unique_ptr<Device> make_device(int local_rank, Precision precision) {
-  const BlockingCall call("the start of cuBLASLt and cuDNN");
+  const BlockingCall call("the start of cuBLASLt and cuDNN", may_compile);
   return std::make_unique<CudaDevice>(open_gpu(local_rank, precision), precision);
 }
 

@@ -119,8 +119,9 @@ Gpu open_gpu(int local_rank, Precision precision) {
   }
   if (!can_run(gpu.architecture, built_for)) throw InputError(not_built_for(gpu));
 
-  // The first call for a GPU starts it.
-  const cudaError_t status = watched<cudaSetDevice>(gpu.index);
+  // The first call for a GPU starts it, and compiles all PTX unless CUDA loads code lazily.
+  const BlockingCall call("the start of the GPU", may_compile);
+  const cudaError_t status = cudaSetDevice(gpu.index);
   if (status == cudaSuccess) return gpu;
   static_cast<void>(cudaGetLastError());
   reject(

@@ -2,6 +2,8 @@
 #include "cuda/runtime.hpp"
 
 #include <cstring>
+#include <set>
+#include <typeinfo>
 
 #include "core/fail.hpp"
 
@@ -65,7 +67,9 @@ class CudaStream final : public Stream {
 
   void run(Kernel& kernel, Launch launch) override {
     launch.stream = current();
-    const BlockingCall call("the launch of a kernel");
+    // CUDA loads code when it is first launched. A later launch can only spin, on a full queue.
+    const bool is_first = launched_.insert(&typeid(kernel)).second;
+    const BlockingCall call("the launch of a kernel", is_first ? may_compile : CallLimits{});
     kernel.run(launch);
   }
 
@@ -125,6 +129,7 @@ class CudaStream final : public Stream {
 
   int gpu_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  std::set<const std::type_info*> launched_;
 };
 
 constexpr double mebibyte = 1 << 20;

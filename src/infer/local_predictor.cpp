@@ -8,6 +8,7 @@
 
 #include <lockstep/train/local_predictor.hpp>
 
+#include "core/blocking_call.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "data/preprocessor.hpp"
@@ -26,6 +27,12 @@ struct Port {
   std::size_t bytes(std::int64_t rows) const { return rows * width() * size_of(type.dtype); }
   std::byte* row(std::int64_t index) const { return memory.data() + bytes(index); }
   float* floats(std::int64_t index) const { return memory.as<float>() + index * width(); }
+};
+
+/// A predictor belongs to no job, even on a rank's thread, and its calls may wait for the program's
+/// own kernels. So no deadline may end the process while this exists.
+struct OutsideJobs {
+  BlockingCall call{"a LocalPredictor", {.in_job = false}};
 };
 
 namespace {
@@ -80,6 +87,8 @@ struct LocalPredictor::Impl {
              plural(outputs[0].width(), "number"), plural(targets, "target"));
     }
   }
+
+  ~Impl() { destruction.emplace(); }
 
   /// The numbers of a row that are for the first input.
   std::int64_t first_width() const {
@@ -141,6 +150,7 @@ struct LocalPredictor::Impl {
   /// `fill(example, row)` writes an example to that row of the inputs.
   template <class Number, class Fill>
   void run(std::int64_t examples, std::span<Number> results, const Fill& fill) {
+    const OutsideJobs outside;
     const std::int64_t width = width_of(outputs);
     if (std::ssize(results) / width != examples || std::ssize(results) % width != 0) {
       reject("predict was given {} and room for {}, but each has {}.", plural(examples, "example"),
@@ -196,6 +206,8 @@ struct LocalPredictor::Impl {
     }
   }
 
+  /// It comes first, to outlast the other members.
+  std::optional<OutsideJobs> destruction;
   const data::Encoding encoding;
   const std::int64_t micro_batch;
   const std::unique_ptr<Device> device;
@@ -215,8 +227,10 @@ struct LocalPredictor::Impl {
 };
 
 LocalPredictor::LocalPredictor(const data::Encoding& encoding, const Model& model,
-                               const LocalOptions& options)
-    : impl_(std::make_unique<Impl>(model, encoding, options)) {}
+                               const LocalOptions& options) {
+  const OutsideJobs outside;
+  impl_ = std::make_unique<Impl>(model, encoding, options);
+}
 
 LocalPredictor::LocalPredictor(const Model& model, TensorMap variables,
                                const data::Encoding& encoding, const LocalOptions& options)
@@ -233,6 +247,7 @@ void LocalPredictor::load(TensorMap variables) {
 }
 
 void LocalPredictor::load(const std::string& name, TensorMap variables) {
+  const OutsideJobs outside;
   impl_->has_weights = false;
   set_weights(impl_->replica.parameters(), name, std::move(variables));
   impl_->has_weights = true;

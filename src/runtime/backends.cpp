@@ -7,7 +7,7 @@
 
 #include <dlfcn.h>
 
-#include "collectives/activity.hpp"
+#include "core/blocking_call.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "runtime/agreement.hpp"
@@ -23,6 +23,7 @@ namespace {
 std::string why_no_gpu(const std::string& host, std::vector<std::string>& notices) {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");  // NOLINT(concurrency-mt-unsafe)
   if (visible != nullptr && *visible == '\0') return "CUDA_VISIBLE_DEVICES is empty";
+  const BlockingCall call("the loading of NVIDIA's driver");
   // The driver stays loaded, as it would under CUDA's runtime.
   if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) return "it has no NVIDIA driver";
   try {
@@ -84,7 +85,6 @@ std::string name_of(Precision precision) {
 std::unique_ptr<Device> open_device(DeviceKind kind, int gpu, Precision precision, int threads) {
   if (gpu < 0) reject("there is no GPU number {}", gpu);
   if (kind == DeviceKind::cpu) return open_cpu(own_cpu_module(), precision, threads);
-  collectives::StallMonitor::watch_outside_jobs();
   return load_cuda_module().make_device(gpu, precision);
 }
 

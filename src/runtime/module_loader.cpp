@@ -46,6 +46,7 @@ const void* load(const BuiltModule& module, const char* table) {
 }  // namespace
 
 const CpuModule& load_cpu_module(const BuiltModule& module) {
+  const BlockingCall call("the loading of the CPU's back end");
   return *static_cast<const CpuModule*>(load(module, "lockstep_cpu_module"));
 }
 

@@ -65,7 +65,7 @@ void BatchUploader::reserve(std::size_t bytes, Stream& compute) {
 }
 
 CudaGraphCache::Entry& CudaGraphCache::entry_for(std::int64_t examples) {
-  if (generation_ != workspace_.generation() || input_ != uploader_.data()) clear();
+  if (generation_ != workspace_.generation() || input_ != uploader_.data()) entries_.clear();
   generation_ = workspace_.generation();
   input_ = uploader_.data();
   return entries_[examples];
@@ -87,7 +87,7 @@ void CudaGraphCache::run(std::int64_t examples, Stream& stream,
     return;
   }
   if (least == 0 || least != most) {
-    known = {++captures_, uploader_.collectives().capture(stream, enqueue)};
+    known = {++captures_, collectives_.capture(stream, enqueue)};
   }
   known.graph->replay(stream);
   ++replays_;

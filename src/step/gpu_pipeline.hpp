@@ -35,7 +35,6 @@ class BatchUploader {
   void wait();
   /// Where the batches lie. It moves when one is larger than all before.
   const std::byte* data() const { return resident_.data(); }
-  DeviceCollectives& collectives() const { return collectives_; }
 
  private:
   void reserve(std::size_t bytes, Stream& compute);
@@ -59,13 +58,15 @@ class BatchUploader {
 class CudaGraphCache {
  public:
   /// What it is given must outlive it.
-  CudaGraphCache(Communicator& communicator, const Workspace& workspace,
-                 const BatchUploader& uploader)
-      : communicator_(communicator), workspace_(workspace), uploader_(uploader) {}
+  CudaGraphCache(Communicator& communicator, DeviceCollectives& collectives,
+                 const Workspace& workspace, const BatchUploader& uploader)
+      : communicator_(communicator),
+        collectives_(collectives),
+        workspace_(workspace),
+        uploader_(uploader) {}
 
   /// Has the work of a step on that many examples run on the stream. All ranks call it together.
   void run(std::int64_t examples, Stream& stream, const std::function<void()>& enqueue);
-  void clear() { entries_.clear(); }
   /// How often a captured graph has been launched.
   std::int64_t replays() const { return replays_; }
 
@@ -80,6 +81,7 @@ class CudaGraphCache {
   Entry& entry_for(std::int64_t examples);
 
   Communicator& communicator_;
+  DeviceCollectives& collectives_;
   const Workspace& workspace_;
   const BatchUploader& uploader_;
   std::int64_t generation_ = 0;

@@ -199,7 +199,7 @@ TrainStep::TrainStep(Context& context, Replica& replica, GradientSync& sync,
       example_ids_(training),
       gpu_check_(training, replica, context),
       uploader_(replica.device(), collectives_),
-      graphs_(context.communicator, replica.workspace(), uploader_) {
+      graphs_(context.communicator, collectives_, replica.workspace(), uploader_) {
   Device& device = replica.device();
   for (Slot& slot : slots_) {
     slot = {device.allocate_staging(sizeof(StepIo)), device.allocate_staging(nan_tracker_.bytes()),
@@ -210,14 +210,12 @@ TrainStep::TrainStep(Context& context, Replica& replica, GradientSync& sync,
 }
 
 TrainStep::~TrainStep() {
-  // The order matters. NCCL does not let go while a captured graph holds it, and a stream that
-  // waits for a failed rank never ends.
-  graphs_.clear();
   try {
     if (std::uncaught_exceptions() == 0) sync_.discard_unfinished(*this);
   } catch (const Error&) {
     sync_.abandon();
   }
+  // A stream that waits for a failed rank would never end.
   if (std::uncaught_exceptions() > 0) sync_.abandon();
   drain(replica_.stream());
 }

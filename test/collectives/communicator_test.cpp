@@ -255,7 +255,11 @@ TEST_CASE("the diagnosis names the cause, and not the failures that follow from 
              Catch::StartsWith("rank 0 (a) in step 3 and rank 2 (c) in step 3 are blocked in "
                                "cudaFree,\nrank 1 (b) in step 3 is blocked in cudaEventQuery"));
   CHECK_THAT(text({overdue, ahead, freeing}),
-             Catch::StartsWith("rank 1 (b) in step 3 stalled") && mentions("60 s in cudaFree"));
+             Catch::StartsWith("rank 0 (a) in step 3 and rank 2 (c) in step 3 are blocked in") &&
+                 mentions("such call: rank 1 (b) in step 3, after") && !mentions("stalled"));
+  CHECK_THAT(text({tired, ahead, freeing}),
+             Catch::StartsWith("rank 1 (b) in step 3 stalled") &&
+                 mentions("rank 2 (c) in step 3 is blocked in cudaFree"));
   CHECK_THAT(text({overdue, freeing, {}}),
              Catch::StartsWith("no answer from rank 2") && mentions("60 s in cudaFree"));
   CHECK_THAT(text({tired, freeing, {}}), mentions("rank 1 (b) in step 3 is blocked in cudaFree"));

@@ -9,12 +9,14 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include <nccl.h>
 
 #include "collectives/reduce.hpp"
+#include "core/blocking_call.hpp"
 #include "device/delayed_device.hpp"
 
 namespace {
@@ -77,7 +79,7 @@ struct {
   std::mutex mutex;
   std::condition_variable changed;
   std::map<std::size_t, Clique> cliques;
-  std::string graph_register;
+  std::chrono::milliseconds time_to_end{};
   std::deque<ncclComm> comms;
   std::deque<Fused> kernels;
   test::NcclCounts counts;
@@ -185,6 +187,10 @@ ncclResult_t begin(ncclComm_t comm, std::unique_lock<std::mutex>& lock) {
 ncclResult_t release(ncclComm_t comm, int& count) {
   std::unique_lock lock(all.mutex);
   if (std::exchange(comm->freed, true)) return ncclInvalidArgument;
+  all.time_to_end = {};
+  for (const BlockingCall::Info& call : BlockingCall::older_than({})) {
+    if (call.thread == this_thread_id()) all.time_to_end = call.limits.timeout;
+  }
   all.changed.notify_all();
   poll_until(lock, [&] { return !comm->is_held(); });
   ++count;
@@ -193,9 +199,9 @@ ncclResult_t release(ncclComm_t comm, int& count) {
 
 }  // namespace
 
-std::string test::nccl_graph_register() {
+std::chrono::milliseconds test::nccl_time_to_end() {
   const std::lock_guard lock(all.mutex);
-  return all.graph_register;
+  return all.time_to_end;
 }
 
 test::NcclCounts test::nccl_counts() {
@@ -214,7 +220,6 @@ const char* ncclGetLastError(ncclComm_t /*comm*/) {
 // NOLINTBEGIN(readability-identifier-naming): the parameters are named as in nccl.h
 ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
   const std::lock_guard lock(all.mutex);
-  all.graph_register = variable("NCCL_GRAPH_REGISTER");
   // At its end, so that all of the id must travel.
   const std::size_t number = all.cliques.size() + 1;
   all.cliques.try_emplace(number);

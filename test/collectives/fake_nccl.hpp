@@ -5,7 +5,7 @@
 // Ranks that are processes never find each other.
 #pragma once
 
-#include <string>
+#include <chrono>
 
 namespace lockstep::test {
 
@@ -18,7 +18,7 @@ struct NcclCounts {
 
 NcclCounts nccl_counts();
 
-/// What NCCL_GRAPH_REGISTER was when the latest id was made, or an empty text if it was not set.
-std::string nccl_graph_register();
+/// The own timeout of the BlockingCall that last destroyed or aborted a communicator.
+std::chrono::milliseconds nccl_time_to_end();
 
 }  // namespace lockstep::test

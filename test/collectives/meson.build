@@ -62,6 +62,7 @@ test(
     'test_collectives',
     files(
       'algorithms_test.cpp',
+      'call_timer_test.cpp',
       'communicator_test.cpp',
       'device_collectives_test.cpp',
       'fabric_test.cpp',

@@ -6,6 +6,7 @@
 #include "collectives/device_rig.hpp"
 #include "collectives/devices/routes.hpp"
 #include "collectives/fake_nccl.hpp"
+#include "collectives/mpi/launch.hpp"
 #include "support/catch.hpp"
 
 namespace lockstep::test {
@@ -70,11 +71,27 @@ TEST_CASE("sums over NCCL are right when the user has made its calls block") {
   CHECK(nccl_counts().destroyed == destroyed + 3);
 }
 
-TEST_CASE("NCCL registers no buffers for graphs, unless the user asks for it") {
+TEST_CASE("only the start of MPI sets NCCL's default, and the user's own setting wins") {
   const bool asked = GENERATE(false, true);
   const NcclVariable registers("NCCL_GRAPH_REGISTER", asked ? "1" : nullptr);
   description(on_gpus({}));
-  CHECK(nccl_graph_register() == (asked ? "1" : "0"));
+  CHECK((std::getenv(registers.name) != nullptr) == asked);
+  collectives::prepare_mpi();
+  const char* const value = std::getenv(registers.name);
+  CHECK(std::string(value != nullptr ? value : "") == (asked ? "1" : "0"));
+}
+
+TEST_CASE("NCCL's end has the plain timeout, and its abort at most 20 s") {
+  const auto time_to_end = [](std::chrono::milliseconds timeout, bool abandons) {
+    run_on_threads(2, [&](Communicator& world) {
+      DeviceRank rank(world, on_gpus({.timeout = timeout}));
+      if (abandons) rank.route->abandon();
+    });
+    return nccl_time_to_end();
+  };
+  CHECK(time_to_end(5min, false) == 5min);
+  CHECK(time_to_end(5min, true) == 20s);
+  CHECK(time_to_end(19s, true) == 19s);
 }
 
 TEST_CASE("NCCL ends while others still have graphs that hold it") {

@@ -100,7 +100,7 @@ test(
 stuck_gpu = executable(
   'stuck_gpu',
   files('stuck_gpu.cpp'),
-  dependencies: [cuda_emulated, fake_nccl, app],
+  dependencies: [cuda_emulated, fake_nccl, app, mpi, dependency('dl')],
   override_options: unoptimized,
 )
 stuck_driver = shared_module('stuck_driver', files('stuck_driver.cpp'), dependencies: cuda_headers)
@@ -120,7 +120,7 @@ test(
   depends: [stuck_driver, stuck_gpu, train_app],
   env: quick_mpi,
   suite: 'process',
-  timeout: 120,
+  timeout: 240,
 )
 
 test(

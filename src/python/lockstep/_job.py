@@ -30,9 +30,15 @@ def close(communicator: Communicator) -> None:
     communicator.finalize()
 
 
+def _set_nccl_default() -> None:
+    """The library sets it only if it starts MPI, and would do so while Python's threads run."""
+    os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
+
+
 @functools.cache
 def world() -> Communicator:
     """All ranks that mpirun or srun launched. MPI starts now, unless mpi4py has started it."""
+    _set_nccl_default()
     communicator = Communicator.world()
     keep(communicator)
     return communicator
@@ -56,6 +62,7 @@ def joined(comm: Any) -> Iterator[Communicator]:
         return
     if not hasattr(comm, "py2f"):
         raise TypeError(f"comm must be a communicator of mpi4py, and is a {type(comm).__name__}")
+    _set_nccl_default()
     communicator = Communicator.of_handle(comm.py2f())
     try:
         yield communicator
