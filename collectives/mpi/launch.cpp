@@ -102,8 +102,8 @@ std::atomic<bool> launcher_has_warned = false;
 bool* const mpi_is_quiet = static_cast<bool*>(dlsym(RTLD_DEFAULT, "orte_execute_quiet"));
 
 /// It is looked up early, since dlsym waits for any dlopen that hangs.
-const auto quiet_abort =
-    reinterpret_cast<decltype(&MPI_Abort)>(dlsym(RTLD_DEFAULT, "ompi_mpi_abort"));
+const auto quiet_abort = reinterpret_cast<decltype(&MPI_Abort)>(
+    OMPI_MAJOR_VERSION == 5 ? dlsym(RTLD_DEFAULT, "ompi_mpi_abort") : nullptr);
 
 /// Runs in the forked process, which may only make system calls and has nowhere to report errors.
 [[noreturn]] void signal_launcher(pid_t launcher, int first_signal, int grace_ms) {
@@ -221,9 +221,7 @@ void end_all_processes(const Failure& failure) {
   // also hide its explanations of real faults.
   silence_mpi(true);
   // Open MPI 5 has no such parameter. Its MPI_Abort prints the banner, and then calls this.
-  if (OMPI_MAJOR_VERSION == 5 && quiet_abort != nullptr) {
-    quiet_abort(MPI_COMM_WORLD, static_cast<int>(failure.code));
-  }
+  if (quiet_abort != nullptr) quiet_abort(MPI_COMM_WORLD, static_cast<int>(failure.code));
   static_cast<void>(MPI_Abort(MPI_COMM_WORLD, static_cast<int>(failure.code)));
   std::_Exit(static_cast<int>(failure.code));
 }

@@ -33,8 +33,9 @@ class StuckJobs {
   }
 
   /// The arguments of a training on the GPU, in a new folder of that name.
-  Command train(const std::string& run, const std::string& steps) const {
-    return Command{"--device", "cuda", "--model", folder / "model.toml", "--data", table} +
+  Command train(const std::string& run, const std::string& steps,
+                const std::string& model = "model.toml") const {
+    return Command{"--device", "cuda", "--model", folder / model, "--data", table} +
            Command{"--batch-size", "4", "--steps", steps, "--out", folder / run};
   }
 
@@ -124,10 +125,11 @@ TEST_CASE_METHOD(StuckJobs, "a call that never returns ends the job") {
                            {with_fifo("libfifo.so")});
   Process& replay = start({"hang cudaGraphLaunch 2"}, train("replay", "6"));
   Process& ending = start({"hang cudaGraphExecDestroy"}, train("ending", "3"));
-  // The trainer throws as it is made, since the file holds no weights.
-  const Command bad_weights{"--init",
-                            folder.write("bad.safetensors", std::string("\2\0\0\0\0\0\0\0{}", 10))};
-  Process& unwinding = start({"hang cudaStreamDestroy"}, train("unwinding", "2") + bad_weights);
+  // The trainer throws as it is made, since its weights do not fit on the GPU.
+  folder.write("huge.toml", R"(layers = [
+      { type = "linear", units = 100000 }, { type = "linear", units = 100000 },
+      { type = "linear", units = "classes" }])");
+  Process& unwinding = start({"hang cudaStreamDestroy"}, train("unwinding", "2", "huge.toml"));
   Process& thrower = start({"none", "stay cudaStreamDestroy"}, {"throw"});
   Process& eval = start({"hang cudaStreamSynchronize"}, Command{"eval"} + trained);
   Process& predict = start({"hang cudaMemcpyAsync"},
@@ -148,7 +150,8 @@ TEST_CASE_METHOD(StuckJobs, "a call that never returns ends the job") {
   CHECK_THAT(message_of(replay), blames(0, "cudaGraphLaunch") && mentions("in step 3"));
   CHECK_THAT(message_of(ending), blames(0, "cudaGraphExecDestroy"));
   CHECK_THAT(message_of(unwinding, 2),
-             Catch::Matches(R"(stuck_gpu: .*bad\.safetensors[\s\S]* in cudaStreamDestroy\.\s*)"));
+             Catch::StartsWith("stuck_gpu: the model's parameters alone take") &&
+                 mentions("is blocked in cudaStreamDestroy"));
   CHECK_THAT(message_of(thrower, 2), Catch::StartsWith("stuck_gpu: rank 1 (") &&
                                          mentions("): the GPU has too little memory") &&
                                          mentions("is blocked in cudaStreamDestroy"));
