@@ -7,6 +7,7 @@
 #include <utility>
 #include <variant>
 
+#include "device/addend.hpp"
 #include "device/kernel_parts.hpp"
 
 namespace lockstep::cpu {
@@ -44,18 +45,6 @@ class Redirected {
 /// The bytes of an operand that lies at the start of scratch memory, before the kernels' own.
 std::size_t room_for(const TensorType& type) {
   return round_up(static_cast<std::int64_t>(type.bytes()), Buffer::alignment);
-}
-
-/// The spec without its addend, if it has one.
-std::optional<kernels::Spec> without_addend(const kernels::Spec& given) {
-  return std::visit(
-      [](auto spec) -> std::optional<kernels::Spec> {
-        if constexpr (requires { spec.accumulates; }) {
-          if (std::exchange(spec.accumulates, false)) return spec;
-        }
-        return std::nullopt;
-      },
-      given);
 }
 
 std::unique_ptr<Kernel> then_add(const kernels::Spec& spec, Operands operands, Device& cpu) {
@@ -142,12 +131,9 @@ std::unique_ptr<Kernel> after(const Conversion& conversion, const kernels::Spec&
 
 }  // namespace
 
-bool accumulates(const kernels::Spec& spec) {
-  return without_addend(spec).has_value();
-}
-
 std::unique_ptr<Kernel> compose(const kernels::Spec& spec, const Operands& operands, Device& cpu) {
-  if (const auto plain = without_addend(spec)) return then_add(*plain, operands, cpu);
+  check_fused_input(spec, operands);
+  if (const auto plain = with_addend(spec, false)) return then_add(*plain, operands, cpu);
   if (const auto* sums = std::get_if<kernels::ReluAndBatchNormSums>(&spec))
     return relu_then_sums(*sums, operands, cpu);
   if (std::holds_alternative<kernels::PackWeights>(spec)) return pack_weights(operands, cpu);

@@ -8,9 +8,6 @@
 
 namespace lockstep::cpu {
 
-/// Whether the spec has a setting that the CPU's own kernel lacks.
-bool accumulates(const kernels::Spec& spec);
-
 /// Returns null if the CPU's own kernel takes this spec and these operands.
 std::unique_ptr<Kernel> compose(const kernels::Spec& spec, const Operands& operands, Device& cpu);
 

@@ -17,6 +17,7 @@
 #include "cpu/kernels.hpp"
 #include "cpu/simd.hpp"
 #include "cpu/spin_throttle.hpp"
+#include "device/addend.hpp"
 
 namespace lockstep::cpu {
 namespace {
@@ -131,7 +132,7 @@ class CpuDevice final : public Device {
   std::unique_ptr<Event> make_event() override { return std::make_unique<CpuEvent>(); }
 
   bool offers(const kernels::Spec& spec) const override {
-    return !accumulates(spec) &&
+    return !has_addend(spec) &&
            std::visit([]<class Spec>(const Spec&) { return HasKernel<Spec>; }, spec);
   }
 

@@ -10,6 +10,7 @@
 #include "cuda/kernels.hpp"
 #include "cuda/libraries/libraries.hpp"
 #include "cuda/runtime.hpp"
+#include "device/addend.hpp"
 
 namespace lockstep::cuda {
 namespace {
@@ -81,6 +82,7 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Kernel> prepare(const kernels::Spec& spec, const Operands& operands) override {
+    check_fused_input(spec, operands);
     make_current(gpu_.index);
     const BlockingCall call("the preparation of a kernel", may_compile);
     return std::visit([&](const auto& one) { return prepare_one(one, operands, libraries_); },

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 #include <set>
+#include <span>
 #include <utility>
 #include <variant>
 
@@ -128,9 +129,14 @@ class Autocaster {
     if (rule != Takes::any && rule != Takes::any_to_f32) {
       for (ValueId& input : node.inputs) input = as(dtype, input);
     }
-    if (rule == Takes::bf16 || rule == Takes::layer)
-      statistics_.insert(node.outputs.begin() + 1, node.outputs.end());
-    for (const ValueId output : node.outputs) {
+    std::span<const ValueId> results = node.outputs;
+    if (rule == Takes::bf16 || rule == Takes::layer) {
+      // The later outputs are f32. A user's may be anything, so they are cast for their readers.
+      if (dynamic_cast<const Native*>(node.operation.get()) != nullptr)
+        statistics_.insert(results.begin() + 1, results.end());
+      results = results.first(1);
+    }
+    for (const ValueId output : results) {
       if (is_activation(output)) program_.types[output].dtype = dtype;
     }
   }
@@ -156,7 +162,8 @@ class Autocaster {
 
   Program& program_;
   std::map<ValueId, ValueId> casts_;
-  /// The values that a kernel saves for its backward pass, such as log_sum_exp. They stay f32.
+  /// The values that a built-in kernel saves for its backward pass, such as log_sum_exp. They stay
+  /// f32.
   std::set<ValueId> statistics_;
   /// The values without a batch axis that may be too large for bf16.
   std::set<ValueId> huge_;

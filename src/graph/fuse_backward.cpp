@@ -11,26 +11,12 @@
 #include <algorithm>
 #include <optional>
 #include <utility>
-#include <variant>
 
+#include "device/addend.hpp"
 #include "graph/map.hpp"
 
 namespace lockstep {
 namespace {
-
-/// The same kernel with an addend, if it can take one and has none yet.
-std::optional<kernels::Spec> accumulating(const Operation& operation) {
-  const auto* native = dynamic_cast<const Native*>(&operation);
-  if (native == nullptr) return std::nullopt;
-  return std::visit(
-      [](auto spec) -> std::optional<kernels::Spec> {
-        if constexpr (requires { spec.accumulates; }) {
-          if (!std::exchange(spec.accumulates, true)) return spec;
-        }
-        return std::nullopt;
-      },
-      native->kernel_spec());
-}
 
 class BackwardFuser {
  public:
@@ -69,8 +55,10 @@ class BackwardFuser {
     const std::ptrdiff_t place = producer_[later];
     if (place < first_ || place == producer_[addend] || readers_[later].size() != 1) return;
     Node& node = nodes_[place];
-    const std::optional<kernels::Spec> spec = accumulating(*node.operation);
-    if (node.outputs[0] != later || !spec || !program_.options.has_kernel(*spec)) return;
+    const auto* native = dynamic_cast<const Native*>(node.operation.get());
+    if (native == nullptr || node.outputs[0] != later) return;
+    const std::optional<kernels::Spec> spec = with_addend(native->kernel_spec(), true);
+    if (!spec || !program_.options.has_kernel(*spec)) return;
 
     Traits traits = node.operation->traits();
     traits.overwrites.push_back(node.inputs.size());

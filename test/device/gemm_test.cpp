@@ -128,4 +128,18 @@ TEST_CASE("SumOuterProducts multiplies a transposed matrix", "[linear]") {
   }
 }
 
+TEST_CASE("A fused backward kernel refuses a last input of another type", "[linear]") {
+  const Subjects subjects(Differ::not_at_all);
+  const kernels::Spec spec =
+      GENERATE(as<kernels::Spec>{}, kernels::Linear{.accumulates = true},
+               kernels::SumOuterProducts{.accumulates = true},
+               kernels::ConvBackwardData{.accumulates = true},
+               kernels::LayerNormBackward{.accumulates = true}, kernels::ReluAndBatchNormSums{});
+  const TensorType narrow{DType::bf16, {8, 8}};
+  for (const auto& device : subjects.devices) {
+    CHECK_THROWS_WITH(device->prepare(spec, {{narrow, narrow, {DType::f32, {8, 8}}}, {narrow}}),
+                      mentions("must have the type of its first output"));
+  }
+}
+
 }  // namespace lockstep::test
