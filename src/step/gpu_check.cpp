@@ -160,7 +160,10 @@ void GpuCheck::run(const data::Batch& batch) {
   // A rank may have no example in this batch, and many in the next. So all take the same ones.
   const std::vector shares = all_gather_value(communicator, std::ssize(batch.ids));
   const auto largest = std::ranges::max_element(shares);
-  const std::int64_t count = examples_to_check(program_, *largest);
+  // The sizes of the activations depend on the device, as a GPU pads its logits.
+  std::array least{examples_to_check(program_, *largest)};
+  communicator.all_reduce(least, Reduction::min);
+  const std::int64_t count = least[0];
   if (count == 0) return;
   Examples examples(program_, batch, count);
   examples.broadcast(communicator, static_cast<int>(largest - shares.begin()));
