@@ -70,8 +70,9 @@ std::optional<Head> head_at(const Program& program, std::size_t index) {
 /// How many rows of zeros the head's weight gains.
 std::int64_t padding_for(const Program& program, const Head& head) {
   const std::int64_t classes = program.types[head.weight].shape[0];
-  // Rows of 8 logits are aligned to 16 bytes in bf16, and those of 64 fill whole tiles.
-  const std::int64_t padding = classes % 8 == 0 ? 0 : round_up(classes, 64) - classes;
+  // Rows must be aligned to 16 bytes, and those of 64 logits fill whole tiles.
+  const bool is_aligned = classes % (program.options.autocast ? 8 : 4) == 0;
+  const std::int64_t padding = is_aligned ? 0 : round_up(classes, 64) - classes;
   // Packed weights outlast a micro-batch, so they must not be computed from one.
   const bool is_variable = std::ranges::count(program.variables, head.weight, &Variable::value) > 0;
   return is_variable && program.options.has_kernel(kernels::PackWeights{}) ? padding : 0;
