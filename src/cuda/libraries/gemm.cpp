@@ -55,12 +55,14 @@ bool works_out_of_place(const cublasLtMatmulAlgo_t& algorithm) {
 
 class GemmKernel final : public KernelWithScratch {
  public:
-  /// Only the bias, the residual and the ReLU of `extras` count.
-  GemmKernel(const Matmul& given, const kernels::Linear& extras, Libraries& libraries)
+  /// Only the bias, the residual and the ReLU of `extras` count. `in_place` is as in Gemm::Terms.
+  GemmKernel(const Matmul& given, const kernels::Linear& extras, Libraries& libraries,
+             bool in_place = false)
       : given_(given),
         computed_(as_computed(given, libraries.precision())),
         extras_(extras),
-        gemm_(computed_, {gemm_adds_bias(), extras.residual && computed_.y == given.y}, libraries),
+        gemm_(computed_, {gemm_adds_bias(), extras.residual && computed_.y == given.y, in_place},
+              libraries),
         workspace_(reserve(gemm_.workspace_bytes())),
         a_(reserve_if_changed(given.a, computed_.a)),
         b_(reserve_if_changed(given.b, computed_.b)),
@@ -139,6 +141,7 @@ Matrix one_of_stack(const TensorType& type) {
 Gemm::Gemm(const Matmul& matmul, Terms terms, Libraries& libraries)
     : handle_(libraries.cublas()),
       terms_(terms),
+      result_(matmul.y),
       a_(describe(matmul.a, matmul.stack)),
       b_(describe(matmul.b, matmul.stack)),
       y_(describe(matmul.y, matmul.stack)),
@@ -189,29 +192,32 @@ void Gemm::choose_algorithm(const Matmul& matmul) {
 
   std::array<cublasLtMatmulHeuristicResult_t, 8> ranked{};
   int found = 0;
+  const bool apart = terms_.residual && !terms_.in_place;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-      handle_, operation_.get(), b_.get(), a_.get(), (terms_.residual ? residual_ : y_).get(),
-      y_.get(), preference, terms_.residual ? static_cast<int>(ranked.size()) : 1, ranked.data(),
-      &found);
+      handle_, operation_.get(), b_.get(), a_.get(), (apart ? residual_ : y_).get(), y_.get(),
+      preference, apart ? static_cast<int>(ranked.size()) : 1, ranked.data(), &found);
   const std::string action = fmt::format(
       "find an algorithm for {} matmuls of [{}, {}] by [{}, {}] in {}", matmul.stack, matmul.y.rows,
       matmul.depth(), matmul.depth(), matmul.y.columns, to_string(matmul.a.dtype));
   check(status, action);
+  const auto candidates = std::span(ranked).first(found);
+  const auto works = [](const auto& result) { return result.state == CUBLAS_STATUS_SUCCESS; };
   // The heuristic sees no addresses, and some algorithms need C to be D.
-  for (const cublasLtMatmulHeuristicResult_t& result : std::span(ranked).first(found)) {
-    if (result.state != CUBLAS_STATUS_SUCCESS) continue;
-    if (terms_.residual && !works_out_of_place(result.algo)) continue;
-    choice_ = result;
-    return;
-  }
-  check(CUBLAS_STATUS_NOT_SUPPORTED, action);
+  auto best = std::ranges::find_if(candidates, [&](const auto& result) {
+    return apart && works(result) && works_out_of_place(result.algo);
+  });
+  out_of_place_ = best != candidates.end();
+  if (!out_of_place_) best = std::ranges::find_if(candidates, works);
+  if (best == candidates.end()) check(CUBLAS_STATUS_NOT_SUPPORTED, action);
+  choice_ = *best;
 }
 
 void Gemm::run(const Launch& launch, const Addresses& at, void* workspace) {
   if (terms_.bias) set(operation_.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, at.bias);
   const float alpha = 1;
   const float beta = terms_.residual ? 1 : 0;
-  const void* c = terms_.residual ? at.residual : at.y;
+  const void* c = out_of_place_ ? at.residual : at.y;
+  if (terms_.residual && c != at.residual) copy_matrix(launch, result_, at.residual, result_, at.y);
   check(cublasLtMatmul(handle_, operation_.get(), &alpha, at.b, b_.get(), at.a, a_.get(), &beta, c,
                        (c == at.y ? y_ : residual_).get(), at.y, y_.get(), &choice_.algo, workspace,
                        workspace_bytes(), stream_of(launch)),
@@ -235,8 +241,10 @@ std::unique_ptr<Kernel> prepare(const kernels::SumOuterProducts& spec, const Ope
                       .b = as_matrix(operands.inputs[1]),
                       .y = as_matrix(operands.outputs[0]),
                       .transpose_a = true};
+  // A head's chunks add to one gradient, which nothing else reads meanwhile.
+  const bool in_place = true;
   return std::make_unique<GemmKernel>(matmul, kernels::Linear{.residual = spec.accumulates},
-                                      libraries);
+                                      libraries, in_place);
 }
 
 std::unique_ptr<Kernel> prepare(const kernels::MatMul& spec, const Operands& operands,

@@ -18,6 +18,8 @@ class Gemm {
   struct Terms {
     bool bias = false;
     bool residual = false;
+    /// Whether the residual is expected at y's address. Elsewhere it may cost a copy.
+    bool in_place = false;
   };
 
   struct Addresses {
@@ -26,7 +28,8 @@ class Gemm {
     void* y = nullptr;
     /// Added to each row, in y's type, if the Gemm was made with a bias.
     const void* bias = nullptr;
-    /// Added if the Gemm was made with a residual. It is laid out as y is, and may be y.
+    /// Added if the Gemm was made with a residual. It and y are then one dense matrix each, or the
+    /// same.
     const void* residual = nullptr;
   };
 
@@ -44,6 +47,7 @@ class Gemm {
 
   cublasLtHandle_t handle_;
   Terms terms_;
+  Matrix result_;
   Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation_;
   MatrixLayout a_;
   MatrixLayout b_;
@@ -51,6 +55,8 @@ class Gemm {
   /// Equal to `y_`. One descriptor for both C and D would tell cuBLASLt that they are one matrix.
   MatrixLayout residual_;
   cublasLtMatmulHeuristicResult_t choice_{};
+  /// Whether the algorithm can read the residual from elsewhere than y.
+  bool out_of_place_ = false;
 };
 
 }  // namespace lockstep::cuda

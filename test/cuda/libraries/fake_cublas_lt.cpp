@@ -275,10 +275,12 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
       .bias_alignment = std::size_t{1} << std::countr_zero(bias | 256U),
       .rounds_partial_sums = problem.d.is_bf16() && (preference.reductions &
                                                      ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) != 0};
-  // The first algorithm works only in place. Another follows if C has a descriptor of its own.
-  *found = std::min(requested, c == d ? 1 : 2);
+  // The first algorithm works only in place. Another, with more workspace, follows if C has a
+  // descriptor of its own and the sums are long.
+  *found = std::min(requested, c == d || problem.depth() <= 16 ? 1 : 2);
   for (int rank = 0; rank < *found; ++rank) {
     algorithm.out_of_place = rank > 0;
+    if (rank > 0) algorithm.workspace *= 2;
     results[rank] = {.workspaceSize = algorithm.workspace, .state = CUBLAS_STATUS_SUCCESS};
     std::memcpy(&results[rank].algo, &algorithm, sizeof(algorithm));
   }

@@ -156,6 +156,30 @@ TEST_CASE("Attention gives the same however it is cut up", "[libraries]") {
   CHECK((attend({.scores = 3 * 72 * 72, .block = 32}, 4) == attend({}, 1)));
 }
 
+TEST_CASE("A GEMM whose algorithms all work in place copies its residual first", "[libraries]") {
+  Libraries libraries(Precision::fp32);
+  const Tensor x({1, 2}, std::vector{1.F, 2.F});
+  const Tensor w({2, 2}, std::vector{1.F, 0.F, 1.F, 1.F});
+  const Tensor residual({1, 2}, std::vector{10.F, 20.F});
+  Tensor y(f32, {1, 2});
+  const TensorType row{f32, {1, 2}};
+  const auto kernel =
+      prepare(kernels::Linear{.residual = true}, {{row, {f32, w.shape()}, row}, {row}}, libraries);
+  run_on_host(*kernel, {&x, &w, &residual}, {&y});
+  CHECK(y == Tensor({1, 2}, std::vector{11.F, 23.F}));
+}
+
+TEST_CASE("A weight gradient that accumulates keeps the first algorithm", "[libraries]") {
+  Libraries libraries(Precision::fp32);
+  const TensorType square{f32, {32, 32}};
+  const auto scratch_of = [&](const auto& spec) {
+    return prepare(spec, {{square, square, square}, {square}}, libraries)->scratch_bytes();
+  };
+  const std::size_t first = scratch_of(kernels::SumOuterProducts{});
+  CHECK(scratch_of(kernels::SumOuterProducts{.accumulates = true}) == first);
+  CHECK(scratch_of(kernels::Linear{.residual = true}) > first);
+}
+
 TEST_CASE("A GEMM that cuBLASLt refuses is named", "[libraries]") {
   Libraries libraries(Precision::bf16);
   CHECK_THROWS_WITH(Gemm({{bf16, 2, 3}, {f32, 3, 5}, {bf16, 2, 5}}, {}, libraries),
