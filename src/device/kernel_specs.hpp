@@ -8,8 +8,8 @@
 // in an input always reaches the output.
 //
 // A kernel that `accumulates` takes one more input, the addend, which has the type of its first
-// output and may have its address. That output is then the result plus the addend. A device may
-// offer a kernel without this setting only.
+// output and may have its address. That output is then the result plus the addend. A device that
+// offers the plain kernel may still decline the one that accumulates.
 //
 // In Precision::bf16, graph/autocast.cpp makes some operands with the batch dimension bf16. MatMul
 // and most fused kernels get all their activations so, but for the statistics that they save. The

@@ -132,8 +132,8 @@ struct Program {
   std::shared_ptr<const Program> counting;
   /// The nodes, in the order in which they run.
   std::vector<Node> nodes;
-  /// The nodes as they were before the passes in which a CPU and a GPU part ways. Those passes keep
-  /// the order of the gradients and of the all-reduces, so such ranks can work together.
+  /// The nodes after pruning. Later passes keep the order of the stores and all-reduces, so ranks
+  /// that agree on these can work together. A layer that one device composes already differs here.
   std::vector<Node> portable_nodes;
   /// How many of `nodes` come before the backward pass, once there is one.
   std::size_t forward_nodes = 0;
@@ -215,7 +215,7 @@ void prune(Program& program);
 
 /// A line per input, parameter, buffer and node.
 std::vector<std::string> describe(const Program& program);
-/// The same with the portable nodes, on which ranks that have the same model agree.
+/// The same with the portable nodes, on which the ranks of a job must agree.
 std::vector<std::string> describe_portably(const Program& program);
 
 /// Such as "f32 [1, 28, 28]".

@@ -74,12 +74,16 @@ class FaultyDevice final : public Device {
 
 class Counting final : public data::Source {
  public:
+  explicit Counting(std::int64_t tokens)
+      : fields_{{"input", DType::i32, {tokens}, 11}, {"label", DType::i32, {tokens}, 11}},
+        tokens_(tokens) {}
+
   std::string name() const override { return "counting"; }
   std::int64_t size() const override { return 12; }
   const std::vector<data::Field>& fields() const override { return fields_; }
   void read(const data::ExampleKey& key, std::span<void* const> to) const override {
     for (int field = 0; field < 2; ++field) {
-      for (int place = 0; place < 5; ++place) {
+      for (int place = 0; place < tokens_; ++place) {
         static_cast<std::int32_t*>(to[field])[place] =
             static_cast<std::int32_t>((key.id + place + field) % 11);
       }
@@ -87,13 +91,14 @@ class Counting final : public data::Source {
   }
 
  private:
-  std::vector<data::Field> fields_{{"input", DType::i32, {5}, 11}, {"label", DType::i32, {5}, 11}};
+  std::vector<data::Field> fields_;
+  std::int64_t tokens_;
 };
 
 }  // namespace
 
-data::Dataset tiny_tokens() {
-  return std::make_shared<Counting>();
+data::Dataset tiny_tokens(std::int64_t tokens) {
+  return std::make_shared<Counting>(tokens);
 }
 
 Model composed_model() {

@@ -15,8 +15,8 @@
 
 namespace lockstep::test {
 
-/// Twelve examples of 5 tokens, from a vocabulary of 11.
-data::Dataset tiny_tokens();
+/// Twelve examples of that many tokens, from a vocabulary of 11.
+data::Dataset tiny_tokens(std::int64_t tokens = 5);
 
 /// A model for them that is written in primitives. Its masks, indices and random numbers are of
 /// every type, and its attention fills in -infinity.

@@ -4,8 +4,12 @@
 #include <string>
 #include <vector>
 
+#include <fmt/core.h>
+
+#include "cpu/cpu_device.hpp"
 #include "cuda/check_rig.hpp"
 #include "cuda/cuda_device.hpp"
+#include "device/addend.hpp"
 #include "graph/builtin.hpp"
 #include "graph/plan.hpp"
 #include "step/replica.hpp"
@@ -16,12 +20,8 @@ namespace lockstep::test {
 namespace {
 
 bool is_fused_form(const kernels::Spec& spec) {
-  const auto accumulates = [](const auto& one) {
-    if constexpr (requires { one.accumulates; }) return one.accumulates;
-    return false;
-  };
   return is<kernels::PackWeights>(spec) || is<kernels::ReluAndBatchNormSums>(spec) ||
-         std::visit(accumulates, spec);
+         has_addend(spec);
 }
 
 std::unique_ptr<Device> gpu(Precision precision, Fault fault = {}) {
@@ -40,11 +40,12 @@ std::int64_t count(const Program& program, std::string_view words) {
 }
 
 TensorMap first_gradients(std::unique_ptr<Device> device, const Model& model,
-                          const data::Dataset& dataset) {
+                          const data::Dataset& dataset, std::int64_t batch_size = 3,
+                          const TrainerOptions& options = {}) {
   TensorMap gradients;
   const auto body = [&](Strategy& strategy) {
-    Trainer trainer(strategy, model, optim::Sgd{});
-    train_steps(trainer, dataset, 3, 1);
+    Trainer trainer(strategy, model, optim::Sgd{}, options);
+    train_steps(trainer, dataset, batch_size, 1);
     gradients = trainer.gradients();
   };
   REQUIRE(refusal_on(std::move(device), body) == "");
@@ -76,17 +77,81 @@ void check_against_unfused(const Model& model, const data::Dataset& dataset, Pre
                                              : 1e-5);
 }
 
-/// Its weights are those of a convolution, a transposed one, and a linear layer that is used twice.
+/// Its packed weights are those of a convolution, a transposed one, a frozen linear layer, one that
+/// is used twice, and a padded head. The stem's kernel pads its own.
 Model shared_weights_model() {
   return Model([](Graph& graph) {
-    Value x = nn::conv2d("conv", graph.input("image", {2, 6, 6}), {.channels = 8, .stride = 2});
-    x = nn::flatten(nn::conv_transpose2d("up", nn::tanh(x), {.channels = 3, .kernel = 2}));
-    x = nn::tanh(nn::linear("narrow", x, 8));
+    Value x = nn::conv2d("stem", graph.input("image", {2, 6, 6}), {.channels = 8, .stride = 2});
+    x = nn::conv2d("conv", nn::tanh(x), {.channels = 8, .kernel = 1});
+    x = nn::flatten(nn::conv_transpose2d("up", nn::tanh(x), {.channels = 8, .kernel = 2}));
+    const Value frozen = graph.parameter("frozen", {x.shape()[0], 8},
+                                         {.init = nn::init::uniform(0.3F), .trains = false});
+    x = nn::tanh(nn::matmul(nn::reshape(x, {1, x.shape()[0]}), frozen));
     x = nn::linear("twice", nn::tanh(nn::linear("twice", x, 8)), 8);
-    graph.minimize(nn::cross_entropy(x, graph.labels("label")));
+    graph.minimize(nn::cross_entropy(nn::linear("head", x, 2051, {.bias = false}),
+                                     nn::reshape(graph.labels("label"), {1})));
   });
 }
-constexpr int packed_weights = 4;
+constexpr int packed_weights = 5;
+
+/// A model that is little more than its head.
+Model head_model(std::int64_t tokens, std::int64_t classes) {
+  return Model([=](Graph& graph) {
+    const Value x = nn::embedding("tokens", graph.input("input", {tokens}, DType::i32), {11, 2});
+    graph.minimize(nn::cross_entropy(nn::linear("head", x, classes, {.bias = false}),
+                                     graph.labels("label", {tokens})));
+  });
+}
+
+/// A user's operation in bf16 whose outputs are all the sum of its inputs. So is its backward pass.
+class Sums final : public Operation {
+ public:
+  explicit Sums(std::size_t outputs) : outputs_(outputs) {}
+
+  std::string describe() const override { return "sums"; }
+  Traits traits() const override { return {.layout = LayoutRule::any}; }
+  bool takes_bf16() const override { return true; }
+  std::vector<ValueType> outputs(std::span<const ValueType> inputs) const override {
+    std::vector types(outputs_, inputs[0]);
+    return types;
+  }
+  void backward(Backward& pass) const override {
+    pass.input_gradients = pass.inputs[0].graph().apply(std::make_shared<Sums>(pass.inputs.size()),
+                                                        pass.output_gradients);
+  }
+  std::unique_ptr<Kernel> cpu_kernel(const Operands& operands) const override {
+    return kernel_of(*cpu::make_device(1), operands);
+  }
+  std::unique_ptr<Kernel> cuda_kernel(const Operands& operands) const override {
+    return kernel_of(*gpu(Precision::bf16), operands);
+  }
+
+ private:
+  std::unique_ptr<Kernel> kernel_of(Device& device, const Operands& operands) const {
+    using kernels::Opcode;
+    kernels::Map map{{{Opcode::load}}, {}};
+    if (operands.inputs.size() == 2)
+      map.code.insert(map.code.end(),
+                      {{.opcode = Opcode::load, .immediate = 1}, {Opcode::add, {0, 1, -1}}});
+    map.results.assign(outputs_, static_cast<int>(map.code.size()) - 1);
+    return device.prepare(map, operands);
+  }
+
+  std::size_t outputs_;
+};
+
+/// The stores and all-reduces, whose order ranks must share.
+std::vector<std::string> collectives_in(const Program& program, const std::vector<Node>& nodes) {
+  std::vector<std::string> lines;
+  for (const Node& node : nodes) {
+    const auto* store = dynamic_cast<const Store*>(node.operation.get());
+    if (store != nullptr ? store->finished().has_value()
+                         : dynamic_cast<const AllReduce*>(node.operation.get()) != nullptr)
+      lines.push_back(fmt::format("{} %{} {}", node.operation->describe(), node.outputs[0],
+                                  to_string(program.types[node.outputs[0]])));
+  }
+  return lines;
+}
 
 }  // namespace
 
@@ -116,7 +181,8 @@ TEST_CASE("ResNet-50's backward pass has no element-wise kernel between its bloc
   CHECK(count(program, "batch norm backward sums + relu backward") == 16);
   CHECK(count(program, "conv backward data + add") == 16);
   CHECK(count(program, "add gradients") == 0);
-  CHECK(count(program, "pack weights") == 53 + 1);
+  // The stem's 3 channels and the head's 10 classes are not aligned.
+  CHECK(count(program, "pack weights") == 52);
 
   // Unless the addend has the result's address, cuDNN needs a copy of it there.
   const Blocks memory = find_blocks(program, 256, {});
@@ -184,25 +250,113 @@ TEST_CASE("The fused forms give the gradients of the plan without them", "[plans
   }
 }
 
-TEST_CASE("A CPU and a GPU train together, though their plans differ", "[plans]") {
-  const bool is_gpt = GENERATE(false, true);
-  const Model model = is_gpt ? models::gpt({2051, 8, 16, 2, 1}, {.tokens = 5})
-                             : models::resnet({{2, 1}, {8, 12}}, {{2, 6, 6}, 4});
-  const data::Dataset dataset = is_gpt ? tiny_tokens() : tiny_data(6);
+TEST_CASE("Each kernel gets a user's second output in the type that it needs", "[plans]") {
+  using Layer = Value (*)(Value, Value(*)(Value, Value));
+  const auto [name, layer] = GENERATE(table<std::string, Layer>({
+      {"linear", [](Value h, auto sum) { return sum(nn::linear("f", h, 6), h); }},
+      {"conv",
+       [](Value h, auto sum) { return sum(nn::conv2d("f", h, {.channels = 8, .padding = 1}), h); }},
+      {"layer norm", [](Value h, auto sum) { return sum(nn::layer_norm("f", h), h); }},
+      {"into a linear layer",
+       [](Value h, auto sum) { return sum(nn::tanh(h), nn::linear("f", h, 6)); }},
+      {"into a ReLU",
+       [](Value h, auto sum) {
+         return sum(nn::conv2d("f", h, {.channels = 8, .padding = 1}),
+                    nn::relu(nn::batch_norm("g", h) + h));
+       }},
+  }));
+  const bool on_cpu = GENERATE(false, true);
+  CAPTURE(name, on_cpu);
   const EmptyCache cache;
-  const auto gradients_with = [&](DeviceKind second) {
-    TensorMap gradients;
-    run_on_threads(2, [&](Communicator& communicator) {
-      const DeviceKind kind = communicator.rank() == 0 ? DeviceKind::cpu : second;
-      Strategy strategy(communicator, {.device = kind, .threads = 1});
-      Trainer trainer(strategy, model, optim::Sgd{});
-      train_steps(trainer, dataset, 6, 1);
-      TensorMap own = trainer.gradients();
-      if (strategy.rank() == 0) gradients = std::move(own);
+  const auto gradients_with = [&, layer = layer](Value (*sum)(Value, Value)) {
+    const Model model([&](Graph& graph) {
+      const Value h =
+          nn::conv2d("stem", graph.input("image", {2, 6, 6}), {.channels = 8, .padding = 1});
+      const Value logits = nn::linear("head", nn::flatten(layer(h, sum)), 4);
+      graph.minimize(nn::cross_entropy(logits, graph.labels("label")));
     });
-    return gradients;
+    return first_gradients(on_cpu ? cpu::make_device(1, Precision::bf16) : gpu(Precision::bf16),
+                           model, tiny_data(3));
   };
-  check_close(gradients_with(DeviceKind::cuda), gradients_with(DeviceKind::cpu), 1e-4);
+  const auto users = [](Value a, Value b) {
+    return a.graph().apply(std::make_shared<Sums>(1), {a, b})[0];
+  };
+  check_close(gradients_with(users), gradients_with([](Value a, Value b) { return a + b; }), 0.03);
+}
+
+TEST_CASE("A padded head in several chunks and micro-batches gives the CPU's gradients",
+          "[plans]") {
+  const EmptyCache cache;
+  const Model model = head_model(194, 87'001);
+  const Program program = training_on(*gpu(Precision::bf16), model);
+  REQUIRE(count(program, "linear backward weights + add") == 1);
+  REQUIRE(std::ranges::count(program.types, Shape{97, 87'040}, &ValueType::shape) > 0);
+  const auto gradients_on = [&](std::unique_ptr<Device> device) {
+    return first_gradients(std::move(device), model, tiny_tokens(194), 2, {.micro_batch = 1});
+  };
+  check_close(gradients_on(gpu(Precision::bf16)),
+              gradients_on(cpu::make_device(1, Precision::bf16)), 0.03);
+}
+
+TEST_CASE("A device's own passes keep the order of the stores and all-reduces", "[plans]") {
+  const Model model = GENERATE(models::gpt(models::gpt2_size),
+                               models::resnet(models::resnet50_size()), shared_weights_model());
+  const RecordOptions options{.recompute = GENERATE(Recompute::none, Recompute::on)};
+  for (const auto& device : {cpu::make_device(1), gpu(Precision::tf32), gpu(Precision::bf16)}) {
+    const Program program = build_program(model, Mode::training, options.on(*device));
+    const std::vector<std::string> lines = collectives_in(program, program.nodes);
+    CHECK(lines.size() >= program.gradients.size());
+    CHECK(lines == collectives_in(program, program.portable_nodes));
+  }
+}
+
+TEST_CASE("A CPU and a GPU train together, though their plans differ", "[plans]") {
+  const Precision precision = GENERATE(Precision::fp32, Precision::bf16);
+  const EmptyCache cache;
+  const auto check = [&](const Model& model, const data::Dataset& dataset, std::int64_t batch) {
+    const auto gradients_with = [&](DeviceKind second) {
+      TensorMap gradients;
+      run_on_threads(2, [&](Communicator& communicator) {
+        const bool on_cpu = communicator.rank() == 0 || second == DeviceKind::cpu;
+        Strategy strategy =
+            strategy_on(communicator, on_cpu ? cpu::make_device(1, precision) : gpu(precision));
+        Trainer trainer(strategy, model, optim::Sgd{});
+        train_steps(trainer, dataset, batch, 1);
+        TensorMap own = trainer.gradients();
+        if (strategy.rank() == 0) gradients = std::move(own);
+      });
+      return gradients;
+    };
+    check_close(gradients_with(DeviceKind::cuda), gradients_with(DeviceKind::cpu),
+                precision == Precision::bf16 ? 0.03 : 1e-4);
+  };
+  SECTION("a GPT") {
+    check(models::gpt({2051, 8, 16, 2, 1}, {.tokens = 5}), tiny_tokens(), 6);
+  }
+  SECTION("a ResNet") {
+    check(models::resnet({{2, 1}, {8, 12}}, {{2, 6, 6}, 4}), tiny_data(6), 6);
+  }
+  if (precision != Precision::bf16) return;
+  SECTION("logits of which the GPU's check takes two examples, or one if they are padded") {
+    check(head_model(2000, 2051), tiny_tokens(2000), 3);
+  }
+}
+
+TEST_CASE("Weights are not packed beyond 1 GiB, nor where their kernel copies them", "[plans]") {
+  const auto packs = [](Precision precision, const Model& model) {
+    return count(training_on(*gpu(precision), model), "pack weights");
+  };
+  const auto two_layers = [](std::int64_t width, std::int64_t classes) {
+    return Model([=](Graph& graph) {
+      const Value x = nn::linear("first", graph.input("x", {width}), width);
+      graph.minimize(nn::cross_entropy(nn::linear("head", x, classes), graph.labels("label")));
+    });
+  };
+  CHECK(packs(Precision::bf16, two_layers(16'384, 16'384)) == 2);
+  CHECK(packs(Precision::bf16, two_layers(16'384, 16'392)) == 0);
+  CHECK(packs(Precision::bf16, two_layers(768, 50'257)) == 1);
+  CHECK(packs(Precision::bf16, head_model(5, 2052)) == 1);
+  CHECK(packs(Precision::tf32, head_model(5, 2052)) == 0);
 }
 
 TEST_CASE("A step packs each weight once, however many micro-batches it has", "[plans]") {
@@ -242,6 +396,7 @@ TEST_CASE("A micro-batch packs the weights again if the workspace has moved", "[
 TEST_CASE("Packed weights are never stale", "[plans]") {
   const auto [name, ranks, given] = GENERATE(table<std::string, int, TrainerOptions>({
       {"an average", 1, {.recompute = Recompute::on, .ema = 0.5}},
+      {"an all-reduce", 2, {}},
       {"a sharded update", 2, {.update = UpdateMode::sharded}},
       {"local SGD", 2, {.sync_every = 2}},
       {"delayed gradients", 2, {.staleness = 1}},
@@ -249,7 +404,8 @@ TEST_CASE("Packed weights are never stale", "[plans]") {
   }));
   CAPTURE(name);
   const EmptyCache cache;
-  const data::Dataset dataset = tiny_data(10);
+  // An epoch's last batch has one example, which leaves a second rank without any.
+  const data::Dataset dataset = tiny_data(6);
   TrainerOptions options = given;
   options.micro_batch = 2;
   const auto train = [&, ranks = ranks](const Fault& fault) {

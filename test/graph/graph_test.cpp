@@ -116,12 +116,16 @@ TEST_CASE("a head of many classes is trained a few tokens at a time, with the sa
 TEST_CASE("the CPU offers no fused form of a GPU's, and composes each with the same bits") {
   const Model model =
       GENERATE(models::gpt({11, 8, 16, 2, 1}), models::resnet({{2, 1}, {4, 8}}, {{2, 6, 6}, 4}));
-  const auto cpu = cpu::make_device(1);
-  Harness own(model, Mode::training, harness_batch, RecordOptions{}.on(*cpu));
-  Harness fused(model);
-  const auto accumulates = [](const std::string& name) { return name.ends_with(" + add"); };
-  CHECK(std::ranges::none_of(own.operations(), accumulates));
-  CHECK(std::ranges::any_of(fused.operations(), accumulates));
+  CHECK_FALSE(cpu::make_device(1)->offers(kernels::PackWeights{}));
+  Harness own(model);
+  Harness fused(model, Mode::training, harness_batch, {.offers = every_kernel});
+  const auto has = [](const Harness& harness, std::string_view end) {
+    return std::ranges::any_of(harness.operations(),
+                               [&](const std::string& name) { return name.ends_with(end); });
+  };
+  CHECK_FALSE((has(own, " + add") || has(own, "sums + relu backward")));
+  CHECK(has(fused, " + add"));
+  CHECK(has(fused, "sums + relu backward") == has(fused, "conv backward weights"));
   CHECK(own.run().sum == fused.run().sum);
   for (const NamedValue& parameter : own.program().gradients)
     CHECK(std::ranges::equal(own.gradient(parameter.name), fused.gradient(parameter.name)));
@@ -211,7 +215,9 @@ TEST_CASE("training computes no metric and no gradient of the input") {
 }
 
 TEST_CASE("a gradient is ready after its last writer, and stays as it is") {
-  Harness harness(tied);
+  RecordOptions options;
+  if (GENERATE(false, true)) options.offers = every_kernel;
+  Harness harness(tied, Mode::training, harness_batch, options);
   const Names order = gradient_order(harness);
   REQUIRE(order == Names{"middle.weight", "middle.bias", "shared.weight", "shared.bias"});
   harness.run();

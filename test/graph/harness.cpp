@@ -104,6 +104,12 @@ Tensor random_input(const Input& input, const TensorType& type) {
   return values;
 }
 
+Program program_for(const Model& model, Mode mode, RecordOptions options) {
+  static const std::unique_ptr<Device> cpu = cpu::make_device(1);
+  if (!options.offers) options.offers = options.on(*cpu).offers;
+  return build_program(model, mode, options);
+}
+
 }  // namespace
 
 Value examples(Graph& graph, const std::string& name, const Shape& shape) {
@@ -115,7 +121,7 @@ Value weighted_sum(Value x) {
 }
 
 Harness::Harness(const Model& model, Mode mode, std::int64_t batch, const RecordOptions& options)
-    : program_(build_program(model, mode, options)),
+    : program_(program_for(model, mode, options)),
       device_(cpu::make_device(1)),
       stream_(device_->make_stream()),
       ids_(batch) {

@@ -23,9 +23,15 @@ Value examples(Graph& graph, const std::string& name, const Shape& shape);
 /// A loss in which every element of `x` has a random weight of its own.
 Value weighted_sum(Value x);
 
+/// For RecordOptions::offers. The plan then has a GPU's fused forms too, which the CPU composes.
+inline bool every_kernel(const kernels::Spec& /*spec*/) {
+  return true;
+}
+
 class Harness final : private PlanCollectives {
  public:
-  /// Parameters and f32 inputs are random, and i32 inputs random within their limits.
+  /// Parameters and f32 inputs are random, and i32 inputs random within their limits. Without
+  /// `options.offers`, the plan is the CPU's.
   explicit Harness(const Model& model, Mode mode = Mode::training,
                    std::int64_t batch = harness_batch, const RecordOptions& options = {});
 

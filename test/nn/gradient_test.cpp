@@ -47,8 +47,11 @@ void check_gradients(Harness& harness) {
 }
 
 void check_loss(const std::function<Value(Graph&)>& loss) {
-  Harness harness(Model([&](Graph& graph) { graph.minimize(loss(graph)); }));
-  check_gradients(harness);
+  const Model model([&](Graph& graph) { graph.minimize(loss(graph)); });
+  Harness own(model);
+  check_gradients(own);
+  Harness fused(model, Mode::training, harness_batch, {.offers = every_kernel});
+  if (fused.operations() != own.operations()) check_gradients(fused);
 }
 
 void check(const Shape& shape, const std::function<Value(Value)>& operation) {

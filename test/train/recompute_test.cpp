@@ -1,6 +1,7 @@
 // Recomputation saves memory, and changes no bit.
 #include <string>
 
+#include "cpu/cpu_device.hpp"
 #include "graph/plan.hpp"
 #include "support/catch.hpp"
 #include "train/fixture.hpp"
@@ -43,8 +44,15 @@ TensorMap trained_deep(const Model& model, Recompute recompute) {
   return weights;
 }
 
-std::size_t workspace_of(const Model& model, Recompute recompute) {
-  const Program program = build_program(model, Mode::training, {.recompute = recompute});
+/// The CPU's program, or else one with a GPU's fused forms too.
+Program program_of(const Model& model, Recompute recompute, bool on_cpu) {
+  static const std::unique_ptr<Device> cpu = cpu::make_device(1);
+  const RecordOptions options{.recompute = recompute};
+  return build_program(model, Mode::training, on_cpu ? options.on(*cpu) : options);
+}
+
+std::size_t workspace_of(const Model& model, Recompute recompute, bool on_cpu) {
+  const Program program = program_of(model, recompute, on_cpu);
   Blocks memory = find_blocks(program, 256, {});
   return place_blocks(memory.blocks);
 }
@@ -60,15 +68,17 @@ TEST_CASE("recomputed activations give the same bytes, whether chosen or marked"
 }
 
 TEST_CASE("recomputation shrinks the activations of a deep model") {
-  const std::size_t whole = workspace_of(deep_model(1, 24, false), Recompute::none);
-  CHECK(workspace_of(deep_model(1, 24, false), Recompute::on) < whole / 3);
-  CHECK(workspace_of(deep_model(1, 24, true), Recompute::none) < whole / 3);
+  const bool on_cpu = GENERATE(true, false);
+  const std::size_t whole = workspace_of(deep_model(1, 24, false), Recompute::none, on_cpu);
+  CHECK(workspace_of(deep_model(1, 24, false), Recompute::on, on_cpu) < whole / 3);
+  CHECK(workspace_of(deep_model(1, 24, true), Recompute::none, on_cpu) < whole / 3);
 }
 
 TEST_CASE("recomputation runs no node more than twice, and no all-reduce again") {
   const Model model = deep_model(2, 12, false);
-  const Program plain = build_program(model, Mode::training);
-  const Program lean = build_program(model, Mode::training, {.recompute = Recompute::on});
+  const bool on_cpu = GENERATE(true, false);
+  const Program plain = program_of(model, Recompute::none, on_cpu);
+  const Program lean = program_of(model, Recompute::on, on_cpu);
   CHECK(lean.nodes.size() > plain.nodes.size());
   CHECK(lean.nodes.size() < plain.nodes.size() + plain.forward_nodes);
   CHECK(count_collectives(lean) == count_collectives(plain));
