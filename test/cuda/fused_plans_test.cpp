@@ -251,28 +251,26 @@ TEST_CASE("The fused forms give the gradients of the plan without them", "[plans
 }
 
 TEST_CASE("Each kernel gets a user's second output in the type that it needs", "[plans]") {
-  using Layer = Value (*)(Value, Value(*)(Value, Value));
-  const auto [name, layer] = GENERATE(table<std::string, Layer>({
-      {"linear", [](Value h, auto sum) { return sum(nn::linear("f", h, 6), h); }},
-      {"conv",
-       [](Value h, auto sum) { return sum(nn::conv2d("f", h, {.channels = 8, .padding = 1}), h); }},
-      {"layer norm", [](Value h, auto sum) { return sum(nn::layer_norm("f", h), h); }},
-      {"into a linear layer",
-       [](Value h, auto sum) { return sum(nn::tanh(h), nn::linear("f", h, 6)); }},
-      {"into a ReLU",
-       [](Value h, auto sum) {
-         return sum(nn::conv2d("f", h, {.channels = 8, .padding = 1}),
-                    nn::relu(nn::batch_norm("g", h) + h));
-       }},
-  }));
+  const bool is_image = GENERATE(false, true);
+  const std::string form = GENERATE("addend", "norm's addend", "dy", "norm's dy", "ReLU's dy");
   const bool on_cpu = GENERATE(false, true);
-  CAPTURE(name, on_cpu);
+  CAPTURE(is_image, form, on_cpu);
   const EmptyCache cache;
-  const auto gradients_with = [&, layer = layer](Value (*sum)(Value, Value)) {
+  const auto layer = [&](std::string_view name, Value x) {
+    return is_image ? nn::conv2d(name, x, {.channels = 8, .padding = 1})
+                    : nn::linear(name, nn::flatten(x), 8);
+  };
+  // The gradient of the sum's second term is the second output of its backward pass.
+  const auto second_term = [&](Value h) {
+    if (form == "dy") return layer("second", h);
+    if (form == "norm's dy") return nn::batch_norm("second", h);
+    return form == "ReLU's dy" ? nn::relu(nn::batch_norm("second", h) + h) : h;
+  };
+  const auto gradients_with = [&](Value (*sum)(Value, Value)) {
     const Model model([&](Graph& graph) {
-      const Value h =
-          nn::conv2d("stem", graph.input("image", {2, 6, 6}), {.channels = 8, .padding = 1});
-      const Value logits = nn::linear("head", nn::flatten(layer(h, sum)), 4);
+      const Value h = nn::tanh(layer("stem", graph.input("image", {2, 6, 6})));
+      const Value first = form == "norm's addend" ? nn::layer_norm("first", h) : layer("first", h);
+      const Value logits = nn::linear("head", nn::flatten(sum(first, second_term(h))), 4);
       graph.minimize(nn::cross_entropy(logits, graph.labels("label")));
     });
     return first_gradients(on_cpu ? cpu::make_device(1, Precision::bf16) : gpu(Precision::bf16),
