@@ -28,8 +28,7 @@ class Gemm {
     void* y = nullptr;
     /// Added to each row, in y's type, if the Gemm was made with a bias.
     const void* bias = nullptr;
-    /// Added if the Gemm was made with a residual. It and y are then one dense matrix each, or the
-    /// same.
+    /// Added if the Gemm was made with a residual. It is one dense matrix like y, and may be y.
     const void* residual = nullptr;
   };
 
