@@ -83,9 +83,10 @@ def main() -> None:
     optimizer = make_optimizer(options.optimizer, model, fused=True)
     if ranks > 1:
         model = distribute(model, rank, ranks, "nccl" if on_gpu else "gloo")
-    if options.compile:
-        model = torch.compile(model)
     forward = make_forward(model, inputs, targets, options.precision)
+    # Compiling the loss too lets PyTorch fuse its passes over the logits.
+    if options.compile:
+        forward = torch.compile(forward)
 
     def step() -> None:
         optimizer.zero_grad()

@@ -293,7 +293,8 @@ std::optional<Arrays> paired(Array inputs, std::optional<StoredLabels> labels,
   if (options.fill_inputs) inputs = with_nan_as(*options.fill_inputs, inputs);
   // Such labels take no more memory than an index, and in memory they are checked before training.
   if (labels && labels->shape.rank() > 0 && labels->row_shape().elements() == 1) {
-    static_cast<Array&>(*labels) = loaded(*labels, heartbeat);
+    Array& array = *labels;
+    array = loaded(std::move(array), heartbeat);
   }
   return Arrays{narrowed(std::move(inputs)), std::move(labels)};
 }
