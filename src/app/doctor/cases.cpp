@@ -200,6 +200,8 @@ std::vector<const Case*> select_cases(std::span<const std::string> words) {
   }
   std::map<std::size_t, std::set<std::string>> wanted;
   for (const std::string& word : words) {
+    if (word.find('/') != word.npos)
+      reject("--only takes the words of a name.\nFor one case, give --case {}.", word);
     if (!places.contains(word)) {
       reject("--only: no case has \"{}\" in its name.\nGive models, precisions or the parts {}.",
              word, format_list(parts, parts.size()));

@@ -168,7 +168,9 @@ class CaseRunner {
 
 std::filesystem::path report_file(const Settings& settings) {
   if (!settings.to.empty()) return settings.to;
-  return fmt::format("lockstep-doctor-{:%Y%m%d-%H%M%S}.txt", fmt::gmtime(std::time(nullptr)));
+  // Checks of several GPUs may start in the same second.
+  return fmt::format("lockstep-doctor-{:%Y%m%d-%H%M%S}-{}.txt", fmt::gmtime(std::time(nullptr)),
+                     getpid());
 }
 
 void reject_own_choices(const CommandLine& line) {

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <ctime>
 #include <fstream>
 #include <sstream>
 
-#include <fmt/core.h>
+#include <fmt/chrono.h>
 #include <sys/utsname.h>
 
 #include <lockstep/core/version.hpp>
@@ -29,6 +30,7 @@ constexpr std::array telling_variables{"CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOC
 std::string describe_process() {
   std::string text = fmt::format("{}Lockstep {}, build {}, compiler {}\n", title, version(),
                                  build_id(), __VERSION__);
+  text += fmt::format("Begun at {:%F %T} UTC\n", fmt::gmtime(std::time(nullptr)));
   if (utsname system{}; uname(&system) == 0)
     text += fmt::format("{} {} on {}\n", system.sysname, system.release, system.machine);
   for (const char* name : telling_variables) {

@@ -13,7 +13,9 @@ namespace lockstep::app::checks {
 class ScratchFolder {
  public:
   ScratchFolder() {
-    std::string name = std::filesystem::temp_directory_path() / "lockstep-doctor-XXXXXX";
+    std::error_code error;
+    std::string name = std::filesystem::temp_directory_path(error) / "lockstep-doctor-XXXXXX";
+    if (error) fail("TMPDIR is no folder: {}.\nSet it to one.", error.message());
     if (mkdtemp(name.data()) == nullptr)
       fail("cannot make {}: {}.\nSet TMPDIR to another folder.", name, describe_errno());
     path_ = name;
