@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "core/ascii.hpp"
 #include "core/fail.hpp"
 #include "data/files/records.hpp"
 
@@ -91,14 +92,7 @@ class ArrayChooser {
       return strip_subset("train", name) == lower_case(key);
     };
     if (key.find('+') == key.npos || has(key)) return {key};
-    ChannelNames names(1);
-    for (const char letter : key) {
-      if (letter == '+') {
-        names.emplace_back();
-      } else {
-        names.back() += letter;
-      }
-    }
+    ChannelNames names = split_at('+', key);
     if (std::ranges::all_of(names, [&](const std::string& name) { return has(name); }))
       return names;
     const bool is_one_name =

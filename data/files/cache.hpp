@@ -46,8 +46,8 @@ class Cache {
   bool hold(const Key& key) const;
   /// Starts the copy. Write and commit it within `writing`.
   std::unique_ptr<io::AtomicFile> create(const Key& key) const;
-  /// Holds the copy of one file. If there is none yet, `fill` gives its bytes to an `Append`.
   using Append = std::function<void(std::span<const std::byte>)>;
+  /// Holds the copy of one file. If there is none yet, `fill` gives its bytes to an `Append`.
   void provide(const Key& key, const std::filesystem::path& source,
                const std::function<void(const Append&)>& fill) const;
   /// Calls `write`, and adds advice to any error.

@@ -8,6 +8,7 @@
 
 #include <fmt/ranges.h>
 
+#include "core/ascii.hpp"
 #include "core/fail.hpp"
 
 namespace lockstep {
@@ -20,15 +21,7 @@ using Parts = std::vector<std::string>;
 
 Parts split(std::string_view name) {
   if (std::ranges::count(name, '.') >= most_parts) return {std::string(name)};
-  Parts parts(1);
-  for (const char letter : name) {
-    if (letter == '.') {
-      parts.emplace_back();
-    } else {
-      parts.back() += letter;
-    }
-  }
-  return parts;
+  return split_at('.', name);
 }
 
 std::string join(std::span<const std::string> parts) {

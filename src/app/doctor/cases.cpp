@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <map>
 #include <set>
-#include <sstream>
 
 #include <lockstep/core/spelling.hpp>
 
 #include "app/commands.hpp"
 #include "app/doctor/training.hpp"
+#include "core/ascii.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 
@@ -173,13 +173,6 @@ std::vector<Case> make_cases() {
   return table.take();
 }
 
-std::vector<std::string> words_in(const Case& one) {
-  std::istringstream name(one.name);
-  std::vector<std::string> words;
-  for (std::string word; std::getline(name, word, '/');) words.push_back(word);
-  return words;
-}
-
 }  // namespace
 
 std::span<const Case> all_cases() {
@@ -192,7 +185,7 @@ std::vector<const Case*> select_cases(std::span<const std::string> words) {
   std::vector<std::string> parts;
   std::set<std::string> of_host;
   for (const Case& one : all_cases()) {
-    for (std::size_t place = 0; const std::string& word : words_in(one)) {
+    for (std::size_t place = 0; const std::string& word : split_at('/', one.name)) {
       if (places.emplace(word, place).second && place == 0) parts.push_back(word);
       if (one.name.starts_with("host/")) of_host.insert(word);
       ++place;
@@ -216,7 +209,7 @@ std::vector<const Case*> select_cases(std::span<const std::string> words) {
     });
   }
   const auto is_wanted = [&](const Case& one) {
-    const std::vector<std::string> own = words_in(one);
+    const std::vector<std::string> own = split_at('/', one.name);
     return std::ranges::all_of(own[0] == "host" ? wanted_of_host : wanted, [&](const auto& entry) {
       return entry.first < own.size() && entry.second.contains(own[entry.first]);
     });

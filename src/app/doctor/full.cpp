@@ -20,7 +20,7 @@
 #include "app/doctor/cases.hpp"
 #include "app/doctor/child.hpp"
 #include "app/doctor/report.hpp"
-#include "app/doctor/scratch.hpp"
+#include "app/scratch_folder.hpp"
 #include "core/fail.hpp"
 #include "core/system.hpp"
 #include "core/text.hpp"
@@ -87,7 +87,7 @@ class CaseRunner {
     }
     CaseResult result{.name = one.name};
     const std::chrono::milliseconds limit = has_timeout_ ? settings_.timeout : one.limit;
-    const ScratchFolder scratch;
+    const ScratchFolder scratch("doctor");
     // No earlier pass may stand in for the check against the CPU. A lone rank without a daemon
     // needs no network.
     Child child{command_for(one, limit),

@@ -8,7 +8,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "app/doctor/scratch.hpp"
+#include "app/scratch_folder.hpp"
 #include "core/fail.hpp"
 #include "runtime/context.hpp"
 
@@ -53,7 +53,7 @@ class Attempt {
 
   /// Takes steps as a job does, with the host ahead of the device. Returns `graph_replays`.
   std::int64_t fit(std::int64_t steps) {
-    const ScratchFolder folder;
+    const ScratchFolder folder("doctor");
     const FitResult result = trainer_.fit(workload_.data, {.steps = steps,
                                                            .batch_size = workload_.batch_size,
                                                            .shuffle = false,

@@ -6,7 +6,7 @@
 
 #include <lockstep/lockstep.hpp>
 
-#include "app/doctor/scratch.hpp"
+#include "app/scratch_folder.hpp"
 
 namespace lockstep::app::checks {
 
@@ -50,7 +50,7 @@ class WithNan final : public data::SourceWrapper {
 /// Trains every output of the module towards a fixed wave. Its inputs of integers are below `ids`,
 /// but for the masks among them.
 Workload imported(std::string_view name, std::int64_t ids = 0) {
-  const auto folder = std::make_shared<ScratchFolder>();
+  const auto folder = std::make_shared<ScratchFolder>("doctor");
   io::write_atomically(folder->path() / name, embedded_file(name));
   const models::TorchModule module(folder->path() / name);
   std::vector<data::Field> fields;

@@ -16,7 +16,9 @@
 
 #include "app/config_file.hpp"
 #include "app/runs/runs.hpp"
+#include "app/scratch_folder.hpp"
 #include "checkpoint/initial_weights.hpp"
+#include "core/ascii.hpp"
 #include "core/fail.hpp"
 #include "core/packing.hpp"
 #include "core/text.hpp"
@@ -220,17 +222,8 @@ bool holds(const fs::path& folder, const Files& files) {
 }
 
 std::shared_ptr<const fs::path> make_temporary_folder() {
-  std::string name = fs::temp_directory_path() / "lockstep-run-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr) {
-    fail("cannot make {}: {}.\nSet TMPDIR to a folder that you can write to.", name,
-         describe_errno());
-  }
-  return {new fs::path(name), [](const fs::path* folder) {
-            // A failure leaves only small files behind, in a folder that the system clears.
-            std::error_code ignored;
-            fs::remove_all(*folder, ignored);
-            delete folder;
-          }};
+  const auto folder = std::make_shared<const ScratchFolder>("run");
+  return {folder, &folder->path()};
 }
 
 }  // namespace
@@ -308,25 +301,23 @@ Layer read_training_options(const fs::path& folder) {
 }
 
 void require_same_channels(const Layer& given, const Layer& training) {
-  const auto split = [](const std::string& text, char separator) {
-    std::vector<std::string> parts;
-    std::istringstream in(text);
-    for (std::string part; std::getline(in >> std::ws, part, separator);) parts.push_back(part);
-    return parts;
-  };
+  const auto channels_of = [](const std::string& key) { return split_at('+', stripped(key)); };
   const auto compare = [&](std::string_view option, const std::vector<std::string>& keys,
                            const std::vector<std::string>& trained_keys) {
     for (const std::string& key : keys) {
       for (const std::string& trained : trained_keys) {
-        if (key == trained || !std::ranges::is_permutation(split(key, '+'), split(trained, '+'))) {
+        const auto now = channels_of(key);
+        const auto then = channels_of(trained);
+        if (now == then || !std::ranges::is_permutation(now, then)) {
           continue;
         }
         reject("--{} has the channels {}, but the run was trained on {}.\nGive them in that order.",
-               option, key, trained);
+               option, stripped(key), stripped(trained));
       }
     }
   };
-  compare("input-key", split(given.get("input-key"), ','), split(training.get("input-key"), ','));
+  compare("input-key", split_at(',', given.get("input-key")),
+          split_at(',', training.get("input-key")));
   compare("label-key", given.get<std::vector<std::string>>("label-key"),
           training.get<std::vector<std::string>>("label-key"));
 }

@@ -7,17 +7,19 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 
-namespace lockstep::app::checks {
+namespace lockstep::app {
 
 /// A new folder under $TMPDIR, which is deleted with all that it holds.
 class ScratchFolder {
  public:
-  ScratchFolder() {
+  explicit ScratchFolder(const std::string& purpose) {
     std::error_code error;
-    std::string name = std::filesystem::temp_directory_path(error) / "lockstep-doctor-XXXXXX";
+    std::string name =
+        std::filesystem::temp_directory_path(error) / ("lockstep-" + purpose + "-XXXXXX");
     if (error) fail("TMPDIR is no folder: {}.\nSet it to one.", error.message());
     if (mkdtemp(name.data()) == nullptr)
-      fail("cannot make {}: {}.\nSet TMPDIR to another folder.", name, describe_errno());
+      fail("cannot make {}: {}.\nSet TMPDIR to a folder that you can write to.", name,
+           describe_errno());
     path_ = name;
   }
   ~ScratchFolder() {
@@ -33,4 +35,4 @@ class ScratchFolder {
   std::filesystem::path path_;
 };
 
-}  // namespace lockstep::app::checks
+}  // namespace lockstep::app
